@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.24)
+file(STRINGS include/novatorch/core.h version_line REGEX "define NT_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(novatorch VERSION ${version} LANGUAGES C)
+
+option(NOVATORCH_PYTHON "Build the Python extension" OFF)
+option(NOVATORCH_TESTS "Build the C tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(NOVATORCH_WERROR "Treat warnings as errors" OFF)
+set(NOVATORCH_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Only the CPU kernels gain from -O3, and they ask for it.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+add_compile_options(-Wall -Wextra -Wdouble-promotion -Wvla -Wshadow -fno-semantic-interposition)
+if(NOVATORCH_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(NOVATORCH_SANITIZE)
+  add_compile_options(-fsanitize=${NOVATORCH_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${NOVATORCH_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+# The core is compiled once, for the library and for the Python extension.
+add_library(novatorch_core STATIC src/startup.c)
+target_include_directories(novatorch_core PUBLIC include PRIVATE src)
+target_link_libraries(novatorch_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+
+foreach(room base tensor dispatch ops autograd nn optim io)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${room}/*.c)
+  target_sources(novatorch_core PRIVATE ${sources})
+endforeach()
+include(src/cpu/cpu.cmake)
+include(src/cuda/cuda.cmake)
+
+if(NOVATORCH_PYTHON)
+  add_subdirectory(python/ext)
+endif()
+if(NOVATORCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples/c)
+endif()

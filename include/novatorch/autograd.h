@@ -1,0 +1,102 @@
+/* Gradients and mixed precision. The modes belong to the thread. */
+#ifndef NOVATORCH_AUTOGRAD_H
+#define NOVATORCH_AUTOGRAD_H
+
+#include "novatorch/tensor.h"
+
+NT_API bool nt_grad_enabled(void);
+NT_API bool nt_set_grad_enabled(bool on); /* returns the old mode */
+
+/* While it is on for a type of device, matrix products there run in `dtype`, and on a GPU norms,
+ * softmax and losses in float32. Casts of parameters are reused until nt_autocast_clear_cache. */
+typedef struct {
+    bool enabled;
+    nt_dtype dtype;
+} nt_autocast;
+
+NT_API nt_autocast nt_autocast_get(nt_device_type type);
+NT_API nt_autocast nt_autocast_set(nt_device_type type, nt_autocast mode); /* returns the old */
+/* Runs by itself when autocast is turned off for the last type of device. */
+NT_API void nt_autocast_clear_cache(void);
+
+NT_API bool nt_requires_grad(const nt_tensor *x);
+/* For leaves of a float or complex dtype. Returns x. */
+NT_API nt_tensor *nt_requires_grad_(nt_tensor *x, bool on);
+NT_API bool nt_is_leaf(nt_tensor *x);
+NT_API nt_tensor *nt_grad(const nt_tensor *x);          /* borrowed; NULL if there is none */
+NT_API void nt_set_grad(nt_tensor *x, nt_tensor *grad); /* `grad` is like x, or NULL */
+NT_API void nt_retain_grad(nt_tensor *x);
+NT_API uint64_t nt_version(const nt_tensor *x);     /* counts writes, those through views too */
+NT_API nt_tensor *nt_view_base(const nt_tensor *x); /* borrowed; NULL unless x is a view */
+
+/* The same memory with no history. Writes through nt_detach's result are seen by the check of
+ * saved tensors; those through nt_untracked's (Python's `.data`) are not. */
+NT_API nt_tensor *nt_detach(nt_tensor *x);
+NT_API nt_tensor *nt_detach_(nt_tensor *x);
+NT_API nt_tensor *nt_untracked(nt_tensor *x);
+/* Makes x refer to source's memory, shape, dtype and device. Its history and gradient stay. */
+NT_API void nt_set_data(nt_tensor *x, nt_tensor *source);
+
+/* Adds the gradient of the one-element `loss` to the `grad` of each leaf, and frees the graph. */
+NT_API void nt_backward(nt_tensor *loss);
+
+typedef struct {
+    nt_tensors gradients; /* of the roots; none, or a NULL item, stands for 1 */
+    nt_tensors inputs;    /* nt_backward_with: if any, only these get a `grad` */
+    bool retain_graph;
+    bool create_graph; /* record the pass itself, for gradients of gradients */
+} nt_backward_options;
+
+NT_API void nt_backward_with(nt_tensors roots, const nt_backward_options *options);
+/* Returns the gradient for each of `options->inputs`, NULL for one that the roots do not depend
+ * on, and changes no `grad`. */
+NT_API nt_tensors nt_gradients(nt_tensors roots, const nt_backward_options *options);
+
+/* A step of the recorded graph. */
+typedef struct nt_node nt_node;
+
+NT_API nt_node *nt_grad_fn(nt_tensor *x); /* borrowed; NULL for a leaf */
+NT_API const char *nt_node_name(const nt_node *node);
+
+/* `run` reports failure through nt_fail. `release`, if given, runs on any thread. */
+typedef struct {
+    nt_tensor *(*run)(void *context, nt_tensor *tensor);
+    void (*release)(void *context);
+    void *context;
+} nt_hook;
+
+typedef struct nt_hook_handle nt_hook_handle;
+
+/* The hook sees x's gradient and returns another, or NULL to leave it. On failure it is released.
+ */
+NT_API nt_hook_handle *nt_register_hook(nt_tensor *x, nt_hook hook);
+/* The hook gets the leaf x after its `grad` was updated. Its result is ignored. */
+NT_API nt_hook_handle *nt_register_post_accumulate_hook(nt_tensor *x, nt_hook hook);
+NT_API void nt_remove_hook(nt_hook_handle *handle);
+
+/* A differentiable function of the caller's own. `backward` gets a gradient for each output (NULL
+ * if it has none) and the saved tensors, and sets each of `input_gradients` that it has one for. */
+typedef struct {
+    const char *name; /* copied */
+    void (*backward)(void *context, nt_tensors output_gradients, nt_tensors saved,
+                     nt_tensor **input_gradients);
+    void (*release)(void *context);
+    void *context;
+    nt_tensors saved;              /* inputs, outputs or others; items may be NULL */
+    nt_tensors dirty;              /* inputs that were changed in place, and are outputs too */
+    nt_tensors non_differentiable; /* outputs that get no history */
+} nt_function;
+
+/* Records that `outputs`, computed with gradients off, came from `inputs`; items may be NULL.
+ * Returns the tensors to use in their place. If nothing needs a gradient, releases the context. */
+NT_API nt_tensors nt_record_function(const nt_function *function, nt_tensors inputs,
+                                     nt_tensors outputs);
+
+/* For a cycle collector: calls `visit` on the context of each hook and function that only x keeps
+ * alive, with its `release`, which tells whose it is. Stops at, and returns, a result other than 0.
+ */
+NT_API int nt_visit_contexts(nt_tensor *x,
+                             int (*visit)(void *context, void (*release)(void *), void *argument),
+                             void *argument);
+
+#endif

@@ -1,0 +1,44 @@
+/* Reading and writing by index. An index out of range is NT_ERROR_INDEX: at once on the CPU, and at
+ * the next wait on a GPU. A name that ends in `_` writes into x and returns it. */
+#ifndef NOVATORCH_INDEXING_H
+#define NOVATORCH_INDEXING_H
+
+#include "novatorch/tensor.h"
+
+typedef enum {
+    NT_INDEX_INTEGER,  /* start */
+    NT_INDEX_SLICE,    /* start:end:step; an open end is INT64_MAX */
+    NT_INDEX_NEW_AXIS, /* None */
+    NT_INDEX_ELLIPSIS,
+    NT_INDEX_TENSOR /* integers, or a bool mask */
+} nt_index_kind;
+
+/* One item between the commas of a Python subscript. */
+typedef struct {
+    nt_index_kind kind;
+    int64_t start, end, step;
+    nt_tensor *tensor;
+} nt_subscript;
+
+/* x[items]: a view unless an item is a tensor. */
+NT_API nt_tensor *nt_index(nt_tensor *x, const nt_subscript *items, int count);
+/* x[items] = values, or += with `accumulate`, which counts repeated indices each time. */
+NT_API nt_tensor *nt_index_put_(nt_tensor *x, const nt_subscript *items, int count,
+                                nt_tensor *values, bool accumulate);
+
+NT_API nt_tensor *nt_gather(nt_tensor *x, int64_t dim, nt_tensor *index);
+/* `source` may be a number. */
+NT_API nt_tensor *nt_scatter_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source);
+NT_API nt_tensor *nt_scatter_add_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source);
+NT_API nt_tensor *nt_index_select(nt_tensor *x, int64_t dim, nt_tensor *index);
+NT_API nt_tensor *nt_index_add_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source);
+NT_API nt_tensor *nt_index_copy_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source);
+
+/* `value` has one element. */
+NT_API nt_tensor *nt_masked_fill(nt_tensor *x, nt_tensor *mask, nt_tensor *value);
+NT_API nt_tensor *nt_masked_fill_(nt_tensor *x, nt_tensor *mask, nt_tensor *value);
+/* The size of these results depends on the data, so they wait for the device. */
+NT_API nt_tensor *nt_masked_select(nt_tensor *x, nt_tensor *mask);
+NT_API nt_tensor *nt_nonzero(nt_tensor *x); /* int64 [found, ndim] */
+
+#endif

@@ -1,0 +1,16 @@
+/* The whole C API of novatorch. core.h has the rules for errors and ownership. */
+#ifndef NOVATORCH_H
+#define NOVATORCH_H
+
+#include "novatorch/autograd.h"
+#include "novatorch/core.h"
+#include "novatorch/device.h"
+#include "novatorch/functional.h"
+#include "novatorch/indexing.h"
+#include "novatorch/pointwise.h"
+#include "novatorch/random.h"
+#include "novatorch/reduce.h"
+#include "novatorch/shape.h"
+#include "novatorch/tensor.h"
+
+#endif

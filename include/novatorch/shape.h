@@ -1,0 +1,62 @@
+/* Views, copies and joining. Names and meanings are PyTorch's; dimensions may count from the end.
+ */
+#ifndef NOVATORCH_SHAPE_H
+#define NOVATORCH_SHAPE_H
+
+#include "novatorch/tensor.h"
+
+/* Views share x's memory. One size of a new shape may be -1. */
+NT_API nt_tensor *nt_view(nt_tensor *x, nt_ints shape);
+NT_API nt_tensor *nt_reshape(nt_tensor *x, nt_ints shape); /* copies where nt_view would fail */
+NT_API nt_tensor *nt_flatten(nt_tensor *x, int64_t start_dim, int64_t end_dim);
+NT_API nt_tensor *nt_unflatten(nt_tensor *x, int64_t dim, nt_ints sizes);
+NT_API nt_tensor *nt_squeeze(nt_tensor *x, nt_ints dims); /* no dims: all of size 1 */
+NT_API nt_tensor *nt_unsqueeze(nt_tensor *x, int64_t dim);
+NT_API nt_tensor *nt_permute(nt_tensor *x, nt_ints dims);
+NT_API nt_tensor *nt_transpose(nt_tensor *x, int64_t dim0, int64_t dim1);
+NT_API nt_tensor *nt_movedim(nt_tensor *x, int64_t source, int64_t destination);
+NT_API nt_tensor *nt_expand(nt_tensor *x, nt_ints shape); /* -1 keeps a size */
+/* x[start:end:step] along `dim`, clamped as Python does. `step` is positive. */
+NT_API nt_tensor *nt_slice(nt_tensor *x, int64_t dim, int64_t start, int64_t end, int64_t step);
+NT_API nt_tensor *nt_narrow(nt_tensor *x, int64_t dim, int64_t start, int64_t length);
+NT_API nt_tensor *nt_select(nt_tensor *x, int64_t dim, int64_t index);
+NT_API nt_tensor *nt_diagonal(nt_tensor *x, int64_t offset, int64_t dim1, int64_t dim2);
+NT_API nt_tensor *nt_unfold(nt_tensor *x, int64_t dim, int64_t size, int64_t step);
+/* `offset` counts elements from the start of the storage. */
+NT_API nt_tensor *nt_as_strided(nt_tensor *x, nt_ints shape, nt_ints strides, int64_t offset);
+/* The same bytes as another dtype, with no gradient. The last size scales with the item size. */
+NT_API nt_tensor *nt_view_dtype(nt_tensor *x, nt_dtype dtype);
+NT_API nt_tensor *nt_view_as_real(nt_tensor *x);
+NT_API nt_tensor *nt_view_as_complex(nt_tensor *x);
+
+NT_API nt_tensors nt_split(nt_tensor *x, int64_t size, int64_t dim);
+NT_API nt_tensors nt_split_with_sizes(nt_tensor *x, nt_ints sizes, int64_t dim);
+NT_API nt_tensors nt_chunk(nt_tensor *x, int64_t chunks, int64_t dim);
+NT_API nt_tensors nt_unbind(nt_tensor *x, int64_t dim);
+
+/* The shape that the tensors broadcast to; it belongs to the current scope. */
+NT_API nt_ints nt_broadcast_shape(nt_tensors tensors);
+
+NT_API nt_tensor *nt_clone(nt_tensor *x, nt_memory_format format);
+/* These return x itself if it is already as asked. */
+NT_API nt_tensor *nt_contiguous(nt_tensor *x);
+NT_API nt_tensor *nt_cast(nt_tensor *x, nt_dtype dtype);
+/* Defaults in `options` keep x's. With `non_blocking`, a copy to or from pinned memory does not
+ * wait: synchronise before the host touches that memory. */
+NT_API nt_tensor *nt_to(nt_tensor *x, nt_options options, nt_memory_format format,
+                        bool non_blocking);
+NT_API nt_tensor *nt_pin_memory(nt_tensor *x);
+/* Writes `source`, broadcast and converted, from any device, into x. Returns x. */
+NT_API nt_tensor *nt_copy_(nt_tensor *x, nt_tensor *source, bool non_blocking);
+NT_API nt_tensor *nt_fill_(nt_tensor *x, double value);
+
+NT_API nt_tensor *nt_cat(nt_tensors tensors, int64_t dim);
+NT_API nt_tensor *nt_stack(nt_tensors tensors, int64_t dim);
+NT_API nt_tensor *nt_repeat(nt_tensor *x, nt_ints repeats);
+/* Each slice along `dim`, `repeats` times in a row. */
+NT_API nt_tensor *nt_repeat_interleave(nt_tensor *x, int64_t repeats, int64_t dim);
+NT_API nt_tensor *nt_flip(nt_tensor *x, nt_ints dims);
+NT_API nt_tensor *nt_tril(nt_tensor *x, int64_t diagonal);
+NT_API nt_tensor *nt_triu(nt_tensor *x, int64_t diagonal);
+
+#endif

@@ -1,0 +1,12 @@
+/* Each family of launchers registers its kernels. */
+#ifndef NT_CUDA_LAUNCH_FAMILIES_H
+#define NT_CUDA_LAUNCH_FAMILIES_H
+
+void nt_cuda_register_elementwise(void);
+void nt_cuda_register_indexing(void);
+void nt_cuda_register_reduce(void);
+void nt_cuda_register_rows(void);
+void nt_cuda_register_matmul(void);
+void nt_cuda_register_attention(void);
+
+#endif

@@ -1,0 +1,52 @@
+/* Matrix products and attention. */
+#ifndef NT_DISPATCH_ATTRS_PRODUCTS_H
+#define NT_DISPATCH_ATTRS_PRODUCTS_H
+
+#include "novatorch/random.h"
+
+/* NT_OP_MATMUL: out = a b + bias, accumulated in the compute dtype.
+ * in:  a [m, k], b [k, n], bias? [n] (contiguous), or a [batch, m, k], b [batch, k, n], bias?.
+ * out: [m, n] or [batch, m, n], contiguous.
+ * All have one dtype: a float, or on the CPU int64 too. k is at least 1. Batch strides are free,
+ * zero included. Each matrix is as BLAS wants it; nt_matrix_of tells which way. */
+typedef struct {
+    bool tf32; /* float32 operands may be rounded to TF32 */
+} nt_matmul_attrs;
+
+typedef struct {
+    bool valid;      /* false if neither dimension has unit stride, or its lines overlap */
+    bool transposed; /* neighbours in memory are in one column, not in one row */
+    int64_t pitch;   /* elements between rows, or between columns if transposed */
+} nt_matrix;
+
+static inline nt_matrix nt_matrix_of(const int64_t *shape, const int64_t *strides, int ndim) {
+    const int64_t rows = shape[ndim - 2], columns = shape[ndim - 1];
+    const int64_t down = strides[ndim - 2], across = strides[ndim - 1];
+    if ((columns == 1 || across == 1) && (rows == 1 || down >= columns))
+        return (nt_matrix){true, false, rows == 1 ? columns : down};
+    if ((rows == 1 || down == 1) && (columns == 1 || across >= rows))
+        return (nt_matrix){true, true, columns == 1 ? rows : across};
+    return (nt_matrix){false, false, 0};
+}
+
+/* out = dropout(softmax(scale * q k^T + mask)) v, with memory linear in the lengths.
+ * NT_OP_ATTENTION           in: q, k, v, mask?                        out: o, logsumexp
+ * NT_OP_ATTENTION_BACKWARD  in: q, k, v, mask?, o, logsumexp, do      out: dq, dk, dv
+ * q, o, do, dq are [batch, heads, queries, depth] and k, v, dk, dv [batch, kv_heads, keys, depth],
+ * of one dtype: float16, bfloat16 or float32. Query head h uses key head h / (heads / kv_heads).
+ * No size is 0. depth is a multiple of 8, at most 256, with stride 1; the other strides are free
+ * multiples of 8 and each array starts on 16 bytes. logsumexp is contiguous float32
+ * [batch, heads, queries], of the scaled and masked scores, in nats. mask is [batch, heads,
+ * queries, keys] with any strides, zero included: bool (true attends) or of q's dtype (added).
+ * With `causal`, query i sees keys 0..i, and a mask may be there too. A query that sees no key has
+ * o = 0, logsumexp = -inf and zero gradients. Dropout is as in philox.h. Float32 keeps float32's
+ * accuracy. Under NT_FLAG_DETERMINISTIC the gradients repeat bit for bit. */
+typedef struct {
+    double scale;
+    bool causal;
+    uint32_t dropout_threshold; /* p * 2^16; 0 for none */
+    double dropout_scale;
+    nt_random_state random;
+} nt_attention_attrs;
+
+#endif

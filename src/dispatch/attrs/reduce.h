@@ -1,0 +1,41 @@
+/* Ops along dimensions. They accumulate in the compute dtype or wider, in a fixed order. */
+#ifndef NT_DISPATCH_ATTRS_REDUCE_H
+#define NT_DISPATCH_ATTRS_REDUCE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    NT_REDUCE_SUM,
+    NT_REDUCE_PROD,
+    NT_REDUCE_MAX, /* NaN wins, here and in the next three */
+    NT_REDUCE_MIN,
+    NT_REDUCE_ARGMAX, /* the first such position */
+    NT_REDUCE_ARGMIN
+} nt_reduce_kind;
+
+/* NT_OP_REDUCE over the dimensions whose bits are set in `dims`.
+ * in:  any real dtype and strides. Only SUM and PROD may reduce no elements. For the ARG kinds
+ *      exactly one bit is set.
+ * out: contiguous, with in's rank and size 1 at the reduced dimensions. Its dtype is int64 for the
+ *      ARG kinds and in's for MAX and MIN. For SUM and PROD it is any float if in's is one, and
+ *      int64 otherwise; they accumulate in double if either is float64. */
+typedef struct {
+    nt_reduce_kind kind;
+    uint32_t dims;
+    double divisor; /* a float SUM is divided by it before it is rounded; 1 for a plain sum */
+} nt_reduce_attrs;
+
+/* NT_OP_SCAN: inclusive running SUM or PROD along the middle of [outer, length, inner].
+ * in, out: contiguous, of one dtype: a float or int64. */
+typedef struct {
+    nt_reduce_kind kind;
+} nt_scan_attrs;
+
+/* NT_OP_SORT: each row of [rows, length], stable, with NaN greatest and -0 equal to 0.
+ * in: contiguous, any real dtype.  out: int64 [rows, length], the positions in sorted order. */
+typedef struct {
+    bool descending;
+} nt_sort_attrs;
+
+#endif

@@ -1,0 +1,38 @@
+/* Ops on each row of a contiguous float [rows, width] array; the leading dimensions of an operand
+ * all count as rows. Every operand is contiguous unless said otherwise. "Wide" is x's compute
+ * dtype, float32 or float64. Results repeat bit for bit. */
+#ifndef NT_DISPATCH_ATTRS_ROWS_H
+#define NT_DISPATCH_ATTRS_ROWS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* NT_OP_SOFTMAX           in: x      out: y      A row of -inf alone gives NaN, as in PyTorch.
+ * NT_OP_SOFTMAX_BACKWARD  in: dy, y  out: dx     All of one dtype. */
+typedef struct {
+    bool log;
+} nt_softmax_attrs;
+
+/* LayerNorm, or with `rms` RMSNorm. The variance is biased, and taken about the computed mean.
+ * NT_OP_NORM           in: x, weight?, bias?           out: y, mean?, rstd
+ * NT_OP_NORM_BACKWARD  in: dy, x, weight?, mean?, rstd out: dx?, dweight?, dbias?
+ * mean (absent with `rms`) and rstd are wide, one a row. x, y, dy and dx have one dtype. weight,
+ * bias and their gradients are [width], of one dtype: x's or wide. rows may be 0 in the backward.
+ */
+typedef struct {
+    bool rms;
+    double eps;
+} nt_norm_attrs;
+
+/* With s = label_smoothing and z = x - logsumexp(x): loss = -(1 - s) z[target] - s mean(z), where
+ * the second term is left out if s is 0. An ignored row has zero loss and gradient. Any other
+ * target outside [0, width) is reported as a bad index and counts as ignored.
+ * NT_OP_CROSS_ENTROPY           in: x, targets (int64)            out: loss, logsumexp (wide
+ * [rows]) NT_OP_CROSS_ENTROPY_BACKWARD  in: dloss, x, targets, logsumexp  out: dx (like x) dloss is
+ * wide [rows], with any stride. */
+typedef struct {
+    int64_t ignore_index;
+    double label_smoothing;
+} nt_cross_entropy_attrs;
+
+#endif

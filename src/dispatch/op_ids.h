@@ -1,0 +1,45 @@
+/* Every op that has kernels. The header of its family has its attributes and the kernel's contract.
+ */
+#ifndef NT_DISPATCH_OP_IDS_H
+#define NT_DISPATCH_OP_IDS_H
+
+typedef enum {
+    NT_OP_NONE, /* views, and ops that always decompose */
+
+    /* attrs/elementwise.h */
+    NT_OP_POINTWISE,
+    NT_OP_FOREACH,
+    NT_OP_FOREACH_NORM,
+    NT_OP_TRANSFER,
+    NT_OP_ARANGE,
+    NT_OP_RANDOM,
+    NT_OP_DROPOUT,
+
+    /* attrs/reduce.h */
+    NT_OP_REDUCE,
+    NT_OP_SCAN,
+    NT_OP_SORT,
+
+    /* attrs/indexing.h */
+    NT_OP_INDEX,
+    NT_OP_INDEX_PUT,
+    NT_OP_EMBEDDING,
+    NT_OP_EMBEDDING_BACKWARD,
+
+    /* attrs/rows.h */
+    NT_OP_SOFTMAX,
+    NT_OP_SOFTMAX_BACKWARD,
+    NT_OP_NORM,
+    NT_OP_NORM_BACKWARD,
+    NT_OP_CROSS_ENTROPY,
+    NT_OP_CROSS_ENTROPY_BACKWARD,
+
+    /* attrs/products.h */
+    NT_OP_MATMUL,
+    NT_OP_ATTENTION,
+    NT_OP_ATTENTION_BACKWARD,
+
+    NT_OP_COUNT
+} nt_op_id;
+
+#endif

@@ -1,0 +1,20 @@
+/* The one place that knows every room. It fills the tables through which a room calls those below.
+ */
+#include "autograd/node.h"
+#include "base/system.h"
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+#include "ops/ops.h"
+#include "tensor/backend.h"
+
+static void fill_tables(void) {
+    nt_cpu_register();
+    nt_cuda_register();
+    nt_ops_register();
+    nt_autograd_register();
+}
+
+void nt_startup(void) {
+    static nt_once once;
+    nt_run_once(&once, fill_tables);
+}
