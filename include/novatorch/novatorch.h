@@ -4,6 +4,7 @@
 
 #include "novatorch/autograd.h"
 #include "novatorch/core.h"
+#include "novatorch/cuda.h"
 #include "novatorch/device.h"
 #include "novatorch/functional.h"
 #include "novatorch/indexing.h"

@@ -23,9 +23,10 @@ typedef struct {
 /* The first report stands. */
 __device__ inline void report_bad_index(const nt_fault_sink &sink, int64_t index, int64_t size) {
     if (*(volatile uint32_t *)&sink.fault->raised || atomicExch(&sink.fault->raised, 1U)) return;
-    sink.fault->op = sink.op;
     sink.fault->index = index;
     sink.fault->size = size;
+    __threadfence_system(); /* the host takes `op` as the sign of a whole report */
+    sink.fault->op = sink.op;
 }
 #endif
 

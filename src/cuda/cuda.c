@@ -1,0 +1,6 @@
+#include "cuda/cuda.h"
+
+#include "cuda/launch/families.h"
+#include "cuda/runtime/device.h"
+
+void nt_cuda_register(void) { nt_gpu = &nt_cuda_backend; }

@@ -1,0 +1,154 @@
+/* The device interface of tensor/backend.h, over the driver. */
+#include "cuda/runtime/device.h"
+
+/* A larger copy from pageable memory may wait for the stream. */
+#define STAGED_COPY_BYTES (64 << 10)
+
+static bool open_card(int index) { return !nt_failed() && nt_card_at(index); }
+
+static void describe(int index, nt_device_properties *properties) {
+    const nt_card *card = nt_card_at(index);
+    if (card) *properties = card->properties;
+}
+
+static void memory_info(int index, size_t *free_bytes, size_t *total_bytes) {
+    if (nt_card_enter(index))
+        nt_driver_ok(nt_cu.cuMemGetInfo_v2(free_bytes, total_bytes), "mem_get_info");
+}
+
+static void wait_on(int index, int (*wait)(void *handle), void *handle) {
+    nt_card *card = nt_card_enter(index);
+    if (!card) return;
+    nt_blocking_begin();
+    const int result = wait(handle);
+    nt_blocking_end();
+    if (nt_driver_ok(result, "waiting for the GPU")) nt_card_check_fault(card);
+}
+
+static bool is_done(int index, int (*query)(void *handle), void *handle) {
+    if (!nt_card_enter(index)) return false;
+    const int result = query(handle);
+    return result != NT_CU_NOT_READY && nt_driver_ok(result, "query");
+}
+
+static int wait_for_context(void *unused) {
+    (void)unused;
+    return nt_cu.cuCtxSynchronize();
+}
+
+static void synchronize(int index) { wait_on(index, wait_for_context, NULL); }
+
+static bool allocated(int result) {
+    return result != NT_CU_OUT_OF_MEMORY && nt_driver_ok(result, "allocating memory");
+}
+
+static void *allocate(int index, size_t bytes) {
+    void *memory = NULL;
+    return nt_card_enter(index) && allocated(nt_cu.cuMemAlloc_v2(&memory, bytes)) ? memory : NULL;
+}
+
+static void release(int index, void *memory) {
+    if (nt_card_enter_quietly(index)) nt_cu.cuMemFree_v2(memory);
+}
+
+static void *allocate_pinned(int index, size_t bytes) {
+    void *memory = NULL;
+    if (!nt_card_enter(index)) return NULL;
+    const int result = nt_cu.cuMemHostAlloc(&memory, bytes, NT_CU_HOST_PORTABLE_AND_MAPPED);
+    return allocated(result) ? memory : NULL;
+}
+
+static void release_pinned(int index, void *memory) {
+    if (nt_card_enter_quietly(index)) nt_cu.cuMemFreeHost(memory);
+}
+
+static void copy(void *to, const void *from, size_t bytes, nt_copy_direction direction,
+                 const nt_stream *stream) {
+    if (bytes == 0 || !nt_card_enter(stream->device.index)) return;
+    int (*const start)(void *, const void *, size_t, void *) =
+        direction == NT_HOST_TO_DEVICE   ? nt_cu.cuMemcpyHtoDAsync_v2
+        : direction == NT_DEVICE_TO_HOST ? nt_cu.cuMemcpyDtoHAsync_v2
+                                         : nt_cu.cuMemcpyDtoDAsync_v2;
+    const bool may_wait = direction == NT_DEVICE_TO_HOST ||
+                          (direction == NT_HOST_TO_DEVICE && bytes > STAGED_COPY_BYTES);
+    if (may_wait) nt_blocking_begin();
+    const int result = start(to, from, bytes, stream->handle);
+    if (may_wait) nt_blocking_end();
+    nt_driver_ok(result, "copy");
+}
+
+static void *stream_create(int index, int priority) {
+    void *handle = NULL;
+    if (nt_card_enter(index))
+        nt_driver_ok(nt_cu.cuStreamCreateWithPriority(&handle, NT_CU_STREAM_NON_BLOCKING, priority),
+                     "Stream");
+    return handle;
+}
+
+static bool stream_done(const nt_stream *stream) {
+    return is_done(stream->device.index, nt_cu.cuStreamQuery, stream->handle);
+}
+
+static void stream_synchronize(const nt_stream *stream) {
+    wait_on(stream->device.index, nt_cu.cuStreamSynchronize, stream->handle);
+}
+
+static void stream_wait_event(const nt_stream *stream, void *event) {
+    if (nt_card_enter(stream->device.index))
+        nt_driver_ok(nt_cu.cuStreamWaitEvent(stream->handle, event, 0), "wait_event");
+}
+
+static void *event_create(int index, bool timing) {
+    void *event = NULL;
+    if (nt_card_enter(index))
+        nt_driver_ok(nt_cu.cuEventCreate(&event, timing ? 0 : NT_CU_EVENT_UNTIMED), "Event");
+    return event;
+}
+
+static void event_destroy(int index, void *event) {
+    if (nt_card_enter_quietly(index)) nt_cu.cuEventDestroy_v2(event);
+}
+
+static void event_record(void *event, const nt_stream *stream) {
+    if (nt_card_enter(stream->device.index))
+        nt_driver_ok(nt_cu.cuEventRecord(event, stream->handle), "record");
+}
+
+static bool event_done(int index, void *event) { return is_done(index, nt_cu.cuEventQuery, event); }
+
+static void event_synchronize(int index, void *event) {
+    wait_on(index, nt_cu.cuEventSynchronize, event);
+}
+
+static double event_elapsed_ms(int index, void *start, void *end) {
+    float milliseconds = 0.0F;
+    if (!nt_card_enter(index)) return 0.0;
+    const int result = nt_cu.cuEventElapsedTime(&milliseconds, start, end);
+    if (result == NT_CU_NOT_READY)
+        nt_fail(NT_ERROR_RUNTIME, "elapsed_time: an event has not happened yet; synchronize first");
+    else nt_driver_ok(result, "elapsed_time");
+    return (double)milliseconds;
+}
+
+const nt_gpu_backend nt_cuda_backend = {
+    .count = nt_card_count,
+    .open = open_card,
+    .describe = describe,
+    .memory_info = memory_info,
+    .synchronize = synchronize,
+    .allocate = allocate,
+    .release = release,
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = release_pinned,
+    .copy = copy,
+    .stream_create = stream_create,
+    .stream_done = stream_done,
+    .stream_synchronize = stream_synchronize,
+    .stream_wait_event = stream_wait_event,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_done = event_done,
+    .event_synchronize = event_synchronize,
+    .event_elapsed_ms = event_elapsed_ms,
+};

@@ -1,0 +1,93 @@
+#include "cuda/runtime/function.h"
+
+#include <inttypes.h>
+
+#include "base/compiler.h"
+
+#define MAX_THREADS 1024
+#define MAX_THREADS_Z 64
+#define MAX_BLOCKS_YZ 65535
+/* An answer of nt_cuda_blocks_per_processor fits in the low bits, below its question. */
+#define ANSWER_BITS 16
+
+bool nt_function_init(nt_cuda_function *function, const nt_card *card, void *module,
+                      const char *entry) {
+    const int result = nt_cu.cuModuleGetFunction(&function->handle, module, entry);
+    if (result == NT_CU_NOT_FOUND)
+        nt_fail(NT_ERROR_VALUE, "the source has no kernel %s; declare it extern \"C\" __global__",
+                entry);
+    int static_bytes = 0;
+    if (!nt_driver_ok(result, entry) ||
+        !nt_driver_ok(
+            nt_cu.cuFuncGetAttribute(&static_bytes, NT_CU_STATIC_SHARED_BYTES, function->handle),
+            entry))
+        return false;
+    size_t offset = 0;
+    if (nt_cu.cuFuncGetParamInfo)
+        nt_cu.cuFuncGetParamInfo(function->handle, 0, &offset, &function->argument_bytes);
+    /* This only lifts the limit of 48 KB. What a launch asks for decides its occupancy. */
+    function->shared_bytes = card->facts.shared_bytes - (size_t)static_bytes;
+    return nt_driver_ok(nt_cu.cuFuncSetAttribute(function->handle, NT_CU_DYNAMIC_SHARED_BYTES,
+                                                 (int)function->shared_bytes),
+                        entry);
+}
+
+int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t shared_bytes) {
+    if (!function) return 1;
+    const uint64_t question = (uint64_t)shared_bytes * (MAX_THREADS + 1) + (uint64_t)threads;
+    const uint64_t last = function->occupancy;
+    if (last && last >> ANSWER_BITS == question) return (int)(last % (1U << ANSWER_BITS));
+    int blocks = 0;
+    nt_cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function->handle, threads,
+                                                      shared_bytes);
+    if (blocks < 1) blocks = 1;
+    function->occupancy = question << ANSWER_BITS | (uint64_t)blocks;
+    return blocks;
+}
+
+static bool grid_fits(const char *op, const nt_cuda_function *function, const nt_cuda_grid *grid) {
+    const int64_t *blocks = grid->blocks;
+    const int *threads = grid->threads;
+    if ((uint64_t)blocks[0] > INT32_MAX || (uint64_t)blocks[1] > MAX_BLOCKS_YZ ||
+        (uint64_t)blocks[2] > MAX_BLOCKS_YZ)
+        nt_fail(NT_ERROR_RUNTIME,
+                "%s: a grid of [%" PRId64 ", %" PRId64 ", %" PRId64 "] blocks is beyond the GPU's "
+                "[%d, %d, %d]; split the work",
+                op, blocks[0], blocks[1], blocks[2], INT32_MAX, MAX_BLOCKS_YZ, MAX_BLOCKS_YZ);
+    else if ((unsigned)threads[0] > MAX_THREADS || (unsigned)threads[1] > MAX_THREADS ||
+             (unsigned)threads[2] > MAX_THREADS_Z ||
+             threads[0] * threads[1] * threads[2] > MAX_THREADS)
+        nt_fail(NT_ERROR_RUNTIME,
+                "%s: got a block of [%d, %d, %d] threads; use at most %d in all, and %d along z",
+                op, threads[0], threads[1], threads[2], MAX_THREADS, MAX_THREADS_Z);
+    else if (grid->shared_bytes > function->shared_bytes)
+        nt_fail(NT_ERROR_RUNTIME,
+                "%s: a block asks for %zu bytes of dynamic shared memory; this GPU allows it %zu",
+                op, grid->shared_bytes, function->shared_bytes);
+    else return true;
+    return false;
+}
+
+void nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
+                        const nt_stream *stream, void **arguments) {
+    nt_cu_launch launch = {.shared_bytes = (unsigned)grid.shared_bytes, .stream = stream->handle};
+    for (int axis = 0; axis < 3; axis++) {
+        if (grid.blocks[axis] == 0) grid.blocks[axis] = 1;
+        if (grid.threads[axis] == 0) grid.threads[axis] = 1;
+        launch.blocks[axis] = (unsigned)grid.blocks[axis];
+        launch.threads[axis] = (unsigned)grid.threads[axis];
+    }
+    if (!grid_fits(op, function, &grid)) return;
+    if (grid.cluster > 1) {
+        nt_cu_launch_attribute cluster = {NT_CU_CLUSTER_DIMENSION, {(unsigned)grid.cluster, 1, 1}};
+        launch.attributes = &cluster;
+        launch.attribute_count = 1;
+        nt_driver_ok(nt_cu.cuLaunchKernelEx(&launch, function->handle, arguments, NULL), op);
+        return;
+    }
+    nt_driver_ok(nt_cu.cuLaunchKernel(function->handle, launch.blocks[0], launch.blocks[1],
+                                      launch.blocks[2], launch.threads[0], launch.threads[1],
+                                      launch.threads[2], launch.shared_bytes, launch.stream,
+                                      arguments, NULL),
+                 op);
+}
