@@ -59,5 +59,7 @@ void nt_startup(void);
 
 /* Replaces defaults by the device that they stand for, and opens it. */
 nt_device nt_device_resolve(nt_device device);
+/* nt_current_stream, for a device that is already resolved. */
+nt_stream *nt_stream_for(nt_device device);
 
 #endif

@@ -1,0 +1,189 @@
+/* Streams and events, and which stream each thread is using. */
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "tensor/backend.h"
+
+/* Slot 0 is the host; GPU i has slot i + 1. */
+enum { SLOTS = NT_MAX_GPUS + 1 };
+
+static nt_stream default_streams[SLOTS];
+static _Thread_local nt_stream *current_streams[SLOTS]; /* NULL stands for the default one */
+
+static struct {
+    nt_mutex mutex;
+    nt_stream *first;
+} spares;
+
+static int slot_of(nt_device device) {
+    return device.type == NT_DEVICE_CUDA ? device.index + 1 : 0;
+}
+static bool on_gpu(const nt_stream *stream) { return stream->device.type == NT_DEVICE_CUDA; }
+
+static bool handle_ok(const char *op, const void *handle) {
+    if (!handle) nt_fail(NT_ERROR_VALUE, "%s: got NULL for a stream or an event", op);
+    return !nt_failed();
+}
+
+static void make_default_streams(void) {
+    for (int slot = 0; slot < SLOTS; slot++) {
+        atomic_init(&default_streams[slot].object.references, 1);
+        default_streams[slot].device = slot ? NT_CUDA(slot - 1) : NT_CPU;
+    }
+}
+
+static nt_stream *default_stream(int slot) {
+    static nt_once once;
+    nt_run_once(&once, make_default_streams);
+    return &default_streams[slot];
+}
+
+nt_stream *nt_default_stream(nt_device device) {
+    return default_stream(slot_of(nt_device_resolve(device)));
+}
+
+nt_stream *nt_stream_for(nt_device device) {
+    nt_stream *chosen = current_streams[slot_of(device)];
+    return chosen ? chosen : default_stream(slot_of(device));
+}
+
+nt_stream *nt_current_stream(nt_device device) { return nt_stream_for(nt_device_resolve(device)); }
+
+static void forget_current_streams(void) {
+    for (int slot = 0; slot < SLOTS; slot++) {
+        nt_release(current_streams[slot]);
+        current_streams[slot] = NULL;
+    }
+}
+
+void nt_set_stream(nt_stream *stream) {
+    if (!stream) return;
+    nt_at_thread_exit(forget_current_streams);
+    nt_stream *old = current_streams[slot_of(stream->device)];
+    current_streams[slot_of(stream->device)] = nt_retain(stream);
+    nt_release(old);
+}
+
+/* The next stream that is asked for takes it over, with the memory cached for it. */
+static void keep_as_spare(void *object) {
+    nt_stream *stream = object;
+    nt_lock(&spares.mutex);
+    stream->next_spare = spares.first;
+    spares.first = stream;
+    nt_unlock(&spares.mutex);
+}
+
+static nt_stream *take_spare(nt_device device, int priority) {
+    nt_lock(&spares.mutex);
+    nt_stream **link = &spares.first;
+    while (*link && (!nt_same_device((*link)->device, device) || (*link)->priority != priority))
+        link = &(*link)->next_spare;
+    nt_stream *stream = *link;
+    if (stream) *link = stream->next_spare;
+    nt_unlock(&spares.mutex);
+    return nt_retain(stream);
+}
+
+nt_stream *nt_stream_new(nt_device device, int priority) {
+    device = nt_device_resolve(device);
+    if (nt_failed()) return NULL;
+    nt_stream *stream = take_spare(device, priority);
+    if (stream) return nt_scope_adopt(stream);
+    stream = nt_object_new(sizeof *stream, keep_as_spare);
+    if (!stream) return NULL;
+    stream->device = device;
+    stream->priority = priority;
+    if (on_gpu(stream)) stream->handle = nt_gpu->stream_create(device.index, priority);
+    if (!nt_failed()) return nt_scope_adopt(stream);
+    free(stream);
+    return NULL;
+}
+
+nt_device nt_stream_device(const nt_stream *stream) { return stream ? stream->device : NT_CPU; }
+void *nt_stream_handle(const nt_stream *stream) { return stream ? stream->handle : NULL; }
+
+bool nt_stream_done(nt_stream *stream) {
+    return handle_ok("stream_done", stream) && (!on_gpu(stream) || nt_gpu->stream_done(stream));
+}
+
+void nt_stream_synchronize(nt_stream *stream) {
+    if (handle_ok("stream_synchronize", stream) && on_gpu(stream))
+        nt_gpu->stream_synchronize(stream);
+}
+
+struct nt_event {
+    nt_object object;
+    bool timing, recorded;
+    nt_device device;
+    void *handle;        /* on a GPU */
+    double host_seconds; /* on the CPU */
+};
+
+static void destroy_event(void *object) {
+    nt_event *event = object;
+    if (event->handle) nt_gpu->event_destroy(event->device.index, event->handle);
+    free(event);
+}
+
+nt_event *nt_event_new(bool timing) {
+    nt_event *event = nt_failed() ? NULL : nt_object_new(sizeof *event, destroy_event);
+    if (event) event->timing = timing;
+    return nt_scope_adopt(event);
+}
+
+void nt_event_record(nt_event *event, nt_stream *stream) {
+    if (!handle_ok("event_record", event) || !handle_ok("event_record", stream)) return;
+    if ((event->recorded || event->handle) && !nt_same_device(event->device, stream->device)) {
+        nt_fail(NT_ERROR_RUNTIME, "event_record: the event belongs to %s and the stream to %s",
+                nt_device_text(event->device).str, nt_device_text(stream->device).str);
+        return;
+    }
+    event->device = stream->device;
+    if (on_gpu(stream)) {
+        if (!event->handle)
+            event->handle = nt_gpu->event_create(event->device.index, event->timing);
+        if (event->handle) nt_gpu->event_record(event->handle, stream);
+    } else {
+        event->host_seconds = nt_seconds();
+    }
+    event->recorded |= !nt_failed();
+}
+
+bool nt_event_done(nt_event *event) {
+    return handle_ok("event_done", event) &&
+           (!event->handle || nt_gpu->event_done(event->device.index, event->handle));
+}
+
+void nt_event_synchronize(nt_event *event) {
+    if (handle_ok("event_synchronize", event) && event->handle)
+        nt_gpu->event_synchronize(event->device.index, event->handle);
+}
+
+double nt_event_elapsed_ms(nt_event *start, nt_event *end) {
+    if (!handle_ok("elapsed_time", start) || !handle_ok("elapsed_time", end)) return 0;
+    if (!start->timing || !end->timing)
+        nt_fail(NT_ERROR_VALUE, "elapsed_time: make both events with timing enabled");
+    else if (!start->recorded || !end->recorded || !nt_same_device(start->device, end->device))
+        nt_fail(NT_ERROR_VALUE, "elapsed_time: record both events first, on one device");
+    else if (!start->handle) return 1e3 * (end->host_seconds - start->host_seconds);
+    else if (!nt_event_done(start) || !nt_event_done(end))
+        nt_fail(NT_ERROR_RUNTIME, "elapsed_time: an event has not been reached; synchronize first");
+    else return nt_gpu->event_elapsed_ms(start->device.index, start->handle, end->handle);
+    return 0;
+}
+
+void nt_stream_wait_event(nt_stream *stream, nt_event *event) {
+    if (!handle_ok("wait_event", stream) || !handle_ok("wait_event", event) || !event->handle)
+        return;
+    if (on_gpu(stream)) nt_gpu->stream_wait_event(stream, event->handle);
+    else nt_event_synchronize(event);
+}
+
+void nt_stream_wait_stream(nt_stream *stream, nt_stream *other) {
+    if (stream == other) return;
+    const nt_scope scope = nt_scope_begin();
+    nt_event *event = nt_event_new(false);
+    nt_event_record(event, other);
+    nt_stream_wait_event(stream, event);
+    nt_scope_end(scope);
+}

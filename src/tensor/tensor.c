@@ -1,0 +1,192 @@
+/* The life of tensors and storages: making them, with no values yet, and freeing them. */
+#include "tensor/tensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void destroy_storage(void *object) {
+    nt_storage *storage = object;
+    nt_block_free(storage->block);
+    if (storage->release) storage->release(storage->owner);
+    free(storage);
+}
+
+static void destroy_tensor(void *object) {
+    nt_tensor *x = object;
+    if (x->release_binding) x->release_binding(x->binding);
+    nt_release(x->retainer);
+    nt_release(x->hooks);
+    nt_release(x->grad);
+    nt_release(x->node);
+    nt_release(x->base);
+    nt_release(x->version);
+    nt_release(x->storage);
+    free(x);
+}
+
+/* A tensor whose storage has a size but no memory yet. */
+static nt_tensor *new_hollow(const nt_layout *layout, nt_device device) {
+    nt_tensor *x = nt_failed() ? NULL : nt_scope_adopt(nt_object_new(sizeof *x, destroy_tensor));
+    if (!x) return NULL;
+    x->layout = *layout;
+    x->layout.offset = 0;
+    x->version = nt_object_new(sizeof *x->version, free);
+    x->storage = nt_object_new(sizeof *x->storage, destroy_storage);
+    if (!x->version || !x->storage) return NULL;
+    x->storage->bytes = (size_t)nt_layout_span(layout) * nt_dtype_size(layout->dtype);
+    x->storage->device = device;
+    return x;
+}
+
+static nt_tensor *with_block(nt_tensor *x, nt_block *block) {
+    if (!block) return NULL;
+    x->storage->block = block;
+    x->storage->data = nt_block_data(block);
+    return x;
+}
+
+nt_tensor *nt_tensor_new(const nt_layout *layout, nt_device device) {
+    nt_tensor *x = new_hollow(layout, device);
+    if (!x || !x->storage->bytes || device.type == NT_DEVICE_META) return x;
+    if (device.type != NT_DEVICE_CPU || x->storage->bytes > sizeof x->storage->small)
+        return with_block(x, nt_block_new(device, x->storage->bytes));
+    x->storage->data = (char *)x->storage->small;
+    return x;
+}
+
+nt_tensor *nt_tensor_alias(const nt_tensor *x, const nt_layout *layout) {
+    nt_tensor *alias = nt_object_new(sizeof *alias, destroy_tensor);
+    if (!alias) return NULL;
+    alias->storage = nt_retain(x->storage);
+    alias->version = nt_retain(x->version);
+    alias->layout = *layout;
+    return nt_scope_adopt(alias);
+}
+
+void nt_tensor_restart_version(nt_tensor *x) {
+    nt_version_counter *fresh = nt_object_new(sizeof *fresh, free);
+    if (!fresh) return;
+    nt_release(x->version);
+    x->version = fresh;
+}
+
+nt_options nt_options_resolve(nt_options options, nt_dtype fallback) {
+    return (nt_options){options.dtype ? options.dtype : fallback,
+                        nt_device_resolve(options.device)};
+}
+
+nt_options nt_options_resolve_like(nt_options options, const nt_tensor *x) {
+    if (options.device.type == NT_DEVICE_DEFAULT) options.device = x->storage->device;
+    return nt_options_resolve(options, x->layout.dtype);
+}
+
+nt_tensor *nt_empty(nt_ints shape, nt_options options) {
+    options = nt_options_resolve(options, nt_default_dtype());
+    nt_layout layout;
+    if (!nt_layout_init(&layout, "empty", options.dtype, shape)) return NULL;
+    return nt_tensor_new(&layout, options.device);
+}
+
+nt_tensor *nt_empty_strided(nt_ints shape, nt_ints strides, nt_options options) {
+    options = nt_options_resolve(options, nt_default_dtype());
+    nt_layout layout;
+    if (!nt_layout_init_strided(&layout, "empty_strided", options.dtype, shape, strides))
+        return NULL;
+    return nt_tensor_new(&layout, options.device);
+}
+
+nt_tensor *nt_empty_like(const nt_tensor *x, nt_options options, nt_memory_format format) {
+    if (!nt_inputs_ok("empty_like", (nt_tensor *)x)) return NULL;
+    options = nt_options_resolve_like(options, x);
+    nt_layout layout;
+    if (!nt_layout_like(&layout, "empty_like", &x->layout, options.dtype, format)) return NULL;
+    return nt_tensor_new(&layout, options.device);
+}
+
+nt_tensor *nt_empty_pinned(nt_ints shape, nt_dtype dtype) {
+    nt_layout layout;
+    nt_device_resolve(NT_CUDA(-1));
+    if (!nt_layout_init(&layout, "empty", dtype ? dtype : nt_default_dtype(), shape)) return NULL;
+    nt_tensor *x = new_hollow(&layout, NT_CPU);
+    if (!x) return NULL;
+    x->storage->pinned = true;
+    return x->storage->bytes ? with_block(x, nt_pinned_block_new(x->storage->bytes)) : x;
+}
+
+static nt_tensor *new_number(const void *value, nt_dtype dtype) {
+    nt_startup();
+    nt_tensor *x = nt_tensor_new(&(nt_layout){.dtype = dtype}, NT_CPU);
+    if (!x) return NULL;
+    memcpy(x->storage->small, value, nt_dtype_size(dtype));
+    x->is_number = true;
+    return x;
+}
+
+nt_tensor *nt_number(double value) { return new_number(&value, NT_FLOAT64); }
+nt_tensor *nt_integer(int64_t value) { return new_number(&value, NT_INT64); }
+nt_tensor *nt_boolean(bool value) { return new_number(&(uint8_t){value}, NT_BOOL); }
+
+static nt_tensor *hollow_over(const void *data, nt_ints shape, nt_ints strides,
+                              nt_options options) {
+    options = nt_options_resolve(options, nt_default_dtype());
+    nt_layout layout;
+    if (!(strides.count ? nt_layout_init_strided(&layout, "wrap", options.dtype, shape, strides)
+                        : nt_layout_init(&layout, "wrap", options.dtype, shape)))
+        return NULL;
+    const size_t alignment = options.dtype == NT_COMPLEX64 ? 4 : nt_dtype_size(options.dtype);
+    if (nt_layout_count(&layout) && (!data || (uintptr_t)data % alignment))
+        return nt_fail(
+            NT_ERROR_VALUE,
+            "wrap: got the address %p; %s needs a multiple of %zu. Copy the values first", data,
+            nt_dtype_name(options.dtype), alignment);
+    return new_hollow(&layout, options.device);
+}
+
+nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options options,
+                   void (*release)(void *owner), void *owner) {
+    nt_tensor *x = hollow_over(data, shape, strides, options);
+    if (!x) {
+        if (release) release(owner);
+        return NULL;
+    }
+    x->storage->data = data;
+    x->storage->exposed = true;
+    x->storage->release = release;
+    x->storage->owner = owner;
+    return x;
+}
+
+void *nt_data(nt_tensor *x) {
+    if (!x) return NULL;
+    x->storage->exposed = true;
+    return nt_first_element(x);
+}
+
+void nt_record_stream(nt_tensor *x, nt_stream *stream) {
+    if (nt_inputs_ok("record_stream", x) && stream && x->storage->block)
+        nt_block_used_on(x->storage->block, stream);
+}
+
+void *nt_binding(const nt_tensor *x) { return x ? x->binding : NULL; }
+
+void nt_set_binding(nt_tensor *x, void *binding, void (*release)(void *binding)) {
+    if (!x) return;
+    x->binding = binding;
+    x->release_binding = release;
+}
+
+nt_tensors nt_scope_end_keeping_all(nt_scope scope, nt_tensors tensors) {
+    /* The list itself may belong to the scope that ends. */
+    const size_t count = nt_failed() ? 0 : (size_t)tensors.count;
+    nt_tensor **held = count ? nt_allocate(count, sizeof(nt_tensor *)) : NULL;
+    for (size_t i = 0; held && i < count; i++) held[i] = nt_retain(tensors.items[i]);
+    nt_scope_end(scope);
+    if (!held) return NT_NO_TENSORS;
+    nt_tensor **items = nt_scope_alloc(count, sizeof(nt_tensor *));
+    for (size_t i = 0; i < count; i++) {
+        nt_tensor *kept = nt_scope_adopt(held[i]);
+        if (items) items[i] = kept;
+    }
+    free(held);
+    return nt_failed() ? NT_NO_TENSORS : (nt_tensors){items, tensors.count};
+}

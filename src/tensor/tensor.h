@@ -1,0 +1,92 @@
+/* The inside of a tensor and of its storage. */
+#ifndef NT_TENSOR_TENSOR_H
+#define NT_TENSOR_TENSOR_H
+
+#include "tensor/allocator.h"
+#include "tensor/layout.h"
+
+typedef struct {
+    nt_object object;
+    char *data; /* NULL if there are no bytes, or on the meta device */
+    size_t bytes;
+    nt_device device;
+    bool pinned;
+    bool exposed;            /* its address is known outside, so it can change unseen */
+    _Atomic uint64_t writes; /* every write by an op, whichever tensor it went through */
+    nt_block *block;
+    void (*release)(void *owner); /* for memory that is not ours */
+    void *owner;
+    max_align_t small[1]; /* the bytes of a host number */
+} nt_storage;
+
+/* Autograd's count of writes, shared by a base, its views and `detach`. */
+typedef struct {
+    nt_object object;
+    _Atomic uint64_t count;
+} nt_version_counter;
+
+/* A node can fill it without keeping the tensor alive. */
+typedef struct {
+    nt_object object;
+    nt_tensor *grad;
+} nt_grad_cell;
+
+struct nt_tensor {
+    nt_object object;
+    nt_storage *storage;
+    nt_version_counter *version;
+    nt_layout layout;
+    bool is_number;
+
+    /* What follows is autograd's. This room only releases it. */
+    bool requires_grad;
+    bool viewed_without_grad; /* a view made while gradients were off, which has no `base` */
+    struct nt_node *node;     /* which made it, as its output `output_index`; NULL for a leaf */
+    int output_index;
+    nt_tensor *base;   /* of a view: the tensor at the root of the chain of views */
+    uint64_t rewrites; /* how often an in-place op replaced its history; of a view, its base's
+                        * count when `node` was last right */
+    nt_grad_cell *grad;
+    struct nt_hook_handle *hooks;    /* of a leaf */
+    struct nt_hook_handle *retainer; /* the hook on `node` that fills `grad` */
+
+    void *binding;
+    void (*release_binding)(void *binding);
+};
+
+/* These give the new tensor to the current scope. `device` is resolved. */
+nt_tensor *nt_tensor_new(const nt_layout *layout, nt_device device);
+/* Another layout over x's storage, with x's version counter and no history. */
+nt_tensor *nt_tensor_alias(const nt_tensor *x, const nt_layout *layout);
+/* Gives x a version counter of its own. */
+void nt_tensor_restart_version(nt_tensor *x);
+
+/* The dtype and device that `options` stand for, given the dtype to use by default. */
+nt_options nt_options_resolve(nt_options options, nt_dtype fallback);
+/* Defaults in `options` stand for x's dtype and device. */
+nt_options nt_options_resolve_like(nt_options options, const nt_tensor *x);
+
+static inline void *nt_first_element(const nt_tensor *x) {
+    char *data = x->storage->data;
+    return data ? data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype) : NULL;
+}
+
+static inline nt_operand_rank nt_rank_of(const nt_tensor *x) {
+    return x->is_number ? NT_RANK_NUMBER : x->layout.ndim ? NT_RANK_TENSOR : NT_RANK_ZERO_DIM;
+}
+
+/* A 0-d CPU tensor may stand beside tensors of any device. */
+static inline bool nt_is_host_scalar(const nt_tensor *x) {
+    return x->layout.ndim == 0 && x->storage->device.type == NT_DEVICE_CPU;
+}
+
+/* Whether an in-place op on its base has outdated this view's history. */
+static inline bool nt_view_is_stale(const nt_tensor *x) {
+    return x->base && x->base->rewrites != x->rewrites && x->base->storage == x->storage;
+}
+
+static inline bool nt_needs_grad(const nt_tensor *x) {
+    return x && (nt_view_is_stale(x) ? x->base->requires_grad : x->requires_grad);
+}
+
+#endif
