@@ -1,0 +1,99 @@
+/* Building networks: parameters and their first values, the parts of a transformer, and the
+ * decoder that is made of them. */
+#ifndef NOVATORCH_NN_H
+#define NOVATORCH_NN_H
+
+#include "novatorch/functional.h"
+#include "novatorch/io.h"
+#include "novatorch/random.h"
+
+/* A leaf over x's memory that gets a gradient. */
+NT_API nt_tensor *nt_parameter(nt_tensor *x);
+
+/* For a weight [out, in, ...]: how many inputs reach one output, the reverse, or their mean. */
+typedef enum { NT_FAN_IN, NT_FAN_OUT, NT_FAN_MEAN } nt_fan_mode;
+
+NT_API double nt_fan(const nt_tensor *weight, nt_fan_mode mode);
+
+/* Initialisers fill x, even one that needs a gradient, and return it. `generator` may be NULL.
+ *
+ * The first two give a standard deviation of gain / sqrt(fan). That is Kaiming's rule with
+ * NT_FAN_IN or NT_FAN_OUT, where a gain of sqrt(2) suits ReLU, and Xavier's with NT_FAN_MEAN. */
+NT_API nt_tensor *nt_fan_uniform_(nt_tensor *x, double gain, nt_fan_mode mode,
+                                  nt_generator *generator);
+NT_API nt_tensor *nt_fan_normal_(nt_tensor *x, double gain, nt_fan_mode mode,
+                                 nt_generator *generator);
+/* Normal values within [low, high]. The bounds are absolute, not multiples of `std`. */
+NT_API nt_tensor *nt_trunc_normal_(nt_tensor *x, double mean, double std, double low, double high,
+                                   nt_generator *generator);
+
+/* Token ids or class labels as int64. Floats must be whole numbers; to check them it waits. */
+NT_API nt_tensor *nt_as_ids(nt_tensor *x);
+
+/* float32 [length, width]: sines in the even columns and cosines in the odd ones. */
+NT_API nt_tensor *nt_sinusoidal_positions(int64_t length, int64_t width, nt_device device);
+/* Rotary positions for x [..., length, depth], whose first position is `offset`. Feature i turns
+ * with feature i + depth / 2, or with its neighbour if `interleaved`. Angles are float32. */
+NT_API nt_tensor *nt_rope(nt_tensor *x, double base, int64_t offset, bool interleaved);
+/* x [..., 2 * width] -> [..., width]: silu of the first half, times the second. */
+NT_API nt_tensor *nt_swiglu(nt_tensor *x);
+
+/* Attention for query [batch, queries, heads * depth] on key and value [batch, keys, kv_heads *
+ * depth] -> [batch, queries, heads * depth]. With a `rope_base` other than 0, it applies nt_rope.
+ */
+NT_API nt_tensor *nt_multi_head_attention(nt_tensor *query, nt_tensor *key, nt_tensor *value,
+                                          int64_t heads, double rope_base,
+                                          const nt_attention_options *options);
+/* The same for one tensor [batch, length, (heads + 2 * kv_heads) * depth] that holds all three. */
+NT_API nt_tensor *nt_self_attention(nt_tensor *qkv, int64_t heads, int64_t kv_heads,
+                                    double rope_base, const nt_attention_options *options);
+
+/* The mean cross-entropy of logits [..., vocabulary] for targets [...], without those of -100. */
+NT_API nt_tensor *nt_token_loss(nt_tensor *logits, nt_tensor *targets);
+
+typedef struct {
+    double temperature;      /* 0 takes the likeliest token */
+    int64_t top_k;           /* unless 0, only so many of the likeliest can be drawn */
+    double top_p;            /* unless 0, only the fewest whose probabilities add up to this */
+    nt_generator *generator; /* or NULL */
+} nt_sampling;
+
+/* logits [batch, vocabulary] -> int64 [batch, 1]. */
+NT_API nt_tensor *nt_sample(nt_tensor *logits, const nt_sampling *sampling);
+
+typedef enum { NT_NORM_LAYER, NT_NORM_RMS } nt_norm_kind;
+typedef enum { NT_POSITIONS_LEARNED, NT_POSITIONS_ROTARY } nt_position_kind;
+typedef enum { NT_FEED_FORWARD_GELU, NT_FEED_FORWARD_SWIGLU } nt_feed_forward_kind;
+
+/* A transformer that predicts the next token. The fields are those of Python's GPTConfig. */
+typedef struct {
+    int64_t vocab_size, max_seq_len, d_model, num_heads, num_layers, d_ff, num_kv_heads;
+    double dropout, norm_eps, rope_base;
+    nt_norm_kind norm;
+    nt_position_kind positions;
+    nt_feed_forward_kind feed_forward;
+    bool bias, tie_embeddings, use_flash_attn;
+} nt_decoder_config;
+
+/* GPT-2's design at these sizes, with no dropout. Change the fields of the result for others. */
+NT_API nt_decoder_config nt_gpt_config(int64_t vocab_size, int64_t max_seq_len, int64_t d_model,
+                                       int64_t num_heads, int64_t num_layers);
+
+typedef struct nt_decoder nt_decoder;
+
+NT_API nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options);
+/* Gives the decoder's parameter of this name its first values, and returns it. */
+NT_API nt_tensor *nt_decoder_init_(nt_tensor *parameter, const char *name, int64_t num_layers);
+/* Borrowed. Each parameter once. */
+NT_API nt_tensors nt_decoder_parameters(const nt_decoder *decoder);
+/* Borrowed. The names and order of Python's `GPT.state_dict()`, where a tied weight has two. */
+NT_API nt_named_tensors nt_decoder_state(const nt_decoder *decoder);
+/* tokens [batch, length] -> logits [batch, length, vocab_size]. `training` turns dropout on. */
+NT_API nt_tensor *nt_decoder_forward(const nt_decoder *decoder, nt_tensor *tokens, bool training);
+/* prompt [batch, length] -> int64 [batch, length + count]. Each new token sees the last
+ * max_seq_len.
+ */
+NT_API nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int64_t count,
+                                      const nt_sampling *sampling);
+
+#endif

@@ -1,0 +1,125 @@
+/* The optimizer of C programs: it keeps the state that Python's optimizers keep in dicts. */
+#include <stdlib.h>
+
+#include "base/object.h"
+#include "novatorch/autograd.h"
+#include "novatorch/optim.h"
+
+typedef struct {
+    nt_tensor *parameter;
+    nt_tensor *state[NT_MAX_STATE_SLOTS]; /* made at its first step */
+    int64_t steps;
+    size_t group;
+} member;
+
+struct nt_optimizer {
+    nt_object object;
+    nt_update *groups;
+    size_t group_count, group_capacity;
+    member *members; /* group after group */
+    size_t member_count, member_capacity;
+};
+
+static void destroy(void *object) {
+    nt_optimizer *optimizer = object;
+    for (size_t i = 0; i < optimizer->member_count; i++) {
+        nt_release(optimizer->members[i].parameter);
+        for (int slot = 0; slot < NT_MAX_STATE_SLOTS; slot++)
+            nt_release(optimizer->members[i].state[slot]);
+    }
+    free(optimizer->members);
+    free(optimizer->groups);
+    free(optimizer);
+}
+
+static bool usable(const nt_optimizer *optimizer) {
+    if (!optimizer) nt_fail(NT_ERROR_VALUE, "optimizer: got NULL; pass one from nt_optimizer_new");
+    return !nt_failed();
+}
+
+static bool is_new_leaf(const nt_optimizer *optimizer, nt_tensors parameters, int index) {
+    nt_tensor *parameter = parameters.items[index];
+    bool seen = false;
+    for (size_t i = 0; i < optimizer->member_count; i++)
+        seen |= optimizer->members[i].parameter == parameter;
+    for (int i = 0; i < index; i++) seen |= parameters.items[i] == parameter;
+    if (seen || !nt_is_leaf(parameter))
+        nt_fail(NT_ERROR_VALUE, "optimizer: parameter %d %s", index,
+                seen ? "was given before; pass each once"
+                     : "is the result of an op; pass tensors from nt_parameter");
+    return !nt_failed();
+}
+
+void nt_optimizer_add_group(nt_optimizer *optimizer, nt_tensors parameters, nt_update update) {
+    if (!usable(optimizer) || !nt_all_present("optimizer", parameters)) return;
+    for (int i = 0; i < parameters.count; i++)
+        if (!is_new_leaf(optimizer, parameters, i)) return;
+    if (!nt_reserve(&optimizer->groups, &optimizer->group_capacity, optimizer->group_count + 1,
+                    sizeof(nt_update)) ||
+        !nt_reserve(&optimizer->members, &optimizer->member_capacity,
+                    optimizer->member_count + (size_t)parameters.count, sizeof(member)))
+        return;
+    for (int i = 0; i < parameters.count; i++)
+        optimizer->members[optimizer->member_count++] =
+            (member){.parameter = nt_retain(parameters.items[i]), .group = optimizer->group_count};
+    optimizer->groups[optimizer->group_count++] = update;
+}
+
+nt_optimizer *nt_optimizer_new(nt_tensors parameters, nt_update update) {
+    if (nt_failed()) return NULL;
+    nt_optimizer *optimizer = nt_object_new(sizeof *optimizer, destroy);
+    if (optimizer) optimizer = nt_scope_adopt(optimizer);
+    nt_optimizer_add_group(optimizer, parameters, update);
+    return nt_failed() ? NULL : optimizer;
+}
+
+void nt_optimizer_set_lr(nt_optimizer *optimizer, double lr) {
+    if (!usable(optimizer)) return;
+    for (size_t i = 0; i < optimizer->group_count; i++) optimizer->groups[i].lr = lr;
+}
+
+void nt_optimizer_zero_grad(nt_optimizer *optimizer) {
+    if (!usable(optimizer)) return;
+    for (size_t i = 0; i < optimizer->member_count; i++)
+        nt_set_grad(optimizer->members[i].parameter, NULL);
+}
+
+/* How many members from `first` on can take one step together. */
+static int run_length(const member *first, const member *end) {
+    const member *last = first;
+    while (last < end && nt_grad(last->parameter) && last->group == first->group &&
+           last->steps == first->steps)
+        last++;
+    return (int)(last - first);
+}
+
+static void step_run(const nt_update *update, member *run, int count) {
+    const int slots = nt_update_slots(update).count;
+    nt_tensor **parameters =
+        nt_scope_alloc((size_t)count * (2 + (size_t)slots), sizeof(nt_tensor *));
+    if (!parameters) return;
+    nt_tensor **gradients = parameters + count, **state = gradients + count;
+    for (int i = 0; i < count; i++) {
+        parameters[i] = run[i].parameter;
+        gradients[i] = nt_grad(parameters[i]);
+        for (int slot = 0; slot < slots; slot++) {
+            if (!run[i].state[slot]) run[i].state[slot] = nt_retain(nt_zeros_like(parameters[i]));
+            state[slot * count + i] = run[i].state[slot];
+        }
+    }
+    nt_update_apply(update, run->steps + 1, (nt_tensors){parameters, count},
+                    (nt_tensors){gradients, count}, (nt_tensors){state, slots * count});
+    for (int i = 0; i < count && !nt_failed(); i++) run[i].steps++;
+}
+
+void nt_optimizer_step(nt_optimizer *optimizer) {
+    if (!usable(optimizer)) return;
+    const nt_scope scope = nt_scope_begin();
+    for (size_t i = 0; i < optimizer->member_count;) {
+        member *run = &optimizer->members[i];
+        const int count = run_length(run, optimizer->members + optimizer->member_count);
+        if (count > 0) step_run(&optimizer->groups[run->group], run, count);
+        i += count > 0 ? (size_t)count : 1;
+    }
+    nt_scope_end(scope);
+}
