@@ -1,0 +1,25 @@
+/* What the launchers of the portable and the Hopper attention kernels share. */
+#ifndef NT_CUDA_LAUNCH_ATTENTION_H
+#define NT_CUDA_LAUNCH_ATTENTION_H
+
+#include "cuda/kernels/attention.h"
+#include "cuda/runtime/launch.h"
+
+/* One call of either attention op. */
+typedef struct {
+    const nt_call *call;
+    const nt_cuda_device *device;
+    nt_attention_args args;
+    int64_t batch;
+    nt_dtype dtype;
+    int mask;        /* NT_MASK_NONE or another */
+    bool fold_scale; /* see kernels/attention_scores.cuh */
+} nt_attention_job;
+
+/* The defines of kernels/attention_scores.cuh. */
+#define NT_SCORE_DEFINES(job)                                                              \
+    {"ELEMENT", (job)->dtype}, {"MASK", (job)->mask}, {"FOLD_SCALE", (job)->fold_scale}, { \
+        "DROPOUT", (job)->args.dropout_threshold != 0                                      \
+    }
+
+#endif
