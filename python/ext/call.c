@@ -1,0 +1,122 @@
+/* Runs a call from Python: picks the overload, then honours `out` or the in-place form. */
+#include "signature.h"
+
+#include <string.h>
+
+static PyObject *describe_mismatch(const bound_call *bound) {
+    if (!bound->wrong_value) return PyUnicode_FromFormat(bound->complaint, bound->culprit);
+    PyObject *type_name = PyType_GetName(Py_TYPE(bound->wrong_value));
+    if (!type_name) return NULL;
+    PyObject *text =
+        PyUnicode_FromFormat("needs %s for the argument '%U', but got %U",
+                             bound->wrong_parameter->type, bound->wrong_parameter->name, type_name);
+    Py_DECREF(type_name);
+    return text;
+}
+
+/* A TypeError with a line for each overload, and why the call does not fit it. */
+static PyObject *raise_mismatch(table_row *first, int form, const python_call *call) {
+    PyObject *message = PyUnicode_FromFormat("%s() received an invalid combination of arguments:",
+                                             first->parsed->name);
+    for (table_row *row = first; row && message; row = row->next_overload) {
+        bound_call bound;
+        if (!(row->forms & form) || bind_arguments(row->parsed, call, &bound) != MISMATCHED)
+            continue;
+        PyObject *line =
+            PyUnicode_FromStringAndSize(row->text, strchr(row->text, ')') + 1 - row->text);
+        PyObject *reason = line ? describe_mismatch(&bound) : NULL;
+        PyObject *longer =
+            reason ? PyUnicode_FromFormat("%U\n  %U\n      %U", message, line, reason) : NULL;
+        Py_XDECREF(line);
+        Py_XDECREF(reason);
+        Py_DECREF(message);
+        message = longer;
+    }
+    if (message) PyErr_SetObject(PyExc_TypeError, message);
+    Py_XDECREF(message);
+    return NULL;
+}
+
+static int dtype_category(nt_dtype dtype) {
+    if (dtype == NT_COMPLEX64) return 3;
+    return nt_dtype_is_float(dtype) ? 2 : dtype != NT_BOOL;
+}
+
+static void store(const char *op, nt_tensor *target, nt_tensor *result) {
+    if (dtype_category(nt_dtype_of(result)) > dtype_category(nt_dtype_of(target)))
+        nt_fail(NT_ERROR_DTYPE, "%s: result type %s can't be cast to the desired output type %s",
+                op, nt_dtype_name(nt_dtype_of(result)), nt_dtype_name(nt_dtype_of(target)));
+    else if (!nt_same_shape(target, result))
+        nt_fail(NT_ERROR_SHAPE, "%s: the result is %s, but the tensor to hold it is %s", op,
+                nt_shape_text(result).str, nt_shape_text(target).str);
+    nt_copy_(target, result, false);
+}
+
+static void store_output(const char *op, PyObject *out, PyObject *result) {
+    if (PyTuple_Check(result) && PyTuple_Check(out) && PyTuple_Size(out) == PyTuple_Size(result)) {
+        for (Py_ssize_t i = 0; i < PyTuple_Size(out); i++)
+            store_output(op, PyTuple_GetItem(out, i), PyTuple_GetItem(result, i));
+        return;
+    }
+    if (!is_tensor(result) || !is_tensor(out)) {
+        nt_fail(NT_ERROR_TYPE, "%s: `out` needs a tensor for each result", op);
+        return;
+    }
+    nt_tensor *target = tensor_of(out), *source = tensor_of(result);
+    if (nt_grad_enabled() && (nt_requires_grad(source) || nt_requires_grad(target)))
+        nt_fail(NT_ERROR_RUNTIME,
+                "%s: `out` does not support automatic differentiation, but an "
+                "argument requires grad; use the result instead",
+                op);
+    else if (!nt_same_shape(target, source))
+        nt_set_data(target, nt_empty(nt_shape(source), nt_options_of(target)));
+    store(op, target, source);
+}
+
+static PyObject *run_in_place(const table_row *row, bound_call *bound, PyObject *self) {
+    nt_tensor *target = tensor_of(self);
+    /* The op may save its input for the backward pass, which must not see the write. */
+    bool tracked = false;
+    for (int i = 0; i < row->parsed->count; i++) {
+        const parameter_kind kind = row->parsed->parameters[i].kind;
+        if (kind == TAKES_TENSOR || kind == TAKES_OPERAND)
+            tracked |= nt_requires_grad(bound->arguments[i].tensor);
+    }
+    if (tracked && nt_grad_enabled())
+        bound->arguments[0].tensor = nt_clone(target, NT_PRESERVE_FORMAT);
+    PyObject *result = row->run(bound->arguments);
+    if (!result) return NULL;
+    store(row->parsed->name, target, tensor_of(result));
+    Py_DECREF(result);
+    return Py_NewRef(self);
+}
+
+static PyObject *run_with_out(const table_row *row, const bound_call *bound) {
+    PyObject *result = row->run(bound->arguments);
+    if (!result) return NULL;
+    store_output(row->parsed->name, bound->out, result);
+    Py_DECREF(result);
+    return Py_NewRef(bound->out);
+}
+
+static PyObject *run_overload(table_row *first, int form, const python_call *call) {
+    for (table_row *row = first; row; row = row->next_overload) {
+        const signature *wanted = row->parsed ? row->parsed : signature_of(row);
+        if (!wanted) return NULL;
+        if (!(row->forms & form)) continue;
+        bound_call bound;
+        const match outcome = bind_arguments(wanted, call, &bound);
+        if (outcome == FAILED) return NULL;
+        if (outcome == MISMATCHED) continue;
+        if (form == IN_PLACE) return run_in_place(row, &bound, call->self);
+        return bound.out ? run_with_out(row, &bound) : row->run(bound.arguments);
+    }
+    return raise_mismatch(first, form, call);
+}
+
+PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *values,
+                   Py_ssize_t count, PyObject *keywords) {
+    const python_call call = {form & FUNCTION ? NULL : self, values, count, keywords};
+    const nt_scope scope = nt_scope_begin();
+    return finish_call(scope, run_overload(first, form, &call));
+}

@@ -1,0 +1,107 @@
+/* Where the library meets the interpreter: errors become exceptions, and the GIL changes hands. */
+#include "binding.h"
+
+#include <stdio.h>
+
+enum { MAX_MESSAGE_BYTES = 2048 };
+
+static PyObject *out_of_memory_error, *nvrtc_error;
+
+static PyObject *add_exception(PyObject *module, const char *name, const char *description) {
+    PyObject *type = PyErr_NewExceptionWithDoc(name, description, PyExc_RuntimeError, NULL);
+    return type && PyModule_AddType(module, (PyTypeObject *)type) == 0 ? type : NULL;
+}
+
+bool add_exceptions(PyObject *module) {
+    out_of_memory_error = add_exception(module, "novatorch.OutOfMemoryError",
+                                        "A device has too little free memory for a tensor.");
+    if (!out_of_memory_error) return false;
+    nvrtc_error = add_exception(module, "novatorch.NvrtcError", "A GPU kernel did not compile.");
+    return nvrtc_error != NULL;
+}
+
+static PyObject *exception_class(nt_error_kind kind) {
+    switch (kind) {
+    case NT_ERROR_VALUE:
+    case NT_ERROR_FORMAT: return PyExc_ValueError;
+    case NT_ERROR_TYPE: return PyExc_TypeError;
+    case NT_ERROR_INDEX: return PyExc_IndexError;
+    case NT_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
+    case NT_ERROR_MEMORY: return out_of_memory_error;
+    case NT_ERROR_COMPILE: return nvrtc_error;
+    case NT_ERROR_IO: return PyExc_OSError;
+    default: return PyExc_RuntimeError;
+    }
+}
+
+/* An exception that is already set came first, from a callback or a conversion. */
+static void raise_sticky_error(void) {
+    const nt_error_kind kind = nt_error();
+    PyObject *message = PyErr_Occurred() ? NULL : from_text(nt_error_message());
+    nt_error_clear();
+    if (message) PyErr_SetObject(exception_class(kind), message);
+    Py_XDECREF(message);
+}
+
+PyObject *finish_call(nt_scope scope, PyObject *result) {
+    if (nt_failed()) {
+        raise_sticky_error();
+        Py_CLEAR(result);
+    }
+    nt_scope_end(scope);
+    return result;
+}
+
+int finish_status(nt_scope scope, bool succeeded) {
+    if (nt_failed()) {
+        raise_sticky_error();
+        succeeded = false;
+    }
+    nt_scope_end(scope);
+    return succeeded ? 0 : -1;
+}
+
+void *fail_with_exception(void) {
+    return nt_fail(NT_ERROR_CALLBACK, "a Python callback raised an exception");
+}
+
+void run_with_gil(void (*action)(void *context), void *context) {
+    if (!Py_IsInitialized()) return; /* the process is ending, and its objects with it */
+    const nt_error_kind kind = nt_error();
+    char message[MAX_MESSAGE_BYTES];
+    if (kind != NT_OK) {
+        snprintf(message, sizeof message, "%s", nt_error_message());
+        nt_error_clear();
+    }
+    const PyGILState_STATE state = PyGILState_Ensure();
+    action(context);
+    PyGILState_Release(state);
+    if (kind != NT_OK) nt_fail(kind, "%s", message);
+}
+
+static void drop_reference(void *object) { Py_DECREF((PyObject *)object); }
+
+void release_object(void *object) { run_with_gil(drop_reference, object); }
+
+/* A thread that Python knows enters the library only with the GIL; our own threads never have it.
+ */
+static void *pause_python(void) {
+    return Py_IsInitialized() && PyGILState_GetThisThreadState() ? PyEval_SaveThread() : NULL;
+}
+
+static void resume_python(void *thread_state) {
+    if (thread_state) PyEval_RestoreThread(thread_state);
+}
+
+static bool signal_raised(void) {
+    if (!Py_IsInitialized() || !PyGILState_GetThisThreadState() || nt_failed()) return false;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const bool raised = PyErr_CheckSignals() != 0;
+    PyGILState_Release(state);
+    if (raised) fail_with_exception();
+    return raised;
+}
+
+void install_host_hooks(void) {
+    nt_set_host_hooks((nt_host_hooks){pause_python, resume_python, signal_raised});
+}

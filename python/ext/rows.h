@@ -1,0 +1,175 @@
+/* The table of Python signatures. Each file of rows/ holds a family, and needs no registering:
+ *
+ *   ROW(FUNCTION | METHOD, "flip(Tensor input, int... dims) -> Tensor",
+ *       "Reverses the order of the values along each of `dims`.", nt_flip(TENSOR(0), INTS(1)))
+ *
+ * The expression runs in a scope of its own, and its C type says how it goes back to Python (see
+ * TO_PYTHON). Rows of one name are overloads, tried from the top. After changing a row, run
+ * tools/make-stubs.
+ *
+ *   parameter        takes                                            read with
+ *   Tensor           a tensor                                         TENSOR
+ *   Operand          a tensor or a number                             TENSOR
+ *   Tensor[]         a list or tuple of tensors                       TENSORS
+ *   Operand[]        the same, with numbers too                       TENSORS
+ *   Tensor?[]        the same, with None too                          TENSORS
+ *   int float bool   that, or a tensor of one element                 INT, FLOAT, BOOL
+ *   int[]            a sequence of integers, or one                   INTS
+ *   int[2]           the same; one integer stands for two of it       INTS
+ *   int... Tensor... a sequence, or the remaining arguments           INTS, TENSORS
+ *   str object                                                        TEXT, OBJECT
+ *   dtype device memory_format                                        DTYPE, DEVICE, FORMAT
+ *   Generator, Stream or another capitalised name: see from_handle    HANDLE
+ *
+ * A type that ends in `?` also takes None, which reads as zero and makes GIVEN false. Defaults are
+ * None, True, False, numbers and 'text'. Parameters after `*` are keywords only. `axis` and
+ * `keepdims` stand for `dim` and `keepdim`, and a function that returns tensors takes `out`.
+ * What follows `->` is a Python annotation. */
+#ifndef NOVATORCH_EXT_ROWS_H
+#define NOVATORCH_EXT_ROWS_H
+
+#include "binding.h"
+
+/* The forms of a row. All but FUNCTION and INTERNAL pass the tensor as the first parameter. */
+enum {
+    FUNCTION = 1, /* novatorch.name */
+    INTERNAL = 2, /* novatorch._C.name alone, for the package to offer elsewhere */
+    METHOD = 4,   /* Tensor.name */
+    IN_PLACE = 8, /* Tensor.name_, which copies the result into the tensor */
+    PROPERTY = 16 /* Tensor.name; a second row with two parameters is its setter */
+};
+
+typedef struct {
+    union {
+        nt_tensors tensors;
+        nt_tensor *tensor;
+        int64_t integer;
+        double real;
+        bool flag;
+        nt_ints ints;
+        const char *text;
+        PyObject *object;
+        nt_dtype dtype;
+        nt_device device;
+        nt_memory_format format;
+        void *handle;
+    };
+    bool given;
+} argument;
+
+#define TENSOR(at) (arguments[at].tensor)
+#define TENSORS(at) (arguments[at].tensors)
+#define INT(at) (arguments[at].integer)
+#define FLOAT(at) (arguments[at].real)
+#define BOOL(at) (arguments[at].flag)
+#define INTS(at) (arguments[at].ints)
+#define TEXT(at) (arguments[at].text)
+#define OBJECT(at) (arguments[at].object)
+#define DTYPE(at) (arguments[at].dtype)
+#define DEVICE(at) (arguments[at].device)
+#define FORMAT(at) (arguments[at].format)
+#define HANDLE(at) (arguments[at].handle)
+#define GIVEN(at) (arguments[at].given)
+
+/* The keywords of a factory. If they start at parameter `at`, OPTIONS(at) reads the first two and
+ * FACTORY(at, tensor) applies the rest. */
+#define FACTORY_KEYWORDS                                                                        \
+    "dtype? dtype=None, device? device=None, bool requires_grad=False, bool pin_memory=False, " \
+    "layout? layout=None"
+#define OPTIONS(at) ((nt_options){DTYPE(at), DEVICE(at)})
+#define FACTORY(at, tensor) finish_factory(tensor, BOOL((at) + 2), BOOL((at) + 3))
+nt_tensor *finish_factory(nt_tensor *x, bool requires_grad, bool pin_memory);
+/* The keywords of a factory that imitates its first parameter. */
+#define LIKE_KEYWORDS FACTORY_KEYWORDS ", memory_format? memory_format=None"
+#define EMPTY_LIKE(at) nt_empty_like(TENSOR(0), OPTIONS(at), FORMAT((at) + 5))
+
+/* The position of `text` among `choices`, which have spaces between them. Otherwise a ValueError
+ * that names `op` and its parameter `name`, and 0. */
+int choose(const char *op, const char *name, const char *text, const char *choices);
+
+/* Reads a list as a `Tensor?[]` parameter does. False on failure. */
+bool convert_tensor_list(PyObject *value, nt_tensors *result);
+
+static inline PyObject *from_object(PyObject *object) { return object; }
+
+/* C's comparisons give int: cast them to bool. A PyObject is a new reference. */
+#define TO_PYTHON(value) \
+    _Generic((value),                           \
+        nt_tensor *: from_tensor,               \
+        nt_tensors: from_tensors,               \
+        nt_ranked: from_ranked,                 \
+        nt_ints: from_ints,                     \
+        nt_dtype: from_dtype,                   \
+        nt_device: from_device,                 \
+        nt_label: from_label,                   \
+        const char *: from_text,                \
+        bool: PyBool_FromLong,                  \
+        int: PyLong_FromLong,                   \
+        int64_t: PyLong_FromLongLong,           \
+        uint64_t: PyLong_FromUnsignedLongLong,  \
+        double: PyFloat_FromDouble,             \
+        PyObject *: from_object)(value)
+
+typedef struct signature signature;
+typedef PyObject *fast_function(PyObject *self, PyObject *const *values, Py_ssize_t count,
+                                PyObject *keywords);
+
+typedef struct table_row {
+    int forms;
+    const char *text; /* the signature, an empty line and the description */
+    PyObject *(*run)(const argument *arguments);
+    fast_function *entry, *in_place_entry;
+    const char *file;
+    int order;
+    /* Filled in later. */
+    struct table_row *next, *next_overload;
+    signature *parsed;
+} table_row;
+
+void register_row(table_row *row);
+PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *values,
+                   Py_ssize_t count, PyObject *keywords);
+
+#if defined(__GNUC__)
+#define AT_LOAD __attribute__((constructor))
+#define UNIQUE_NUMBER __COUNTER__
+#else
+#error "Define AT_LOAD and UNIQUE_NUMBER for this compiler."
+#endif
+
+/* CPython passes a method no context, so each row has entry points of its own. */
+#define DEFINE_ROW(id, row_forms, row_text, result)                                             \
+    static table_row row_##id;                                                                  \
+    static PyObject *run_##id(const argument *arguments) {                                      \
+        (void)arguments;                                                                        \
+        return result;                                                                          \
+    }                                                                                           \
+    static PyObject *entry_##id(PyObject *self, PyObject *const *values, Py_ssize_t count,      \
+                                PyObject *keywords) {                                           \
+        const int form = self == classes.module ? FUNCTION | INTERNAL : METHOD;                 \
+        return call_row(&row_##id, form, self, values, count, keywords);                        \
+    }                                                                                           \
+    static PyObject *in_place_##id(PyObject *self, PyObject *const *values, Py_ssize_t count,   \
+                                   PyObject *keywords) {                                        \
+        return call_row(&row_##id, IN_PLACE, self, values, count, keywords);                    \
+    }                                                                                           \
+    static table_row row_##id = {.forms = (row_forms),                                          \
+                                 .text = (row_text),                                            \
+                                 .run = run_##id,                                               \
+                                 .entry = entry_##id,                                           \
+                                 .in_place_entry = (row_forms)&IN_PLACE ? in_place_##id : NULL, \
+                                 .file = __FILE__,                                              \
+                                 .order = (id)};                                                \
+    AT_LOAD static void register_##id(void) { register_row(&row_##id); }
+#define NUMBERED_ROW(id, ...) DEFINE_ROW(id, __VA_ARGS__)
+
+#define ROW(forms, signature, description, ...) \
+    NUMBERED_ROW(UNIQUE_NUMBER, forms, signature "\n\n" description, TO_PYTHON((__VA_ARGS__)))
+/* A row that returns None. */
+#define ACTION(forms, signature, description, ...)                           \
+    NUMBERED_ROW(UNIQUE_NUMBER, forms, signature " -> None\n\n" description, \
+                 ((void)(__VA_ARGS__), Py_NewRef(Py_None)))
+/* Another name for every form of `name`. */
+#define ALIAS(alias, name) NUMBERED_ROW(UNIQUE_NUMBER, 0, #alias "=" #name, NULL)
+
+#endif

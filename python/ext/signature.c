@@ -1,0 +1,115 @@
+/* Reads the text of a signature. rows.h describes the language. */
+#include "signature.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static const struct {
+    const char *type;
+    parameter_kind kind;
+} known_types[] = {
+    {"Tensor", TAKES_TENSOR},
+    {"Operand", TAKES_OPERAND},
+    {"Tensor[]", TAKES_TENSORS},
+    {"Tensor...", TAKES_TENSORS},
+    {"Operand[]", TAKES_OPERANDS},
+    {"Tensor?[]", TAKES_OPTIONAL_TENSORS},
+    {"int", TAKES_INT},
+    {"float", TAKES_FLOAT},
+    {"bool", TAKES_BOOL},
+    {"int[]", TAKES_INTS},
+    {"int[1]", TAKES_INTS},
+    {"int[2]", TAKES_INTS},
+    {"int[3]", TAKES_INTS},
+    {"int...", TAKES_INTS},
+    {"str", TAKES_TEXT},
+    {"object", TAKES_OBJECT},
+    {"dtype", TAKES_DTYPE},
+    {"device", TAKES_DEVICE},
+    {"layout", TAKES_LAYOUT},
+    {"memory_format", TAKES_FORMAT},
+};
+
+/* Copies the text before the first of `stops` and moves past it. False if it is empty or long. */
+static bool take_word(const char **cursor, const char *stops, char *word, size_t capacity) {
+    const size_t length = strcspn(*cursor, stops);
+    if (length == 0 || length >= capacity) return false;
+    memcpy(word, *cursor, length);
+    word[length] = '\0';
+    *cursor += length;
+    return true;
+}
+
+static bool parse_type(const char **cursor, parameter *result) {
+    if (!take_word(cursor, " ", result->type, sizeof result->type)) return false;
+    char *last = result->type + strlen(result->type) - 1;
+    result->optional = *last == '?';
+    if (result->optional) *last = '\0';
+    result->spread = strstr(result->type, "...") != NULL;
+    const char *bracket = strchr(result->type, '[');
+    result->repeats = bracket && isdigit((unsigned char)bracket[1]) ? bracket[1] - '0' : 1;
+    for (int i = 0; i < COUNT_OF(known_types); i++) {
+        if (strcmp(result->type, known_types[i].type) != 0) continue;
+        result->kind = known_types[i].kind;
+        return true;
+    }
+    result->kind = TAKES_HANDLE;
+    return isupper((unsigned char)result->type[0]) && !bracket && !result->spread;
+}
+
+static PyObject *parse_literal(const char *text) {
+    if (strcmp(text, "None") == 0) return Py_NewRef(Py_None);
+    if (strcmp(text, "True") == 0) return Py_NewRef(Py_True);
+    if (strcmp(text, "False") == 0) return Py_NewRef(Py_False);
+    if (text[0] == '\'') return PyUnicode_FromStringAndSize(text + 1, (Py_ssize_t)strlen(text) - 2);
+    if (text[strspn(text, "-0123456789")] == '\0') return PyLong_FromString(text, NULL, 10);
+    const double value = PyOS_string_to_double(text, NULL, NULL);
+    return PyErr_Occurred() ? NULL : PyFloat_FromDouble(value);
+}
+
+static bool parse_parameter(const char **cursor, parameter *result) {
+    char word[MAX_NAME_BYTES];
+    if (!parse_type(cursor, result) || **cursor != ' ') return false;
+    ++*cursor;
+    if (!take_word(cursor, "=,)", word, sizeof word)) return false;
+    result->name = PyUnicode_InternFromString(word);
+    if (!result->name || **cursor != '=') return result->name != NULL;
+    ++*cursor;
+    if (!take_word(cursor, ",)", word, sizeof word)) return false;
+    result->default_value = parse_literal(word);
+    return result->default_value != NULL;
+}
+
+static bool parse_signature(const char *cursor, signature *result) {
+    if (!take_word(&cursor, "(", result->name, sizeof result->name) || !*cursor++) return false;
+    bool keywords_only = false;
+    while (*cursor != ')') {
+        if (*cursor == '*') {
+            keywords_only = true;
+            cursor++;
+        } else {
+            parameter *next = &result->parameters[result->count];
+            if (result->count == MAX_PARAMETERS || !parse_parameter(&cursor, next)) return false;
+            result->count++;
+            if (!keywords_only) result->positional_count++;
+            keywords_only |= next->spread;
+        }
+        cursor += strspn(cursor, ", ");
+    }
+    char annotation[4 * MAX_NAME_BYTES];
+    if (!take_word(&cursor, "\n", annotation, sizeof annotation)) return false;
+    result->returns_tensors = strstr(annotation, "Tensor") || strstr(annotation, "Ranked");
+    return true;
+}
+
+const signature *signature_of(table_row *row) {
+    if (row->parsed) return row->parsed;
+    signature *parsed = PyMem_Calloc(1, sizeof *parsed + MAX_PARAMETERS * sizeof(parameter));
+    if (!parsed) return (void *)PyErr_NoMemory();
+    if (!parse_signature(row->text, parsed)) {
+        PyMem_Free(parsed);
+        return (void *)PyErr_Format(PyExc_SystemError, "%s has a malformed row: %s", row->file,
+                                    row->text);
+    }
+    return row->parsed = parsed;
+}

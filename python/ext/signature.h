@@ -1,0 +1,75 @@
+/* The parsed form of a row's signature, and the binding of a call's arguments to it. */
+#ifndef NOVATORCH_EXT_SIGNATURE_H
+#define NOVATORCH_EXT_SIGNATURE_H
+
+#include "rows.h"
+
+enum { MAX_PARAMETERS = 24, MAX_NAME_BYTES = 64 };
+
+typedef enum {
+    TAKES_TENSOR,
+    TAKES_OPERAND,
+    TAKES_TENSORS,
+    TAKES_OPERANDS,
+    TAKES_OPTIONAL_TENSORS,
+    TAKES_INT,
+    TAKES_FLOAT,
+    TAKES_BOOL,
+    TAKES_INTS,
+    TAKES_TEXT,
+    TAKES_OBJECT,
+    TAKES_DTYPE,
+    TAKES_DEVICE,
+    TAKES_FORMAT,
+    TAKES_LAYOUT,
+    TAKES_HANDLE
+} parameter_kind;
+
+typedef struct {
+    parameter_kind kind;
+    bool optional, spread;
+    int repeats;             /* the 2 of int[2] */
+    char type[24];           /* as written, without `?` */
+    PyObject *name;          /* interned */
+    PyObject *default_value; /* NULL if the parameter is required */
+} parameter;
+
+struct signature {
+    char name[MAX_NAME_BYTES];
+    int count, positional_count;
+    bool returns_tensors;
+    parameter parameters[];
+};
+
+/* Parses on first use, which keeps the import short. NULL with an exception for a bad row. */
+const signature *signature_of(table_row *row);
+
+typedef struct {
+    PyObject *self; /* NULL for a function */
+    PyObject *const *values;
+    Py_ssize_t count;
+    PyObject *keywords;
+} python_call;
+
+typedef enum { MATCHED, MISMATCHED, FAILED } match;
+
+typedef struct {
+    argument arguments[MAX_PARAMETERS];
+    PyObject *out;
+    /* After MISMATCHED: a format with %U for `culprit`, and the parameter and value at fault. */
+    const char *complaint;
+    PyObject *culprit, *wrong_value;
+    const parameter *wrong_parameter;
+} bound_call;
+
+match bind_arguments(const signature *wanted, const python_call *call, bound_call *bound);
+
+/* convert.c. Lists and numbers are made in the current scope. */
+match convert_value(const parameter *wanted, PyObject *value, argument *result);
+match convert_spread(const parameter *wanted, PyObject *const *values, Py_ssize_t count,
+                     argument *result);
+
+/* table.c: gives the module and TensorBase their functions, methods and properties. */
+bool install_rows(void);
+
+#endif

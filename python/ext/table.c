@@ -1,0 +1,167 @@
+/* Collects the rows as the extension loads, and makes Python callables of them. */
+#include "signature.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static table_row *all_rows;
+
+static bool comes_before(const table_row *a, const table_row *b) {
+    const int by_file = a->file == b->file ? 0 : strcmp(a->file, b->file);
+    return by_file != 0 ? by_file < 0 : a->order < b->order;
+}
+
+/* Sorted, since nothing promises the order in which the rows arrive. It is usually ascending. */
+void register_row(table_row *row) {
+    static table_row *latest;
+    table_row **link = latest && comes_before(latest, row) ? &latest->next : &all_rows;
+    while (*link && comes_before(*link, row)) link = &(*link)->next;
+    row->next = *link;
+    *link = latest = row;
+}
+
+/* What CPython needs to stay alive for the callables of one name. */
+typedef struct {
+    char name[MAX_NAME_BYTES], in_place_name[MAX_NAME_BYTES + 1];
+    PyMethodDef call, in_place_call;
+    PyGetSetDef property;
+    int forms; /* of all the overloads */
+    table_row *first, *last;
+} definition;
+
+static PyObject *get_property(PyObject *self, void *row) {
+    return call_row(row, PROPERTY, self, NULL, 0, NULL);
+}
+
+static int set_property(PyObject *self, PyObject *value, void *row) {
+    PyObject *const values[] = {value ? value : Py_None};
+    PyObject *result = call_row(row, PROPERTY, self, values, 1, NULL);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* Takes the reference to `value`, which may be NULL after a failure. */
+static bool set_new(void *owner, const char *name, PyObject *value) {
+    const bool done = value && PyObject_SetAttrString(owner, name, value) == 0;
+    Py_XDECREF(value);
+    return done;
+}
+
+static PyMethodDef method_definition(const char *name, fast_function *entry, const char *text) {
+    return (PyMethodDef){name, (PyCFunction)(void (*)(void))entry, METH_FASTCALL | METH_KEYWORDS,
+                         text};
+}
+
+static bool install_definition(definition *defined) {
+    table_row *first = defined->first;
+    PyTypeObject *base = classes.tensor_base;
+    defined->call = method_definition(defined->name, first->entry, first->text);
+    bool done = true;
+    if (defined->forms & (FUNCTION | INTERNAL))
+        done = set_new(classes.module, defined->name,
+                       PyCFunction_NewEx(&defined->call, classes.module, classes.module_name));
+    if (done && defined->forms & METHOD)
+        done = set_new(base, defined->name, PyDescr_NewMethod(base, &defined->call));
+    if (done && defined->forms & PROPERTY) {
+        int property_rows = 0;
+        for (table_row *row = first; row; row = row->next_overload)
+            property_rows += (row->forms & PROPERTY) != 0;
+        defined->property =
+            (PyGetSetDef){defined->name, get_property, property_rows > 1 ? set_property : NULL,
+                          first->text, first};
+        done = set_new(base, defined->name, PyDescr_NewGetSet(base, &defined->property));
+    }
+    if (done && defined->forms & IN_PLACE) {
+        while (!first->in_place_entry) first = first->next_overload;
+        snprintf(defined->in_place_name, sizeof defined->in_place_name, "%s_", defined->name);
+        defined->in_place_call =
+            method_definition(defined->in_place_name, first->in_place_entry, first->text);
+        done =
+            set_new(base, defined->in_place_name, PyDescr_NewMethod(base, &defined->in_place_call));
+    }
+    return done;
+}
+
+static definition *find_definition(PyObject *by_name, const char *name) {
+    PyObject *address = PyDict_GetItemString(by_name, name);
+    return address ? PyLong_AsVoidPtr(address) : NULL;
+}
+
+/* `fresh` is an unused definition, for a name that is new. */
+static bool add_overload(PyObject *by_name, definition *fresh, table_row *row) {
+    snprintf(fresh->name, sizeof fresh->name, "%.*s", (int)strcspn(row->text, "("), row->text);
+    definition *defined = find_definition(by_name, fresh->name);
+    if (defined) {
+        defined->last = defined->last->next_overload = row;
+        defined->forms |= row->forms;
+        return true;
+    }
+    fresh->first = fresh->last = row;
+    fresh->forms = row->forms;
+    PyObject *address = PyLong_FromVoidPtr(fresh);
+    const bool done = address && PyDict_SetItemString(by_name, fresh->name, address) == 0;
+    Py_XDECREF(address);
+    return done;
+}
+
+/* `fresh` has room for the alias and for its in-place form. */
+static bool add_alias(PyObject *by_name, definition *fresh, const table_row *row) {
+    const int length = (int)strcspn(row->text, "=");
+    const char *const suffixes[] = {"", "_"};
+    for (int i = 0; i < COUNT_OF(suffixes); i++) {
+        char target[MAX_NAME_BYTES];
+        snprintf(target, sizeof target, "%s%s", row->text + length + 1, suffixes[i]);
+        const definition *original = find_definition(by_name, target);
+        if (!original) continue;
+        fresh[i] = *original;
+        snprintf(fresh[i].name, sizeof fresh[i].name, "%.*s%s", length, row->text, suffixes[i]);
+    }
+    if (!fresh->first) PyErr_Format(PyExc_SystemError, "the alias %s has no row", row->text);
+    return fresh->first != NULL;
+}
+
+static bool export_name(PyObject *exported, const definition *defined) {
+    if (!(defined->forms & FUNCTION)) return true;
+    PyObject *name = PyUnicode_FromString(defined->name);
+    const bool done = name && PyList_Append(exported, name) == 0;
+    Py_XDECREF(name);
+    return done;
+}
+
+bool install_rows(void) {
+    size_t capacity = 0;
+    for (table_row *row = all_rows; row; row = row->next) capacity += row->forms ? 1 : 2;
+    static definition *definitions;
+    definitions = PyMem_Calloc(capacity, sizeof *definitions);
+    PyObject *by_name = PyDict_New(), *exported = PyList_New(0);
+    bool done = definitions && by_name && exported;
+    definition *fresh = definitions;
+    for (table_row *row = all_rows; row && done; row = row->next)
+        if (row->forms) done = add_overload(by_name, fresh++, row);
+    for (table_row *row = all_rows; row && done; row = row->next) {
+        if (row->forms) continue;
+        done = add_alias(by_name, fresh, row);
+        fresh += 2;
+    }
+    for (size_t i = 0; i < capacity && done; i++)
+        if (definitions[i].first)
+            done = install_definition(&definitions[i]) && export_name(exported, &definitions[i]);
+    done = done && PyObject_SetAttrString(classes.module, "__all__", exported) == 0;
+    Py_XDECREF(by_name);
+    Py_XDECREF(exported);
+    return done;
+}
+
+static PyObject *list_rows(void) {
+    PyObject *list = PyList_New(0);
+    for (table_row *row = all_rows; row && list; row = row->next) {
+        const bool valid = !row->forms || signature_of(row);
+        PyObject *item = valid ? Py_BuildValue("is", row->forms, row->text) : NULL;
+        if (!item || PyList_Append(list, item) != 0) Py_CLEAR(list);
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
+ROW(INTERNAL, "_rows() -> list[tuple[int, str]]",
+    "The forms and the text of every row, checked. An alias has no forms.", list_rows())
