@@ -1,0 +1,55 @@
+// norm: y = (x - mean) / sqrt(variance + eps) * weight + bias over each row. With RMS the mean is
+// 0. Tiling and assumptions are those of row_reader.cuh, with aligned rows of whole packets. weight
+// and bias are of PARAMETER_DTYPE. Why: the variance is taken about the mean, in a second visit,
+// because the mean of squares less
+//      the square of the mean cancels for rows far from zero.
+#include "cuda/kernels/row_reader.cuh"
+
+using P = element<PARAMETER_DTYPE>;
+
+NT_DEVICE float inverse_root(float x) { return rsqrtf(x); }
+NT_DEVICE double inverse_root(double x) { return 1 / sqrt(x); }
+
+// Sets each x to apply(x, its parameter), unless the parameter is absent.
+template <class Piece, class F>
+NT_DEVICE void apply_parameter(Piece &piece, const void *parameter, F apply) {
+    if (!parameter) return;
+    W values[Piece::count];
+    packet<P, Piece::count>::load((const P *)parameter + piece.column).unpack(values);
+#pragma unroll
+    for (int i = 0; i < Piece::count; i++)
+        piece.values[0][i] = apply(piece.values[0][i], values[i]);
+}
+
+extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
+    normalize(const nt_norm_arguments args) {
+    row_reader<1, false> reader(args.shape, &args.x);
+    const W width = (W)args.shape.width;
+    W mean = 0, squares = 0;
+    const auto add_squares = [&](auto piece) {
+#pragma unroll
+        for (const W x : piece.values[0]) squares += (x - mean) * (x - mean);
+    };
+    if constexpr (RMS) {
+        reader.read(add_squares);
+    } else {
+        reader.read([&](auto piece) {
+#pragma unroll
+            for (const W x : piece.values[0]) mean += x;
+        });
+        mean = combine_along_x(mean) / width;
+        reader.read_again(add_squares);
+    }
+    const W rstd = inverse_root(combine_along_x(squares) / width + (W)args.eps);
+    if (threadIdx.x == 0 && reader.exists) {
+        if (args.mean) ((W *)args.mean)[reader.row] = mean;
+        ((W *)args.rstd)[reader.row] = rstd;
+    }
+    reader.read_again([&](auto piece) {
+#pragma unroll
+        for (W &x : piece.values[0]) x = (x - mean) * rstd;
+        apply_parameter(piece, args.weight, [](W x, W weight) { return x * weight; });
+        apply_parameter(piece, args.bias, add_values());
+        piece.store((T *)args.y + reader.start);
+    });
+}

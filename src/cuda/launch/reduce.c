@@ -1,0 +1,246 @@
+/* Launches reductions, scans and sorts. */
+#include "cuda/kernels/reduce.h"
+#include "cuda/launch/families.h"
+#include "cuda/launch/teams.h"
+#include "dispatch/attrs/reduce.h"
+#include "dispatch/loop.h"
+
+_Static_assert(NT_REDUCE_MAX_DIMS == NT_MAX_DIMS, "a reduction takes any tensor");
+
+/* ---- Reductions ---- */
+
+typedef struct {
+    nt_reduce_arguments args;
+    bool across;
+    int vector;
+    nt_cuda_grid grid;
+} reduce_plan;
+
+static void take_loops(nt_reduce_loops *loops, const nt_loop *loop) {
+    loops->count = loop->count;
+    loops->ndim = loop->ndim;
+    for (int d = 0; d < loop->ndim; d++) {
+        loops->shape[d] = loop->shape[d];
+        loops->strides[d] = loop->strides[0][d];
+    }
+}
+
+/* Sorts the kept and the reduced dimensions into the fewest loops each. */
+static void plan_loops(const nt_call *call, nt_reduce_arguments *args) {
+    const nt_reduce_attrs *attrs = call->attrs;
+    nt_array part = call->in[0];
+    nt_loop loop;
+    part.shape = call->out[0].shape;
+    nt_loop_plan(&loop, &part, 1, call->out, 1);
+    take_loops(&args->kept, &loop);
+    for (int d = 0; d < loop.ndim; d++) args->out_strides[d] = loop.strides[1][d];
+
+    int64_t shape[NT_MAX_DIMS];
+    for (int d = 0; d < part.ndim; d++) shape[d] = attrs->dims >> d & 1U ? call->in[0].shape[d] : 1;
+    part.shape = shape;
+    args->reduced = (nt_reduce_loops){.ndim = 1};
+    if (nt_array_count(&part) == 0) return;
+    nt_loop_plan(&loop, &part, 1, NULL, 0);
+    take_loops(&args->reduced, &loop);
+}
+
+/* How far apart the neighbours in the innermost loop are; a loop that does not move is farthest. */
+static int64_t spacing(const nt_reduce_loops *loops) {
+    return loops->count > 1 && loops->strides[0] > 0 ? loops->strides[0] : INT64_MAX;
+}
+
+static bool strides_divide(const nt_reduce_loops *loops, int first, int vector) {
+    for (int d = first; d < loops->ndim; d++)
+        if (loops->shape[d] > 1 && loops->strides[d] % vector != 0) return false;
+    return true;
+}
+
+static bool can_use_packets(const reduce_plan *plan, int vector) {
+    const nt_reduce_loops *inner = plan->across ? &plan->args.kept : &plan->args.reduced;
+    const nt_reduce_loops *outer = plan->across ? &plan->args.reduced : &plan->args.kept;
+    if (spacing(inner) != 1) return false;
+    /* A single run may be ragged, if it is long enough for strays to be the lesser part. */
+    if (!plan->across && inner->ndim == 1) return inner->count >= 4 * (int64_t)vector;
+    return nt_misalignment(plan->args.in) == 0 && inner->shape[0] % vector == 0 &&
+           strides_divide(inner, 1, vector) && strides_divide(outer, 0, vector);
+}
+
+/* Across: 8 to 32 threads along memory, the most that leave few idle. */
+static int threads_across(int64_t slots) {
+    int threads = nt_power_of_two_for(slots, NT_WARP_THREADS);
+    while (threads > 8 && nt_round_up(slots, threads) > slots + slots / 8) threads /= 2;
+    return threads;
+}
+
+/* A block has "slots", each a packet of outputs or one output, times "lanes" that share a slot. */
+static void plan_grid(reduce_plan *plan, const nt_cuda_device *device) {
+    const int64_t slots = plan->args.kept.count / (plan->across ? plan->vector : 1);
+    const int64_t loads = plan->args.reduced.count / (plan->across ? 1 : plan->vector);
+    const int64_t batches = nt_ceil_div(loads, NT_REDUCE_BATCH);
+    const int lanes = nt_power_of_two_for(
+        batches, plan->across ? NT_REDUCE_THREADS / threads_across(slots) : NT_REDUCE_THREADS);
+    const int block_slots = NT_REDUCE_THREADS / lanes;
+    const int64_t blocks = nt_ceil_div(slots, block_slots);
+    const int64_t resident = (int64_t)device->processors * NT_REDUCE_BLOCKS_PER_PROCESSOR;
+    const int64_t trips = nt_ceil_div(batches, lanes);
+    /* A few trips take less time than a second launch. */
+    plan->args.splits = trips <= 4 ? 1 : (int)nt_max64(1, nt_min64(trips, resident / blocks));
+    plan->grid = (nt_cuda_grid){
+        .blocks = {blocks, plan->args.splits},
+        .threads = {plan->across ? block_slots : lanes, plan->across ? lanes : block_slots}};
+}
+
+static bool plan_reduce(const nt_call *call, reduce_plan *plan) {
+    const nt_reduce_attrs *attrs = call->attrs;
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    if (!device) return false;
+    plan->args = (nt_reduce_arguments){.in = call->in[0].data,
+                                       .out = call->out[0].data,
+                                       .out_dtype = call->out[0].dtype,
+                                       .divisor = attrs->divisor};
+    plan_loops(call, &plan->args);
+    plan->across = spacing(&plan->args.kept) < spacing(&plan->args.reduced);
+    const int vector = nt_packet_elements(call->in[0].dtype);
+    plan->vector = can_use_packets(plan, vector) ? vector : 1;
+    plan_grid(plan, device);
+    return true;
+}
+
+static size_t reduce_workspace(const nt_call *call) {
+    reduce_plan plan;
+    if (!plan_reduce(call, &plan) || plan.args.splits == 1) return 0;
+    return (size_t)(plan.args.splits * plan.args.kept.count) * NT_REDUCE_PARTIAL_BYTES;
+}
+
+static void reduce(const nt_call *call) {
+    const nt_reduce_attrs *attrs = call->attrs;
+    reduce_plan plan;
+    if (!plan_reduce(call, &plan)) return;
+    plan.args.partials = call->workspace;
+    const nt_dtype dtype = call->in[0].dtype;
+    const nt_dtype total = call->out[0].dtype == NT_FLOAT64 ? NT_FLOAT64 : nt_compute_dtype(dtype);
+    const nt_defines defines = NT_DEFINES(
+        {"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind}, {"VECTOR", plan.vector},
+        {"ACROSS", plan.across}, {"NESTED", plan.args.reduced.ndim > 1});
+    nt_cuda_launch(call, nt_cuda_kernel(call, "reduce.cu", "reduce", defines), plan.grid,
+                   &plan.args, sizeof plan.args);
+    if (plan.args.splits == 1) return;
+
+    const int64_t outputs = plan.args.kept.count;
+    const int lanes = nt_power_of_two_for(nt_ceil_div(plan.args.splits, 4),
+                                          NT_REDUCE_THREADS / nt_power_of_two_for(outputs, 8));
+    const int columns = NT_REDUCE_THREADS / lanes;
+    nt_cuda_launch(
+        call, nt_cuda_kernel(call, "reduce.cu", "reduce_partials", defines),
+        (nt_cuda_grid){.blocks = {nt_ceil_div(outputs, columns)}, .threads = {columns, lanes}},
+        &plan.args, sizeof plan.args);
+}
+
+/* ---- Scans ---- */
+
+enum {
+    SCAN_THREADS_PER_PROCESSOR = 1024,
+    SCAN_LEAST_TRIPS = 8 /* of a chunk; fewer take less time than the launches that chunks cost */
+};
+
+static nt_scan_arguments plan_scan(const nt_call *call) {
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    const int64_t *shape = call->in[0].shape;
+    nt_scan_arguments args = {.outer = shape[0], .length = shape[1], .inner = shape[2]};
+    args.lanes = args.inner == 1 ? nt_power_of_two_for(args.length, NT_WARP_THREADS) : 1;
+    const int64_t trip = (int64_t)args.lanes * NT_SCAN_BATCH;
+    const int64_t threads = device ? (int64_t)device->processors * SCAN_THREADS_PER_PROCESSOR : 0;
+    const int64_t chunks = nt_max64(1, nt_min64(threads / (args.outer * args.inner * args.lanes),
+                                                args.length / (trip * SCAN_LEAST_TRIPS)));
+    args.chunk_length = nt_round_up(nt_ceil_div(args.length, chunks), trip);
+    args.chunks = nt_ceil_div(args.length, args.chunk_length);
+    return args;
+}
+
+static size_t scan_workspace(const nt_call *call) {
+    const nt_scan_arguments args = plan_scan(call);
+    return args.chunks > 1 ? (size_t)(args.outer * args.inner * args.chunks) * sizeof(double) : 0;
+}
+
+static void launch_scan(const nt_call *call, const char *entry, const nt_scan_arguments *args) {
+    const nt_scan_attrs *attrs = call->attrs;
+    const int64_t threads = args->outer * args->inner * args->chunks * args->lanes;
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        call, "scan.cu", entry,
+        NT_DEFINES({"DTYPE", call->in[0].dtype}, {"PRODUCT", attrs->kind == NT_REDUCE_PROD}));
+    nt_cuda_launch(call, kernel,
+                   (nt_cuda_grid){.blocks = {nt_ceil_div(threads, NT_SCAN_THREADS)},
+                                  .threads = {NT_SCAN_THREADS}},
+                   args, sizeof *args);
+}
+
+static void scan(const nt_call *call) {
+    nt_scan_arguments args = plan_scan(call);
+    args.in = call->in[0].data;
+    if (args.chunks > 1) {
+        args.totals = call->workspace;
+        launch_scan(call, "scan", &args);
+        launch_scan(
+            call, "scan_totals",
+            &(nt_scan_arguments){.in = args.totals,
+                                 .out = args.totals,
+                                 .outer = args.outer * args.inner,
+                                 .length = args.chunks,
+                                 .inner = 1,
+                                 .chunks = 1,
+                                 .chunk_length = args.chunks,
+                                 .lanes = nt_power_of_two_for(args.chunks, NT_WARP_THREADS)});
+    }
+    args.out = call->out[0].data;
+    launch_scan(call, "scan", &args);
+}
+
+/* ---- Sorts ---- */
+
+static bool has_wide_entries(const nt_array *in) {
+    return nt_dtype_size(in->dtype) > sizeof(uint32_t) || in->shape[1] >= UINT32_MAX;
+}
+
+static size_t sort_buffer_bytes(const nt_array *in) {
+    return (size_t)nt_array_count(in) * (has_wide_entries(in) ? 16 : 8);
+}
+
+/* Passes alternate between two buffers, and the last writes to neither. */
+static size_t sort_workspace(const nt_call *call) {
+    const int64_t merged_tiles = nt_ceil_div(call->in[0].shape[1], NT_SORT_TILE) - 1;
+    return (size_t)nt_min64(merged_tiles, 2) * sort_buffer_bytes(&call->in[0]);
+}
+
+static void sort(const nt_call *call) {
+    const nt_sort_attrs *attrs = call->attrs;
+    const nt_array *in = &call->in[0];
+    const int64_t rows = in->shape[0], length = in->shape[1];
+    const nt_defines defines =
+        NT_DEFINES({"DTYPE", in->dtype}, {"WIDE_ENTRIES", has_wide_entries(in)});
+    nt_sort_arguments args = {.in = in->data,
+                              .entries = length > NT_SORT_TILE ? call->workspace : NULL,
+                              .positions = call->out[0].data,
+                              .rows = rows,
+                              .length = length,
+                              .run = nt_power_of_two_for(length, NT_SORT_TILE),
+                              .descending = attrs->descending};
+    const nt_cuda_grid grid = {
+        .blocks = {nt_ceil_div(rows * nt_round_up(length, args.run), NT_SORT_TILE)},
+        .threads = {NT_SORT_THREADS}};
+    nt_cuda_launch(call, nt_cuda_kernel(call, "sort.cu", "sort_tiles", defines), grid, &args,
+                   sizeof args);
+    for (size_t pass = 1; args.run < length; args.run *= 2, pass++) {
+        args.in = args.entries;
+        args.entries = 2 * args.run < length
+                           ? (char *)call->workspace + pass % 2 * sort_buffer_bytes(in)
+                           : NULL;
+        nt_cuda_launch(call, nt_cuda_kernel(call, "sort.cu", "sort_merge", defines), grid, &args,
+                       sizeof args);
+    }
+}
+
+void nt_cuda_register_reduce(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_REDUCE, (nt_kernel){reduce, reduce_workspace});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SCAN, (nt_kernel){scan, scan_workspace});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SORT, (nt_kernel){sort, sort_workspace});
+}

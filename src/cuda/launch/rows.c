@@ -1,0 +1,247 @@
+/* Launches softmax, cross-entropy and the norms. */
+#include "cuda/kernels/rows.h"
+#include "cuda/launch/families.h"
+#include "cuda/launch/teams.h"
+#include "dispatch/attrs/rows.h"
+
+enum {
+    SMALL_BLOCK = 128,     /* teams smaller than this share a block */
+    RESERVED_BYTES = 2048, /* of an SM's shared memory, for each block, beside its cache */
+    NORM_BACKWARD_BLOCK = 256,
+    NORM_BACKWARD_BYTES = 64 /* of wide values that a thread holds of each operand */
+};
+
+static nt_row_shape shape_of(const nt_array *x) {
+    nt_row_shape shape = {.rows = 1, .width = x->ndim ? x->shape[x->ndim - 1] : 1};
+    for (int d = 0; d < x->ndim - 1; d++) shape.rows *= x->shape[d];
+    return shape;
+}
+
+/* ---- Kernels built on row_reader.cuh ---- */
+
+typedef struct {
+    int vector, batch, operands;
+    bool ragged;   /* rows may have strays */
+    bool revisits; /* the kernel goes over a row more than once */
+} reader;
+
+/* Single elements need a longer batch to keep as many loads in flight. */
+static reader reader_for(const nt_array *x, bool packets, int operands) {
+    return (reader){.vector = packets ? nt_packet_elements(x->dtype) : 1,
+                    .batch = (packets ? 4 : 8) / operands,
+                    .operands = operands,
+                    .ragged = packets,
+                    .revisits = true};
+}
+
+static bool aligned_alike(const nt_array *a, const nt_array *b) {
+    return nt_misalignment(a->data) == nt_misalignment(b->data);
+}
+
+/* Also sets how many batches `shape` caches. */
+static nt_cuda_grid reader_grid(const nt_call *call, reader how, nt_row_shape *shape) {
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    if (!device) return (nt_cuda_grid){0};
+    const int64_t packets = nt_max64(1, shape->width / how.vector);
+    const int64_t batches = nt_ceil_div(packets, (int64_t)how.batch * NT_ROW_MAX_THREADS);
+    const int strays = how.ragged ? 2 * (how.vector - 1) : 0;
+    const int team = nt_team_for(nt_max64(strays, nt_ceil_div(packets, how.batch * batches)));
+    const int teams = team < SMALL_BLOCK ? SMALL_BLOCK / team : 1;
+
+    /* Two blocks an SM, so that one loads while the other stores. */
+    const size_t budget = device->shared_bytes / 2 - RESERVED_BYTES;
+    const size_t batch_bytes = (size_t)team * (size_t)(how.batch * how.operands * how.vector) *
+                               nt_dtype_size(call->in[0].dtype);
+    shape->cached_batches =
+        how.revisits ? (int)nt_min64(batches - 1, (int64_t)(budget / batch_bytes)) : 0;
+    return (nt_cuda_grid){.blocks = {nt_ceil_div(shape->rows, teams)},
+                          .threads = {team, teams},
+                          .shared_bytes = (size_t)shape->cached_batches * batch_bytes};
+}
+
+static void launch_softmax(const nt_call *call, int operands) {
+    const nt_softmax_attrs *attrs = call->attrs;
+    const nt_array *first = &call->in[0], *last = &call->in[operands - 1], *out = &call->out[0];
+    const reader how =
+        reader_for(out, aligned_alike(first, out) && aligned_alike(last, out), operands);
+    nt_softmax_arguments args = {shape_of(out), {first->data, last->data}, out->data};
+    const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        call, "softmax.cu", "softmax",
+        NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                   {"LOG", attrs->log}, {"BACKWARD", operands == 2}));
+    nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+}
+
+static void softmax(const nt_call *call) { launch_softmax(call, 1); }
+static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
+
+/* `in` points at x and the targets; `args` has what differs between the two directions. */
+static void launch_cross_entropy(const nt_call *call, const char *entry, const nt_array *in,
+                                 bool packets, nt_cross_entropy_arguments args) {
+    const nt_cross_entropy_attrs *attrs = call->attrs;
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    if (!device) return;
+    args.shape = shape_of(&in[0]);
+    args.x = in[0].data;
+    args.targets = in[1].data;
+    args.ignore_index = attrs->ignore_index;
+    args.smoothing = attrs->label_smoothing;
+    args.sink = (nt_fault_sink){device->fault, call->name};
+    reader how = reader_for(&in[0], packets, 1);
+    how.revisits = false;
+    const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        call, "cross_entropy.cu", entry,
+        NT_DEFINES({"DTYPE", in[0].dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                   {"SMOOTHING", attrs->label_smoothing != 0}));
+    nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+}
+
+static void cross_entropy(const nt_call *call) {
+    const nt_cross_entropy_arguments args = {.loss = call->out[0].data,
+                                             .logsumexp = call->out[1].data};
+    launch_cross_entropy(call, "cross_entropy", call->in, true, args);
+}
+
+static void cross_entropy_backward(const nt_call *call) {
+    const nt_array *dloss = &call->in[0], *x = &call->in[1], *dx = &call->out[0];
+    const nt_cross_entropy_arguments args = {.loss = dloss->data,
+                                             .loss_stride =
+                                                 dloss->ndim ? dloss->strides[dloss->ndim - 1] : 0,
+                                             .logsumexp = call->in[3].data,
+                                             .dx = dx->data};
+    launch_cross_entropy(call, "cross_entropy_backward", x, aligned_alike(x, dx), args);
+}
+
+/* Parameters are indexed by column, so a norm's packets need every row to start on a boundary. */
+static bool rows_are_aligned(const nt_array *const *arrays, int count) {
+    for (int i = 0; i < count; i++)
+        if (nt_misalignment(nt_optional_data(arrays[i]))) return false;
+    return shape_of(arrays[0]).width % nt_packet_elements(arrays[0]->dtype) == 0;
+}
+
+/* That of the first array that is present. */
+static nt_dtype first_dtype(const nt_array *const *arrays) {
+    while (!nt_array_present(*arrays)) arrays++;
+    return (*arrays)->dtype;
+}
+
+static void norm(const nt_call *call) {
+    const nt_norm_attrs *attrs = call->attrs;
+    const nt_array *x = &call->in[0], *weight = &call->in[1], *bias = &call->in[2];
+    const nt_array *y = &call->out[0];
+    reader how = reader_for(x, rows_are_aligned((const nt_array *[]){x, y, weight, bias}, 4), 1);
+    how.ragged = false;
+    nt_norm_arguments args = {.shape = shape_of(x),
+                              .x = x->data,
+                              .weight = nt_optional_data(weight),
+                              .bias = nt_optional_data(bias),
+                              .y = y->data,
+                              .mean = nt_optional_data(&call->out[1]),
+                              .rstd = call->out[2].data,
+                              .eps = attrs->eps};
+    const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
+    const nt_dtype parameters = first_dtype((const nt_array *[]){weight, bias, x});
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        call, "norm.cu", "normalize",
+        NT_DEFINES({"DTYPE", x->dtype}, {"PARAMETER_DTYPE", parameters}, {"VECTOR", how.vector},
+                   {"BATCH", how.batch}, {"RMS", attrs->rms}));
+    nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+}
+
+/* ---- The backward pass of a norm ---- */
+
+typedef struct {
+    nt_row_shape shape;
+    int vector, held, team, teams, groups;
+    int64_t tiles; /* blocks that share a row */
+    size_t partial_bytes, row_sum_bytes;
+} norm_backward_plan;
+
+static bool plan_norm_backward(const nt_call *call, norm_backward_plan *plan) {
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    if (!device) return false;
+    const nt_array *x = &call->in[1];
+    const size_t wide_bytes = nt_dtype_size(nt_compute_dtype(x->dtype));
+    const nt_row_shape shape = shape_of(x);
+    const bool aligned =
+        rows_are_aligned((const nt_array *[]){x, &call->in[0], &call->in[2], &call->out[0]}, 4);
+    const int vector = aligned ? nt_packet_elements(x->dtype) : 1;
+    const int64_t packets = shape.width / vector;
+    const int64_t most_held = nt_min64(8, NORM_BACKWARD_BYTES / (int64_t)wide_bytes / vector);
+    const int64_t tiles = nt_ceil_div(packets, most_held * NT_ROW_MAX_THREADS);
+    const int team = nt_team_for(nt_ceil_div(packets, most_held * tiles));
+    const int teams = team < NORM_BACKWARD_BLOCK ? NORM_BACKWARD_BLOCK / team : 1;
+    /* The kernel's registers leave room for NT_ROW_MAX_THREADS threads an SM. */
+    const int64_t resident = (int64_t)device->processors * (NT_ROW_MAX_THREADS / (team * teams));
+    const int64_t groups = nt_max64(1, nt_min64(resident / tiles, nt_ceil_div(shape.rows, teams)));
+    *plan = (norm_backward_plan){
+        .shape = shape,
+        .vector = vector,
+        .held = (int)(aligned ? nt_ceil_div(packets, team * tiles) : most_held),
+        .team = team,
+        .teams = teams,
+        .groups = (int)groups,
+        .tiles = tiles,
+        .partial_bytes = (size_t)(2 * groups * shape.width) * wide_bytes,
+        .row_sum_bytes = tiles > 1 ? (size_t)(2 * shape.rows) * wide_bytes : 0};
+    return true;
+}
+
+static size_t norm_backward_workspace(const nt_call *call) {
+    norm_backward_plan plan;
+    return plan_norm_backward(call, &plan) ? plan.partial_bytes + plan.row_sum_bytes : 0;
+}
+
+static void norm_backward(const nt_call *call) {
+    norm_backward_plan plan;
+    if (!plan_norm_backward(call, &plan)) return;
+    const nt_array *x = &call->in[1], *weight = &call->in[2];
+    const nt_array *dweight = &call->out[1], *dbias = &call->out[2];
+    const nt_norm_backward_arguments args = {.rows = plan.shape.rows,
+                                             .width = plan.shape.width,
+                                             .dy = call->in[0].data,
+                                             .x = x->data,
+                                             .weight = nt_optional_data(weight),
+                                             .mean = nt_optional_data(&call->in[3]),
+                                             .rstd = call->in[4].data,
+                                             .dx = nt_optional_data(&call->out[0]),
+                                             .dweight = nt_optional_data(dweight),
+                                             .dbias = nt_optional_data(dbias),
+                                             .partials = call->workspace,
+                                             .row_sums =
+                                                 (char *)call->workspace + plan.partial_bytes,
+                                             .groups = plan.groups};
+    const nt_dtype parameters = first_dtype((const nt_array *[]){weight, dweight, dbias, x});
+    const nt_defines defines =
+        NT_DEFINES({"DTYPE", x->dtype}, {"PARAMETER_DTYPE", parameters}, {"VECTOR", plan.vector},
+                   {"HELD", plan.held}, {"TILED", plan.tiles > 1});
+    if (plan.tiles > 1 && args.dx && args.rows > 0)
+        nt_cuda_launch(call, nt_cuda_kernel(call, "norm_backward.cu", "norm_row_sums", defines),
+                       (nt_cuda_grid){.blocks = {args.rows}, .threads = {NT_ROW_MAX_THREADS}},
+                       &args, sizeof args);
+    nt_cuda_launch(
+        call, nt_cuda_kernel(call, "norm_backward.cu", "norm_backward", defines),
+        (nt_cuda_grid){.blocks = {plan.tiles, plan.groups}, .threads = {plan.team, plan.teams}},
+        &args, sizeof args);
+    if (!args.dweight && !args.dbias) return;
+    const int lanes = nt_power_of_two_for(plan.groups / 4, 64),
+              columns = NT_NORM_FINISH_THREADS / lanes;
+    nt_cuda_launch(call, nt_cuda_kernel(call, "norm_backward.cu", "norm_finish", defines),
+                   (nt_cuda_grid){.blocks = {nt_ceil_div(args.width, columns), 2},
+                                  .threads = {columns, lanes}},
+                   &args, sizeof args);
+}
+
+void nt_cuda_register_rows(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX, (nt_kernel){.run = softmax});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX_BACKWARD,
+                       (nt_kernel){.run = softmax_backward});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY, (nt_kernel){.run = cross_entropy});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BACKWARD,
+                       (nt_kernel){.run = cross_entropy_backward});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM, (nt_kernel){.run = norm});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM_BACKWARD,
+                       (nt_kernel){norm_backward, norm_backward_workspace});
+}
