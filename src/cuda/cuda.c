@@ -3,4 +3,8 @@
 #include "cuda/launch/families.h"
 #include "cuda/runtime/device.h"
 
-void nt_cuda_register(void) { nt_gpu = &nt_cuda_backend; }
+void nt_cuda_register(void) {
+    nt_gpu = &nt_cuda_backend;
+    nt_cuda_register_reduce();
+    nt_cuda_register_rows();
+}
