@@ -122,8 +122,9 @@ NT_DEVICE void write_partials(W (&sums)[HELD][VECTOR], const owned_columns &colu
 #pragma unroll
     for (int h = 0; h < HELD; h++) combine_along_y<NT_ROW_MAX_THREADS>(sums[h]);
     if (threadIdx.y != 0) return;
-    columns.each(
-        [&](int h, int64_t column) { packet<W, VECTOR>::pack(sums[h]).store(partials + column); });
+    columns.each([&](int h, int64_t column) {
+        packet<W, VECTOR>::pack(sums[h]).store_global(partials + column);
+    });
 }
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
@@ -160,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
 #pragma unroll
             for (int i = 0; i < VECTOR; i++)
                 dx[i] = now.statistics.rstd * (t.g[i] - shift - t.n[i] * slope);
-            packet<T, VECTOR>::pack(dx).store((T *)args.dx + row * args.width + column);
+            packet<T, VECTOR>::pack(dx).store_global((T *)args.dx + row * args.width + column);
         });
     }
 

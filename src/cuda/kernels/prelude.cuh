@@ -90,6 +90,20 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
     static NT_DEVICE packet load(const T *address) { return *(const packet *)address; }
     NT_DEVICE void store(T *address) const { *(packet *)address = *this; }
 
+    // For global memory that the kernel does not read back. The compiler takes a plain store apart,
+    // and in unrolled loops often fails to join the four words again.
+    NT_DEVICE void store_global(T *address) const {
+        if constexpr (sizeof(packet) < 16) {
+            store(address);
+        } else {
+            uint32_t words[sizeof(packet) / 4];
+            memcpy(words, this, sizeof words);
+#pragma unroll
+            for (int i = 0; i < (int)sizeof(packet) / 16; i++)
+                store_global_words((char *)address + 16 * i, words + 4 * i);
+        }
+    }
+
     // `values` is an array of N in registers.
     NT_DEVICE void unpack(wide<T> *values) const {
 #pragma unroll

@@ -55,6 +55,11 @@ NT_DEVICE float fast_tanh(float x) {
     return x;
 }
 
+NT_DEVICE void store_global_words(void *to, const uint32_t *words) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3]));
+}
+
 // The block's dynamic shared memory. Kernels never declare `extern __shared__` themselves.
 NT_DEVICE char *dynamic_shared() {
     extern __shared__ __align__(1024) char dynamic_shared_bytes[];

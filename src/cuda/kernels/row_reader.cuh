@@ -20,7 +20,9 @@ template <int COUNT, int OPERANDS> struct row_piece {
     W values[OPERANDS][COUNT];
 
     // Stores the values of the first operand.
-    NT_DEVICE void store(T *row) const { packet<T, COUNT>::pack(values[0]).store(row + column); }
+    NT_DEVICE void store(T *row) const {
+        packet<T, COUNT>::pack(values[0]).store_global(row + column);
+    }
 };
 
 // Without RAGGED, rows are aligned and hold whole packets.
