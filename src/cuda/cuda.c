@@ -5,6 +5,8 @@
 
 void nt_cuda_register(void) {
     nt_gpu = &nt_cuda_backend;
+    nt_cuda_register_elementwise();
+    nt_cuda_register_indexing();
     nt_cuda_register_reduce();
     nt_cuda_register_rows();
 }
