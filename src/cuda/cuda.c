@@ -9,4 +9,5 @@ void nt_cuda_register(void) {
     nt_cuda_register_indexing();
     nt_cuda_register_reduce();
     nt_cuda_register_rows();
+    nt_cuda_register_attention();
 }
