@@ -9,6 +9,7 @@
 #include "novatorch/functional.h"
 #include "novatorch/indexing.h"
 #include "novatorch/io.h"
+#include "novatorch/matmul.h"
 #include "novatorch/nn.h"
 #include "novatorch/optim.h"
 #include "novatorch/pointwise.h"

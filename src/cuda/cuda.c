@@ -9,5 +9,6 @@ void nt_cuda_register(void) {
     nt_cuda_register_indexing();
     nt_cuda_register_reduce();
     nt_cuda_register_rows();
+    nt_cuda_register_matmul();
     nt_cuda_register_attention();
 }

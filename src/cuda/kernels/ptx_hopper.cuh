@@ -56,6 +56,12 @@ NT_DEVICE void store_matrices(uint32_t row_address, const uint32_t *r) {
 // reads it.
 NT_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// A kernel launched with `overlaps` starts while the one before it ends, and calls this before it
+// touches global memory. It also lets the next such kernel start as soon as there is room.
+NT_DEVICE void follow_previous_kernel() {
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
 // ---- Clusters ----
 
 NT_DEVICE uint32_t cluster_rank() {
@@ -116,18 +122,18 @@ NT_DEVICE void barrier_wait(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
-// A place in a ring of STAGES buffers, with the parity of the lap. The consumer waits on "full"
+// A place in a ring of LENGTH buffers, with the parity of the lap. The consumer waits on "full"
 // with `parity`, and the producer on "empty" with `parity ^ 1`.
-template <int STAGES> struct ring_position {
+template <int LENGTH> struct ring_position {
     uint32_t stage = 0, parity = 0;
 
     NT_DEVICE void advance() {
-        if (++stage == STAGES) stage = 0, parity ^= 1;
+        if (++stage == LENGTH) stage = 0, parity ^= 1;
     }
 
     NT_DEVICE void skip(uint32_t count) {
-        parity ^= (stage + count) / STAGES & 1;
-        stage = (stage + count) % STAGES;
+        parity ^= (stage + count) / LENGTH & 1;
+        stage = (stage + count) % LENGTH;
     }
 };
 

@@ -20,6 +20,9 @@ typedef struct {
     int box[NT_MAP_DIMS];
 } nt_tensor_layout;
 
+/* False on drivers from before CUDA 12. */
+bool nt_cuda_has_tensor_maps(void);
+
 /* Cheap enough for every launch. Does nothing after an error. */
 void nt_cuda_tensor_map(nt_tensor_map *map, const nt_tensor_layout *layout);
 

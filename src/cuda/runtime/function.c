@@ -78,10 +78,12 @@ void nt_function_launch(const char *op, const nt_cuda_function *function, nt_cud
         launch.threads[axis] = (unsigned)grid.threads[axis];
     }
     if (!grid_fits(op, function, &grid)) return;
-    if (grid.cluster > 1) {
-        nt_cu_launch_attribute cluster = {NT_CU_CLUSTER_DIMENSION, {(unsigned)grid.cluster, 1, 1}};
-        launch.attributes = &cluster;
-        launch.attribute_count = 1;
+    if (grid.cluster > 1 || grid.overlaps) {
+        nt_cu_launch_attribute attributes[] = {
+            {NT_CU_PROGRAMMATIC_SERIALIZATION, {grid.overlaps}},
+            {NT_CU_CLUSTER_DIMENSION, {(unsigned)grid.cluster, 1, 1}}};
+        launch.attributes = attributes;
+        launch.attribute_count = grid.cluster > 1 ? 2 : 1;
         nt_driver_ok(nt_cu.cuLaunchKernelEx(&launch, function->handle, arguments, NULL), op);
         return;
     }

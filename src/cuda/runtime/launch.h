@@ -61,6 +61,7 @@ typedef struct {
     int threads[3];
     size_t shared_bytes; /* dynamic; the limit of 48 KB is lifted as needed */
     int cluster;         /* blocks of a cluster, along x; needs sm_90 */
+    bool overlaps;       /* it may start early, and calls follow_previous_kernel; needs sm_90 */
 } nt_cuda_grid;
 
 /* Launches on the call's stream. Does nothing after an error. `arguments` is at most 4 KB. */

@@ -1,0 +1,51 @@
+/* The arguments of the matrix-product kernels. This file is C and CUDA. */
+#ifndef NT_CUDA_KERNELS_MATMUL_H
+#define NT_CUDA_KERNELS_MATMUL_H
+
+#include "cuda/kernels/tensor_map.h"
+
+/* The unit in which the tensor-core kernels lay out shared memory: one row of all its banks. */
+#define NT_LINE_BYTES 128
+/* Results leave a warp through shared memory, 16 lines at a time. */
+#define NT_CHUNK_BYTES (16 * NT_LINE_BYTES)
+
+/* Both operands are seen alike, as `extent` by k, where the extent is m for a and n for b. One is
+ * "k-major" if neighbours in memory are neighbours in k. Strides count elements. */
+typedef struct {
+    const void *data;
+    int64_t pitch, batch_stride;
+} nt_matmul_operand;
+
+/* A work item is one tile of one matrix over one split of k. With several splits, `out` takes their
+ * partial sums as [splits, batch, m, n], and matmul_sum_splits ends the work. */
+typedef struct {
+    nt_matmul_operand a, b;
+    const void *bias; /* may be NULL */
+    void *out;
+    int64_t m, n, k;
+    int64_t split_depth; /* how much of k each split takes; the last takes what is left */
+    uint32_t batch, splits, row_tiles, column_tiles;
+    uint32_t band; /* rows of tiles that are worked on together, to share operands in L2 */
+} nt_matmul_args;
+
+typedef struct {
+    nt_tensor_map a, b, out;
+    nt_matmul_args product;
+    /* The first clusters take one item each, and the others share the rest. So the SMs that whole
+     * splits leave over can take a short last split of several tiles. */
+    uint32_t single_item_clusters;
+} nt_matmul_hopper_args;
+
+/* Copies matrices of `lines` by `length`, filling each line up to `pitch` with zeros. */
+typedef struct {
+    nt_matmul_operand from;
+    void *to;
+    int64_t lines, length, pitch;
+    uint32_t line_tiles, length_tiles;
+} nt_matmul_pack_args;
+
+#define NT_PACK_TILE 64
+/* Added to each line of the SIMT kernel's tiles, to spread transposing stores over the banks. */
+#define NT_SIMT_PADDING 4
+
+#endif

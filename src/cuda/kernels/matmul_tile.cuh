@@ -1,0 +1,145 @@
+// What the matrix-product kernels share: finding a work item, and delivering its results.
+// Defines: DTYPE of the operands; RESULT_DTYPE, which is wider for partial sums; ALIGNED_OUT if the
+//          bias and each row of the result are whole runs of 16 aligned bytes.
+#pragma once
+
+#include "cuda/kernels/matmul.h"
+
+using operand = element<DTYPE>;
+using result = element<RESULT_DTYPE>;
+using sum = wide<operand>;
+
+constexpr int CHUNK_COLUMNS = NT_LINE_BYTES / sizeof(result);
+constexpr int CHUNK_SUMS = 16 * CHUNK_COLUMNS / 32; // of each lane
+
+struct work_item {
+    uint32_t batch;
+    uint32_t matrix; // of the result, counting through the splits
+    int64_t row, column, first_k, depth;
+};
+
+// Items go down the columns of a band, and every other band backwards, so that it starts on the
+// part of b that the last one left in L2.
+template <int ROWS, int COLUMNS>
+NT_DEVICE work_item find_item(const nt_matmul_args &args, uint32_t index) {
+    const uint32_t tiles = args.row_tiles * args.column_tiles;
+    const uint32_t matrix = index / tiles, tile = index % tiles;
+    const uint32_t band = tile / (args.band * args.column_tiles), first_row = band * args.band;
+    const uint32_t height = min(args.band, args.row_tiles - first_row);
+    const uint32_t place = tile - first_row * args.column_tiles;
+    const uint32_t column = band % 2 ? args.column_tiles - 1 - place / height : place / height;
+    const int64_t first_k = matrix / args.batch * args.split_depth;
+    return {matrix % args.batch,       matrix,  (int64_t)(first_row + place % height) * ROWS,
+            (int64_t)column * COLUMNS, first_k, min(args.split_depth, args.k - first_k)};
+}
+
+// The address of element (`index`, the item's first k) of an operand.
+template <bool K_MAJOR>
+NT_DEVICE const operand *corner_of(const nt_matmul_operand &matrix, const work_item &item,
+                                   int64_t index) {
+    const int64_t offset =
+        K_MAJOR ? index * matrix.pitch + item.first_k : item.first_k * matrix.pitch + index;
+    return (const operand *)matrix.data + item.batch * matrix.batch_stride + offset;
+}
+
+// How much of a tile's side lies inside the matrix.
+NT_DEVICE int inside(int64_t left, int side) { return (int)min(left, (int64_t)side); }
+
+// N neighbours of which the first `count` exist; the others are zero. If WHOLE, all or none do.
+template <int N, bool WHOLE, class T> NT_DEVICE packet<T, N> load_some(const T *from, int count) {
+    if constexpr (WHOLE) {
+        return count > 0 ? packet<T, N>::load(from) : packet<T, N>{};
+    } else {
+        wide<T> values[N];
+#pragma unroll
+        for (int i = 0; i < N; i++) values[i] = i < count ? widen(from[i]) : 0;
+        return packet<T, N>::pack(values);
+    }
+}
+
+// Every result leaves through here. The N columns lie inside the matrix.
+template <int N>
+NT_DEVICE void deliver(const nt_matmul_args &args, uint32_t matrix, int64_t row, int64_t column,
+                       const packet<result, N> &values) {
+    values.store_global((result *)args.out + (matrix * args.m + row) * args.n + column);
+}
+
+// Adds the bias to the sums of N neighbouring columns, and delivers those that exist.
+template <int N>
+NT_DEVICE void finish(const nt_matmul_args &args, uint32_t matrix, int64_t row, int64_t column,
+                      const sum *sums) {
+    constexpr int RUN = ALIGNED_OUT ? (N * sizeof(result) > 16 ? 16 / sizeof(result) : N) : 1;
+#pragma unroll
+    for (int i = 0; i < N; i += RUN) {
+        if (row >= args.m || column + i >= args.n) return;
+        sum values[RUN] = {};
+        if (args.bias)
+            packet<operand, RUN>::load((const operand *)args.bias + column + i).unpack(values);
+#pragma unroll
+        for (int j = 0; j < RUN; j++) values[j] += sums[i + j];
+        deliver(args, matrix, row, column + i, packet<result, RUN>::pack(values));
+    }
+}
+
+// ---- Results of tensor cores ----
+// A warp holds 16 rows, each lane pairs of columns: sums[i] is row lane / 4 + 8 (i / 2 % 2), column
+// 8 (i / 4) + 2 (lane % 4) + i % 2. They pass through shared memory to leave as whole lines.
+
+// Where a byte of a line lies. The exchange of 16-byte pieces puts those of one column in different
+// banks, and is the one that the TMA and wgmma know as the 128-byte swizzle.
+NT_DEVICE int swizzled(int line, int byte) { return line * NT_LINE_BYTES + (byte ^ line % 8 * 16); }
+
+// The bias of a lane's columns. Loading it is apart from adding it, so that the wait can be hidden.
+template <int COLUMNS> struct lane_bias {
+    packet<operand, 2> pairs[COLUMNS / 8];
+
+    NT_DEVICE void load(const nt_matmul_args &args, int64_t first_column) {
+        const int64_t column = first_column + threadIdx.x % 4 * 2;
+        const int count = (int)max(min(args.n - column, (int64_t)COLUMNS), (int64_t)0);
+#pragma unroll
+        for (int j = 0; j < COLUMNS / 8; j++)
+            pairs[j] = load_some<2, ALIGNED_OUT>((const operand *)args.bias + column + 8 * j,
+                                                 count - 8 * j);
+    }
+
+    NT_DEVICE void add_to(float *sums) const {
+#pragma unroll
+        for (int j = 0; j < COLUMNS / 8; j++) {
+            sum pair[2];
+            pairs[j].unpack(pair);
+#pragma unroll
+            for (int i = 0; i < 4; i++) sums[4 * j + i] += pair[i % 2];
+        }
+    }
+};
+
+NT_DEVICE void stage_chunk(char *chunk, const float *sums) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < CHUNK_SUMS; i += 2) {
+        const int line = lane / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + lane % 4 * 2;
+        packet<result, 2>::pack(sums + i).store(
+            (result *)(chunk + swizzled(line, column * sizeof(result))));
+    }
+}
+
+// The warp delivers a chunk that it has staged. Rows that are not aligned go element by element,
+// with the lanes side by side so that their stores still coalesce.
+NT_DEVICE void deliver_chunk(const nt_matmul_args &args, const char *chunk, uint32_t matrix,
+                             int64_t row, int64_t column) {
+    constexpr int RUN = ALIGNED_OUT ? 16 / sizeof(result) : 1, RUNS = CHUNK_COLUMNS / RUN;
+    if (row >= args.m || column >= args.n) return;
+    const int lines = inside(args.m - row, 16), columns = inside(args.n - column, CHUNK_COLUMNS);
+    const int lane = threadIdx.x % 32;
+    __syncwarp();
+#pragma unroll 8
+    for (int first = 0; first < 16 * RUNS; first += 32) {
+        const int line = RUNS < 32 ? (first + lane) / RUNS : first / RUNS;
+        const int place = (first + lane) % RUNS * RUN;
+        const auto values = packet<result, RUN>::load(
+            (const result *)(chunk + swizzled(line, place * sizeof(result))));
+        if (line < lines && place < columns)
+            deliver(args, matrix, row + line, column + place, values);
+    }
+    __syncwarp();
+}
