@@ -7,4 +7,10 @@ foreach(program ${programs})
   target_link_libraries(${name} PRIVATE novatorch_core)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  # A GPU test runs twice: on the machine's own GPU, if it has one, and on the stand-in driver.
+  if(name MATCHES "^test_cuda_")
+    add_test(NAME ${name}_standin COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/standin/run
+                                          $<TARGET_FILE:${name}>)
+    set_tests_properties(${name}_standin PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  endif()
 endforeach()

@@ -128,11 +128,11 @@ nt_card *nt_card_at(int index) {
     return &cards[index];
 }
 
-/* The primary context is the one that other libraries in the process use too. */
+/* The primary context is the one that other libraries in the process use too. Slow as this is, it
+ * does not pause the host language: the allocator may be holding its lock. */
 static bool create_context(nt_card *card) {
     static nt_mutex creating;
     void *context = NULL;
-    nt_blocking_begin();
     nt_lock(&creating);
     if (!card->context &&
         nt_driver_ok(nt_cu.cuDevicePrimaryCtxRetain(&context, card->handle), "opening the GPU") &&
@@ -144,7 +144,6 @@ static bool create_context(nt_card *card) {
         card->context = context;
     }
     nt_unlock(&creating);
-    nt_blocking_end();
     return !nt_failed();
 }
 

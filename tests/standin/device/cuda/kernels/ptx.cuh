@@ -1,0 +1,68 @@
+// The host's twin of src/cuda/kernels/ptx.cuh, which has the contracts.
+#pragma once
+
+inline float float_of_float16(uint16_t bits) { return standin->widen_float16(bits); }
+inline uint16_t float16_of_float(float value) { return standin->narrow_float16(value); }
+
+inline uint32_t pack_float16(float low, float high) {
+    return (uint32_t)float16_of_float(high) << 16 | float16_of_float(low);
+}
+
+__attribute__((noinline)) inline uint32_t standin_narrow_bfloat16(float value) {
+    const uint32_t bits = __float_as_uint(value);
+    return isnan(value) ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+}
+
+inline uint32_t pack_bfloat16(float low, float high) {
+    return standin_narrow_bfloat16(high) << 16 | standin_narrow_bfloat16(low);
+}
+
+__attribute__((noinline)) inline float standin_flush(float x) {
+    return fabsf(x) < __FLT_MIN__ ? copysignf(0.0f, x) : x;
+}
+
+inline float fast_exp2(float x) { return standin_flush(exp2f(x)); }
+inline float fast_reciprocal(float x) { return standin_flush(1.0f / standin_flush(x)); }
+// As coarse as the instruction, so that a kernel that needs more shows it.
+inline float fast_tanh(float x) { return __uint_as_float(__float_as_uint(tanhf(x)) & ~0xfffu); }
+
+inline void store_global_words(void *to, const uint32_t *words) {
+    *(uint4 *)to = {words[0], words[1], words[2], words[3]};
+}
+
+inline char *dynamic_shared() { return standin->dynamic_shared; }
+inline uint32_t shared_address(const void *pointer) { return standin->shared_address(pointer); }
+
+inline void copy_commit() { standin->copy_commit(); }
+template <int PENDING> void copy_wait() { standin->copy_wait(PENDING); }
+
+inline void copy_async(uint32_t to, const void *from, bool valid) {
+    standin->copy_async(to, from, valid);
+#if __CUDA_ARCH__ < 800
+    copy_commit();
+    copy_wait<0>();
+#endif
+}
+
+template <bool TRANSPOSE> void load_matrices(uint32_t (&r)[4], uint32_t row_address) {
+    standin->load_matrices(r, row_address, TRANSPOSE);
+}
+
+inline void mma_float16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    standin->mma(c, a, b0, b1, STANDIN_FLOAT16);
+}
+
+#if __CUDA_ARCH__ >= 800
+inline void mma_bfloat16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    standin->mma(c, a, b0, b1, STANDIN_BFLOAT16);
+}
+
+inline void mma_tf32(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    standin->mma(c, a, b0, b1, STANDIN_TF32);
+}
+
+inline uint32_t round_tf32(float value) {
+    const uint32_t bits = __float_as_uint(value);
+    return isfinite(value) ? (bits + 0x1000u) & ~0x1fffu : bits;
+}
+#endif
