@@ -1,0 +1,178 @@
+#include "dispatch/apply.h"
+
+nt_apply_hooks nt_hooks;
+_Thread_local nt_modes nt_thread_modes = {
+    .autocast = {[NT_DEVICE_CPU] = {false, NT_BFLOAT16}, [NT_DEVICE_CUDA] = {false, NT_FLOAT16}}};
+
+static nt_kernel kernels[NT_DEVICE_TYPE_COUNT][NT_OP_COUNT];
+
+/* Calls with more operands than this take their scratch lists from the scope. */
+enum { FEW = 10 };
+
+#define SCRATCH(local, count) \
+    ((count) <= FEW ? (void *)(local) : nt_scope_alloc((size_t)(count), sizeof(local) / FEW))
+
+void nt_register_kernel(nt_device_type device, nt_op_id op, nt_kernel kernel) {
+    kernels[device][op] = kernel;
+}
+
+void nt_fail_index(const char *op, int64_t index, int64_t size) {
+    nt_fail(NT_ERROR_INDEX, "%s: index %lld is out of range for a dimension of size %lld", op,
+            (long long)index, (long long)size);
+}
+
+nt_modes nt_suspend_modes(bool grad_enabled) {
+    const nt_modes old = nt_thread_modes;
+    nt_thread_modes.no_grad = !grad_enabled;
+    for (int type = 0; type < NT_DEVICE_TYPE_COUNT; type++)
+        nt_thread_modes.autocast[type].enabled = false;
+    return old;
+}
+
+static bool find_device(nt_invocation *call) {
+    if (call->op->crosses_devices) return true;
+    nt_device device = call->device;
+    for (int i = 0; i < call->in.count + call->out_count; i++) {
+        const bool is_input = i < call->in.count;
+        const nt_tensor *x = is_input ? call->in.items[i] : call->out[i - call->in.count];
+        if (!x || (is_input && call->op->host_scalars && nt_is_host_scalar(x))) continue;
+        const nt_device here = x->storage->device;
+        if (device.type == NT_DEVICE_DEFAULT) device = here;
+        else if (device.type != here.type || device.index != here.index)
+            return nt_fail(NT_ERROR_RUNTIME,
+                           "%s: expected all tensors to be on the same device, but got %s and %s; "
+                           "move one with .to(device)",
+                           call->name, nt_device_text(device).str, nt_device_text(here).str);
+    }
+    call->device = device.type == NT_DEVICE_DEFAULT ? NT_CPU : device;
+    return true;
+}
+
+static bool autocast_inputs(nt_invocation *call, nt_tensor **converted) {
+    if (!converted) return false;
+    for (int i = 0; i < call->in.count; i++)
+        converted[i] = nt_hooks.autocast(call->in.items[i], call->op->autocast);
+    call->in.items = converted;
+    return !nt_failed();
+}
+
+static bool needs_gradient(const nt_invocation *call) {
+    if (nt_thread_modes.no_grad) return false;
+    for (int i = 0; i < call->in.count; i++)
+        if (nt_needs_grad(call->in.items[i])) return true;
+    for (int i = 0; i < call->out_count; i++)
+        if (nt_needs_grad(call->out[i])) return true;
+    return false;
+}
+
+static nt_tensor *make_view(nt_tensor *x, const nt_layout *layout) {
+    nt_tensor *view = nt_tensor_alias(x, layout);
+    if (!view) return NULL;
+    view->viewed_without_grad = nt_thread_modes.no_grad || x->viewed_without_grad;
+    if (nt_thread_modes.no_grad) return view;
+    view->base = nt_retain(x->base ? x->base : x);
+    view->rewrites = view->base->rewrites;
+    return view;
+}
+
+static bool make_outputs(const nt_invocation *call) {
+    for (int i = 0; i < call->out_count; i++) {
+        const nt_tensor *given = call->out[i];
+        if (given && nt_layout_is_expanded(&given->layout))
+            return nt_fail(NT_ERROR_RUNTIME,
+                           "%s: cannot write to an expanded tensor, in which more than one element "
+                           "refers to one memory location; clone it first",
+                           call->name);
+        if (given || call->results[i].dtype == NT_DTYPE_DEFAULT) continue;
+        call->out[i] = call->op->is_view ? make_view(call->in.items[0], &call->results[i])
+                                         : nt_tensor_new(&call->results[i], call->device);
+        if (!call->out[i]) return false;
+    }
+    return true;
+}
+
+static nt_array array_of(const nt_tensor *x, nt_device device) {
+    if (!x) return (nt_array){0};
+    const nt_layout *layout = &x->layout;
+    const bool on_host = device.type == NT_DEVICE_CUDA && nt_is_host_scalar(x);
+    return (nt_array){nt_first_element(x), layout->shape, layout->strides,
+                      layout->ndim,        layout->dtype, on_host};
+}
+
+static void run_kernel(const nt_invocation *call, const nt_kernel *kernel) {
+    nt_array few[FEW], *arrays = SCRATCH(few, call->in.count + call->out_count);
+    if (!arrays) return;
+    nt_array *outputs = arrays + call->in.count;
+    for (int i = 0; i < call->in.count; i++) arrays[i] = array_of(call->in.items[i], call->device);
+    for (int i = 0; i < call->out_count; i++) outputs[i] = array_of(call->out[i], call->device);
+    nt_call work = {.name = call->name,
+                    .attrs = call->attrs,
+                    .in = arrays,
+                    .out = outputs,
+                    .in_count = call->in.count,
+                    .out_count = call->out_count,
+                    .device = call->device,
+                    .stream = nt_stream_for(call->device)};
+    const size_t bytes = kernel->workspace_bytes ? kernel->workspace_bytes(&work) : 0;
+    nt_block *workspace = bytes ? nt_block_new(call->device, bytes) : NULL;
+    if (workspace) work.workspace = nt_block_data(workspace);
+    if (!nt_failed()) kernel->run(&work);
+    nt_block_free(workspace); /* the stream's later work comes after this kernel */
+}
+
+static void run(const nt_invocation *call) {
+    bool has_elements = false;
+    for (int i = 0; i < call->out_count; i++) has_elements |= nt_numel(call->out[i]) > 0;
+    if (!has_elements || call->op->is_view || call->device.type == NT_DEVICE_META) return;
+    const nt_kernel *kernel = &kernels[call->device.type][call->op->id];
+    if (kernel->run) {
+        run_kernel(call, kernel);
+    } else if (call->op->decompose) {
+        const nt_scope scope = nt_scope_begin();
+        const nt_modes modes = nt_suspend_modes(false);
+        call->op->decompose(call);
+        nt_thread_modes = modes;
+        nt_scope_end(scope);
+    } else {
+        nt_fail(NT_ERROR_UNSUPPORTED, "%s: there is no kernel for %s", call->name,
+                nt_device_text(call->device).str);
+    }
+}
+
+bool nt_apply(nt_invocation call) {
+    nt_tensor *few_inputs[FEW];
+    nt_layout few_results[FEW];
+    bool few_flags[FEW];
+    if (!call.name) call.name = call.op->name;
+    if (nt_failed() || !find_device(&call)) return false;
+    if (call.op->autocast && nt_thread_modes.autocast[call.device.type].enabled &&
+        !autocast_inputs(&call, SCRATCH(few_inputs, call.in.count)))
+        return false;
+
+    if (call.op->infer) {
+        call.results = SCRATCH(few_results, call.out_count);
+        if (!call.results) return false;
+        for (int i = 0; i < call.out_count; i++) call.results[i].dtype = NT_DTYPE_DEFAULT;
+        if (!call.op->infer(&call) || nt_failed()) return false;
+    }
+    bool *in_place = SCRATCH(few_flags, call.out_count);
+    if (!in_place) return false;
+    for (int i = 0; i < call.out_count; i++) in_place[i] = call.out[i] != NULL;
+
+    nt_node *node = needs_gradient(&call) ? nt_hooks.note_before(&call) : NULL;
+    if (nt_failed() || !make_outputs(&call)) return false;
+    run(&call);
+    for (int i = 0; i < call.out_count; i++) {
+        if (!in_place[i]) continue;
+        call.out[i]->version->count++;
+        call.out[i]->storage->writes++;
+    }
+    if (node && !nt_failed()) nt_hooks.note_after(node, &call, in_place);
+    return !nt_failed();
+}
+
+nt_tensor *nt_apply_one(const nt_op *op, const void *attrs, nt_tensors in) {
+    nt_tensor *out = NULL;
+    const nt_invocation call = {.op = op, .attrs = attrs, .in = in, .out = &out, .out_count = 1};
+    return nt_apply(call) ? out : NULL;
+}
