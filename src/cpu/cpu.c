@@ -1,0 +1,67 @@
+/* Registers the CPU's kernels. */
+#include "cpu/cpu.h"
+
+#include "base/compiler.h"
+#include "cpu/kernels.h"
+
+/* Defines the kernel that hands a call to the variant for one of its operands' dtype. */
+#define BY_DTYPE(name, variant_for, operand) \
+    static void name(const nt_call *call) { variant_for(nt_cpu_##name, call->operand.dtype)(call); }
+
+BY_DTYPE(foreach_norm, NT_FLOAT_VARIANT, out[0])
+BY_DTYPE(dropout, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(scan, NT_ANY_VARIANT, in[0])
+BY_DTYPE(embedding_backward, NT_FLOAT_VARIANT, out[0])
+BY_DTYPE(softmax, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(softmax_backward, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(norm, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(norm_backward, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(cross_entropy, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(cross_entropy_backward, NT_FLOAT_VARIANT, out[0])
+
+static void draw(const nt_call *call) { NT_FLOAT_VARIANT(nt_cpu_random, call->out->dtype)(call); }
+
+static void reduce(const nt_call *call) {
+    const nt_dtype dtype = call->out->dtype == NT_FLOAT64 ? NT_FLOAT64 : call->in->dtype;
+    NT_ANY_VARIANT(nt_cpu_reduce, dtype)(call);
+}
+
+static void attention(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_attention)(call); }
+
+static void attention_backward(const nt_call *call) {
+    NT_FLOAT32_VARIANT(nt_cpu_attention_backward)(call);
+}
+
+static const struct {
+    nt_op_id op;
+    nt_kernel_function *run;
+} kernels[] = {
+    {NT_OP_POINTWISE, nt_cpu_pointwise},
+    {NT_OP_FOREACH, nt_cpu_foreach},
+    {NT_OP_FOREACH_NORM, foreach_norm},
+    {NT_OP_ARANGE, nt_cpu_arange},
+    {NT_OP_RANDOM, draw},
+    {NT_OP_DROPOUT, dropout},
+    {NT_OP_REDUCE, reduce},
+    {NT_OP_SCAN, scan},
+    {NT_OP_SORT, nt_cpu_sort},
+    {NT_OP_INDEX, nt_cpu_index},
+    {NT_OP_INDEX_PUT, nt_cpu_index_put},
+    {NT_OP_EMBEDDING, nt_cpu_embedding},
+    {NT_OP_EMBEDDING_BACKWARD, embedding_backward},
+    {NT_OP_SOFTMAX, softmax},
+    {NT_OP_SOFTMAX_BACKWARD, softmax_backward},
+    {NT_OP_NORM, norm},
+    {NT_OP_NORM_BACKWARD, norm_backward},
+    {NT_OP_CROSS_ENTROPY, cross_entropy},
+    {NT_OP_CROSS_ENTROPY_BACKWARD, cross_entropy_backward},
+    {NT_OP_MATMUL, nt_cpu_matmul},
+    {NT_OP_ATTENTION, attention},
+    {NT_OP_ATTENTION_BACKWARD, attention_backward},
+};
+
+void nt_cpu_register(void) {
+    nt_cpu_isa = nt_cpu_best_isa();
+    for (int i = 0; i < NT_COUNT_OF(kernels); i++)
+        nt_register_kernel(NT_DEVICE_CPU, kernels[i].op, (nt_kernel){kernels[i].run, NULL});
+}

@@ -1,0 +1,48 @@
+# The CPU back end. Each file in vector/ is compiled once for every variant: see variant.h.
+file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+file(GLOB vector_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/vector/*.c)
+set(integer_sources convert.c formulas.c gemm.c reduce.c scan.c)
+list(TRANSFORM integer_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/vector/)
+target_sources(novatorch_core PRIVATE ${cpu_sources})
+
+find_package(OpenMP QUIET COMPONENTS C)
+if(OpenMP_C_FOUND)
+  separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_C_FLAGS}")
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/parallel.c PROPERTIES
+    COMPILE_OPTIONS "${openmp_flags}" INCLUDE_DIRECTORIES "${OpenMP_C_INCLUDE_DIRS}")
+  target_link_libraries(novatorch_core PUBLIC ${OpenMP_C_LIBRARIES})
+else()
+  message(STATUS "This compiler has no OpenMP, so CPU ops will use one thread")
+endif()
+
+# Without the first two flags, loops that clamp or take a square root stay scalar.
+set(vector_flags -fno-trapping-math -fno-math-errno -fopenmp-simd -ffp-contract=fast
+  $<$<C_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>
+  $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
+if(NOVATORCH_SANITIZE)
+  list(APPEND vector_flags -O1) # instrumented loops do not vectorise, and are slow to optimise
+else()
+  list(APPEND vector_flags $<$<NOT:$<CONFIG:Debug>>:-O3>)
+endif()
+# A formula rounds after each operation, so that a * b - a * b is zero on every processor.
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vector/formulas.c PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=off)
+
+function(add_cpu_variant name sources)
+  add_library(novatorch_${name} OBJECT ${${sources}})
+  target_include_directories(novatorch_${name} PRIVATE include src)
+  string(TOUPPER ${name} upper_name)
+  target_compile_definitions(novatorch_${name} PRIVATE NT_BUILDING_${upper_name})
+  target_compile_options(novatorch_${name} PRIVATE ${vector_flags} ${ARGN})
+  target_sources(novatorch_core PRIVATE $<TARGET_OBJECTS:novatorch_${name}>)
+endfunction()
+
+add_cpu_variant(baseline vector_sources)
+add_cpu_variant(float64 vector_sources)
+add_cpu_variant(int64 integer_sources -fwrapv)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  add_cpu_variant(avx2 vector_sources -mavx2 -mfma)
+  add_cpu_variant(avx512 vector_sources -mavx2 -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq
+    -mprefer-vector-width=512)
+  target_compile_definitions(novatorch_core PRIVATE NT_X86_VARIANTS)
+endif()

@@ -1,0 +1,19 @@
+/* The rows of the pointwise table as loops. */
+#ifndef NT_CPU_FORMULAS_H
+#define NT_CPU_FORMULAS_H
+
+#include "cpu/variant.h"
+#include "dispatch/expr.h"
+
+/* out[i] = the formula of element i of each argument. All are contiguous runs of the variant's
+ * type, even the arguments that the formula does not name. `out` may be one of them. */
+typedef void nt_formula_loop(void *out, void *const arguments[NT_SLOT_COUNT], int64_t count);
+
+/* NULL where the row does not compute in the variant's type. */
+typedef struct {
+    nt_formula_loop *loops[NT_ROW_COUNT][NT_ROW_FORMS];
+} nt_formula_table;
+
+NT_DECLARE_VARIANTS(const nt_formula_table, nt_cpu_formulas);
+
+#endif

@@ -1,0 +1,198 @@
+/* Reading and writing through tensors of indices. */
+#include "dispatch/attrs/indexing.h"
+
+#include <string.h>
+
+#include "base/compiler.h"
+#include "cpu/bad_index.h"
+#include "cpu/convert.h"
+#include "cpu/cursor.h"
+#include "cpu/kernels.h"
+#include "cpu/parallel.h"
+#include "tensor/half.h"
+
+#define RUN 512
+#define SKIPPED (-1)
+
+/* Operands of the loop. ORDER is a row-major array that exists only to fix the order of positions.
+ */
+enum { ORDER, VALUES, ARRAY, FIRST_INDEX };
+
+typedef struct {
+    const nt_index_attrs *attrs;
+    const nt_array *array, *values, *indices;
+    bool writes;
+    nt_loop loop;
+    nt_bad_index *bad;
+} mapping;
+
+static void plan(mapping *map) {
+    const nt_array *values = map->values;
+    int64_t row_major[NT_MAX_DIMS], walked[NT_MAX_DIMS], stride = 1;
+    for (int d = values->ndim - 1; d >= 0; stride *= values->shape[d--]) {
+        row_major[d] = stride;
+        walked[d] = map->attrs->walks[d] < 0 ? 0 : map->array->strides[map->attrs->walks[d]];
+    }
+    nt_array first[FIRST_INDEX] = {*values, *values, *values};
+    first[ORDER].strides = row_major;
+    first[ARRAY].strides = walked;
+    nt_loop_plan(&map->loop, first, FIRST_INDEX, map->indices, map->attrs->index_count);
+}
+
+/* Where in the array the next `count` positions lie, or SKIPPED. */
+static void find_offsets(const mapping *map, const nt_cursor *cursor, int64_t count,
+                         int64_t *offsets) {
+    const int64_t walk = map->loop.strides[ARRAY][0];
+    for (int64_t i = 0; i < count; i++) offsets[i] = cursor->offsets[ARRAY] + i * walk;
+    for (int k = 0; k < map->attrs->index_count; k++) {
+        const int64_t *indices = (int64_t *)map->indices[k].data + cursor->offsets[FIRST_INDEX + k];
+        const int64_t step = map->loop.strides[FIRST_INDEX + k][0];
+        const int64_t size = map->array->shape[map->attrs->indexes[k]];
+        const int64_t stride = map->array->strides[map->attrs->indexes[k]];
+        const int64_t least = map->attrs->wrap ? -size : 0;
+        for (int64_t i = 0; i < count; i++) {
+            const int64_t index = indices[i * step];
+            if (index < least || index >= size) {
+                nt_bad_index_note(map->bad, cursor->offsets[ORDER] + i, index, size);
+                offsets[i] = SKIPPED;
+            } else if (offsets[i] != SKIPPED) {
+                offsets[i] += (index < 0 ? index + size : index) * stride;
+            }
+        }
+    }
+}
+
+static NT_ALWAYS_INLINE void move_each(char *array, const int64_t *offsets, nt_tile values,
+                                       int64_t count, int64_t bytes, bool writes) {
+    for (int64_t i = 0; i < count; i++) {
+        char *value = (char *)values.data + i * values.across * bytes;
+        if (offsets[i] == SKIPPED) {
+            if (!writes) memset(value, 0, (size_t)bytes);
+        } else if (writes) {
+            memmove(array + offsets[i] * bytes, value, (size_t)bytes);
+        } else {
+            memmove(value, array + offsets[i] * bytes, (size_t)bytes);
+        }
+    }
+}
+
+#define ADD_EACH(type, formula)                                        \
+    for (int64_t i = 0; i < count; i++) {                              \
+        if (offsets[i] == SKIPPED) continue;                           \
+        const type a = ((type *)array)[offsets[i]];                    \
+        const type b = ((const type *)values.data)[i * values.across]; \
+        ((type *)array)[offsets[i]] = (type)(formula);                 \
+    }                                                                  \
+    break
+
+static void add_each(void *array, nt_dtype dtype, const int64_t *offsets, nt_tile values,
+                     int64_t count) {
+    switch (dtype) {
+    case NT_BOOL: ADD_EACH(uint8_t, a || b);
+    case NT_UINT8:
+    case NT_INT8: ADD_EACH(uint8_t, a + b);
+    case NT_UINT16:
+    case NT_INT16: ADD_EACH(uint16_t, a + b);
+    case NT_UINT32:
+    case NT_INT32: ADD_EACH(uint32_t, a + b);
+    case NT_INT64: ADD_EACH(uint64_t, a + b);
+    case NT_FLOAT16:
+        ADD_EACH(uint16_t, nt_narrow_float16(nt_widen_float16(a) + nt_widen_float16(b)));
+    case NT_BFLOAT16:
+        ADD_EACH(uint16_t, nt_narrow_bfloat16(nt_widen_bfloat16(a) + nt_widen_bfloat16(b)));
+    case NT_FLOAT32: ADD_EACH(float, a + b);
+    default: ADD_EACH(double, a + b);
+    }
+}
+
+static void visit_each(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
+    int64_t offsets[RUN];
+    find_offsets(map, cursor, count, offsets);
+    void *array = map->array->data;
+    if (map->writes && map->attrs->accumulate) {
+        add_each(array, map->array->dtype, offsets, values, count);
+        return;
+    }
+    switch (nt_dtype_size(map->array->dtype)) {
+    case 1: move_each(array, offsets, values, count, 1, map->writes); break;
+    case 2: move_each(array, offsets, values, count, 2, map->writes); break;
+    case 4: move_each(array, offsets, values, count, 4, map->writes); break;
+    default: move_each(array, offsets, values, count, 8, map->writes);
+    }
+}
+
+/* For a run along which no index changes. */
+static void copy_run(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
+    const nt_dtype dtype = map->array->dtype;
+    int64_t offset = 0, zero = 0;
+    find_offsets(map, cursor, 1, &offset);
+    if (offset == SKIPPED) {
+        if (!map->writes)
+            nt_copy_tile(values, (nt_tile){&zero, 0, 0}, 1, count, nt_dtype_size(dtype));
+        return;
+    }
+    const nt_tile picked = {nt_element(map->array->data, dtype, offset), 0,
+                            map->loop.strides[ARRAY][0]};
+    nt_copy_tile(map->writes ? picked : values, map->writes ? values : picked, 1, count,
+                 nt_dtype_size(dtype));
+}
+
+static void visit(const mapping *map, int64_t begin, int64_t end) {
+    bool whole_runs = !(map->writes && map->attrs->accumulate);
+    for (int k = 0; k < map->attrs->index_count; k++)
+        whole_runs = whole_runs && map->loop.strides[FIRST_INDEX + k][0] == 0;
+    nt_cursor cursor;
+    nt_cursor_seek(&cursor, &map->loop, begin);
+    while (begin < end) {
+        const int64_t count =
+            nt_cursor_run(&cursor, whole_runs ? end - begin : nt_min64(RUN, end - begin));
+        const nt_tile values = {
+            nt_element(map->values->data, map->values->dtype, cursor.offsets[VALUES]), 0,
+            map->loop.strides[VALUES][0]};
+        if (whole_runs) copy_run(map, &cursor, values, count);
+        else visit_each(map, &cursor, values, count);
+        nt_cursor_advance(&cursor, count);
+        begin += count;
+    }
+}
+
+static void read_share(const void *context, nt_share share) {
+    visit(context, share.begin, share.end);
+}
+
+/* Writes may collide, so one thread makes them all, in order. */
+static void write_all(const void *context, nt_share share) {
+    (void)share;
+    visit(context, 0, ((const mapping *)context)->loop.count);
+}
+
+static void run_mapping(const nt_call *call, bool writes) {
+    nt_bad_index bad = {0};
+    mapping map;
+    map.attrs = call->attrs;
+    map.array = writes ? call->out : call->in;
+    map.values = writes ? &call->in[1] : call->out;
+    map.indices = &call->in[writes ? 2 : 1];
+    map.writes = writes;
+    map.bad = &bad;
+    const int64_t count = nt_array_count(map.values);
+    if (count == 0) return;
+    plan(&map);
+    if (writes) nt_parallel_for((nt_work){1, count, 0}, write_all, &map);
+    else nt_parallel_for((nt_work){count, 1, 0}, read_share, &map);
+    nt_bad_index_report(&bad, call);
+}
+
+void nt_cpu_index(const nt_call *call) { run_mapping(call, false); }
+void nt_cpu_index_put(const nt_call *call) { run_mapping(call, true); }
+
+/* An embedding is the map that walks the table's columns and indexes its rows. */
+void nt_cpu_embedding(const nt_call *call) {
+    static const nt_index_attrs attrs = {.index_count = 1, .walks = {-1, 1}, .indexes = {0}};
+    const int64_t shape[] = {nt_array_count(&call->in[1]), 1}, strides[] = {1, 0};
+    const nt_array in[] = {call->in[0], {call->in[1].data, shape, strides, 2, NT_INT64, false}};
+    nt_call lookup = *call;
+    lookup.attrs = &attrs;
+    lookup.in = in;
+    nt_cpu_index(&lookup);
+}

@@ -1,0 +1,114 @@
+/* Conversions to and from `real`, and copies of elements of its size. */
+#include "cpu/copy_loop.h"
+#include "cpu/vector/real.h"
+#include "tensor/half.h"
+
+#ifdef NT_BUILDING_INT64
+static inline int64_t int64_of(real x) { return x; }
+static inline int32_t int32_of(real x) { return (int32_t)x; }
+static inline real real_of_float(float x) {
+    return x > -0x1p63F && x < 0x1p63F ? (real)x : INT64_MIN;
+}
+static inline real real_of_double(double x) {
+    return x > -0x1p63 && x < 0x1p63 ? (real)x : INT64_MIN;
+}
+#else
+static inline int64_t int64_of(real x) {
+    return (int64_t)(x > (real)-0x1p63 && x < (real)0x1p63 ? x : (real)-0x1p63);
+}
+static inline int32_t int32_of(real x) {
+    return (int32_t)(x > (real)-0x1p31 && x < (real)0x1p31 ? x : (real)-0x1p31);
+}
+static inline real real_of_float(float x) { return (real)x; }
+static inline real real_of_double(double x) { return (real)x; }
+#endif
+
+#define CONVERT(to_type, from_type, formula)              \
+    NT_VECTOR_LOOP for (int64_t i = 0; i < count; i++) {  \
+        const from_type x = ((const from_type *)from)[i]; \
+        ((to_type *)to)[i] = (to_type)(formula);          \
+    }                                                     \
+    break
+
+void NT_VARIANT(nt_cpu_load)(void *to, const void *from, nt_dtype from_dtype, int64_t count) {
+    switch (from_dtype) {
+    case NT_BOOL: CONVERT(real, uint8_t, x != 0);
+    case NT_UINT8: CONVERT(real, uint8_t, x);
+    case NT_INT8: CONVERT(real, int8_t, x);
+    case NT_INT16: CONVERT(real, int16_t, x);
+    case NT_UINT16: CONVERT(real, uint16_t, x);
+    case NT_INT32: CONVERT(real, int32_t, x);
+    case NT_UINT32: CONVERT(real, uint32_t, x);
+    case NT_INT64: CONVERT(real, int64_t, x);
+    case NT_FLOAT16: CONVERT(real, uint16_t, real_of_float(nt_widen_float16(x)));
+    case NT_BFLOAT16: CONVERT(real, uint16_t, real_of_float(nt_widen_bfloat16(x)));
+    case NT_FLOAT32: CONVERT(real, float, real_of_float(x));
+    default: CONVERT(real, double, real_of_double(x));
+    }
+}
+
+void NT_VARIANT(nt_cpu_store)(void *to, nt_dtype to_dtype, const void *from, int64_t count) {
+    switch (to_dtype) {
+    case NT_BOOL: CONVERT(uint8_t, real, x != 0);
+    case NT_UINT8: CONVERT(uint8_t, real, int64_of(x));
+    case NT_INT8: CONVERT(uint8_t, real, int32_of(x));
+    case NT_INT16: CONVERT(uint16_t, real, int32_of(x));
+    case NT_UINT16: CONVERT(uint16_t, real, int64_of(x));
+    case NT_INT32: CONVERT(int32_t, real, int32_of(x));
+    case NT_UINT32: CONVERT(uint32_t, real, int64_of(x));
+    case NT_INT64: CONVERT(int64_t, real, int64_of(x));
+    case NT_FLOAT16: CONVERT(uint16_t, real, nt_narrow_float16((float)x));
+    case NT_BFLOAT16: CONVERT(uint16_t, real, nt_narrow_bfloat16((float)x));
+    case NT_FLOAT32: CONVERT(float, real, x);
+    default: CONVERT(double, real, x);
+    }
+}
+
+/* Each round of perfect shuffles moves one bit of the row number into the column number. */
+static void transpose_square(real *to, int64_t to_pitch, const real *from, int64_t from_pitch) {
+    real_vector lines[NT_LANES], next[NT_LANES];
+    NT_UNROLLED
+    for (int64_t i = 0; i < NT_LANES; i++) lines[i] = nt_load_vector(from + i * from_pitch);
+    NT_UNROLLED
+    for (int64_t width = 1; width < NT_LANES; width *= 2) {
+        NT_UNROLLED
+        for (int64_t i = 0; i < NT_LANES; i++)
+            next[i] = nt_interleave(lines[i / 2], lines[(i + NT_LANES) / 2], i % 2 * NT_LANES / 2);
+        NT_UNROLLED
+        for (int64_t i = 0; i < NT_LANES; i++) lines[i] = next[i];
+    }
+    NT_UNROLLED
+    for (int64_t i = 0; i < NT_LANES; i++) nt_store_vector(to + i * to_pitch, lines[i]);
+}
+
+static nt_tile corner(nt_tile tile, int64_t row, int64_t column) {
+    tile.data = (real *)tile.data + row * tile.down + column * tile.across;
+    return tile;
+}
+
+static nt_tile flipped(nt_tile tile) { return (nt_tile){tile.data, tile.across, tile.down}; }
+
+static void copy_plainly(nt_tile to, nt_tile from, int64_t rows, int64_t columns) {
+    nt_copy_elements(to, from, rows, columns, sizeof(real));
+}
+
+/* For a `to` whose rows are contiguous, and a `from` whose columns are. */
+static void transpose(nt_tile to, nt_tile from, int64_t rows, int64_t columns) {
+    const int64_t whole_rows = rows - rows % NT_LANES, whole_columns = columns - columns % NT_LANES;
+    for (int64_t j = 0; j < whole_columns; j += NT_LANES)
+        for (int64_t i = 0; i < whole_rows; i += NT_LANES)
+            transpose_square(corner(to, i, j).data, to.down, corner(from, i, j).data, from.across);
+    if (whole_columns < columns)
+        copy_plainly(corner(to, 0, whole_columns), corner(from, 0, whole_columns), whole_rows,
+                     columns - whole_columns);
+    if (whole_rows < rows)
+        copy_plainly(corner(to, whole_rows, 0), corner(from, whole_rows, 0), rows - whole_rows,
+                     columns);
+}
+
+void NT_VARIANT(nt_cpu_copy)(nt_tile to, nt_tile from, int64_t rows, int64_t columns) {
+    if (to.across == 1 && from.across > 1 && from.down == 1) transpose(to, from, rows, columns);
+    else if (to.across > 1 && to.down == 1 && from.across == 1)
+        transpose(flipped(to), flipped(from), columns, rows);
+    else copy_plainly(to, from, rows, columns);
+}

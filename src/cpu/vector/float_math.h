@@ -1,0 +1,147 @@
+/* Elementary functions in float, inline and free of branches so that loops over them vectorise.
+ * Each is within 5 units in the last place, and handles NaN, infinities and subnormal numbers as
+ * libm does. The polynomials are minimax fits of the relative error on the ranges given. */
+#ifndef NT_CPU_VECTOR_FLOAT_MATH_H
+#define NT_CPU_VECTOR_FLOAT_MATH_H
+
+#include <math.h>
+
+#include "cpu/vector/real.h"
+#include "tensor/half.h"
+
+#define NT_LOG2_E 1.44269504F
+/* ln 2 in two parts. The first has 9 bits, so that its product with an exponent is exact. */
+#define NT_LN2_HIGH 0.693359375F
+#define NT_LN2_LOW (-2.12194440e-4F)
+
+static NT_ALWAYS_INLINE float nt_fmaf(float a, float b, float c) {
+#if defined(FP_FAST_FMAF) || defined(__FMA__)
+    return fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* The coefficients run from the highest power down. */
+static NT_ALWAYS_INLINE float nt_horner(float x, const float *coefficients, int count) {
+    float sum = coefficients[0];
+    NT_UNROLLED
+    for (int i = 1; i < count; i++) sum = nt_fmaf(sum, x, coefficients[i]);
+    return sum;
+}
+
+/* NaN stays NaN. */
+static NT_ALWAYS_INLINE float nt_clampf(float x, float low, float high) {
+    const float raised = x < low ? low : x;
+    return raised > high ? high : raised;
+}
+
+/* e^x as 2^power * e^rest, with |rest| <= ln 2 / 2. `power` is in two's complement. */
+typedef struct {
+    uint32_t power;
+    float rest;
+} nt_exponent;
+
+static NT_ALWAYS_INLINE nt_exponent nt_split_exponent(float x) {
+    const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
+    const float shifted = nt_fmaf(x, NT_LOG2_E, rounder), n = shifted - rounder;
+    return (nt_exponent){nt_bits_of_float(shifted) - nt_bits_of_float(rounder),
+                         nt_fmaf(n, -NT_LN2_LOW, nt_fmaf(n, -NT_LN2_HIGH, x))};
+}
+
+/* e^r - 1 for |r| <= ln 2 / 2. */
+static NT_ALWAYS_INLINE float nt_expm1_near_zero(float r) {
+    static const float series[] = {0.00138825155F, 0.00836653821F, 0.0416672006F, 0.166665435F,
+                                   0.49999997F};
+    return nt_fmaf(r * r, nt_horner(r, series, NT_COUNT_OF(series)), r);
+}
+
+/* x * 2^power in two steps, since a float cannot hold every power that a result may need. */
+static NT_ALWAYS_INLINE float nt_scalef(float x, uint32_t power) {
+    const uint32_t both = power + 2 * 127U, first = both >> 1;
+    return x * nt_float_of_bits(first << 23) * nt_float_of_bits((both - first) << 23);
+}
+
+static NT_ALWAYS_INLINE float nt_expf(float x) {
+    const nt_exponent e = nt_split_exponent(nt_clampf(x, -105.0F, 89.0F));
+    return nt_scalef(1.0F + nt_expm1_near_zero(e.rest), e.power);
+}
+
+/* For x <= 88, as in a softmax. It gives zero in place of subnormal numbers, which are slow. */
+static NT_ALWAYS_INLINE float nt_exp_flushedf(float x) {
+    const nt_exponent e = nt_split_exponent(x < -87.0F ? -87.0F : x);
+    const float scale = nt_float_of_bits((e.power + 127U) << 23);
+    return (1.0F + nt_expm1_near_zero(e.rest)) * (x < -87.0F ? 0.0F : scale);
+}
+
+static NT_ALWAYS_INLINE float nt_expm1f(float x) {
+    const nt_exponent e = nt_split_exponent(nt_clampf(x, -20.0F, 89.0F));
+    const float half_scale = nt_float_of_bits((e.power + 126U) << 23); /* 2^128 would overflow */
+    const float far = 2.0F * nt_fmaf(half_scale, nt_expm1_near_zero(e.rest), half_scale - 0.5F);
+    return copysignf(e.power == 0 ? nt_expm1_near_zero(e.rest) : far, x);
+}
+
+static NT_ALWAYS_INLINE float nt_sigmoidf(float x) { return 1.0F / (1.0F + nt_expf(-x)); }
+
+static NT_ALWAYS_INLINE float nt_tanhf(float x) {
+    const float grown = nt_expm1f(2.0F * nt_clampf(fabsf(x), 0.0F, 10.0F));
+    return copysignf(grown / (grown + 2.0F), x);
+}
+
+static NT_ALWAYS_INLINE float nt_logf(float x) {
+    /* x = 2^power * (1 + f), with 1 + f between the square roots of 1/2 and 2. */
+    const uint32_t root_half = 0x3f3504f3U;
+    const bool subnormal = x < 0x1p-126F;
+    const uint32_t bits = nt_bits_of_float(x * (subnormal ? 0x1p23F : 1.0F));
+    const uint32_t shifted = bits + (0x3f800000U - root_half);
+    const float power = (float)(int32_t)(shifted >> 23) - (subnormal ? 150.0F : 127.0F);
+    const float f = nt_float_of_bits((shifted & 0x7fffffU) + root_half) - 1.0F;
+    /* ln(1 + f) = 2 atanh(s), and 2s = f - s f. */
+    static const float series[] = {0.298718572F, 0.399775386F, 0.666667759F};
+    const float s = f / (2.0F + f), z = s * s;
+    const float near = nt_fmaf(-s, nt_fmaf(-z, nt_horner(z, series, NT_COUNT_OF(series)), f), f);
+    const float finite = nt_fmaf(power, NT_LN2_HIGH, nt_fmaf(power, NT_LN2_LOW, near));
+    const float not_positive = x == 0.0F ? -INFINITY : NAN;
+    return x > 0.0F ? (x < INFINITY ? finite : x) : not_positive;
+}
+
+static NT_ALWAYS_INLINE float nt_log1pf(float x) {
+    const float sum = 1.0F + x, lost = (x - (sum - 1.0F)) / sum; /* NaN at -1 and at infinity */
+    return copysignf(nt_logf(sum) + (isnan(lost) ? 0.0F : lost), x);
+}
+
+/* factor * e^(-k z^2) * Q(z sqrt(2k)) for z >= 0, where Q(u) = e^(u^2 / 2) * ndtr(-u). k is 1/2
+ * or 1. z^2 is taken in two parts: the exponential would multiply its rounding error by up to 100.
+ */
+static NT_ALWAYS_INLINE float nt_gaussian_tail(float z, float k, float factor) {
+    static const float series[] = {0.0168925226F, -0.0645378083F, 0.055880975F,  0.022608906F,
+                                   0.0177363697F, 0.0838503391F,  0.0730131119F, 0.0952877924F,
+                                   0.0995214656F, 0.0997463316F}; /* for u <= 14.5 */
+    const float root = sqrtf(2.0F * k), x = z > 14.5F / root ? 14.5F / root : z;
+    const float t = 1.0F / nt_fmaf(0.25F * root, x, 1.0F);
+    const float high = nt_float_of_bits(nt_bits_of_float(x) & 0xfffff000U);
+    const nt_exponent e = nt_split_exponent(-k * high * high);
+    const float rest = nt_fmaf(k * (high - x), high + x, e.rest);
+    const float ratio = factor * t * nt_horner(t, series, NT_COUNT_OF(series));
+    return nt_scalef(nt_fmaf(ratio, nt_expm1_near_zero(rest), ratio), e.power);
+}
+
+static NT_ALWAYS_INLINE float nt_ndtrf(float x) {
+    const float tail = nt_gaussian_tail(fabsf(x), 0.5F, 1.0F);
+    return x < 0.0F ? tail : 1.0F - tail;
+}
+
+static NT_ALWAYS_INLINE float nt_erfcf(float x) {
+    const float tail = nt_gaussian_tail(fabsf(x), 1.0F, 2.0F);
+    return x < 0.0F ? 2.0F - tail : tail;
+}
+
+static NT_ALWAYS_INLINE float nt_erff(float x) {
+    static const float series[] = {7.85385782e-05F, -0.000801019254F, 0.00518832775F, -0.026853811F,
+                                   0.112835854F,    -0.37612626F,     1.12837917F}; /* |x| <= 1 */
+    const float near = x * nt_horner(x * x, series, NT_COUNT_OF(series));
+    const float far = 1.0F - nt_gaussian_tail(nt_clampf(fabsf(x), 1.0F, 4.0F), 1.0F, 2.0F);
+    return fabsf(x) < 1.0F ? near : copysignf(far, x);
+}
+
+#endif

@@ -1,0 +1,80 @@
+/* Totals of a contiguous run of `real`. The order of summation depends only on the length. */
+#ifndef NT_CPU_VECTOR_RUNS_H
+#define NT_CPU_VECTOR_RUNS_H
+
+#include "cpu/vector/real_math.h"
+
+/* A float sum moves to `real_total` after this many terms, so its error does not grow with length.
+ */
+#define NT_SUM_STRETCH 1024
+
+typedef enum { NT_TERM_VALUE, NT_TERM_PRODUCT, NT_TERM_DEVIATION } nt_term;
+
+static NT_ALWAYS_INLINE real_vector nt_vector_term(nt_term term, const real *x, const real *y,
+                                                   real centre) {
+    const real_vector value = nt_load_vector(x);
+    if (term == NT_TERM_PRODUCT) return value * nt_load_vector(y);
+    return term == NT_TERM_DEVIATION ? (value - centre) * (value - centre) : value;
+}
+
+static NT_ALWAYS_INLINE real_total nt_sum_terms(nt_term term, const real *x, const real *y,
+                                                real centre, int64_t count) {
+    real_total total = 0;
+    int64_t i = 0;
+    while (i + NT_LANES <= count) {
+        const int64_t end = nt_min64(i + NT_SUM_STRETCH, count);
+        real_vector sums[4] = {0}; /* several, to hide the latency of an addition */
+        for (; i + 4 * NT_LANES <= end; i += 4 * NT_LANES) {
+            NT_UNROLLED
+            for (int64_t j = 0; j < 4; j++)
+                sums[j] += nt_vector_term(term, x + i + j * NT_LANES, y + i + j * NT_LANES, centre);
+        }
+        for (; i + NT_LANES <= end; i += NT_LANES)
+            sums[0] += nt_vector_term(term, x + i, y + i, centre);
+        total += (real_total)nt_sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    for (; i < count; i++) {
+        const real deviation = x[i] - centre;
+        total += (real_total)(term == NT_TERM_VALUE     ? x[i]
+                              : term == NT_TERM_PRODUCT ? x[i] * y[i]
+                                                        : deviation * deviation);
+    }
+    return total;
+}
+
+static inline real_total nt_run_sum(const real *x, int64_t count) {
+    return nt_sum_terms(NT_TERM_VALUE, x, x, 0, count);
+}
+
+static inline real_total nt_run_dot(const real *x, const real *y, int64_t count) {
+    return nt_sum_terms(NT_TERM_PRODUCT, x, y, 0, count);
+}
+
+/* The sum of (x - centre)^2. */
+static inline real_total nt_run_deviation(const real *x, real centre, int64_t count) {
+    return nt_sum_terms(NT_TERM_DEVIATION, x, x, centre, count);
+}
+
+/* The greatest value, or the least. NaN wins. */
+static NT_ALWAYS_INLINE real nt_run_extreme(const real *x, int64_t count, bool greatest) {
+    real high = REAL_LOWEST, low = REAL_HIGHEST;
+    int32_t has_nan = 0;
+    NT_VECTOR_FOLD(reduction(max : high) reduction(min : low) reduction(| : has_nan))
+    for (int64_t i = 0; i < count; i++) {
+        if (greatest) high = x[i] > high ? x[i] : high;
+        else low = x[i] < low ? x[i] : low;
+        has_nan |= real_isnan(x[i]);
+    }
+    for (int64_t i = 0; has_nan && i < count; i++)
+        if (real_isnan(x[i])) return x[i];
+    return greatest ? high : low;
+}
+
+static inline real nt_run_max(const real *x, int64_t count) {
+    return nt_run_extreme(x, count, true);
+}
+static inline real nt_run_min(const real *x, int64_t count) {
+    return nt_run_extreme(x, count, false);
+}
+
+#endif
