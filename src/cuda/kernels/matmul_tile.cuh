@@ -95,7 +95,7 @@ template <int COLUMNS> struct lane_bias {
 
     NT_DEVICE void load(const nt_matmul_args &args, int64_t first_column) {
         const int64_t column = first_column + threadIdx.x % 4 * 2;
-        const int count = (int)max(min(args.n - column, (int64_t)COLUMNS), (int64_t)0);
+        const int count = args.bias ? inside(args.n - column, COLUMNS) : 0;
 #pragma unroll
         for (int j = 0; j < COLUMNS / 8; j++)
             pairs[j] = load_some<2, ALIGNED_OUT>((const operand *)args.bias + column + 8 * j,

@@ -6,7 +6,7 @@
 #include "base/compiler.h"
 #include "base/map.h"
 #include "base/system.h"
-#include "cuda/launch/matmul_contest.h"
+#include "cuda/launch/contest.h"
 #include "novatorch/matmul.h"
 
 /* Estimated clocks of the GPU after which a contest is worth its compiles and the loading of a
@@ -32,8 +32,14 @@ typedef struct {
     const nt_matmul_candidate *winner;
 } shape_class;
 
+/* Our own come first, by their estimates, and libraries last. */
 typedef struct {
-    nt_rivals rivals;
+    nt_matmul_plan plans[NT_MAX_RIVALS];
+    int count;
+} rival_plans;
+
+typedef struct {
+    rival_plans rivals;
     nt_matmul_plan fallback; /* our best, for when a library declines */
     size_t workspace_bytes;
     shape_class *class;
@@ -105,7 +111,7 @@ static bool plan_with(const nt_product *product, int index, nt_matmul_plan *plan
     return plan->candidate->plan(product, plan);
 }
 
-static void insert_by_estimate(nt_rivals *rivals, const nt_matmul_plan *plan) {
+static void insert_by_estimate(rival_plans *rivals, const nt_matmul_plan *plan) {
     int at = rivals->count;
     for (; at > 0 && plan->clocks < rivals->plans[at - 1].clocks; at--)
         rivals->plans[at] = rivals->plans[at - 1];
@@ -113,8 +119,8 @@ static void insert_by_estimate(nt_rivals *rivals, const nt_matmul_plan *plan) {
     if (rivals->count < MAX_OWN_RIVALS) rivals->count++;
 }
 
-static nt_rivals rivals_among(const nt_product *product, candidate_set allowed) {
-    nt_rivals rivals = {0};
+static rival_plans rivals_among(const nt_product *product, candidate_set allowed) {
+    rival_plans rivals = {0};
     nt_matmul_plan plan;
     for (int i = 0; candidate_at(i); i++)
         if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan))
@@ -126,6 +132,22 @@ static nt_rivals rivals_among(const nt_product *product, candidate_set allowed) 
         if (allowed >> i & 1 && candidate_at(i)->load && plan_with(product, i, &plan))
             rivals.plans[rivals.count++] = plan;
     return rivals;
+}
+
+/* Rounds up to three significant bits. */
+static int64_t size_class(int64_t size) {
+    int64_t unit = 1;
+    while (size > 8 * unit) unit *= 2;
+    return nt_round_up(size, unit);
+}
+
+/* Shapes that are alike enough to share a winner give the same class. */
+static nt_product_shape class_of(nt_product_shape shape) {
+    shape.batch = size_class(shape.batch);
+    shape.m = size_class(shape.m);
+    shape.n = size_class(shape.n);
+    shape.k = size_class(shape.k);
+    return shape;
 }
 
 /* The value under this key, zeroed if it is new. */
@@ -145,15 +167,14 @@ static bool fill_choice(const nt_product *product, candidate_set wanted, shape_c
         return nt_fail(NT_ERROR_RUNTIME,
                        "%s: the result has more tiles than the GPU can count; split the batch",
                        product->call->name);
-    const nt_rivals named = rivals_among(product, wanted);
+    const rival_plans named = rivals_among(product, wanted);
     if (named.count > 0) choice->rivals = named;
     choice->workspace_bytes = choice->fallback.workspace_bytes;
     for (int i = 0; i < choice->rivals.count; i++)
         if (choice->rivals.plans[i].workspace_bytes > choice->workspace_bytes)
             choice->workspace_bytes = choice->rivals.plans[i].workspace_bytes;
-    choice->class =
-        entry_of(&classes[product->device->index],
-                 &(choice_key){nt_class_of(product->shape), wanted}, sizeof(shape_class));
+    choice->class = entry_of(&classes[product->device->index],
+                             &(choice_key){class_of(product->shape), wanted}, sizeof(shape_class));
     return choice->class != NULL;
 }
 
@@ -190,6 +211,31 @@ static bool contest_is_due(const shape_choice *choice) {
     return true;
 }
 
+typedef struct {
+    const nt_product *product;
+    const nt_matmul_plan *plans;
+} contest_context;
+
+static bool run_rival(const void *context, int rival) {
+    const contest_context *held = context;
+    return held->plans[rival].candidate->run(held->product, &held->plans[rival]);
+}
+
+static const nt_matmul_candidate *winner_of(const nt_product *product, const rival_plans *rivals) {
+    const nt_product_shape class = class_of(product->shape);
+    nt_contest contest = {.call = product->call,
+                          .key = &class,
+                          .key_bytes = sizeof class,
+                          .count = rivals->count,
+                          .clocks = rivals->plans[0].clocks,
+                          .run = run_rival,
+                          .context = &(contest_context){product, rivals->plans}};
+    for (int i = 0; i < rivals->count; i++)
+        contest.rivals[i] =
+            (nt_rival){rivals->plans[i].candidate->name, rivals->plans[i].candidate->load};
+    return rivals->plans[nt_contest_winner(&contest)].candidate;
+}
+
 static bool try_plan(const nt_product *product, const nt_matmul_plan *plan) {
     last_kernel = plan->candidate->name;
     return plan->candidate->run(product, plan);
@@ -208,7 +254,7 @@ void nt_matmul_run_best(const nt_product *product) {
     const nt_matmul_candidate *winner = deterministic ? NULL : choice.class->winner;
     nt_unlock(&lock);
     if (due) {
-        winner = nt_matmul_winner(product, &choice.rivals);
+        winner = winner_of(product, &choice.rivals);
         nt_lock(&lock);
         choice.class->winner = winner;
         nt_unlock(&lock);
