@@ -1,14 +1,13 @@
-/* Each kernel for matrix products, against sums in double. An argument names the kernels to test.
+/* Each kernel for matrix products, against sums in double. An argument is the start of their names.
  *
  * The operands are small integers, so every order of summing is exact and results must be equal.
  * NaN fills the memory around them, so reading or writing past an edge shows. */
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "check.h"
 #include "cuda/launch/matmul_choice.h"
-#include "cuda/runtime/device.h"
 #include "dispatch/attrs/products.h"
+#include "gpu.h"
 #include "tensor/half.h"
 
 typedef enum {
@@ -203,9 +202,19 @@ static const problem LARGE_PROBLEMS[] = {{40, 264, 392, 72, B_TURNED | BIAS},
                                          {54, 130, 16, 4096, A_TURNED}};
 
 static const char *wanted = "";
-static bool thorough; /* the stand-in driver takes about a second for each variant of a kernel */
 
 static bool is_wanted(const char *kernel) { return strncmp(kernel, wanted, strlen(wanted)) == 0; }
+
+/* Float32 keeps its digits unless TF32 is allowed. Cutting operands to TF32, and not rounding them,
+ * would double the second error. */
+static void check_rounding(void) {
+    const problem p = PROBLEMS[0];
+    operands x = operands_of(p, NT_FLOAT32, 0x1p-20, 1 << 20);
+    multiply(&x, p, FLOAT32);
+    CHECK(error_of(&x, p) < 3e-5);
+    multiply(&x, p, TF32);
+    CHECK(error_of(&x, p) < 8e-3);
+}
 
 static void test_thoroughly(const char *kernel) {
     const precision kinds[] = {BFLOAT16, TF32, FLOAT16, FLOAT32, FLOAT64};
@@ -214,10 +223,11 @@ static void test_thoroughly(const char *kernel) {
         if (!check_product(kernel, PROBLEMS[0], kinds[i])) continue;
         for (int j = 1; j < (taken < 2 ? NT_COUNT_OF(PROBLEMS) : 3); j++)
             done += check_product(kernel, PROBLEMS[j], kinds[i]);
-        for (int j = 0; taken == 0 && j < NT_COUNT_OF(LARGE_PROBLEMS); j++)
+        for (int j = 0; taken == 0 && !on_standin() && j < NT_COUNT_OF(LARGE_PROBLEMS); j++)
             done += check_product(kernel, LARGE_PROBLEMS[j], kinds[i]);
         taken++;
     }
+    check_rounding();
     printf("%s did %d products\n", kernel, done + taken);
 }
 
@@ -244,17 +254,8 @@ static void test_a_sample_of_kernels(void) {
             check_product(sample[i].kernel, PROBLEMS[sample[i].problem], sample[i].kind);
         CHECK(ran || nt_device_describe(NT_CUDA(0)).major != 8);
     }
-}
-
-/* Cutting operands to TF32, and not rounding them, would double the second error. */
-static void test_float32_is_rounded_only_on_request(void) {
-    const problem p = PROBLEMS[0];
-    nt_force_matmul_kernel(*wanted ? wanted : NULL);
-    operands x = operands_of(p, NT_FLOAT32, 0x1p-20, 1 << 20);
-    multiply(&x, p, FLOAT32);
-    CHECK(error_of(&x, p) < 3e-5);
-    multiply(&x, p, TF32);
-    CHECK(error_of(&x, p) < 8e-3);
+    nt_force_matmul_kernel(NULL);
+    check_rounding();
 }
 
 static void test_an_unknown_name_lists_the_kernels(void) {
@@ -263,17 +264,14 @@ static void test_an_unknown_name_lists_the_kernels(void) {
 }
 
 int main(int argc, char **argv) {
-    RUN(test_an_unknown_name_lists_the_kernels);
-    if (nt_cuda_device_count() == 0) {
-        puts("skipped: there is no GPU");
-        return failed_checks ? finish() : EXIT_SKIPPED;
-    }
+    skip_without_gpu();
     setvbuf(stdout, NULL, _IONBF, 0);
     wanted = argc > 1 ? argv[1] : "";
-    thorough = argc > 1 || !getenv("STANDIN_CACHE");
     nt_flag_set(NT_FLAG_DETERMINISTIC, true);
-    if (thorough) RUN(test_every_kernel);
-    else RUN(test_a_sample_of_kernels);
-    RUN(test_float32_is_rounded_only_on_request);
+    RUN(test_an_unknown_name_lists_the_kernels);
+    /* The stand-in takes about a second to compile each variant of a kernel. */
+    if (on_standin() && argc == 1) RUN(test_a_sample_of_kernels);
+    else RUN(test_every_kernel);
+
     return finish();
 }
