@@ -1,5 +1,5 @@
-/* What is particular to NVIDIA's GPUs: why one cannot be used, and how its kernels are compiled and
- * cached. */
+/* What is particular to NVIDIA's GPUs: why one cannot be used, kernels of the caller's own, and how
+ * kernels are compiled and cached. */
 #ifndef NOVATORCH_CUDA_H
 #define NOVATORCH_CUDA_H
 
@@ -8,6 +8,46 @@
 /* NULL if a GPU is usable or the machine has no NVIDIA card; otherwise the cause and its cure. The
  * text lasts as long as the process. It never fails. */
 NT_API const char *nt_cuda_problem(void);
+
+/* What was found of CUDA. A version is 1000 * major + 10 * minor, or 0 if the part is missing. The
+ * texts last as long as the process, and are NULL for what is missing. */
+typedef struct {
+    int driver_version; /* the newest CUDA that it runs */
+    int nvrtc_version;
+    int oldest_version;                         /* of either that novatorch works with */
+    int oldest_capability;                      /* 10 * major + minor */
+    const char *driver_problem, *nvrtc_problem; /* cause and cure; NULL if there is none */
+    const char *nvrtc_path;
+    const char *exported_kernels; /* the folder that NOVATORCH_KERNELS names */
+} nt_cuda_installation;
+
+NT_API nt_cuda_installation nt_cuda_installed(void); /* never fails */
+
+/* The architecture that kernels are compiled for on that GPU, such as "sm_90a" or "compute_80": the
+ * best that NVRTC knows and the driver loads. */
+NT_API nt_label nt_cuda_architecture(nt_device device);
+/* Those that would be tried after it, the best first, with spaces between. */
+NT_API nt_label nt_cuda_fallback_architectures(nt_device device);
+
+/* A kernel of the caller's own. */
+typedef struct nt_custom_kernel nt_custom_kernel;
+
+/* Compiles the `extern "C" __global__` function `name` of the CUDA C++ `source` for the current
+ * GPU, or finds it in the cache. Its parameters, 64 at most, are pointers and numbers. */
+NT_API nt_custom_kernel *nt_compile_kernel(const char *source, const char *name);
+
+/* A size of 0 stands for 1. */
+typedef struct {
+    int64_t blocks[3];
+    int threads[3];
+    size_t shared_bytes; /* dynamic */
+} nt_launch_shape;
+
+/* Launches on the current stream of the tensors' GPU. A pointer takes a contiguous tensor of its
+ * type, or NULL; unless it points to const, that tensor counts as written in place. A number takes
+ * nt_number, nt_integer or nt_boolean, and must be able to hold it. No gradient flows through. */
+NT_API void nt_launch_kernel(const nt_custom_kernel *kernel, nt_launch_shape shape,
+                             nt_tensors arguments);
 
 /* After NT_ERROR_COMPILE: NVRTC's nvrtcResult and its whole log. They outlast nt_error_clear, until
  * this thread's next failed compilation. */

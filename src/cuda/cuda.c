@@ -11,4 +11,5 @@ void nt_cuda_register(void) {
     nt_cuda_register_rows();
     nt_cuda_register_matmul();
     nt_cuda_register_attention();
+    nt_cuda_register_custom();
 }

@@ -121,7 +121,7 @@ static void run_kernel(const nt_invocation *call, const nt_kernel *kernel) {
 }
 
 static void run(const nt_invocation *call) {
-    bool has_elements = false;
+    bool has_elements = call->op->has_effects;
     for (int i = 0; i < call->out_count; i++) has_elements |= nt_numel(call->out[i]) > 0;
     if (!has_elements || call->op->is_view || call->device.type == NT_DEVICE_META) return;
     const nt_kernel *kernel = &kernels[call->device.type][call->op->id];

@@ -39,6 +39,9 @@ typedef enum {
     NT_OP_ATTENTION,
     NT_OP_ATTENTION_BACKWARD,
 
+    /* attrs/custom.h */
+    NT_OP_CUSTOM,
+
     NT_OP_COUNT
 } nt_op_id;
 

@@ -245,6 +245,10 @@ nt_cache_stats nt_kernel_cache_stats(void) {
     };
 }
 
+static void remove_choice(const char *name, void *folder) {
+    nt_remove_file(path_in(folder, name).str);
+}
+
 int64_t nt_kernel_cache_clear(void) {
     if (nt_failed() || !has_folder()) return 0;
     const listing list = list_entries();
@@ -258,6 +262,8 @@ int64_t nt_kernel_cache_clear(void) {
     free(list.items);
     for (int which = 0; which < COUNTER_COUNT; which++)
         nt_remove_file(path_in(cache.folder, counter_files[which]).str);
+    file_path choices = path_in(cache.folder, NT_CACHE_CHOICES);
+    nt_list_folder(choices.str, remove_choice, choices.str);
     return removed;
 }
 

@@ -10,9 +10,9 @@
 #define PRELUDE "#include \"cuda/kernels/prelude.cuh\"\n"
 #define SHORT_KEY_BYTES 1024
 
-/* Where a kernel comes from: a file, or else a function that writes it. Literals, by address. */
+/* Where a kernel comes from: a file, a whole text, or a function that writes it. By address. */
 typedef struct {
-    const char *entry, *file;
+    const char *entry, *file, *text;
     void (*write)(nt_text *source, const void *key);
 } origin;
 
@@ -32,12 +32,10 @@ const nt_cuda_device *nt_cuda_device_of(const nt_call *call) {
 
 /* The defines follow the prelude, so that they cannot clash with its names. */
 static void write_source(nt_text *text, nt_text *label, const origin *from, variant which) {
-    nt_text_printf(text, PRELUDE);
+    nt_text_printf(text, "%s", from->text ? from->text : PRELUDE);
     nt_text_printf(label, "%s", from->entry);
-    if (from->write) {
-        from->write(text, which.data);
-        return;
-    }
+    if (from->write) from->write(text, which.data);
+    if (!from->file) return;
     const nt_define *defines = which.data;
     nt_text_printf(label, " (%s", from->file);
     for (size_t i = 0; i < which.bytes / sizeof *defines; i++) {
@@ -98,15 +96,19 @@ static nt_cuda_function *find_or_build(int index, const origin *from, variant wh
 
 nt_cuda_function *nt_cuda_kernel(const nt_call *call, const char *file, const char *entry,
                                  nt_defines defines) {
-    return find_or_build(call->device.index, &(origin){entry, file, NULL},
+    return find_or_build(call->device.index, &(origin){.entry = entry, .file = file},
                          (variant){defines.items, (size_t)defines.count * sizeof(nt_define)});
 }
 
 nt_cuda_function *nt_cuda_generated(const nt_call *call, const char *entry,
                                     void (*write)(nt_text *source, const void *key),
                                     const void *key, size_t key_bytes) {
-    return find_or_build(call->device.index, &(origin){entry, NULL, write},
+    return find_or_build(call->device.index, &(origin){.entry = entry, .write = write},
                          (variant){key, key_bytes});
+}
+
+nt_cuda_function *nt_cuda_standalone(int index, const char *text, const char *entry) {
+    return find_or_build(index, &(origin){.entry = entry, .text = text}, (variant){0});
 }
 
 void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,

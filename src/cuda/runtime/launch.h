@@ -52,6 +52,9 @@ nt_cuda_function *nt_cuda_generated(const nt_call *call, const char *entry,
                                     void (*write)(nt_text *source, const void *key),
                                     const void *key, size_t key_bytes);
 
+/* The same on GPU `index` for a whole text, with no prelude. Both strings must last for good. */
+nt_cuda_function *nt_cuda_standalone(int index, const char *text, const char *entry);
+
 /* How many blocks of this kernel one SM holds at once; at least 1. Remembered. */
 int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t shared_bytes);
 
