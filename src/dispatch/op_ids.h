@@ -36,6 +36,7 @@ typedef enum {
 
     /* attrs/products.h */
     NT_OP_MATMUL,
+    NT_OP_MATMUL_POINTWISE,
     NT_OP_ATTENTION,
     NT_OP_ATTENTION_BACKWARD,
 

@@ -2,6 +2,7 @@
 #ifndef NT_DISPATCH_ATTRS_PRODUCTS_H
 #define NT_DISPATCH_ATTRS_PRODUCTS_H
 
+#include "dispatch/expr.h"
 #include "novatorch/random.h"
 
 /* NT_OP_MATMUL: out = a b + bias, accumulated in the compute dtype.
@@ -12,6 +13,18 @@
 typedef struct {
     bool tf32; /* float32 operands may be rounded to TF32 */
 } nt_matmul_attrs;
+
+#define NT_MATMUL_MAX_OPERANDS 8
+#define NT_MATMUL_MAX_RESULTS 4
+
+/* NT_OP_MATMUL_POINTWISE: an expression of a product, which itself never reaches memory.
+ * in:  a, b, bias? as above, then the expression's inputs from 1 on, each of which broadcasts to the
+ *      product's shape or is on the host. Input 0 is the product, rounded to its dtype.
+ * out: one for each result, of the product's shape, contiguous. None overlaps an input. */
+typedef struct {
+    nt_matmul_attrs product;
+    const nt_expr *expr;
+} nt_matmul_pointwise_attrs;
 
 typedef struct {
     bool valid;      /* false if neither dimension has unit stride, or its lines overlap */
