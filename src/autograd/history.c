@@ -1,0 +1,156 @@
+/* A tensor's place in the graph, and how in-place ops on views change it.
+ *
+ * Writing to a view gives its base a new node, which sends the gradient of the written part to the
+ * op and the rest to the base's old history. Every other view of that base is then stale, and is
+ * taken from the base anew when it is next used. */
+#include "autograd/node.h"
+#include "ops/ops.h"
+
+bool nt_grad_enabled(void) { return !nt_thread_modes.no_grad; }
+
+bool nt_set_grad_enabled(bool on) {
+    const bool old = nt_grad_enabled();
+    nt_thread_modes.no_grad = !on;
+    return old;
+}
+
+/* The base, if x still lies in its storage. */
+static nt_tensor *live_base(const nt_tensor *x) {
+    return x->base && x->base->storage == x->storage ? x->base : NULL;
+}
+
+static void forget_base(nt_tensor *x) {
+    nt_release(x->base);
+    x->base = NULL;
+    x->viewed_without_grad = false;
+}
+
+void nt_set_history(nt_tensor *x, nt_node *node, int output_index) {
+    nt_node *old = x->node;
+    x->node = nt_retain(node);
+    x->output_index = output_index;
+    x->requires_grad = node != NULL;
+    if (x->retainer) nt_attach_retainer(x);
+    nt_release(old);
+}
+
+void nt_refresh_view(nt_tensor *x) {
+    if (!nt_view_is_stale(x)) return;
+    const nt_scope scope = nt_scope_begin();
+    const bool was_on = nt_set_grad_enabled(true);
+    const nt_tensor *again = nt_restride(x->base, &x->layout);
+    nt_set_grad_enabled(was_on);
+    if (again) {
+        nt_set_history(x, again->node, 0);
+        x->rewrites = x->base->rewrites;
+    }
+    nt_scope_end(scope);
+}
+
+bool nt_may_overwrite(const char *op, nt_tensor *x) {
+    const nt_tensor *base = live_base(x), *root = base ? base : x;
+    if (root->requires_grad && !root->node)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "%s: %sa leaf Variable that requires grad is being used in an in-place "
+                       "operation; do it under no_grad, or on a clone",
+                       op, base ? "a view of " : "");
+    if (x->viewed_without_grad)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "%s: this view was made in no_grad mode or by a custom function, so an "
+                       "in-place operation on it cannot be differentiated; clone it first",
+                       op);
+    if (base && nt_layout_may_overlap(&base->layout))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "%s: cannot differentiate a write to a view of a tensor whose elements "
+                       "overlap; clone it first",
+                       op);
+    return true;
+}
+
+static void write_through_gradient(nt_gradient *g) {
+    const nt_layout *base = &g->in_ports[0].layout;
+    const nt_layout part = nt_layout_within(&g->in_ports[1].layout, base);
+    nt_tensor *whole =
+        nt_copy_(nt_tensor_new(base, g->in_ports[0].device), g->output_gradients[0], false);
+    nt_tensor *written = nt_restride(whole, &part);
+    if (g->needed[1]) g->input_gradients[1] = nt_clone(written, NT_PRESERVE_FORMAT);
+    if (g->needed[0] && nt_fill_(written, 0)) g->input_gradients[0] = whole;
+}
+
+static const nt_op write_through_op = {.name = "write_to_view", .gradient = write_through_gradient};
+
+void nt_rewrite_history(nt_tensor *x, nt_node *node, int output_index) {
+    nt_tensor *base = live_base(x);
+    nt_set_history(x, node, output_index);
+    if (!base) {
+        x->rewrites++;
+        return;
+    }
+    x->rewrites = base->rewrites;
+    nt_node *joined = nt_node_new(write_through_op.name, NT_LIST(base, x), 1, 0, 0);
+    if (!joined) return;
+    joined->op = &write_through_op;
+    joined->out_ports[0] = nt_port_of(base);
+    nt_set_history(base, joined, 0);
+    /* x stays current: its own node is right, and cheaper than a detour through the base. */
+    x->rewrites = ++base->rewrites;
+}
+
+bool nt_requires_grad(const nt_tensor *x) { return nt_needs_grad(x); }
+uint64_t nt_version(const nt_tensor *x) { return x ? x->version->count : 0; }
+nt_tensor *nt_view_base(const nt_tensor *x) { return x ? live_base(x) : NULL; }
+nt_node *nt_grad_fn(nt_tensor *x) { return nt_edge_of(x).node; }
+bool nt_is_leaf(nt_tensor *x) { return x && !nt_grad_fn(x); }
+
+nt_tensor *nt_requires_grad_(nt_tensor *x, bool on) {
+    if (!nt_inputs_ok("requires_grad_", x)) return NULL;
+    if (!nt_is_leaf(x))
+        return on ? x
+                  : nt_fail(NT_ERROR_RUNTIME, "requires_grad_: you can only change requires_grad "
+                                              "flags of leaf variables; use detach()");
+    if (on && !nt_carries_gradient(x->layout.dtype))
+        return nt_fail(NT_ERROR_DTYPE,
+                       "requires_grad_: got %s; only tensors of floating point and complex dtype "
+                       "can require gradients",
+                       nt_dtype_name(x->layout.dtype));
+    if (on) forget_base(x); /* it is where gradients end, so it is the base of its own views */
+    x->requires_grad = on;
+    return x;
+}
+
+nt_tensor *nt_detach(nt_tensor *x) {
+    nt_tensor *alias = nt_inputs_ok("detach", x) ? nt_tensor_alias(x, &x->layout) : NULL;
+    if (alias) alias->is_number = x->is_number;
+    return alias;
+}
+
+nt_tensor *nt_detach_(nt_tensor *x) {
+    if (!nt_inputs_ok("detach_", x)) return NULL;
+    forget_base(x);
+    nt_set_history(x, NULL, 0);
+    return x;
+}
+
+nt_tensor *nt_untracked(nt_tensor *x) {
+    nt_tensor *alias = nt_detach(x);
+    if (alias) nt_tensor_restart_version(alias);
+    return nt_failed() ? NULL : alias;
+}
+
+void nt_set_data(nt_tensor *x, nt_tensor *source) {
+    if (!nt_inputs_ok("set_data", x, source)) return;
+    if (nt_needs_grad(x) && !nt_carries_gradient(source->layout.dtype)) {
+        nt_fail(NT_ERROR_DTYPE,
+                "set_data: got %s for a tensor that requires gradients; it must be floating point "
+                "or complex",
+                nt_dtype_name(source->layout.dtype));
+        return;
+    }
+    nt_refresh_view(x);
+    nt_storage *old = x->storage;
+    x->storage = nt_retain(source->storage);
+    x->layout = source->layout;
+    x->storage->writes++; /* a cast of the old layout of this storage is no longer x's */
+    forget_base(x);
+    nt_release(old);
+}

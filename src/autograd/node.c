@@ -1,0 +1,104 @@
+/* Nodes: making and freeing them, and the tensors that they save. */
+#include "autograd/node.h"
+
+#include <stdlib.h>
+
+static void hold_edge(nt_edge *slot, nt_edge edge) {
+    *slot = (nt_edge){nt_retain(edge.node), nt_retain(edge.leaf), edge.output_index};
+}
+
+static void drop_edge(nt_edge *slot) {
+    nt_release(slot->node);
+    nt_release(slot->leaf);
+    *slot = (nt_edge){0};
+}
+
+void nt_release_saved(nt_node *node) {
+    for (int i = 0; i < node->saved_count; i++) {
+        nt_saved *slot = &node->saved[i];
+        node->released |= slot->values != NULL;
+        nt_release(slot->values);
+        slot->values = NULL;
+        drop_edge(&slot->history);
+    }
+}
+
+static void destroy_node(void *object) {
+    nt_node *node = object;
+    nt_release_saved(node);
+    for (int i = 0; i < node->in_count; i++) drop_edge(&node->edges[i]);
+    nt_release(node->hooks);
+    if (node->function.release) node->function.release(node->function.context);
+    free(node);
+}
+
+nt_port nt_port_of(const nt_tensor *x) {
+    return x ? (nt_port){x->layout, x->storage->device} : (nt_port){0};
+}
+
+nt_edge nt_edge_of(nt_tensor *x) {
+    if (!nt_needs_grad(x)) return (nt_edge){0};
+    nt_refresh_view(x);
+    return (nt_edge){x->node, x->node ? NULL : x, x->output_index};
+}
+
+bool nt_carries_gradient(nt_dtype dtype) { return nt_kind_of(dtype) >= NT_KIND_FLOAT; }
+
+nt_node *nt_node_new(const char *name, nt_tensors inputs, int out_count, int saved_count,
+                     size_t attrs_bytes) {
+    static _Atomic uint64_t next_sequence;
+    const size_t in_count = (size_t)inputs.count, port_count = in_count + (size_t)out_count;
+    /* One allocation holds the node and its arrays, each of which is a multiple of 8 bytes. */
+    const size_t bytes = sizeof(nt_node) + in_count * sizeof(nt_edge) +
+                         port_count * sizeof(nt_port) + (size_t)saved_count * sizeof(nt_saved) +
+                         attrs_bytes;
+    nt_node *node = nt_scope_adopt(nt_object_new(bytes, destroy_node));
+    if (!node) return NULL;
+    node->name = name;
+    node->in_count = inputs.count;
+    node->out_count = out_count;
+    node->saved_count = saved_count;
+    node->edges = (nt_edge *)(node + 1);
+    node->in_ports = (nt_port *)(node->edges + in_count);
+    node->out_ports = node->in_ports + in_count;
+    node->saved = (nt_saved *)(node->in_ports + port_count);
+    node->attrs = node->saved + saved_count;
+    for (int i = 0; i < inputs.count; i++) {
+        hold_edge(&node->edges[i], nt_edge_of(inputs.items[i]));
+        node->in_ports[i] = nt_port_of(inputs.items[i]);
+    }
+    node->sequence = next_sequence++; /* after the nodes that refreshing a view has made */
+    return node;
+}
+
+void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
+    if (!x) return;
+    const nt_scope scope = nt_scope_begin();
+    slot->values = nt_retain(nt_detach(x));
+    nt_scope_end(scope);
+    slot->version = x->version->count;
+    slot->own_output = own_output;
+    if (own_output < 0) hold_edge(&slot->history, nt_edge_of(x));
+}
+
+nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
+    nt_tensor *values = slot->values;
+    if (!values) return NULL;
+    if (values->version->count != slot->version)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "backward: a %s tensor %s that %s saved for its gradient has been modified "
+                       "by an inplace operation (it is at version %llu, not %llu); clone it before "
+                       "changing it, or use the op that is not in place",
+                       nt_dtype_name(values->layout.dtype), nt_shape_text(values).str, node->name,
+                       (unsigned long long)values->version->count,
+                       (unsigned long long)slot->version);
+    const nt_edge history =
+        slot->own_output < 0 ? slot->history : (nt_edge){node, NULL, slot->own_output};
+    if (!nt_grad_enabled() || (!history.node && !history.leaf)) return nt_scope_hold(values);
+    if (history.leaf) return nt_scope_hold(history.leaf);
+    nt_tensor *x = nt_detach(values);
+    if (x) nt_set_history(x, history.node, history.output_index);
+    return x;
+}
+
+const char *nt_node_name(const nt_node *node) { return node ? node->name : ""; }

@@ -1,0 +1,200 @@
+/* Copies: between layouts, dtypes and devices, and to and from the caller's memory. */
+#include "ops/ops.h"
+
+static void transfer_kernel(const nt_call *call) {
+    const size_t bytes = (size_t)nt_array_count(call->out) * nt_dtype_size(call->out->dtype);
+    const nt_copy_direction *direction = call->attrs;
+    nt_gpu->copy(call->out->data, call->in->data, bytes, *direction, call->stream);
+}
+
+void nt_register_transfer(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_TRANSFER, (nt_kernel){.run = transfer_kernel});
+}
+
+static const nt_op transfer_op = {.name = "copy",
+                                  .id = NT_OP_TRANSFER,
+                                  .attrs_bytes = sizeof(nt_copy_direction),
+                                  .crosses_devices = true,
+                                  .gradient = nt_pass_gradient};
+
+/* Both are dense, with one dtype and the same strides, on different devices. */
+static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
+    if (!nt_inputs_ok("copy", to, from)) return NULL;
+    const nt_device source = nt_device_of(from), target = nt_device_of(to);
+    if (source.type == NT_DEVICE_META)
+        return nt_fail(NT_ERROR_UNSUPPORTED, "copy: a meta tensor has no values to copy");
+    const nt_copy_direction direction = source.type == NT_DEVICE_CPU   ? NT_HOST_TO_DEVICE
+                                        : target.type == NT_DEVICE_CPU ? NT_DEVICE_TO_HOST
+                                                                       : NT_DEVICE_TO_DEVICE;
+    const nt_device device = target.type == NT_DEVICE_CPU ? source : target;
+    nt_stream *stream = nt_stream_for(device);
+    const bool between_gpus = source.type == target.type;
+    if (between_gpus) nt_stream_wait_stream(stream, nt_stream_for(source));
+    nt_apply((nt_invocation){.op = &transfer_op,
+                             .attrs = &direction,
+                             .in = NT_LIST(from),
+                             .out = &to,
+                             .out_count = 1,
+                             .device = device});
+    if (between_gpus) {
+        nt_stream_wait_stream(nt_stream_for(source), stream);
+    } else if (device.type == NT_DEVICE_CUDA) {
+        nt_tensor *host = direction == NT_HOST_TO_DEVICE ? from : to;
+        /* The driver stages pageable memory before it returns, but another library may have
+         * pinned the memory that it lent us. */
+        const bool may_be_pinned = host->storage->pinned || host->storage->exposed;
+        if (host->storage->pinned && non_blocking) nt_record_stream(host, stream);
+        else if (host == to || (may_be_pinned && !non_blocking)) nt_stream_synchronize(stream);
+    }
+    return nt_failed() ? NULL : to;
+}
+
+/* Within one device. A real number has no imaginary part, and takes none from a complex one. */
+static void convert(nt_tensor *x, nt_tensor *source) {
+    const bool to_complex = nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX;
+    const bool from_complex = nt_kind_of(nt_dtype_of(source)) == NT_KIND_COMPLEX;
+    nt_tensor *to = to_complex ? nt_view_as_real(x) : x;
+    nt_tensor *from = from_complex ? nt_view_as_real(source) : source;
+    if (from_complex && !to_complex) from = nt_select(from, -1, 0);
+    if (to_complex && !from_complex) {
+        nt_convert_into(nt_select(to, -1, 0), from);
+        nt_convert_into(nt_select(to, -1, 1), nt_number(0));
+    } else {
+        nt_convert_into(to, from);
+    }
+}
+
+static nt_tensor *twin_on(const nt_tensor *x, const nt_tensor *place) {
+    return nt_empty_like(x, (nt_options){.device = nt_device_of(place)}, NT_PRESERVE_FORMAT);
+}
+
+/* Dtypes and layouts are converted on the GPU's side of a transfer, where it is cheap. */
+static void copy_across(nt_tensor *x, nt_tensor *source, bool non_blocking) {
+    const bool is_dense = nt_layout_is_dense(&x->layout);
+    if (is_dense && nt_dtype_of(source) == nt_dtype_of(x) &&
+        nt_same_strides(&source->layout, &x->layout)) {
+        transfer(x, source, non_blocking);
+    } else if (is_dense && nt_device_of(x).type == NT_DEVICE_CPU) {
+        nt_tensor *staged = twin_on(x, source);
+        convert(staged, source);
+        transfer(x, staged, non_blocking);
+    } else {
+        if (!nt_layout_is_dense(&source->layout)) source = nt_clone(source, NT_PRESERVE_FORMAT);
+        convert(x, transfer(twin_on(source, x), source, non_blocking));
+    }
+}
+
+nt_tensor *nt_copy_(nt_tensor *x, nt_tensor *source, bool non_blocking) {
+    if (!nt_inputs_ok("copy_", x, source)) return NULL;
+    if (!nt_broadcasts_to(nt_shape(source), nt_shape(x)))
+        return nt_fail(NT_ERROR_SHAPE, "copy_: a source of shape %s does not broadcast to %s",
+                       nt_shape_text(source).str, nt_shape_text(x).str);
+    const nt_scope scope = nt_scope_begin();
+    const bool by_value =
+        nt_is_host_scalar(source) && nt_kind_of(nt_dtype_of(source)) != NT_KIND_COMPLEX;
+    if (by_value || nt_same_device(nt_device_of(x), nt_device_of(source))) convert(x, source);
+    else copy_across(x, source, non_blocking);
+    nt_scope_end(scope);
+    return nt_failed() ? NULL : x;
+}
+
+nt_tensor *nt_fill_(nt_tensor *x, double value) {
+    const nt_scope scope = nt_scope_begin();
+    x = nt_copy_(x, nt_number(value), false);
+    nt_scope_end(scope);
+    return x;
+}
+
+nt_tensor *nt_clone(nt_tensor *x, nt_memory_format format) {
+    if (!nt_inputs_ok("clone", x)) return NULL;
+    return nt_unwritten(nt_copy_(nt_empty_like(x, NT_DEFAULTS, format), x, false));
+}
+
+nt_tensor *nt_contiguous(nt_tensor *x) {
+    return nt_to(x, NT_DEFAULTS, NT_CONTIGUOUS_FORMAT, false);
+}
+
+nt_tensor *nt_cast(nt_tensor *x, nt_dtype dtype) {
+    return nt_to(x, (nt_options){.dtype = dtype}, NT_PRESERVE_FORMAT, false);
+}
+
+static nt_tensor *pinned_like(const nt_tensor *x, nt_dtype dtype, nt_memory_format format) {
+    nt_tensor *pinned = nt_empty_pinned(nt_shape(x), dtype);
+    return pinned && nt_layout_like(&pinned->layout, "to", &x->layout, dtype, format) ? pinned
+                                                                                      : NULL;
+}
+
+nt_tensor *nt_to(nt_tensor *x, nt_options options, nt_memory_format format, bool non_blocking) {
+    if (!nt_inputs_ok("to", x)) return NULL;
+    if (options.device.type == NT_DEVICE_DEFAULT) options.device = nt_device_of(x);
+    if (options.dtype == NT_DTYPE_DEFAULT) options.dtype = x->layout.dtype;
+    if (options.dtype == x->layout.dtype && nt_same_device(options.device, nt_device_of(x)) &&
+        (format == NT_PRESERVE_FORMAT || nt_is_contiguous(x, format)))
+        return nt_scope_hold(x);
+    const bool to_pinned = non_blocking && options.device.type == NT_DEVICE_CPU &&
+                           nt_device_of(x).type == NT_DEVICE_CUDA;
+    nt_tensor *target =
+        to_pinned ? pinned_like(x, options.dtype, format) : nt_empty_like(x, options, format);
+    return nt_unwritten(nt_copy_(target, x, non_blocking));
+}
+
+nt_tensor *nt_pin_memory(nt_tensor *x) {
+    if (!nt_inputs_ok("pin_memory", x)) return NULL;
+    if (nt_device_of(x).type != NT_DEVICE_CPU)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "pin_memory: got a tensor on %s; only CPU tensors can be pinned",
+                       nt_device_text(nt_device_of(x)).str);
+    if (x->storage->pinned) return nt_scope_hold(x);
+    return nt_unwritten(nt_copy_(pinned_like(x, x->layout.dtype, NT_PRESERVE_FORMAT), x, false));
+}
+
+static nt_tensor *host_twin(const nt_tensor *x, void *values) {
+    return nt_wrap(values, nt_shape(x), NT_NO_INTS, (nt_options){nt_dtype_of(x), NT_CPU}, NULL,
+                   NULL);
+}
+
+nt_tensor *nt_from_data(const void *values, nt_ints shape, nt_options options) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *x = nt_empty(shape, options);
+    return nt_scope_end_keeping(scope,
+                                nt_unwritten(nt_copy_(x, host_twin(x, (void *)values), true)));
+}
+
+void nt_read(nt_tensor *x, void *values, size_t bytes) {
+    if (!nt_inputs_ok("read", x)) return;
+    const size_t needed = (size_t)nt_numel(x) * nt_dtype_size(x->layout.dtype);
+    if (bytes != needed) {
+        nt_fail(NT_ERROR_SHAPE, "read: got %zu bytes for %s of %s, which takes %zu", bytes,
+                nt_shape_text(x).str, nt_dtype_name(x->layout.dtype), needed);
+        return;
+    }
+    const nt_scope scope = nt_scope_begin();
+    const bool was_on = nt_set_grad_enabled(false);
+    nt_copy_(host_twin(x, values), x, false);
+    nt_set_grad_enabled(was_on);
+    nt_scope_end(scope);
+}
+
+/* Where x's one value can be read on the host: in x itself, or in `spare`. */
+static const void *only_element(nt_tensor *x, max_align_t *spare) {
+    if (!nt_inputs_ok("item", x) || !nt_check_real("item", x)) return NULL;
+    if (nt_numel(x) != 1)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "item: a tensor with %lld elements cannot be converted to a number",
+                       (long long)nt_numel(x));
+    if (nt_device_of(x).type == NT_DEVICE_CPU) return nt_first_element(x);
+    nt_read(x, spare, nt_dtype_size(x->layout.dtype));
+    return nt_failed() ? NULL : spare;
+}
+
+double nt_item(nt_tensor *x) {
+    max_align_t spare;
+    const void *element = only_element(x, &spare);
+    return element ? nt_load_double(element, x->layout.dtype) : 0;
+}
+
+int64_t nt_item_integer(nt_tensor *x) {
+    max_align_t spare;
+    const void *element = only_element(x, &spare);
+    return element ? nt_load_integer(element, x->layout.dtype) : 0;
+}

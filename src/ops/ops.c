@@ -1,0 +1,60 @@
+/* Checks and small steps that many ops share. */
+#include "ops/ops.h"
+
+void nt_ops_register(void) {
+    nt_hooks.autocast = nt_autocast_input;
+    nt_register_transfer();
+}
+
+bool nt_check_float(const char *op, const char *argument, const nt_tensor *x) {
+    return nt_dtype_is_float(nt_dtype_of(x)) ||
+           nt_fail(NT_ERROR_DTYPE, "%s: got %s of %s; convert it to a floating point dtype", op,
+                   argument, nt_dtype_name(nt_dtype_of(x)));
+}
+
+bool nt_check_real(const char *op, const nt_tensor *x) {
+    return nt_kind_of(nt_dtype_of(x)) != NT_KIND_COMPLEX ||
+           nt_fail(NT_ERROR_UNSUPPORTED, "%s: got a complex tensor; work on its view_as_real", op);
+}
+
+bool nt_check_same_dtype(const char *op, const char *a_name, const nt_tensor *a, const char *b_name,
+                         const nt_tensor *b) {
+    return !b || nt_dtype_of(a) == nt_dtype_of(b) ||
+           nt_fail(NT_ERROR_DTYPE, "%s: got %s of %s and %s of %s; they must have the same dtype",
+                   op, a_name, nt_dtype_name(nt_dtype_of(a)), b_name,
+                   nt_dtype_name(nt_dtype_of(b)));
+}
+
+nt_tensor *nt_unaliased(nt_tensor *x, const nt_tensor *out) {
+    if (!x || !out || x == out || !nt_same_device(nt_device_of(x), nt_device_of(out))) return x;
+    /* By address, since two storages can wrap the same memory. */
+    const uintptr_t from = (uintptr_t)nt_first_element(x), to = (uintptr_t)nt_first_element(out);
+    const size_t from_item = nt_dtype_size(x->layout.dtype);
+    const size_t to_item = nt_dtype_size(out->layout.dtype);
+    if (!from || from >= to + (size_t)nt_layout_span(&out->layout) * to_item ||
+        to >= from + (size_t)nt_layout_span(&x->layout) * from_item)
+        return x;
+    if (from == to && from_item == to_item && nt_same_strides(&x->layout, &out->layout)) return x;
+    return nt_clone(x, NT_PRESERVE_FORMAT);
+}
+
+nt_tensor *nt_unwritten(nt_tensor *x) {
+    if (x) x->version->count = 0;
+    return x;
+}
+
+nt_tensor *nt_apply_as(const nt_op *op, const void *attrs, nt_tensors in, nt_layout *result) {
+    nt_tensor *out = NULL;
+    const nt_invocation call = {
+        .op = op, .attrs = attrs, .in = in, .out = &out, .out_count = 1, .results = result};
+    return nt_apply(call) ? out : NULL;
+}
+
+nt_tensor *nt_zeros_for(const nt_port *port) {
+    nt_layout layout;
+    if (!nt_layout_like(&layout, "zeros", &port->layout, port->layout.dtype, NT_PRESERVE_FORMAT))
+        return NULL;
+    return nt_fill_(nt_tensor_new(&layout, port->device), 0);
+}
+
+void nt_pass_gradient(nt_gradient *g) { g->input_gradients[0] = g->output_gradients[0]; }

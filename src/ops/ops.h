@@ -1,0 +1,49 @@
+/* What the families of ops share. */
+#ifndef NT_OPS_OPS_H
+#define NT_OPS_OPS_H
+
+#include "base/compiler.h"
+#include "dispatch/apply.h"
+#include "novatorch/novatorch.h"
+
+void nt_ops_register(void);
+void nt_register_transfer(void);
+
+/* x as autocast would hand it to an op with this rule. A composite calls it first where it must
+ * see the converted dtype, or where the cast of a parameter should be reused. x may be NULL. */
+nt_tensor *nt_autocast_input(nt_tensor *x, nt_autocast_rule rule);
+/* Whether autocast makes ops with this rule run in float32 on x. */
+bool nt_autocast_widens(const nt_tensor *x, nt_autocast_rule rule);
+
+/* These are false, with an error that names the op and the argument, unless the check holds. */
+bool nt_check_float(const char *op, const char *argument, const nt_tensor *x);
+bool nt_check_real(const char *op, const nt_tensor *x);
+/* `b` may be NULL. */
+bool nt_check_same_dtype(const char *op, const char *a_name, const nt_tensor *a, const char *b_name,
+                         const nt_tensor *b);
+
+/* x, or a copy of it if writing `out` element by element could change what is yet to be read. */
+nt_tensor *nt_unaliased(nt_tensor *x, const nt_tensor *out);
+/* Reshapes a fresh result that nobody else holds. To autograd it is then no view, so that in-place
+ * ops on it cost nothing extra. */
+nt_tensor *nt_reshape_result(nt_tensor *x, nt_ints shape);
+/* For a fresh result that was filled in place: to its user it has never been written to. */
+nt_tensor *nt_unwritten(nt_tensor *x);
+/* Applies an op with no `infer`, whose one new result has this layout. */
+nt_tensor *nt_apply_as(const nt_op *op, const void *attrs, nt_tensors in, nt_layout *result);
+/* Any layout over x's storage, even of another float or complex dtype, with a gradient. */
+nt_tensor *nt_restride(nt_tensor *x, const nt_layout *layout);
+/* `layout`, which lies in the storage of `parent`, moved to a storage that starts at the parent. */
+nt_layout nt_layout_within(const nt_layout *layout, const nt_layout *parent);
+/* Zeros of the shape, dtype, device and order of dimensions that an operand had. */
+nt_tensor *nt_zeros_for(const nt_port *port);
+/* The gradient rule of an op that only moves or repeats its one input. */
+void nt_pass_gradient(nt_gradient *g);
+/* The elementwise copy behind nt_copy_, within one device. Returns `out`. */
+nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source);
+/* Takes the next offset of the generator, or of the device's default one. */
+nt_random_state nt_next_random(nt_generator *generator, nt_device device);
+/* For probability p: the threshold of philox.h and the scale of what is kept. */
+bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *scale);
+
+#endif

@@ -1,0 +1,221 @@
+/* The pointwise op: a row of the table or a formula, on operands that broadcast. */
+#include "dispatch/attrs/elementwise.h"
+#include "dispatch/builder.h"
+#include "ops/ops.h"
+
+static bool fail_to_broadcast(const char *op, nt_tensors operands, int misfit) {
+    int other = misfit - 1;
+    for (; other > 0; other--) {
+        nt_layout pair = operands.items[misfit]->layout;
+        if (!nt_layout_broadcast(&pair, nt_shape(operands.items[other]))) break;
+    }
+    return nt_fail(NT_ERROR_SHAPE,
+                   "%s: got shapes %s and %s, which do not broadcast; counted from the last "
+                   "dimension, sizes must match or be 1",
+                   op, nt_shape_text(operands.items[other]).str,
+                   nt_shape_text(operands.items[misfit]).str);
+}
+
+static bool broadcast_all(const char *op, nt_tensors operands, nt_layout *shape) {
+    shape->ndim = 0;
+    for (int i = 0; i < operands.count; i++)
+        if (!nt_layout_broadcast(shape, nt_shape(operands.items[i])))
+            return fail_to_broadcast(op, operands, i);
+    return true;
+}
+
+nt_ints nt_broadcast_shape(nt_tensors tensors) {
+    nt_layout *shape = nt_scope_alloc(1, sizeof *shape);
+    if (!nt_all_present("broadcast", tensors) || !broadcast_all("broadcast", tensors, shape))
+        return NT_NO_INTS;
+    return nt_layout_shape(shape);
+}
+
+static const nt_expr *expr_of(const void *attrs) {
+    return ((const nt_pointwise_attrs *)attrs)->expr;
+}
+
+static bool infer(nt_invocation *call) {
+    nt_layout shape, *result = call->results;
+    if (!broadcast_all(call->name, call->in, &shape)) return false;
+    if (call->out[0])
+        return nt_broadcasts_to(nt_layout_shape(&shape), nt_shape(call->out[0])) ||
+               nt_fail(NT_ERROR_SHAPE, "%s: a result of shape %s does not fit the output's %s",
+                       call->name, nt_ints_text(nt_layout_shape(&shape)).str,
+                       nt_shape_text(call->out[0]).str);
+    const nt_expr *expr = expr_of(call->attrs);
+    if (!nt_layout_init(result, call->name, expr->nodes[expr->results[0]].dtype,
+                        nt_layout_shape(&shape)))
+        return false;
+    const nt_layout *models[NT_EXPR_MAX_INPUTS];
+    bool row_major = true;
+    for (int i = 0; i < call->in.count; i++) {
+        models[i] = &call->in.items[i]->layout;
+        row_major &= nt_layout_is_contiguous(models[i], NT_CONTIGUOUS_FORMAT);
+    }
+    if (!row_major) nt_layout_pack_like(result, models, call->in.count);
+    return true;
+}
+
+static nt_operand_set saves(const void *attrs, uint32_t needed) {
+    const nt_expr *expr = expr_of(attrs);
+    nt_operand_set saved = {0};
+    for (int i = 0; i < expr->input_count; i++) {
+        const nt_derivative *derivative = needed & NT_BIT(i) ? nt_expr_derivative(expr, i) : NULL;
+        for (int k = 0; derivative && derivative->expr && k < derivative->expr->input_count; k++) {
+            const int source = derivative->sources[k];
+            if (source < expr->input_count) saved.in |= NT_BIT(source);
+            else if (source == expr->input_count + NT_SOURCE_RESULT) saved.out = NT_BIT(0);
+        }
+    }
+    return saved;
+}
+
+static void gradient(nt_gradient *g);
+
+static const nt_op pointwise_op = {.name = "pointwise",
+                                   .id = NT_OP_POINTWISE,
+                                   .attrs_bytes = sizeof(nt_pointwise_attrs),
+                                   .host_scalars = true,
+                                   .infer = infer,
+                                   .saves = saves,
+                                   .gradient = gradient};
+
+static nt_tensor *run(const char *name, const nt_expr *expr, nt_tensors in, nt_tensor *out) {
+    const nt_pointwise_attrs attrs = {expr, 0};
+    const nt_invocation call = {
+        .op = &pointwise_op, .name = name, .attrs = &attrs, .in = in, .out = &out, .out_count = 1};
+    return nt_apply(call) ? out : NULL;
+}
+
+static void gradient(nt_gradient *g) {
+    for (int i = 0; i < g->in_count; i++) {
+        const nt_derivative *derivative =
+            g->needed[i] ? nt_expr_derivative(expr_of(g->attrs), i) : NULL;
+        if (!derivative) continue;
+        if (!derivative->expr) {
+            g->input_gradients[i] = g->output_gradients[0];
+            continue;
+        }
+        nt_tensor *operands[NT_EXPR_MAX_INPUTS];
+        for (int k = 0; k < derivative->expr->input_count; k++) {
+            const int source = derivative->sources[k];
+            operands[k] = source < g->in_count                       ? g->in[source]
+                          : source == g->in_count + NT_SOURCE_RESULT ? g->out[0]
+                                                                     : g->output_gradients[0];
+        }
+        const nt_tensors in = {operands, derivative->expr->input_count};
+        g->input_gradients[i] = run(g->name, derivative->expr, in, NULL);
+    }
+}
+
+static void start(nt_builder *builder, const char *name, nt_tensors operands) {
+    nt_builder_init(builder, name);
+    for (int i = 0; i < operands.count; i++)
+        nt_builder_input(builder, operands.items[i]->layout.dtype, nt_rank_of(operands.items[i]));
+}
+
+static nt_tensor *finish(nt_builder *builder, int result, nt_tensors operands, nt_tensor *out) {
+    result = nt_builder_cast(builder, result,
+                             out ? out->layout.dtype : nt_builder_dtype(builder, result));
+    const nt_expr *expr = nt_builder_finish(builder, &result, 1, NULL);
+    if (!out) return run(builder->op, expr, operands, NULL);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *safe[NT_EXPR_MAX_INPUTS];
+    for (int i = 0; i < operands.count; i++) safe[i] = nt_unaliased(operands.items[i], out);
+    out = run(builder->op, expr, (nt_tensors){safe, operands.count}, out);
+    nt_scope_end(scope);
+    return out;
+}
+
+/* The rows that autocast runs in float32 on a GPU, as PyTorch does. */
+static bool needs_range(nt_row row) {
+    static const nt_row rows[] = {
+        NT_ROW_acos,  NT_ROW_asin,       NT_ROW_cosh,     NT_ROW_erfinv, NT_ROW_exp, NT_ROW_expm1,
+        NT_ROW_log,   NT_ROW_log10,      NT_ROW_log2,     NT_ROW_log1p,  NT_ROW_pow, NT_ROW_square,
+        NT_ROW_rsqrt, NT_ROW_reciprocal, NT_ROW_softplus, NT_ROW_sinh,   NT_ROW_tan};
+    for (int i = 0; i < NT_COUNT_OF(rows); i++)
+        if (rows[i] == row) return true;
+    return false;
+}
+
+/* Small constant powers are common, and far cheaper as products. Returns -1 for any other. */
+static int cheap_power(nt_builder *builder, int base, nt_tensor *exponent) {
+    if (!exponent->is_number || !nt_dtype_is_float(builder->nodes[base].dtype)) return -1;
+    const double power = nt_item(exponent);
+    if (power == 0.5) return nt_builder_call(builder, NT_ROW_sqrt, &base);
+    if (power == -0.5) return nt_builder_call(builder, NT_ROW_rsqrt, &base);
+    if (power == -1) return nt_builder_call(builder, NT_ROW_reciprocal, &base);
+    if (power != 2 && power != 3) return -1;
+    const int square = nt_builder_call(builder, NT_ROW_square, &base);
+    return power == 2 ? square : nt_builder_call(builder, NT_ROW_mul, (int[]){square, base});
+}
+
+static bool row_accepts(nt_row row, nt_tensors operands) {
+    const nt_row_info *info = &nt_rows[row];
+    if (operands.count != info->arity)
+        return nt_fail(NT_ERROR_VALUE, "%s: got %d operands; it takes %d", info->name,
+                       operands.count, info->arity);
+    if (!nt_all_present(info->name, operands)) return false;
+    const nt_dtype first = operands.items[0]->layout.dtype;
+    if (info->takes == NT_TAKES_SELECT && first != NT_BOOL && first != NT_UINT8)
+        return nt_fail(NT_ERROR_DTYPE, "%s: got a condition of %s; pass a bool tensor", info->name,
+                       nt_dtype_name(first));
+    if (row == NT_ROW_pow && operands.items[1]->is_number &&
+        nt_kind_of(nt_result_type(operands)) < NT_KIND_FLOAT && nt_item(operands.items[1]) < 0)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "pow: integers to negative integer powers are not allowed");
+    return true;
+}
+
+nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
+    if ((unsigned)row >= NT_ROW_COUNT) return nt_fail(NT_ERROR_VALUE, "pointwise: no row %d", row);
+    if (!row_accepts(row, operands)) return NULL;
+    nt_builder builder;
+    start(&builder, nt_rows[row].name, operands);
+    int arguments[NT_SLOT_Y] = {0, 1, 2};
+    for (int i = 0; i < operands.count; i++)
+        if (!out && nt_autocast_widens(operands.items[i], NT_AUTOCAST_GPU_FLOAT32) &&
+            needs_range(row))
+            arguments[i] = nt_builder_cast(&builder, i, NT_FLOAT32);
+    int result = row == NT_ROW_pow ? cheap_power(&builder, arguments[0], operands.items[1]) : -1;
+    if (result < 0) result = nt_builder_call(&builder, row, arguments);
+    const nt_dtype dtype = nt_builder_dtype(&builder, result);
+    if (out && nt_check_real(builder.op, out) && nt_kind_of(dtype) > nt_kind_of(out->layout.dtype))
+        return nt_fail(NT_ERROR_DTYPE, "%s: a result of %s can't be cast to the output's %s",
+                       builder.op, nt_dtype_name(dtype), nt_dtype_name(out->layout.dtype));
+    return finish(&builder, result, operands, out);
+}
+
+nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source) {
+    if (!nt_inputs_ok("copy", out, source)) return NULL;
+    nt_builder builder;
+    start(&builder, "copy", NT_LIST(source));
+    return finish(&builder, 0, NT_LIST(source), out);
+}
+
+nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands) {
+    nt_names bound;
+    nt_startup();
+    if (!nt_all_present("evaluate", operands) ||
+        !nt_names_init(&bound, "evaluate", names, operands.count))
+        return NULL;
+    nt_builder builder;
+    start(&builder, "evaluate", operands);
+    return finish(&builder, nt_parse_formula(&builder, text, &bound), operands, NULL);
+}
+
+#define DEFINE(name, parameters, ...)                                   \
+    nt_tensor *nt_##name parameters {                                   \
+        return nt_pointwise(NT_ROW_##name, NT_LIST(__VA_ARGS__), NULL); \
+    }                                                                   \
+    nt_tensor *nt_##name##_ parameters {                                \
+        return nt_pointwise(NT_ROW_##name, NT_LIST(__VA_ARGS__), a);    \
+    }
+#define DEFINE_UNARY(name, ...) DEFINE(name, (nt_tensor * a), a)
+#define DEFINE_BINARY(name, ...) DEFINE(name, (nt_tensor * a, nt_tensor * b), a, b)
+#define DEFINE_TERNARY(name, ...) \
+    DEFINE(name, (nt_tensor * a, nt_tensor * b, nt_tensor * c), a, b, c)
+NT_UNARY_ROWS(DEFINE_UNARY)
+NT_BINARY_ROWS(DEFINE_BINARY)
+NT_TERNARY_ROWS(DEFINE_TERNARY)
