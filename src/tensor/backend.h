@@ -24,6 +24,8 @@ typedef enum { NT_HOST_TO_DEVICE, NT_DEVICE_TO_HOST, NT_DEVICE_TO_DEVICE } nt_co
 typedef struct {
     int (*count)(void);      /* always; 0 if the GPUs cannot be used */
     bool (*open)(int index); /* cheap when repeated; its error gives cause and cure */
+    /* Other code is to see our memory or streams, so from now on no launch may be put off. */
+    void (*share)(void);
     void (*describe)(int index, nt_device_properties *properties);
     void (*memory_info)(int index, size_t *free_bytes, size_t *total_bytes);
     void (*synchronize)(int index); /* waits */

@@ -100,7 +100,11 @@ nt_stream *nt_stream_new(nt_device device, int priority) {
 }
 
 nt_device nt_stream_device(const nt_stream *stream) { return stream ? stream->device : NT_CPU; }
-void *nt_stream_handle(const nt_stream *stream) { return stream ? stream->handle : NULL; }
+
+void *nt_stream_handle(const nt_stream *stream) {
+    if (stream && on_gpu(stream)) nt_gpu->share();
+    return stream ? stream->handle : NULL;
+}
 
 bool nt_stream_done(nt_stream *stream) {
     return handle_ok("stream_done", stream) && (!on_gpu(stream) || nt_gpu->stream_done(stream));

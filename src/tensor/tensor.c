@@ -142,6 +142,11 @@ static nt_tensor *hollow_over(const void *data, nt_ints shape, nt_ints strides,
     return new_hollow(&layout, options.device);
 }
 
+static void expose(nt_storage *storage) {
+    storage->exposed = true;
+    if (storage->device.type == NT_DEVICE_CUDA) nt_gpu->share();
+}
+
 nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options options,
                    void (*release)(void *owner), void *owner) {
     nt_tensor *x = hollow_over(data, shape, strides, options);
@@ -150,7 +155,7 @@ nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options option
         return NULL;
     }
     x->storage->data = data;
-    x->storage->exposed = true;
+    expose(x->storage);
     x->storage->release = release;
     x->storage->owner = owner;
     return x;
@@ -158,7 +163,7 @@ nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options option
 
 void *nt_data(nt_tensor *x) {
     if (!x) return NULL;
-    x->storage->exposed = true;
+    expose(x->storage);
     return nt_first_element(x);
 }
 

@@ -91,6 +91,55 @@ static void test_failing_calls(void) {
     RUN_IN_CHILD(fails_and_then_works, "STANDIN_FAIL=cuLaunchKernel=1x1");
 }
 
+/* Memory straight from the driver, since asking a tensor for its address closes the backlog. */
+static int *unshared_ints(size_t count) {
+    const nt_call call = test_call();
+    return nt_gpu->allocate(call.device.index, count * sizeof(int));
+}
+
+static void keeps_order(void) {
+    int *out = unshared_ints(2);
+    const nt_call call = test_call();
+    const test_arguments arguments = {.out = out, .value = 3};
+    static const char add[] = TEST_KERNEL(a.out[0] += a.value; a.out[1] = a.value;);
+    nt_cuda_zero(&call, out, 2 * sizeof(int));
+    run_source(add, (nt_cuda_grid){0}, arguments);
+    run_source(TEST_KERNEL(a.out[0] *= 10;), (nt_cuda_grid){0}, arguments);
+    run_source(add, (nt_cuda_grid){.blocks = {1, 1 << 16}}, arguments);
+    CHECK_ERROR(NT_ERROR_RUNTIME, "blocks");
+    run_source(add, (nt_cuda_grid){0}, (test_arguments){.out = out, .value = 4});
+    nt_cuda_zero(&call, out + 1, sizeof(int));
+    CHECK(memcmp(read_ints(out, 2), (int[]){34, 0}, 2 * sizeof(int)) == 0);
+    CHECK(nt_kernel_cache_stats().process.misses == 3);
+}
+
+static void never_hides_a_failure(void) {
+    int *out = unshared_ints(1);
+    run_source(TEST_KERNEL(no_such_name;), (nt_cuda_grid){0}, (test_arguments){.out = out});
+    nt_error_clear(); /* a quick worker may have failed already */
+    for (int attempt = 0; attempt < 2; attempt++) {
+        read_ints(out, 1);
+        CHECK_ERROR(NT_ERROR_COMPILE, "no_such_name");
+        CHECK(strstr(nt_compile_log(), "no_such_name"));
+    }
+}
+
+static void issues_all_before_sharing(void) {
+    run_source(TEST_KERNEL(*a.out = 1;), (nt_cuda_grid){0},
+               (test_arguments){.out = unshared_ints(1)});
+    nt_stream_handle(test_call().stream);
+    CHECK(nt_kernel_cache_stats().process.misses == 2);
+    run_source(TEST_KERNEL(*a.out = 2;), (nt_cuda_grid){0},
+               (test_arguments){.out = unshared_ints(1)});
+    CHECK(nt_kernel_cache_stats().process.misses == 3);
+}
+
+static void test_kernels_compile_in_the_background(void) {
+    RUN_IN_CHILD(keeps_order, "NOVATORCH_COMPILE_THREADS=2" NO_CACHE);
+    RUN_IN_CHILD(never_hides_a_failure, "NOVATORCH_COMPILE_THREADS=2" NO_CACHE);
+    RUN_IN_CHILD(issues_all_before_sharing, "NOVATORCH_COMPILE_THREADS=2" NO_CACHE);
+}
+
 static const char *mistaken_source;
 
 static void faults(void) {
@@ -132,6 +181,7 @@ int main(void) {
     RUN(test_unusable_cards_give_cause_and_cure);
     RUN(test_the_best_target_that_loads_is_taken);
     RUN(test_failing_calls);
+    RUN(test_kernels_compile_in_the_background);
     RUN(test_the_standin_catches_mistakes);
     RUN_IN_CHILD(reads_garbage_when_it_does_not_wait, "");
     return finish();

@@ -36,7 +36,8 @@ static bool record_path(const nt_contest *contest, rival_set among, char path[NT
     hash = hash_text(card->properties.name, hash_text(NT_VERSION, hash));
     for (int i = 0; i < contest->count; i++)
         if (among >> i & 1) hash = hash_text(contest->rivals[i].name, hash);
-    return snprintf(path, NT_PATH_BYTES, "%s/choices/%016" PRIx64, folder, hash) < NT_PATH_BYTES;
+    return snprintf(path, NT_PATH_BYTES, "%s/" NT_CACHE_CHOICES "/%016" PRIx64, folder, hash) <
+           NT_PATH_BYTES;
 }
 
 /* Trouble with the disk only costs another contest, so these two drop its errors. */
@@ -107,6 +108,8 @@ int nt_contest_winner(const nt_contest *contest) {
         if (!contest->rivals[i].load || contest->rivals[i].load()) present |= 1U << i;
     winner = present == 1 ? 0 : recall(contest, present);
     if (winner != NOBODY) return winner;
+    /* With no compiler, only rivals that were exported could run, and the first always is. */
+    if (nt_nvrtc_problem()) return 0;
     winner = fastest(contest, present);
     record(contest, present, contest->rivals[winner].name);
     return winner;

@@ -40,7 +40,7 @@ static void run_custom(const nt_call *call) {
     const nt_custom_attrs *attrs = call->attrs;
     const nt_cuda_function *function =
         nt_cuda_standalone(call->device.index, attrs->text, attrs->entry);
-    if (!function || !nt_card_enter(call->device.index)) return;
+    if (!function || !nt_cuda_flush(call)) return;
     void *addresses[NT_MAX_KERNEL_PARAMETERS];
     for (int i = 0; i < attrs->argument_count; i++) {
         const nt_custom_argument *argument = &attrs->arguments[i];

@@ -1,10 +1,24 @@
 /* The device interface of tensor/backend.h, over the driver. */
-#include "cuda/runtime/device.h"
+#include "cuda/runtime/backlog.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
 #define STAGED_COPY_BYTES (64 << 10)
 
 static bool open_card(int index) { return !nt_failed() && nt_card_at(index); }
+
+/* For what must follow the launches so far. */
+static nt_card *enter_after_backlog(int index) {
+    return nt_backlog_drain() ? nt_card_enter(index) : NULL;
+}
+
+/* Memory that a launch in the backlog may use cannot be released, and is lost if that one fails. */
+static bool enter_to_release(int index) {
+    nt_saved_error earlier;
+    nt_error_set_aside(&earlier);
+    const bool entered = enter_after_backlog(index) != NULL;
+    nt_error_put_back(&earlier);
+    return entered;
+}
 
 static void describe(int index, nt_device_properties *properties) {
     const nt_card *card = nt_card_at(index);
@@ -17,12 +31,11 @@ static void memory_info(int index, size_t *free_bytes, size_t *total_bytes) {
 }
 
 static void wait_on(int index, int (*wait)(void *handle), void *handle) {
-    nt_card *card = nt_card_enter(index);
-    if (!card) return;
+    if (nt_failed()) return;
     nt_blocking_begin();
-    const int result = wait(handle);
+    nt_card *card = enter_after_backlog(index);
+    if (card && nt_driver_ok(wait(handle), "waiting for the GPU")) nt_card_check_fault(card);
     nt_blocking_end();
-    if (nt_driver_ok(result, "waiting for the GPU")) nt_card_check_fault(card);
 }
 
 static bool is_done(int index, int (*query)(void *handle), void *handle) {
@@ -48,7 +61,7 @@ static void *allocate(int index, size_t bytes) {
 }
 
 static void release(int index, void *memory) {
-    if (nt_card_enter_quietly(index)) nt_cu.cuMemFree_v2(memory);
+    if (enter_to_release(index)) nt_cu.cuMemFree_v2(memory);
 }
 
 static void *allocate_pinned(int index, size_t bytes) {
@@ -59,12 +72,12 @@ static void *allocate_pinned(int index, size_t bytes) {
 }
 
 static void release_pinned(int index, void *memory) {
-    if (nt_card_enter_quietly(index)) nt_cu.cuMemFreeHost(memory);
+    if (enter_to_release(index)) nt_cu.cuMemFreeHost(memory);
 }
 
 static void copy(void *to, const void *from, size_t bytes, nt_copy_direction direction,
                  const nt_stream *stream) {
-    if (bytes == 0 || !nt_card_enter(stream->device.index)) return;
+    if (bytes == 0 || nt_failed()) return;
     int (*const start)(void *, const void *, size_t, void *) =
         direction == NT_HOST_TO_DEVICE   ? nt_cu.cuMemcpyHtoDAsync_v2
         : direction == NT_DEVICE_TO_HOST ? nt_cu.cuMemcpyDtoHAsync_v2
@@ -72,9 +85,9 @@ static void copy(void *to, const void *from, size_t bytes, nt_copy_direction dir
     const bool may_wait = direction == NT_DEVICE_TO_HOST ||
                           (direction == NT_HOST_TO_DEVICE && bytes > STAGED_COPY_BYTES);
     if (may_wait) nt_blocking_begin();
-    const int result = start(to, from, bytes, stream->handle);
+    if (enter_after_backlog(stream->device.index))
+        nt_driver_ok(start(to, from, bytes, stream->handle), "copy");
     if (may_wait) nt_blocking_end();
-    nt_driver_ok(result, "copy");
 }
 
 static void *stream_create(int index, int priority) {
@@ -86,7 +99,7 @@ static void *stream_create(int index, int priority) {
 }
 
 static bool stream_done(const nt_stream *stream) {
-    return is_done(stream->device.index, nt_cu.cuStreamQuery, stream->handle);
+    return nt_backlog_drain() && is_done(stream->device.index, nt_cu.cuStreamQuery, stream->handle);
 }
 
 static void stream_synchronize(const nt_stream *stream) {
@@ -110,7 +123,7 @@ static void event_destroy(int index, void *event) {
 }
 
 static void event_record(void *event, const nt_stream *stream) {
-    if (nt_card_enter(stream->device.index))
+    if (enter_after_backlog(stream->device.index))
         nt_driver_ok(nt_cu.cuEventRecord(event, stream->handle), "record");
 }
 
@@ -133,6 +146,7 @@ static double event_elapsed_ms(int index, void *start, void *end) {
 const nt_gpu_backend nt_cuda_backend = {
     .count = nt_card_count,
     .open = open_card,
+    .share = nt_backlog_close,
     .describe = describe,
     .memory_info = memory_info,
     .synchronize = synchronize,

@@ -10,8 +10,8 @@ nt_image nt_cache_find(nt_digest digest, const nt_target *target);
 /* Counts a miss, keeps the image, and evicts what is over the limits. */
 void nt_cache_store(nt_digest digest, const nt_target *target, nt_image image);
 
-/* Below the cache's folder: which matmul kernels were the fastest. Clearing empties it too. */
-#define NT_CACHE_CHOICES "matmul"
+/* Below the cache's folder: which kernels were the fastest. Clearing empties it too. */
+#define NT_CACHE_CHOICES "choices"
 
 /* The cache's folder, which may not exist yet, or NULL. Files of other names are safe there. */
 const char *nt_cache_folder(void);

@@ -10,8 +10,8 @@
 /* An answer of nt_cuda_blocks_per_processor fits in the low bits, below its question. */
 #define ANSWER_BITS 16
 
-bool nt_function_init(nt_cuda_function *function, const nt_card *card, void *module,
-                      const char *entry) {
+static bool find_in(void *module, nt_cuda_function *function) {
+    const char *entry = function->entry;
     const int result = nt_cu.cuModuleGetFunction(&function->handle, module, entry);
     if (result == NT_CU_NOT_FOUND)
         nt_fail(NT_ERROR_VALUE, "the source has no kernel %s; declare it extern \"C\" __global__",
@@ -26,10 +26,19 @@ bool nt_function_init(nt_cuda_function *function, const nt_card *card, void *mod
     if (nt_cu.cuFuncGetParamInfo)
         nt_cu.cuFuncGetParamInfo(function->handle, 0, &offset, &function->argument_bytes);
     /* This only lifts the limit of 48 KB. What a launch asks for decides its occupancy. */
-    function->shared_bytes = card->facts.shared_bytes - (size_t)static_bytes;
+    function->shared_bytes = function->card->facts.shared_bytes - (size_t)static_bytes;
     return nt_driver_ok(nt_cu.cuFuncSetAttribute(function->handle, NT_CU_DYNAMIC_SHARED_BYTES,
                                                  (int)function->shared_bytes),
                         entry);
+}
+
+bool nt_function_load(nt_cuda_function *function) {
+    if (function->is_loaded) return true;
+    void *module = nt_module_load(function->module);
+    nt_lock(&function->loading);
+    if (module && !function->is_loaded) function->is_loaded = find_in(module, function);
+    nt_unlock(&function->loading);
+    return function->is_loaded;
 }
 
 int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t shared_bytes) {
@@ -37,6 +46,7 @@ int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t
     const uint64_t question = (uint64_t)shared_bytes * (MAX_THREADS + 1) + (uint64_t)threads;
     const uint64_t last = function->occupancy;
     if (last && last >> ANSWER_BITS == question) return (int)(last % (1U << ANSWER_BITS));
+    if (!nt_card_enter(function->card->facts.index) || !nt_function_load(function)) return 1;
     int blocks = 0;
     nt_cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function->handle, threads,
                                                       shared_bytes);
@@ -45,9 +55,20 @@ int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t
     return blocks;
 }
 
-static bool grid_fits(const char *op, const nt_cuda_function *function, const nt_cuda_grid *grid) {
-    const int64_t *blocks = grid->blocks;
-    const int *threads = grid->threads;
+static nt_cuda_grid without_zeros(nt_cuda_grid grid) {
+    for (int axis = 0; axis < 3; axis++) {
+        if (grid.blocks[axis] == 0) grid.blocks[axis] = 1;
+        if (grid.threads[axis] == 0) grid.threads[axis] = 1;
+    }
+    return grid;
+}
+
+bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid grid) {
+    grid = without_zeros(grid);
+    const int64_t *blocks = grid.blocks;
+    const int *threads = grid.threads;
+    const size_t shared_limit =
+        function->is_loaded ? function->shared_bytes : function->card->facts.shared_bytes;
     if ((uint64_t)blocks[0] > INT32_MAX || (uint64_t)blocks[1] > MAX_BLOCKS_YZ ||
         (uint64_t)blocks[2] > MAX_BLOCKS_YZ)
         nt_fail(NT_ERROR_RUNTIME,
@@ -60,36 +81,34 @@ static bool grid_fits(const char *op, const nt_cuda_function *function, const nt
         nt_fail(NT_ERROR_RUNTIME,
                 "%s: got a block of [%d, %d, %d] threads; use at most %d in all, and %d along z",
                 op, threads[0], threads[1], threads[2], MAX_THREADS, MAX_THREADS_Z);
-    else if (grid->shared_bytes > function->shared_bytes)
+    else if (grid.shared_bytes > shared_limit)
         nt_fail(NT_ERROR_RUNTIME,
                 "%s: a block asks for %zu bytes of dynamic shared memory; this GPU allows it %zu",
-                op, grid->shared_bytes, function->shared_bytes);
+                op, grid.shared_bytes, shared_limit);
     else return true;
     return false;
 }
 
-void nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
+bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
                         const nt_stream *stream, void **arguments) {
+    if (!nt_grid_fits(op, function, grid)) return false;
+    grid = without_zeros(grid);
     nt_cu_launch launch = {.shared_bytes = (unsigned)grid.shared_bytes, .stream = stream->handle};
     for (int axis = 0; axis < 3; axis++) {
-        if (grid.blocks[axis] == 0) grid.blocks[axis] = 1;
-        if (grid.threads[axis] == 0) grid.threads[axis] = 1;
         launch.blocks[axis] = (unsigned)grid.blocks[axis];
         launch.threads[axis] = (unsigned)grid.threads[axis];
     }
-    if (!grid_fits(op, function, &grid)) return;
     if (grid.cluster > 1 || grid.overlaps) {
         nt_cu_launch_attribute attributes[] = {
             {NT_CU_PROGRAMMATIC_SERIALIZATION, {grid.overlaps}},
             {NT_CU_CLUSTER_DIMENSION, {(unsigned)grid.cluster, 1, 1}}};
         launch.attributes = attributes;
         launch.attribute_count = grid.cluster > 1 ? 2 : 1;
-        nt_driver_ok(nt_cu.cuLaunchKernelEx(&launch, function->handle, arguments, NULL), op);
-        return;
+        return nt_driver_ok(nt_cu.cuLaunchKernelEx(&launch, function->handle, arguments, NULL), op);
     }
-    nt_driver_ok(nt_cu.cuLaunchKernel(function->handle, launch.blocks[0], launch.blocks[1],
-                                      launch.blocks[2], launch.threads[0], launch.threads[1],
-                                      launch.threads[2], launch.shared_bytes, launch.stream,
-                                      arguments, NULL),
-                 op);
+    return nt_driver_ok(nt_cu.cuLaunchKernel(function->handle, launch.blocks[0], launch.blocks[1],
+                                             launch.blocks[2], launch.threads[0], launch.threads[1],
+                                             launch.threads[2], launch.shared_bytes, launch.stream,
+                                             arguments, NULL),
+                        op);
 }

@@ -1,22 +1,34 @@
-/* A kernel that is loaded on a GPU. */
+/* A kernel of a module. */
 #ifndef NT_CUDA_RUNTIME_FUNCTION_H
 #define NT_CUDA_RUNTIME_FUNCTION_H
 
 #include "cuda/runtime/module.h"
 
 struct nt_cuda_function {
+    const nt_card *card;
+    nt_module *module;
+    const char *entry;
+    nt_mutex loading;
+    atomic_bool is_loaded; /* and so what follows is known */
     void *handle;
     size_t argument_bytes;   /* of its first parameter; 0 if the driver cannot tell */
     size_t shared_bytes;     /* the most dynamic shared memory that a block may have */
     atomic_ullong occupancy; /* the last question to nt_cuda_blocks_per_processor, and its answer */
 };
 
-/* Fills `function` with the extern "C" kernel `entry` of a module of the card, which is current. */
-bool nt_function_init(nt_cuda_function *function, const nt_card *card, void *module,
-                      const char *entry);
+static inline bool nt_function_is_compiled(const nt_cuda_function *function) {
+    return nt_module_is_compiled(function->module);
+}
 
-/* Launches on the stream, whose card is current, with the address of each argument. */
-void nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
+/* As nt_module_load. Cheap when repeated. */
+bool nt_function_load(nt_cuda_function *function);
+
+/* False, with an error that names `op`, if the GPU cannot run such a grid. */
+bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid grid);
+
+/* Launches a loaded function, with the address of each argument. The stream's card is current, and
+ * nothing that must come first is left in the backlog. */
+bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
                         const nt_stream *stream, void **arguments);
 
 #endif

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "cuda/runtime/function.h"
+#include "cuda/runtime/backlog.h"
 
 #define PRELUDE "#include \"cuda/kernels/prelude.cuh\"\n"
 #define SHORT_KEY_BYTES 1024
@@ -46,20 +46,26 @@ static void write_source(nt_text *text, nt_text *label, const origin *from, vari
     nt_text_printf(text, "#include \"cuda/kernels/%s\"\n", from->file);
 }
 
+/* A user's text is compiled at once, since it may well be wrong. */
 static nt_cuda_function *build(int index, const origin *from, variant which) {
     const nt_card *card = nt_card_for_kernels(index);
     if (!card) return NULL;
     nt_text text = {0}, label = {0};
     write_source(&text, &label, from, which);
-    void *module = NULL;
-    if (!nt_failed()) {
-        const nt_source source = nt_source_of(label.str, text.str);
-        module = nt_module_of(card, &source);
+    nt_cuda_function *function = nt_failed() ? NULL : nt_allocate(1, sizeof *function);
+    if (function) {
+        function->card = card;
+        function->entry = from->entry;
+        nt_blocking_begin();
+        function->module =
+            nt_module_of(card, label.str, text.str, !from->text && nt_backlog_is_open());
+        if (function->module && (from->text || nt_function_is_compiled(function)))
+            nt_function_load(function);
+        nt_blocking_end();
     }
     nt_text_free(&text);
     nt_text_free(&label);
-    nt_cuda_function *function = module ? nt_allocate(1, sizeof *function) : NULL;
-    if (function && nt_function_init(function, card, module, from->entry)) return function;
+    if (!nt_failed()) return function;
     free(function);
     return NULL;
 }
@@ -113,17 +119,13 @@ nt_cuda_function *nt_cuda_standalone(int index, const char *text, const char *en
 
 void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                     const void *arguments, size_t argument_bytes) {
-    if (!function || !nt_card_enter(call->device.index)) return;
-    if (argument_bytes < function->argument_bytes) {
-        nt_fail(NT_ERROR_RUNTIME, "%s: the kernel takes %zu bytes of arguments, but got %zu",
-                call->name, function->argument_bytes, argument_bytes);
-        return;
-    }
-    void *addresses[] = {(void *)arguments};
-    nt_function_launch(call->name, function, grid, call->stream, addresses);
+    if (function)
+        nt_backlog_issue(&(nt_stream_work){call->name, call->stream, function, grid,
+                                           (void *)arguments, argument_bytes});
 }
 
 void nt_cuda_zero(const nt_call *call, void *memory, size_t bytes) {
-    if (bytes && nt_card_enter(call->device.index))
-        nt_driver_ok(nt_cu.cuMemsetD8Async(memory, 0, bytes, call->stream->handle), call->name);
+    if (bytes)
+        nt_backlog_issue(
+            &(nt_stream_work){call->name, call->stream, .memory = memory, .bytes = bytes});
 }

@@ -41,8 +41,8 @@ typedef struct {
 typedef struct nt_cuda_function nt_cuda_function;
 
 /* The extern "C" kernel `entry` of kernels/`file`, both literals. The file is compiled whole, once
- * for each set of defines, after prelude.cuh. A repeated call is one hash look-up. NULL on failure.
- */
+ * for each set of defines, after prelude.cuh. A repeated call is one hash look-up. NULL on failure,
+ * though a kernel that is compiled in the background fails only at a later call. */
 nt_cuda_function *nt_cuda_kernel(const nt_call *call, const char *file, const char *entry,
                                  nt_defines defines);
 
@@ -73,5 +73,9 @@ void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_gri
 
 /* Sets device bytes to zero, on the call's stream. */
 void nt_cuda_zero(const nt_call *call, void *memory, size_t bytes);
+
+/* Launches may be put off while their kernels compile (backlog.h). Call this before giving the
+ * call's stream to a library or to the driver. It leaves the GPU current. False after an error. */
+bool nt_cuda_flush(const nt_call *call);
 
 #endif

@@ -4,37 +4,63 @@
 
 #include "base/map.h"
 #include "cuda/runtime/cache.h"
+#include "cuda/runtime/workers.h"
+
+#define POLL_SECONDS 5e-4
+
+struct nt_module {
+    nt_chore chore;
+    nt_target target;
+    nt_digest digest;
+    nt_mutex mutex; /* for what follows, unless a worker has it */
+    char *label, *text;
+    nt_image image;
+    void *handle;
+};
 
 static nt_mutex lock;
 static nt_map modules[NT_MAX_GPUS]; /* by digest */
+/* NVRTC registers destructors during its first compilation. Workers start only after it, so that
+ * the exit handler which stops them runs before those. */
+static atomic_bool compiler_has_run;
 
-/* Empty, with no error, if only a missing compiler could make it. */
-static nt_image image_of(const nt_source *source, const nt_target *target, nt_digest digest) {
-    nt_image image = nt_cache_find(digest, target);
-    if (image.data || nt_nvrtc_problem()) return image;
-    image = nt_nvrtc_compile(source, target);
-    if (image.data) nt_cache_store(digest, target, image);
-    return image;
+static nt_digest digest_of(const char *text, const nt_target *target) {
+    const nt_source source = nt_source_of("", text);
+    return nt_nvrtc_digest(&source, target);
 }
 
+static void compile(nt_module *module) {
+    const nt_source source = nt_source_of(module->label, module->text);
+    module->image = nt_nvrtc_compile(&source, &module->target);
+    if (!module->image.data) return;
+    nt_cache_store(module->digest, &module->target, module->image);
+    compiler_has_run = true;
+}
+
+/* If this fails, the thread that needs the module compiles it again, and so gets error and log. */
+static void compile_as_worker(nt_chore *chore) { compile((nt_module *)chore); }
+
 /* Returns a CUresult, which is NT_CU_NOT_FOUND if there is no image. */
-static int load(void **module, const nt_source *source, const nt_target *target, nt_digest digest) {
-    nt_blocking_begin();
-    const nt_image image = image_of(source, target, digest);
-    const int result = image.data ? nt_cu.cuModuleLoadData(module, image.data) : NT_CU_NOT_FOUND;
-    free(image.data);
-    nt_blocking_end();
+static int load(nt_module *module) {
+    if (!module->image.data) module->image = nt_cache_find(module->digest, &module->target);
+    if (!module->image.data && !nt_nvrtc_problem()) compile(module);
+    void *handle = NULL;
+    const int result =
+        module->image.data ? nt_cu.cuModuleLoadData(&handle, module->image.data) : NT_CU_NOT_FOUND;
+    if (result == NT_CU_SUCCESS) module->handle = handle;
+    free(module->image.data);
+    module->image = (nt_image){0};
     return result;
 }
 
-static void fail_to_load(int result, const nt_source *source, const nt_target *target) {
-    if (result != NT_CU_NOT_FOUND) nt_driver_fail(result, source->label);
+static void fail_to_load(int result, const char *label, const nt_target *target) {
+    if (result != NT_CU_NOT_FOUND) nt_driver_fail(result, label);
     else
         nt_fail(NT_ERROR_DEVICE,
                 "the kernel %s for %s is not among those exported to '%s'. Run this program, with "
                 "the same shapes, dtypes and novatorch, on such a GPU with NVRTC, and repeat "
                 "`novatorch cache export`. It cannot be compiled here: %s",
-                source->label, target->name, nt_cache_exported_folder(), nt_nvrtc_problem());
+                label, target->name, nt_cache_exported_folder(), nt_nvrtc_problem());
 }
 
 static bool is_refusal(int result) {
@@ -64,13 +90,16 @@ static void set_target(nt_card *card, const nt_target *target) {
 /* Launchers choose their kernels by the target, so it cannot change under them. An empty kernel
  * finds out beforehand what the driver loads or, without NVRTC, what was exported. */
 static bool settle_target(nt_card *card) {
-    const nt_source probe = nt_source_of("probe", "extern \"C\" __global__ void probe() {}\n");
+    static char label[] = "probe", text[] = "extern \"C\" __global__ void probe() {}\n";
     const nt_targets targets = nt_card_targets(card);
     int refusal = NT_CU_SUCCESS;
     for (int i = 0; i < targets.count && !nt_failed(); i++) {
-        void *module = NULL;
         const nt_target *target = &targets.items[i];
-        const int result = load(&module, &probe, target, nt_nvrtc_digest(&probe, target));
+        nt_module probe = {
+            .target = *target, .digest = digest_of(text, target), .label = label, .text = text};
+        nt_blocking_begin();
+        const int result = load(&probe);
+        nt_blocking_end();
         if (result == NT_CU_SUCCESS) {
             set_target(card, target);
             return true;
@@ -84,7 +113,7 @@ static bool settle_target(nt_card *card) {
                 "the driver loads kernels for no architecture of %s (CUDA error %d). It runs CUDA "
                 "%d.%d; update it, or compile with an NVRTC no newer than that",
                 card->properties.name, refusal, driver / 1000, driver % 1000 / 10);
-    else fail_to_load(NT_CU_NOT_FOUND, &probe, &targets.items[0]);
+    else fail_to_load(NT_CU_NOT_FOUND, label, &targets.items[0]);
     return false;
 }
 
@@ -93,23 +122,54 @@ nt_card *nt_card_for_kernels(int index) {
     return card && (card->has_target || settle_target(card)) ? card : NULL;
 }
 
-/* No lock is held while compiling, so threads compile in parallel, and at worst the same source. */
-void *nt_module_of(const nt_card *card, const nt_source *source) {
-    nt_map *loaded = &modules[card->facts.index];
-    const nt_digest digest = nt_nvrtc_digest(source, &card->target);
-    nt_lock(&lock);
-    void *module = nt_map_get(loaded, &digest, sizeof digest);
-    nt_unlock(&lock);
-    if (module) return module;
+static void free_module(nt_module *module) {
+    if (!module) return;
+    free(module->label);
+    free(module->text);
+    free(module);
+}
 
-    const int result = load(&module, source, &card->target, digest);
-    if (result != NT_CU_SUCCESS) {
-        fail_to_load(result, source, &card->target);
-        return NULL;
-    }
+static nt_module *add_module(const nt_card *card, const char *label, const char *text,
+                             nt_digest digest) {
+    nt_module *module = nt_allocate(1, sizeof *module);
+    if (!module) return NULL;
+    module->chore.run = compile_as_worker;
+    module->target = card->target;
+    module->digest = digest;
+    module->label = nt_copy_string(label);
+    module->text = nt_copy_string(text);
+    if (!nt_failed() && nt_map_put(&modules[card->facts.index], &digest, sizeof digest, module))
+        return module;
+    free_module(module);
+    return NULL;
+}
+
+static void hand_to_worker_unless_cached(nt_module *module) {
+    module->image = nt_cache_find(module->digest, &module->target);
+    if (!module->image.data) nt_workers_take(&module->chore);
+}
+
+nt_module *nt_module_of(const nt_card *card, const char *label, const char *text,
+                        bool in_background) {
+    const nt_digest digest = digest_of(text, &card->target);
     nt_lock(&lock);
-    void *rival = nt_map_get(loaded, &digest, sizeof digest);
-    if (!rival) nt_map_put(loaded, &digest, sizeof digest, module);
+    nt_module *module = nt_map_get(&modules[card->facts.index], &digest, sizeof digest);
+    if (!module) {
+        module = add_module(card, label, text, digest);
+        if (module && in_background && compiler_has_run) hand_to_worker_unless_cached(module);
+    }
     nt_unlock(&lock);
-    return rival ? rival : module;
+    return module;
+}
+
+bool nt_module_is_compiled(const nt_module *module) { return !module->chore.is_pending; }
+
+void *nt_module_load(nt_module *module) {
+    while (module->chore.is_pending) nt_sleep(POLL_SECONDS);
+    nt_lock(&module->mutex);
+    const int result = module->handle ? NT_CU_SUCCESS : load(module);
+    void *handle = module->handle;
+    nt_unlock(&module->mutex);
+    if (result != NT_CU_SUCCESS) fail_to_load(result, module->label, &module->target);
+    return handle;
 }

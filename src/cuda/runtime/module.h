@@ -3,12 +3,20 @@
 #define NT_CUDA_RUNTIME_MODULE_H
 
 #include "cuda/runtime/device.h"
-#include "cuda/runtime/sources.h"
 
 /* nt_card_enter, and the card's target is settled: the best one that its driver loads. */
 nt_card *nt_card_for_kernels(int index);
 
-/* The CUmodule of this source on such a card. It stays loaded. NULL on failure. */
-void *nt_module_of(const nt_card *card, const nt_source *source);
+/* A source on its way to such a card. There is one for each, which lasts for good. */
+typedef struct nt_module nt_module;
+
+/* It copies both strings. With `in_background`, a worker starts to compile what the cache lacks. */
+nt_module *nt_module_of(const nt_card *card, const char *label, const char *text,
+                        bool in_background);
+/* False while a worker is to compile it. */
+bool nt_module_is_compiled(const nt_module *module);
+/* The CUmodule, once it is compiled, here if need be, and loaded. Its card is current. NULL on
+ * failure, after which it may be tried again. It does not pause the host language. */
+void *nt_module_load(nt_module *module);
 
 #endif

@@ -1,0 +1,34 @@
+/* Launches that wait for their kernels to be compiled.
+ *
+ * A first training step meets dozens of new kernels, one after another. So that they compile side
+ * by side, a launch whose kernel is not ready is put here, with all launches after it, and the
+ * program goes on. Whatever else must follow them on a stream, or looks at their results, first
+ * drains the backlog. A launch that then fails stays in it, so every later drain fails too, and no
+ * result that it should have made is ever read. */
+#ifndef NT_CUDA_RUNTIME_BACKLOG_H
+#define NT_CUDA_RUNTIME_BACKLOG_H
+
+#include "cuda/runtime/function.h"
+
+typedef struct {
+    const char *op;
+    const nt_stream *stream;
+    nt_cuda_function *function; /* NULL stands for setting `bytes` of `memory` to zero */
+    nt_cuda_grid grid;
+    void *memory; /* the kernel's arguments */
+    size_t bytes;
+} nt_stream_work;
+
+/* Issues the work to its stream, now if it can. It copies the arguments. */
+void nt_backlog_issue(const nt_stream_work *work);
+
+/* Waits for the compiler and issues everything. It does not pause the host language, since callers
+ * may hold the allocator's lock. It may change the thread's current GPU. False after an error. */
+bool nt_backlog_drain(void);
+
+/* Whether launches may be put off. They may not, once other code can reach our memory or streams.
+ */
+bool nt_backlog_is_open(void);
+void nt_backlog_close(void);
+
+#endif
