@@ -255,7 +255,8 @@ static bool request_ok(nt_tensors roots, const nt_backward_options *options) {
 }
 
 static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_tensor **captured) {
-    pass p = {.options = options ? *options : (nt_backward_options){0}, .captured = captured};
+    pass p = {.captured = captured};
+    if (options) p.options = *options;
     if (!request_ok(roots, &p.options)) return;
     const nt_scope scope = nt_scope_begin();
     const nt_modes modes = nt_suspend_modes(p.options.create_graph);

@@ -58,3 +58,8 @@ nt_tensor *nt_zeros_for(const nt_port *port) {
 }
 
 void nt_pass_gradient(nt_gradient *g) { g->input_gradients[0] = g->output_gradients[0]; }
+
+bool nt_infer_like_first(nt_invocation *call) {
+    const nt_layout *x = &call->in.items[0]->layout;
+    return nt_layout_init(call->results, call->name, x->dtype, nt_layout_shape(x));
+}

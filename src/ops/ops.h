@@ -37,6 +37,8 @@ nt_tensor *nt_restride(nt_tensor *x, const nt_layout *layout);
 nt_layout nt_layout_within(const nt_layout *layout, const nt_layout *parent);
 /* Zeros of the shape, dtype, device and order of dimensions that an operand had. */
 nt_tensor *nt_zeros_for(const nt_port *port);
+/* The `infer` of an op whose result is contiguous, with the shape and dtype of its first input. */
+bool nt_infer_like_first(nt_invocation *call);
 /* The gradient rule of an op that only moves or repeats its one input. */
 void nt_pass_gradient(nt_gradient *g);
 /* The elementwise copy behind nt_copy_, within one device. Returns `out`. */

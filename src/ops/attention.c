@@ -1,0 +1,200 @@
+/* Scaled dot-product attention: the fused op, the shapes that it needs, and its plain form. */
+#include <math.h>
+
+#include "dispatch/attrs/products.h"
+#include "ops/ops.h"
+
+#define OP "scaled_dot_product_attention"
+
+enum { QUERY, KEY, VALUE, MASK };
+enum { OUTPUT, LOGSUMEXP, OUTPUTS };
+enum { GRAIN = 8, MAX_DEPTH = 256 };
+
+/* x's shape, laid out as [batch, length, heads, depth]: joining the heads then needs no copy. */
+static bool heads_inside(nt_layout *layout, const nt_layout *x) {
+    if (!nt_layout_init(layout, OP, x->dtype, nt_layout_shape(x))) return false;
+    nt_layout_pack(layout, (const int[]){0, 2, 1, 3});
+    return true;
+}
+
+static bool infer(nt_invocation *call) {
+    const nt_layout *query = &call->in.items[QUERY]->layout;
+    return heads_inside(&call->results[OUTPUT], query) &&
+           nt_layout_init(&call->results[LOGSUMEXP], OP, NT_FLOAT32, (nt_ints){query->shape, 3});
+}
+
+/* x itself if its rows are contiguous and aligned as the kernels need, and otherwise a copy. */
+static nt_tensor *aligned(nt_tensor *x) {
+    if (!x) return NULL;
+    bool fits = x->layout.strides[3] == 1 && (uintptr_t)nt_first_element(x) % 16 == 0;
+    for (int d = 0; d < 3; d++) fits &= x->layout.strides[d] % GRAIN == 0;
+    return fits ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
+}
+
+static const nt_op backward_op = {.name = OP "_backward", .id = NT_OP_ATTENTION_BACKWARD};
+
+static void gradient(nt_gradient *g) {
+    nt_layout results[MASK];
+    for (int i = 0; i < MASK; i++) heads_inside(&results[i], &g->in_ports[i].layout);
+    nt_apply((nt_invocation){.op = &backward_op,
+                             .attrs = g->attrs,
+                             .in = NT_LIST(g->in[QUERY], g->in[KEY], g->in[VALUE], g->in[MASK],
+                                           g->out[OUTPUT], g->out[LOGSUMEXP],
+                                           aligned(g->output_gradients[OUTPUT])),
+                             .out = g->input_gradients,
+                             .out_count = MASK,
+                             .results = results});
+}
+
+static const nt_op attention_op = {.name = OP,
+                                   .id = NT_OP_ATTENTION,
+                                   .attrs_bytes = sizeof(nt_attention_attrs),
+                                   .infer = infer,
+                                   .gradient = gradient,
+                                   .saved = {~0U, ~0U},
+                                   .constant_outputs = NT_BIT(LOGSUMEXP)};
+
+typedef struct {
+    nt_tensor *in[MASK + 1];
+    nt_layout scores; /* [..., heads, queries, keys] */
+    int64_t key_heads;
+    nt_attention_attrs attrs;
+} problem;
+
+static int64_t heads_of(const nt_layout *x) { return x->ndim > 2 ? x->shape[x->ndim - 3] : 1; }
+
+/* x, broadcast to the batch dimensions of the scores, as [batch, heads, rows, columns]. */
+static nt_tensor *as_4d(const problem *p, nt_tensor *x, int64_t heads, int64_t rows,
+                        int64_t columns) {
+    nt_layout shape = p->scores;
+    if (shape.ndim > 2) shape.shape[shape.ndim - 3] = heads;
+    shape.shape[shape.ndim - 2] = rows;
+    shape.shape[shape.ndim - 1] = columns;
+    if (!nt_same_ints(nt_shape(x), nt_layout_shape(&shape)))
+        x = nt_expand(x, nt_layout_shape(&shape));
+    return shape.ndim == 4 ? x : nt_reshape(x, NT_SHAPE(-1, heads, rows, columns));
+}
+
+/* Zeros along the depth change no score. */
+static nt_tensor *operand(const problem *p, int which, int64_t depth) {
+    nt_tensor *x = p->in[which];
+    const int64_t heads = which == QUERY ? heads_of(&p->scores) : p->key_heads;
+    const int64_t rows = nt_size(x, -2), own = nt_size(x, -1);
+    x = as_4d(p, x, heads, rows, own);
+    if (own < depth)
+        x = nt_cat(NT_LIST(x, nt_zeros(NT_SHAPE(nt_size(x, 0), heads, rows, depth - own),
+                                       nt_options_of(x))),
+                   3);
+    return aligned(x);
+}
+
+static nt_tensor *fused(problem *p, int64_t depth) {
+    nt_layout shape = p->scores;
+    const int64_t queries = shape.shape[shape.ndim - 2], keys = shape.shape[shape.ndim - 1];
+    nt_tensor *mask = p->in[MASK] ? as_4d(p, p->in[MASK], heads_of(&shape), queries, keys) : NULL;
+    if (p->attrs.dropout_threshold)
+        p->attrs.random = nt_next_random(NULL, nt_device_of(p->in[QUERY]));
+    nt_tensor *out[OUTPUTS] = {0};
+    nt_apply((nt_invocation){.op = &attention_op,
+                             .attrs = &p->attrs,
+                             .in = NT_LIST(operand(p, QUERY, depth), operand(p, KEY, depth),
+                                           operand(p, VALUE, depth), mask),
+                             .out = out,
+                             .out_count = OUTPUTS});
+    const int64_t width = shape.shape[shape.ndim - 1] = nt_size(p->in[VALUE], -1);
+    nt_tensor *result =
+        width == depth ? out[OUTPUT] : nt_contiguous(nt_narrow(out[OUTPUT], 3, 0, width));
+    return nt_reshape_result(result, nt_layout_shape(&shape));
+}
+
+static nt_tensor *widened(const problem *p, int which) {
+    nt_tensor *x = nt_cast(p->in[which], nt_compute_dtype(nt_dtype_of(p->in[which])));
+    const int64_t own = heads_of(&p->in[which]->layout), heads = heads_of(&p->scores);
+    return own > 1 && own < heads ? nt_repeat_interleave(x, heads / own, -3) : x;
+}
+
+static nt_tensor *plain(const problem *p, double dropout) {
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
+    nt_tensor *scores = nt_matmul(nt_mul(widened(p, QUERY), nt_number(p->attrs.scale)),
+                                  nt_transpose(widened(p, KEY), -1, -2));
+    nt_tensor *mask = p->in[MASK], *never = nt_number(-(double)INFINITY);
+    if (mask)
+        scores =
+            nt_dtype_of(mask) == NT_BOOL ? nt_where(mask, scores, never) : nt_add(scores, mask);
+    if (p->attrs.causal) {
+        const nt_options flags = {NT_BOOL, nt_device_of(scores)};
+        scores =
+            nt_where(nt_tril(nt_ones(NT_SHAPE(nt_size(scores, -2), nt_size(scores, -1)), flags), 0),
+                     scores, never);
+    }
+    nt_tensor *blind = mask ? nt_all(nt_eq(scores, never), NT_INTS(-1), true) : NULL;
+    nt_tensor *weights =
+        nt_softmax(blind ? nt_masked_fill(scores, blind, nt_integer(0)) : scores, -1);
+    if (blind) weights = nt_masked_fill(weights, blind, nt_integer(0));
+    nt_tensor *result = nt_matmul(nt_dropout(weights, dropout, true), widened(p, VALUE));
+    nt_thread_modes = modes;
+    return nt_cast(result, nt_dtype_of(p->in[QUERY]));
+}
+
+static bool find_shape(problem *p, bool grouped) {
+    const nt_tensor *query = p->in[QUERY], *key = p->in[KEY], *value = p->in[VALUE];
+    bool fits = nt_ndim(query) > 1 && nt_ndim(key) > 1 && nt_ndim(value) > 1 &&
+                nt_size(query, -1) == nt_size(key, -1) && nt_size(key, -2) == nt_size(value, -2);
+    const int64_t heads = heads_of(&query->layout);
+    p->key_heads = heads_of(&key->layout) == 1 ? heads_of(&value->layout) : heads_of(&key->layout);
+    grouped = grouped && p->key_heads > 0 && heads % p->key_heads == 0;
+    for (int i = QUERY; fits && i <= VALUE; i++) {
+        nt_layout batch = p->in[i]->layout;
+        if (grouped && i != QUERY && batch.ndim > 2 && heads_of(&batch) == p->key_heads)
+            batch.shape[batch.ndim - 3] = heads;
+        else if (grouped && i != QUERY) fits = heads_of(&batch) == 1;
+        fits = fits && nt_layout_broadcast(&p->scores, (nt_ints){batch.shape, batch.ndim - 2});
+    }
+    if (!fits)
+        return nt_fail(NT_ERROR_SHAPE,
+                       OP ": got query %s, key %s and value %s; pass [..., heads, queries, depth], "
+                          "[..., heads, keys, depth] "
+                          "and [..., heads, keys, width]. For fewer key heads, a divisor of the "
+                          "query's, set enable_gqa",
+                       nt_shape_text(query).str, nt_shape_text(key).str, nt_shape_text(value).str);
+    p->scores.shape[p->scores.ndim++] = nt_size(query, -2);
+    p->scores.shape[p->scores.ndim++] = nt_size(key, -2);
+    return !p->in[MASK] || nt_broadcasts_to(nt_shape(p->in[MASK]), nt_layout_shape(&p->scores)) ||
+           nt_fail(NT_ERROR_SHAPE, OP ": got a mask %s, which does not broadcast to the scores %s",
+                   nt_shape_text(p->in[MASK]).str, nt_ints_text(nt_layout_shape(&p->scores)).str);
+}
+
+static nt_tensor *attend(problem *p, const nt_attention_options *options) {
+    for (int i = QUERY; i <= VALUE; i++) p->in[i] = nt_autocast_input(p->in[i], NT_AUTOCAST_LOWER);
+    const nt_tensor *query = p->in[QUERY];
+    if (nt_failed() || !nt_check_float(OP, "a query", query) ||
+        !nt_check_same_dtype(OP, "a query", query, "a key", p->in[KEY]) ||
+        !nt_check_same_dtype(OP, "a query", query, "a value", p->in[VALUE]) ||
+        !find_shape(p, options->grouped) ||
+        !nt_dropout_terms(OP, options->dropout, &p->attrs.dropout_threshold,
+                          &p->attrs.dropout_scale))
+        return NULL;
+    if (p->in[MASK] && nt_dtype_of(p->in[MASK]) != NT_BOOL &&
+        nt_check_float(OP, "a mask that is not bool, but", p->in[MASK]))
+        p->in[MASK] = nt_cast(p->in[MASK], query->layout.dtype);
+    p->attrs.causal = options->causal;
+    p->attrs.scale =
+        options->has_scale ? options->scale : 1 / sqrt((double)nt_max64(nt_size(query, -1), 1));
+    const int64_t depth =
+        nt_round_up(nt_max64(nt_size(query, -1), nt_size(p->in[VALUE], -1)), GRAIN);
+    const bool can_fuse = !options->decompose && query->layout.dtype != NT_FLOAT64 &&
+                          depth <= MAX_DEPTH && nt_layout_count(&p->scores) && nt_numel(query) &&
+                          nt_numel(p->in[VALUE]) &&
+                          !(nt_grad_enabled() && nt_needs_grad(p->in[MASK]));
+    return can_fuse ? fused(p, depth) : plain(p, options->dropout);
+}
+
+nt_tensor *nt_scaled_dot_product_attention(nt_tensor *query, nt_tensor *key, nt_tensor *value,
+                                           const nt_attention_options *options) {
+    static const nt_attention_options defaults;
+    if (!nt_inputs_ok(OP, query, key, value)) return NULL;
+    if (!options) options = &defaults;
+    const nt_scope scope = nt_scope_begin();
+    problem p = {.in = {query, key, value, options->mask}};
+    return nt_scope_end_keeping(scope, attend(&p, options));
+}

@@ -1,0 +1,149 @@
+/* Cross-entropy. With class numbers it reads the logits as they are, and saves one value a row. */
+#include "dispatch/attrs/rows.h"
+#include "ops/ops.h"
+
+enum { LOGITS, TARGETS };
+enum { LOSS, LOGSUMEXP, OUTPUTS };
+
+static bool infer(nt_invocation *call) {
+    const nt_layout *x = &call->in.items[LOGITS]->layout;
+    for (int i = 0; i < OUTPUTS; i++)
+        nt_layout_init(&call->results[i], call->name, nt_compute_dtype(x->dtype),
+                       NT_SHAPE(x->shape[0]));
+    return true;
+}
+
+static const nt_op backward_op = {.name = "cross_entropy_backward",
+                                  .id = NT_OP_CROSS_ENTROPY_BACKWARD};
+
+static void gradient(nt_gradient *g) {
+    nt_layout result;
+    nt_layout_init(&result, g->name, nt_dtype_of(g->in[LOGITS]), nt_shape(g->in[LOGITS]));
+    g->input_gradients[LOGITS] = nt_apply_as(
+        &backward_op, g->attrs,
+        NT_LIST(g->output_gradients[LOSS], g->in[LOGITS], g->in[TARGETS], g->out[LOGSUMEXP]),
+        &result);
+}
+
+static const nt_op cross_entropy_op = {
+    .name = "cross_entropy",
+    .id = NT_OP_CROSS_ENTROPY,
+    .attrs_bytes = sizeof(nt_cross_entropy_attrs),
+    .infer = infer,
+    .gradient = gradient,
+    .saved = {NT_BIT(LOGITS) | NT_BIT(TARGETS), NT_BIT(LOGSUMEXP)},
+    .constant_outputs = NT_BIT(LOGSUMEXP)};
+
+static nt_tensor *row_losses(nt_tensor *rows, nt_tensor *targets, nt_cross_entropy_attrs attrs) {
+    nt_tensor *out[OUTPUTS] = {0};
+    const nt_invocation call = {.op = &cross_entropy_op,
+                                .attrs = &attrs,
+                                .in = NT_LIST(rows, targets),
+                                .out = out,
+                                .out_count = OUTPUTS};
+    return nt_apply(call) ? out[LOSS] : NULL;
+}
+
+static nt_tensor *sum_of(nt_tensor *x, nt_ints dims) {
+    return nt_sum(x, dims, false, NT_DTYPE_DEFAULT);
+}
+
+static nt_tensor *wide_log_softmax(nt_tensor *rows) {
+    return nt_log_softmax(nt_cast(rows, nt_compute_dtype(nt_dtype_of(rows))), -1);
+}
+
+/* The loss of each row. `*shares` gets what each counts for in the mean. */
+static nt_tensor *by_class(nt_tensor *rows, nt_tensor *targets,
+                           const nt_cross_entropy_options *options, nt_tensor **shares) {
+    const double smoothing = options->label_smoothing;
+    nt_tensor *weight = options->weight;
+    nt_tensor *losses = row_losses(
+        rows, targets, (nt_cross_entropy_attrs){options->ignore_index, weight ? 0 : smoothing});
+    if (!weight && options->reduction != NT_REDUCTION_MEAN) return losses;
+    nt_tensor *counted = *shares = nt_ne(targets, nt_integer(options->ignore_index));
+    if (!weight) return losses;
+    *shares = nt_mul(nt_index_select(weight, 0, nt_mul(targets, counted)), counted);
+    losses = nt_mul(losses, *shares);
+    if (smoothing == 0) return losses;
+    nt_tensor *spread = sum_of(nt_mul(wide_log_softmax(rows), weight), NT_INTS(1));
+    return nt_evaluate(
+        "(1 - s) * loss - (counted ? s / classes * spread : 0)", "loss counted spread s classes",
+        NT_LIST(losses, counted, spread, nt_number(smoothing), nt_integer(nt_size(rows, 1))));
+}
+
+static nt_tensor *by_probability(nt_tensor *rows, nt_tensor *targets,
+                                 const nt_cross_entropy_options *options) {
+    nt_tensor *terms = nt_evaluate(
+        "-z * w * (t * (1 - s) + s / classes)", "z t w s classes",
+        NT_LIST(wide_log_softmax(rows), targets, options->weight ? options->weight : nt_integer(1),
+                nt_number(options->label_smoothing), nt_integer(nt_size(rows, 1))));
+    return sum_of(terms, NT_INTS(1));
+}
+
+/* `items` is the logits' shape without the classes. */
+static bool arguments_ok(const nt_tensor *logits, const nt_tensor *targets,
+                         const nt_cross_entropy_options *options, nt_ints items, int64_t classes) {
+    if (!(options->label_smoothing >= 0 && options->label_smoothing <= 1))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "cross_entropy: label_smoothing must be between 0 and 1, but got %g",
+                       options->label_smoothing);
+    if (options->weight && !nt_same_ints(nt_shape(options->weight), NT_SHAPE(classes)))
+        return nt_fail(NT_ERROR_SHAPE,
+                       "cross_entropy: got a weight %s for %lld classes; pass one for each",
+                       nt_shape_text(options->weight).str, (long long)classes);
+    if (nt_same_shape(targets, logits) && nt_dtype_is_float(targets->layout.dtype)) return true;
+    if (!nt_same_ints(nt_shape(targets), items) &&
+        !(logits->layout.ndim == 1 && nt_numel(targets) == 1))
+        return nt_fail(NT_ERROR_VALUE,
+                       "cross_entropy: got logits %s and targets %s; pass the logits as [batch, "
+                       "classes, ...], and the "
+                       "targets as class numbers %s or as probabilities shaped like the logits",
+                       nt_shape_text(logits).str, nt_shape_text(targets).str,
+                       nt_ints_text(items).str);
+    return nt_kind_of(targets->layout.dtype) == NT_KIND_INTEGER ||
+           nt_fail(NT_ERROR_DTYPE,
+                   "cross_entropy: got class numbers of %s; pass int64, for instance with .long()",
+                   nt_dtype_name(targets->layout.dtype));
+}
+
+static nt_tensor *as_rows(nt_tensor *x, int class_dim, int64_t count) {
+    if (x->layout.ndim != 2)
+        x = nt_reshape(nt_movedim(x, class_dim, -1), NT_SHAPE(count, nt_size(x, class_dim)));
+    return nt_contiguous(x);
+}
+
+nt_tensor *nt_cross_entropy(nt_tensor *logits, nt_tensor *targets,
+                            const nt_cross_entropy_options *options) {
+    const nt_cross_entropy_options chosen = options ? *options : NT_CROSS_ENTROPY_DEFAULTS;
+    if (!nt_inputs_ok("cross_entropy", logits, targets) ||
+        !nt_check_float("cross_entropy", "logits", logits))
+        return NULL;
+    const int class_dim = logits->layout.ndim > 1;
+    if (!logits->layout.ndim || !logits->layout.shape[class_dim])
+        return nt_fail(NT_ERROR_SHAPE, "cross_entropy: got logits %s, which have no classes",
+                       nt_shape_text(logits).str);
+    nt_layout items = logits->layout;
+    nt_layout_remove_dim(&items, class_dim);
+    if (!arguments_ok(logits, targets, &chosen, nt_layout_shape(&items),
+                      nt_size(logits, class_dim)))
+        return NULL;
+
+    const nt_scope scope = nt_scope_begin();
+    const int64_t count = nt_layout_count(&items);
+    nt_tensor *rows = as_rows(logits, class_dim, count), *shares = NULL, *loss;
+    if (nt_dtype_is_float(targets->layout.dtype)) {
+        loss = by_probability(rows, as_rows(targets, class_dim, count), &chosen);
+    } else {
+        nt_tensor *classes =
+            nt_to(targets, (nt_options){.dtype = NT_INT64}, NT_CONTIGUOUS_FORMAT, false);
+        loss = by_class(rows, nt_flatten(classes, 0, -1), &chosen, &shares);
+    }
+    if (chosen.reduction == NT_REDUCTION_NONE)
+        loss = nt_reshape_result(loss, nt_layout_shape(&items));
+    else loss = sum_of(loss, NT_NO_INTS);
+    if (chosen.reduction == NT_REDUCTION_MEAN)
+        loss = nt_div(loss, shares ? sum_of(shares, NT_NO_INTS) : nt_integer(count));
+    const bool stays_wide = nt_autocast_widens(logits, NT_AUTOCAST_FLOAT32);
+    return nt_scope_end_keeping(scope,
+                                nt_cast(loss, stays_wide ? NT_FLOAT32 : logits->layout.dtype));
+}

@@ -1,0 +1,98 @@
+/* LayerNorm and RMSNorm. */
+#include "dispatch/attrs/rows.h"
+#include "ops/ops.h"
+
+enum { X, WEIGHT, BIAS, INPUTS };
+enum { Y, MEAN, RSTD, OUTPUTS };
+
+static bool infer(nt_invocation *call) {
+    const nt_layout *x = &call->in.items[X]->layout;
+    const nt_ints rows = {x->shape, x->ndim - 1};
+    const nt_dtype wide = nt_compute_dtype(x->dtype);
+    if (!((const nt_norm_attrs *)call->attrs)->rms)
+        nt_layout_init(&call->results[MEAN], call->name, wide, rows);
+    return nt_infer_like_first(call) &&
+           nt_layout_init(&call->results[RSTD], call->name, wide, rows);
+}
+
+static const nt_op backward_op = {.name = "norm_backward", .id = NT_OP_NORM_BACKWARD};
+
+static void gradient(nt_gradient *g) {
+    nt_layout results[INPUTS];
+    for (int i = 0; i < INPUTS; i++) {
+        results[i] = g->in_ports[i].layout;
+        if (g->needed[i])
+            nt_layout_init(&results[i], g->name, results[i].dtype,
+                           nt_layout_shape(&g->in_ports[i].layout));
+        else results[i].dtype = NT_DTYPE_DEFAULT;
+    }
+    nt_apply((nt_invocation){.op = &backward_op,
+                             .attrs = g->attrs,
+                             .in = NT_LIST(nt_contiguous(g->output_gradients[Y]), g->in[X],
+                                           g->in[WEIGHT], g->out[MEAN], g->out[RSTD]),
+                             .out = g->input_gradients,
+                             .out_count = INPUTS,
+                             .results = results});
+}
+
+static const nt_op norm_op = {.name = "norm",
+                              .id = NT_OP_NORM,
+                              .attrs_bytes = sizeof(nt_norm_attrs),
+                              .autocast = NT_AUTOCAST_GPU_FLOAT32,
+                              .infer = infer,
+                              .gradient = gradient,
+                              .saved = {NT_BIT(X) | NT_BIT(WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},
+                              .constant_outputs = NT_BIT(MEAN) | NT_BIT(RSTD)};
+
+static bool shapes_ok(const char *op, const nt_tensor *x, nt_ints shape, const nt_tensor *weight,
+                      const nt_tensor *bias) {
+    const int leading = x->layout.ndim - shape.count;
+    if (shape.count < 1 || leading < 0 ||
+        !nt_same_ints(shape, (nt_ints){x->layout.shape + leading, shape.count}))
+        return nt_fail(
+            NT_ERROR_SHAPE,
+            "%s: got normalized_shape %s for an input %s; it must be the input's last sizes", op,
+            nt_ints_text(shape).str, nt_shape_text(x).str);
+    const nt_tensor *wrong = weight && !nt_same_ints(shape, nt_shape(weight)) ? weight
+                             : bias && !nt_same_ints(shape, nt_shape(bias))   ? bias
+                                                                              : NULL;
+    return !wrong ||
+           nt_fail(NT_ERROR_SHAPE, "%s: got a %s %s; it must have the normalized_shape %s", op,
+                   wrong == weight ? "weight" : "bias", nt_shape_text(wrong).str,
+                   nt_ints_text(shape).str);
+}
+
+static nt_tensor *as_vector(nt_tensor *parameter, nt_dtype dtype) {
+    if (!parameter) return NULL;
+    return nt_flatten(nt_to(parameter, (nt_options){.dtype = dtype}, NT_CONTIGUOUS_FORMAT, false),
+                      0, -1);
+}
+
+static nt_tensor *normalize(const char *op, nt_tensor *x, nt_ints shape, nt_tensor *weight,
+                            nt_tensor *bias, nt_norm_attrs attrs) {
+    if (!nt_inputs_ok(op, x) || !nt_check_float(op, "an input", x) ||
+        !shapes_ok(op, x, shape, weight, bias))
+        return NULL;
+    const nt_scope scope = nt_scope_begin();
+    nt_dtype dtype = x->layout.dtype; /* of the parameters: x's, or else what x computes in */
+    if ((weight && nt_dtype_of(weight) != dtype) || (bias && nt_dtype_of(bias) != dtype))
+        dtype = nt_compute_dtype(dtype);
+    nt_tensor *out[OUTPUTS] = {0};
+    nt_apply((nt_invocation){.op = &norm_op,
+                             .name = op,
+                             .attrs = &attrs,
+                             .in = NT_LIST(nt_flatten(nt_contiguous(x), -shape.count, -1),
+                                           as_vector(weight, dtype), as_vector(bias, dtype)),
+                             .out = out,
+                             .out_count = OUTPUTS});
+    return nt_scope_end_keeping(scope, nt_reshape_result(out[Y], nt_shape(x)));
+}
+
+nt_tensor *nt_layer_norm(nt_tensor *x, nt_ints shape, nt_tensor *weight, nt_tensor *bias,
+                         double eps) {
+    return normalize("layer_norm", x, shape, weight, bias, (nt_norm_attrs){false, eps});
+}
+
+nt_tensor *nt_rms_norm(nt_tensor *x, nt_ints shape, nt_tensor *weight, double eps) {
+    return normalize("rms_norm", x, shape, weight, NULL, (nt_norm_attrs){true, eps});
+}

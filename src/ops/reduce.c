@@ -1,0 +1,287 @@
+/* Reductions over dimensions, and the statistics that are made of them. */
+#include <math.h>
+
+#include "dispatch/attrs/reduce.h"
+#include "ops/ops.h"
+
+typedef struct {
+    nt_reduce_attrs kernel;
+    nt_dtype dtype;
+} attributes;
+
+static bool is_arithmetic(nt_reduce_kind kind) {
+    return kind == NT_REDUCE_SUM || kind == NT_REDUCE_PROD;
+}
+
+static int64_t reduced_count(const nt_layout *layout, uint32_t dims) {
+    int64_t count = 1;
+    for (int d = 0; d < layout->ndim; d++)
+        if (dims >> d & 1) count *= layout->shape[d];
+    return count;
+}
+
+static bool infer(nt_invocation *call) {
+    const attributes *attrs = call->attrs;
+    nt_layout shape = call->in.items[0]->layout;
+    if (!is_arithmetic(attrs->kernel.kind) && reduced_count(&shape, attrs->kernel.dims) == 0)
+        return nt_fail(NT_ERROR_INDEX, "%s: cannot reduce over no elements; got the shape %s",
+                       call->name, nt_shape_text(call->in.items[0]).str);
+    for (int d = 0; d < shape.ndim; d++)
+        if (attrs->kernel.dims >> d & 1) shape.shape[d] = 1;
+    return nt_check_real(call->name, call->in.items[0]) &&
+           nt_layout_init(call->results, call->name, attrs->dtype, nt_layout_shape(&shape));
+}
+
+static nt_operand_set saves(const void *attrs, uint32_t needed) {
+    (void)needed;
+    const uint32_t first = ((const nt_reduce_attrs *)attrs)->kind != NT_REDUCE_SUM;
+    return (nt_operand_set){first, first};
+}
+
+static void gradient(nt_gradient *g);
+
+static const nt_op reduce_op = {.name = "reduce",
+                                .id = NT_OP_REDUCE,
+                                .attrs_bytes = sizeof(attributes),
+                                .infer = infer,
+                                .saves = saves,
+                                .gradient = gradient};
+
+/* The result keeps x's rank. */
+static nt_tensor *run(const char *name, nt_tensor *x, nt_reduce_attrs kernel, nt_dtype dtype) {
+    const attributes attrs = {kernel, dtype};
+    nt_tensor *out = NULL;
+    const nt_invocation call = {.op = &reduce_op,
+                                .name = name,
+                                .attrs = &attrs,
+                                .in = NT_LIST(x),
+                                .out = &out,
+                                .out_count = 1};
+    return nt_apply(call) ? out : NULL;
+}
+
+static nt_tensor *total(nt_tensor *x, uint32_t dims) {
+    const nt_dtype dtype = nt_dtype_is_float(nt_dtype_of(x)) ? nt_dtype_of(x) : NT_INT64;
+    return run("sum", x, (nt_reduce_attrs){NT_REDUCE_SUM, dims, 1}, dtype);
+}
+
+/* The product of the other elements, without dividing by zero. With two zeros it is zero, but is
+ * written so that its own gradient is right. */
+static nt_tensor *product_of_others(nt_tensor *x, nt_tensor *y, uint32_t dims) {
+    nt_tensor *is_zero = nt_eq(x, nt_integer(0)), *safe = nt_where(is_zero, nt_integer(1), x);
+    nt_tensor *of_rest =
+        run("prod", safe, (nt_reduce_attrs){NT_REDUCE_PROD, dims, 1}, nt_dtype_of(y));
+    nt_tensor *zeros_sum = total(nt_where(is_zero, x, nt_integer(0)), dims);
+    return nt_evaluate("x != 0 ? y / safe : zeros == 1 ? rest : zeros == 2 ? rest * (sum - x) : 0",
+                       "x y safe zeros rest sum",
+                       NT_LIST(x, y, safe, total(is_zero, dims), of_rest, zeros_sum));
+}
+
+static void gradient(nt_gradient *g) {
+    const nt_reduce_attrs *attrs = g->attrs;
+    nt_tensor *dy = g->output_gradients[0], *x = g->in[0], *y = g->out[0];
+    if (attrs->kind == NT_REDUCE_SUM) {
+        if (attrs->divisor != 1) dy = nt_div(dy, nt_number(attrs->divisor));
+        g->input_gradients[0] = nt_expand(nt_cast(dy, g->in_ports->layout.dtype),
+                                          nt_layout_shape(&g->in_ports->layout));
+    } else if (attrs->kind == NT_REDUCE_PROD) {
+        g->input_gradients[0] = nt_mul(dy, product_of_others(x, y, attrs->dims));
+    } else {
+        nt_tensor *wins = nt_evaluate("x == y || isnan(x)", "x y", NT_LIST(x, y));
+        g->input_gradients[0] = nt_evaluate("wins ? dy / ties : 0", "wins dy ties",
+                                            NT_LIST(wins, dy, total(wins, attrs->dims)));
+    }
+}
+
+/* Removes the reduced dimensions, unless they are to be kept, and ends the scope. */
+static nt_tensor *finish(nt_scope scope, nt_tensor *result, uint32_t dims, bool keepdim) {
+    if (result && !keepdim) {
+        nt_layout shape = result->layout;
+        for (int d = shape.ndim - 1; d >= 0; d--)
+            if (dims >> d & 1) nt_layout_remove_dim(&shape, d);
+        result = nt_reshape_result(result, nt_layout_shape(&shape));
+    }
+    return nt_scope_end_keeping(scope, result);
+}
+
+static uint32_t mask_of(const char *op, nt_tensor *x, nt_ints dims) {
+    return nt_inputs_ok(op, x) ? nt_dim_mask(op, dims, x->layout.ndim) : 0;
+}
+
+static nt_tensor *arithmetic(const char *op, nt_tensor *x, nt_reduce_attrs attrs, bool keepdim,
+                             nt_dtype dtype) {
+    if (nt_failed()) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    const nt_dtype own = x->layout.dtype;
+    if (!dtype) dtype = nt_dtype_is_float(own) ? own : NT_INT64;
+    /* The kernel widens as it reads; any other conversion comes first. */
+    const bool floats = nt_dtype_is_float(dtype);
+    if (floats != nt_dtype_is_float(own) || nt_promote_types(own, dtype) != dtype)
+        x = nt_cast(x, dtype);
+    return finish(scope, nt_cast(run(op, x, attrs, floats ? dtype : NT_INT64), dtype), attrs.dims,
+                  keepdim);
+}
+
+static nt_dtype autocast_dtype(const nt_tensor *x, nt_dtype asked) {
+    return !asked && nt_autocast_widens(x, NT_AUTOCAST_GPU_FLOAT32) ? NT_FLOAT32 : asked;
+}
+
+nt_tensor *nt_sum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    const nt_reduce_attrs attrs = {NT_REDUCE_SUM, mask_of("sum", x, dims), 1};
+    return arithmetic("sum", x, attrs, keepdim, autocast_dtype(x, dtype));
+}
+
+nt_tensor *nt_prod(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    const nt_reduce_attrs attrs = {NT_REDUCE_PROD, mask_of("prod", x, dims), 1};
+    return arithmetic("prod", x, attrs, keepdim, autocast_dtype(x, dtype));
+}
+
+nt_tensor *nt_mean(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    const uint32_t mask = mask_of("mean", x, dims);
+    if (nt_failed() || (!nt_dtype_is_float(dtype) && !nt_check_float("mean", "an input", x)))
+        return NULL;
+    const nt_reduce_attrs attrs = {NT_REDUCE_SUM, mask, (double)reduced_count(&x->layout, mask)};
+    return arithmetic("mean", x, attrs, keepdim,
+                      nt_dtype_is_float(dtype) ? dtype : x->layout.dtype);
+}
+
+nt_tensor *nt_sum_to_size(nt_tensor *x, nt_ints shape) {
+    if (!nt_inputs_ok("sum_to_size", x)) return NULL;
+    if (nt_same_ints(shape, nt_shape(x))) return nt_scope_hold(x);
+    if (!nt_broadcasts_to(shape, nt_shape(x)))
+        return nt_fail(NT_ERROR_SHAPE,
+                       "sum_to_size: the size %s does not broadcast to the input's %s",
+                       nt_ints_text(shape).str, nt_shape_text(x).str);
+    const nt_scope scope = nt_scope_begin();
+    uint32_t dims = 0;
+    for (int d = 0, added = x->layout.ndim - shape.count; d < x->layout.ndim; d++)
+        if (x->layout.shape[d] != (d < added ? 1 : shape.items[d - added])) dims |= 1U << d;
+    if (!dims) return nt_scope_end_keeping(scope, nt_reshape(x, shape));
+    const bool is_complex = nt_kind_of(x->layout.dtype) == NT_KIND_COMPLEX;
+    nt_tensor *sum =
+        is_complex ? nt_view_as_complex(total(nt_view_as_real(x), dims)) : total(x, dims);
+    return nt_scope_end_keeping(scope, nt_reshape_result(sum, shape));
+}
+
+static nt_tensor *extreme(const char *op, nt_tensor *x, nt_ints dims, bool keepdim,
+                          nt_reduce_kind kind) {
+    const nt_reduce_attrs attrs = {kind, mask_of(op, x, dims), 1};
+    const nt_scope scope = nt_scope_begin();
+    return finish(scope, run(op, x, attrs, nt_dtype_of(x)), attrs.dims, keepdim);
+}
+
+nt_tensor *nt_amax(nt_tensor *x, nt_ints dims, bool keepdim) {
+    return extreme("amax", x, dims, keepdim, NT_REDUCE_MAX);
+}
+nt_tensor *nt_amin(nt_tensor *x, nt_ints dims, bool keepdim) {
+    return extreme("amin", x, dims, keepdim, NT_REDUCE_MIN);
+}
+
+/* The kernel takes one dimension, so any other number of them is first made one, the last. */
+static nt_tensor *position(const char *op, nt_tensor *x, nt_ints dims, bool keepdim,
+                           nt_reduce_kind kind) {
+    const uint32_t mask = mask_of(op, x, dims);
+    if (nt_failed()) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    if (mask && !(mask & (mask - 1)))
+        return finish(scope, run(op, x, (nt_reduce_attrs){kind, mask, 1}, NT_INT64), mask, keepdim);
+    nt_layout kept = x->layout;
+    nt_tensor *moved = x;
+    for (int d = 0, gone = 0; d < kept.ndim; d++) {
+        if (!(mask >> d & 1)) continue;
+        moved = nt_movedim(moved, d - gone++, -1);
+        kept.shape[d] = 1;
+    }
+    moved = nt_reshape(moved, NT_SHAPE(nt_layout_count(&kept), reduced_count(&x->layout, mask)));
+    nt_tensor *found = run(op, moved, (nt_reduce_attrs){kind, 1U << 1, 1}, NT_INT64);
+    return finish(scope, nt_reshape_result(found, nt_layout_shape(&kept)), mask, keepdim);
+}
+
+nt_tensor *nt_argmax(nt_tensor *x, nt_ints dims, bool keepdim) {
+    return position("argmax", x, dims, keepdim, NT_REDUCE_ARGMAX);
+}
+nt_tensor *nt_argmin(nt_tensor *x, nt_ints dims, bool keepdim) {
+    return position("argmin", x, dims, keepdim, NT_REDUCE_ARGMIN);
+}
+
+static nt_tensor *logical(const char *op, nt_tensor *x, nt_ints dims, bool keepdim, bool all) {
+    const nt_reduce_attrs attrs = {all ? NT_REDUCE_MIN : NT_REDUCE_MAX, mask_of(op, x, dims), 1};
+    if (nt_failed()) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *truth = nt_cast(x, NT_BOOL);
+    nt_tensor *result = reduced_count(&x->layout, attrs.dims)
+                            ? run(op, truth, attrs, NT_BOOL)
+                            : nt_eq(total(truth, attrs.dims), nt_integer(!all));
+    return finish(scope, nt_cast(result, x->layout.dtype == NT_UINT8 ? NT_UINT8 : NT_BOOL),
+                  attrs.dims, keepdim);
+}
+
+nt_tensor *nt_any(nt_tensor *x, nt_ints dims, bool keepdim) {
+    return logical("any", x, dims, keepdim, false);
+}
+nt_tensor *nt_all(nt_tensor *x, nt_ints dims, bool keepdim) {
+    return logical("all", x, dims, keepdim, true);
+}
+
+/* A root of a sum of powers, with the gradient 0 where the sum is 0, as in PyTorch. */
+static nt_tensor *root(nt_tensor *sum, double order) {
+    if (order == 2) return nt_evaluate("s == 0 ? 0 : sqrt(s == 0 ? 1 : s)", "s", NT_LIST(sum));
+    return nt_evaluate("s == 0 && p > 0 ? 0 : pow(s == 0 && p > 0 ? 1 : s, 1 / p)", "s p",
+                       NT_LIST(sum, nt_number(order)));
+}
+
+static nt_tensor *spread(const char *op, nt_tensor *x, nt_ints dims, double correction,
+                         bool keepdim, bool take_root) {
+    const uint32_t mask = mask_of(op, x, dims);
+    if (nt_failed() || !nt_check_float(op, "an input", x)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    const nt_dtype wide = nt_compute_dtype(x->layout.dtype);
+    nt_tensor *mean = nt_mean(x, dims, true, wide);
+    nt_tensor *squares = nt_evaluate("square(x - mean)", "x mean", NT_LIST(nt_cast(x, wide), mean));
+    const double divisor = fmax(0, (double)reduced_count(&x->layout, mask) - correction);
+    nt_tensor *variance = run(op, squares, (nt_reduce_attrs){NT_REDUCE_SUM, mask, divisor}, wide);
+    return finish(scope, nt_cast(take_root ? root(variance, 2) : variance, x->layout.dtype), mask,
+                  keepdim);
+}
+
+nt_tensor *nt_var(nt_tensor *x, nt_ints dims, double correction, bool keepdim) {
+    return spread("var", x, dims, correction, keepdim, false);
+}
+nt_tensor *nt_std(nt_tensor *x, nt_ints dims, double correction, bool keepdim) {
+    return spread("std", x, dims, correction, keepdim, true);
+}
+
+static nt_tensor *wide_norm(nt_tensor *x, double order, nt_ints dims, uint32_t mask) {
+    if (isinf(order))
+        return order > 0 ? nt_amax(nt_abs(x), dims, true) : nt_amin(nt_abs(x), dims, true);
+    if (order == 0) return total(nt_abs(nt_sign(x)), mask);
+    if (order == 1) return total(nt_abs(x), mask);
+    if (order == 2) return root(total(nt_square(x), mask), 2);
+    nt_tensor *powers = nt_evaluate("x == 0 && p > 0 ? 0 : pow(x == 0 && p > 0 ? 1 : abs(x), p)",
+                                    "x p", NT_LIST(x, nt_number(order)));
+    return root(total(powers, mask), order);
+}
+
+nt_tensor *nt_vector_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim) {
+    const uint32_t mask = mask_of("vector_norm", x, dims);
+    if (nt_failed() || !nt_check_float("vector_norm", "an input", x)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    x = nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32);
+    nt_tensor *norm = wide_norm(nt_cast(x, nt_compute_dtype(nt_dtype_of(x))), order, dims, mask);
+    return finish(scope, nt_cast(norm, nt_dtype_of(x)), mask, keepdim);
+}
+
+nt_tensor *nt_logsumexp(nt_tensor *x, nt_ints dims, bool keepdim) {
+    const uint32_t mask = mask_of("logsumexp", x, dims);
+    if (nt_failed()) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    x = nt_dtype_is_float(x->layout.dtype) ? nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32)
+                                           : nt_cast(x, nt_default_dtype());
+    nt_tensor *wide = nt_cast(x, nt_compute_dtype(nt_dtype_of(x)));
+    nt_tensor *peak = nt_numel(x) ? nt_evaluate("isinf(m) ? 0 : m", "m",
+                                                NT_LIST(nt_amax(nt_detach(wide), dims, true)))
+                                  : nt_number(0);
+    nt_tensor *sum = total(nt_evaluate("exp(x - peak)", "x peak", NT_LIST(wide, peak)), mask);
+    nt_tensor *result = nt_evaluate("log(sum) + peak", "sum peak", NT_LIST(sum, peak));
+    return finish(scope, nt_cast(result, nt_dtype_of(x)), mask, keepdim);
+}
