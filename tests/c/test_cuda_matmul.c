@@ -7,6 +7,7 @@
 #include "base/compiler.h"
 #include "cuda/launch/matmul_choice.h"
 #include "dispatch/attrs/products.h"
+#include "dispatch/builder.h"
 #include "gpu.h"
 #include "tensor/half.h"
 
@@ -17,7 +18,9 @@ typedef enum {
     BIAS = 4,
     SHIFTED = 8,
     PADDED = 16,
-    ONE_B = 32
+    ONE_B = 32,
+    FORMULA = 64 /* the result is relu(product) * 2 + skip */
+
 } trait;
 
 typedef struct {
@@ -116,32 +119,58 @@ static void download(matrices *x) {
 }
 
 typedef struct {
-    matrices a, b, bias, out;
+    matrices a, b, bias, out, skip;
 } operands;
 
 static operands operands_of(problem p, nt_dtype dtype, double unit, int64_t levels) {
     operands x = {lay_out(dtype, p.batch, p.m, p.k, p.traits & A_TURNED, p.traits & ~ONE_B),
                   lay_out(dtype, p.batch, p.k, p.n, p.traits & B_TURNED, p.traits),
                   lay_out(dtype, 1, 1, p.n, false, p.traits & SHIFTED),
-                  lay_out(dtype, p.batch, p.m, p.n, false, p.traits & SHIFTED)};
+                  lay_out(dtype, p.batch, p.m, p.n, false, p.traits & SHIFTED),
+                  lay_out(dtype, p.batch, p.m, p.n, false, p.traits)};
+    fill(&x.skip, 1, 8);
     fill(&x.a, unit, levels);
     fill(&x.b, unit, levels);
     fill(&x.bias, p.traits & BIAS ? 1 : 0, 8);
     return x;
 }
 
+static const nt_expr *formula_in(nt_dtype dtype) {
+    nt_names names;
+    nt_builder builder;
+    nt_builder_init(&builder, "test");
+    nt_builder_input(&builder, dtype, NT_RANK_TENSOR);
+    nt_builder_input(&builder, dtype, NT_RANK_TENSOR);
+    nt_builder_input(&builder, NT_FLOAT64, NT_RANK_NUMBER);
+    nt_names_init(&names, "test", "product skip two", 3);
+    const int result = nt_parse_formula(&builder, "relu(product) * two + skip", &names);
+    return nt_builder_finish(&builder, &result, 1, NULL);
+}
+
 static void multiply(operands *x, problem p, precision kind) {
-    const nt_array in[] = {upload(&x->a), upload(&x->b), upload(&x->bias)}, out = upload(&x->out);
-    nt_call call = {
-        "matmul",   &(nt_matmul_attrs){.tf32 = kind.tf32}, in,  &out, p.traits & BIAS ? 3 : 2, 1,
-        NT_CUDA(0), nt_default_stream(NT_CUDA(0)),         NULL};
+    nt_array in[] = {upload(&x->a),
+                     upload(&x->b),
+                     upload(&x->bias),
+                     upload(&x->skip),
+                     {.data = &(double){2}, .dtype = NT_FLOAT64, .on_host = true}};
+    if (!(p.traits & BIAS)) in[2].dtype = NT_DTYPE_DEFAULT;
+    const nt_array out = upload(&x->out);
+    const nt_matmul_pointwise_attrs attrs = {{kind.tf32},
+                                             p.traits & FORMULA ? formula_in(kind.dtype) : NULL};
+    nt_call call = test_call();
+    call.attrs = &attrs;
+    call.in = in;
+    call.in_count = attrs.expr ? NT_COUNT_OF(in) : 3;
+    call.out = &out;
+    call.out_count = 1;
     nt_product product;
-    if (nt_product_of(&call, &product)) {
+    if (nt_product_of(&call, attrs.expr, &product)) {
         call.workspace = nt_gpu->allocate(0, nt_matmul_workspace(&product) + 1);
         nt_matmul_run_best(&product);
     }
     download(&x->out);
-    void *blocks[] = {x->a.device, x->b.device, x->bias.device, x->out.device, call.workspace};
+    void *blocks[] = {x->a.device,   x->b.device,    x->bias.device,
+                      x->out.device, x->skip.device, call.workspace};
     for (int i = 0; i < NT_COUNT_OF(blocks); i++)
         if (blocks[i]) nt_gpu->release(0, blocks[i]);
 }
@@ -159,6 +188,8 @@ static double error_of(const operands *x, problem p) {
         double want = *at(&x->bias, 0, 0, column);
         for (int64_t k = 0; k < p.k; k++)
             want += *at(&x->a, batch, row, k) * *at(&x->b, batch, k, column);
+        if (p.traits & FORMULA)
+            want = fmax(rounded(x->out.dtype, want), 0) * 2 + *at(&x->skip, batch, row, column);
         if (isnan(got)) return (double)INFINITY;
         worst = fmax(worst, fabs(got - rounded(x->out.dtype, want)));
     }
@@ -194,12 +225,16 @@ static const problem PROBLEMS[] = {
     {1, 1, 520, 264, PLAIN},
     {1, 67, 70, 1, PLAIN},
     {1, 131, 259, 130, A_TURNED | B_TURNED | PADDED},
+    {2, 136, 264, 200, B_TURNED | BIAS | FORMULA},
+    {2, 33, 65, 71, FORMULA | ONE_B},
+    {1, 8, 72, 6000, A_TURNED | B_TURNED | BIAS | FORMULA},
 };
 
 /* More tiles than SMs, and splits of uneven length. */
 static const problem LARGE_PROBLEMS[] = {{40, 264, 392, 72, B_TURNED | BIAS},
                                          {70, 130, 257, 24, B_TURNED | BIAS},
-                                         {54, 130, 16, 4096, A_TURNED}};
+                                         {54, 130, 16, 4096, A_TURNED},
+                                         {140, 130, 264, 72, B_TURNED | FORMULA}};
 
 static const char *wanted = "";
 
@@ -244,10 +279,11 @@ static void test_a_sample_of_kernels(void) {
         const char *kernel;
         int problem;
         precision kind;
-    } sample[] = {{"mma_128x256", 0, BFLOAT16}, {"mma_128x128", 1, TF32},
-                  {"mma_64x64", 2, BFLOAT16},   {"turing_128x128", 4, FLOAT16},
-                  {"simt_128x128", 0, FLOAT32}, {"simt_64x64", 1, FLOAT64},
-                  {"skinny_4", 3, BFLOAT16},    {"skinny_1", 10, FLOAT32}};
+    } sample[] = {
+        {"mma_128x256", 0, BFLOAT16},   {"mma_128x128", 1, TF32},     {"mma_64x64", 2, BFLOAT16},
+        {"turing_128x128", 4, FLOAT16}, {"simt_128x128", 0, FLOAT32}, {"simt_64x64", 1, FLOAT64},
+        {"skinny_4", 3, BFLOAT16},      {"skinny_1", 10, FLOAT32},    {"mma_64x64", 13, FLOAT16},
+        {"simt_64x64", 14, FLOAT32},    {"mma_64x64", 15, BFLOAT16}};
     for (int i = 0; i < NT_COUNT_OF(sample); i++) {
         nt_force_matmul_kernel(sample[i].kernel);
         const bool ran =

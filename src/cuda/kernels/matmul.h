@@ -16,6 +16,22 @@ typedef struct {
     int64_t pitch, batch_stride;
 } nt_matmul_operand;
 
+#define NT_EPILOGUE_INPUTS 8
+#define NT_EPILOGUE_RESULTS 4
+
+/* How a formula that follows the product reads an operand. */
+enum { NT_ACCESS_VALUE, NT_ACCESS_RUNS, NT_ACCESS_STRIDED };
+
+typedef struct {
+    const void *data;
+    int64_t batch_stride, row_stride, column_stride;
+    union {
+        float single;
+        double real;
+        int64_t integer;
+    } value;
+} nt_epilogue_input;
+
 /* A work item is one tile of one matrix over one split of k. With several splits, `out` takes their
  * partial sums as [splits, batch, m, n], and matmul_sum_splits ends the work. */
 typedef struct {
@@ -26,7 +42,18 @@ typedef struct {
     int64_t split_depth; /* how much of k each split takes; the last takes what is left */
     uint32_t batch, splits, row_tiles, column_tiles;
     uint32_t band; /* rows of tiles that are worked on together, to share operands in L2 */
+    /* Only for a formula, which does not use `out`. */
+    nt_epilogue_input inputs[NT_EPILOGUE_INPUTS];
+    void *results[NT_EPILOGUE_RESULTS];
 } nt_matmul_args;
+
+#ifdef __CUDACC_RTC__
+struct result_place {
+    uint32_t matrix; /* counting through the splits */
+    int64_t row, column;
+    int64_t offset; /* in elements of the contiguous result */
+};
+#endif
 
 typedef struct {
     nt_tensor_map a, b, out;

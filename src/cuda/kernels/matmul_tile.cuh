@@ -57,12 +57,27 @@ template <int N, bool WHOLE, class T> NT_DEVICE packet<T, N> load_some(const T *
     }
 }
 
-// Every result leaves through here. The N columns lie inside the matrix.
-template <int N>
-NT_DEVICE void deliver(const nt_matmul_args &args, uint32_t matrix, int64_t row, int64_t column,
-                       const packet<result, N> &values) {
-    values.store_global((result *)args.out + (matrix * args.m + row) * args.n + column);
+NT_DEVICE result_place place_of(const nt_matmul_args &args, uint32_t matrix, int64_t row,
+                                int64_t column) {
+    return {matrix, row, column, (matrix * args.m + row) * args.n + column};
 }
+
+#ifdef HAS_EPILOGUE
+constexpr int MAX_DELIVERIES = 4; // at once, for a lane; each has its own copy of the formula
+#else
+constexpr int MAX_DELIVERIES = 16;
+
+// Every result leaves through a delivery of N neighbouring columns, which lie inside the matrix.
+// One with a formula loads that formula's other operands in `fetch`.
+template <int N> struct delivery {
+    NT_DEVICE void fetch(const nt_matmul_args &, const result_place &) {}
+
+    NT_DEVICE void send(const nt_matmul_args &args, const result_place &at,
+                        const packet<result, N> &values) {
+        values.store_global((result *)args.out + at.offset);
+    }
+};
+#endif
 
 // Adds the bias to the sums of N neighbouring columns, and delivers those that exist.
 template <int N>
@@ -77,7 +92,10 @@ NT_DEVICE void finish(const nt_matmul_args &args, uint32_t matrix, int64_t row, 
             packet<operand, RUN>::load((const operand *)args.bias + column + i).unpack(values);
 #pragma unroll
         for (int j = 0; j < RUN; j++) values[j] += sums[i + j];
-        deliver(args, matrix, row, column + i, packet<result, RUN>::pack(values));
+        delivery<RUN> out;
+        const result_place at = place_of(args, matrix, row, column + i);
+        out.fetch(args, at);
+        out.send(args, at, packet<result, RUN>::pack(values));
     }
 }
 
@@ -123,23 +141,45 @@ NT_DEVICE void stage_chunk(char *chunk, const float *sums) {
     }
 }
 
-// The warp delivers a chunk that it has staged. Rows that are not aligned go element by element,
-// with the lanes side by side so that their stores still coalesce.
-NT_DEVICE void deliver_chunk(const nt_matmul_args &args, const char *chunk, uint32_t matrix,
-                             int64_t row, int64_t column) {
+// The warp delivers eight lines of a chunk that it has staged. Rows that are not aligned go element
+// by element, with the lanes side by side so that their stores still coalesce.
+NT_DEVICE void deliver_half_chunk(const nt_matmul_args &args, const char *half, uint32_t matrix,
+                                  int64_t row, int64_t column) {
     constexpr int RUN = ALIGNED_OUT ? 16 / sizeof(result) : 1, RUNS = CHUNK_COLUMNS / RUN;
+    constexpr int PASSES = 8 * RUNS / 32,
+                  TOGETHER = PASSES < MAX_DELIVERIES ? PASSES : MAX_DELIVERIES;
     if (row >= args.m || column >= args.n) return;
-    const int lines = inside(args.m - row, 16), columns = inside(args.n - column, CHUNK_COLUMNS);
-    const int lane = threadIdx.x % 32;
+    const int lane = threadIdx.x % 32, own_line = lane / RUNS, own_place = lane % RUNS * RUN;
+    const int lines = inside(args.m - row, 8) - own_line,
+              columns = inside(args.n - column, CHUNK_COLUMNS) - own_place;
+    const result_place own = place_of(args, matrix, row + own_line, column + own_place);
     __syncwarp();
-#pragma unroll 8
-    for (int first = 0; first < 16 * RUNS; first += 32) {
-        const int line = RUNS < 32 ? (first + lane) / RUNS : first / RUNS;
-        const int place = (first + lane) % RUNS * RUN;
-        const auto values = packet<result, RUN>::load(
-            (const result *)(chunk + swizzled(line, place * sizeof(result))));
-        if (line < lines && place < columns)
-            deliver(args, matrix, row + line, column + place, values);
+#pragma unroll 1
+    for (int first = 0; first < PASSES; first += TOGETHER) {
+        delivery<RUN> out[TOGETHER] = {};
+        packet<result, RUN> values[TOGETHER];
+        result_place at[TOGETHER];
+        bool exists[TOGETHER];
+#pragma unroll
+        for (int i = 0; i < TOGETHER; i++) {
+            const int line = 32 * (first + i) / RUNS, place = 32 * i % RUNS * RUN;
+            const int staged = swizzled(own_line + line, (own_place + place) * sizeof(result));
+            values[i] = packet<result, RUN>::load((const result *)(half + staged));
+            at[i] = {matrix, own.row + line, own.column + place,
+                     own.offset + line * args.n + place};
+            exists[i] = line < lines && place < columns;
+            if (exists[i]) out[i].fetch(args, at[i]);
+        }
+#pragma unroll
+        for (int i = 0; i < TOGETHER; i++)
+            if (exists[i]) out[i].send(args, at[i], values[i]);
     }
     __syncwarp();
+}
+
+NT_DEVICE void deliver_chunk(const nt_matmul_args &args, const char *chunk, uint32_t matrix,
+                             int64_t row, int64_t column) {
+#pragma unroll 1
+    for (int half = 0; half < 2; half++)
+        deliver_half_chunk(args, chunk + half * NT_CHUNK_BYTES / 2, matrix, row + 8 * half, column);
 }

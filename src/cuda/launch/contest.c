@@ -69,7 +69,7 @@ static void record(const nt_contest *contest, rival_set among, const char *winne
 
 /* ---- Timing ---- */
 
-/* The first run is not timed: it compiles, and keeps the GPU busy while the others are launched. */
+/* The first run is not timed: it keeps the GPU busy while the others are launched. */
 static double time_rival(const nt_contest *contest, int rival, void *start, void *end) {
     const nt_call *call = contest->call;
     const int repeats = (int)fmin(ceil(ROUND_CLOCKS / contest->clocks), MAX_REPEATS);
@@ -85,6 +85,9 @@ static double time_rival(const nt_contest *contest, int rival, void *start, void
 static int fastest(const nt_contest *contest, rival_set among) {
     const int device = contest->call->device.index;
     void *start = nt_gpu->event_create(device, true), *end = nt_gpu->event_create(device, true);
+    /* Meeting all the kernels before any wait lets them compile side by side. */
+    for (int rival = 0; rival < contest->count; rival++)
+        if (among >> rival & 1) contest->run(contest->context, rival);
     int winner = 0;
     double best = (double)INFINITY;
     for (int turn = 0; turn < ROUNDS * contest->count && !nt_failed(); turn++) {

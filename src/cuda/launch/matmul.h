@@ -4,6 +4,7 @@
 
 #include "cuda/kernels/matmul.h"
 #include "cuda/runtime/launch.h"
+#include "dispatch/expr.h"
 
 typedef struct {
     bool k_major;     /* see kernels/matmul.h */
@@ -17,9 +18,9 @@ typedef struct {
     nt_dtype dtype;
     nt_operand_form a, b;
     bool tf32; /* only ever with float32 */
-    bool has_bias;
+    bool has_bias, has_epilogue;
     bool aligned_out; /* the bias and each row of the result are whole runs of 16 aligned bytes */
-    uint8_t unused[3];
+    uint8_t unused[2];
 } nt_product_shape;
 
 typedef struct {
@@ -29,10 +30,11 @@ typedef struct {
     nt_matmul_operand a, b;
     const void *bias;
     void *out;
+    const nt_expr *epilogue; /* may be NULL */
 } nt_product;
 
-/* From a call of NT_OP_MATMUL. False after an error. */
-bool nt_product_of(const nt_call *call, nt_product *product);
+/* From a call of NT_OP_MATMUL or, with its expression, NT_OP_MATMUL_POINTWISE. False on error. */
+bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product);
 
 /* What is done to an operand that a kernel cannot read where it lies: a copy in the workspace. */
 typedef enum { NT_PACK_NONE, NT_PACK_ALIGNED, NT_PACK_K_MAJOR } nt_packing;

@@ -76,7 +76,7 @@ static candidate_set candidates_named(const char *wanted) {
     for (int i = 0; candidate_at(i); i++) {
         const char *name = candidate_at(i)->name;
         const size_t family_length = strcspn(name, "_");
-        if (strcmp(name, wanted) == 0 ||
+        if (strcmp(name, wanted) == 0 || (strcmp(wanted, "own") == 0 && !candidate_at(i)->load) ||
             (strlen(wanted) == family_length && memcmp(name, wanted, family_length) == 0))
             named |= (candidate_set)1 << i;
     }
@@ -89,10 +89,10 @@ static void force(const char *source, const char *name) {
         nt_text known = {0};
         for (int i = 0; candidate_at(i); i++)
             nt_text_printf(&known, "%s%s", i ? ", " : "", candidate_at(i)->name);
-        nt_fail(
-            NT_ERROR_VALUE,
-            "%s: no kernel is named '%.64s'; pass one of %s, or the part of a name before its '_'",
-            source, name, known.str);
+        nt_fail(NT_ERROR_VALUE,
+                "%s: no kernel is named '%.64s'; pass one of %s; the part of one before its '_'; "
+                "or own",
+                source, name, known.str);
         nt_text_free(&known);
         return;
     }

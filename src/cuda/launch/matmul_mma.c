@@ -42,7 +42,7 @@ static bool plan_mma(const nt_product *product, nt_matmul_plan *plan) {
     return nt_plan_tiles(product, plan);
 }
 
-static void launch_mma(const nt_tile_work *work) {
+static void launch_mma(nt_tile_work *work) {
     const mma_variant *variant = work->plan->candidate->variant;
     nt_cuda_function *kernel =
         nt_tile_kernel(work, "matmul_mma.cu", "matmul_mma",

@@ -40,7 +40,7 @@ static bool plan_simt(const nt_product *product, nt_matmul_plan *plan) {
     return nt_plan_tiles(product, plan);
 }
 
-static void launch_simt(const nt_tile_work *work) {
+static void launch_simt(nt_tile_work *work) {
     const nt_product *product = work->product;
     const nt_tiling *tiling = &work->plan->tiling;
     const bool aligned = nt_a_is_whole_runs(&product->shape) && nt_b_is_whole_runs(&product->shape);
@@ -93,7 +93,7 @@ static bool plan_skinny(const nt_product *product, nt_matmul_plan *plan) {
     return nt_plan_tiles(product, plan);
 }
 
-static void launch_skinny(const nt_tile_work *work) {
+static void launch_skinny(nt_tile_work *work) {
     const nt_product *product = work->product;
     nt_cuda_function *kernel =
         nt_tile_kernel(work, "matmul_skinny.cu", "matmul_skinny",

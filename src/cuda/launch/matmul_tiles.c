@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "cuda/launch/matmul_epilogue.h"
 
 /* Rough figures that hold across recent GPUs. They only have to rank plans. */
 #define LAUNCH_CLOCKS 4000.0
@@ -12,7 +13,6 @@
 #define MAX_SPLITS 256
 #define MAX_SPLIT_DEPTH (1 << 30) /* kernels count through a split in 32 bits */
 #define BAND_ROWS 2048
-#define MAX_DEFINES 16
 
 static int64_t run_of(nt_dtype dtype) { return 16 / (int64_t)nt_dtype_size(dtype); }
 
@@ -168,22 +168,24 @@ static nt_matmul_operand pack(const nt_product *product, nt_matmul_operand from,
     return (nt_matmul_operand){to, copy->pitch, copy->matrices > 1 ? copy->lines * copy->pitch : 0};
 }
 
-static nt_cuda_function *kernel_with_result(const nt_tile_work *work, const char *file,
-                                            const char *entry, nt_defines own) {
-    nt_define defines[MAX_DEFINES] = {{"DTYPE", work->product->shape.dtype},
-                                      {"RESULT_DTYPE", work->result_dtype},
-                                      {"ALIGNED_OUT", work->aligned_out}};
+static nt_cuda_function *kernel_with_result(nt_tile_work *work, const char *file, const char *entry,
+                                            nt_defines own) {
+    nt_define defines[NT_MAX_MATMUL_DEFINES] = {{"DTYPE", work->product->shape.dtype},
+                                                {"RESULT_DTYPE", work->result_dtype},
+                                                {"ALIGNED_OUT", work->aligned_out}};
     memcpy(defines + 3, own.items, (size_t)own.count * sizeof *defines);
-    return nt_cuda_kernel(work->product->call, file, entry, (nt_defines){defines, 3 + own.count});
+    const nt_defines all = {defines, 3 + own.count};
+    if (work->has_epilogue) return nt_epilogue_kernel(work->product, file, entry, all, &work->args);
+    return nt_cuda_kernel(work->product->call, file, entry, all);
 }
 
-nt_cuda_function *nt_tile_kernel(const nt_tile_work *work, const char *file, const char *entry,
+nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const char *entry,
                                  nt_defines defines) {
     const nt_tiling *tiling = &work->plan->tiling;
-    nt_define all[MAX_DEFINES] = {{"A_K_MAJOR", work->a_k_major},
-                                  {"B_K_MAJOR", work->b_k_major},
-                                  {"TILE_ROWS", tiling->rows / tiling->cluster},
-                                  {"TILE_COLUMNS", tiling->columns}};
+    nt_define all[NT_MAX_MATMUL_DEFINES] = {{"A_K_MAJOR", work->a_k_major},
+                                            {"B_K_MAJOR", work->b_k_major},
+                                            {"TILE_ROWS", tiling->rows / tiling->cluster},
+                                            {"TILE_COLUMNS", tiling->columns}};
     memcpy(all + 4, defines.items, (size_t)defines.count * sizeof *all);
     return kernel_with_result(work, file, entry, (nt_defines){all, 4 + defines.count});
 }
@@ -202,7 +204,7 @@ static void sum_splits(nt_tile_work whole, const void *partials) {
 }
 
 bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
-                  void (*launch)(const nt_tile_work *work)) {
+                  void (*launch)(nt_tile_work *work)) {
     const nt_product_shape *shape = &product->shape;
     const nt_tiling *tiling = &plan->tiling;
     const operand_copy a = copy_of(shape, shape->a, shape->m, tiling->pack_a);
@@ -224,6 +226,7 @@ bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
                          a.k_major,
                          b.k_major,
                          shape->aligned_out,
+                         shape->has_epilogue,
                          shape->dtype,
                          tile_count(shape, tiling) * plan->splits};
     work.args.a = pack(product, product->a, &a, workspace);
@@ -233,6 +236,7 @@ bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
         return true;
     }
     nt_tile_work partial = work;
+    partial.has_epilogue = false;
     partial.args.bias = NULL;
     partial.args.out = workspace + a.bytes + b.bytes;
     partial.result_dtype = nt_compute_dtype(shape->dtype);

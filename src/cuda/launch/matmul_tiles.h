@@ -18,17 +18,18 @@ typedef struct {
     const nt_product *product;
     const nt_matmul_plan *plan;
     nt_matmul_args args;
-    bool a_k_major, b_k_major, aligned_out;
+    bool a_k_major, b_k_major, aligned_out, has_epilogue;
     nt_dtype result_dtype;
     int64_t items;
 } nt_tile_work;
 
-/* The kernel with the defines of kernels/matmul_tile.cuh, A_K_MAJOR, B_K_MAJOR, and its own. */
-nt_cuda_function *nt_tile_kernel(const nt_tile_work *work, const char *file, const char *entry,
+/* The kernel with the defines of kernels/matmul_tile.cuh, A_K_MAJOR, B_K_MAJOR, and its own.
+ * It completes the arguments. */
+nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const char *entry,
                                  nt_defines defines);
 
 /* Packs, calls `launch`, and sums the splits. Returns true, for a candidate's `run`. */
 bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
-                  void (*launch)(const nt_tile_work *work));
+                  void (*launch)(nt_tile_work *work));
 
 #endif

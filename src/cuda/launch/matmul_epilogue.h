@@ -1,0 +1,13 @@
+/* The pointwise formula that NT_OP_MATMUL_POINTWISE applies to a product on its way out. */
+#ifndef NT_CUDA_LAUNCH_MATMUL_EPILOGUE_H
+#define NT_CUDA_LAUNCH_MATMUL_EPILOGUE_H
+
+#include "cuda/launch/matmul.h"
+
+#define NT_MAX_MATMUL_DEFINES 16
+
+/* The kernel with the product's formula in place of its plain store. Fills in the operands. */
+nt_cuda_function *nt_epilogue_kernel(const nt_product *product, const char *file, const char *entry,
+                                     nt_defines defines, nt_matmul_args *args);
+
+#endif
