@@ -114,3 +114,13 @@ ROW(FUNCTION,
     "bool requires_grad=False) -> Tensor",
     "A vector over a buffer's bytes from `offset` on. Bytes that are not aligned are copied.",
     finish_factory(from_buffer(OBJECT(0), DTYPE(1), INT(2), INT(3)), BOOL(4), false))
+
+static PyObject *to_bytes(nt_tensor *x) {
+    const size_t bytes = (size_t)nt_numel(x) * nt_dtype_size(nt_dtype_of(x));
+    PyObject *result = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+    if (result) nt_read(x, PyByteArray_AsString(result), bytes);
+    return result;
+}
+
+ROW(INTERNAL, "_to_bytes(Tensor input) -> bytearray", "The values' bytes, in row-major order.",
+    to_bytes(TENSOR(0)))

@@ -126,7 +126,8 @@ typedef struct table_row {
     signature *parsed;
 } table_row;
 
-void register_row(table_row *row);
+void register_row(table_row *row, int forms, const char *text, PyObject *(*run)(const argument *),
+                  fast_function *entry, fast_function *in_place_entry, const char *file, int order);
 PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *values,
                    Py_ssize_t count, PyObject *keywords);
 
@@ -138,29 +139,25 @@ PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *
 #endif
 
 /* CPython passes a method no context, so each row has entry points of its own. */
-#define DEFINE_ROW(id, row_forms, row_text, result)                                             \
-    static table_row row_##id;                                                                  \
-    static PyObject *run_##id(const argument *arguments) {                                      \
-        (void)arguments;                                                                        \
-        return result;                                                                          \
-    }                                                                                           \
-    static PyObject *entry_##id(PyObject *self, PyObject *const *values, Py_ssize_t count,      \
-                                PyObject *keywords) {                                           \
-        const int form = self == classes.module ? FUNCTION | INTERNAL : METHOD;                 \
-        return call_row(&row_##id, form, self, values, count, keywords);                        \
-    }                                                                                           \
-    static PyObject *in_place_##id(PyObject *self, PyObject *const *values, Py_ssize_t count,   \
-                                   PyObject *keywords) {                                        \
-        return call_row(&row_##id, IN_PLACE, self, values, count, keywords);                    \
-    }                                                                                           \
-    static table_row row_##id = {.forms = (row_forms),                                          \
-                                 .text = (row_text),                                            \
-                                 .run = run_##id,                                               \
-                                 .entry = entry_##id,                                           \
-                                 .in_place_entry = (row_forms)&IN_PLACE ? in_place_##id : NULL, \
-                                 .file = __FILE__,                                              \
-                                 .order = (id)};                                                \
-    AT_LOAD static void register_##id(void) { register_row(&row_##id); }
+#define DEFINE_ROW(id, row_forms, row_text, result)                                           \
+    static table_row row_##id;                                                                \
+    static PyObject *run_##id(const argument *arguments) {                                    \
+        (void)arguments;                                                                      \
+        return result;                                                                        \
+    }                                                                                         \
+    static PyObject *entry_##id(PyObject *self, PyObject *const *values, Py_ssize_t count,    \
+                                PyObject *keywords) {                                         \
+        const int form = self == classes.module ? FUNCTION | INTERNAL : METHOD;               \
+        return call_row(&row_##id, form, self, values, count, keywords);                      \
+    }                                                                                         \
+    static PyObject *in_place_##id(PyObject *self, PyObject *const *values, Py_ssize_t count, \
+                                   PyObject *keywords) {                                      \
+        return call_row(&row_##id, IN_PLACE, self, values, count, keywords);                  \
+    }                                                                                         \
+    AT_LOAD static void register_##id(void) {                                                 \
+        register_row(&row_##id, row_forms, row_text, run_##id, entry_##id,                    \
+                     (row_forms)&IN_PLACE ? in_place_##id : NULL, __FILE__, id);              \
+    }
 #define NUMBERED_ROW(id, ...) DEFINE_ROW(id, __VA_ARGS__)
 
 #define ROW(forms, signature, description, ...) \

@@ -12,7 +12,16 @@ static bool comes_before(const table_row *a, const table_row *b) {
 }
 
 /* Sorted, since nothing promises the order in which the rows arrive. It is usually ascending. */
-void register_row(table_row *row) {
+void register_row(table_row *row, int forms, const char *text, PyObject *(*run)(const argument *),
+                  fast_function *entry, fast_function *in_place_entry, const char *file,
+                  int order) {
+    *row = (table_row){.forms = forms,
+                       .text = text,
+                       .run = run,
+                       .entry = entry,
+                       .in_place_entry = in_place_entry,
+                       .file = file,
+                       .order = order};
     static table_row *latest;
     table_row **link = latest && comes_before(latest, row) ? &latest->next : &all_rows;
     while (*link && comes_before(*link, row)) link = &(*link)->next;

@@ -1,0 +1,127 @@
+/* Rows for pointwise ops: first those with keywords of their own, then the tables of pointwise.h.
+ */
+#include "rows.h"
+
+#include <string.h>
+
+/* Rows of pointwise.h that PyTorch offers under nn.functional or special, if at all. */
+static int forms_of(const char *spaced_name) {
+    const char *internal = " identity ndtr logsigmoid silu mish gelu gelu_tanh hardsigmoid "
+                           "hardswish trunc_divide leaky_relu elu ";
+    return strstr(internal, spaced_name) ? INTERNAL : FUNCTION | METHOD;
+}
+
+static nt_tensor *apply_row(nt_row row, nt_tensors operands, bool in_place) {
+    return nt_pointwise(row, operands, in_place ? operands.items[0] : NULL);
+}
+
+static nt_tensor *add(const argument *arguments, bool in_place) {
+    return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)), in_place);
+}
+
+static nt_tensor *sub(const argument *arguments, bool in_place) {
+    nt_tensor *alpha = nt_dtype_is_float(nt_dtype_of(TENSOR(2)))
+                           ? nt_number(-nt_item(TENSOR(2)))
+                           : nt_integer(-nt_item_integer(TENSOR(2)));
+    return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), alpha), in_place);
+}
+
+static nt_tensor *divide(const argument *arguments, bool in_place) {
+    const nt_row rounded[] = {NT_ROW_trunc_divide, NT_ROW_floor_divide};
+    const nt_row row =
+        GIVEN(2) ? rounded[choose("div", "rounding_mode", TEXT(2), "trunc floor")] : NT_ROW_div;
+    return apply_row(row, NT_LIST(TENSOR(0), TENSOR(1)), in_place);
+}
+
+static nt_tensor *clamp(const argument *arguments, bool in_place) {
+    if (GIVEN(1) && GIVEN(2))
+        return apply_row(NT_ROW_clamp, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)), in_place);
+    if (GIVEN(1)) return apply_row(NT_ROW_clamp_min, NT_LIST(TENSOR(0), TENSOR(1)), in_place);
+    if (GIVEN(2)) return apply_row(NT_ROW_clamp_max, NT_LIST(TENSOR(0), TENSOR(2)), in_place);
+    return nt_fail(NT_ERROR_RUNTIME, "clamp: at least one of 'min' or 'max' must not be None");
+}
+
+/* A row and its in-place form, both by `function(arguments, in_place)`. */
+#define ROW_PAIR(forms, in_place_forms, name, parameters, description, function)           \
+    ROW(forms, name "(" parameters ") -> Tensor", description, function(arguments, false)) \
+    ROW(in_place_forms, name "_(" parameters ") -> Tensor", "In place: " description,      \
+        function(arguments, true))
+
+ROW_PAIR(FUNCTION | METHOD, METHOD, "add", "Operand input, Operand other, *, Operand alpha",
+         "input + alpha * other.", add)
+ROW_PAIR(FUNCTION | METHOD, METHOD, "sub", "Operand input, Operand other, *, Operand alpha",
+         "input - alpha * other.", sub)
+ROW_PAIR(FUNCTION | METHOD, METHOD, "div", "Operand input, Operand other, *, str? rounding_mode",
+         "input / other, rounded if `rounding_mode` is 'trunc' or 'floor'.", divide)
+ROW_PAIR(FUNCTION | METHOD, FUNCTION | METHOD, "clamp",
+         "Tensor input, Operand? min=None, Operand? max=None",
+         "Limits each value to the range from `min` to `max`.", clamp)
+
+/* The same for an op whose parameters alone differ from the table's. */
+#define NAMED_OPERANDS(forms, name, parameters, description, ...)                           \
+    ROW(forms, #name "(" parameters ") -> Tensor", description, nt_##name(__VA_ARGS__))     \
+    ROW((forms) & ~FUNCTION, #name "_(" parameters ") -> Tensor", "In place: " description, \
+        nt_##name##_(__VA_ARGS__))
+
+NAMED_OPERANDS(FUNCTION | METHOD, pow, "Operand input, Operand exponent", "input ** exponent.",
+               TENSOR(0), TENSOR(1))
+NAMED_OPERANDS(FUNCTION | METHOD, clamp_min, "Tensor input, Operand min",
+               "Raises the values below `min` to it.", TENSOR(0), TENSOR(1))
+NAMED_OPERANDS(FUNCTION | METHOD, clamp_max, "Tensor input, Operand max",
+               "Lowers the values above `max` to it.", TENSOR(0), TENSOR(1))
+NAMED_OPERANDS(FUNCTION | METHOD, lerp, "Tensor input, Tensor end, Operand weight",
+               "input + weight * (end - input).", TENSOR(0), TENSOR(1), TENSOR(2))
+NAMED_OPERANDS(INTERNAL, leaky_relu, "Tensor input, Operand negative_slope=0.01",
+               "Scales the negative values.", TENSOR(0), TENSOR(1))
+NAMED_OPERANDS(INTERNAL, elu, "Tensor input, Operand alpha=1.0",
+               "alpha * (exp(input) - 1) for the negative values.", TENSOR(0), TENSOR(1))
+NAMED_OPERANDS(INTERNAL, hardtanh, "Tensor input, Operand min_val=-1, Operand max_val=1",
+               "clamp, with no gradient at the bounds.", TENSOR(0), TENSOR(1), TENSOR(2))
+NAMED_OPERANDS(INTERNAL, softplus, "Tensor input, Operand beta=1.0, Operand threshold=20.0",
+               "log(1 + exp(beta * input)) / beta, and linear past the threshold.", TENSOR(0),
+               TENSOR(1), TENSOR(2))
+
+ROW(FUNCTION, "where(Tensor condition, Operand input, Operand other) -> Tensor", "",
+    nt_where(TENSOR(0), TENSOR(1), TENSOR(2)))
+ROW(METHOD, "where(Tensor input, Tensor condition, Operand other) -> Tensor", "",
+    nt_where(TENSOR(1), TENSOR(0), TENSOR(2)))
+ROW(FUNCTION, "rsub(Tensor input, Operand other) -> Tensor", "other - input.",
+    nt_sub(TENSOR(1), TENSOR(0)))
+ROW(FUNCTION | METHOD, "positive(Tensor input) -> Tensor", "`input` itself.", TENSOR(0))
+
+#define UNARY_ROW(name, dtypes, formula, ...)                                              \
+    ROW(forms_of(" " #name " "), #name "(Tensor input) -> Tensor",                         \
+        "For each value a of `input`: " #formula, nt_##name(TENSOR(0)))                    \
+    ROW(forms_of(" " #name " "), #name "_(Tensor input) -> Tensor", #name "(), in place.", \
+        nt_##name##_(TENSOR(0)))
+NT_UNARY_ROWS(UNARY_ROW)
+
+#define BINARY_ROW(name, dtypes, formula, ...)                                                 \
+    ROW(forms_of(" " #name " "), #name "(Operand input, Operand other) -> Tensor",             \
+        "For each value a of `input` and b of `other`, which broadcast: " #formula,            \
+        nt_##name(TENSOR(0), TENSOR(1)))                                                       \
+    ROW(forms_of(" " #name " ") & ~FUNCTION, #name "_(Tensor input, Operand other) -> Tensor", \
+        #name "(), in place.", nt_##name##_(TENSOR(0), TENSOR(1)))
+NT_BINARY_ROWS(BINARY_ROW)
+
+ALIAS(absolute, abs)
+ALIAS(negative, neg)
+ALIAS(fix, trunc)
+ALIAS(sgn, sign)
+ALIAS(arcsin, asin)
+ALIAS(arccos, acos)
+ALIAS(arctan, atan)
+ALIAS(arctan2, atan2)
+ALIAS(arcsinh, asinh)
+ALIAS(arccosh, acosh)
+ALIAS(arctanh, atanh)
+ALIAS(subtract, sub)
+ALIAS(multiply, mul)
+ALIAS(divide, div)
+ALIAS(true_divide, div)
+ALIAS(clip, clamp)
+ALIAS(not_equal, ne)
+ALIAS(less, lt)
+ALIAS(less_equal, le)
+ALIAS(greater, gt)
+ALIAS(greater_equal, ge)

@@ -1,0 +1,34 @@
+"""The GPU, under the names that do not say which kind it is."""
+
+from novatorch import _types, cuda
+from novatorch.cuda import current_device as current_device_index
+from novatorch.cuda import (
+    current_stream,
+    device_count,
+    empty_cache,
+    is_available,
+    max_memory_allocated,
+    memory_allocated,
+    set_stream,
+    synchronize,
+)
+from novatorch.cuda import set_device as set_device_index
+
+__all__ = [
+    "current_accelerator",
+    "current_device_index",
+    "current_stream",
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "max_memory_allocated",
+    "memory_allocated",
+    "set_device_index",
+    "set_stream",
+    "synchronize",
+]
+
+
+def current_accelerator(check_available: bool = False) -> _types.device | None:
+    """The device "cuda", or None if there is no usable GPU."""
+    return _types.device("cuda") if cuda.is_available() else None

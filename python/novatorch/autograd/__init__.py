@@ -1,0 +1,37 @@
+"""Gradients: the backward pass, its modes, and functions with gradients of your own."""
+
+from typing import Any
+
+from novatorch._tensor import Tensor
+from novatorch.autograd import function, graph
+from novatorch.autograd.function import Function
+from novatorch.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from novatorch.autograd.gradcheck import gradcheck, gradgradcheck
+from novatorch.autograd.passes import backward, grad
+
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "enable_grad",
+    "function",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
+
+
+class _VariableType(type):
+    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+        return data.detach().requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """The old spelling of `data.detach().requires_grad_(requires_grad)`."""

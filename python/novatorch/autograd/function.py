@@ -1,0 +1,165 @@
+"""Differentiable functions written in Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from novatorch import _C
+from novatorch._tensor import Tensor
+from novatorch.autograd.grad_mode import no_grad
+
+
+class FunctionCtx:
+    """What a Function's `forward` hands to its `backward`. It takes any attribute."""
+
+    needs_input_grad: tuple[bool, ...] = ()
+    _function: type[Function]
+    _output_kinds: list[Any]
+    _to_save: Sequence[Tensor | None] = ()
+    _saved: tuple[Tensor | None, ...] | None = None
+    _dirty: Sequence[Tensor] = ()
+    _non_differentiable: Sequence[Tensor] = ()
+    _materialize_grads = True
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the context has no '{name}'; set it in forward")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keeps tensors for `saved_tensors`. Changing one before then is an error."""
+        for tensor in tensors:
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(
+                    f"save_for_backward: got {type(tensor).__name__}; it saves only tensors and "
+                    "None, so keep other values as attributes of the context"
+                )
+        self._to_save = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        """What save_for_backward got."""
+        return tuple(self._to_save) if self._saved is None else self._saved
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Names the inputs that `forward` changed in place. It must return them."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Names the outputs that need no gradient."""
+        self._non_differentiable = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, an output that has no gradient gives `backward` None, not zeros."""
+        self._materialize_grads = value
+
+    def _run_backward(
+        self, gradients: tuple[Tensor | None, ...], saved: tuple[Tensor | None, ...]
+    ) -> list[Tensor | None]:
+        if self._materialize_grads:
+            gradients = tuple(
+                _C.zeros(**kind) if gradient is None and kind else gradient
+                for gradient, kind in zip(gradients, self._output_kinds, strict=True)
+            )
+        self._saved = saved
+        try:
+            results = self._function.backward(self, *gradients)
+        finally:
+            self._saved = None
+        results = list(results) if isinstance(results, tuple) else [results]
+        expected = len(self.needs_input_grad)
+        if len(results) < expected or any(extra is not None for extra in results[expected:]):
+            raise RuntimeError(
+                f"function {self._function.__name__}Backward returned an incorrect number of "
+                f"gradients (expected {expected}, got {len(results)})"
+            )
+        return results[:expected]
+
+
+def _tensors_among(values: Sequence[Any]) -> list[Tensor | None]:
+    return [value if isinstance(value, Tensor) else None for value in values]
+
+
+class Function:
+    """An op with a gradient of your own: define static `forward` and `backward`, call `apply`."""
+
+    @staticmethod
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        """Gets the context, unless `setup_context` is defined, and the inputs."""
+        raise NotImplementedError("a subclass of autograd.Function must define forward")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        """Optional: fills the context, for a `forward` that does not take it."""
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        """Gets a gradient for each output, and returns one, or None, for each input."""
+        raise NotImplementedError("a subclass of autograd.Function must define backward")
+
+    @classmethod
+    def _run_forward(
+        cls, context: FunctionCtx, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        if cls.setup_context is Function.setup_context:
+            return cls.forward(context, *arguments, **keywords)
+        result = cls.forward(*arguments, **keywords)
+        cls.setup_context(context, arguments, result)
+        return result
+
+    @classmethod
+    def apply(cls, *arguments: Any, **keywords: Any) -> Any:
+        """Runs `forward`, and records the call if an input needs a gradient."""
+        if any(isinstance(value, Tensor) and value.requires_grad for value in keywords.values()):
+            raise TypeError(f"{cls.__name__}.apply: pass tensors that need gradients by position")
+        inputs = _tensors_among(arguments)
+        context = FunctionCtx()
+        context._function = cls
+        context.needs_input_grad = tuple(x is not None and x.requires_grad for x in inputs)
+        with no_grad():
+            result = cls._run_forward(context, arguments, keywords)
+        if not (_C.is_grad_enabled() and any(context.needs_input_grad)):
+            return result
+
+        results = result if isinstance(result, tuple) else (result,)
+        outputs = _tensors_among(results)
+        context._output_kinds = [
+            None if y is None else {"size": y.shape, "dtype": y.dtype, "device": y.device}
+            for y in outputs
+        ]
+        marked = context._to_save, context._dirty, context._non_differentiable
+        # The graph holds them from here on; the context would close a cycle through an output.
+        context._to_save = context._dirty = context._non_differentiable = ()
+        recorded = _C._record_function(f"{cls.__name__}Backward", context, inputs, outputs, *marked)
+        merged = tuple(
+            old if new is None else new for old, new in zip(results, recorded, strict=True)
+        )
+        return merged if isinstance(result, tuple) else merged[0]
+
+
+class _Undifferentiable(Function):
+    """Passes `values` on, with a history that leads to `sources` and refuses to be followed."""
+
+    @staticmethod
+    def forward(ctx: Any, values: tuple[Any, ...], *sources: Any) -> Any:
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise RuntimeError("trying to differentiate twice a function marked once_differentiable")
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a `backward` that cannot be differentiated itself, so that trying to raises."""
+
+    @functools.wraps(backward)
+    def guarded(ctx: FunctionCtx, *gradients: Any) -> Any:
+        with no_grad():
+            result = backward(ctx, *gradients)
+        values = result if isinstance(result, tuple) else (result,)
+        return _Undifferentiable.apply(values, *gradients, *ctx.saved_tensors)
+
+    return guarded

@@ -1,0 +1,71 @@
+"""The two ways to run a backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from novatorch import _C
+from novatorch._tensor import Tensor
+
+Tensors = Tensor | Iterable[Tensor]
+Gradients = Tensor | Iterable[Tensor | None] | None
+
+
+def _as_list(tensors: Any) -> list[Any]:
+    if isinstance(tensors, Tensor):
+        return [tensors]
+    return [] if tensors is None else list(tensors)
+
+
+def _keeps_graph(retain_graph: bool | None, create_graph: bool) -> bool:
+    return bool(create_graph if retain_graph is None else retain_graph)
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of each leaf, or only of `inputs`."""
+    targets = _as_list(inputs)
+    if inputs is not None and not targets:
+        raise RuntimeError("backward: `inputs` is empty; leave it out to reach every leaf")
+    keep = _keeps_graph(retain_graph, create_graph)
+    _C._backward(_as_list(tensors), _as_list(grad_tensors), targets, keep, bool(create_graph))
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` for each of `inputs`. It changes no `grad`.
+
+    An input that they do not depend on is an error, unless `allow_unused` gives None for it or
+    `materialize_grads` gives zeros.
+    """
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
+    targets, keep = _as_list(inputs), _keeps_graph(retain_graph, create_graph)
+    gradients = _C._gradients(
+        _as_list(outputs), _as_list(grad_outputs), targets, keep, bool(create_graph)
+    )
+    if materialize_grads:
+        pairs = zip(gradients, targets, strict=True)
+        return tuple(_C.zeros_like(x) if gradient is None else gradient for gradient, x in pairs)
+    if not allow_unused and any(gradient is None for gradient in gradients):
+        raise RuntimeError(
+            "One of the differentiated Tensors appears to not have been used in the graph. "
+            "Set allow_unused=True if this is the desired behavior."
+        )
+    return gradients

@@ -1,0 +1,59 @@
+"""Settings of matrix products and attention on a GPU."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from novatorch.backends._switches import Precision, Switch
+
+
+class _Matmul:
+    allow_tf32 = Switch("matmul_tf32")
+    fp32_precision = Precision("matmul_tf32")
+    # Permissions that are never used: narrow products always accumulate in float32.
+    allow_fp16_reduced_precision_reduction = True
+    allow_bf16_reduced_precision_reduction = True
+
+
+matmul = _Matmul()
+_attention = {"flash": True, "mem_efficient": True, "cudnn": True, "math": True}
+
+
+def is_built() -> bool:
+    """True: every build can use a GPU."""
+    return True
+
+
+def fused_attention_allowed() -> bool:
+    """False if only "math" is enabled. One fused kernel stands for PyTorch's three."""
+    return _attention["flash"] or _attention["mem_efficient"] or _attention["cudnn"]
+
+
+@contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> Iterator[None]:
+    """Chooses the kernels that scaled_dot_product_attention may use inside the block."""
+    outer = dict(_attention)
+    _attention.update(
+        flash=enable_flash, math=enable_math, mem_efficient=enable_mem_efficient, cudnn=enable_cudnn
+    )
+    try:
+        yield
+    finally:
+        _attention.update(outer)
+
+
+def _attention_switch(kernel: str) -> tuple[Callable[[bool], None], Callable[[], bool]]:
+    def enable(enabled: bool) -> None:
+        _attention[kernel] = enabled
+
+    return enable, lambda: _attention[kernel]
+
+
+enable_flash_sdp, flash_sdp_enabled = _attention_switch("flash")
+enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _attention_switch("mem_efficient")
+enable_cudnn_sdp, cudnn_sdp_enabled = _attention_switch("cudnn")
+enable_math_sdp, math_sdp_enabled = _attention_switch("math")

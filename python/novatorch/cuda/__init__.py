@@ -1,0 +1,95 @@
+"""NVIDIA's GPUs: devices, streams, events, memory and seeds. Importing it opens no driver."""
+
+from novatorch._typed_tensors import type_named as _type_named
+from novatorch._C import OutOfMemoryError, empty_cache
+from novatorch.cuda import amp
+from novatorch.cuda.devices import (
+    current_device,
+    device,
+    device_count,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    is_available,
+    is_bf16_supported,
+    is_tf32_supported,
+    set_device,
+    synchronize,
+)
+from novatorch.cuda.memory import (
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_summary,
+    reset_peak_memory_stats,
+)
+from novatorch.cuda.random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
+from novatorch.cuda.streams import Event, Stream, current_stream, default_stream, set_stream, stream
+
+reset_max_memory_allocated = reset_peak_memory_stats
+BoolTensor = _type_named("torch.cuda.BoolTensor")
+ByteTensor = _type_named("torch.cuda.ByteTensor")
+IntTensor = _type_named("torch.cuda.IntTensor")
+LongTensor = _type_named("torch.cuda.LongTensor")
+HalfTensor = _type_named("torch.cuda.HalfTensor")
+BFloat16Tensor = _type_named("torch.cuda.BFloat16Tensor")
+FloatTensor = _type_named("torch.cuda.FloatTensor")
+DoubleTensor = _type_named("torch.cuda.DoubleTensor")
+
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "DoubleTensor",
+    "Event",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "OutOfMemoryError",
+    "Stream",
+    "amp",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
+    "is_available",
+    "is_bf16_supported",
+    "is_tf32_supported",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "memory_summary",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
+    "set_stream",
+    "stream",
+    "synchronize",
+]

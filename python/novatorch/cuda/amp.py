@@ -1,0 +1,18 @@
+"""The older spellings of novatorch.amp, which need no device type."""
+
+import functools
+
+from novatorch import _types, amp
+
+
+class autocast(amp.autocast):
+    """novatorch.autocast("cuda", ...)."""
+
+    def __init__(
+        self, enabled: bool = True, dtype: _types.dtype | None = None, cache_enabled: bool = True
+    ) -> None:
+        super().__init__("cuda", dtype, enabled, cache_enabled)
+
+
+custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
+custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")

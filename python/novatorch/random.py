@@ -1,0 +1,123 @@
+"""Generators and seeding. The numbers repeat from a seed, but are not PyTorch's."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from novatorch import _C, _types
+from novatorch._tensor import Tensor
+
+_DEFAULT_SEED = 67280421310721  # what a new Generator reports in PyTorch
+_STATE_BYTES = 16
+
+
+def _as_int64(seed: int) -> int:
+    """The signed number with the same 64 bits."""
+    seed = operator.index(seed)
+    if not -(2**63) <= seed < 2**64:
+        raise ValueError(f"manual_seed: got {seed}; pass a seed that fits in 64 bits")
+    return seed - 2**64 if seed >= 2**63 else seed
+
+
+def _fresh_seed() -> int:
+    return int.from_bytes(os.urandom(7), "little")
+
+
+class Generator:
+    """A stream of random numbers of its own. It works with tensors on any device."""
+
+    __module__ = "novatorch"
+
+    def __init__(self, device: _types.Device = "cpu") -> None:
+        self.device = _types.device(device)
+        self._handle = _C._generator_new(_DEFAULT_SEED)
+
+    @classmethod
+    def _default(cls, device: _types.Device) -> Self:
+        generator = cls(device)
+        generator._handle = _C._default_generator(device)
+        return generator
+
+    def manual_seed(self, seed: int) -> Self:
+        """Starts the stream afresh from `seed`."""
+        _C._generator_set_state(self, _as_int64(int(seed)), 0)
+        return self
+
+    def seed(self) -> int:
+        """Starts the stream from an unpredictable seed, and returns that."""
+        return self.manual_seed(_fresh_seed()).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed that the stream started from."""
+        return _C._generator_state(self)[0] % 2**64
+
+    def get_state(self) -> Tensor:
+        """The position in the stream, as a uint8 tensor for `set_state`."""
+        state = _C.tensor(_C._generator_state(self), device="cpu")
+        return state.view(_types.DTYPES["uint8"])
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Goes back to a position that `get_state` gave."""
+        if new_state.dtype._name != "uint8" or new_state.shape != (_STATE_BYTES,):
+            raise RuntimeError(
+                f"set_state: got {new_state.dtype} {list(new_state.shape)}; pass a state from "
+                "novatorch's get_state. PyTorch's generators differ, so their states do not apply"
+            )
+        seed, offset = new_state.cpu().clone().view(_types.DTYPES["int64"]).tolist()
+        _C._generator_set_state(self, seed, offset)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (self.device,), self.get_state()
+
+    def __setstate__(self, state: Tensor) -> None:
+        self.set_state(state)
+
+
+default_generator = Generator._default("cpu")
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seeds the default generator of every device."""
+    _C._manual_seed(_as_int64(int(seed)))
+    return default_generator
+
+
+def seed() -> int:
+    """Seeds every device unpredictably, and returns the seed."""
+    return manual_seed(_fresh_seed()).initial_seed()
+
+
+def initial_seed() -> int:
+    """The seed of the CPU's default generator."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The state of the CPU's default generator."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Restores the CPU's default generator."""
+    default_generator.set_state(new_state)
+
+
+@contextlib.contextmanager
+def fork_rng(
+    devices: Iterable[_types.Device] | None = None, enabled: bool = True, device_type: str = "cuda"
+) -> Iterator[None]:
+    """Undoes what the block draws on the CPU and on `devices`, by default every GPU."""
+    if devices is None:
+        devices = range(_C._cuda_device_count() if enabled and device_type == "cuda" else 0)
+    generators = [default_generator, *map(Generator._default, devices)] if enabled else []
+    states = [_C._generator_state(generator) for generator in generators]
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            _C._generator_set_state(generator, *state)
