@@ -1,6 +1,7 @@
 /* Elementary functions in float, inline and free of branches so that loops over them vectorise.
- * Each is within 5 units in the last place, and handles NaN, infinities and subnormal numbers as
- * libm does. The polynomials are minimax fits of the relative error on the ranges given. */
+ * Each is within 3 units in the last place (erfc and ndtr, 7), and handles NaN, infinities and
+ * subnormal numbers as libm does. The polynomials are minimax fits of the relative error on the
+ * ranges given. */
 #ifndef NT_CPU_VECTOR_FLOAT_MATH_H
 #define NT_CPU_VECTOR_FLOAT_MATH_H
 

@@ -85,11 +85,7 @@ static inline real real_rsqrt(real x) { return 1 / real_sqrt(x); }
 static inline real real_atan2(real a, real b) { return REAL_LIBM(atan2)(a, b); }
 static inline real real_fmod(real a, real b) { return REAL_LIBM(fmod)(a, b); }
 static inline real real_trunc_divide(real a, real b) { return real_trunc(a / b); }
-
-/* Small whole exponents are the common ones, and libm is slow for them. */
-static inline real real_pow(real a, real b) {
-    return b == 1 ? a : b == 2 ? a * a : b == 3 ? a * a * a : REAL_LIBM(pow)(a, b);
-}
+static inline real real_pow(real a, real b) { return REAL_LIBM(pow)(a, b); }
 
 /* Agrees with real_remainder, which floor(a / b) would not where the quotient rounds up. */
 static inline real real_floor_divide(real a, real b) {
