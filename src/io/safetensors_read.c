@@ -211,11 +211,22 @@ static const entry *readable_entry(const nt_safetensors *file, const char *name)
     return item;
 }
 
+/* Older writers do not pad the header. Their values are copied into the current scope. */
+static const void *aligned_values(const nt_safetensors *file, const entry *item) {
+    const char *values = file->memory + file->data_offset + item->begin;
+    if ((uintptr_t)values % nt_dtype_size(item->stored.dtype) == 0) return values;
+    const size_t bytes = (size_t)(item->end - item->begin);
+    void *copy = nt_scope_alloc(bytes + 1, 1);
+    return copy ? memcpy(copy, values, bytes) : NULL;
+}
+
 nt_tensor *nt_safetensors_read(const nt_safetensors *file, const char *name, nt_device device) {
     const entry *item = readable_entry(file, name);
     if (!item) return NULL;
-    return nt_from_data(file->memory + file->data_offset + item->begin, item->stored.shape,
-                        (nt_options){item->stored.dtype, device});
+    const nt_scope scope = nt_scope_begin();
+    const nt_options options = {item->stored.dtype, device};
+    return nt_scope_end_keeping(
+        scope, nt_from_data(aligned_values(file, item), item->stored.shape, options));
 }
 
 static void check_fit(const nt_safetensors *file, const char *name, const nt_tensor *target) {
