@@ -10,6 +10,8 @@
 #include "novatorch/indexing.h"
 #include "novatorch/io.h"
 #include "novatorch/matmul.h"
+#include "novatorch/layers.h"
+#include "novatorch/loss.h"
 #include "novatorch/nn.h"
 #include "novatorch/optim.h"
 #include "novatorch/pointwise.h"

@@ -1,0 +1,33 @@
+/* What PyTorch's other layers compute, as functions of their weights. */
+#ifndef NOVATORCH_LAYERS_H
+#define NOVATORCH_LAYERS_H
+
+#include "novatorch/tensor.h"
+
+/* x1 [..., in1], x2 [..., in2], weight [out, in1, in2], bias [out] or NULL -> [..., out]. */
+NT_API nt_tensor *nt_bilinear(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight, nt_tensor *bias);
+/* x divided by its norm over `dims`, or by `eps` if that is larger. */
+NT_API nt_tensor *nt_normalize(nt_tensor *x, double order, nt_ints dims, double eps);
+/* a and b broadcast. */
+NT_API nt_tensor *nt_cosine_similarity(nt_tensor *a, nt_tensor *b, int64_t dim, double eps);
+/* int64 ids [...] -> int64 [..., classes]. With `classes` -1 it waits, to find the largest id. */
+NT_API nt_tensor *nt_one_hot(nt_tensor *ids, int64_t classes);
+
+typedef enum { NT_CELL_TANH, NT_CELL_RELU, NT_CELL_GRU, NT_CELL_LSTM } nt_cell_kind;
+
+/* One direction of one recurrent layer, with PyTorch's order of gates. A GRU has 3, an LSTM 4. */
+typedef struct {
+    nt_cell_kind kind;
+    nt_tensor *weight_ih, *weight_hh; /* [gates * hidden, in] and [gates * hidden, out] */
+    nt_tensor *bias_ih, *bias_hh;     /* [gates * hidden], or NULL */
+    nt_tensor *weight_hr; /* an LSTM's projection [out, hidden]; NULL if out is hidden */
+} nt_cell;
+
+/* x [rows, in] holds step after step. Step t has the first batch_sizes[t] sequences, and the sizes
+ * never grow. `state` is the hidden state [batch, out] and, for an LSTM, the cell's [batch,
+ * hidden]. Returns the outputs [rows, out], then the last state of each sequence in the same form.
+ */
+NT_API nt_tensors nt_recurrent(const nt_cell *cell, nt_tensor *x, nt_ints batch_sizes,
+                               nt_tensors state, bool reverse);
+
+#endif

@@ -1,0 +1,43 @@
+/* Losses, with PyTorch's meanings. nt_cross_entropy is in functional.h. Under autocast they are
+ * computed in float32. */
+#ifndef NOVATORCH_LOSS_H
+#define NOVATORCH_LOSS_H
+
+#include "novatorch/functional.h"
+
+/* The mean or the sum of all the losses, or the losses themselves. */
+NT_API nt_tensor *nt_reduce_loss(nt_tensor *losses, nt_reduction reduction);
+
+/* In these five, `input` and `target` broadcast. */
+NT_API nt_tensor *nt_mse_loss(nt_tensor *input, nt_tensor *target, nt_reduction reduction);
+NT_API nt_tensor *nt_l1_loss(nt_tensor *input, nt_tensor *target, nt_reduction reduction);
+/* Quadratic within `beta` of the target, and of slope 1 outside. */
+NT_API nt_tensor *nt_smooth_l1_loss(nt_tensor *input, nt_tensor *target, double beta,
+                                    nt_reduction reduction);
+/* Half the squared error within `delta` of the target, and of slope `delta` outside. */
+NT_API nt_tensor *nt_huber_loss(nt_tensor *input, nt_tensor *target, double delta,
+                                nt_reduction reduction);
+/* `input` holds log-probabilities; so does `target` if `log_target`, and otherwise probabilities.
+ */
+NT_API nt_tensor *nt_kl_div(nt_tensor *input, nt_tensor *target, bool log_target,
+                            nt_reduction reduction);
+
+/* `input` and `target` have one shape. The weights broadcast to it, or are NULL.
+ * A probability outside [0, 1] is an error on the CPU, and gives NaN on a GPU. */
+NT_API nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, nt_tensor *weight,
+                                          nt_reduction reduction);
+NT_API nt_tensor *nt_binary_cross_entropy_with_logits(nt_tensor *input, nt_tensor *target,
+                                                      nt_tensor *weight, nt_tensor *pos_weight,
+                                                      nt_reduction reduction);
+
+/* Log-probabilities [classes] or [batch, classes, ...], and class numbers shaped like them without
+ * `classes`. `weight` is [classes] or NULL. The mean is over the targets that are not ignored. */
+NT_API nt_tensor *nt_nll_loss(nt_tensor *input, nt_tensor *target, nt_tensor *weight,
+                              int64_t ignore_index, nt_reduction reduction);
+/* Cross-entropy times alpha * (1 - p)^gamma, where p is the probability of the right class (Lin et
+ * al., "Focal Loss for Dense Object Detection"). Shapes are nt_nll_loss's; `input` holds logits.
+ * `alpha` is a number or [classes]. */
+NT_API nt_tensor *nt_focal_loss(nt_tensor *input, nt_tensor *target, nt_tensor *alpha, double gamma,
+                                int64_t ignore_index, nt_reduction reduction);
+
+#endif
