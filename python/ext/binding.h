@@ -89,6 +89,7 @@ PyObject *from_dtype(nt_dtype dtype);
 PyObject *from_device(nt_device device);
 PyObject *from_label(nt_label label);
 PyObject *from_text(const char *text);
+PyObject *from_texts(const char *const *texts, int count); /* a list; they must be valid UTF-8 */
 /* A capsule with a reference to `handle`, or None for NULL. `kind` is a literal, such as "Stream":
  * a parameter of that type takes the capsule, or an object that keeps it as `_handle`. */
 PyObject *from_handle(void *handle, const char *kind);

@@ -59,6 +59,16 @@ PyObject *from_text(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
+PyObject *from_texts(const char *const *texts, int count) {
+    PyObject *list = nt_failed() ? NULL : PyList_New(count);
+    for (int i = 0; i < count && list; i++) {
+        PyObject *item = PyUnicode_FromString(texts[i]);
+        if (item) PyList_SetItem(list, i, item);
+        else Py_CLEAR(list);
+    }
+    return list;
+}
+
 static void release_handle(PyObject *capsule) {
     nt_release(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
 }

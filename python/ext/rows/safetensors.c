@@ -1,0 +1,67 @@
+/* Rows for novatorch.safetensors. */
+#include "rows.h"
+
+#include <string.h>
+
+/* The strings of a list, which keeps them alive. NULL on failure. */
+static const char **texts_of(PyObject *list, int count) {
+    const char **texts = nt_scope_alloc((size_t)count + 1, sizeof *texts);
+    for (int i = 0; texts && i < count; i++) {
+        PyObject *item = PyList_GetItem(list, i);
+        Py_ssize_t length = 0;
+        texts[i] = item ? PyUnicode_AsUTF8AndSize(item, &length) : NULL;
+        if (!texts[i]) return fail_with_exception();
+        if (strlen(texts[i]) != (size_t)length)
+            return nt_fail(NT_ERROR_VALUE,
+                           "save: a name or a metadata string holds a NUL character");
+    }
+    return texts;
+}
+
+/* `path` is bytes, since a file's name need not be valid text. */
+static const char *path_of(PyObject *path) {
+    char *text = NULL;
+    return PyBytes_AsStringAndSize(path, &text, NULL) == 0 ? text : fail_with_exception();
+}
+
+static void save(const argument *arguments) {
+    const nt_tensors tensors = TENSORS(2);
+    const int pairs = (int)INT(5);
+    const char *path = path_of(OBJECT(0));
+    const nt_named_tensors named = {texts_of(OBJECT(1), tensors.count), tensors.items,
+                                    tensors.count};
+    nt_save(path, named,
+            (nt_metadata){texts_of(OBJECT(3), pairs), texts_of(OBJECT(4), pairs), pairs});
+}
+
+static PyObject *open_file(PyObject *path) {
+    const char *text = path_of(path);
+    return text ? from_handle(nt_safetensors_open(text), "Safetensors") : NULL;
+}
+
+static PyObject *list_names(const nt_safetensors *file) {
+    const int count = nt_safetensors_count(file);
+    const char **names = nt_scope_alloc((size_t)count + 1, sizeof *names);
+    for (int i = 0; names && i < count; i++) names[i] = nt_safetensors_at(file, i)->name;
+    return from_texts(names, count);
+}
+
+static PyObject *list_metadata(const nt_safetensors *file) {
+    const nt_metadata metadata = nt_safetensors_metadata(file);
+    PyObject *keys = from_texts(metadata.keys, metadata.count);
+    return keys ? Py_BuildValue("NN", keys, from_texts(metadata.values, metadata.count)) : NULL;
+}
+
+ACTION(INTERNAL,
+       "safetensors_save(object path, object names, Tensor[] tensors, object keys, object values, "
+       "int pairs)",
+       "Writes a file atomically. `names`, `keys` and `values` are lists of strings.",
+       save(arguments))
+ROW(INTERNAL, "safetensors_open(object path) -> Any", "Maps a file and checks its header.",
+    open_file(OBJECT(0)))
+ROW(INTERNAL, "safetensors_names(Safetensors file) -> list[str]",
+    "The names of the tensors, sorted.", list_names(HANDLE(0)))
+ROW(INTERNAL, "safetensors_metadata(Safetensors file) -> tuple[list[str], list[str]]",
+    "The keys and the values of the metadata.", list_metadata(HANDLE(0)))
+ROW(INTERNAL, "safetensors_read(Safetensors file, str name, device device) -> Tensor",
+    "A copy of one tensor.", nt_safetensors_read(HANDLE(0), TEXT(1), DEVICE(2)))

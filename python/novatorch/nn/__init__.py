@@ -1,0 +1,5 @@
+"""Layers, losses and containers, with PyTorch's names."""
+
+from novatorch.nn import attention, functional, init, modules, parameter, utils
+from novatorch.nn.modules import *
+from novatorch.nn.parameter import Buffer, Parameter

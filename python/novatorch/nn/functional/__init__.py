@@ -1,0 +1,18 @@
+"""Layers and losses as functions. One file for each family, which lists its own in `__all__`."""
+
+from novatorch._C import (
+    bilinear,
+    cosine_similarity,
+    layer_norm,
+    linear,
+    normalize,
+    one_hot,
+    rms_norm,
+)
+from novatorch.nn.functional._activation import *
+from novatorch.nn.functional._attention import *
+from novatorch.nn.functional._dropout import *
+from novatorch.nn.functional._embedding import *
+from novatorch.nn.functional._fold import *
+from novatorch.nn.functional._loss import *
+from novatorch.nn.functional._margin_loss import *

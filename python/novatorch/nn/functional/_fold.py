@@ -1,0 +1,84 @@
+"""Moving an image's values between its places and its channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import novatorch
+from novatorch import Tensor
+
+__all__ = ["fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+
+Pair = int | Sequence[int]
+
+
+def _both(value: Pair) -> tuple[int, int]:
+    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """[..., channels * r * r, height, width] -> [..., channels, height * r, width * r]."""
+    r = upscale_factor
+    if input.ndim < 3 or r < 1 or input.shape[-3] % (r * r):
+        raise RuntimeError(
+            f"pixel_shuffle: got input {list(input.shape)} and factor {r}; the channels must be a multiple of its square"
+        )
+    blocks = input.unflatten(-3, (input.shape[-3] // (r * r), r, r))
+    return blocks.movedim(-3, -1).movedim(-4, -3).flatten(-2).flatten(-3, -2)
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    r = downscale_factor
+    if input.ndim < 3 or r < 1 or input.shape[-2] % r or input.shape[-1] % r:
+        raise RuntimeError(
+            f"pixel_unshuffle: got input {list(input.shape)} and factor {r}; height and width must be multiples of it"
+        )
+    blocks = input.unflatten(-2, (input.shape[-2] // r, r)).unflatten(-1, (input.shape[-1] // r, r))
+    return blocks.movedim(-3, -4).movedim(-1, -3).flatten(-5, -3)
+
+
+def unfold(
+    input: Tensor, kernel_size: Pair, dilation: Pair = 1, padding: Pair = 0, stride: Pair = 1
+) -> Tensor:
+    """Each sliding window of [batch, channels, height, width] as a column.
+
+    The result is [batch, channels * kernel area, windows]. The batch may be left out.
+    """
+    if input.ndim not in (3, 4):
+        raise RuntimeError(f"unfold: got input {list(input.shape)}; pass one image or a batch")
+    top, left = _both(padding)
+    height, width = input.shape[-2:]
+    x = input.new_zeros(*input.shape[:-2], height + 2 * top, width + 2 * left)
+    x[..., top : top + height, left : left + width] = input
+    for size, gap, step in zip(_both(kernel_size), _both(dilation), _both(stride), strict=True):
+        x = x.unfold(-2, gap * (size - 1) + 1, step)[..., ::gap]
+    # x is [..., channels, window row, window column, kernel row, kernel column].
+    return x.flatten(-2).flatten(-3, -2).transpose(-1, -2).flatten(-3, -2)
+
+
+def fold(
+    input: Tensor,
+    output_size: Pair,
+    kernel_size: Pair,
+    dilation: Pair = 1,
+    padding: Pair = 0,
+    stride: Pair = 1,
+) -> Tensor:
+    """Adds up the columns that `unfold` makes, into an image of `output_size`."""
+    height, width = _both(output_size)
+    # Unfolding the places' numbers tells where each value belongs. Padding gets the number 0.
+    numbers = novatorch.arange(1, height * width + 1, device=input.device).view(1, height, width)
+    places = unfold(numbers, kernel_size, dilation, padding, stride)
+    area, windows = places.shape
+    if input.ndim not in (2, 3) or input.shape[-1] != windows or input.shape[-2] % area:
+        raise RuntimeError(
+            f"fold: got input {list(input.shape)}; pass [batch, channels * {area}, {windows}]"
+        )
+    values = input.unflatten(-2, (input.shape[-2] // area, area)).flatten(-2)
+    sums = values.new_zeros(*values.shape[:-1], height * width + 1)
+    return (
+        sums.index_add_(-1, places.flatten(), values)[..., 1:]
+        .unflatten(-1, (height, width))
+        .contiguous()
+    )

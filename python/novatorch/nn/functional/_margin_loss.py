@@ -1,0 +1,109 @@
+"""Losses that pull pairs together or push them a margin apart. Their targets are 1 or -1."""
+
+from __future__ import annotations
+
+from novatorch import _C, Tensor
+from novatorch.nn.functional._loss import choose_reduction
+
+__all__ = [
+    "cosine_embedding_loss",
+    "hinge_embedding_loss",
+    "margin_ranking_loss",
+    "pairwise_distance",
+    "soft_margin_loss",
+    "triplet_margin_loss",
+]
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The p-norm of x1 - x2 + eps along the last dimension."""
+    return (x1 - x2 + eps).norm(p, dim=-1, keepdim=keepdim)
+
+
+def _margin_loss(formula: str, x: Tensor, t: Tensor, margin: float, reduction: str) -> Tensor:
+    return _C.reduce_loss(_C.evaluate(formula, "x t margin", [x, t, margin]), reduction)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far input1 (target 1) or input2 (target -1) is from leading by `margin`."""
+    reduction = choose_reduction(size_average, reduce, reduction)
+    return _margin_loss("clamp_min(margin - t * x, 0)", input1 - input2, target, margin, reduction)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The distance `input` for a target of 1, and what it lacks of `margin` for one of -1."""
+    reduction = choose_reduction(size_average, reduce, reduction)
+    return _margin_loss("t == 1 ? x : clamp_min(margin - x, 0)", input, target, margin, reduction)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """1 - cosine for a target of 1, and the cosine's excess over `margin` for one of -1."""
+    cosines = _C.cosine_similarity(input1, input2, -1)
+    reduction = choose_reduction(size_average, reduce, reduction)
+    return _margin_loss(
+        "t == 1 ? 1 - x : clamp_min(x - margin, 0)", cosines, target, margin, reduction
+    )
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """log(1 + exp(-target * input))."""
+    return _margin_loss(
+        "-logsigmoid(t * x)", input, target, 0, choose_reduction(size_average, reduce, reduction)
+    )
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
+    near = pairwise_distance(anchor, positive, p, eps)
+    far = pairwise_distance(anchor, negative, p, eps)
+    if swap:
+        far = _C.minimum(far, pairwise_distance(positive, negative, p, eps))
+    return _margin_loss(
+        "clamp_min(margin + x - t, 0)",
+        near,
+        far,
+        margin,
+        choose_reduction(size_average, reduce, reduction),
+    )

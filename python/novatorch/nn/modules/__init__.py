@@ -1,0 +1,17 @@
+"""One file for each family of layers. Each lists its own in `__all__`."""
+
+from novatorch.nn.modules.activation import *
+from novatorch.nn.modules.attention import *
+from novatorch.nn.modules.blocks import *
+from novatorch.nn.modules.container import *
+from novatorch.nn.modules.distance import *
+from novatorch.nn.modules.dropout import *
+from novatorch.nn.modules.flatten import *
+from novatorch.nn.modules.fold import *
+from novatorch.nn.modules.linear import *
+from novatorch.nn.modules.loss import *
+from novatorch.nn.modules.module import *
+from novatorch.nn.modules.normalization import *
+from novatorch.nn.modules.rnn import *
+from novatorch.nn.modules.sparse import *
+from novatorch.nn.modules.transformer import *

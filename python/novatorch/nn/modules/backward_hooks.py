@@ -1,0 +1,79 @@
+"""How a module's backward hooks get to see the gradients of its inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from novatorch import Tensor, is_grad_enabled
+from novatorch.autograd import Function
+
+Gradients = tuple[Tensor | None, ...]
+
+
+class _Tap(Function):
+    """Passes tensors through, and their gradients through `watch`."""
+
+    @staticmethod
+    def forward(ctx: Any, watch: Callable[[Gradients], Gradients], *tensors: Tensor) -> Any:
+        ctx.watch = watch
+        return tuple(tensor.clone() for tensor in tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return (None, *ctx.watch(gradients))
+
+
+def _needs_gradient(value: object) -> bool:
+    return is_grad_enabled() and isinstance(value, Tensor) and value.requires_grad
+
+
+def _tap(values: Sequence[Any], watch: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:
+    """Have `watch` see, and replace, a gradient for each value: None for those with none."""
+    places = [at for at, value in enumerate(values) if _needs_gradient(value)]
+    count = len(values)
+
+    def watch_all(gradients: Gradients) -> Gradients:
+        known = dict(zip(places, gradients, strict=True))
+        result = watch(tuple(known.get(at) for at in range(count)))
+        if len(result) != count:
+            raise RuntimeError(f"a backward hook returned {len(result)} gradients, not {count}")
+        return tuple(result[at] for at in places)
+
+    outputs = _Tap.apply(watch_all, *(values[at] for at in places)) if places else ()
+    tapped = dict(zip(places, outputs, strict=True))
+    return tuple(tapped.get(at, value) for at, value in enumerate(values))
+
+
+class BackwardWatch:
+    """Runs the backward hooks for one call of a module."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.output_gradients: Gradients = ()
+        self.unused_inputs: Gradients | None = None
+
+    def wrap_inputs(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not any(map(_needs_gradient, inputs)):
+            self.unused_inputs = (None,) * len(inputs)
+        return _tap(inputs, self._after)
+
+    def wrap_result(self, result: Any) -> Any:
+        if not isinstance(result, tuple):
+            return _tap([result], self._before)[0]
+        tapped = _tap(result, self._before)
+        return type(result)(*tapped) if hasattr(result, "_fields") else tapped
+
+    def _before(self, gradients: Gradients) -> Gradients:
+        for hook in tuple(self.module._backward_pre_hooks.values()):
+            gradients = hook(self.module, gradients) or gradients
+        self.output_gradients = gradients
+        if self.unused_inputs is not None:  # the backward pass will never reach the inputs
+            self._after(self.unused_inputs)
+        return gradients
+
+    def _after(self, gradients: Gradients) -> Gradients:
+        for hook in tuple(self.module._backward_hooks.values()):
+            gradients = hook(self.module, gradients, self.output_gradients) or gradients
+        self.output_gradients = ()
+        return gradients

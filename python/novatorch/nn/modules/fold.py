@@ -1,0 +1,80 @@
+"""Modules that move an image's values between its places and its channels."""
+
+from __future__ import annotations
+
+from novatorch import Tensor
+from novatorch.nn import functional as F
+from novatorch.nn.functional._fold import Pair
+from novatorch.nn.modules.module import Module
+
+__all__ = ["Fold", "PixelShuffle", "PixelUnshuffle", "Unfold"]
+
+
+class PixelShuffle(Module):
+    """[..., channels * r * r, height, width] -> [..., channels, height * r, width * r]."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+    def extra_repr(self) -> str:
+        return self._settings_repr("upscale_factor")
+
+
+class PixelUnshuffle(Module):
+    """The inverse of PixelShuffle."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = downscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_unshuffle(input, self.downscale_factor)
+
+    def extra_repr(self) -> str:
+        return self._settings_repr("downscale_factor")
+
+
+class _Windows(Module):
+    def __init__(
+        self, kernel_size: Pair, dilation: Pair = 1, padding: Pair = 0, stride: Pair = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation = kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+    def extra_repr(self) -> str:
+        return self._settings_repr("kernel_size", "dilation", "padding", "stride")
+
+
+class Unfold(_Windows):
+    """Makes a column of each sliding window of an image."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(_Windows):
+    """Adds up the columns that Unfold makes, into an image of `output_size`."""
+
+    def __init__(
+        self,
+        output_size: Pair,
+        kernel_size: Pair,
+        dilation: Pair = 1,
+        padding: Pair = 0,
+        stride: Pair = 1,
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.fold(
+            input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride
+        )
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, {super().extra_repr()}"

@@ -1,0 +1,17 @@
+"""Tools that act on parameters, gradients and batches of sequences."""
+
+from novatorch.nn.utils import parametrizations, parametrize, rnn
+from novatorch.nn.utils.clip_grad import (
+    clip_grad_norm,
+    clip_grad_norm_,
+    clip_grad_value_,
+    clip_grads_with_norm_,
+    get_total_norm,
+)
+from novatorch.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from novatorch.nn.utils.weight_hooks import (
+    remove_spectral_norm,
+    remove_weight_norm,
+    spectral_norm,
+    weight_norm,
+)

@@ -1,0 +1,118 @@
+"""Weight normalisation and spectral normalisation, as parametrizations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from novatorch import _C, Tensor
+from novatorch.nn.modules.module import Module
+from novatorch.nn.utils.parametrize import register_parametrization
+
+_FIRST_ITERATIONS = 15  # PyTorch's
+
+
+def norm_except_dim(v: Tensor, dim: int | None) -> Tensor:
+    """The norm of each slice along `dim`. As in PyTorch, None and -1 mean the whole tensor's."""
+    if dim is None or dim == -1:
+        return v.norm()
+    others = [d for d in range(v.ndim) if d != dim % v.ndim]
+    return v.norm(2, dim=others, keepdim=True) if others else v.abs()
+
+
+class _WeightNorm(Module):
+    def __init__(self, dim: int | None) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, weight_g: Tensor, weight_v: Tensor) -> Tensor:
+        return weight_v * (weight_g / norm_except_dim(weight_v, self.dim))
+
+    def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        return norm_except_dim(weight, self.dim), weight
+
+
+class _RenameOldKeys:
+    """Lets the state of `nn.utils.weight_norm` load into the parametrized form."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, state: dict[str, Any], prefix: str, *unused: object) -> None:
+        for number, part in enumerate("gv"):
+            if (old := f"{prefix}{self.name}_{part}") in state:
+                state[f"{prefix}parametrizations.{self.name}.original{number}"] = state.pop(old)
+
+
+def weight_norm(module: Module, name: str = "weight", dim: int | None = 0) -> Module:
+    """Train the weight as a length for each slice along `dim`, and a direction."""
+    register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
+    module._register_load_state_dict_pre_hook(_RenameOldKeys(name))
+    return module
+
+
+class PowerIteration:
+    """Estimates a weight's largest singular value from two vectors that the caller keeps."""
+
+    def __init__(self, module: Module, iterations: int, eps: float, dim: int | None) -> None:
+        if iterations < 1:
+            raise ValueError(f"n_power_iterations must be positive, not {iterations}")
+        self.iterations, self.eps = iterations, eps
+        # The outputs of a transposed convolution are its weight's second dimension.
+        self.dim = int(getattr(module, "transposed", False)) if dim is None else dim
+
+    def _matrix(self, weight: Tensor) -> Tensor:
+        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
+
+    def _unit(self, x: Tensor) -> Tensor:
+        return _C.normalize(x, 2, 0, self.eps)
+
+    def start(self, weight: Tensor) -> list[Tensor]:
+        """Random vectors u and v."""
+        return [self._unit(weight.new_empty(size).normal_()) for size in self._matrix(weight).shape]
+
+    def improve(self, weight: Tensor, u: Tensor, v: Tensor, v_first: bool) -> None:
+        """Bring u and v nearer to the first singular vectors, in place."""
+        matrix = self._matrix(weight.detach())
+        if v_first:
+            matrix, u, v = matrix.t(), v, u
+        for _ in range(self.iterations):
+            u.copy_(self._unit(matrix @ v))
+            v.copy_(self._unit(matrix.t() @ u))
+
+    def divide(self, weight: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        """The weight over the estimate."""
+        # Copies, since a GAN calls its critic again, and so changes u and v, before `backward`.
+        return weight / (u.clone() @ (self._matrix(weight) @ v.clone()))
+
+
+class _SpectralNorm(Module):
+    def __init__(self, weight: Tensor, power: PowerIteration) -> None:
+        super().__init__()
+        self.power = power
+        if weight.ndim > 1:
+            for name, vector in zip(("_u", "_v"), power.start(weight), strict=True):
+                self.register_buffer(name, vector)
+            for _ in range(_FIRST_ITERATIONS):
+                power.improve(weight, self._u, self._v, v_first=False)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        if weight.ndim == 1:
+            return _C.normalize(weight, 2, 0, self.power.eps)
+        if self.training:
+            self.power.improve(weight, self._u, self._v, v_first=False)
+        return self.power.divide(weight, self._u, self._v)
+
+    def right_inverse(self, value: Tensor) -> Tensor:
+        return value
+
+
+def spectral_norm(
+    module: Module,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> Module:
+    """Divide the weight by its largest singular value, whose estimate improves in training."""
+    power = PowerIteration(module, n_power_iterations, eps, dim)
+    return register_parametrization(module, name, _SpectralNorm(getattr(module, name), power))

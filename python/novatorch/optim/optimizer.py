@@ -1,0 +1,144 @@
+"""The base class of optimizers: groups of parameters, and the state of each parameter."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from novatorch import _C, Tensor
+from novatorch.nn import Module
+
+ParamsT = Module | Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
+Group = dict[str, Any]
+
+
+class _RequiredParameter:
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+
+required = _RequiredParameter()  # a default that each group must replace
+
+
+def _parameter_list(params: Any) -> list[Any]:
+    if isinstance(params, set):
+        raise TypeError("a set's order changes from run to run; pass the parameters as a list")
+    if isinstance(params, Module):
+        return list(params.parameters())
+    return [params] if isinstance(params, Tensor) else list(params)
+
+
+def _restored(value: Any, parameter: Tensor, key: Any = None) -> Any:
+    """A copy of saved state, where its parameter now is. Step counters stay where they are."""
+    if isinstance(value, dict):
+        return {name: _restored(item, parameter, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_restored(item, parameter) for item in value)
+    if not isinstance(value, Tensor) or key == "step":
+        return copy.deepcopy(value)
+    dtype = parameter.dtype if value.is_floating_point() else None
+    return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
+
+
+class Optimizer:
+    """Subclasses define `step`, from `param_groups` and `state[parameter]`.
+
+    `params` is a module, parameters, or dicts that each have "params" and settings of their own.
+    """
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer takes an iterable of tensors or dicts; pass [tensor]")
+        self.defaults = defaults
+        self.state: defaultdict[Any, Any] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        items = list(params) if isinstance(params, set) else _parameter_list(params)
+        if not items:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in items if isinstance(items[0], dict) else [{"params": items}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add parameters. Settings that the group lacks are the optimizer's defaults."""
+        if not isinstance(param_group, dict):
+            raise TypeError(f"param_group must be a dict, not {type(param_group).__name__}")
+        parameters = _parameter_list(param_group["params"])
+        if parameters and isinstance(parameters[0], tuple):
+            param_group["param_names"] = [name for name, _ in parameters]
+            parameters = [parameter for _, parameter in parameters]
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(
+                    f"optimizer can only optimize Tensors, but one of the params is {type(parameter).__name__}"
+                )
+            if not parameter.is_leaf:
+                raise ValueError("can't optimize a non-leaf Tensor")
+        if not set(parameters).isdisjoint(self._all_parameters()):
+            raise ValueError("some parameters appear in more than one parameter group")
+        for name, default in self.defaults.items():
+            if param_group.setdefault(name, default) is required:
+                raise ValueError(f"the parameter group needs a value for {name}")
+        param_group["params"] = parameters
+        self.param_groups.append(param_group)
+
+    def _all_parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients, or fill them with zeros."""
+        _C.zero_grads(self._all_parameters(), set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. `closure`, if given, computes the loss and its gradients."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with each parameter replaced by its number."""
+        numbers: dict[Any, int] = {}
+        for number, parameter in enumerate(self._all_parameters()):
+            numbers.setdefault(parameter, number)
+        return {
+            "state": {numbers.get(key, key): value for key, value in self.state.items()},
+            "param_groups": [
+                {**group, "params": [numbers[p] for p in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take the state and the settings that `state_dict` returned, for like parameters."""
+        saved = copy.deepcopy(state_dict["param_groups"])
+        sizes, saved_sizes = (
+            [len(group["params"]) for group in groups] for groups in (self.param_groups, saved)
+        )
+        if sizes != saved_sizes:
+            raise ValueError(
+                f"the loaded state has parameter groups of sizes {saved_sizes}, and this optimizer {sizes}"
+            )
+        numbers = [number for group in saved for number in group["params"]]
+        parameters = dict(zip(numbers, self._all_parameters(), strict=True))
+        state = defaultdict[Any, Any](dict)
+        for key, value in state_dict["state"].items():
+            state[parameters.get(key, key)] = (
+                _restored(value, parameters[key]) if key in parameters else value
+            )
+        groups = [
+            {**ours, **theirs, "params": ours["params"]}
+            for ours, theirs in zip(self.param_groups, saved, strict=True)
+        ]
+        self.__setstate__({"state": state, "param_groups": groups})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines += [""] * (number > 0) + [f"Parameter Group {number}"]
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
