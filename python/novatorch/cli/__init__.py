@@ -1,0 +1,51 @@
+"""The `novatorch` command.
+
+Each module here whose name has no leading underscore is a subcommand. Its docstring is its help,
+and it defines `add_arguments(parser)` and `run(arguments)`, which returns an exit status or None.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import novatorch
+
+INTERRUPTED = 130  # what shells report after Ctrl-C
+
+
+class CommandError(Exception):
+    """Something that the user can put right. It is shown as a message, with no traceback."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="novatorch", description="Deep learning with a C core.")
+    parser.add_argument("--version", action="version", version=f"novatorch {novatorch.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for _, name, _ in pkgutil.iter_modules(__path__):
+        if name.startswith("_"):
+            continue
+        module = importlib.import_module(f"{__name__}.{name}")
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            name, help=description.partition("\n")[0], description=description
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    try:
+        return arguments.run(arguments) or 0
+    except CommandError as error:
+        print(f"novatorch {arguments.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"novatorch {arguments.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED
