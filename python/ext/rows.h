@@ -76,7 +76,7 @@ typedef struct {
 #define FACTORY_KEYWORDS                                                                        \
     "dtype? dtype=None, device? device=None, bool requires_grad=False, bool pin_memory=False, " \
     "layout? layout=None"
-#define OPTIONS(at) ((nt_options){DTYPE(at), DEVICE(at)})
+#define OPTIONS(at) ((nt_options){DTYPE(at), DEVICE((at) + 1)})
 #define FACTORY(at, tensor) finish_factory(tensor, BOOL((at) + 2), BOOL((at) + 3))
 nt_tensor *finish_factory(nt_tensor *x, bool requires_grad, bool pin_memory);
 /* The keywords of a factory that imitates its first parameter. */
