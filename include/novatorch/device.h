@@ -105,6 +105,8 @@ NT_API void nt_flag_set(nt_flag flag, bool on);
 /* Threads of CPU ops. The default follows OMP_NUM_THREADS, CPU affinity and the cgroup's quota. */
 NT_API int nt_num_threads(void);
 NT_API void nt_set_num_threads(int count);
+/* Whether OpenBLAS was found for products on the CPU, which otherwise use a kernel of ours. */
+NT_API bool nt_has_blas(void);
 
 /* Adds a folder to search for optional libraries (NVRTC, cuBLASLt, OpenBLAS): a Python
  * `site-packages`, whose wheels are laid out as their makers publish them. Call it before use. */

@@ -192,8 +192,8 @@ match convert_value(const parameter *wanted, PyObject *value, argument *result) 
     case TAKES_BOOL: return convert_bool(value, &result->flag);
     case TAKES_TEXT:
         if (!PyUnicode_Check(value)) return MISMATCHED;
-        result->text = PyUnicode_AsUTF8AndSize(value, NULL);
-        return result->text ? MATCHED : FAILED;
+        /* This refuses a NUL, at which the text would end unnoticed. */
+        return PyArg_Parse(value, "s", &result->text) ? MATCHED : FAILED;
     case TAKES_OBJECT: result->object = value; return MATCHED;
     case TAKES_DTYPE: return convert_dtype(value, &result->dtype);
     case TAKES_DEVICE: return convert_device(value, &result->device);

@@ -5,7 +5,7 @@
 
 enum { MAX_MESSAGE_BYTES = 2048 };
 
-static PyObject *out_of_memory_error, *nvrtc_error;
+static PyObject *out_of_memory_error;
 
 static PyObject *add_exception(PyObject *module, const char *name, const char *description) {
     PyObject *type = PyErr_NewExceptionWithDoc(name, description, PyExc_RuntimeError, NULL);
@@ -15,9 +15,7 @@ static PyObject *add_exception(PyObject *module, const char *name, const char *d
 bool add_exceptions(PyObject *module) {
     out_of_memory_error = add_exception(module, "novatorch.OutOfMemoryError",
                                         "A device has too little free memory for a tensor.");
-    if (!out_of_memory_error) return false;
-    nvrtc_error = add_exception(module, "novatorch.NvrtcError", "A GPU kernel did not compile.");
-    return nvrtc_error != NULL;
+    return out_of_memory_error != NULL;
 }
 
 static PyObject *exception_class(nt_error_kind kind) {
@@ -28,10 +26,20 @@ static PyObject *exception_class(nt_error_kind kind) {
     case NT_ERROR_INDEX: return PyExc_IndexError;
     case NT_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
     case NT_ERROR_MEMORY: return out_of_memory_error;
-    case NT_ERROR_COMPILE: return nvrtc_error;
     case NT_ERROR_IO: return PyExc_OSError;
     default: return PyExc_RuntimeError;
     }
+}
+
+static void raise_compile_error(PyObject *message) {
+    PyObject *module = PyImport_ImportModule("novatorch._compile_error");
+    PyObject *error =
+        module ? PyObject_CallMethod(module, "NvrtcError", "OiN", message, nt_compile_error_code(),
+                                     from_text(nt_compile_log()))
+               : NULL;
+    if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    Py_XDECREF(module);
 }
 
 /* An exception that is already set came first, from a callback or a conversion. */
@@ -39,7 +47,8 @@ static void raise_sticky_error(void) {
     const nt_error_kind kind = nt_error();
     PyObject *message = PyErr_Occurred() ? NULL : from_text(nt_error_message());
     nt_error_clear();
-    if (message) PyErr_SetObject(exception_class(kind), message);
+    if (message && kind == NT_ERROR_COMPILE) raise_compile_error(message);
+    else if (message) PyErr_SetObject(exception_class(kind), message);
     Py_XDECREF(message);
 }
 

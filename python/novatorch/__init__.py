@@ -6,7 +6,9 @@ from math import e, inf, nan, pi
 
 from novatorch import _C
 from novatorch._C import *
-from novatorch._C import NvrtcError, OutOfMemoryError, Size
+from novatorch._C import OutOfMemoryError, Size
+from novatorch._compile_error import NvrtcError, NvrtcErrorCode
+from novatorch._expressions import JITCompiler
 from novatorch._printing import set_printoptions
 from novatorch._settings import (
     are_deterministic_algorithms_enabled,
@@ -45,6 +47,13 @@ from novatorch.autograd.grad_mode import (
     set_grad_enabled,
 )
 from novatorch.cuda import is_available as cuda_available
+from novatorch.cuda._warmup import get_warmup_error, is_warmup_done, warmup
+from novatorch.cuda.compatibility import (
+    check_driver_compatibility,
+    get_driver_requirements,
+    get_fallback_archs,
+    get_recommended_arch,
+)
 from novatorch.random import (
     Generator,
     default_generator,

@@ -126,3 +126,9 @@ bool nt_blas_multiply(const nt_gemm *product) {
     else CALL_GEMM(blas.dgemm, double, int);
     return true;
 }
+
+bool nt_has_blas(void) {
+    const bool found = nt_blas_begin();
+    if (found) nt_blas_end();
+    return found;
+}

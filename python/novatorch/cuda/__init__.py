@@ -2,7 +2,14 @@
 
 from novatorch._typed_tensors import type_named as _type_named
 from novatorch._C import OutOfMemoryError, empty_cache
-from novatorch.cuda import amp
+from novatorch.cuda import amp, kernel_cache
+from novatorch.cuda._warmup import get_warmup_error, is_warmup_done, warmup
+from novatorch.cuda.compatibility import (
+    check_driver_compatibility,
+    get_driver_requirements,
+    get_fallback_archs,
+    get_recommended_arch,
+)
 from novatorch.cuda.devices import (
     current_device,
     device,
@@ -16,6 +23,7 @@ from novatorch.cuda.devices import (
     set_device,
     synchronize,
 )
+from novatorch.cuda.kernel import Kernel
 from novatorch.cuda.memory import (
     max_memory_allocated,
     max_memory_reserved,
@@ -56,10 +64,12 @@ __all__ = [
     "FloatTensor",
     "HalfTensor",
     "IntTensor",
+    "Kernel",
     "LongTensor",
     "OutOfMemoryError",
     "Stream",
     "amp",
+    "check_driver_compatibility",
     "current_device",
     "current_stream",
     "default_stream",
@@ -69,12 +79,18 @@ __all__ = [
     "get_device_capability",
     "get_device_name",
     "get_device_properties",
+    "get_driver_requirements",
+    "get_fallback_archs",
+    "get_recommended_arch",
     "get_rng_state",
     "get_rng_state_all",
+    "get_warmup_error",
     "initial_seed",
     "is_available",
     "is_bf16_supported",
     "is_tf32_supported",
+    "is_warmup_done",
+    "kernel_cache",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
@@ -92,4 +108,5 @@ __all__ = [
     "set_stream",
     "stream",
     "synchronize",
+    "warmup",
 ]

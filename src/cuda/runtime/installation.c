@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cuda/runtime/cache.h"
+#include "cuda/runtime/libraries.h"
 #include "cuda/runtime/module.h"
 #include "novatorch/cuda.h"
 
@@ -17,6 +18,16 @@ nt_cuda_installation nt_cuda_installed(void) {
         .nvrtc_path = nt_nvrtc_problem() ? NULL : nt_nvrtc_path(),
         .exported_kernels = nt_cache_exported_folder(),
     };
+}
+
+static char cublaslt_path[NT_PATH_BYTES];
+
+static void find_cublaslt(void) { nt_cuda_open_library("cublasLt", "cublas", cublaslt_path); }
+
+const char *nt_cublaslt_path(void) {
+    static nt_once once;
+    nt_run_once(&once, find_cublaslt);
+    return cublaslt_path[0] ? cublaslt_path : NULL;
 }
 
 static const nt_card *card_of(nt_device device) {

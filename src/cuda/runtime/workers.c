@@ -7,7 +7,7 @@
 #include "novatorch/core.h"
 
 /* A compilation takes a few hundred megabytes, and more threads would wait on the longest one. */
-#define USUAL_WORKERS 0
+#define USUAL_WORKERS 8
 #define MAX_WORKERS 64
 
 typedef struct {

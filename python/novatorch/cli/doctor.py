@@ -1,0 +1,156 @@
+"""Show what was found on this machine, try it, and say how to mend what is missing."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import novatorch
+from novatorch import _C
+from novatorch.cli.cache import NO_FOLDER, size_text
+from novatorch.cuda import kernel_cache
+from novatorch.cuda.compatibility import installation, version_pair
+
+# A note is about something that only costs speed. A problem makes the command fail.
+OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+
+
+class Finding(NamedTuple):
+    """One line of the report."""
+
+    verdict: str
+    subject: str
+    text: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command has no options."""
+
+
+def _version_text(version: int) -> str:
+    return "{}.{}".format(*version_pair(version))
+
+
+def _try_device(device: str) -> Finding:
+    """A product, a pointwise op, a sum and their gradients, against values known on paper."""
+    subject = f"check {device}"
+    try:
+        x = novatorch.full((64, 32), 0.5, device=device, requires_grad=True)
+        total = (x @ x.t()).relu().sum()
+        total.backward()
+        assert x.grad is not None
+        got = (total.item(), x.grad.min().item(), x.grad.max().item())
+    except RuntimeError as error:
+        return Finding(PROBLEM, subject, str(error))
+    wanted = (64 * 64 * 8.0, 64.0, 64.0)
+    if got != wanted:
+        return Finding(PROBLEM, subject, f"got {got} in place of {wanted}; please report this")
+    return Finding(OK, subject, "a matrix product and its gradient are right")
+
+
+def _cpu() -> Iterator[Finding]:
+    yield Finding(OK, "CPU", f"{platform.machine()}, {novatorch.get_num_threads()} threads")
+    if _C._has_blas():
+        yield Finding(OK, "BLAS", "OpenBLAS")
+    elif os.environ.get("NOVATORCH_BLAS") == "0":
+        yield Finding(NOTE, "BLAS", "turned off by NOVATORCH_BLAS=0")
+    else:
+        yield Finding(
+            NOTE,
+            "BLAS",
+            "not found, so our own kernel runs; `pip install scipy-openblas32` adds it",
+        )
+    yield _try_device("cpu")
+
+
+def _libraries() -> Iterator[Finding]:
+    found = installation()
+    if not found.driver_problem:
+        yield Finding(OK, "driver", f"runs CUDA {_version_text(found.driver_version)}")
+    if found.nvrtc_version:
+        yield Finding(OK, "NVRTC", f"{_version_text(found.nvrtc_version)}, {found.nvrtc_path}")
+    elif found.exported_kernels:
+        yield Finding(NOTE, "NVRTC", f"only exported kernels can run: {found.nvrtc_problem}")
+    if found.exported_kernels:
+        yield Finding(OK, "exported", found.exported_kernels)
+    if found.driver_problem:
+        return
+    if os.environ.get("NOVATORCH_VENDOR") == "0":
+        yield Finding(NOTE, "cuBLASLt", "turned off by NOVATORCH_VENDOR=0")
+    elif path := _C._cublaslt_path():
+        yield Finding(OK, "cuBLASLt", path)
+    else:
+        extra = "cuda13" if found.driver_version >= 13000 else "cuda12"
+        yield Finding(
+            NOTE,
+            "cuBLASLt",
+            f'not found, so our own kernels run; `pip install "novatorch[{extra}]"` adds it',
+        )
+
+
+def _gpu(index: int) -> Iterator[Finding]:
+    device = f"cuda:{index}"
+    try:
+        card = novatorch.cuda.get_device_properties(device)
+        architecture = novatorch.cuda.get_recommended_arch(device)
+    except RuntimeError as error:
+        yield Finding(PROBLEM, device, str(error))
+        return
+    memory = size_text(card.total_memory)
+    yield Finding(
+        OK,
+        device,
+        f"{card.name}, capability {card.major}.{card.minor}, {memory}, kernels for {architecture}",
+    )
+    # An export need not hold the kernels of this check, and loading the probe has shown it to fit.
+    if installation().nvrtc_version:
+        yield _try_device(device)
+
+
+def _gpus() -> Iterator[Finding]:
+    count, problem = _C._cuda_device_count(), _C._cuda_problem()
+    if not count and not problem:
+        yield Finding(NOTE, "GPU", "no NVIDIA GPU was found, so everything runs on the CPU")
+    yield from _libraries()
+    if problem:
+        yield Finding(PROBLEM, "GPU", problem)
+    for index in range(count):
+        yield from _gpu(index)
+
+
+def _cache() -> Finding:
+    stats = kernel_cache.stats()
+    if not stats.folder:
+        return Finding(NOTE, "cache", NO_FOLDER)
+    try:
+        os.makedirs(stats.folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=stats.folder, buffering=0) as file:
+            file.write(b".")
+    except OSError as error:
+        cure = "set NOVATORCH_CACHE_DIR to a folder that can be written, to keep compiled kernels"
+        return Finding(NOTE, "cache", f"{stats.folder}: {error.strerror}; {cure}")
+    return Finding(
+        OK, "cache", f"{stats.folder}, {stats.entries} kernels, {size_text(stats.bytes)}"
+    )
+
+
+def _findings() -> Iterator[Finding]:
+    yield Finding(OK, "novatorch", f"{novatorch.__version__} on Python {platform.python_version()}")
+    yield from _cpu()
+    yield from _gpus()
+    yield _cache()
+
+
+def run(options: argparse.Namespace) -> int:
+    """Prints the report. The exit status is 1 if there is a problem."""
+    problems = 0
+    for finding in _findings():
+        head = f"{finding.verdict:<8}{finding.subject:<14}"
+        print(head + textwrap.indent(finding.text, " " * len(head)).lstrip(), flush=True)
+        problems += finding.verdict == PROBLEM
+    return 1 if problems else 0
