@@ -83,6 +83,8 @@ PyObject *tensor_to_item(nt_tensor *x);
 PyObject *from_tensor(nt_tensor *x);
 PyObject *from_tensors(nt_tensors tensors);
 PyObject *from_ranked(nt_ranked ranked);
+/* A named tuple of the class that novatorch._types calls `class_name`. */
+PyObject *from_named(const char *class_name, nt_tensors tensors);
 PyObject *from_ints(nt_ints values); /* a tuple */
 PyObject *from_shape(nt_ints shape); /* a Size */
 PyObject *from_dtype(nt_dtype dtype);

@@ -24,6 +24,15 @@ PyObject *from_ranked(nt_ranked ranked) {
     return tuple_as(classes.ranked, from_tensors(NT_LIST(ranked.values, ranked.indices)));
 }
 
+PyObject *from_named(const char *class_name, nt_tensors tensors) {
+    PyObject *types = nt_failed() ? NULL : PyImport_ImportModule("novatorch._types");
+    PyObject *type = types ? PyObject_GetAttrString(types, class_name) : NULL;
+    PyObject *result = type ? tuple_as((PyTypeObject *)type, from_tensors(tensors)) : NULL;
+    Py_XDECREF(type);
+    Py_XDECREF(types);
+    return result;
+}
+
 PyObject *from_ints(nt_ints values) {
     PyObject *tuple = nt_failed() ? NULL : PyTuple_New(values.count);
     for (int i = 0; i < values.count && tuple; i++)

@@ -9,6 +9,7 @@ from novatorch._C import *
 from novatorch._C import OutOfMemoryError, Size
 from novatorch._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._expressions import JITCompiler
+from novatorch._functions import _assert, broadcast_shapes, from_file, tensordot
 from novatorch._printing import set_printoptions
 from novatorch._settings import (
     are_deterministic_algorithms_enabled,

@@ -1,6 +1,7 @@
 /* The pointwise op: a row of the table or a formula, on operands that broadcast. */
 #include "dispatch/attrs/elementwise.h"
 #include "dispatch/builder.h"
+#include "ops/composite/complex.h"
 #include "ops/ops.h"
 
 static bool fail_to_broadcast(const char *op, nt_tensors operands, int misfit) {
@@ -171,6 +172,9 @@ static bool row_accepts(nt_row row, nt_tensors operands) {
 nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
     if ((unsigned)row >= NT_ROW_COUNT) return nt_fail(NT_ERROR_VALUE, "pointwise: no row %d", row);
     if (!row_accepts(row, operands)) return NULL;
+    for (int i = 0; i < operands.count; i++)
+        if (operands.items[i]->layout.dtype == NT_COMPLEX64)
+            return nt_complex_pointwise(nt_rows[row].name, row, operands, out);
     nt_builder builder;
     start(&builder, nt_rows[row].name, operands);
     int arguments[NT_SLOT_Y] = {0, 1, 2};

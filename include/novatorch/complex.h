@@ -1,0 +1,19 @@
+/* Complex numbers, computed on their real and imaginary parts, with gradients. Of the rows of
+ * pointwise.h, these take them: add, sub, mul, div, neg, abs, exp, square, reciprocal, add_scaled,
+ * eq, ne and where. */
+#ifndef NOVATORCH_COMPLEX_H
+#define NOVATORCH_COMPLEX_H
+
+#include "novatorch/tensor.h"
+
+/* Views. The real part of a real tensor is that tensor. */
+NT_API nt_tensor *nt_real(nt_tensor *x);
+NT_API nt_tensor *nt_imag(nt_tensor *x);
+/* From float32 parts, which broadcast. */
+NT_API nt_tensor *nt_complex(nt_tensor *real, nt_tensor *imaginary);
+NT_API nt_tensor *nt_polar(nt_tensor *magnitude, nt_tensor *angle);
+/* A copy; or x itself if it is real. */
+NT_API nt_tensor *nt_conj(nt_tensor *x);
+NT_API nt_tensor *nt_angle(nt_tensor *x);
+
+#endif

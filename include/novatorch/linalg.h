@@ -1,0 +1,32 @@
+/* Factorisations and solvers, with gradients, for matrices [..., rows, columns] of float32 or
+ * float64. On every device they compute on the host, in float64 and on one thread, so they suit
+ * small matrices. The results come back on the input's device. */
+#ifndef NOVATORCH_LINALG_H
+#define NOVATORCH_LINALG_H
+
+#include "novatorch/tensor.h"
+
+/* X with A X = B. The batch dimensions broadcast. A singular A is an error. */
+NT_API nt_tensor *nt_solve(nt_tensor *a, nt_tensor *b);
+/* The same for one triangle of A; with `unit_diagonal`, its diagonal counts as ones. */
+NT_API nt_tensor *nt_solve_triangular(nt_tensor *a, nt_tensor *b, bool upper, bool unit_diagonal);
+NT_API nt_tensor *nt_inverse(nt_tensor *a);
+/* Singular values up to max(atol, rtol * the largest) count as zero. */
+NT_API nt_tensor *nt_pinv(nt_tensor *a, double atol, double rtol);
+NT_API nt_tensor *nt_det(nt_tensor *a);
+/* The determinant's sign, and the logarithm of its size. */
+NT_API nt_tensors nt_slogdet(nt_tensor *a);
+NT_API nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent);
+
+/* The lower L with L L^T = A, from A's lower triangle. An A that is not positive-definite is an
+ * error. */
+NT_API nt_tensor *nt_cholesky(nt_tensor *a);
+/* Ascending eigenvalues, and eigenvectors as columns, of the symmetric matrix with A's lower
+ * triangle. */
+NT_API nt_tensors nt_eigh(nt_tensor *a);
+/* Q and R, with LAPACK's signs. `complete` makes Q square, which for a tall A has no gradient. */
+NT_API nt_tensors nt_qr(nt_tensor *a, bool complete);
+/* U, descending S and V^T. `full` makes U and V^T square; the added vectors have no gradient. */
+NT_API nt_tensors nt_svd(nt_tensor *a, bool full);
+
+#endif

@@ -1,0 +1,29 @@
+/* Products that are built on nt_matmul. Names and meanings are PyTorch's. */
+#ifndef NOVATORCH_PRODUCTS_H
+#define NOVATORCH_PRODUCTS_H
+
+#include "novatorch/tensor.h"
+
+/* nt_matmul for operands of exactly these ranks, with no broadcasting. */
+NT_API nt_tensor *nt_dot(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_mv(nt_tensor *matrix, nt_tensor *vector);
+NT_API nt_tensor *nt_mm(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_bmm(nt_tensor *a, nt_tensor *b);
+/* beta * x + alpha * product, in the product's dtype: with nt_mm, this is addmm. x broadcasts to
+ * the product, and its values are ignored if beta is 0. */
+NT_API nt_tensor *nt_add_product(nt_tensor *x, nt_tensor *product, double beta, double alpha);
+
+NT_API nt_tensor *nt_outer(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_inner(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_tensordot(nt_tensor *a, nt_tensor *b, nt_ints a_dims, nt_ints b_dims);
+NT_API nt_tensor *nt_kron(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_cross(nt_tensor *a, nt_tensor *b, int64_t dim);
+NT_API nt_tensor *nt_trace(nt_tensor *matrix);
+/* a [..., m, width], b [..., n, width] -> the distances [..., m, n]. */
+NT_API nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order);
+
+/* Einstein summation, such as "bij,bjk->bik", with `...` and broadcasting. It contracts the
+ * operands from left to right. */
+NT_API nt_tensor *nt_einsum(const char *text, nt_tensors operands);
+
+#endif

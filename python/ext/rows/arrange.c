@@ -1,0 +1,109 @@
+/* Rows for the rearrangements of arrange.h and the indexing of selection.h. */
+#include "rows.h"
+
+static nt_tensor *flat(nt_tensor *x) { return nt_flatten(x, 0, -1); }
+
+static nt_tensor *repeat_interleave(nt_tensor *x, nt_tensor *repeats, const argument *dim) {
+    return nt_repeat_by_counts(dim->given ? x : flat(x), repeats, dim->integer);
+}
+
+static nt_tensor *positions(nt_tensor *x) { return nt_arange(0, nt_numel(x), 1, nt_options_of(x)); }
+
+static nt_ints plane(const argument *dims) {
+    static const int64_t first_two[] = {0, 1};
+    return dims->given ? dims->ints : (nt_ints){first_two, 2};
+}
+
+ROW(FUNCTION | METHOD, "movedim(Tensor input, int[] source, int[] destination) -> Tensor",
+    "A view with dimensions moved to new places; the others keep their order.",
+    nt_movedims(TENSOR(0), INTS(1), INTS(2)))
+ALIAS(moveaxis, movedim)
+ROW(FUNCTION, "atleast_1d(Tensor input) -> Tensor", "A view with at least 1 dimension.",
+    nt_atleast(TENSOR(0), 1))
+ROW(FUNCTION, "atleast_2d(Tensor input) -> Tensor", "A view with at least 2 dimensions.",
+    nt_atleast(TENSOR(0), 2))
+ROW(FUNCTION, "atleast_3d(Tensor input) -> Tensor", "A view with at least 3 dimensions.",
+    nt_atleast(TENSOR(0), 3))
+ROW(FUNCTION, "broadcast_tensors(Tensor... tensors) -> tuple[Tensor, ...]",
+    "Views of the tensors with the shape that they broadcast to.", nt_broadcast_tensors(TENSORS(0)))
+ROW(FUNCTION, "meshgrid(Tensor... tensors, str? indexing=None) -> tuple[Tensor, ...]",
+    "Each vector, expanded to the grid of them all. 'xy' swaps the first two dimensions of 'ij'.",
+    nt_meshgrid(TENSORS(0), GIVEN(1) && choose("meshgrid", "indexing", TEXT(1), "ij xy")))
+ROW(FUNCTION | METHOD, "tensor_split(Tensor input, int sections, int dim=0) -> tuple[Tensor, ...]",
+    "Views along `dim`: exactly `sections` of nearly equal size, or cut at the indices.",
+    nt_tensor_split(TENSOR(0), INT(1), INT(2)))
+ROW(FUNCTION | METHOD, "tensor_split(Tensor input, int[] indices, int dim=0) -> tuple[Tensor, ...]",
+    "", nt_tensor_split_at(TENSOR(0), INTS(1), INT(2)))
+
+ROW(FUNCTION | METHOD, "roll(Tensor input, int[] shifts, int[]? dims=None) -> Tensor",
+    "Shifts the values along `dims`; those that fall off one end enter at the other.",
+    nt_roll(TENSOR(0), INTS(1), INTS(2)))
+ROW(FUNCTION | METHOD, "rot90(Tensor input, int k=1, int[]? dims=None) -> Tensor",
+    "k quarter turns in the plane of `dims`, by default (0, 1).",
+    nt_rot90(TENSOR(0), INT(1), plane(&arguments[2])))
+ROW(FUNCTION | METHOD, "tile(Tensor input, int... dims) -> Tensor",
+    "Like repeat(), but counts may be left out for the first dimensions.",
+    nt_tile(TENSOR(0), INTS(1)))
+ROW(FUNCTION | METHOD,
+    "repeat_interleave(Tensor input, Operand repeats, int? dim=None, *, int? output_size=None) -> "
+    "Tensor",
+    "Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it "
+    "repeats their positions.",
+    repeat_interleave(TENSOR(0), TENSOR(1), &arguments[2]))
+ROW(FUNCTION, "repeat_interleave(Tensor repeats) -> Tensor", "",
+    nt_repeat_by_counts(positions(TENSOR(0)), TENSOR(0), 0))
+ROW(FUNCTION, "hstack(Tensor[] tensors) -> Tensor",
+    "Joins vectors end to end, and others along dimension 1.", nt_hstack(TENSORS(0)))
+ROW(FUNCTION, "vstack(Tensor[] tensors) -> Tensor",
+    "Joins along dimension 0; vectors count as rows.", nt_vstack(TENSORS(0)))
+ALIAS(row_stack, vstack)
+ROW(FUNCTION, "dstack(Tensor[] tensors) -> Tensor", "Joins along dimension 2, after atleast_3d().",
+    nt_dstack(TENSORS(0)))
+ROW(FUNCTION, "column_stack(Tensor[] tensors) -> Tensor",
+    "Joins along dimension 1; vectors count as columns.", nt_column_stack(TENSORS(0)))
+ROW(FUNCTION, "cartesian_prod(Tensor... tensors) -> Tensor",
+    "A row for each choice of one value from each vector.", nt_cartesian_prod(TENSORS(0)))
+ROW(FUNCTION | METHOD, "diag(Tensor input, int diagonal=0) -> Tensor",
+    "A matrix with the vector on that diagonal, or that diagonal of the matrix.",
+    nt_diag(TENSOR(0), INT(1)))
+ROW(FUNCTION | METHOD, "diag_embed(Tensor input, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
+    "Matrices with the last dimension on a diagonal.",
+    nt_diag_embed(TENSOR(0), INT(1), INT(2), INT(3)))
+ROW(METHOD, "fill_diagonal_(Tensor input, Operand fill_value) -> Tensor",
+    "Sets the diagonal of a matrix.",
+    nt_copy_(nt_diagonal(TENSOR(0), 0, 0, 1), TENSOR(1), false) ? TENSOR(0) : NULL)
+ROW(FUNCTION, "block_diag(Tensor... tensors) -> Tensor",
+    "A matrix with the tensors along its diagonal.", nt_block_diag(TENSORS(0)))
+ROW(FUNCTION,
+    "tril_indices(int row, int col, int offset=0, *, dtype? dtype=None, device? device=None) -> "
+    "Tensor",
+    "The rows and the columns of a lower triangle.",
+    nt_triangle_indices(INT(0), INT(1), INT(2), false, OPTIONS(3)))
+ROW(FUNCTION,
+    "triu_indices(int row, int col, int offset=0, *, dtype? dtype=None, device? device=None) -> "
+    "Tensor",
+    "The rows and the columns of an upper triangle.",
+    nt_triangle_indices(INT(0), INT(1), INT(2), true, OPTIONS(3)))
+
+ROW(FUNCTION | METHOD, "take(Tensor input, Tensor index) -> Tensor",
+    "The values at those positions, counted in row-major order.", nt_take(TENSOR(0), TENSOR(1)))
+ROW(FUNCTION | METHOD, "take_along_dim(Tensor input, Tensor indices, int? dim=None) -> Tensor",
+    "gather(), with broadcasting in the other dimensions.",
+    GIVEN(2) ? nt_take_along_dim(TENSOR(0), TENSOR(1), INT(2))
+             : nt_take(TENSOR(0), flat(TENSOR(1))))
+ROW(FUNCTION | METHOD | IN_PLACE,
+    "index_fill(Tensor input, int dim, Tensor index, Operand value) -> Tensor",
+    "`value` in the slices along `dim` that `index` names.",
+    nt_index_fill(TENSOR(0), INT(1), TENSOR(2), TENSOR(3)))
+ROW(FUNCTION | METHOD | IN_PLACE,
+    "masked_scatter(Tensor input, Tensor mask, Tensor source) -> Tensor",
+    "The values of `source`, in order, where the mask is true.",
+    nt_masked_scatter(TENSOR(0), TENSOR(1), TENSOR(2)))
+ROW(FUNCTION | METHOD | IN_PLACE,
+    "scatter_reduce(Tensor input, int dim, Tensor index, Tensor src, str reduce, *, bool "
+    "include_self=True) -> Tensor",
+    "The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position.",
+    nt_scatter_reduce(TENSOR(0), INT(1), TENSOR(2), TENSOR(3),
+                      (nt_scatter_kind)choose("scatter_reduce", "reduce", TEXT(4),
+                                              "sum mean amax amin"),
+                      BOOL(5)))

@@ -1,0 +1,123 @@
+/* Rows for norms, order statistics, counting and searching. */
+#include "rows.h"
+
+static nt_tensor *flat(nt_tensor *x) { return nt_flatten(x, 0, -1); }
+
+static nt_tensor *vector_norm(const argument *arguments, double order) {
+    return nt_vector_norm(GIVEN(4) ? nt_cast(TENSOR(0), DTYPE(4)) : TENSOR(0), order, INTS(2),
+                          BOOL(3));
+}
+
+static nt_tensor *frobenius_norm(const argument *arguments) {
+    choose("norm", "p", TEXT(1), "fro");
+    return vector_norm(arguments, 2);
+}
+
+static nt_tensor *diff(const argument *arguments) {
+    nt_tensor *x = TENSOR(0);
+    if (GIVEN(3)) x = nt_cat(NT_LIST(TENSOR(3), x), INT(2));
+    if (GIVEN(4)) x = nt_cat(NT_LIST(x, TENSOR(4)), INT(2));
+    return nt_diff(x, INT(1), INT(2));
+}
+
+static nt_tensor *median_of_all(nt_tensor *x) {
+    if (nt_numel(x) == 0) return nt_mean(x, NT_NO_INTS, false, NT_DTYPE_DEFAULT); /* NaN */
+    return nt_median(flat(x), 0, false).values;
+}
+
+static nt_tensor *quantile(const argument *arguments) {
+    const nt_quantile_method method =
+        choose("quantile", "interpolation", TEXT(4), "linear lower higher nearest midpoint");
+    if (GIVEN(2)) return nt_quantile(TENSOR(0), TENSOR(1), INT(2), BOOL(3), method);
+    nt_tensor *y = nt_quantile(flat(TENSOR(0)), TENSOR(1), 0, false, method);
+    for (int i = 0; BOOL(3) && i < nt_ndim(TENSOR(0)); i++) y = nt_unsqueeze(y, -1);
+    return y;
+}
+
+static nt_tensor *search(nt_tensor *sorted, nt_tensor *values, bool as_int32, bool right) {
+    return nt_cast(nt_searchsorted(sorted, values, right), as_int32 ? NT_INT32 : NT_INT64);
+}
+
+/* `options` are return_inverse, return_counts and dim. */
+static PyObject *unique(nt_tensor *x, const argument *options, bool consecutive) {
+    const nt_tensors found =
+        nt_unique(options[2].given ? x : flat(x), options[2].integer, consecutive);
+    if (nt_failed()) return NULL;
+    nt_tensor *wanted[3] = {found.items[0]};
+    int count = 1;
+    if (options[0].flag)
+        wanted[count++] = options[2].given ? found.items[1] : nt_view(found.items[1], nt_shape(x));
+    if (options[1].flag) wanted[count++] = found.items[2];
+    return count == 1 ? from_tensor(wanted[0]) : from_tensors((nt_tensors){wanted, count});
+}
+
+#define NORM_TAIL "int[]? dim=None, bool keepdim=False, *, dtype? dtype=None) -> Tensor"
+ROW(FUNCTION | METHOD, "norm(Tensor input, float? p=None, " NORM_TAIL,
+    "The p-norm of the values along `dim`, by default the Euclidean one of them all.",
+    vector_norm(arguments, GIVEN(1) ? FLOAT(1) : 2))
+ROW(FUNCTION | METHOD, "norm(Tensor input, str p, " NORM_TAIL, "", frobenius_norm(arguments))
+ROW(FUNCTION | METHOD, "dist(Tensor input, Tensor other, float p=2) -> Tensor",
+    "norm(input - other, p).",
+    nt_vector_norm(nt_sub(TENSOR(0), TENSOR(1)), FLOAT(2), NT_NO_INTS, false))
+ROW(FUNCTION | METHOD, "nansum(Tensor input, " NORM_TAIL, "The sum along `dim` of what is not NaN.",
+    nt_nansum(TENSOR(0), INTS(1), BOOL(2), DTYPE(3)))
+ROW(FUNCTION | METHOD, "nanmean(Tensor input, " NORM_TAIL,
+    "The mean along `dim` of what is not NaN.", nt_nanmean(TENSOR(0), INTS(1), BOOL(2), DTYPE(3)))
+ROW(FUNCTION | METHOD, "count_nonzero(Tensor input, int[]? dim=None) -> Tensor",
+    "How many values along `dim` are not zero.", nt_count_nonzero(TENSOR(0), INTS(1)))
+ROW(FUNCTION | METHOD, "aminmax(Tensor input, *, int[]? dim=None, bool keepdim=False) -> Extremes",
+    "amin() and amax().",
+    from_named("Extremes",
+               NT_LIST(nt_amin(TENSOR(0), INTS(1), BOOL(2)), nt_amax(TENSOR(0), INTS(1), BOOL(2)))))
+ROW(FUNCTION | METHOD,
+    "diff(Tensor input, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor",
+    "The differences between neighbours along `dim`, taken n times.", diff(arguments))
+
+ROW(FUNCTION | METHOD, "median(Tensor input) -> Tensor",
+    "The middle value, or the lower of two: of them all, or along `dim` with its position.",
+    median_of_all(TENSOR(0)))
+ROW(FUNCTION | METHOD, "median(Tensor input, int dim, bool keepdim=False) -> Ranked", "",
+    nt_median(TENSOR(0), INT(1), BOOL(2)))
+ROW(FUNCTION | METHOD, "kthvalue(Tensor input, int k, int dim=-1, bool keepdim=False) -> Ranked",
+    "The k-th smallest value along `dim`, counting from 1, and its position.",
+    nt_kthvalue(TENSOR(0), INT(1), INT(2), BOOL(3)))
+ROW(FUNCTION | METHOD,
+    "quantile(Tensor input, Operand q, int? dim=None, bool keepdim=False, *, str "
+    "interpolation='linear') -> Tensor",
+    "The value below which the fraction `q` of the values lies.", quantile(arguments))
+ROW(FUNCTION | METHOD, "cummax(Tensor input, int dim) -> Ranked",
+    "The running maximum and its position.", nt_cummax(TENSOR(0), INT(1)))
+ROW(FUNCTION | METHOD, "cummin(Tensor input, int dim) -> Ranked",
+    "The running minimum and its position.", nt_cummin(TENSOR(0), INT(1)))
+
+ROW(FUNCTION,
+    "searchsorted(Tensor sorted_sequence, Operand input, *, bool out_int32=False, bool "
+    "right=False, "
+    "str side='left') -> Tensor",
+    "Where each value would go in the sorted sequence: before its equals, or on the right after "
+    "them.",
+    search(TENSOR(0), TENSOR(1), BOOL(2),
+           choose("searchsorted", "side", TEXT(4), "left right") || BOOL(3)))
+ROW(FUNCTION,
+    "bucketize(Operand input, Tensor boundaries, *, bool out_int32=False, bool right=False) -> "
+    "Tensor",
+    "searchsorted(boundaries, input).", search(TENSOR(1), TENSOR(0), BOOL(2), BOOL(3)))
+ROW(FUNCTION,
+    "isin(Operand elements, Operand test_elements, *, bool assume_unique=False, bool invert=False) "
+    "-> Tensor",
+    "Whether each element is among the test elements.",
+    nt_ne(nt_isin(TENSOR(0), TENSOR(1)), nt_boolean(BOOL(3))))
+#define UNIQUE_TAIL "bool return_inverse=False, bool return_counts=False, int? dim=None) -> Any"
+ROW(FUNCTION | METHOD, "unique(Tensor input, bool sorted=True, " UNIQUE_TAIL,
+    "The distinct values, or slices along `dim`, in order; if asked, also where each of the "
+    "input's "
+    "went, and their counts.",
+    unique(TENSOR(0), arguments + 2, false))
+ROW(FUNCTION | METHOD, "unique_consecutive(Tensor input, " UNIQUE_TAIL,
+    "Like unique(), but it merges only equal neighbours.", unique(TENSOR(0), arguments + 1, true))
+ROW(FUNCTION | METHOD, "bincount(Tensor input, Tensor? weights=None, int minlength=0) -> Tensor",
+    "How often each integer from 0 occurs, or the sum of its weights.",
+    nt_bincount(TENSOR(0), TENSOR(1), INT(2)))
+ROW(FUNCTION | METHOD, "histc(Tensor input, int bins=100, float min=0, float max=0) -> Tensor",
+    "Counts in equal bins. If `min` equals `max`, the range is that of the values.",
+    nt_histc(TENSOR(0), INT(1), FLOAT(2), FLOAT(3)))

@@ -1,0 +1,55 @@
+"""Top-level functions whose arguments are too irregular for a row."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from novatorch import _C, _types
+from novatorch._tensor import Tensor
+
+
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sums products over the last `dims` dimensions of a and the first of b, or over two lists."""
+    return _C._tensordot(a, b, *dims) if isinstance(dims, Sequence) else _C._tensordot(a, b, dims)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:
+    """The shape that tensors of these shapes broadcast to."""
+    tensors = [_C.empty(shape, device="meta") for shape in [(), *shapes]]
+    return _C.broadcast_tensors(tensors)[0].shape
+
+
+def from_file(
+    filename: str | os.PathLike[str],
+    shared: bool | None = None,
+    size: int | None = 0,
+    *,
+    dtype: _types.dtype | None = None,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A vector of `size` values that maps a file. With `shared`, writes reach the file."""
+    import mmap
+
+    dtype = dtype or _C.get_default_dtype()
+    if not size:
+        return _C.empty(0, dtype=dtype, device="cpu")
+    needed = size * dtype.itemsize
+    with open(filename, "a+b" if shared else "rb") as file:
+        present = os.fstat(file.fileno()).st_size
+        if present < needed and not shared:
+            raise RuntimeError(
+                f"from_file: {filename} has {present} bytes, but {needed} are needed"
+            )
+        if present < needed:
+            file.truncate(needed)
+        access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+        values = _C.frombuffer(mmap.mmap(file.fileno(), needed, access=access), dtype=dtype)
+    return values.pin_memory() if pin_memory else values
+
+
+def _assert(condition: Any, message: str) -> None:
+    """Like `assert`, but also under `python -O`."""
+    if not condition:
+        raise AssertionError(message)

@@ -1,0 +1,99 @@
+/* Complex arithmetic as formulas over the parts. Autograd sees only real ops and views, which
+ * gives PyTorch's convention: a gradient is d/d(real) + i d/d(imaginary). */
+#include "ops/composite/complex.h"
+
+#include "novatorch/novatorch.h"
+
+static bool is_complex(const nt_tensor *x) { return nt_dtype_of(x) == NT_COMPLEX64; }
+
+static nt_tensor *part(nt_tensor *x, int index) {
+    const nt_scope scope = nt_scope_begin();
+    return nt_scope_end_keeping(scope, nt_select(nt_view_as_real(x), -1, index));
+}
+
+nt_tensor *nt_real(nt_tensor *x) {
+    if (!nt_inputs_ok("real", x)) return NULL;
+    return is_complex(x) ? part(x, 0) : nt_scope_hold(x);
+}
+
+nt_tensor *nt_imag(nt_tensor *x) {
+    if (!nt_inputs_ok("imag", x)) return NULL;
+    if (is_complex(x)) return part(x, 1);
+    return nt_fail(NT_ERROR_DTYPE, "imag: got %s; pass a complex tensor",
+                   nt_dtype_name(nt_dtype_of(x)));
+}
+
+nt_tensor *nt_complex(nt_tensor *real, nt_tensor *imaginary) {
+    if (!nt_inputs_ok("complex", real, imaginary)) return NULL;
+    if (nt_dtype_of(real) != NT_FLOAT32 || nt_dtype_of(imaginary) != NT_FLOAT32)
+        return nt_fail(
+            NT_ERROR_DTYPE,
+            "complex: got %s and %s; pass float32, as complex64 is the only complex dtype",
+            nt_dtype_name(nt_dtype_of(real)), nt_dtype_name(nt_dtype_of(imaginary)));
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *pairs = nt_stack(nt_broadcast_tensors(NT_LIST(real, imaginary)), -1);
+    return nt_scope_end_keeping(scope, nt_view_as_complex(nt_contiguous(pairs)));
+}
+
+nt_tensor *nt_polar(nt_tensor *magnitude, nt_tensor *angle) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *real = nt_evaluate("r * cos(t)", "r t", NT_LIST(magnitude, angle));
+    nt_tensor *imaginary = nt_evaluate("r * sin(t)", "r t", NT_LIST(magnitude, angle));
+    return nt_scope_end_keeping(scope, nt_complex(real, imaginary));
+}
+
+nt_tensor *nt_conj(nt_tensor *x) {
+    if (!is_complex(x)) return nt_real(x);
+    const nt_scope scope = nt_scope_begin();
+    return nt_scope_end_keeping(scope, nt_complex(nt_real(x), nt_neg(nt_imag(x))));
+}
+
+nt_tensor *nt_angle(nt_tensor *x) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *imaginary = is_complex(x) ? nt_imag(x) : nt_number(0);
+    return nt_scope_end_keeping(scope, nt_atan2(imaginary, nt_real(x)));
+}
+
+/* The operands are a + bi, c + di and e + fi. With no `imaginary`, the result is real. */
+static const struct {
+    const char *real, *imaginary;
+} formulas[NT_ROW_COUNT] = {
+    [NT_ROW_identity] = {"a", "b"},
+    [NT_ROW_neg] = {"-a", "-b"},
+    [NT_ROW_abs] = {"a == 0 && b == 0 ? 0 : sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", NULL},
+    [NT_ROW_exp] = {"exp(a) * cos(b)", "exp(a) * sin(b)"},
+    [NT_ROW_square] = {"a * a - b * b", "2 * a * b"},
+    [NT_ROW_reciprocal] = {"a / (a * a + b * b)", "-b / (a * a + b * b)"},
+    [NT_ROW_add] = {"a + c", "b + d"},
+    [NT_ROW_sub] = {"a - c", "b - d"},
+    [NT_ROW_mul] = {"a * c - b * d", "a * d + b * c"},
+    [NT_ROW_div] = {"(a * c + b * d) / (c * c + d * d)", "(b * c - a * d) / (c * c + d * d)"},
+    [NT_ROW_eq] = {"a == c && b == d", NULL},
+    [NT_ROW_ne] = {"a != c || b != d", NULL},
+    [NT_ROW_add_scaled] = {"a + c * e - d * f", "b + c * f + d * e"},
+    [NT_ROW_where] = {"a != 0 ? c : e", "a != 0 ? d : f"},
+};
+
+nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands, nt_tensor *out) {
+    if (!formulas[row].real)
+        return nt_fail(NT_ERROR_UNSUPPORTED,
+                       "%s: it does not take complex64; work on the parts, real and imag", op);
+    if (out && formulas[row].imaginary && !is_complex(out))
+        return nt_fail(NT_ERROR_DTYPE, "%s: a complex result cannot be stored as %s", op,
+                       nt_dtype_name(nt_dtype_of(out)));
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *parts[6];
+    for (size_t i = 0; i < (size_t)operands.count; i++) {
+        nt_tensor *x = operands.items[i];
+        if (x == out && nt_grad_enabled())
+            x = nt_clone(x, NT_PRESERVE_FORMAT); /* it may be saved */
+        parts[2 * i] = is_complex(x) ? nt_real(x) : nt_cast(x, NT_FLOAT32);
+        parts[2 * i + 1] = is_complex(x) ? nt_imag(x) : nt_number(0);
+    }
+    const char *names = (const char *[]){"a b", "a b c d", "a b c d e f"}[operands.count - 1];
+    const nt_tensors all_parts = {parts, 2 * operands.count};
+    nt_tensor *y = nt_evaluate(formulas[row].real, names, all_parts);
+    if (formulas[row].imaginary)
+        y = nt_complex(y, nt_evaluate(formulas[row].imaginary, names, all_parts));
+    return nt_scope_end_keeping(scope, out ? nt_copy_(out, y, false) : y);
+}

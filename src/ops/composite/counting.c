@@ -1,0 +1,123 @@
+/* Searching sorted values, and counting equal ones. */
+#include <math.h>
+
+#include "novatorch/novatorch.h"
+#include "tensor/layout.h"
+
+static nt_options positions_on(const nt_tensor *x) {
+    return (nt_options){NT_INT64, nt_device_of(x)};
+}
+
+/* A binary search for all the values at once, which settles one bit of each answer a round. */
+nt_tensor *nt_searchsorted(nt_tensor *sorted, nt_tensor *values, bool right) {
+    if (!nt_inputs_ok("searchsorted", sorted, values)) return NULL;
+    const int batch_dims = nt_ndim(sorted) - 1;
+    if (batch_dims < 0 ||
+        (batch_dims > 0 && !nt_same_ints((nt_ints){nt_shape(sorted).items, batch_dims},
+                                         (nt_ints){nt_shape(values).items, nt_ndim(values) - 1})))
+        return nt_fail(NT_ERROR_SHAPE,
+                       "searchsorted: got a sequence %s and values %s; pass a vector, or the same "
+                       "leading dimensions",
+                       nt_shape_text(sorted).str, nt_shape_text(values).str);
+    const nt_scope scope = nt_scope_begin();
+    const int64_t length = nt_size(sorted, -1);
+    nt_tensor *passed = nt_zeros(nt_shape(values), positions_on(sorted));
+    sorted = nt_detach(sorted);
+    int64_t step = 1;
+    while (step <= length / 2) step *= 2;
+    for (; step > 0 && length > 0; step /= 2) {
+        nt_tensor *further = nt_clamp_max(nt_add(passed, nt_integer(step)), nt_integer(length));
+        nt_tensor *probe = nt_sub(further, nt_integer(1));
+        nt_tensor *met = batch_dims > 0 ? nt_gather(sorted, -1, probe) : nt_take(sorted, probe);
+        passed = nt_where(right ? nt_gt(met, values) : nt_ge(met, values), passed, further);
+    }
+    return nt_scope_end_keeping(scope, passed);
+}
+
+nt_tensor *nt_isin(nt_tensor *x, nt_tensor *candidates) {
+    if (!nt_inputs_ok("isin", x, candidates)) return NULL;
+    const int64_t count = nt_numel(candidates);
+    if (nt_ndim(candidates) == 0) return nt_eq(x, candidates);
+    if (count == 0) return nt_zeros(nt_shape(x), (nt_options){NT_BOOL, nt_device_of(x)});
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *sorted = nt_sort(nt_flatten(nt_detach(candidates), 0, -1), 0, false).values;
+    sorted = nt_masked_select(sorted, nt_eq(sorted, sorted)); /* a NaN would mislead the search */
+    nt_tensor *found = nt_gt(nt_searchsorted(sorted, x, true), nt_searchsorted(sorted, x, false));
+    return nt_scope_end_keeping(scope, found);
+}
+
+/* Stable sorts from the last column to the first order the rows as a dictionary does. */
+static nt_tensor *order_of_rows(nt_tensor *rows, bool keep_order) {
+    nt_tensor *order = nt_arange(0, nt_size(rows, 0), 1, positions_on(rows));
+    for (int64_t column = nt_size(rows, 1) - 1; column >= 0 && !keep_order; column--) {
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *keys = nt_index_select(nt_select(rows, 1, column), 0, order);
+        order =
+            nt_scope_end_keeping(scope, nt_index_select(order, 0, nt_sort(keys, 0, false).indices));
+    }
+    return order;
+}
+
+nt_tensors nt_unique(nt_tensor *x, int64_t dim, bool consecutive) {
+    if (!nt_inputs_ok("unique", x)) return NT_NO_TENSORS;
+    const nt_scope scope = nt_scope_begin();
+    x = nt_detach(x);
+    nt_tensor *rows = nt_flatten(nt_unsqueeze(nt_movedim(x, dim, 0), 1), 1, -1);
+    nt_tensor *order = order_of_rows(rows, consecutive);
+    rows = nt_index_select(rows, 0, order);
+    nt_tensor *starts =
+        nt_any(nt_ne(rows, nt_roll(rows, NT_INTS(1), NT_INTS(0))), NT_INTS(1), false);
+    nt_fill_(nt_slice(starts, 0, 0, 1, 1), 1);
+    nt_tensor *groups = nt_sub(nt_cumsum(starts, 0, NT_INT64), nt_integer(1));
+    nt_tensor *distinct = nt_index_select(x, dim, nt_masked_select(order, starts));
+    nt_tensor *inverse = nt_scatter_(nt_zeros_like(order), 0, order, groups);
+    return nt_scope_end_keeping_all(scope,
+                                    NT_LIST(distinct, inverse, nt_bincount(groups, NULL, 0)));
+}
+
+nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
+    if (!nt_inputs_ok("bincount", x)) return NULL;
+    if (nt_ndim(x) != 1 || nt_dtype_is_float(nt_dtype_of(x)) ||
+        (weights && !nt_same_shape(x, weights)))
+        return nt_fail(
+            NT_ERROR_SHAPE,
+            "bincount: got %s %s; pass a vector of integers, and as many weights or none",
+            nt_dtype_name(nt_dtype_of(x)), nt_shape_text(x).str);
+    const nt_scope scope = nt_scope_begin();
+    int64_t length = 0;
+    if (nt_numel(x) > 0) {
+        if (nt_item_integer(nt_amin(x, NT_NO_INTS, false)) < 0)
+            nt_fail(NT_ERROR_RUNTIME, "bincount: got a negative value; pass only 0 or more");
+        length = nt_item_integer(nt_amax(x, NT_NO_INTS, false)) + 1;
+    }
+    if (!weights || nt_numel(x) == 0) weights = nt_ones(nt_shape(x), positions_on(x));
+    else if (nt_dtype_of(weights) != NT_FLOAT32) weights = nt_cast(weights, NT_FLOAT64);
+    nt_tensor *totals =
+        nt_zeros(NT_SHAPE(length > min_length ? length : min_length), nt_options_of(weights));
+    return nt_scope_end_keeping(scope, nt_scatter_add_(totals, 0, nt_cast(x, NT_INT64), weights));
+}
+
+nt_tensor *nt_histc(nt_tensor *x, int64_t bins, double low, double high) {
+    if (!nt_inputs_ok("histc", x)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *values = nt_cast(nt_flatten(nt_detach(x), 0, -1), NT_FLOAT64);
+    if (low == high && nt_numel(x) > 0) {
+        low = nt_item(nt_amin(values, NT_NO_INTS, false));
+        high = nt_item(nt_amax(values, NT_NO_INTS, false));
+    }
+    if (low == high) {
+        low -= 1;
+        high += 1;
+    }
+    if (bins < 1 || !isfinite(high - low) || high < low)
+        nt_fail(NT_ERROR_RUNTIME,
+                "histc: got %lld bins from %g to %g; pass a finite range and a bin or more",
+                (long long)bins, low, high);
+    /* What lies outside goes to one more bin, which is dropped. */
+    nt_tensor *bin = nt_evaluate(
+        "x >= low && x <= high ? minimum(floor((x - low) * bins / span), bins - 1) : bins",
+        "x low high span bins",
+        NT_LIST(values, nt_number(low), nt_number(high), nt_number(high - low), nt_integer(bins)));
+    nt_tensor *counts = nt_narrow(nt_bincount(nt_cast(bin, NT_INT64), NULL, bins), 0, 0, bins);
+    return nt_scope_end_keeping(scope, nt_cast(counts, nt_dtype_of(x)));
+}

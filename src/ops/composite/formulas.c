@@ -1,0 +1,106 @@
+/* Pointwise ops that are one formula over the rows, and so one kernel. */
+#include "novatorch/formulas.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "novatorch/novatorch.h"
+
+static nt_tensor *evaluate(const char *op, const char *formula, bool as_floats,
+                           nt_tensors operands) {
+    if (!nt_all_present(op, operands)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *promoted[] = {operands.items[0], operands.items[operands.count - 1]};
+    if (as_floats && !nt_dtype_is_float(nt_result_type(operands)))
+        for (int i = 0; i < operands.count; i++)
+            promoted[i] = nt_cast(promoted[i], nt_default_dtype());
+    const char *names = operands.count == 1 ? "a" : "a b";
+    return nt_scope_end_keeping(
+        scope, nt_evaluate(formula, names, (nt_tensors){promoted, operands.count}));
+}
+
+#define DEFINE_UNARY(name, as_floats, formula) \
+    nt_tensor *nt_##name(nt_tensor *a) { return evaluate(#name, formula, as_floats, NT_LIST(a)); }
+#define DEFINE_BINARY(name, as_floats, formula)                    \
+    nt_tensor *nt_##name(nt_tensor *a, nt_tensor *b) {             \
+        return evaluate(#name, formula, as_floats, NT_LIST(a, b)); \
+    }
+NT_UNARY_FORMULAS(DEFINE_UNARY)
+NT_BINARY_FORMULAS(DEFINE_BINARY)
+
+nt_tensor *nt_addcmul(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value) {
+    return nt_evaluate("x + value * a * b", "x a b value", NT_LIST(x, a, b, value));
+}
+
+nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value) {
+    return nt_evaluate("x + value * a / b", "x a b value", NT_LIST(x, a, b, value));
+}
+
+static double largest_finite(nt_dtype dtype) {
+    switch (dtype) {
+    case NT_FLOAT16: return 0x1.ffcp15;
+    case NT_BFLOAT16: return 0x1.fep127;
+    case NT_FLOAT32: return (double)FLT_MAX;
+    default: return DBL_MAX;
+    }
+}
+
+nt_tensor *nt_nan_to_num(nt_tensor *x, nt_tensor *nan, nt_tensor *posinf, nt_tensor *neginf) {
+    if (!nt_inputs_ok("nan_to_num", x)) return NULL;
+    if (!nt_dtype_is_float(nt_dtype_of(x))) return nt_clone(x, NT_PRESERVE_FORMAT);
+    const nt_scope scope = nt_scope_begin();
+    const double largest = largest_finite(nt_dtype_of(x));
+    const nt_tensors operands =
+        NT_LIST(x, nan ? nan : nt_number(0), posinf ? posinf : nt_number(largest),
+                neginf ? neginf : nt_number(-largest));
+    return nt_scope_end_keeping(
+        scope, nt_evaluate("isnan(x) ? missing : isinf(x) && x > 0 ? high : isinf(x) ? low : x",
+                           "x missing high low", operands));
+}
+
+nt_tensor *nt_round_to(nt_tensor *x, int64_t decimals) {
+    const nt_scope scope = nt_scope_begin();
+    /* A power of ten is exact where its reciprocal is not. */
+    nt_tensor *scale = nt_number(pow(10, fabs((double)decimals)));
+    const char *formula = decimals < 0 ? "round(x / scale) * scale" : "round(x * scale) / scale";
+    return nt_scope_end_keeping(scope, nt_evaluate(formula, "x scale", NT_LIST(x, scale)));
+}
+
+nt_tensor *nt_isclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool equal_nan) {
+    if (!nt_inputs_ok("isclose", a, b)) return NULL;
+    if (nt_dtype_of(a) != nt_dtype_of(b))
+        return nt_fail(NT_ERROR_DTYPE, "isclose: got %s and %s; cast them to one dtype",
+                       nt_dtype_name(nt_dtype_of(a)), nt_dtype_name(nt_dtype_of(b)));
+    const nt_scope scope = nt_scope_begin();
+    if (nt_dtype_of(a) == NT_COMPLEX64) {
+        nt_tensor *allowed = nt_add_scaled(nt_number(atol), nt_abs(b), nt_number(rtol));
+        return nt_scope_end_keeping(scope, nt_le(nt_abs(nt_sub(a, b)), allowed));
+    }
+    if (!nt_dtype_is_float(nt_dtype_of(a))) {
+        a = nt_cast(a, NT_FLOAT64);
+        b = nt_cast(b, NT_FLOAT64);
+    }
+    const nt_tensors operands =
+        NT_LIST(a, b, nt_number(rtol), nt_number(atol), nt_number(equal_nan));
+    return nt_scope_end_keeping(
+        scope, nt_evaluate("a == b || (nans != 0 && isnan(a) && isnan(b)) || "
+                           "(isfinite(a - b) && abs(a - b) <= atol + rtol * abs(b))",
+                           "a b rtol atol nans", operands));
+}
+
+static bool all_true(nt_scope scope, nt_tensor *flags) {
+    const bool result = nt_item_integer(nt_all(flags, NT_NO_INTS, false)) != 0;
+    nt_scope_end(scope);
+    return result;
+}
+
+bool nt_allclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool equal_nan) {
+    const nt_scope scope = nt_scope_begin();
+    return all_true(scope, nt_isclose(a, b, rtol, atol, equal_nan));
+}
+
+bool nt_equal(nt_tensor *a, nt_tensor *b) {
+    if (!nt_inputs_ok("equal", a, b) || !nt_same_shape(a, b)) return false;
+    const nt_scope scope = nt_scope_begin();
+    return all_true(scope, nt_eq(a, b));
+}

@@ -1,0 +1,30 @@
+/* Factorisations of one row-major matrix of doubles. They allocate nothing and set no error. */
+#ifndef NT_OPS_LINALG_DENSE_H
+#define NT_OPS_LINALG_DENSE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    double *values;
+    int64_t rows, columns;
+} nt_dense;
+
+/* Gaussian elimination with row pivots: makes `a` upper triangular, and does the same steps to `b`.
+ * Returns the sign of the row permutation. */
+int nt_dense_eliminate(nt_dense a, nt_dense b);
+/* Replaces b by the solution of the triangular system. */
+void nt_dense_substitute(nt_dense a, nt_dense b, bool upper, bool unit_diagonal);
+/* Replaces `a` by its factor. Returns 0, or the order of a leading minor that is not positive. */
+int64_t nt_dense_cholesky(nt_dense a);
+/* Works on transposes, so that vectors are contiguous: the rows of `columns` are A's columns, and
+ * become R's. The rows of `basis` become Q's first columns. `scales` has room for A's columns. */
+void nt_dense_qr(nt_dense columns, nt_dense basis, double *scales);
+/* The eigenvalues of the symmetric `a`, unsorted, and its eigenvectors as the rows of `vectors`.
+ * It destroys `a`. `scratch` has room for 3 rows. False if the iteration does not converge. */
+bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch);
+/* Rotates pairs of rows of `a` until all are orthogonal, and those of `rotations`, which starts as
+ * the identity, alike. False if that does not converge. */
+bool nt_dense_orthogonalize(nt_dense a, nt_dense rotations);
+
+#endif

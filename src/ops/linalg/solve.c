@@ -1,0 +1,135 @@
+/* Linear systems, inverses and determinants. Gradients are made of the same ops. */
+#include "ops/linalg/host.h"
+
+typedef struct {
+    bool triangular, upper, unit_diagonal;
+} system_kind;
+
+static const system_kind general = {0};
+static const system_kind triangles[2][2] = {{{true, false, false}, {true, false, true}},
+                                            {{true, true, false}, {true, true, true}}};
+
+static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system_kind *kind);
+
+static void solve_backward(void *context, nt_tensors gradients, nt_tensors saved,
+                           nt_tensor **results) {
+    const system_kind *kind = context;
+    const system_kind *mirrored =
+        kind->triangular ? &triangles[!kind->upper][kind->unit_diagonal] : kind;
+    results[1] = solve("solve", nt_transposed(saved.items[0]), gradients.items[0], mirrored);
+    results[0] = nt_neg(nt_matmul(results[1], nt_transposed(saved.items[1])));
+    if (kind->triangular)
+        results[0] = kind->upper ? nt_triu(results[0], kind->unit_diagonal)
+                                 : nt_tril(results[0], -kind->unit_diagonal);
+}
+
+static bool is_singular(nt_dense triangle) {
+    for (int64_t i = 0; i < triangle.rows; i++)
+        if (triangle.values[i * triangle.columns + i] == 0) return true;
+    return false;
+}
+
+/* a and b are on the host, with one batch shape. */
+static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system_kind *kind) {
+    nt_tensor *factors = nt_matrices_copy(a), *x = nt_matrices_copy(b);
+    for (int64_t i = 0; i < nt_matrices_count(x); i++) {
+        const nt_dense matrix = nt_matrix_at(factors, i), solution = nt_matrix_at(x, i);
+        if (!kind->triangular) nt_dense_eliminate(matrix, solution);
+        if (!kind->triangular && is_singular(matrix))
+            return nt_fail(NT_ERROR_RUNTIME, "%s: matrix %lld of the input is singular", op,
+                           (long long)i);
+        nt_dense_substitute(matrix, solution, kind->upper || !kind->triangular,
+                            kind->unit_diagonal);
+    }
+    const nt_function function = {.name = "LinalgSolveBackward0",
+                                  .backward = solve_backward,
+                                  .context = (void *)kind,
+                                  .saved = NT_LIST(a, x)};
+    const nt_tensors recorded = nt_record_function(&function, NT_LIST(a, b), NT_LIST(x));
+    return recorded.count ? recorded.items[0] : NULL;
+}
+
+/* x with the batch dimensions that it and `other` broadcast to. */
+static nt_tensor *broadcast_batch(nt_tensor *x, nt_tensor *other) {
+    return nt_expand(x, nt_broadcast_shape(NT_LIST(x, nt_matrices_new(other, 1, 1))));
+}
+
+static nt_tensor *solve_anywhere(const char *op, nt_tensor *a, nt_tensor *b,
+                                 const system_kind *kind) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *left = nt_matrices_on_host(op, a, true), *right = nt_matrices_on_host(op, b, false);
+    if (nt_size(left, -1) != nt_size(right, -2))
+        nt_fail(NT_ERROR_SHAPE, "%s: got A %s and B %s; pass [..., n, n] and [..., n, k]", op,
+                nt_shape_text(a).str, nt_shape_text(b).str);
+    nt_tensor *x = solve(op, broadcast_batch(left, right), broadcast_batch(right, left), kind);
+    return nt_scope_end_keeping(scope, nt_to(x, nt_options_of(b), NT_PRESERVE_FORMAT, false));
+}
+
+nt_tensor *nt_solve(nt_tensor *a, nt_tensor *b) { return solve_anywhere("solve", a, b, &general); }
+
+nt_tensor *nt_solve_triangular(nt_tensor *a, nt_tensor *b, bool upper, bool unit_diagonal) {
+    return solve_anywhere("solve_triangular", a, b, &triangles[upper][unit_diagonal]);
+}
+
+static nt_tensor *identity_like(nt_tensor *a) {
+    return nt_eye(nt_size(a, -1), nt_size(a, -1), nt_options_of(a));
+}
+
+nt_tensor *nt_inverse(nt_tensor *a) {
+    const nt_scope scope = nt_scope_begin();
+    return nt_scope_end_keeping(scope, solve_anywhere("inverse", a, identity_like(a), &general));
+}
+
+nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent) {
+    if (nt_inputs_ok("matrix_power", a) && (nt_ndim(a) < 2 || nt_size(a, -1) != nt_size(a, -2)))
+        return nt_fail(NT_ERROR_SHAPE, "matrix_power: got %s; pass square matrices",
+                       nt_shape_text(a).str);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *y = nt_clone(nt_expand(identity_like(a), nt_shape(a)), NT_CONTIGUOUS_FORMAT);
+    nt_tensor *power = exponent < 0 ? nt_inverse(a) : a;
+    for (int64_t left = exponent; left != 0; left /= 2) {
+        if (left % 2 != 0) y = nt_matmul(y, power);
+        if (left / 2 != 0) power = nt_matmul(power, power);
+    }
+    return nt_scope_end_keeping(scope, y);
+}
+
+static void log_size_backward(void *context, nt_tensors gradients, nt_tensors saved,
+                              nt_tensor **results) {
+    (void)context;
+    results[0] = nt_mul(gradients.items[0], nt_transposed(nt_inverse(saved.items[0])));
+}
+
+/* The sign and the logarithm of the size, on the host. */
+static void determinant_parts(const char *op, nt_tensor *x, nt_tensor **sign,
+                              nt_tensor **log_size) {
+    nt_tensor *a = nt_matrices_on_host(op, x, true), *factors = nt_matrices_copy(a);
+    nt_tensor *no_sides = nt_matrices_new(a, nt_size(a, -1), 0);
+    *sign = nt_matrices_new(a, 1, 1);
+    for (int64_t i = 0; i < nt_matrices_count(a); i++)
+        *nt_matrix_at(*sign, i).values =
+            nt_dense_eliminate(nt_matrix_at(factors, i), nt_matrix_at(no_sides, i));
+    nt_tensor *pivots = nt_unsqueeze(nt_diagonal(factors, 0, -2, -1), -1);
+    *sign = nt_mul(*sign, nt_prod(nt_sign(pivots), NT_INTS(-2), true, NT_DTYPE_DEFAULT));
+    nt_tensor *sum = nt_sum(nt_log(nt_abs(pivots)), NT_INTS(-2), true, NT_DTYPE_DEFAULT);
+    const nt_function function = {
+        .name = "LinalgSlogdetBackward0", .backward = log_size_backward, .saved = NT_LIST(a)};
+    const nt_tensors recorded = nt_record_function(&function, NT_LIST(a), NT_LIST(sum));
+    *log_size = nt_squeeze(recorded.count ? recorded.items[0] : NULL, NT_INTS(-2, -1));
+    *sign = nt_squeeze(*sign, NT_INTS(-2, -1));
+}
+
+nt_tensors nt_slogdet(nt_tensor *a) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *sign, *log_size;
+    determinant_parts("slogdet", a, &sign, &log_size);
+    return nt_matrices_back(scope, NT_LIST(sign, log_size), a);
+}
+
+nt_tensor *nt_det(nt_tensor *a) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *sign, *log_size;
+    determinant_parts("det", a, &sign, &log_size);
+    nt_tensor *y = nt_mul(sign, nt_exp(log_size));
+    return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(a), NT_PRESERVE_FORMAT, false));
+}
