@@ -18,9 +18,9 @@ typedef struct {
 #define NT_MATMUL_MAX_RESULTS 4
 
 /* NT_OP_MATMUL_POINTWISE: an expression of a product, which itself never reaches memory.
- * in:  a, b, bias? as above, then the expression's inputs from 1 on, each of which broadcasts to the
- *      product's shape or is on the host. Input 0 is the product, rounded to its dtype.
- * out: one for each result, of the product's shape, contiguous. None overlaps an input. */
+ * in:  a, b, bias? as above, then the expression's inputs from 1 on, each of which broadcasts to
+ * the product's shape or is on the host. Input 0 is the product, rounded to its dtype. out: one for
+ * each result, of the product's shape, contiguous. None overlaps an input. */
 typedef struct {
     nt_matmul_attrs product;
     const nt_expr *expr;
