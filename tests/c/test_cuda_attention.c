@@ -1,0 +1,199 @@
+/* Attention on the GPU, values and gradients, against float64 on the CPU. */
+#include "base/compiler.h"
+#include "gpu.h"
+
+typedef enum { NO_MASK, BOOL_MASK, ADDED_MASK } mask_kind;
+
+/* How an array [batch, heads, rows, depth] lies in memory. */
+typedef enum { HEADS_OUTSIDE, HEADS_INSIDE, WITH_GAPS, SHARED_BY_BATCH, LAYOUT_COUNT } layout;
+
+typedef struct {
+    nt_dtype dtype;
+    int64_t batch, kv_heads, group, queries, keys, depth;
+    bool causal;
+    mask_kind mask;
+    double dropout, scale; /* a scale of 0 is the default one */
+    layout layouts[4];     /* of q, k, v and the output's gradient */
+} problem;
+
+enum { RESULT_COUNT = 4 };
+static const char *const result_names[RESULT_COUNT] = {"o", "dq", "dk", "dv"};
+
+static nt_tensor *normals(nt_ints shape, nt_dtype dtype) {
+    return nt_cast(nt_randn(shape, (nt_options){NT_FLOAT32, NT_CPU}, NULL), dtype);
+}
+
+/* An operand's memory on the host, and the view of it that attention gets. */
+typedef struct {
+    nt_tensor *memory;
+    int64_t shape[4], strides[4], offset;
+} operand;
+
+static operand random_operand(const problem *p, int which) {
+    const bool of_keys = which == 1 || which == 2;
+    const int64_t heads = p->kv_heads * (of_keys ? 1 : p->group);
+    const int64_t rows = of_keys ? p->keys : p->queries;
+    const layout order = p->layouts[which];
+    const int64_t gap = order == WITH_GAPS ? 8 : 0, line = p->depth + gap;
+    const int64_t sample = heads * rows * line + 3 * gap;
+    return (operand){normals(NT_SHAPE(p->batch * sample + gap), p->dtype),
+                     {p->batch, heads, rows, p->depth},
+                     {order == SHARED_BY_BATCH ? 0 : sample,
+                      order == HEADS_OUTSIDE ? rows * line : line,
+                      order == HEADS_OUTSIDE ? line : heads * line, 1},
+                     gap};
+}
+
+static nt_tensor *place(const operand *x, nt_options where) {
+    return nt_as_strided(nt_to(x->memory, where, NT_PRESERVE_FORMAT, false), (nt_ints){x->shape, 4},
+                         (nt_ints){x->strides, 4}, x->offset);
+}
+
+/* It is shared by the heads, and its first query sees nothing. */
+static nt_tensor *random_mask(const problem *p) {
+    const nt_ints shape = NT_SHAPE(p->batch, 1, p->queries, p->keys);
+    if (p->mask == NO_MASK) return NULL;
+    nt_tensor *mask = p->mask == ADDED_MASK
+                          ? normals(shape, p->dtype)
+                          : nt_cast(nt_randint(0, 3, shape, NT_DEFAULTS, NULL), NT_BOOL);
+    nt_fill_(nt_select(mask, 2, 0), p->mask == ADDED_MASK ? -HUGE_VAL : 0);
+    return mask;
+}
+
+static void solve(const problem *p, const operand *operands, nt_tensor *mask, nt_options where,
+                  nt_tensor **results) {
+    nt_tensor *inputs[3];
+    for (int i = 0; i < 3; i++)
+        inputs[i] = nt_requires_grad_(nt_detach(place(&operands[i], where)), true);
+    const nt_options for_mask = {p->mask == BOOL_MASK ? NT_BOOL : where.dtype, where.device};
+    const nt_attention_options options = {
+        .mask = mask ? nt_to(mask, for_mask, NT_PRESERVE_FORMAT, false) : NULL,
+        .dropout = p->dropout,
+        .causal = p->causal,
+        .has_scale = p->scale != 0,
+        .scale = p->scale,
+        .grouped = true};
+    nt_generator_set_state(nt_default_generator(where.device), (nt_random_state){7, 3});
+    nt_tensor *o = nt_scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], &options);
+    const nt_backward_options backward = {.gradients = NT_LIST(place(&operands[3], where)),
+                                          .inputs = {inputs, 3}};
+    const nt_tensors gradients = nt_gradients(NT_LIST(o), &backward);
+    for (int i = 0; i < RESULT_COUNT; i++) {
+        nt_tensor *result = i == 0 || nt_failed() ? o : gradients.items[i - 1];
+        results[i] =
+            nt_to(nt_detach(result), (nt_options){.device = NT_CPU}, NT_PRESERVE_FORMAT, false);
+    }
+}
+
+static void report_problem(const problem *p, const char *result) {
+    printf("  in %s of %s [%d, %d x %d, %d by %d, %d], causal %d, mask %d, dropout %g\n", result,
+           nt_dtype_name(p->dtype), (int)p->batch, (int)p->kv_heads, (int)p->group, (int)p->queries,
+           (int)p->keys, (int)p->depth, p->causal, (int)p->mask, p->dropout);
+}
+
+static void check_problem(const problem *p) {
+    const nt_scope scope = nt_scope_begin();
+    operand operands[4];
+    for (int i = 0; i < 4; i++) operands[i] = random_operand(p, i);
+    nt_tensor *mask = random_mask(p), *got[RESULT_COUNT], *want[RESULT_COUNT];
+    solve(p, operands, mask, (nt_options){p->dtype, NT_CUDA(0)}, got);
+    /* Float64 is decomposed, and so drops other weights. */
+    solve(p, operands, mask, (nt_options){p->dropout ? NT_FLOAT32 : NT_FLOAT64, NT_CPU}, want);
+    /* Weights and their gradients are rounded to 16 bits before they are summed. */
+    const double tolerance = p->dtype == NT_BFLOAT16  ? 0x1p-5
+                             : p->dtype == NT_FLOAT16 ? 0x1p-8
+                                                      : 1e-5;
+    for (int i = 0; i < RESULT_COUNT; i++)
+        if (!CHECK_CLOSE(got[i], want[i], tolerance)) report_problem(p, result_names[i]);
+    nt_scope_end(scope);
+}
+
+/* Between them they have every option, every arithmetic, and the largest tiles. */
+static void test_each_feature(void) {
+    static const problem problems[] = {
+        {NT_BFLOAT16, 2, 2, 1, 200, 200, 64, true, .layouts = {1, 1, 1, 1}},
+        {NT_FLOAT16, 1, 2, 2, 70, 45, 40, true, BOOL_MASK, 0.2, .layouts = {2, 2, 2, 2}},
+        {NT_FLOAT32, 2, 1, 2, 19, 37, 256, false, ADDED_MASK, 0, -0.05, .layouts = {0, 3, 3, 0}},
+    };
+    for (int i = 0; i < NT_COUNT_OF(problems); i++) check_problem(&problems[i]);
+}
+
+static int64_t random_below(int64_t limit) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return (int64_t)(state >> 33) % limit;
+}
+
+/* Lengths gather around the edges of tiles. */
+static int64_t random_length(int64_t tiles) {
+    if (random_below(2)) return 1 + random_below(64 * tiles);
+    return 64 * (1 + random_below(tiles)) + random_below(3) - 1;
+}
+
+/* Keeps what selects a kernel, and draws the rest. */
+static void check_random_sizes(problem p, int count, int64_t tiles) {
+    const int64_t widest = p.depth;
+    for (int i = 0; i < count && !nt_failed(); i++) {
+        p.batch = 1 + random_below(2);
+        p.kv_heads = 1 + random_below(2);
+        p.group = 1 + random_below(3);
+        p.queries = random_length(tiles);
+        p.keys = random_below(3) ? random_length(tiles) : p.queries;
+        p.depth = widest - 8 * (random_below(2) ? 0 : random_below(4));
+        p.causal = random_below(3);
+        for (int j = 0; j < 4; j++) p.layouts[j] = (layout)random_below(LAYOUT_COUNT - i % 2);
+        check_problem(&p);
+    }
+}
+
+static void test_random_sizes(void) {
+    check_random_sizes((problem){NT_BFLOAT16, .depth = 64}, 6, 3);
+}
+
+static void test_random_options(void) {
+    static const nt_dtype dtypes[] = {NT_BFLOAT16, NT_FLOAT16, NT_FLOAT32};
+    for (int i = 0; i < 12; i++) {
+        const problem p = {dtypes[i % 3], .depth = 32 * (i % 8 + 1),
+                           .mask = (mask_kind)random_below(3),
+                           .dropout = random_below(3) ? 0 : 0.3};
+        check_random_sizes(p, 3, 4);
+    }
+}
+
+/* These are what Hopper's kernels take. The last has more tiles than any GPU has SMs. */
+static void check_16_bits(nt_dtype dtype, int64_t depth, double dropout) {
+    check_random_sizes((problem){dtype, .depth = depth, .dropout = dropout}, 8, 7);
+    check_problem(&(problem){dtype, 5, 15, 1, 321, 321, depth, true, .dropout = dropout});
+}
+
+static void test_random_16_bits(void) {
+    check_16_bits(NT_BFLOAT16, 64, 0);
+    check_16_bits(NT_BFLOAT16, 128, 0);
+    check_16_bits(NT_FLOAT16, 64, 0.2);
+    check_16_bits(NT_FLOAT16, 128, 0.2);
+}
+
+static void test_gradients_repeat(void) {
+    const problem p = {NT_BFLOAT16, 1, 1, 2, 4100, 4100, 128, .causal = true};
+    operand operands[4];
+    for (int i = 0; i < 4; i++) operands[i] = random_operand(&p, i);
+    nt_tensor *first[RESULT_COUNT], *second[RESULT_COUNT];
+    nt_flag_set(NT_FLAG_DETERMINISTIC, true);
+    solve(&p, operands, NULL, (nt_options){p.dtype, NT_CUDA(0)}, first);
+    solve(&p, operands, NULL, (nt_options){p.dtype, NT_CUDA(0)}, second);
+    nt_flag_set(NT_FLAG_DETERMINISTIC, false);
+    for (int i = 0; i < RESULT_COUNT; i++) CHECK_CLOSE(first[i], second[i], 0);
+}
+
+int main(void) {
+    skip_without_gpu();
+    nt_manual_seed(1);
+    RUN(test_each_feature);
+    RUN(test_random_sizes);
+    /* The rest would take minutes where the CPU plays the GPU. */
+    if (on_standin()) return finish();
+    RUN(test_random_options);
+    RUN(test_random_16_bits);
+    RUN(test_gradients_repeat);
+    return finish();
+}
