@@ -100,3 +100,12 @@ for _folder in _sys.path:
 
 # The namespaces come last, since they build on the names above.
 from novatorch import accelerator, amp, autograd, backends, cuda, random
+
+# isort: split
+from novatorch import functional, nn, optim, safetensors
+from novatorch.gpt import GPT, DecoderBlock, GPTConfig
+
+# The short API: layers, losses and optimizers stand at the top level too.
+from novatorch.nn import Parameter
+from novatorch.nn.modules import *
+from novatorch.optim import *

@@ -1,5 +1,6 @@
 """Mixed precision."""
 
 from novatorch.amp.autocast_mode import autocast, custom_bwd, custom_fwd, is_autocast_available
+from novatorch.amp.grad_scaler import GradScaler
 
-__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]

@@ -6,7 +6,8 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import novatorch
-from novatorch import _C, Tensor
+from novatorch import _C
+from novatorch._tensor import Tensor
 
 if TYPE_CHECKING:
     from novatorch.optim import Optimizer

@@ -1,6 +1,7 @@
 """The older spellings of novatorch.amp, which need no device type."""
 
 import functools
+from typing import Any
 
 from novatorch import _types, amp
 
@@ -12,6 +13,13 @@ class autocast(amp.autocast):
         self, enabled: bool = True, dtype: _types.dtype | None = None, cache_enabled: bool = True
     ) -> None:
         super().__init__("cuda", dtype, enabled, cache_enabled)
+
+
+class GradScaler(amp.GradScaler):
+    """novatorch.amp.GradScaler("cuda", ...)."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("cuda", *args, **kwargs)
 
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")

@@ -15,3 +15,7 @@ from novatorch.nn.modules.normalization import *
 from novatorch.nn.modules.rnn import *
 from novatorch.nn.modules.sparse import *
 from novatorch.nn.modules.transformer import *
+
+# Only the classes go on to `nn` and the top level, where files such as `utils` would hide others.
+# Type checkers cannot read a computed list, and without one they find the same classes.
+globals()["__all__"] = [name for name in dir() if name[0].isupper()]

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from novatorch import _C, Tensor
+from novatorch.nn.modules.module import Module
 
-Tensors = Tensor | Iterable[Tensor]
+Tensors = Tensor | Iterable[Tensor] | Module
 
 
 def _as_list(tensors: Tensors) -> list[Tensor]:
+    if isinstance(tensors, Module):
+        return list(tensors.parameters())
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
