@@ -2,6 +2,7 @@
 #include "cpu/cpu.h"
 
 #include "base/compiler.h"
+#include "cpu/conv.h"
 #include "cpu/kernels.h"
 
 /* Defines the kernel that hands a call to the variant for one of its operands' dtype. */
@@ -64,4 +65,5 @@ void nt_cpu_register(void) {
     nt_cpu_isa = nt_cpu_best_isa();
     for (int i = 0; i < NT_COUNT_OF(kernels); i++)
         nt_register_kernel(NT_DEVICE_CPU, kernels[i].op, (nt_kernel){kernels[i].run, NULL});
+    nt_register_kernel(NT_DEVICE_CPU, NT_OP_CONV, nt_cpu_conv);
 }

@@ -11,5 +11,6 @@ void nt_cuda_register(void) {
     nt_cuda_register_rows();
     nt_cuda_register_matmul();
     nt_cuda_register_attention();
+    nt_cuda_register_conv();
     nt_cuda_register_custom();
 }

@@ -40,6 +40,9 @@ typedef enum {
     NT_OP_ATTENTION,
     NT_OP_ATTENTION_BACKWARD,
 
+    /* attrs/conv.h */
+    NT_OP_CONV,
+
     /* attrs/custom.h */
     NT_OP_CUSTOM,
 

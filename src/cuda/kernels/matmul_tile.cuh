@@ -131,7 +131,7 @@ template <int COLUMNS> struct lane_bias {
     }
 };
 
-NT_DEVICE void stage_chunk(char *chunk, const float *sums) {
+NT_DEVICE void stage_chunk(char *chunk, const sum *sums) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < CHUNK_SUMS; i += 2) {

@@ -8,6 +8,7 @@ void nt_cuda_register_reduce(void);
 void nt_cuda_register_rows(void);
 void nt_cuda_register_matmul(void);
 void nt_cuda_register_attention(void);
+void nt_cuda_register_conv(void);
 void nt_cuda_register_custom(void);
 
 #endif

@@ -1,4 +1,6 @@
 /* Launches reductions and scans. */
+#include "cuda/launch/reduce.h"
+
 #include "cuda/kernels/reduce.h"
 #include "cuda/launch/families.h"
 #include "cuda/launch/sort.h"
@@ -66,10 +68,13 @@ static bool can_use_packets(const reduce_plan *plan, int vector) {
            strides_divide(inner, 1, vector) && strides_divide(outer, 0, vector);
 }
 
-/* Across: 8 to 32 threads along memory, the most that leave few idle. */
-static int threads_across(int64_t slots) {
+/* Across: 8 to 32 threads along memory, the most that leave few idle. Where the SMs outnumber the
+ * blocks, narrow ones also leave fewer partial results. */
+static int threads_across(int64_t slots, int processors) {
     int threads = nt_power_of_two_for(slots, NT_WARP_THREADS);
-    while (threads > 8 && nt_round_up(slots, threads) > slots + slots / 8) threads /= 2;
+    while (threads > 8 &&
+           (nt_round_up(slots, threads) > slots + slots / 8 || 16 * slots / threads < processors))
+        threads /= 2;
     return threads;
 }
 
@@ -79,7 +84,8 @@ static void plan_grid(reduce_plan *plan, const nt_cuda_device *device) {
     const int64_t loads = plan->args.reduced.count / (plan->across ? 1 : plan->vector);
     const int64_t batches = nt_ceil_div(loads, NT_REDUCE_BATCH);
     const int lanes = nt_power_of_two_for(
-        batches, plan->across ? NT_REDUCE_THREADS / threads_across(slots) : NT_REDUCE_THREADS);
+        batches, plan->across ? NT_REDUCE_THREADS / threads_across(slots, device->processors)
+                              : NT_REDUCE_THREADS);
     const int block_slots = NT_REDUCE_THREADS / lanes;
     const int64_t blocks = nt_ceil_div(slots, block_slots);
     const int64_t resident = (int64_t)device->processors * NT_REDUCE_BLOCKS_PER_PROCESSOR;
@@ -113,28 +119,47 @@ static size_t reduce_workspace(const nt_call *call) {
     return (size_t)(plan.args.splits * plan.args.kept.count) * NT_REDUCE_PARTIAL_BYTES;
 }
 
-static void reduce(const nt_call *call) {
+static void launch_reduce(const nt_call *call, const reduce_plan *plan, const char *entry,
+                          nt_cuda_grid grid) {
     const nt_reduce_attrs *attrs = call->attrs;
+    const nt_dtype dtype = call->in[0].dtype;
+    const nt_dtype total = call->out[0].dtype == NT_FLOAT64 ? NT_FLOAT64 : nt_compute_dtype(dtype);
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(call, "reduce.cu", entry,
+                       NT_DEFINES({"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind},
+                                  {"VECTOR", plan->vector}, {"ACROSS", plan->across},
+                                  {"NESTED", plan->args.reduced.ndim > 1}));
+    nt_cuda_launch(call, kernel, grid, &plan->args, sizeof plan->args);
+}
+
+static void reduce(const nt_call *call) {
     reduce_plan plan;
     if (!plan_reduce(call, &plan)) return;
     plan.args.partials = call->workspace;
-    const nt_dtype dtype = call->in[0].dtype;
-    const nt_dtype total = call->out[0].dtype == NT_FLOAT64 ? NT_FLOAT64 : nt_compute_dtype(dtype);
-    const nt_defines defines = NT_DEFINES(
-        {"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind}, {"VECTOR", plan.vector},
-        {"ACROSS", plan.across}, {"NESTED", plan.args.reduced.ndim > 1});
-    nt_cuda_launch(call, nt_cuda_kernel(call, "reduce.cu", "reduce", defines), plan.grid,
-                   &plan.args, sizeof plan.args);
+    launch_reduce(call, &plan, "reduce", plan.grid);
     if (plan.args.splits == 1) return;
 
     const int64_t outputs = plan.args.kept.count;
     const int lanes = nt_power_of_two_for(nt_ceil_div(plan.args.splits, 4),
                                           NT_REDUCE_THREADS / nt_power_of_two_for(outputs, 8));
     const int columns = NT_REDUCE_THREADS / lanes;
-    nt_cuda_launch(
-        call, nt_cuda_kernel(call, "reduce.cu", "reduce_partials", defines),
-        (nt_cuda_grid){.blocks = {nt_ceil_div(outputs, columns)}, .threads = {columns, lanes}},
-        &plan.args, sizeof plan.args);
+    launch_reduce(
+        call, &plan, "reduce_partials",
+        (nt_cuda_grid){.blocks = {nt_ceil_div(outputs, columns)}, .threads = {columns, lanes}});
+}
+
+void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, int64_t columns, void *out,
+                           nt_dtype dtype) {
+    const int64_t strides[] = {columns, 1};
+    nt_call sum = *call;
+    sum.attrs = &(nt_reduce_attrs){.kind = NT_REDUCE_SUM, .dims = 1, .divisor = 1};
+    sum.in = &(nt_array){
+        call->workspace, (int64_t[]){rows, columns}, strides, 2, nt_compute_dtype(dtype), false};
+    sum.out = &(nt_array){out, (int64_t[]){1, columns}, strides, 2, dtype, false};
+    reduce_plan plan;
+    if (!plan_reduce(&sum, &plan)) return;
+    plan.grid.blocks[1] = plan.args.splits = 1;
+    launch_reduce(&sum, &plan, "reduce", plan.grid);
 }
 
 /* ---- Scans ---- */

@@ -8,6 +8,10 @@
  * "cublas". It takes a build that the driver can run, the newest first, and writes its path. NULL,
  * with no error set, if there is none. */
 void *nt_cuda_open_library(const char *name, const char *wheel, char path[NT_PATH_BYTES]);
+/* The same for a library whose versions are not CUDA's. The caller checks that it suits the driver.
+ */
+void *nt_cuda_open_library_version(const char *name, const char *wheel, int major,
+                                   char path[NT_PATH_BYTES]);
 
 /* False under NOVATORCH_VENDOR=0, which leaves only our own kernels. */
 bool nt_cuda_vendor_allowed(void);

@@ -1,0 +1,12 @@
+/* Reductions, for launchers that end with one. */
+#ifndef NT_CUDA_LAUNCH_REDUCE_H
+#define NT_CUDA_LAUNCH_REDUCE_H
+
+#include "dispatch/kernel.h"
+
+/* Sums the columns of the call's workspace, which holds [rows, columns] of `dtype`'s compute dtype,
+ * into `out`. It takes one launch, so the rows should be hundreds at most. */
+void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, int64_t columns, void *out,
+                           nt_dtype dtype);
+
+#endif

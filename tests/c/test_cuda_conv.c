@@ -1,0 +1,90 @@
+/* Every pass of each convolution kernel on the GPU. An argument names one kernel to force. */
+#include "against_cpu.h"
+#include "cuda/launch/conv.h"
+
+typedef struct {
+    nt_dtype dtype;
+    int64_t x[5], weight[5]; /* ended by 0 */
+    int64_t stride, padding, dilation, groups;
+    bool transposed, tf32;
+} conv_case;
+
+static const conv_case common_cases[] = {
+    {NT_BFLOAT16, {3, 24, 7, 9}, {40, 24, 3, 3}, 2, 1, 1, 1, false, false},
+    {NT_BFLOAT16, {2, 8, 5, 6}, {16, 8, 1, 1}, 3, 0, 1, 1, false, false}, /* phases with no taps */
+    {NT_FLOAT32, {2, 6, 4, 5, 6}, {10, 3, 2, 3, 2}, 2, 2, 2, 2, false, false},
+    {NT_BFLOAT16, {2, 16, 9, 8}, {16, 1, 5, 5}, 2, 2, 1, 16, false, false}};
+
+/* The stand-in takes too long to compile these. */
+static const conv_case further_cases[] = {
+    {NT_BFLOAT16, {40, 64, 32, 32}, {64, 64, 3, 3}, 1, 1, 1, 1, false, false},
+    {NT_BFLOAT16, {150, 64, 16, 16}, {128, 64, 3, 3}, 1, 1, 1, 1, false, false},
+    {NT_BFLOAT16, {70, 128, 16, 16}, {256, 128, 3, 3}, 2, 1, 1, 1, false, false},
+    {NT_BFLOAT16, {37, 128, 8, 8}, {256, 128, 1, 1}, 2, 0, 1, 1, false, false},
+    {NT_BFLOAT16, {9, 200, 4, 4}, {136, 200, 3, 3}, 1, 1, 1, 1, false, false},
+    {NT_BFLOAT16, {2, 32, 19, 21}, {16, 32, 7, 7}, 1, 3, 1, 1, false, false},
+    {NT_BFLOAT16, {2, 32, 19, 21}, {16, 32, 3, 2}, 1, 1, 2, 1, false, false},
+    {NT_BFLOAT16, {2, 32, 19, 21}, {16, 32, 3, 3}, 2, 5, 5, 1, false, false},
+    {NT_BFLOAT16, {5, 72, 7, 7}, {72, 48, 4, 4}, 2, 1, 1, 1, true, false},
+    {NT_BFLOAT16, {3, 40, 301}, {24, 40, 5}, 3, 2, 1, 1, false, false},
+    {NT_BFLOAT16, {20, 3, 32, 32}, {64, 3, 3, 3}, 1, 1, 1, 1, false, false},
+    {NT_FLOAT16, {4, 32, 14, 14}, {64, 32, 3, 3}, 1, 1, 1, 1, false, false},
+    {NT_FLOAT32, {30, 32, 24, 24}, {128, 32, 3, 3}, 1, 1, 1, 1, false, true},
+    {NT_FLOAT64, {2, 5, 6, 7}, {5, 4, 3, 3}, 2, 1, 1, 1, true, false},
+    {NT_FLOAT32, {3, 5, 40}, {15, 1, 4}, 2, 1, 3, 5, false, false}};
+
+static nt_ints shape_of(const int64_t *sizes) {
+    nt_ints shape = {sizes, 0};
+    while (shape.count < 5 && sizes[shape.count]) shape.count++;
+    return shape;
+}
+
+static nt_tensor *convolve(nt_tensor *const *in, const void *context) {
+    const conv_case *c = context;
+    const nt_conv_options options = {.stride = NT_INTS(c->stride),
+                                     .padding = NT_INTS(c->padding),
+                                     .dilation = NT_INTS(c->dilation),
+                                     .groups = c->groups};
+    if (c->transposed) return nt_conv_transpose2d(in[0], in[1], in[2], &options);
+    const int ndim = nt_ndim(in[0]);
+    return (ndim == 3   ? nt_conv1d
+            : ndim == 4 ? nt_conv2d
+                        : nt_conv3d)(in[0], in[1], in[2], &options);
+}
+
+static void check_case(const conv_case *c, bool biased) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *x = random_values(shape_of(c->x), c->dtype),
+              *weight = random_values(shape_of(c->weight), c->dtype);
+    nt_tensor *bias = biased ? random_values(NT_SHAPE(c->weight[c->transposed]), c->dtype) : NULL;
+    nt_flag_set(NT_FLAG_CONV_TF32, c->tf32);
+    if (!CHECK(matches_cpu(convolve, c, NT_LIST(x, weight, bias), true,
+                           tolerance_of(c->tf32 ? NT_FLOAT16 : c->dtype))))
+        printf("for input %s and weight %s of %s\n", nt_shape_text(x).str,
+               nt_shape_text(weight).str, nt_dtype_name(c->dtype));
+    nt_scope_end(scope);
+}
+
+static void check_cases(void) {
+    for (int i = 0; i < NT_COUNT_OF(common_cases); i++) check_case(&common_cases[i], true);
+    for (int i = 0; !on_standin() && i < NT_COUNT_OF(further_cases); i++)
+        check_case(&further_cases[i], i % 2 == 0);
+}
+
+static void an_unknown_kernel_is_refused(void) {
+    nt_conv_force("winograd");
+    CHECK_ERROR(NT_ERROR_VALUE, "winograd");
+}
+
+int main(int argc, char **argv) {
+    skip_without_gpu();
+    nt_manual_seed(0);
+    /* Forcing a kernel leaves the best of ours for what it cannot do. */
+    const char *const kernels[] = {argc > 1 ? argv[1] : "hopper", "gather", "cudnn"};
+    for (int i = 0; i < (argc > 1 || on_standin() ? 1 : NT_COUNT_OF(kernels)); i++) {
+        nt_conv_force(kernels[i]);
+        RUN(check_cases);
+    }
+    RUN(an_unknown_kernel_is_refused);
+    return finish();
+}
