@@ -8,7 +8,7 @@
 #include "cpu/parallel.h"
 
 #define MULTIPLY_ADDS_PER_UNIT 16
-#define THIN_SIDE 8 /* a product this thin is bound by memory, not by arithmetic */
+#define LEAST_BLAS_COST 65536
 /* Tiles are cut at multiples of what the kernels hold in registers. */
 #define ROW_GRAIN 12
 #define COLUMN_GRAIN 16
@@ -46,11 +46,13 @@ nt_gemm nt_gemm_tile(const nt_gemm *product, nt_gemm_grid grid, int64_t index) {
     return tile;
 }
 
-/* Loading OpenBLAS takes milliseconds, and it packs its operands however small they are. */
+/* OpenBLAS takes milliseconds to load, and packs both factors. That pays only when every side is
+ * long, and the wider our own kernel's vectors are, the longer they must be. */
 static bool suits_blas(const nt_gemm *product) {
-    const double least_cost = 65536;
-    return product->dtype != NT_INT64 && nt_min64(product->m, product->n) > THIN_SIDE &&
-           nt_gemm_cost(product) >= least_cost;
+    static const int64_t least_side[NT_ISA_COUNT] = {8, 128, 768};
+    const nt_isa isa = product->dtype == NT_FLOAT32 ? nt_cpu_isa : NT_ISA_BASELINE;
+    return product->dtype != NT_INT64 && nt_gemm_cost(product) >= LEAST_BLAS_COST &&
+           nt_min64(nt_min64(product->m, product->n), product->k) >= least_side[isa];
 }
 
 typedef struct {
