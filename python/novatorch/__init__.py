@@ -1,7 +1,9 @@
 """A deep-learning framework with a C core, on which PyTorch programs run as they are."""
 
+import importlib as _importlib
 import os as _os
 import sys as _sys
+import typing as _typing
 from math import e, inf, nan, pi
 
 from novatorch import _C
@@ -102,10 +104,18 @@ for _folder in _sys.path:
 from novatorch import accelerator, amp, autograd, backends, cuda, random
 
 # isort: split
-from novatorch import functional, nn, optim, safetensors
+from novatorch import functional, nn, optim, safetensors, utils
 from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 
 # The short API: layers, losses and optimizers stand at the top level too.
 from novatorch.nn import Parameter
 from novatorch.nn.modules import *
 from novatorch.optim import *
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # These load on first use, since they import NumPy and Pillow.
+        if name in ("data", "vision"):
+            return _importlib.import_module(f"novatorch.{name}")
+        raise AttributeError(f"module 'novatorch' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""Helpers around training."""
+
+from novatorch.utils import data, hooks
+
+__all__ = ["data", "hooks"]

@@ -1,0 +1,168 @@
+"""The orders in which a DataLoader visits a data set."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any, Generic, TypeVar
+
+import novatorch
+
+Index_co = TypeVar("Index_co", covariant=True)
+
+_DRAWS_AT_ONCE = 65536  # num_samples may be huge, to mean "for ever"
+
+
+def checked_count(owner: str, name: str, value: Any, least: int = 1) -> int:
+    """Return `value` as an int, or raise ValueError unless it is a whole number from `least` up."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{owner}: got {name}={value!r}; pass a whole number of {least} or more")
+    return operator.index(value)
+
+
+def draw_seed(generator: novatorch.Generator | None) -> int:
+    """A seed for another generator, from this one or the default."""
+    return int(novatorch.randint(2**62, (), generator=generator, device="cpu").item())
+
+
+def count_batches(items: int, batch_size: int, drop_last: bool) -> int:
+    """How many batches these items make."""
+    return items // batch_size if drop_last else -(-items // batch_size)
+
+
+def in_batches(items: Iterable[Any], batch_size: int, drop_last: bool) -> Iterator[list[Any]]:
+    """Cut a stream into lists."""
+    remaining = iter(items)
+    while len(batch := list(itertools.islice(remaining, batch_size))) == batch_size:
+        yield batch
+    if batch and not drop_last:
+        yield batch
+
+
+class Sampler(Generic[Index_co]):
+    """A subclass yields indices from `__iter__`, and usually defines `__len__`."""
+
+    def __init__(self, data_source: Sized | None = None) -> None:
+        """`data_source` is accepted, and unused, for subclasses that pass it on."""
+
+    def __iter__(self) -> Iterator[Index_co]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+
+class SequentialSampler(Sampler[int]):
+    """Every index, in order."""
+
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler[int]):
+    """`num_samples` random indices; by default, a permutation."""
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: novatorch.Generator | None = None,
+    ) -> None:
+        if len(data_source) == 0:
+            raise ValueError("RandomSampler: the data set is empty, so there is nothing to shuffle")
+        if num_samples is not None:
+            num_samples = checked_count("RandomSampler", "num_samples", num_samples)
+        self.data_source = data_source
+        self.replacement = replacement
+        self._num_samples = num_samples
+        self.generator = generator
+
+    @property
+    def num_samples(self) -> int:
+        """How many indices an epoch has."""
+        return len(self.data_source) if self._num_samples is None else self._num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        generator = novatorch.Generator().manual_seed(draw_seed(self.generator))
+        return itertools.islice(itertools.chain.from_iterable(self._draws(generator)), len(self))
+
+    def _draws(self, generator: novatorch.Generator) -> Iterator[list[int]]:
+        while size := len(self.data_source):
+            if self.replacement:
+                shape = (min(len(self), _DRAWS_AT_ONCE),)
+                drawn = novatorch.randint(size, shape, generator=generator, device="cpu")
+            else:
+                drawn = novatorch.randperm(size, generator=generator, device="cpu")
+            for part in drawn.split(_DRAWS_AT_ONCE):
+                yield part.tolist()
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The given indices, in a random order."""
+
+    def __init__(
+        self, indices: Sequence[int], generator: novatorch.Generator | None = None
+    ) -> None:
+        self.indices = indices
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        order = novatorch.randperm(len(self), generator=self.generator, device="cpu")
+        return map(self.indices.__getitem__, order.tolist())
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, each drawn in proportion to its weight."""
+
+    def __init__(
+        self,
+        weights: Any,
+        num_samples: int,
+        replacement: bool = True,
+        generator: novatorch.Generator | None = None,
+    ) -> None:
+        self.weights = novatorch.as_tensor(weights, dtype=novatorch.float64, device="cpu")
+        if self.weights.ndim != 1:
+            raise ValueError(
+                f"WeightedRandomSampler: got weights of shape {list(self.weights.shape)}; "
+                "pass one weight for each item"
+            )
+        self.num_samples = checked_count("WeightedRandomSampler", "num_samples", num_samples)
+        self.replacement = replacement
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        drawn = novatorch.multinomial(
+            self.weights, self.num_samples, self.replacement, generator=self.generator
+        )
+        return iter(drawn.tolist())
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class BatchSampler(Sampler[list[int]]):
+    """Another sampler's indices, in lists of `batch_size`."""
+
+    def __init__(self, sampler: Any, batch_size: int, drop_last: bool) -> None:
+        self.sampler = sampler
+        self.batch_size = checked_count("BatchSampler", "batch_size", batch_size)
+        self.drop_last = drop_last
+
+    def __iter__(self) -> Iterator[list[int]]:
+        # The sampler starts here, and so draws its seed on the thread that begins the epoch.
+        return in_batches(iter(self.sampler), self.batch_size, self.drop_last)
+
+    def __len__(self) -> int:
+        return count_batches(len(self.sampler), self.batch_size, self.drop_last)
