@@ -1193,6 +1193,8 @@ def _event_record(event: Any, stream: Any) -> None:
     r"""Records it."""
 def _event_synchronize(event: Any) -> None:
     r"""Waits for it."""
+def _force_matmul_kernel(name: str) -> None:
+    r"""Prefers a kernel or a family."""
 def _generator_new(seed: _int) -> object:
     r"""A generator's handle."""
 def _generator_set_state(generator: Any, seed: _int, offset: _int) -> None:
@@ -1215,12 +1217,16 @@ def _kernel_cache_export(folder: Any) -> _int:
     r"""Copies its kernels to a folder."""
 def _kernel_cache_stats() -> tuple[str | None, tuple[_int, ...]]:
     r"""The folder, and the numbers of nt_cache_stats in order."""
+def _last_matmul_kernel() -> str:
+    r"""That of this thread's latest product."""
 def _launch_kernel(kernel: Any, grid: _int | Sequence[_int], block: _int | Sequence[_int], shared_bytes: _int, arguments: Any) -> None:
     r"""Launches it on a tuple of arguments."""
 def _make_subclass(cls: Any, data: Tensor, requires_grad: _bool) -> Any:
     r"""A leaf of that class over the same memory."""
 def _manual_seed(seed: _int) -> None:
     r"""Seeds the generator of every device."""
+def _matmul_kernels() -> list[str]:
+    r"""The name of each kernel."""
 def _memory_info(device: Device) -> tuple[_int, _int]:
     r"""The free and the total bytes."""
 def _memory_stats(device: Device) -> tuple[_int, ...]:
@@ -1810,6 +1816,8 @@ def less_equal(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a <= b"""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     r"""input @ weight.T + bias."""
+def linear_evaluate(input: Tensor, weight: Tensor, bias: Tensor | None, text: str, names: str, operands: Sequence[_Operand], *, out: Any = None) -> Tensor:
+    r"""A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`."""
 def linspace(start: _float | Tensor, end: _float | Tensor, steps: _int, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""`steps` evenly spaced values from `start` to `end`, both included."""
 def log(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2514,6 +2522,7 @@ __all__ = [
     "lerp",
     "less",
     "less_equal",
+    "linear_evaluate",
     "linspace",
     "log",
     "log10",

@@ -1,0 +1,24 @@
+/* The choice of kernel for matrix products, and a product with a formula. */
+#include "rows.h"
+
+static PyObject *kernel_names(void) {
+    PyObject *names = PyList_New(0);
+    for (int i = 0; names && nt_matmul_kernel_name(i); i++) {
+        PyObject *name = PyUnicode_FromString(nt_matmul_kernel_name(i));
+        if (!name || PyList_Append(names, name) < 0) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+ROW(INTERNAL, "_matmul_kernels() -> list[str]", "The name of each kernel.", kernel_names())
+ROW(INTERNAL, "_last_matmul_kernel() -> str", "That of this thread's latest product.",
+    nt_last_matmul_kernel())
+ACTION(INTERNAL, "_force_matmul_kernel(str name)", "Prefers a kernel or a family.",
+       nt_force_matmul_kernel(TEXT(0)))
+
+ROW(FUNCTION,
+    "linear_evaluate(Tensor input, Tensor weight, Tensor? bias, str text, str names, Operand[] "
+    "operands) -> Tensor",
+    "A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`.",
+    nt_linear_evaluate(TENSOR(0), TENSOR(1), TENSOR(2), TEXT(3), TEXT(4), TENSORS(5)))
