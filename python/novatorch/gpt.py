@@ -143,7 +143,8 @@ class GPT(nn.Module):
         """What the head sees: [batch, length, d_model]."""
         if tokens.ndim != 2 or not 0 < tokens.shape[1] <= self.config.max_seq_len:
             raise ValueError(
-                f"GPT: got tokens {list(tokens.shape)}; pass them as [batch, length], with a length from 1 to max_seq_len, {self.config.max_seq_len}"
+                f"GPT: got tokens {list(tokens.shape)}; pass them as [batch, length], with a "
+                f"length from 1 to max_seq_len, {self.config.max_seq_len}"
             )
         x = self.token_embedding(_C.as_ids(tokens))
         if self.position_embedding is not None:
@@ -157,7 +158,7 @@ class GPT(nn.Module):
         return self.head(self.hidden_states(tokens))
 
     def compute_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """The mean cross-entropy. `targets` holds the next token for each place, or -100 to skip."""
+        """The mean cross-entropy. `targets` has the next token of each place, or -100 to skip."""
         return _C.token_loss(logits, targets)
 
     def generate(

@@ -24,7 +24,8 @@ def save_file(
     for name, tensor in tensors.items():
         if not isinstance(name, str) or not isinstance(tensor, Tensor):
             raise ValueError(
-                f"save_file: {name!r} is a {type(tensor).__name__}; pass tensors, with strings as names"
+                f"save_file: {name!r} is a {type(tensor).__name__}; "
+                "pass tensors, with strings as names"
             )
     pairs = dict(metadata or {})
     for key, value in pairs.items():

@@ -10,7 +10,17 @@ import novatorch
 from novatorch import _C, Tensor
 from novatorch.optim.optimizer import Group, Optimizer, ParamsT
 
-_NOT_NEGATIVE = "lr eps weight_decay momentum alpha rho lr_decay momentum_decay initial_accumulator_value".split()
+_NOT_NEGATIVE = [
+    "lr",
+    "eps",
+    "weight_decay",
+    "momentum",
+    "alpha",
+    "rho",
+    "lr_decay",
+    "momentum_decay",
+    "initial_accumulator_value",
+]
 
 
 def _check(settings: dict[str, Any]) -> None:

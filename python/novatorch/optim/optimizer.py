@@ -71,7 +71,8 @@ class Optimizer:
         for parameter in parameters:
             if not isinstance(parameter, Tensor):
                 raise TypeError(
-                    f"optimizer can only optimize Tensors, but one of the params is {type(parameter).__name__}"
+                    "optimizer can only optimize Tensors, but one of the params is "
+                    f"{type(parameter).__name__}"
                 )
             if not parameter.is_leaf:
                 raise ValueError("can't optimize a non-leaf Tensor")
@@ -115,7 +116,8 @@ class Optimizer:
         )
         if sizes != saved_sizes:
             raise ValueError(
-                f"the loaded state has parameter groups of sizes {saved_sizes}, and this optimizer {sizes}"
+                f"the loaded state has parameter groups of sizes {saved_sizes}, and this "
+                f"optimizer {sizes}"
             )
         numbers = [number for group in saved for number in group["params"]]
         parameters = dict(zip(numbers, self._all_parameters(), strict=True))

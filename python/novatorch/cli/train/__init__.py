@@ -54,7 +54,8 @@ def _choose_device(name: str | None) -> novatorch.device:
     found = novatorch.cuda.device_count()
     if found == 0:
         raise CommandError(
-            f"cannot use {name}: {_C._cuda_problem() or 'this machine has no NVIDIA GPU; pass --device cpu'}"
+            f"cannot use {name}: "
+            f"{_C._cuda_problem() or 'this machine has no NVIDIA GPU; pass --device cpu'}"
         )
     if int(number or 0) >= found:
         raise CommandError(f"there is no {name}; the last GPU is cuda:{found - 1}")
@@ -94,7 +95,8 @@ def _train(trainer: Trainer, weights: Path) -> None:
             if (steps - step) % interval == 0 and (step >= interval // 2):
                 held_out = trainer.validate(step, weights)
                 bar.write(
-                    f"step {step:>5}: training loss {loss.item():.4f}, validation loss {held_out:.4f}"
+                    f"step {step:>5}: training loss {loss.item():.4f}, validation loss "
+                    f"{held_out:.4f}"
                 )
                 sys.stdout.flush()
 
@@ -109,14 +111,16 @@ def _run(arguments: argparse.Namespace) -> None:
     text = read_text(arguments.text, arguments.encoding) if arguments.text else builtin_text()
     corpus = Corpus(text, device)
     print(
-        f"text: {arguments.text or 'the help of Python'}, {len(text):,} characters, {len(corpus.characters):,} different"
+        f"text: {arguments.text or 'the help of Python'}, {len(text):,} characters, "
+        f"{len(corpus.characters):,} different"
     )
     recipe = choose_recipe(corpus, device, arguments.steps)
     with run_folder(arguments.out, recipe.model, corpus.characters) as weights:
         novatorch.manual_seed(arguments.seed)
         trainer, model = Trainer(recipe, corpus, dtype), recipe.model
         print(
-            f"model: {model.num_layers} layers, {model.num_heads} heads, width {model.d_model}, context {model.max_seq_len}, {trainer.model.num_params():,} parameters"
+            f"model: {model.num_layers} layers, {model.num_heads} heads, width {model.d_model}, "
+            f"context {model.max_seq_len}, {trainer.model.num_params():,} parameters"
         )
         print(
             f"training: {recipe.steps:,} steps of batch {recipe.batch}, into {weights.parent}",
@@ -125,7 +129,8 @@ def _run(arguments: argparse.Namespace) -> None:
         start = time.monotonic()
         _train(trainer, weights)
     print(
-        f"best validation loss {trainer.best_loss:.4f}, at step {trainer.best_step}, after {time.monotonic() - start:.0f} s of training; saved in {weights}"
+        f"best validation loss {trainer.best_loss:.4f}, at step {trainer.best_step}, after "
+        f"{time.monotonic() - start:.0f} s of training; saved in {weights}"
     )
     print(f"\n{trainer.sample(weights)}")
 

@@ -33,7 +33,8 @@ def _claim(folder: Path | None, contents: dict[str, object], written: list[Path]
         folder.mkdir(parents=True, exist_ok=True)
         if taken := [name for name in (WEIGHTS, *contents) if (folder / name).exists()]:
             raise CommandError(
-                f"{folder} already holds {taken[0]}, and an earlier run is never overwritten; choose another --out"
+                f"{folder} already holds {taken[0]}, and an earlier run is never overwritten; "
+                "choose another --out"
             )
         for name, value in contents.items():
             with (folder / name).open(

@@ -68,7 +68,8 @@ def _decode_damaged(data: bytes, path: Path, error: UnicodeDecodeError) -> str:
         text = data.decode("cp1252", "replace")
     else:
         raise CommandError(
-            f"{path} is not UTF-8, from byte {error.start} on; name its encoding, such as --encoding cp1251, gbk or shift_jis"
+            f"{path} is not UTF-8, from byte {error.start} on; "
+            "name its encoding, such as --encoding cp1251, gbk or shift_jis"
         )
     print(f"note: {path} {note}", file=sys.stderr)
     return text
@@ -109,6 +110,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise CommandError(f"{path} is empty")
     if len(text) < MIN_CHARACTERS:
         raise CommandError(
-            f"{path} is too short: it has {len(text)} characters, and training needs {MIN_CHARACTERS}"
+            f"{path} is too short: it has {len(text)} characters, and training needs "
+            f"{MIN_CHARACTERS}"
         )
     return text

@@ -11,6 +11,7 @@ from novatorch import GPT, Tensor, nn, optim, safetensors
 from novatorch.cli import CommandError
 from novatorch.cli.train.corpus import Corpus
 from novatorch.cli.train.recipe import Recipe
+from novatorch.optim.optimizer import Group
 
 BETAS, WEIGHT_DECAY, MAX_GRADIENT_NORM = (0.9, 0.99), 0.1, 1.0
 WARMUP_SHARE, LAST_LR_SHARE = 0.04, 0.1
@@ -29,7 +30,7 @@ class Trainer:
             [p for p in self.parameters if p.ndim > 1],
             [p for p in self.parameters if p.ndim == 1],
         )
-        groups = [{"params": matrices}, {"params": gains, "weight_decay": 0.0}]
+        groups: list[Group] = [{"params": matrices}, {"params": gains, "weight_decay": 0.0}]
         self.optimizer = optim.AdamW(groups, recipe.lr, BETAS, weight_decay=WEIGHT_DECAY)
         warmup_steps = int(WARMUP_SHARE * recipe.steps)
         self.schedule = optim.LinearWarmupCosineDecay(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor
@@ -39,10 +40,9 @@ def scaled_dot_product_attention(
     )
 
 
-def causal_mask(queries: int, keys: int, device: object = None, dtype: object = None) -> Tensor:
+def causal_mask(queries: int, keys: int, device: Any = None, dtype: Any = None) -> Tensor:
     """-inf above the diagonal and 0 elsewhere."""
-    mask: Tensor = novatorch.full((queries, keys), -math.inf, device=device, dtype=dtype).triu(1)
-    return mask
+    return novatorch.full((queries, keys), -math.inf, device=device, dtype=dtype).triu(1)
 
 
 def _additive(mask: Tensor, dtype: novatorch.dtype) -> Tensor:
@@ -134,7 +134,8 @@ def multi_head_attention_forward(
     """What MultiheadAttention computes, from its weights. In these masks True means block."""
     if query.ndim not in (2, 3) or query.shape[-1] != embed_dim_to_check:
         raise RuntimeError(
-            f"the query is {tuple(query.shape)}; pass one sequence or a batch, with {embed_dim_to_check} features"
+            f"the query is {tuple(query.shape)}; "
+            f"pass one sequence or a batch, with {embed_dim_to_check} features"
         )
     packed = None if use_separate_proj_weight else in_proj_weight
     q, k, v = _project(

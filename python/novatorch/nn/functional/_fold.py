@@ -21,7 +21,8 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     r = upscale_factor
     if input.ndim < 3 or r < 1 or input.shape[-3] % (r * r):
         raise RuntimeError(
-            f"pixel_shuffle: got input {list(input.shape)} and factor {r}; the channels must be a multiple of its square"
+            f"pixel_shuffle: got input {list(input.shape)} and factor {r}; "
+            "the channels must be a multiple of its square"
         )
     blocks = input.unflatten(-3, (input.shape[-3] // (r * r), r, r))
     return blocks.movedim(-3, -1).movedim(-4, -3).flatten(-2).flatten(-3, -2)
@@ -32,7 +33,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     r = downscale_factor
     if input.ndim < 3 or r < 1 or input.shape[-2] % r or input.shape[-1] % r:
         raise RuntimeError(
-            f"pixel_unshuffle: got input {list(input.shape)} and factor {r}; height and width must be multiples of it"
+            f"pixel_unshuffle: got input {list(input.shape)} and factor {r}; "
+            "height and width must be multiples of it"
         )
     blocks = input.unflatten(-2, (input.shape[-2] // r, r)).unflatten(-1, (input.shape[-1] // r, r))
     return blocks.movedim(-3, -4).movedim(-1, -3).flatten(-5, -3)

@@ -48,7 +48,8 @@ class MultiHeadAttention(Module):
         self.num_kv_heads = num_kv_heads or num_heads
         if num_heads < 1 or embed_dim % num_heads or num_heads % self.num_kv_heads:
             raise ValueError(
-                f"got embed_dim {embed_dim}, num_heads {num_heads} and num_kv_heads {self.num_kv_heads}; each must be a multiple of the next"
+                f"got embed_dim {embed_dim}, num_heads {num_heads} and num_kv_heads "
+                f"{self.num_kv_heads}; each must be a multiple of the next"
             )
         self.dropout, self.use_flash, self.rope_base = dropout, use_flash, rope_base
         kv_dim = self.num_kv_heads * (embed_dim // num_heads)

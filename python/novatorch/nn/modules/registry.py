@@ -92,7 +92,8 @@ class ModuleTree:
         if value is not None and not isinstance(value, expected):
             wanted = "Module" if expected is ModuleTree else expected.__name__
             raise TypeError(
-                f"cannot assign '{type(value).__name__}' as {kind} '{name}'; pass a {wanted} or None"
+                f"cannot assign '{type(value).__name__}' as {kind} '{name}'; "
+                f"pass a {wanted} or None"
             )
 
     def _register(self, kind: str, name: str, value: object, expected: type) -> None:

@@ -26,7 +26,8 @@ def get_total_norm(
     norm = _C.total_norm(_as_list(tensors), float(norm_type))
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(
-            f"the total norm of order {norm_type} is non-finite, so it cannot be clipped; pass error_if_nonfinite=False to go on regardless"
+            f"the total norm of order {norm_type} is non-finite, so it cannot be clipped; "
+            "pass error_if_nonfinite=False to go on regardless"
         )
     return norm
 

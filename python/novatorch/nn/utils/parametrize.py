@@ -136,7 +136,8 @@ def register_parametrization(
         result = parametrization(tensor) if chain is None else chain()
         if (result.shape, result.dtype) != before:
             raise ValueError(
-                f"the parametrization turns {before} into {(result.shape, result.dtype)}; pass unsafe=True if that is meant"
+                f"the parametrization turns {before} into {(result.shape, result.dtype)}; "
+                "pass unsafe=True if that is meant"
             )
     if chain is None:
         module.parametrizations[tensor_name].append(parametrization)

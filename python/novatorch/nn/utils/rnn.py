@@ -64,7 +64,8 @@ def pack_padded_sequence(
     counts = novatorch.as_tensor(lengths, dtype=novatorch.int64, device="cpu")
     if counts.shape != steps.shape[1:2] or counts.min() < 1 or counts.max() > len(steps):
         raise RuntimeError(
-            f"pack_padded_sequence: pass {steps.shape[1]} lengths from 1 to {len(steps)}, not {counts.tolist()}"
+            f"pack_padded_sequence: pass {steps.shape[1]} lengths from 1 to {len(steps)}, not "
+            f"{counts.tolist()}"
         )
     order = None
     if not enforce_sorted:
@@ -73,7 +74,8 @@ def pack_padded_sequence(
         steps = steps.index_select(1, order)
     elif (counts[1:] > counts[:-1]).any():
         raise RuntimeError(
-            "pack_padded_sequence: the lengths must be sorted in decreasing order; or pass enforce_sorted=False"
+            "pack_padded_sequence: the lengths must be sorted in decreasing order; "
+            "or pass enforce_sorted=False"
         )
     batch_sizes = (novatorch.arange(int(counts[0]), device="cpu")[:, None] < counts).sum(1)
     data = steps.flatten(0, 1).index_select(0, _filled_places(batch_sizes, input.device))

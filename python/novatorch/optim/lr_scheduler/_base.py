@@ -38,7 +38,8 @@ class LRScheduler:
                 group.setdefault("initial_lr", float(group["lr"]))
             elif "initial_lr" not in group:
                 raise KeyError(
-                    "'initial_lr' is missing from a group; load the optimizer's state before resuming with last_epoch"
+                    "'initial_lr' is missing from a group; "
+                    "load the optimizer's state before resuming with last_epoch"
                 )
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
@@ -132,7 +133,8 @@ class SequentialLR(_Combined):
     ) -> None:
         if len(milestones) != len(schedulers) - 1:
             raise ValueError(
-                f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones, not {len(milestones)}"
+                f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones, not "
+                f"{len(milestones)}"
             )
         super().__init__(optimizer, schedulers)
         self._milestones, self.last_epoch = list(milestones), last_epoch

@@ -150,7 +150,8 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> Sequence[float]:
         if self.last_epoch > self.total_steps:
             raise ValueError(
-                f"Tried to step {self.last_epoch} times. The specified number of total steps is {self.total_steps}"
+                f"Tried to step {self.last_epoch} times. The specified number of total steps is "
+                f"{self.total_steps}"
             )
         groups = self.optimizer.param_groups
         for group in groups if self.cycle_momentum else ():

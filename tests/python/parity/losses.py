@@ -1,0 +1,77 @@
+from parity import Case, Input, given, integers, uniform
+
+SHAPE = (3, 5)
+PROBABILITIES = uniform(SHAPE, 0.05, 0.95)
+SIGNS = Input((3,), lambda rng, shape: rng.choice([-1.0, 1.0], shape), "float32")
+CLASSES = given([0, 4, -100], "int64")
+WEIGHTS = Input((5,), lambda rng, shape: rng.uniform(0.5, 2, shape))
+
+LOSSES = {  # name: (function, inputs, keywords)
+    "mse": ("mse_loss", [SHAPE, SHAPE], {}),
+    "mse-broadcast": ("mse_loss", [SHAPE, (3, 1)], {}),
+    "l1": ("l1_loss", [SHAPE, SHAPE], {}),
+    "smooth_l1": ("smooth_l1_loss", [SHAPE, SHAPE], {"beta": 0.7}),
+    "smooth_l1-sharp": ("smooth_l1_loss", [SHAPE, SHAPE], {"beta": 0}),
+    "huber": ("huber_loss", [SHAPE, SHAPE], {"delta": 0.7}),
+    "kl_div": ("kl_div", [SHAPE, PROBABILITIES], {}),
+    "kl_div-log": ("kl_div", [SHAPE, SHAPE], {"log_target": True}),
+    "bce": ("binary_cross_entropy", [PROBABILITIES, PROBABILITIES], {}),
+    "bce_with_logits": ("binary_cross_entropy_with_logits", [SHAPE, PROBABILITIES], {}),
+    "nll": ("nll_loss", [SHAPE, CLASSES], {}),
+    "nll-single": ("nll_loss", [(5,), integers((), 0, 5)], {}),
+    "nll-spatial": ("nll_loss", [(2, 5, 3, 4), integers((2, 3, 4), -1, 5)], {"ignore_index": -1}),
+    "cross_entropy": ("cross_entropy", [SHAPE, CLASSES], {"label_smoothing": 0.1}),
+    "soft_margin": ("soft_margin_loss", [(3,), SIGNS], {}),
+    "hinge_embedding": ("hinge_embedding_loss", [(3,), SIGNS], {"margin": 0.5}),
+    "margin_ranking": ("margin_ranking_loss", [(3,), (3,), SIGNS], {"margin": 0.5}),
+    "cosine_embedding": ("cosine_embedding_loss", [SHAPE, SHAPE, SIGNS], {"margin": -0.2}),
+    "triplet_margin": ("triplet_margin_loss", [SHAPE] * 3, {"swap": True, "margin": 2.0}),
+}
+
+
+def every_reduction(name, inputs, keywords):
+    def run(fw, x, *others):
+        others = [y.to(x.dtype) if y.is_floating_point() else y for y in others]
+        loss = getattr(fw.nn.functional, name)
+        return [loss(x, *others, reduction=how, **keywords) for how in ("mean", "sum", "none")]
+
+    return Case(run, *inputs, skip="int64", tolerance=2)
+
+
+def weighted(name, keyword, *inputs):
+    def run(fw, x, target, weight):
+        return getattr(fw.nn.functional, name)(x, target, **{keyword: weight.detach()})
+
+    return Case(run, *inputs, skip="int64")
+
+
+def with_fixed_target(name, x, target, **keywords):
+    def run(fw, x, target):
+        return getattr(fw.nn.functional, name)(x, target.detach(), **keywords)
+
+    # In float64, PyTorch's limit on a saturated gradient is 1e12 rounded to float32.
+    return Case(run, x, target, skip="int64 bfloat16 float64")
+
+
+CASES = {
+    **{name: every_reduction(*row) for name, row in LOSSES.items()},
+    "mse-weight": weighted("mse_loss", "weight", SHAPE, SHAPE, PROBABILITIES),
+    "nll-weight": weighted("nll_loss", "weight", SHAPE, CLASSES, WEIGHTS),
+    "bce-weight": weighted("binary_cross_entropy", "weight", PROBABILITIES, PROBABILITIES, WEIGHTS),
+    "bce_with_logits-weight": weighted(
+        "binary_cross_entropy_with_logits", "weight", SHAPE, PROBABILITIES, WEIGHTS
+    ),
+    "bce_with_logits-pos_weight": weighted(
+        "binary_cross_entropy_with_logits", "pos_weight", SHAPE, PROBABILITIES, WEIGHTS
+    ),
+    "bce-saturated": with_fixed_target(
+        "binary_cross_entropy", given([0.0, 1, 0, 1]), given([0.0, 1, 1, 0])
+    ),
+    "bce_with_logits-large": with_fixed_target(
+        "binary_cross_entropy_with_logits", given([-200.0, 200, 0]), given([1.0, 0, 1])
+    ),
+    "kl_div-zeros": with_fixed_target(
+        "kl_div", (2, 2), given([[0.0, 1], [0.5, 0.5]]), reduction="batchmean"
+    ),
+    "old-flags": with_fixed_target("l1_loss", SHAPE, SHAPE, size_average=False),
+}

@@ -1,0 +1,178 @@
+import copy
+import inspect
+import math
+
+import pytest
+
+import novatorch
+from novatorch import nn, optim
+from twins import assert_same, normal, to_novatorch
+
+OPTIMIZERS = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.8, "nesterov": True, "maximize": True}),
+    ("Adam", {}),
+    ("Adam", {"amsgrad": True, "weight_decay": 0.1, "betas": (0.4, 0.5), "maximize": True}),
+    ("AdamW", {}),
+    ("AdamW", {"weight_decay": 0.5, "eps": 0.1, "foreach": True}),
+    ("Adamax", {"weight_decay": 0.1}),
+    ("NAdam", {"momentum_decay": 0.1}),
+    ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"betas": (0.9, 0.9), "eps": 0.01}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adadelta", {"rho": 0.7, "weight_decay": 0.1}),
+    ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
+]
+
+
+def parameters_for(fw, device="cpu"):
+    """One is transposed, one has no dimensions and one no values."""
+    values = (
+        normal(fw, 3, 5, device=device).t(),
+        *(normal(fw, *shape, device=device) for shape in [(7,), (), (0, 2)]),
+    )
+    return [fw.nn.Parameter(x) for x in values]
+
+
+def train(fw, optimizer, parameters, steps):
+    for step in steps:
+        optimizer.zero_grad()
+        active = parameters[step % 3 == 0 :]  # the first falls behind the others
+        sum(
+            (p * normal(fw, *p.shape, seed=step + 1, device=p.device)).sum() for p in active
+        ).backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("name,settings", OPTIMIZERS)
+def test_steps_and_state_match_pytorch(name, settings, device, torch):
+    def start(fw, device):
+        parameters = parameters_for(fw, device)
+        groups = [{"params": parameters[:2]}, {"params": parameters[2:], "lr": 0.3}]
+        return getattr(fw.optim, name)(groups, lr=0.05, **settings), parameters
+
+    ours, theirs = start(novatorch, device), start(torch, "cpu")
+    assert ours[0].defaults == theirs[0].defaults
+    train(novatorch, *ours, range(8))
+    train(torch, *theirs, range(8))
+    assert_same(ours[1], theirs[1], 1e-5)
+    saved = theirs[0].state_dict()
+    for number, state in ours[0].state_dict()["state"].items():
+        assert_same(state, {key: saved["state"][number][key] for key in state}, 1e-5)
+
+    ours[0].load_state_dict(to_novatorch(saved))
+    train(novatorch, *ours, range(8, 10))
+    train(torch, *theirs, range(8, 10))
+    assert_same(ours[1], theirs[1], 1e-5)
+
+
+@pytest.mark.parametrize("name", sorted({name for name, _ in OPTIMIZERS} | {"LBFGS"}))
+def test_signatures_are_pytorchs(name, torch):
+    def describe(fw):
+        parameters = inspect.signature(getattr(fw.optim, name)).parameters.values()
+        return [(p.name, p.kind, p.default) for p in parameters]
+
+    assert describe(novatorch) == describe(torch)
+
+
+def test_a_program_can_subclass_optimizer():
+    class Sign(optim.optimizer.Optimizer):
+        def __init__(self, params):
+            super().__init__(params, {"lr": 1.0})
+
+        @novatorch.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                for p in group["params"]:
+                    self.state[p]["seen"] = self.state[p].get("seen", 0) + 1
+                    p -= group["lr"] * p.grad.sign()
+
+    a, b = nn.Parameter(novatorch.ones(1)), nn.Parameter(novatorch.ones(1))
+    optimizer = Sign(p for p in [a])
+    optimizer.add_param_group({"params": b, "lr": 3.0, "tag": "own"})
+    (a - b).backward()
+    optimizer.step()
+    assert (a.item(), b.item()) == (0, 4)
+    assert copy.deepcopy(optimizer).state_dict() == {
+        "state": {0: {"seen": 1}, 1: {"seen": 1}},
+        "param_groups": [{"params": [0], "lr": 1.0}, {"params": [1], "lr": 3.0, "tag": "own"}],
+    }
+
+
+def test_mistakes_are_refused():
+    p = nn.Parameter(novatorch.ones(1))
+    for params, settings, message in (
+        ([], {}, "empty"),
+        ([p * 2], {}, "non-leaf"),
+        ([{"params": [p]}, {"params": [p]}], {}, "more than one"),
+        ([p], {"lr": -1}, "lr"),
+        ([p], {"betas": (0.9, 1.0)}, "betas"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            optim.Adam(params, **settings)
+    with pytest.raises(ValueError, match="sizes"):
+        optim.Adam([p]).load_state_dict(optim.Adam(parameters_for(novatorch)).state_dict())
+
+
+def minimise_rosenbrock(fw, steps, **settings):
+    point = fw.tensor([-0.5, 0.8], dtype=fw.float64, requires_grad=True)
+    optimizer = fw.optim.LBFGS([point], **settings)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (1 - point[0]) ** 2 + 20 * (point[1] - point[0] ** 2) ** 2
+        loss.backward()
+        return loss
+
+    return [optimizer.step(closure) for _ in range(steps)], point
+
+
+def test_lbfgs(torch):
+    settings = {"lr": 0.2, "max_iter": 4, "history_size": 3}
+    assert_same(
+        minimise_rosenbrock(novatorch, 3, **settings), minimise_rosenbrock(torch, 3, **settings)
+    )
+    _, point = minimise_rosenbrock(novatorch, 3, line_search_fn="strong_wolfe")
+    assert point.tolist() == pytest.approx([1, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("limit,order", [(1.0, 2), (100.0, 2), (1.0, 1), (0.5, math.inf)])
+def test_clipping(limit, order, device, torch):
+    def run(fw, device):
+        parameters = parameters_for(fw, device)[:3]
+        sum(p.square().sum() for p in parameters[:2]).backward()
+        norm = fw.nn.utils.clip_grad_norm_(iter(parameters), limit, order)
+        fw.nn.utils.clip_grad_value_(parameters[0], 0.1)
+        return norm, [p.grad for p in parameters], fw.nn.utils.clip_grad_norm_([], 1)
+
+    assert_same(run(novatorch, device), run(torch, "cpu"))
+
+
+def test_grad_scaler_skips_overflows_as_pytorchs_does(device, torch):
+    def run(fw, device):
+        p = fw.nn.Parameter(fw.ones(2, device=device))
+        optimizer, history = fw.optim.SGD([p], lr=0.1), []
+        scaler = fw.amp.GradScaler(device, init_scale=8, growth_interval=2)
+        for step, factor in enumerate([1, math.inf, 2, 3, math.nan, 1]):
+            optimizer.zero_grad()
+            scaler.scale((p * factor).sum()).backward()
+            if step % 2:
+                scaler.unscale_(optimizer)
+            scaler.step(optimizer)
+            scaler.update()
+            history.append((p.detach().clone(), scaler.get_scale()))
+        resumed = fw.amp.GradScaler(device)
+        resumed.load_state_dict(scaler.state_dict())
+        return history, resumed.state_dict()
+
+    assert_same(run(novatorch, device), run(torch, "cpu"))
+
+
+def test_a_scaler_that_is_off_passes_everything_through():
+    p, scaler = nn.Parameter(novatorch.ones(())), novatorch.cuda.amp.GradScaler(enabled=False)
+    scaler.scale(2 * p).backward()
+    scaler.step(optim.SGD([p], lr=1))
+    scaler.update()
+    assert (p.item(), scaler.get_scale(), scaler.state_dict()) == (-1, 1, {})
