@@ -260,6 +260,8 @@ static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_te
     if (!request_ok(roots, &p.options)) return;
     const nt_scope scope = nt_scope_begin();
     const nt_modes modes = nt_suspend_modes(p.options.create_graph);
+    const bool recorded = nt_recording;
+    if (recorded) nt_hooks.record_backward(true);
     p.targets = nt_scope_alloc((size_t)p.options.inputs.count, sizeof *p.targets);
     nt_tensor **seeds = nt_scope_alloc((size_t)roots.count, sizeof(nt_tensor *));
     for (int i = 0; i < roots.count && !nt_failed(); i++)
@@ -274,6 +276,7 @@ static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_te
     free(p.nodes);
     nt_thread_modes = modes;
     nt_scope_end(scope);
+    if (recorded) nt_hooks.record_backward(false);
 }
 
 void nt_backward(nt_tensor *loss) { run_pass(NT_LIST(loss), NULL, NULL); }

@@ -39,7 +39,7 @@ void nt_set_grad(nt_tensor *x, nt_tensor *grad) {
 }
 
 bool nt_is_private(const nt_tensor *x) {
-    return nt_has_one_reference(x) && nt_has_one_reference(x->storage) && !x->storage->exposed &&
+    return nt_has_one_reference(x) && nt_storage_is_unshared(x->storage) && !x->storage->exposed &&
            !x->requires_grad && nt_layout_is_dense(&x->layout);
 }
 

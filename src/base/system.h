@@ -13,6 +13,7 @@ typedef struct {
 } nt_mutex;
 
 void nt_lock(nt_mutex *mutex);
+bool nt_try_lock(nt_mutex *mutex);
 void nt_unlock(nt_mutex *mutex);
 
 /* Ready when zeroed. */

@@ -55,10 +55,14 @@ void nt_at_thread_exit(void (*function)(void)) {
     }
 }
 
+bool nt_try_lock(nt_mutex *mutex) {
+    const unsigned us = nt_fork_generation() + 1;
+    return atomic_exchange_explicit(&mutex->holder, us, memory_order_acquire) != us;
+}
+
 /* Most locks are held for nanoseconds, and the rest for a compile, so waiters yield, then sleep. */
 void nt_lock(nt_mutex *mutex) {
-    const unsigned us = nt_fork_generation() + 1;
-    for (int tries = 0; atomic_exchange_explicit(&mutex->holder, us, memory_order_acquire) == us;) {
+    for (int tries = 0; !nt_try_lock(mutex);) {
         if (tries < 100) tries++, sched_yield();
         else nt_sleep(2e-4);
     }

@@ -91,42 +91,69 @@ static bool make_outputs(const nt_invocation *call) {
     return true;
 }
 
-static nt_array array_of(const nt_tensor *x, nt_device device) {
-    if (!x) return (nt_array){0};
-    const nt_layout *layout = &x->layout;
-    const bool on_host = device.type == NT_DEVICE_CUDA && nt_is_host_scalar(x);
-    return (nt_array){nt_first_element(x), layout->shape, layout->strides,
-                      layout->ndim,        layout->dtype, on_host};
+const nt_kernel *nt_kernel_for(nt_device_type device, nt_op_id op) {
+    return kernels[device][op].run ? &kernels[device][op] : NULL;
 }
 
-static void run_kernel(const nt_invocation *call, const nt_kernel *kernel) {
-    nt_array few[FEW], *arrays = SCRATCH(few, call->in.count + call->out_count);
-    if (!arrays) return;
-    nt_array *outputs = arrays + call->in.count;
-    for (int i = 0; i < call->in.count; i++) arrays[i] = array_of(call->in.items[i], call->device);
-    for (int i = 0; i < call->out_count; i++) outputs[i] = array_of(call->out[i], call->device);
-    nt_call work = {.name = call->name,
-                    .attrs = call->attrs,
-                    .in = arrays,
-                    .out = outputs,
-                    .in_count = call->in.count,
-                    .out_count = call->out_count,
-                    .device = call->device,
-                    .stream = nt_stream_for(call->device)};
-    const size_t bytes = kernel->workspace_bytes ? kernel->workspace_bytes(&work) : 0;
+void nt_run_kernel(const nt_kernel *kernel, nt_call *call) {
+    const size_t bytes =
+        kernel->workspace_bytes && !nt_failed() ? kernel->workspace_bytes(call) : 0;
     nt_block *workspace = bytes ? nt_block_new(call->device, bytes) : NULL;
-    if (workspace) work.workspace = nt_block_data(workspace);
-    if (!nt_failed()) kernel->run(&work);
+    if (workspace) call->workspace = nt_block_data(workspace);
+    if (!nt_failed()) kernel->run(call);
     nt_block_free(workspace); /* the stream's later work comes after this kernel */
 }
 
-static void run(const nt_invocation *call) {
+bool nt_overwrites(const nt_invocation *call, const nt_tensor *out) {
+    const nt_op_id id = call->op->id;
+    if (id != NT_OP_POINTWISE && id != NT_OP_TRANSFER && id != NT_OP_RANDOM && id != NT_OP_ARANGE)
+        return false;
+    for (int i = 0; i < call->in.count; i++)
+        if (nt_same_storage(call->in.items[i], out)) return false;
+    return (size_t)nt_numel(out) * nt_dtype_size(out->layout.dtype) == out->storage->bytes;
+}
+
+static nt_array array_of(const nt_tensor *x, bool is_output, const nt_invocation *call) {
+    if (!x) return (nt_array){0};
+    if (x->storage->failure && is_output && nt_overwrites(call, x)) {
+        nt_release(x->storage->failure);
+        x->storage->failure = NULL;
+    }
+    const nt_layout *layout = &x->layout;
+    const char *reason = call->op->crosses_devices ? "a value was copied to another device"
+                                                   : "an op that cannot be recorded needed it";
+    const bool on_host = call->device.type == NT_DEVICE_CUDA && nt_is_host_scalar(x);
+    return (nt_array){nt_first_element(x, is_output, reason),
+                      layout->shape,
+                      layout->strides,
+                      layout->ndim,
+                      layout->dtype,
+                      on_host};
+}
+
+static void run_now(const nt_invocation *call, const nt_kernel *kernel) {
+    nt_array few[FEW], *arrays = SCRATCH(few, call->in.count + call->out_count);
+    if (!arrays) return;
+    nt_array *outputs = arrays + call->in.count;
+    for (int i = 0; i < call->in.count; i++) arrays[i] = array_of(call->in.items[i], false, call);
+    for (int i = 0; i < call->out_count; i++) outputs[i] = array_of(call->out[i], true, call);
+    nt_run_kernel(kernel, &(nt_call){.name = call->name,
+                                     .attrs = call->attrs,
+                                     .in = arrays,
+                                     .out = outputs,
+                                     .in_count = call->in.count,
+                                     .out_count = call->out_count,
+                                     .device = call->device,
+                                     .stream = nt_stream_for(call->device)});
+}
+
+static void run(const nt_invocation *call, const bool *in_place) {
     bool has_elements = call->op->has_effects;
     for (int i = 0; i < call->out_count; i++) has_elements |= nt_numel(call->out[i]) > 0;
     if (!has_elements || call->op->is_view || call->device.type == NT_DEVICE_META) return;
-    const nt_kernel *kernel = &kernels[call->device.type][call->op->id];
-    if (kernel->run) {
-        run_kernel(call, kernel);
+    const nt_kernel *kernel = nt_kernel_for(call->device.type, call->op->id);
+    if (kernel) {
+        if (!nt_recording || !nt_hooks.record(call, in_place)) run_now(call, kernel);
     } else if (call->op->decompose) {
         const nt_scope scope = nt_scope_begin();
         const nt_modes modes = nt_suspend_modes(false);
@@ -161,7 +188,7 @@ bool nt_apply(nt_invocation call) {
 
     nt_node *node = needs_gradient(&call) ? nt_hooks.note_before(&call) : NULL;
     if (nt_failed() || !make_outputs(&call)) return false;
-    run(&call);
+    run(&call, in_place);
     for (int i = 0; i < call.out_count; i++) {
         if (!in_place[i]) continue;
         call.out[i]->version->count++;

@@ -93,7 +93,18 @@ typedef struct {
      * node, owned by the current scope, or NULL if no output can carry a gradient. */
     nt_node *(*note_before)(const nt_invocation *call);
     void (*note_after)(nt_node *node, const nt_invocation *call, const bool *in_place);
+    /* While nt_recording is set. The first returns false if the op must run now. The second
+     * brackets a backward pass, all of which joins the list. */
+    bool (*record)(const nt_invocation *call, const bool *in_place);
+    void (*record_backward)(bool begin);
 } nt_apply_hooks;
+
+/* NULL if the back end has none. */
+const nt_kernel *nt_kernel_for(nt_device_type device, nt_op_id op);
+/* Gives the call its workspace, and runs it. */
+void nt_run_kernel(const nt_kernel *kernel, nt_call *call);
+/* Whether the op sets every byte of the storage of this given output, and reads none. */
+bool nt_overwrites(const nt_invocation *call, const nt_tensor *out);
 
 extern nt_apply_hooks nt_hooks;
 

@@ -26,7 +26,7 @@ static bool infer(nt_invocation *call) {
 /* x itself if its rows are contiguous and aligned as the kernels need, and otherwise a copy. */
 static nt_tensor *aligned(nt_tensor *x) {
     if (!x) return NULL;
-    bool fits = x->layout.strides[3] == 1 && (uintptr_t)nt_first_element(x) % 16 == 0;
+    bool fits = x->layout.strides[3] == 1 && nt_address_of(x) % 16 == 0;
     for (int d = 0; d < 3; d++) fits &= x->layout.strides[d] % GRAIN == 0;
     return fits ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
 }

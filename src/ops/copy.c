@@ -44,7 +44,8 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
          * pinned the memory that it lent us. */
         const bool may_be_pinned = host->storage->pinned || host->storage->exposed;
         if (host->storage->pinned && non_blocking) nt_record_stream(host, stream);
-        else if (host == to || (may_be_pinned && !non_blocking)) nt_stream_synchronize(stream);
+        else if (!nt_failed() && (host == to || (may_be_pinned && !non_blocking)))
+            nt_gpu->stream_synchronize(stream); /* recorded ops that it does not need stay put */
     }
     return nt_failed() ? NULL : to;
 }
@@ -182,7 +183,8 @@ static const void *only_element(nt_tensor *x, max_align_t *spare) {
         return nt_fail(NT_ERROR_RUNTIME,
                        "item: a tensor with %lld elements cannot be converted to a number",
                        (long long)nt_numel(x));
-    if (nt_device_of(x).type == NT_DEVICE_CPU) return nt_first_element(x);
+    if (nt_device_of(x).type == NT_DEVICE_CPU)
+        return nt_first_element(x, false, "a value was read");
     nt_read(x, spare, nt_dtype_size(x->layout.dtype));
     return nt_failed() ? NULL : spare;
 }

@@ -121,7 +121,7 @@ static bool pointer_ok(const char *name, int place, nt_parameter_type type, cons
     if (!nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT))
         return nt_fail(NT_ERROR_VALUE, "%s: argument %d is not contiguous; call contiguous() on it",
                        name, place);
-    if (type.alignment && (uintptr_t)nt_first_element(x) % type.alignment != 0)
+    if (type.alignment && nt_address_of(x) % type.alignment != 0)
         return nt_fail(NT_ERROR_VALUE, "%s: argument %d is not aligned to %d bytes; clone it", name,
                        place, type.alignment);
     return true;

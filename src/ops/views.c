@@ -30,31 +30,10 @@ static bool resolve_shape(nt_layout *layout, const char *op, const nt_layout *ol
     return nt_layout_init(layout, op, old->dtype, (nt_ints){sizes, shape.count});
 }
 
-/* The old dimensions fall into runs that are contiguous among themselves. A view exists if the new
- * dimensions divide into runs of the same lengths. */
-static bool find_strides(nt_layout *view, const nt_layout *old) {
-    view->offset = old->offset;
-    if (nt_layout_is_contiguous(old, NT_CONTIGUOUS_FORMAT)) return true;
-    int next = view->ndim - 1;
-    for (int d = old->ndim - 1; d >= 0; d--) {
-        if (old->shape[d] == 1) continue;
-        const int64_t stride = old->strides[d];
-        int64_t run = old->shape[d], taken = 1;
-        while (d > 0 && (old->shape[d - 1] == 1 || old->strides[d - 1] == run * stride))
-            run *= old->shape[--d];
-        for (; next >= 0 && (taken < run || view->shape[next] == 1); next--) {
-            view->strides[next] = taken * stride;
-            taken *= view->shape[next];
-        }
-        if (taken != run) return false;
-    }
-    return true;
-}
-
 nt_tensor *nt_view(nt_tensor *x, nt_ints shape) {
     nt_layout layout;
     if (!nt_inputs_ok("view", x) || !resolve_shape(&layout, "view", &x->layout, shape)) return NULL;
-    if (!find_strides(&layout, &x->layout))
+    if (!nt_layout_reshape(&layout, &x->layout))
         return nt_fail(NT_ERROR_SHAPE,
                        "view: size %s is not compatible with the input's shape %s and strides %s; "
                        "use reshape, which copies",
@@ -67,7 +46,8 @@ nt_tensor *nt_reshape(nt_tensor *x, nt_ints shape) {
     nt_layout layout;
     if (!nt_inputs_ok("reshape", x) || !resolve_shape(&layout, "reshape", &x->layout, shape))
         return NULL;
-    if (find_strides(&layout, &x->layout)) return nt_apply_as(&view_op, NULL, NT_LIST(x), &layout);
+    if (nt_layout_reshape(&layout, &x->layout))
+        return nt_apply_as(&view_op, NULL, NT_LIST(x), &layout);
     const nt_scope scope = nt_scope_begin();
     return nt_scope_end_keeping(scope, nt_reshape_result(nt_clone(x, NT_CONTIGUOUS_FORMAT), shape));
 }

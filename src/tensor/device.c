@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "tensor/backend.h"
+#include "tensor/tensor.h"
 
 const nt_gpu_backend *nt_gpu;
 
@@ -98,6 +98,7 @@ nt_device_properties nt_device_describe(nt_device device) {
 }
 
 void nt_synchronize(nt_device device) {
+    nt_finish_recorded("the host waited for the device");
     device = nt_device_resolve(device);
     if (device.type == NT_DEVICE_CUDA) nt_gpu->synchronize(device.index);
 }
@@ -118,5 +119,6 @@ bool nt_flag_get(nt_flag flag) {
 }
 
 void nt_flag_set(nt_flag flag, bool on) {
+    nt_finish_recorded("a flag was set");
     if ((unsigned)flag < NT_FLAG_COUNT) flags[flag] = on;
 }

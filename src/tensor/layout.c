@@ -184,6 +184,27 @@ bool nt_same_strides(const nt_layout *a, const nt_layout *b) {
     return true;
 }
 
+/* The old dimensions fall into runs that are contiguous among themselves. A view exists if the new
+ * dimensions divide into runs of the same lengths. */
+bool nt_layout_reshape(nt_layout *view, const nt_layout *old) {
+    view->offset = old->offset;
+    if (nt_layout_is_contiguous(old, NT_CONTIGUOUS_FORMAT)) return true;
+    int next = view->ndim - 1;
+    for (int d = old->ndim - 1; d >= 0; d--) {
+        if (old->shape[d] == 1) continue;
+        const int64_t stride = old->strides[d];
+        int64_t run = old->shape[d], taken = 1;
+        while (d > 0 && (old->shape[d - 1] == 1 || old->strides[d - 1] == run * stride))
+            run *= old->shape[--d];
+        for (; next >= 0 && (taken < run || view->shape[next] == 1); next--) {
+            view->strides[next] = taken * stride;
+            taken *= view->shape[next];
+        }
+        if (taken != run) return false;
+    }
+    return true;
+}
+
 bool nt_layout_insert_dim(nt_layout *layout, const char *op, int dim) {
     if (!rank_ok(op, layout->ndim + 1)) return false;
     const int64_t stride = dim < layout->ndim ? layout->shape[dim] * layout->strides[dim] : 1;

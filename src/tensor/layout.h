@@ -43,6 +43,10 @@ bool nt_layout_is_expanded(const nt_layout *layout); /* true proves that they ar
 bool nt_same_ints(nt_ints a, nt_ints b);
 bool nt_same_strides(const nt_layout *a, const nt_layout *b); /* and shapes; sizes of 1 aside */
 
+/* Makes `view`, a row-major layout with as many elements as `old`, address the same elements in
+ * the same order. False, with no error set, if no strides can. */
+bool nt_layout_reshape(nt_layout *view, const nt_layout *old);
+
 /* Inserts a dimension of size 1, or removes a dimension. */
 bool nt_layout_insert_dim(nt_layout *layout, const char *op, int dim);
 void nt_layout_remove_dim(nt_layout *layout, int dim);

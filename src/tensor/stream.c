@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "tensor/backend.h"
+#include "tensor/tensor.h"
 
 /* Slot 0 is the host; GPU i has slot i + 1. */
 enum { SLOTS = NT_MAX_GPUS + 1 };
@@ -107,10 +107,12 @@ void *nt_stream_handle(const nt_stream *stream) {
 }
 
 bool nt_stream_done(nt_stream *stream) {
+    nt_finish_recorded("a stream was queried");
     return handle_ok("stream_done", stream) && (!on_gpu(stream) || nt_gpu->stream_done(stream));
 }
 
 void nt_stream_synchronize(nt_stream *stream) {
+    nt_finish_recorded("the host waited for a stream");
     if (handle_ok("stream_synchronize", stream) && on_gpu(stream))
         nt_gpu->stream_synchronize(stream);
 }
@@ -136,6 +138,7 @@ nt_event *nt_event_new(bool timing) {
 }
 
 void nt_event_record(nt_event *event, nt_stream *stream) {
+    nt_finish_recorded("an event was recorded");
     if (!handle_ok("event_record", event) || !handle_ok("event_record", stream)) return;
     if ((event->recorded || event->handle) && !nt_same_device(event->device, stream->device)) {
         nt_fail(NT_ERROR_RUNTIME, "event_record: the event belongs to %s and the stream to %s",

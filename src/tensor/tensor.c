@@ -7,6 +7,7 @@
 static void destroy_storage(void *object) {
     nt_storage *storage = object;
     nt_block_free(storage->block);
+    nt_release(storage->failure);
     if (storage->release) storage->release(storage->owner);
     free(storage);
 }
@@ -38,20 +39,45 @@ static nt_tensor *new_hollow(const nt_layout *layout, nt_device device) {
     return x;
 }
 
-static nt_tensor *with_block(nt_tensor *x, nt_block *block) {
-    if (!block) return NULL;
-    x->storage->block = block;
-    x->storage->data = nt_block_data(block);
-    return x;
+void nt_storage_attach(nt_storage *storage, nt_block *block) {
+    if (!block) return;
+    storage->block = block;
+    storage->data = nt_block_data(block);
+    storage->deferred = false;
+}
+
+_Thread_local bool nt_recording;
+void (*nt_run_recorded)(nt_storage *storage, const char *reason);
+
+void nt_finish_recorded(const char *reason) {
+    if (nt_recording) nt_run_recorded(NULL, reason);
+}
+
+void nt_storage_settle(nt_storage *storage, bool to_write, const char *reason) {
+    if (storage->list && (to_write || storage->list_writes)) nt_run_recorded(storage, reason);
+    if (storage->failure)
+        nt_fail(storage->failure->error.kind,
+                "this tensor has no values, since the compiled ops that write it failed: %s",
+                storage->failure->error.message);
+    if (storage->deferred)
+        nt_storage_attach(storage, nt_block_new(storage->device, storage->bytes));
+}
+
+void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason) {
+    nt_storage_settle(x->storage, to_write, reason);
+    if (!x->storage->data || nt_failed()) return NULL;
+    return x->storage->data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
 }
 
 nt_tensor *nt_tensor_new(const nt_layout *layout, nt_device device) {
     nt_tensor *x = new_hollow(layout, device);
     if (!x || !x->storage->bytes || device.type == NT_DEVICE_META) return x;
-    if (device.type != NT_DEVICE_CPU || x->storage->bytes > sizeof x->storage->small)
-        return with_block(x, nt_block_new(device, x->storage->bytes));
-    x->storage->data = (char *)x->storage->small;
-    return x;
+    nt_storage *storage = x->storage;
+    if (device.type == NT_DEVICE_CPU && storage->bytes <= sizeof storage->small)
+        storage->data = (char *)storage->small;
+    else if (nt_recording) storage->deferred = true;
+    else nt_storage_attach(storage, nt_block_new(device, storage->bytes));
+    return storage->data || storage->deferred ? x : NULL;
 }
 
 nt_tensor *nt_tensor_alias(const nt_tensor *x, const nt_layout *layout) {
@@ -110,7 +136,8 @@ nt_tensor *nt_empty_pinned(nt_ints shape, nt_dtype dtype) {
     nt_tensor *x = new_hollow(&layout, NT_CPU);
     if (!x) return NULL;
     x->storage->pinned = true;
-    return x->storage->bytes ? with_block(x, nt_pinned_block_new(x->storage->bytes)) : x;
+    if (x->storage->bytes) nt_storage_attach(x->storage, nt_pinned_block_new(x->storage->bytes));
+    return nt_failed() ? NULL : x;
 }
 
 static nt_tensor *new_number(const void *value, nt_dtype dtype) {
@@ -164,12 +191,13 @@ nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options option
 void *nt_data(nt_tensor *x) {
     if (!x) return NULL;
     expose(x->storage);
-    return nt_first_element(x);
+    return nt_first_element(x, true, "a tensor's address was taken");
 }
 
 void nt_record_stream(nt_tensor *x, nt_stream *stream) {
-    if (nt_inputs_ok("record_stream", x) && stream && x->storage->block)
-        nt_block_used_on(x->storage->block, stream);
+    if (!nt_inputs_ok("record_stream", x) || !stream) return;
+    nt_storage_settle(x->storage, false, "another stream uses a result");
+    if (x->storage->block) nt_block_used_on(x->storage->block, stream);
 }
 
 void *nt_binding(const nt_tensor *x) { return x ? x->binding : NULL; }

@@ -7,6 +7,11 @@
 
 typedef struct {
     nt_object object;
+    nt_saved_error error;
+} nt_failure;
+
+typedef struct {
+    nt_object object;
     char *data; /* NULL if there are no bytes, or on the meta device */
     size_t bytes;
     nt_device device;
@@ -17,7 +22,26 @@ typedef struct {
     void (*release)(void *owner); /* for memory that is not ours */
     void *owner;
     max_align_t small[1]; /* the bytes of a host number */
+
+    /* While one of these is set, `data` cannot be used before nt_storage_settle. */
+    bool deferred;                  /* it gets its memory when that is first needed */
+    _Atomic(struct nt_list *) list; /* the recorded ops that touch it and have yet to run */
+    nt_failure *failure;            /* why the ops that were to write it did not */
+    int list_index;
+    bool list_writes;
 } nt_storage;
+
+/* Whether this thread is in a compiled call or has recorded ops. New storages are then deferred. */
+extern _Thread_local bool nt_recording;
+/* Filled at start-up. Runs the list that touches the storage, or with NULL, that of this thread. */
+extern void (*nt_run_recorded)(nt_storage *storage, const char *reason);
+
+/* Makes `data` real and current, for reading or for writing. It may fail. */
+void nt_storage_settle(nt_storage *storage, bool to_write, const char *reason);
+/* Gives a deferred storage this block. */
+void nt_storage_attach(nt_storage *storage, nt_block *block);
+/* For a wait, an event or a change of setting, which must come after all earlier ops. */
+void nt_finish_recorded(const char *reason);
 
 /* Autograd's count of writes, shared by a base, its views and `detach`. */
 typedef struct {
@@ -66,9 +90,17 @@ nt_options nt_options_resolve(nt_options options, nt_dtype fallback);
 /* Defaults in `options` stand for x's dtype and device. */
 nt_options nt_options_resolve_like(nt_options options, const nt_tensor *x);
 
-static inline void *nt_first_element(const nt_tensor *x) {
-    char *data = x->storage->data;
-    return data ? data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype) : NULL;
+/* Where x starts, or would if deferred memory were at 0. For checks of alignment and overlap. */
+static inline uintptr_t nt_address_of(const nt_tensor *x) {
+    return (uintptr_t)x->storage->data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
+}
+
+/* Settles x's storage. NULL if it has no memory, or after an error. */
+void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason);
+
+/* Whether only one tensor refers to the storage. */
+static inline bool nt_storage_is_unshared(const nt_storage *storage) {
+    return storage->object.references == (storage->list ? 2 : 1);
 }
 
 static inline nt_operand_rank nt_rank_of(const nt_tensor *x) {
