@@ -125,12 +125,18 @@ static nt_tensor *pinned_like(const nt_tensor *x, nt_dtype dtype, nt_memory_form
                                                                                       : NULL;
 }
 
+/* One channel is contiguous in both formats, but its stride tells a convolution which to give. */
+static bool has_format(const nt_tensor *x, nt_memory_format format) {
+    if (format == NT_PRESERVE_FORMAT) return true;
+    return nt_is_contiguous(x, format) && (format != NT_CHANNELS_LAST || nt_stride(x, 1) == 1);
+}
+
 nt_tensor *nt_to(nt_tensor *x, nt_options options, nt_memory_format format, bool non_blocking) {
     if (!nt_inputs_ok("to", x)) return NULL;
     if (options.device.type == NT_DEVICE_DEFAULT) options.device = nt_device_of(x);
     if (options.dtype == NT_DTYPE_DEFAULT) options.dtype = x->layout.dtype;
     if (options.dtype == x->layout.dtype && nt_same_device(options.device, nt_device_of(x)) &&
-        (format == NT_PRESERVE_FORMAT || nt_is_contiguous(x, format)))
+        has_format(x, format))
         return nt_scope_hold(x);
     const bool to_pinned = non_blocking && options.device.type == NT_DEVICE_CPU &&
                            nt_device_of(x).type == NT_DEVICE_CUDA;

@@ -11,6 +11,7 @@ from novatorch._C import (
 )
 from novatorch.nn.functional._activation import *
 from novatorch.nn.functional._attention import *
+from novatorch.nn.functional._conv import *
 from novatorch.nn.functional._dropout import *
 from novatorch.nn.functional._embedding import *
 from novatorch.nn.functional._fold import *

@@ -4,6 +4,7 @@ from novatorch.nn.modules.activation import *
 from novatorch.nn.modules.attention import *
 from novatorch.nn.modules.blocks import *
 from novatorch.nn.modules.container import *
+from novatorch.nn.modules.conv import *
 from novatorch.nn.modules.distance import *
 from novatorch.nn.modules.dropout import *
 from novatorch.nn.modules.flatten import *

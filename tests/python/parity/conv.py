@@ -1,0 +1,40 @@
+from parity import Case
+
+
+def case(name, x, weight, filters=None, **options):
+    """With `filters`, the call has a bias."""
+
+    def call(fw, *operands):
+        return getattr(fw.nn.functional, name)(*operands, **options)
+
+    shapes = (x, weight, (filters,)) if filters else (x, weight)
+    batched = len(x) == len(weight)  # Otherwise "empty" would remove the channels.
+    return Case(call, *shapes, skip="int64 0-d" if batched else "int64 0-d empty", twice=True)
+
+
+CASES = {
+    "1d": case("conv1d", (2, 3, 17), (4, 3, 5), 4, stride=2, padding=3, dilation=2),
+    "1d-same-even": case("conv1d", (2, 3, 9), (4, 3, 4), padding="same"),
+    "2d": case("conv2d", (2, 3, 8, 7), (5, 3, 3, 3), 5, padding=1),
+    "2d-unbatched": case("conv2d", (3, 8, 7), (5, 3, 2, 3), 5, padding="valid"),
+    "2d-uneven": case("conv2d", (2, 3, 9, 11), (5, 3, 3, 4), stride=(3, 2), padding=(0, 5)),
+    "2d-same": case("conv2d", (2, 3, 6, 7), (5, 3, 4, 3), 5, padding="same", dilation=(1, 3)),
+    "2d-pointwise": case("conv2d", (2, 16, 5, 5), (24, 16, 1, 1), 24),
+    "2d-pointwise-strided": case("conv2d", (2, 16, 6, 5), (24, 16, 1, 1), stride=2),
+    "2d-many-blocks": case("conv2d", (5, 3, 30, 29), (4, 3, 3, 3), 4, padding=1),
+    "2d-grouped": case("conv2d", (5, 6, 7, 7), (9, 2, 3, 3), 9, groups=3, dilation=2),
+    "2d-depthwise": case("conv2d", (2, 8, 9, 9), (8, 1, 3, 3), 8, groups=8, stride=2, padding=1),
+    "2d-depthwise-doubled": case("conv2d", (2, 3, 6, 6), (6, 1, 3, 3), 6, groups=3, padding=1),
+    "3d": case("conv3d", (2, 3, 5, 6, 7), (4, 3, 3, 3, 3), 4, stride=(2, 1, 2), padding=1),
+    "transposed-1d": case("conv_transpose1d", (2, 3, 7), (3, 4, 3), 4, stride=5, output_padding=4),
+    "transposed-2d": case("conv_transpose2d", (2, 3, 4, 5), (3, 6, 4, 4), 6, stride=2, padding=1),
+    "transposed-2d-grouped": case(
+        "conv_transpose2d", (5, 4, 3, 3), (4, 3, 3, 3), 6, groups=2, stride=2, dilation=2
+    ),
+    "transposed-2d-depthwise": case(
+        "conv_transpose2d", (2, 4, 3, 3), (4, 1, 2, 2), 4, groups=4, stride=2
+    ),
+    "transposed-3d": case(
+        "conv_transpose3d", (2, 3, 3, 4, 4), (3, 4, 3, 3, 3), 4, stride=2, padding=1
+    ),
+}
