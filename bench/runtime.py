@@ -16,6 +16,19 @@ from novatorch.cuda import kernel_cache
 
 FORMULA = "relu(x * 2 + 1) * sigmoid(x)"  # five ops
 VALUES = 2**28
+FIRST_STEP = """
+import os, sys, time
+import novatorch, novatorch.cli
+
+def step_and_stop(optimizer, *arguments, step=novatorch.optim.AdamW.step):
+    step(optimizer, *arguments)
+    novatorch.cuda.synchronize()
+    print(time.time(), novatorch.cuda.kernel_cache.stats().misses, flush=True)
+    os._exit(0)
+
+novatorch.optim.AdamW.step = step_and_stop
+novatorch.cli.main(["train", "--out", sys.argv[1]])
+"""
 
 
 def seconds_per_call(work: Callable[[], object], repeats: int) -> float:
@@ -64,20 +77,17 @@ def launch() -> None:
 
 
 def start() -> None:
-    """Whole processes of `novatorch train --steps 1`, which also validate, sample and save."""
+    """From the start of a process of `novatorch train` to the end of its first step on the GPU."""
     with tempfile.TemporaryDirectory() as folder:
         for name in ("empty cache", "filled cache"):
-            environment = os.environ | {
-                "NOVATORCH_CACHE_DIR": folder,
-                "NOVATORCH_LOG_COMPILES": "1",
-            }
-            command = [sys.executable, "-m", "novatorch", "train", "--steps", "1"]
-            began = time.perf_counter()
-            run = subprocess.run(
-                command, env=environment, cwd=folder, capture_output=True, text=True, check=True
+            began = time.time()
+            output = subprocess.check_output(
+                [sys.executable, "-c", FIRST_STEP, f"{folder}/{name}"],
+                env=os.environ | {"NOVATORCH_CACHE_DIR": folder},
+                text=True,
             )
-            elapsed = time.perf_counter() - began
-            print(f"{name}: {elapsed:.2f} s, {run.stderr.count('novatorch: compiled')} compiles")
+            ended, misses = output.split()[-2:]
+            print(f"first step, {name}: {float(ended) - began:.2f} s, {misses} compiles")
 
 
 if __name__ == "__main__":

@@ -14,3 +14,9 @@ foreach(program ${programs})
     set_tests_properties(${name}_standin PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
   endif()
 endforeach()
+
+# standin/run builds the stand-in driver itself. This target only shows its files to the linters.
+file(GLOB standin_sources CONFIGURE_DEPENDS standin/*.c)
+add_library(standin OBJECT EXCLUDE_FROM_ALL ${standin_sources})
+target_include_directories(standin PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(standin PRIVATE _GNU_SOURCE)

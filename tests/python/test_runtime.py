@@ -1,7 +1,10 @@
 """The commands `doctor` and `cache`, warm-up and driver-only mode, in processes on the stand-in."""
 
 import pytest
+
 from standin import ROOT, needs_nvrtc, output_of, run_python
+
+pytestmark = pytest.mark.standin
 
 CLI = ("-m", "novatorch")
 PROGRAM = "import novatorch as nt; print((nt.ones(3, device='cuda') * 2).tolist())"

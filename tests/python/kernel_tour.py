@@ -1,0 +1,78 @@
+"""Makes the launchers ask for every kernel that the GPU has. It checks no values."""
+
+import novatorch
+import novatorch.nn.functional as F
+from novatorch.cuda import matmul
+from novatorch.nn.utils import clip_grad_norm_
+from novatorch.optim import AdamW
+
+HALF = novatorch.bfloat16 if novatorch.cuda.is_bf16_supported() else novatorch.float16
+
+
+def empty(*shape, dtype=novatorch.float32):
+    return novatorch.empty(shape, dtype=dtype, requires_grad=dtype.is_floating_point)
+
+
+def differentiate(y):
+    y.backward(novatorch.empty_like(y))
+
+
+def elementwise():
+    x = empty(64, 256, dtype=HALF)
+    differentiate(F.dropout(F.gelu(x + empty(256, dtype=HALF))))
+    novatorch.JITCompiler.instance().execute("erfinv(x) ** y", {"x": x.t(), "y": empty(256, 64)})
+    novatorch.arange(8)
+    novatorch.randn(8)
+    weight = empty(64)
+    weight.grad = novatorch.empty(64)
+    clip_grad_norm_([weight], 1.0)
+    AdamW([weight]).step()
+
+
+def indexing():
+    table, indices = empty(64, 32), empty(16, dtype=novatorch.int64)
+    differentiate(F.embedding(indices, table))
+    differentiate(table[indices])
+    novatorch.use_deterministic_algorithms(True)
+    differentiate(table[indices])
+    novatorch.use_deterministic_algorithms(False)
+
+
+def rows():
+    long = empty(1 << 20).detach()
+    long.sum(), long.view(-1, 64).argmax(0), long.cumsum(0), long.sort()
+    x = empty(64, 768, dtype=HALF)
+    differentiate(x.softmax(-1))
+    differentiate(F.cross_entropy(x, empty(64, dtype=novatorch.int64)))
+    for width in 768, 1 << 16:
+        differentiate(F.layer_norm(empty(64, width), (width,), empty(width), empty(width)))
+
+
+def products():
+    for name in matmul.kernels():
+        with matmul.force_kernel(name):
+            empty(1 if "skinny" in name else 512, 512, dtype=HALF) @ empty(512, 512, dtype=HALF)
+    differentiate(empty(256, 257, dtype=HALF) @ empty(257, 259, dtype=HALF))
+    empty(64, 1 << 15) @ empty(1 << 15, 64)
+    empty(64, 64, dtype=novatorch.float64) @ empty(64, 64, dtype=novatorch.float64)
+
+
+def attention():
+    q = empty(1, 2, 256, 64, dtype=HALF)
+    differentiate(F.scaled_dot_product_attention(q, q, q, is_causal=True))
+    q, mask = empty(1, 2, 100, 32), empty(100, 100, dtype=novatorch.bool)
+    differentiate(F.scaled_dot_product_attention(q, q, q, attn_mask=mask, dropout_p=0.1))
+
+
+def convolutions():
+    x = empty(4, 64, 16, 16, dtype=HALF)
+    differentiate(F.conv2d(x, empty(64, 64, 3, 3, dtype=HALF), padding=1))
+    differentiate(F.conv2d(x, empty(64, 1, 3, 3, dtype=HALF), groups=64))
+    differentiate(F.conv2d(empty(4, 3, 16, 16), empty(8, 3, 3, 3)))
+
+
+novatorch.set_default_device("cuda")
+for family in elementwise, indexing, rows, products, attention, convolutions:
+    family()
+novatorch.cuda.synchronize()
+print(novatorch.get_recommended_arch())

@@ -1,0 +1,32 @@
+"""Runs tests that need a GPU on the stand-in driver, for machines without one."""
+
+import zlib
+
+import pytest
+
+from standin import ROOT, output_of
+from test_parity import CASES
+
+pytestmark = pytest.mark.standin
+
+TESTS = ROOT / "tests/python"
+# The host compiles each kernel, which is too slow for the whole table.
+ONE_IN = 16
+
+
+def run_tests(*names):
+    output = output_of(
+        *("-m", "pytest", "-q", "-p", "no:cacheprovider", *names),
+        NOVATORCH_TEST_DEVICES="cuda",
+        NOVATORCH_TEST_VARIANTS="float32 strided",
+    )
+    assert "skipped" not in output.splitlines()[-1]
+
+
+def test_formulas_and_custom_kernels(torch):
+    run_tests(TESTS / "test_expressions.py", TESTS / "test_custom_kernels.py")
+
+
+def test_a_slice_of_the_parity_table(torch):
+    names = [name for name in CASES if zlib.crc32(name.encode()) % ONE_IN == 0]
+    run_tests(*(f"{TESTS}/test_parity.py::test_parity[cuda-{name}]" for name in names))
