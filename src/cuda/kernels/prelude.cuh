@@ -91,13 +91,14 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
     NT_DEVICE void store(T *address) const { *(packet *)address = *this; }
 
     // For global memory that the kernel does not read back. The compiler takes a plain store apart,
-    // and in unrolled loops often fails to join the four words again.
+    // and in unrolled loops often fails to join the words again.
     NT_DEVICE void store_global(T *address) const {
-        if constexpr (sizeof(packet) < 16) {
+        if constexpr (sizeof(packet) < 8) {
             store(address);
         } else {
             uint32_t words[sizeof(packet) / 4];
             memcpy(words, this, sizeof words);
+            if constexpr (sizeof(packet) == 8) store_global_pair(address, words);
 #pragma unroll
             for (int i = 0; i < (int)sizeof(packet) / 16; i++)
                 store_global_words((char *)address + 16 * i, words + 4 * i);

@@ -60,6 +60,10 @@ NT_DEVICE void store_global_words(void *to, const uint32_t *words) {
                  "r"(words[2]), "r"(words[3]));
 }
 
+NT_DEVICE void store_global_pair(void *to, const uint32_t *words) {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words[0]), "r"(words[1]));
+}
+
 // The block's dynamic shared memory. Kernels never declare `extern __shared__` themselves.
 NT_DEVICE char *dynamic_shared() {
     extern __shared__ __align__(1024) char dynamic_shared_bytes[];

@@ -18,7 +18,13 @@ typedef struct {
  * NT_OP_NORM_BACKWARD  in: dy, x, weight?, mean?, rstd out: dx?, dweight?, dbias?
  * mean (absent with `rms`) and rstd are wide, one a row. x, y, dy and dx have one dtype. weight,
  * bias and their gradients are [width], of one dtype: x's or wide. rows may be 0 in the backward.
- */
+ *
+ * On a GPU, two more ops do the work around a norm in the same pass. No output overlaps an input.
+ * NT_OP_ADD_NORM           in: those above, addend?    out: those above, sum?
+ * NT_OP_ADD_NORM_BACKWARD  in: those above, addend?    out: those above, narrow?, narrow_sum?
+ * In the first, the row is x + addend rounded to x's dtype, which is also `sum`; addend and y have
+ * any float dtype. In the second, addend is like x and is added to dx. `narrow` is that dx again
+ * and narrow_sum [width] its sum over the rows; they and dy have any float dtype. */
 typedef struct {
     bool rms;
     double eps;
@@ -27,9 +33,10 @@ typedef struct {
 /* With s = label_smoothing and z = x - logsumexp(x): loss = -(1 - s) z[target] - s mean(z), where
  * the second term is left out if s is 0. An ignored row has zero loss and gradient. Any other
  * target outside [0, width) is reported as a bad index and counts as ignored.
- * NT_OP_CROSS_ENTROPY           in: x, targets (int64)            out: loss, logsumexp (wide
- * [rows]) NT_OP_CROSS_ENTROPY_BACKWARD  in: dloss, x, targets, logsumexp  out: dx (like x) dloss is
- * wide [rows], with any stride. */
+ * NT_OP_CROSS_ENTROPY           in: x, targets (int64)            out: loss, logsumexp
+ * NT_OP_CROSS_ENTROPY_BACKWARD  in: dloss, x, targets, logsumexp  out: dx (like x)
+ * loss, logsumexp and dloss are wide [rows], dloss with any stride. On a GPU, dx may be x itself.
+ */
 typedef struct {
     int64_t ignore_index;
     double label_smoothing;

@@ -30,6 +30,10 @@ inline void store_global_words(void *to, const uint32_t *words) {
     *(uint4 *)to = {words[0], words[1], words[2], words[3]};
 }
 
+inline void store_global_pair(void *to, const uint32_t *words) {
+    *(uint2 *)to = {words[0], words[1]};
+}
+
 inline char *dynamic_shared() { return standin->dynamic_shared; }
 inline uint32_t shared_address(const void *pointer) { return standin->shared_address(pointer); }
 
