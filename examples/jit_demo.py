@@ -66,7 +66,7 @@ def show_formula(device: str, rows: int) -> None:
     """Compares the formula with the same five ops, one by one."""
     x = novatorch.randn(rows, 1024, device=device)
     bias = novatorch.randn(1024, device=device)
-    inputs = {"x": x, "scale": 0.5, "bias": bias}
+    inputs: dict[str, Tensor | float] = {"x": x, "scale": 0.5, "bias": bias}
     jit = JITCompiler.instance()
 
     def fused() -> Tensor:

@@ -5,8 +5,8 @@
 
 #include "novatorch/tensor.h"
 
-/* NULL if a GPU is usable or the machine has no NVIDIA card; otherwise the cause and its cure. The
- * text lasts as long as the process. It never fails. */
+/* NULL if a GPU is usable, the machine has no NVIDIA card, or CUDA_VISIBLE_DEVICES is empty or -1;
+ * otherwise the cause and its cure. The text lasts as long as the process. It never fails. */
 NT_API const char *nt_cuda_problem(void);
 
 /* What was found of CUDA. A version is 1000 * major + 10 * minor, or 0 if the part is missing. The

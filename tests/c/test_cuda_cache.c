@@ -1,6 +1,6 @@
 /* The kernel cache on disk, and running from exported kernels. A process that runs N variants uses
  * N + 1 entries, since the probe of the target is one. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): it is the C library's switch */
 #include <ftw.h>
 #include <glob.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* What only the stand-in driver can stage: unusable cards, refused images, failing calls. Also that
  * the stand-in itself catches the mistakes that a GPU would. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): it is the C library's switch */
 #include "children.h"
 #include "cuda/runtime/module.h"
 

@@ -55,7 +55,7 @@ def test_autograd_sees_what_a_kernel_writes(scale):
     saved = novatorch.ones(4, device="cuda")
     product = (weight * saved).sum()
     scale(saved, None, 2, 4, grid=1, block=4)
-    with pytest.raises(RuntimeError, match="in-?place"):
+    with pytest.raises(RuntimeError, match=r"in-?place"):
         product.backward()
     with pytest.raises(RuntimeError, match="leaf"):
         scale(weight, None, 2, 4, grid=1, block=4)

@@ -46,7 +46,9 @@ static bool write_file(path name, const char *text) {
         *slash = '/';
     }
     FILE *file = fopen(name.str, "w");
-    return file && (fputs(text, file) >= 0) & (fclose(file) == 0);
+    if (!file) return false;
+    const bool written = fputs(text, file) >= 0;
+    return fclose(file) == 0 && written;
 }
 
 static char *read_file(path name) {
@@ -62,7 +64,7 @@ static char *read_file(path name) {
 
 /* Runs the compiler in the program's folder. `arguments` has room for its name first. */
 static bool run_compiler(program *source, const char **arguments) {
-    arguments[0] = getenv("CXX") ? getenv("CXX") : "g++";
+    arguments[0] = "g++";
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addchdir_np(&actions, source->folder);

@@ -146,8 +146,8 @@ static void perform_launch(work *item) {
     launch_work *queued = (launch_work *)item;
     if (poison_of(item->device)) return;
     /* Looking a thread-local symbol up makes the loader allocate this thread's storage. */
-    dlsym(queued->module->library, "standin_shared_anchor");
-    dlinfo(queued->module->library, RTLD_DI_TLS_DATA, &queued->grid.static_shared);
+    if (dlsym(queued->module->library, "standin_shared_anchor"))
+        dlinfo(queued->module->library, RTLD_DI_TLS_DATA, &queued->grid.static_shared);
     allow_access(item->device);
     poison(item->device, run_grid(&queued->grid));
     allow_access(NO_DEVICE);

@@ -115,7 +115,11 @@ def _gpu(index: int) -> Iterator[Finding]:
 def _gpus() -> Iterator[Finding]:
     count, problem = _C._cuda_device_count(), _C._cuda_problem()
     if not count and not problem:
-        yield Finding(NOTE, "GPU", "no NVIDIA GPU was found, so everything runs on the CPU")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        setting = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
+        yield Finding(
+            NOTE, "GPU", f"no NVIDIA GPU was found{setting}, so everything runs on the CPU"
+        )
     yield from _libraries()
     if problem:
         yield Finding(PROBLEM, "GPU", problem)

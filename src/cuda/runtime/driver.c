@@ -1,6 +1,7 @@
 #include "cuda/runtime/driver.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/host.h"
 
@@ -87,8 +88,15 @@ const char *nt_driver_problem(void) {
            "'spawn' start method, or keep the child to CPU tensors";
 }
 
+/* The usual ways to ask for no GPU. A number that names none is more likely a mistake. */
+static bool cards_are_hidden(void) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && (visible[0] == '\0' || visible[0] == '-');
+}
+
 bool nt_driver_lacks_card(void) {
-    return nt_driver_problem() && !driver.saw_card && !nt_host_has_card(NVIDIA_PCI_VENDOR);
+    return nt_driver_problem() && !driver.saw_card &&
+           (cards_are_hidden() || !nt_host_has_card(NVIDIA_PCI_VENDOR));
 }
 
 int nt_driver_version(void) {
