@@ -26,6 +26,9 @@ typedef struct {
 static NT_ALWAYS_INLINE void multiply_in_registers(const tile *t, int rows, int vectors) {
     real_vector sums[TILE_ROWS][TILE_VECTORS] = {0};
     const real *a = t->a, *b = t->b;
+    NT_UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
+        NT_PREFETCH(t->c + i / vectors * t->c_pitch + i % vectors * NT_LANES);
     for (int64_t p = 0; p < t->depth; p++) {
         real_vector line[TILE_VECTORS];
         NT_UNROLLED

@@ -53,11 +53,13 @@ typedef real real_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
 #define NT_VECTOR_LOOP NT_PRAGMA(omp simd)
 #define NT_VECTOR_FOLD(how) NT_PRAGMA(omp simd how)
 #define NT_UNROLLED NT_PRAGMA(GCC unroll 16)
+#define NT_PREFETCH(address) __builtin_prefetch(address)
 #else
 typedef real real_vector;
 #define NT_VECTOR_LOOP
 #define NT_VECTOR_FOLD(how)
 #define NT_UNROLLED
+#define NT_PREFETCH(address) (void)(address)
 #endif
 
 #define NT_LANES ((int64_t)(sizeof(real_vector) / sizeof(real)))
