@@ -20,7 +20,7 @@ double nt_gemm_cost(const nt_gemm *product) {
 
 nt_gemm_grid nt_gemm_cut(const nt_gemm *product, int64_t count) {
     nt_gemm_grid best = {product->m, product->n, 1, 1};
-    double least = INFINITY;
+    double least = HUGE_VAL;
     for (int64_t down = 1; count > 1 && down <= count; down++) {
         const int64_t rows = nt_round_up(nt_ceil_div(product->m, down), ROW_GRAIN);
         const int64_t columns = nt_round_up(nt_ceil_div(product->n, count / down), COLUMN_GRAIN);

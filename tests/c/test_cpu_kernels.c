@@ -1,5 +1,5 @@
 /* The CPU's structured kernels at the edges of their blocks, against plain loops or float64. */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for fork */
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -96,11 +96,13 @@ static void reductions_treat_special_values_as_pytorch_does(void) {
     CHECK(isnan(nt_item(nt_amax(x, NT_NO_INTS, false))));
     CHECK(nt_item_integer(nt_argmin(x, NT_NO_INTS, false)) == 70001);
     CHECK(nt_item_integer(nt_argmax(FLOATS(-INFINITY, -INFINITY), NT_NO_INTS, false)) == 0);
+    nt_tensor *lowest = nt_full(NT_SHAPE(100), nt_number(-HUGE_VAL), NT_DEFAULTS);
+    CHECK_CLOSE(nt_amax(lowest, NT_NO_INTS, true), FLOATS(-INFINITY), 0);
     nt_tensor *none = nt_zeros(NT_SHAPE(0, 2), NT_DEFAULTS);
     CHECK_CLOSE(nt_prod(none, NT_INTS(0), false, NT_DTYPE_DEFAULT), FLOATS(1, 1), 0);
     nt_tensor *tenths = nt_expand(FLOATS(0.1F), NT_SHAPE(1 << 22));
     CHECK(fabs(nt_item(nt_mean(tenths, NT_NO_INTS, false, NT_DTYPE_DEFAULT)) - 0.1) < 1e-7);
-    CHECK_CLOSE(nt_foreach_norm(NT_LIST(FLOATS(3, -4), none, x), INFINITY), FLOATS(4, 0, NAN), 0);
+    CHECK_CLOSE(nt_foreach_norm(NT_LIST(FLOATS(3, -4), none, x), HUGE_VAL), FLOATS(4, 0, NAN), 0);
 }
 
 static void sorting_is_stable(void) {

@@ -46,7 +46,7 @@ typedef int32_t real_bits;
 
 /* A `real_vector` takes + - * / with another, or with a `real`.
  * NT_VECTOR_LOOP promises that the next loop's iterations are independent, and NT_VECTOR_FOLD that
- * they may be combined in any order, as in NT_VECTOR_FOLD(reduction(max : greatest)). */
+ * they may be added in any order, as in NT_VECTOR_FOLD(reduction(+ : sum)). */
 #if defined(__GNUC__)
 typedef real real_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
 #define NT_PRAGMA(text) _Pragma(#text)

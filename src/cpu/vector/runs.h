@@ -55,19 +55,32 @@ static inline real_total nt_run_deviation(const real *x, real centre, int64_t co
     return nt_sum_terms(NT_TERM_DEVIATION, x, x, centre, count);
 }
 
-/* The greatest value, or the least. NaN wins. */
+/* The greater of two values, or the lesser. NaN wins. */
+static NT_ALWAYS_INLINE real nt_extreme(real a, real b, bool greatest) {
+    const real ordered = (greatest ? b > a : b < a) ? b : a;
+    return real_isnan(b) ? b : ordered;
+}
+
+/* OpenMP's reductions would not do: Clang starts them from the greatest finite number. */
 static NT_ALWAYS_INLINE real nt_run_extreme(const real *x, int64_t count, bool greatest) {
-    real high = REAL_LOWEST, low = REAL_HIGHEST;
-    int32_t has_nan = 0;
-    NT_VECTOR_FOLD(reduction(max : high) reduction(min : low) reduction(| : has_nan))
-    for (int64_t i = 0; i < count; i++) {
-        if (greatest) high = x[i] > high ? x[i] : high;
-        else low = x[i] < low ? x[i] : low;
-        has_nan |= real_isnan(x[i]);
+    enum { WIDTH = 2 * NT_LANES };
+    real best = greatest ? REAL_LOWEST : REAL_HIGHEST;
+    if (count < WIDTH) {
+        for (int64_t i = 0; i < count; i++) best = nt_extreme(best, x[i], greatest);
+        return best;
     }
-    for (int64_t i = 0; has_nan && i < count; i++)
-        if (real_isnan(x[i])) return x[i];
-    return greatest ? high : low;
+    real lanes[WIDTH];
+    memcpy(lanes, x + count - WIDTH, sizeof lanes); /* to see a value twice does no harm */
+    for (int64_t i = 0; i + WIDTH < count; i += WIDTH) {
+        NT_VECTOR_LOOP
+        for (int j = 0; j < WIDTH; j++) lanes[j] = nt_extreme(lanes[j], x[i + j], greatest);
+    }
+    NT_UNROLLED
+    for (int half = WIDTH / 2; half > 0; half /= 2) {
+        NT_VECTOR_LOOP
+        for (int j = 0; j < half; j++) lanes[j] = nt_extreme(lanes[j], lanes[j + half], greatest);
+    }
+    return lanes[0];
 }
 
 static inline real nt_run_max(const real *x, int64_t count) {
