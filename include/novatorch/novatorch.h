@@ -25,6 +25,7 @@
 #include "novatorch/reduce.h"
 #include "novatorch/selection.h"
 #include "novatorch/shape.h"
+#include "novatorch/spatial.h"
 #include "novatorch/statistics.h"
 #include "novatorch/tensor.h"
 

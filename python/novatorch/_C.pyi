@@ -1306,6 +1306,10 @@ def acosh(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: acosh(a)"""
 def acosh_(input: Tensor) -> Tensor:
     r"""acosh(), in place."""
+def adaptive_avg_pool(input: Tensor, size: _int | Sequence[_int]) -> Tensor:
+    r"""Averages the last dimensions down to `size`, in which -1 keeps a size."""
+def adaptive_max_pool(input: Tensor, size: _int | Sequence[_int], return_indices: _bool) -> Any:
+    r"""Pools the last dimensions to `size`, in which -1 keeps a size."""
 @overload
 def add(input: _Operand, other: _Operand, *, alpha: _Operand, out: Any = None) -> Tensor:
     r"""input + alpha * other."""
@@ -1408,8 +1412,16 @@ def atleast_2d(input: Tensor, *, out: Any = None) -> Tensor:
     r"""A view with at least 2 dimensions."""
 def atleast_3d(input: Tensor, *, out: Any = None) -> Tensor:
     r"""A view with at least 3 dimensions."""
+def avg_pool1d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, divisor_override: _int | None = None) -> Tensor:
+    r"""The mean of each window."""
+def avg_pool2d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, divisor_override: _int | None = None) -> Tensor:
+    r"""The mean of each window."""
+def avg_pool3d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, divisor_override: _int | None = None) -> Tensor:
+    r"""The mean of each window."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
     r"""beta * input + alpha * bmm(batch1, batch2)."""
+def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: _bool = False, momentum: _float | Tensor = 0.1, eps: _float | Tensor = 1e-5, num_batches_tracked: Tensor | None = None) -> Tensor:
+    r"""Normalises each channel over the batch. While training it updates the running statistics, and otherwise it uses them."""
 def bernoulli(input: Tensor, p: _float | Tensor | None = None, *, generator: Any = None, out: Any = None) -> Tensor:
     r"""1 with the probability that `input` holds, or with `p`, and otherwise 0."""
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Any = None) -> Tensor:
@@ -1441,6 +1453,8 @@ def block_diag(tensors: Tensor | Sequence[Tensor], *, out: Any = None) -> Tensor
 def block_diag(*tensors: Tensor | Sequence[Tensor], out: Any = None) -> Tensor: ...
 def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The products of two equal batches of matrices."""
+def box_blur(images: Tensor, radius: _int, *, out: Any = None) -> Tensor:
+    r"""Makes each pixel of [..., height, width] the mean of those of its image within `radius` rows and columns, in a time that does not depend on the radius."""
 @overload
 def broadcast_tensors(tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
     r"""Views of the tensors with the shape that they broadcast to."""
@@ -1735,6 +1749,8 @@ def greater(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a > b"""
 def greater_equal(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a >= b"""
+def group_norm(input: Tensor, num_groups: _int, weight: Tensor | None = None, bias: Tensor | None = None, eps: _float | Tensor = 1e-5, *, out: Any = None) -> Tensor:
+    r"""Normalises each of `num_groups` runs of channels of each sample."""
 def gt(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a > b"""
 def hardsigmoid(input: Tensor) -> Tensor:
@@ -1777,6 +1793,10 @@ def index_select(input: Tensor, dim: _int, index: Tensor, *, out: Any = None) ->
     r"""The slices along `dim` that the vector `index` names."""
 def inner(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     r"""Dot products over the last dimensions."""
+def instance_norm(input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None, weight: Tensor | None = None, bias: Tensor | None = None, use_input_stats: _bool = True, momentum: _float | Tensor = 0.1, eps: _float | Tensor = 1e-5) -> Tensor:
+    r"""Normalises each channel of each sample."""
+def interpolate(input: Tensor, mode: str, align_corners: _bool, antialias: _bool, recompute: _bool, size: _int | Sequence[_int] | None, first_factor: _float | Tensor = 1.0, second_factor: _float | Tensor = 1.0, third_factor: _float | Tensor = 1.0) -> Tensor:
+    r"""Resizes the dimensions after the channels to `size`, or else by the factors."""
 def inverse(input: Tensor, *, out: Any = None) -> Tensor:
     r"""The inverse of each matrix."""
 def is_complex(input: Tensor) -> _bool:
@@ -1903,6 +1923,12 @@ def max(input: Tensor, *, out: Any = None) -> Tensor:
 def max(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: _int, keepdim: _bool = False, *, out: Any = None) -> Ranked: ...
+def max_pool1d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, dilation: _int | Sequence[_int] = 1, ceil_mode: _bool = False, return_indices: _bool = False) -> Any:
+    r"""The greatest value of each window, and with `return_indices` its flat position too."""
+def max_pool2d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, dilation: _int | Sequence[_int] = 1, ceil_mode: _bool = False, return_indices: _bool = False) -> Any:
+    r"""The greatest value of each window, and with `return_indices` its flat position too."""
+def max_pool3d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, dilation: _int | Sequence[_int] = 1, ceil_mode: _bool = False, return_indices: _bool = False) -> Any:
+    r"""The greatest value of each window, and with `return_indices` its flat position too."""
 def maximum(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a > b || isnan(a) ? a : b"""
 def mean(input: Tensor, dim: _int | Sequence[_int] | None = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
@@ -2008,6 +2034,8 @@ def ones_like(input: Tensor, *, dtype: _dtype | None = None, device: Device | No
     r"""Ones, with the shape, and by default the dtype and device, of `input`."""
 def outer(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     r"""The outer product of two vectors."""
+def pad(input: Tensor, pad: _int | Sequence[_int], mode: str = 'constant', value: _float | Tensor | None = None) -> Tensor:
+    r"""Adds (before, after) to the last dimension, then to the one before it, and so on. A negative amount crops. `mode` is 'constant', 'reflect', 'replicate' or 'circular'."""
 @overload
 def permute(input: Tensor, dims: _int | Sequence[_int], *, out: Any = None) -> Tensor:
     r"""A view with the dimensions in that order."""
@@ -2411,6 +2439,7 @@ __all__ = [
     "bitwise_xor",
     "block_diag",
     "bmm",
+    "box_blur",
     "broadcast_tensors",
     "broadcast_to",
     "bucketize",
@@ -2515,6 +2544,7 @@ __all__ = [
     "get_num_threads",
     "greater",
     "greater_equal",
+    "group_norm",
     "gt",
     "heaviside",
     "histc",

@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 #include "cpu/conv.h"
 #include "cpu/kernels.h"
+#include "dispatch/attrs/spatial.h"
 
 /* Defines the kernel that hands a call to the variant for one of its operands' dtype. */
 #define BY_DTYPE(name, variant_for, operand) \
@@ -17,6 +18,12 @@ BY_DTYPE(softmax, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(softmax_backward, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(norm, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(norm_backward, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(max_pool, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(max_pool_backward, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(resample, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(box_sum, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(channel_norm, NT_FLOAT_VARIANT, in[0])
+BY_DTYPE(channel_norm_backward, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(cross_entropy, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(cross_entropy_backward, NT_FLOAT_VARIANT, out[0])
 
@@ -54,6 +61,11 @@ static const struct {
     {NT_OP_SOFTMAX_BACKWARD, softmax_backward},
     {NT_OP_NORM, norm},
     {NT_OP_NORM_BACKWARD, norm_backward},
+    {NT_OP_MAX_POOL, max_pool},
+    {NT_OP_MAX_POOL_BACKWARD, max_pool_backward},
+    {NT_OP_BOX_SUM, box_sum},
+    {NT_OP_CHANNEL_NORM, channel_norm},
+    {NT_OP_CHANNEL_NORM_BACKWARD, channel_norm_backward},
     {NT_OP_CROSS_ENTROPY, cross_entropy},
     {NT_OP_CROSS_ENTROPY_BACKWARD, cross_entropy_backward},
     {NT_OP_MATMUL, nt_cpu_matmul},
@@ -65,5 +77,6 @@ void nt_cpu_register(void) {
     nt_cpu_isa = nt_cpu_best_isa();
     for (int i = 0; i < NT_COUNT_OF(kernels); i++)
         nt_register_kernel(NT_DEVICE_CPU, kernels[i].op, (nt_kernel){kernels[i].run, NULL});
+    nt_register_kernel(NT_DEVICE_CPU, NT_OP_RESAMPLE, (nt_kernel){resample, nt_tap_table_bytes});
     nt_register_kernel(NT_DEVICE_CPU, NT_OP_CONV, nt_cpu_conv);
 }

@@ -9,6 +9,8 @@ void nt_cuda_register(void) {
     nt_cuda_register_indexing();
     nt_cuda_register_reduce();
     nt_cuda_register_rows();
+    nt_cuda_register_spatial();
+    nt_cuda_register_channel_norm();
     nt_cuda_register_matmul();
     nt_cuda_register_attention();
     nt_cuda_register_conv();

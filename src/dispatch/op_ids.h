@@ -31,6 +31,8 @@ typedef enum {
     NT_OP_SOFTMAX_BACKWARD,
     NT_OP_NORM,
     NT_OP_NORM_BACKWARD,
+    NT_OP_ADD_NORM,
+    NT_OP_ADD_NORM_BACKWARD,
     NT_OP_CROSS_ENTROPY,
     NT_OP_CROSS_ENTROPY_BACKWARD,
 
@@ -42,6 +44,14 @@ typedef enum {
 
     /* attrs/conv.h */
     NT_OP_CONV,
+
+    /* attrs/spatial.h */
+    NT_OP_MAX_POOL,
+    NT_OP_MAX_POOL_BACKWARD,
+    NT_OP_RESAMPLE,
+    NT_OP_BOX_SUM,
+    NT_OP_CHANNEL_NORM,
+    NT_OP_CHANNEL_NORM_BACKWARD,
 
     /* attrs/custom.h */
     NT_OP_CUSTOM,

@@ -17,3 +17,4 @@ from novatorch.nn.functional._embedding import *
 from novatorch.nn.functional._fold import *
 from novatorch.nn.functional._loss import *
 from novatorch.nn.functional._margin_loss import *
+from novatorch.nn.functional._spatial import *

@@ -1,0 +1,147 @@
+/* Batch, group and instance norm: how the work is cut into teams, and the three launches. */
+#include "cuda/kernels/channel_norm.h"
+
+#include "cuda/launch/families.h"
+#include "cuda/launch/teams.h"
+#include "dispatch/attrs/spatial.h"
+
+enum { THREADS = NT_CHANNEL_NORM_THREADS, TILE_BYTES = 128 };
+
+typedef struct {
+    nt_channel_norm_arguments arguments;
+    nt_dtype dtype, parameter_dtype;
+    bool backward, planes;
+    int vector;
+    nt_cuda_grid grid; /* of the first and the last stage */
+} plan;
+
+/* The widest packet that divides the innermost run, and to which the arrays are aligned. */
+static int choose_vector(const plan *p) {
+    const nt_channel_norm_arguments *a = &p->arguments;
+    const uintptr_t starts = (uintptr_t)a->x | (uintptr_t)a->dy;
+    const int64_t run = p->planes ? a->inner : a->channels;
+    int vector = nt_packet_elements(p->dtype);
+    while (run % vector != 0 || starts % (vector * nt_dtype_size(p->dtype)) != 0) vector /= 2;
+    return vector;
+}
+
+static void cut_into_teams(plan *p, int processors) {
+    nt_channel_norm_arguments *a = &p->arguments;
+    const int64_t packet_bytes = p->vector * (int64_t)nt_dtype_size(p->dtype);
+    const int widest = (int)nt_min64(NT_WARP_THREADS, TILE_BYTES / packet_bytes);
+    const int across =
+        p->planes ? NT_WARP_THREADS : nt_power_of_two_for(a->channels / p->vector, widest);
+    const int down = THREADS / across, teams_in_block = p->planes ? down : 1;
+    a->packets = nt_divisor_of(p->planes ? a->inner / p->vector : 1);
+    a->positions = a->outer * a->packets.value;
+    a->tiles = (uint32_t)(p->planes ? a->channels : nt_ceil_div(a->channels / p->vector, across));
+
+    const int64_t chunk =
+        (int64_t)(p->planes ? across : down) * NT_CHANNEL_NORM_UNROLL(p->vector, p->backward);
+    const int64_t chunks = nt_ceil_div(a->positions, chunk);
+    const int64_t wave = (int64_t)processors * NT_CHANNEL_NORM_BLOCKS * teams_in_block;
+    const int64_t turns = nt_ceil_div(chunks, nt_max64(1, wave / (a->batch * a->tiles)));
+    a->splits = (uint32_t)nt_ceil_div(chunks, turns);
+    p->grid =
+        (nt_cuda_grid){.blocks = {nt_ceil_div(a->batch * a->tiles * a->splits, teams_in_block)},
+                       .threads = {across, down}};
+}
+
+static size_t record_bytes(const plan *p) {
+    return NT_CHANNEL_RECORD_VALUES * nt_dtype_size(nt_compute_dtype(p->dtype));
+}
+
+/* `p` comes with its operands. */
+static plan complete(plan p, const nt_call *call) {
+    const nt_channel_norm_attrs *attrs = call->attrs;
+    nt_channel_norm_arguments *a = &p.arguments;
+    a->batch = attrs->batch;
+    a->outer = attrs->outer;
+    a->channels = attrs->channels;
+    a->inner = attrs->inner;
+    a->groups = attrs->groups;
+    a->frozen = attrs->frozen != 0;
+    a->eps = attrs->eps;
+    a->momentum = attrs->momentum;
+    p.dtype = call->in[0].dtype;
+    if (p.parameter_dtype == NT_DTYPE_DEFAULT) p.parameter_dtype = nt_compute_dtype(p.dtype);
+    p.planes = attrs->inner > 1;
+    p.vector = choose_vector(&p);
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    cut_into_teams(&p, device ? device->processors : 1);
+    return p;
+}
+
+static plan plan_forward(const nt_call *call) {
+    const nt_array *in = call->in;
+    plan p = {.arguments = {.x = in[NT_NORM_X].data,
+                            .weight = nt_optional_data(&in[NT_NORM_WEIGHT]),
+                            .bias = nt_optional_data(&in[NT_NORM_BIAS]),
+                            .running_mean = nt_optional_data(&in[NT_RUNNING_MEAN]),
+                            .running_var = nt_optional_data(&in[NT_RUNNING_VAR]),
+                            .batches = nt_optional_data(&in[NT_BATCHES]),
+                            .result = call->out[0].data,
+                            .mean = call->out[1].data,
+                            .rstd = call->out[2].data}};
+    for (int i = NT_NORM_WEIGHT; i <= NT_RUNNING_VAR; i++)
+        if (nt_array_present(&in[i])) p.parameter_dtype = in[i].dtype;
+    return complete(p, call);
+}
+
+static plan plan_backward(const nt_call *call) {
+    return complete((plan){.arguments = {.dy = call->in[0].data,
+                                         .x = call->in[1].data,
+                                         .weight = nt_optional_data(&call->in[2]),
+                                         .mean = call->in[3].data,
+                                         .rstd = call->in[4].data,
+                                         .result = nt_optional_data(&call->out[0]),
+                                         .dweight = nt_optional_data(&call->out[1]),
+                                         .dbias = nt_optional_data(&call->out[2])},
+                           .parameter_dtype = call->in[2].dtype,
+                           .backward = true},
+                    call);
+}
+
+/* The factors, and then the partial sums. */
+static size_t workspace_bytes(plan p) {
+    const nt_channel_norm_arguments *a = &p.arguments;
+    return (size_t)(a->batch * a->channels) * (1 + (size_t)a->splits) * record_bytes(&p);
+}
+
+static void launch(const nt_call *call, const plan *p, const char *entry, nt_cuda_grid grid) {
+    const nt_defines defines =
+        NT_DEFINES({"DTYPE", p->dtype}, {"PARAMETER_DTYPE", p->parameter_dtype},
+                   {"BACKWARD", p->backward}, {"PLANES", p->planes}, {"VECTOR", p->vector},
+                   {"WIDE_OFFSETS", nt_array_count(call->in) > INT32_MAX});
+    nt_cuda_launch(call, nt_cuda_kernel(call, "channel_norm.cu", entry, defines), grid,
+                   &p->arguments, sizeof p->arguments);
+}
+
+static nt_cuda_grid grid_of_groups(const nt_channel_norm_arguments *a) {
+    const int across = nt_power_of_two_for(a->splits, THREADS);
+    const int64_t wanted = nt_max64(a->channels / a->groups, NT_WARP_THREADS / across);
+    return (nt_cuda_grid){.blocks = {a->batch * a->groups},
+                          .threads = {across, nt_power_of_two_for(wanted, THREADS / across)}};
+}
+
+static void run(const nt_call *call, plan p) {
+    nt_channel_norm_arguments *a = &p.arguments;
+    a->factors = call->workspace;
+    a->partials = (char *)call->workspace + (size_t)(a->batch * a->channels) * record_bytes(&p);
+    plan deriving = p;
+    if (!a->frozen || a->dweight || a->dbias) launch(call, &p, "sum_channels", p.grid);
+    else deriving.arguments.splits = 0; /* there are no partial sums to read */
+    launch(call, &deriving, "derive_factors", grid_of_groups(&deriving.arguments));
+    if (a->result) launch(call, &p, "apply_factors", p.grid);
+}
+
+static void forward(const nt_call *call) { run(call, plan_forward(call)); }
+static void backward(const nt_call *call) { run(call, plan_backward(call)); }
+static size_t forward_bytes(const nt_call *call) { return workspace_bytes(plan_forward(call)); }
+static size_t backward_bytes(const nt_call *call) { return workspace_bytes(plan_backward(call)); }
+
+void nt_cuda_register_channel_norm(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM, (nt_kernel){forward, forward_bytes});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM_BACKWARD,
+                       (nt_kernel){backward, backward_bytes});
+}

@@ -1,0 +1,125 @@
+/* Interpolation and the box blur. */
+#include <math.h>
+
+#include "ops/spatial.h"
+
+/* ---- Interpolation ---- */
+
+static const char INTERPOLATE[] = "interpolate";
+
+static bool size_axis(nt_axis *axis, const nt_interpolate_options *options, int rank, int a) {
+    if (options->size.count)
+        return nt_read_setting((nt_axis_setting){INTERPOLATE, "size", options->size, 1, 0}, rank, a,
+                               &axis->outputs);
+    const double factor = options->scale_factors[a], outputs = floor(axis->inputs * factor);
+    if (!(outputs >= 1 && outputs <= NT_MAX_AXIS_LENGTH))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "interpolate: a scale factor of %g takes a size of %d to %g; the result "
+                       "must be from 1 to %d",
+                       factor, axis->inputs, outputs, NT_MAX_AXIS_LENGTH);
+    axis->outputs = (int32_t)outputs;
+    return true;
+}
+
+static double scale_of(const nt_axis *axis, const nt_interpolate_options *options, int a) {
+    if (options->align_corners)
+        return axis->outputs > 1 ? (double)(axis->inputs - 1) / (axis->outputs - 1) : 0;
+    const bool by_sizes =
+        options->size.count || options->recompute_scale_factor || axis->inputs == axis->outputs;
+    return by_sizes ? (double)axis->inputs / axis->outputs : 1 / options->scale_factors[a];
+}
+
+static bool options_agree(const nt_interpolate_options *options) {
+    if (!options || (unsigned)options->mode > NT_INTERPOLATE_AREA)
+        return nt_fail(NT_ERROR_VALUE, "interpolate: pass options, with a known mode");
+    const bool smooth =
+        options->mode == NT_INTERPOLATE_LINEAR || options->mode == NT_INTERPOLATE_CUBIC;
+    if (smooth || !(options->align_corners || options->antialias)) return true;
+    return nt_fail(
+        NT_ERROR_VALUE,
+        "interpolate: align_corners and antialias go only with the linear and cubic modes");
+}
+
+nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *options) {
+    static const nt_filter filters[] = {[NT_INTERPOLATE_NEAREST] = NT_FILTER_NEAREST,
+                                        [NT_INTERPOLATE_NEAREST_EXACT] = NT_FILTER_NEAREST_EXACT,
+                                        [NT_INTERPOLATE_LINEAR] = NT_FILTER_LINEAR,
+                                        [NT_INTERPOLATE_CUBIC] = NT_FILTER_CUBIC,
+                                        [NT_INTERPOLATE_AREA] = NT_FILTER_MEAN};
+    if (!nt_inputs_ok(INTERPOLATE, x) || !options_agree(options) ||
+        !nt_takes_floats(INTERPOLATE, x, true))
+        return NULL;
+    const int rank = nt_ndim(x) - 2;
+    if (rank < 1 || rank > NT_MAX_AXES)
+        return nt_fail(
+            NT_ERROR_SHAPE,
+            "interpolate: got input %s; pass [batch, channels] and 1 to 3 more dimensions",
+            nt_shape_text(x).str);
+    nt_spatial_attrs attrs;
+    if (!nt_describe_axes(&attrs, INTERPOLATE, x, rank)) return NULL;
+    for (int a = 0; a < rank; a++) {
+        nt_axis *axis = nt_real_axis(&attrs, a);
+        if (!size_axis(axis, options, rank, a)) return NULL;
+        axis->filter = filters[options->mode];
+        axis->align_corners = options->align_corners;
+        axis->antialias = options->antialias;
+        axis->scale = scale_of(axis, options, a);
+    }
+    const nt_scope scope = nt_scope_begin();
+    const bool pixels = nt_dtype_of(x) == NT_UINT8;
+    nt_tensor *y = nt_resample(INTERPOLATE, pixels ? nt_cast(x, NT_FLOAT32) : x, &attrs,
+                               options->mode != NT_INTERPOLATE_AREA);
+    /* A cubic overshoots. */
+    if (pixels) y = nt_cast(nt_evaluate("clamp(round(y), 0, 255)", "y", NT_LIST(y)), NT_UINT8);
+    return nt_scope_end_keeping(scope, y);
+}
+
+/* ---- The box blur ---- */
+
+static nt_tensor *sum_down_columns(nt_tensor *x, int64_t radius);
+
+static void box_sum_gradient(nt_gradient *g) {
+    g->input_gradients[0] =
+        sum_down_columns(g->output_gradients[0], ((const nt_box_sum_attrs *)g->attrs)->radius);
+}
+
+static const nt_op box_sum_op = {.name = "box_blur",
+                                 .id = NT_OP_BOX_SUM,
+                                 .attrs_bytes = sizeof(nt_box_sum_attrs),
+                                 .infer = nt_infer_like_first,
+                                 .gradient = box_sum_gradient};
+
+static nt_tensor *sum_down_columns(nt_tensor *x, int64_t radius) {
+    if (!x) return NULL;
+    const int64_t length = nt_size(x, -2), inner = nt_size(x, -1);
+    const nt_box_sum_attrs attrs = {nt_numel(x) / (length * inner), length, inner,
+                                    nt_min64(radius, length - 1)};
+    return nt_apply_one(&box_sum_op, &attrs, NT_LIST(nt_contiguous(x)));
+}
+
+/* Averages down the columns, and transposes. Sums along rows would not coalesce or vectorise. */
+static nt_tensor *blur_and_transpose(nt_tensor *x, int64_t radius) {
+    nt_tensor *counts =
+        sum_down_columns(nt_ones(NT_SHAPE(nt_size(x, -2), 1), nt_options_of(x)), radius);
+    return nt_transpose(nt_div(sum_down_columns(x, radius), counts), -1, -2);
+}
+
+nt_tensor *nt_box_blur(nt_tensor *images, int64_t radius) {
+    if (!nt_inputs_ok("box_blur", images) || !nt_takes_floats("box_blur", images, true))
+        return NULL;
+    if (nt_ndim(images) < 2)
+        return nt_fail(NT_ERROR_SHAPE, "box_blur: got images %s; pass [..., height, width]",
+                       nt_shape_text(images).str);
+    if (radius < 0)
+        return nt_fail(NT_ERROR_VALUE, "box_blur: got radius %lld; pass 0 or more",
+                       (long long)radius);
+    if (nt_numel(images) == 0) return nt_clone(images, NT_PRESERVE_FORMAT);
+    const nt_scope scope = nt_scope_begin();
+    const nt_dtype dtype = nt_dtype_of(images);
+    const nt_options wide = {.dtype = dtype == NT_FLOAT64 ? NT_FLOAT64 : NT_FLOAT32};
+    nt_tensor *y = nt_to(images, wide, NT_CONTIGUOUS_FORMAT, false);
+    y = blur_and_transpose(blur_and_transpose(y, radius), radius);
+    if (dtype == NT_UINT8) y = nt_round(y);
+    return nt_scope_end_keeping(
+        scope, nt_to(y, (nt_options){.dtype = dtype}, nt_nearest_format(images), false));
+}
