@@ -52,7 +52,11 @@ typedef real real_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
 #define NT_PRAGMA(text) _Pragma(#text)
 #define NT_VECTOR_LOOP NT_PRAGMA(omp simd)
 #define NT_VECTOR_FOLD(how) NT_PRAGMA(omp simd how)
+#ifdef __clang__ /* given a count, it unrolls before inlining has made the bounds constant */
+#define NT_UNROLLED NT_PRAGMA(clang loop unroll(full))
+#else
 #define NT_UNROLLED NT_PRAGMA(GCC unroll 16)
+#endif
 #define NT_PREFETCH(address) __builtin_prefetch(address)
 #else
 typedef real real_vector;
