@@ -1,0 +1,7 @@
+"""Data sets of Pillow images."""
+
+from .builtin import CIFAR10, MNIST, FashionMNIST
+from .folder import DatasetFolder, ImageFolder
+from .vision import VisionDataset
+
+__all__ = ["CIFAR10", "MNIST", "DatasetFolder", "FashionMNIST", "ImageFolder", "VisionDataset"]
