@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "dispatch/attrs/reduce.h"
+#include "ops/composite/complex.h"
 #include "ops/ops.h"
 
 typedef struct {
@@ -127,6 +128,7 @@ static nt_dtype autocast_dtype(const nt_tensor *x, nt_dtype asked) {
 }
 
 nt_tensor *nt_sum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    if (nt_dtype_of(x) == NT_COMPLEX64) return nt_complex_reduce(nt_sum, x, dims, keepdim, dtype);
     const nt_reduce_attrs attrs = {NT_REDUCE_SUM, mask_of("sum", x, dims), 1};
     return arithmetic("sum", x, attrs, keepdim, autocast_dtype(x, dtype));
 }
@@ -137,6 +139,7 @@ nt_tensor *nt_prod(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
 }
 
 nt_tensor *nt_mean(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    if (nt_dtype_of(x) == NT_COMPLEX64) return nt_complex_reduce(nt_mean, x, dims, keepdim, dtype);
     const uint32_t mask = mask_of("mean", x, dims);
     if (nt_failed() || (!nt_dtype_is_float(dtype) && !nt_check_float("mean", "an input", x)))
         return NULL;

@@ -2,7 +2,7 @@
  * gives PyTorch's convention: a gradient is d/d(real) + i d/d(imaginary). */
 #include "ops/composite/complex.h"
 
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 
 static bool is_complex(const nt_tensor *x) { return nt_dtype_of(x) == NT_COMPLEX64; }
 
@@ -96,4 +96,22 @@ nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands,
     if (formulas[row].imaginary)
         y = nt_complex(y, nt_evaluate(formulas[row].imaginary, names, all_parts));
     return nt_scope_end_keeping(scope, out ? nt_copy_(out, y, false) : y);
+}
+
+nt_tensor *nt_complex_reduce(nt_linear_reduction *reduce, nt_tensor *x, nt_ints dims, bool keepdim,
+                             nt_dtype dtype) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *real = reduce(nt_real(x), dims, keepdim, NT_FLOAT32);
+    nt_tensor *y = nt_complex(real, reduce(nt_imag(x), dims, keepdim, NT_FLOAT32));
+    return nt_scope_end_keeping(scope, dtype == NT_DTYPE_DEFAULT ? y : nt_cast(y, dtype));
+}
+
+nt_tensor *nt_complex_matmul(nt_tensor *a, nt_tensor *b) {
+    const nt_scope scope = nt_scope_begin();
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled()); /* the parts must stay float32 */
+    nt_tensor *real = nt_sub(nt_matmul(nt_real(a), nt_real(b)), nt_matmul(nt_imag(a), nt_imag(b)));
+    nt_tensor *imaginary =
+        nt_add(nt_matmul(nt_real(a), nt_imag(b)), nt_matmul(nt_imag(a), nt_real(b)));
+    nt_thread_modes = modes;
+    return nt_scope_end_keeping(scope, nt_complex(real, imaginary));
 }

@@ -1,4 +1,4 @@
-/* What the pointwise ops hand over when an operand is complex. */
+/* What ops hand over when an operand is complex. */
 #ifndef NT_OPS_COMPOSITE_COMPLEX_H
 #define NT_OPS_COMPOSITE_COMPLEX_H
 
@@ -6,5 +6,12 @@
 
 /* As nt_pointwise. A row that has no complex form is NT_ERROR_UNSUPPORTED, and names `op`. */
 nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands, nt_tensor *out);
+
+typedef nt_tensor *nt_linear_reduction(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype);
+
+/* nt_sum or nt_mean of each part. */
+nt_tensor *nt_complex_reduce(nt_linear_reduction *reduce, nt_tensor *x, nt_ints dims, bool keepdim,
+                             nt_dtype dtype);
+nt_tensor *nt_complex_matmul(nt_tensor *a, nt_tensor *b);
 
 #endif

@@ -1,8 +1,7 @@
 /* Products that are made of nt_matmul and broadcasting. */
 #include "novatorch/products.h"
 
-#include "novatorch/novatorch.h"
-#include "tensor/layout.h"
+#include "ops/ops.h"
 
 /* PyTorch's bound: above it, distances come from a product, which is faster but less exact. */
 enum { MOST_ROWS_BY_DIFFERENCES = 25 };
@@ -124,14 +123,13 @@ nt_tensor *nt_trace(nt_tensor *matrix) {
 }
 
 static nt_tensor *euclidean_by_product(nt_tensor *a, nt_tensor *b) {
-    const nt_device_type type = nt_device_of(a).type;
-    const nt_autocast outer =
-        nt_autocast_set(type, (nt_autocast){false, nt_autocast_get(type).dtype});
+    const nt_modes modes =
+        nt_suspend_modes(nt_grad_enabled()); /* a narrow product would cancel badly */
     b = nt_transpose(b, -2, -1);
     const nt_tensors terms =
         NT_LIST(nt_sum(nt_square(a), NT_INTS(-1), true, NT_DTYPE_DEFAULT),
                 nt_sum(nt_square(b), NT_INTS(-2), true, NT_DTYPE_DEFAULT), nt_matmul(a, b));
-    nt_autocast_set(type, outer);
+    nt_thread_modes = modes;
     return nt_evaluate("sqrt(clamp_min(aa + bb - 2 * ab, 1e-30))", "aa bb ab", terms);
 }
 

@@ -1,0 +1,70 @@
+from parity import Case, positive
+
+PAIRS = (3, 4, 2)
+
+
+def case(call, *inputs):
+    """`call` gets each input whose last size is 2 as a complex tensor."""
+
+    def run(fw, *tensors):
+        pairs = [x.float().contiguous() for x in tensors]
+        return call(fw, *(fw.view_as_complex(x) if x.shape[-1] == 2 else x for x in pairs))
+
+    return Case(run, *inputs, skip="float64 bfloat16 int64")
+
+
+def rotary(fw, x, angles):
+    turns = fw.polar(fw.ones_like(angles), angles)
+    return fw.view_as_real(x * turns[None, :]).flatten(1)
+
+
+def in_place(fw, x, y):
+    z = x.clone()
+    z *= y
+    z += 1j
+    return z
+
+
+CASES = {
+    "rotary": case(rotary, PAIRS, (4,)),
+    "parts": case(lambda fw, x: (x.real, x.imag, fw.real(x), x.conj(), x.abs(), x.angle()), PAIRS),
+    "from-parts": case(
+        lambda fw, a, b: (fw.complex(a, b), fw.polar(a, b), a.real, a.conj()),
+        positive((3, 4)),
+        (4,),
+    ),
+    "arithmetic": case(
+        lambda fw, x, y: (x + y, x - y, x * y, x / y, -x, x * x, x.exp(), x == y), PAIRS, (4, 2)
+    ),
+    "with-reals": case(
+        lambda fw, x, r: (x * r, r + x, 2 * x, x / 3, r * 1j, (1j * r).exp()), PAIRS, (4,)
+    ),
+    "in-place": case(in_place, PAIRS, (4, 2)),
+    "moving": case(
+        lambda fw, x: (
+            x.t().contiguous(),
+            x[1:, [0, 2]],
+            fw.cat([x, x]),
+            fw.stack([x, x]),
+            x.repeat(2, 1),
+            x.flip(0),
+        ),
+        PAIRS,
+    ),
+    "expanding": case(
+        lambda fw, x: (x.expand(2, 3, 4), x[None].view(1, 3, 1, 4), x.reshape(-1)[2:]), PAIRS
+    ),
+    "casts": case(
+        lambda fw, x, r: (
+            r.to(fw.complex64),
+            x.float(),
+            x.tolist(),
+            x[0, 0].item(),
+            fw.ones_like(x),
+            x.new_zeros(2),
+        ),
+        *(PAIRS, (4,)),
+    ),
+    "sums": case(lambda fw, x: (x.sum(), x.sum(-1, keepdim=True), x.mean(0)), PAIRS),
+    "matmul": case(lambda fw, x, y: (x @ y, fw.einsum("ij,jk->ki", x, y)), PAIRS, (4, 5, 2)),
+}
