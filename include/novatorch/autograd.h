@@ -92,6 +92,25 @@ typedef struct {
 NT_API nt_tensors nt_record_function(const nt_function *function, nt_tensors inputs,
                                      nt_tensors outputs);
 
+/* Takes over what ops save for the backward pass, to recompute or move it. `pack` gets each tensor,
+ * with no history, and returns what to keep in its place; `unpack` gives the tensor back. They
+ * report failure through nt_fail. `release` gets what was kept, on any thread. */
+typedef struct {
+    void *(*pack)(void *context, nt_tensor *tensor);
+    nt_tensor *(*unpack)(void *packed);
+    void (*release)(void *packed);
+    void *context;
+} nt_saving_hooks;
+
+/* For this thread's ops from now on; all zero for none. Returns the old ones. Changes to a packed
+ * tensor are not detected. */
+NT_API nt_saving_hooks nt_set_saving_hooks(nt_saving_hooks hooks);
+
+/* While it is on, a step of any thread's backward pass that gives NaN is an error, which names the
+ * step. It waits for the device after each. */
+NT_API bool nt_detect_anomaly(void);
+NT_API void nt_set_detect_anomaly(bool on);
+
 /* For a cycle collector: calls `visit` on the context of each hook and function that only x keeps
  * alive, with its `release`, which tells whose it is. Stops at, and returns, a result other than 0.
  */

@@ -71,6 +71,8 @@ NT_API nt_ints nt_strides(const nt_tensor *x);             /* borrowed */
 NT_API int64_t nt_numel(const nt_tensor *x);
 NT_API int64_t nt_storage_offset(const nt_tensor *x); /* in elements */
 NT_API size_t nt_storage_bytes(const nt_tensor *x);
+/* Equal for tensors that share a storage, for as long as one of them lives. */
+NT_API uintptr_t nt_storage_id(const nt_tensor *x);
 NT_API bool nt_same_storage(const nt_tensor *a, const nt_tensor *b);
 NT_API nt_dtype nt_dtype_of(const nt_tensor *x);
 NT_API nt_device nt_device_of(const nt_tensor *x);

@@ -1,6 +1,8 @@
 /* Binds the positional and keyword arguments of a call to the parameters of one signature. */
 #include "signature.h"
 
+#include <string.h>
+
 static const char *const numpy_names[][2] = {
     {"axis", "dim"}, {"keepdims", "keepdim"}, {"x", "input"},
     {"a", "input"},  {"x1", "input"},         {"x2", "other"},
@@ -70,7 +72,7 @@ match bind_arguments(const signature *wanted, const python_call *call, bound_cal
                                   : convert_value(next, value, &bound->arguments[i]);
         if (outcome == MATCHED) continue;
         bound->wrong_parameter = next;
-        bound->wrong_value = value;
+        bound->wrong_value = strpbrk(next->type, "[.") ? bound->arguments[i].object : value;
         return outcome;
     }
     return MATCHED;

@@ -82,6 +82,7 @@ static match convert_items(const parameter *wanted, PyObject *const *values, PyO
         const match outcome =
             integers ? convert_int(item, (int64_t *)items + i)
                      : convert_tensor_item(wanted->kind, item, (nt_tensor **)items + i);
+        result->object = item;
         if (outcome != MATCHED) return outcome;
     }
     if (integers) result->ints = (nt_ints){items, (int)count};
@@ -102,6 +103,7 @@ static match convert_list(const parameter *wanted, PyObject *value, argument *re
             return convert_items(wanted, NULL, value, count, result);
         value = PyList_Check(value) ? PyList_GetItem(value, 0) : PyTuple_GetItem(value, 0);
     } else if (wanted->kind != TAKES_INTS && !wanted->spread) {
+        result->object = value;
         return MISMATCHED;
     }
     PyObject *const repeated[] = {value, value, value};

@@ -64,7 +64,8 @@ typedef struct {
 
 match bind_arguments(const signature *wanted, const python_call *call, bound_call *bound);
 
-/* convert.c. Lists and numbers are made in the current scope. */
+/* convert.c. Lists and numbers are made in the current scope. If a list does not match, the
+ * result's `object` is the item at fault. */
 match convert_value(const parameter *wanted, PyObject *value, argument *result);
 match convert_spread(const parameter *wanted, PyObject *const *values, Py_ssize_t count,
                      argument *result);

@@ -1179,6 +1179,8 @@ def _default_stream(device: Device) -> object:
     r"""The default stream's handle."""
 def _describe_device(device: Device) -> tuple[str, _int, _int, _int, _int, _int]:
     r"""Name, major, minor, processors, total bytes and L2 bytes."""
+def _dlpack_device(input: Tensor) -> tuple[_int, _int]:
+    r"""DLPack's device type and index."""
 def _dtypes() -> list[tuple[str, _int, _bool]]:
     r"""The name and size of each dtype, and whether it is a float."""
 def _eigh(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -1195,6 +1197,8 @@ def _event_synchronize(event: Any) -> None:
     r"""Waits for it."""
 def _force_matmul_kernel(name: str) -> None:
     r"""Prefers a kernel or a family."""
+def _from_dlpack(capsule: Any) -> Tensor:
+    r"""A tensor that takes over the capsule."""
 def _generator_new(seed: _int) -> object:
     r"""A generator's handle."""
 def _generator_set_state(generator: Any, seed: _int, offset: _int) -> None:
@@ -1249,8 +1253,6 @@ def _reset_peak_memory(device: Device) -> None:
     r"""Starts the peaks afresh."""
 def _rows() -> list[tuple[_int, str]]:
     r"""The forms and the text of every row, checked. An alias has no forms."""
-def _same_storage(input: Tensor, other: Tensor) -> _bool:
-    r"""Whether they share a storage."""
 def _set_autocast(device: Device, enabled: _bool, dtype: _dtype) -> tuple[_bool, _dtype]:
     r"""Sets the mode and returns the old one."""
 def _set_flag(name: str, on: _bool) -> None:
@@ -1265,6 +1267,8 @@ def _solve_triangular(a: Tensor, b: Tensor, upper: _bool, unit_diagonal: _bool) 
     r"""X with a @ X == b, for a triangle of a."""
 def _storage_bytes(input: Tensor) -> _int:
     r"""The size of the whole storage."""
+def _storage_id(input: Tensor) -> _int:
+    r"""Equal for tensors that share a storage."""
 def _stream_address(stream: Any) -> _int:
     r"""The CUstream."""
 def _stream_device(stream: Any) -> _device:
@@ -1281,6 +1285,8 @@ def _stream_wait_stream(stream: Any, other: Any) -> None:
     r"""Orders it after the other."""
 def _svd(a: Tensor, full: _bool) -> tuple[Tensor, Tensor, Tensor]:
     r"""U, S and Vh."""
+def _swap_packer(packer: Any) -> Any:
+    r"""Sets what this thread's saved tensors go through, and returns the old one."""
 def _synchronize(device: Device) -> None:
     r"""Waits for the device."""
 @overload
@@ -1290,6 +1296,8 @@ def _tensordot(a: Tensor, b: Tensor, count: _int) -> Tensor:
 def _tensordot(a: Tensor, b: Tensor, a_dims: _int | Sequence[_int], b_dims: _int | Sequence[_int]) -> Tensor: ...
 def _to_bytes(input: Tensor) -> bytearray:
     r"""The values' bytes, in row-major order."""
+def _to_dlpack(input: Tensor, versioned: _bool) -> Any:
+    r"""A capsule that shares the memory."""
 def abs(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: abs(a)"""
 def abs_(input: Tensor) -> Tensor:
@@ -1799,6 +1807,8 @@ def interpolate(input: Tensor, mode: str, align_corners: _bool, antialias: _bool
     r"""Resizes the dimensions after the channels to `size`, or else by the factors."""
 def inverse(input: Tensor, *, out: Any = None) -> Tensor:
     r"""The inverse of each matrix."""
+def is_anomaly_enabled() -> _bool:
+    r"""Whether backward passes check for NaN."""
 def is_complex(input: Tensor) -> _bool:
     r"""Whether the dtype is complex."""
 def is_floating_point(input: Tensor) -> _bool:
@@ -2168,6 +2178,8 @@ def select(input: Tensor, dim: _int, index: _int, *, out: Any = None) -> Tensor:
     r"""A view of one slice along `dim`, without that dimension."""
 def self_attention(qkv: Tensor, heads: _int, kv_heads: _int, rope_base: _float | Tensor = 0.0, mask: Tensor | None = None, dropout: _float | Tensor = 0.0, causal: _bool = False, decompose: _bool = False) -> Tensor:
     r"""Attention on one tensor that holds queries, keys and values side by side."""
+def set_anomaly_enabled(enabled: _bool) -> None:
+    r"""Sets whether backward passes check for NaN."""
 def set_default_device(device: Device | None) -> None:
     r"""Sets where this thread's factories put tensors. None stands for the CPU."""
 def set_default_dtype(d: _dtype) -> None:
@@ -2558,6 +2570,7 @@ __all__ = [
     "index_select",
     "inner",
     "inverse",
+    "is_anomaly_enabled",
     "is_complex",
     "is_floating_point",
     "is_grad_enabled",
@@ -2676,6 +2689,7 @@ __all__ = [
     "scatter_reduce",
     "searchsorted",
     "select",
+    "set_anomaly_enabled",
     "set_default_device",
     "set_default_dtype",
     "set_num_threads",

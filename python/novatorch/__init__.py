@@ -1,54 +1,30 @@
 """A deep-learning framework with a C core, on which PyTorch programs run as they are."""
 
+# Whatever this file imports is public.
+# mypy: implicit-reexport
+# ruff: noqa: E402, F401, F403
+
 import importlib as _importlib
+import math as _math
 import os as _os
 import sys as _sys
 import typing as _typing
-from math import e, inf, nan, pi
 
 from novatorch import _C
 from novatorch._C import *
 from novatorch._C import OutOfMemoryError, Size
 from novatorch._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._expressions import JITCompiler
-from novatorch._functions import _assert, broadcast_shapes, from_file, tensordot
-from novatorch._printing import set_printoptions
-from novatorch._settings import (
-    are_deterministic_algorithms_enabled,
-    get_float32_matmul_precision,
-    is_deterministic_algorithms_warn_only_enabled,
-    set_float32_matmul_precision,
-    use_deterministic_algorithms,
-)
-from novatorch._tensor import Tensor, is_tensor
+from novatorch._foreach import *
+from novatorch._functions import *
+from novatorch._printing import *
+from novatorch._settings import *
+from novatorch._tensor import *
 from novatorch._typed_tensors import type_named as _type_named
+from novatorch._types import *
 from novatorch._types import DTYPES as _DTYPES
-from novatorch._types import (
-    DType,
-    channels_last,
-    contiguous_format,
-    device,
-    dtype,
-    finfo,
-    iinfo,
-    layout,
-    memory_format,
-    preserve_format,
-    strided,
-)
-from novatorch.amp.autocast_mode import (
-    autocast,
-    get_autocast_dtype,
-    get_autocast_gpu_dtype,
-    is_autocast_enabled,
-)
-from novatorch.autograd.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
+from novatorch.amp.autocast_mode import *
+from novatorch.autograd.grad_mode import *
 from novatorch.cuda import is_available as cuda_available
 from novatorch.cuda._warmup import get_warmup_error, is_warmup_done, warmup
 from novatorch.cuda.compatibility import (
@@ -57,18 +33,10 @@ from novatorch.cuda.compatibility import (
     get_fallback_archs,
     get_recommended_arch,
 )
-from novatorch.random import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
+from novatorch.random import *
 
 __version__ = _C.VERSION
-newaxis = None
+e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 bool = _DTYPES["bool"]
 uint8 = _DTYPES["uint8"]
@@ -101,16 +69,41 @@ for _folder in _sys.path:
         _C._add_package_folder(_folder)
 
 # The namespaces come last, since they build on the names above.
-from novatorch import accelerator, amp, autograd, backends, cuda, random
+from novatorch import (
+    accelerator,
+    amp,
+    autograd,
+    backends,
+    cuda,
+    jit,
+    linalg,
+    random,
+    special,
+    testing,
+    version,
+)
 
 # isort: split
-from novatorch import functional, nn, optim, safetensors, utils
+from novatorch import (
+    _dynamo,
+    _inductor,
+    compiler,
+    functional,
+    nn,
+    optim,
+    safetensors,
+    serialization,
+    utils,
+)
+from novatorch.compiler import compile
 from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 
 # The short API: layers, losses and optimizers stand at the top level too.
 from novatorch.nn import Parameter
 from novatorch.nn.modules import *
 from novatorch.optim import *
+from novatorch.serialization import load, save
+from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 if not _typing.TYPE_CHECKING:
 

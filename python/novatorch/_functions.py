@@ -9,6 +9,8 @@ from typing import Any
 from novatorch import _C, _types
 from novatorch._tensor import Tensor
 
+__all__ = ["_assert", "broadcast_shapes", "from_file", "tensordot"]
+
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums products over the last `dims` dimensions of a and the first of b, or over two lists."""

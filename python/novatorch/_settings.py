@@ -2,6 +2,14 @@
 
 from novatorch import _C
 
+__all__ = [
+    "are_deterministic_algorithms_enabled",
+    "get_float32_matmul_precision",
+    "is_deterministic_algorithms_warn_only_enabled",
+    "set_float32_matmul_precision",
+    "use_deterministic_algorithms",
+]
+
 _matmul_precision = "high"  # what TF32 is reported as while it is allowed
 _warn_only = False
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from novatorch import _C, _types
 
+__all__ = ["Tensor", "is_tensor"]
+
 if TYPE_CHECKING:
     from novatorch.autograd.graph import Node
 
@@ -128,6 +130,21 @@ class Tensor(_C.TensorBase):
 
     def __array_wrap__(self, array: Any, *context: Any) -> Tensor:
         return _C.as_tensor(array, device="cpu")
+
+    def __dlpack__(
+        self,
+        *,
+        stream: builtins.int | None = None,
+        max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: tuple[builtins.int, builtins.int] | None = None,
+        copy: builtins.bool | None = None,
+    ) -> Any:
+        from novatorch.utils.dlpack import export
+
+        return export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return _C._dlpack_device(self)
 
     # Python's protocols
 

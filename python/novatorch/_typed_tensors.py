@@ -7,7 +7,7 @@ from typing import Any
 from novatorch import _C, _types
 from novatorch._tensor import Tensor
 
-_PREFIXES = {
+PREFIXES = {
     "bool": "Bool",
     "uint8": "Byte",
     "int8": "Char",
@@ -34,7 +34,7 @@ def construct(arguments: tuple[Any, ...], dtype: _types.dtype, device: _types.De
 
 
 def type_name(dtype: _types.dtype, is_cuda: bool) -> str:
-    prefix = _PREFIXES.get(dtype._name, dtype._name.replace("uint", "UInt"))
+    prefix = PREFIXES.get(dtype._name, dtype._name.replace("uint", "UInt"))
     return f"torch.{'cuda.' if is_cuda else ''}{prefix}Tensor"
 
 
@@ -66,7 +66,7 @@ _TYPES = {
             "__module__": "novatorch.cuda" if is_cuda else "novatorch",
         },
     )
-    for name, prefix in _PREFIXES.items()
+    for name, prefix in PREFIXES.items()
     for is_cuda in (False, True)
 }
 

@@ -8,6 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from novatorch import _C
 
+__all__ = [
+    "DType",
+    "channels_last",
+    "contiguous_format",
+    "device",
+    "dtype",
+    "finfo",
+    "iinfo",
+    "layout",
+    "memory_format",
+    "preserve_format",
+    "strided",
+]
+
 if TYPE_CHECKING:
     from novatorch._tensor import Tensor
 
@@ -189,4 +203,4 @@ class iinfo:
         self.max = self.min + (1 << self.bits) - 1
 
     def __repr__(self) -> str:
-        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+        return f"iinfo(min={self.min:g}, max={self.max:g}, dtype={self.dtype})"

@@ -11,6 +11,16 @@ from typing import Any, Self
 from novatorch import _C, _types
 from novatorch._tensor import Tensor
 
+__all__ = [
+    "Generator",
+    "default_generator",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+]
+
 _DEFAULT_SEED = 67280421310721  # what a new Generator reports in PyTorch
 _STATE_BYTES = 16
 

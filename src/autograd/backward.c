@@ -187,6 +187,22 @@ static void differentiate(nt_node *node, nt_tensor *const *incoming, const bool 
                                       saved + node->in_count, incoming, needed, outgoing});
 }
 
+static _Atomic bool detecting_anomalies;
+
+bool nt_detect_anomaly(void) { return detecting_anomalies; }
+
+void nt_set_detect_anomaly(bool on) { detecting_anomalies = on; }
+
+static void check_for_nan(const nt_node *node, nt_tensor *const *outgoing) {
+    for (int i = 0; i < node->in_count; i++) {
+        nt_tensor *gradient = outgoing[i];
+        if (gradient && nt_item_integer(nt_any(nt_ne(gradient, gradient), NT_NO_INTS, false)))
+            nt_fail(NT_ERROR_RUNTIME,
+                    "backward: the gradient of %s returned nan values for its input %d", node->name,
+                    i);
+    }
+}
+
 /* Fills `outgoing` with a retained gradient, or NULL, for each input. */
 static void run_node(const pass *p, task *t, nt_tensor **outgoing) {
     nt_node *node = t->node;
@@ -206,6 +222,7 @@ static void run_node(const pass *p, task *t, nt_tensor **outgoing) {
         outgoing[i] =
             goes_on ? nt_retain(conform(node->name, outgoing[i], &node->in_ports[i])) : NULL;
     }
+    if (detecting_anomalies) check_for_nan(node, outgoing);
     if (!p->options.retain_graph) nt_release_saved(node);
 }
 

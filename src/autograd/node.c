@@ -16,9 +16,12 @@ static void drop_edge(nt_edge *slot) {
 void nt_release_saved(nt_node *node) {
     for (int i = 0; i < node->saved_count; i++) {
         nt_saved *slot = &node->saved[i];
-        node->released |= slot->values != NULL;
+        node->released |= slot->values || slot->packed;
         nt_release(slot->values);
         slot->values = NULL;
+        void *packed = slot->packed;
+        slot->packed = NULL;
+        if (packed && slot->release) slot->release(packed);
         drop_edge(&slot->history);
     }
 }
@@ -71,10 +74,28 @@ nt_node *nt_node_new(const char *name, nt_tensors inputs, int out_count, int sav
     return node;
 }
 
+static _Thread_local nt_saving_hooks saving_hooks;
+
+nt_saving_hooks nt_set_saving_hooks(nt_saving_hooks hooks) {
+    const nt_saving_hooks old = saving_hooks;
+    saving_hooks = hooks;
+    return old;
+}
+
+static void pack(nt_saved *slot, nt_tensor *values) {
+    /* What the hook itself computes is not packed in turn. */
+    const nt_saving_hooks hooks = nt_set_saving_hooks((nt_saving_hooks){0});
+    slot->packed = values ? hooks.pack(hooks.context, values) : NULL;
+    slot->unpack = hooks.unpack;
+    slot->release = hooks.release;
+    nt_set_saving_hooks(hooks);
+}
+
 void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
     if (!x) return;
     const nt_scope scope = nt_scope_begin();
-    slot->values = nt_retain(nt_detach(x));
+    if (saving_hooks.pack) pack(slot, nt_detach(x));
+    else slot->values = nt_retain(nt_detach(x));
     nt_scope_end(scope);
     slot->version = x->version->count;
     slot->own_output = own_output;
@@ -82,9 +103,9 @@ void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
 }
 
 nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
-    nt_tensor *values = slot->values;
+    nt_tensor *values = slot->packed ? slot->unpack(slot->packed) : slot->values;
     if (!values) return NULL;
-    if (values->version->count != slot->version)
+    if (!slot->packed && values->version->count != slot->version)
         return nt_fail(NT_ERROR_RUNTIME,
                        "backward: a %s tensor %s that %s saved for its gradient has been modified "
                        "by an inplace operation (it is at version %llu, not %llu); clone it before "

@@ -15,6 +15,9 @@ typedef struct {
 typedef struct {
     nt_tensor *values; /* an alias with no history, so that saving an output makes no cycle */
     uint64_t version;
+    void *packed; /* in place of `values`, under saving hooks */
+    nt_tensor *(*unpack)(void *packed);
+    void (*release)(void *packed);
     nt_edge history; /* of the tensor then, unless it is an output of this node */
     int own_output;  /* that output, or -1 */
 } nt_saved;

@@ -32,6 +32,8 @@ int64_t nt_stride(const nt_tensor *x, int64_t dim) {
     return x ? item_at("stride", nt_strides(x), dim) : 0;
 }
 
+uintptr_t nt_storage_id(const nt_tensor *x) { return x ? (uintptr_t)x->storage : 0; }
+
 bool nt_same_storage(const nt_tensor *a, const nt_tensor *b) {
     return a && b && a->storage == b->storage;
 }

@@ -13,6 +13,24 @@ PRESENT = ["cpu", *(["cuda"] if novatorch.cuda.is_available() else [])]
 DEVICES = os.environ.get("NOVATORCH_TEST_DEVICES", "").replace(",", " ").split() or PRESENT
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="skip what needs PyTorch or the stand-in GPU"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if not needs_references(item)]
+
+
+def needs_references(item):
+    uses_standin = any(
+        getattr(value, "__module__", None) == "standin" for value in vars(item.module).values()
+    )
+    return "torch" in item.fixturenames or uses_standin
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     """Each device under test, by name."""

@@ -7,10 +7,10 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import parity
 import pytest
 
 import novatorch
+import parity
 
 CASES = {
     f"{family.name}-{name}": case

@@ -68,8 +68,8 @@ ROW(METHOD, "tolist(Tensor input) -> Any", "The values, as nested lists of Pytho
     tensor_to_list(TENSOR(0)))
 ROW(INTERNAL, "_storage_bytes(Tensor input) -> int", "The size of the whole storage.",
     (uint64_t)nt_storage_bytes(TENSOR(0)))
-ROW(INTERNAL, "_same_storage(Tensor input, Tensor other) -> bool", "Whether they share a storage.",
-    nt_same_storage(TENSOR(0), TENSOR(1)))
+ROW(INTERNAL, "_storage_id(Tensor input) -> int", "Equal for tensors that share a storage.",
+    (uint64_t)nt_storage_id(TENSOR(0)))
 
 ROW(FUNCTION, "result_type(Operand input, Operand other) -> dtype",
     "The dtype of arithmetic on the two.", nt_result_type(NT_LIST(TENSOR(0), TENSOR(1))))

@@ -39,6 +39,29 @@ static nt_tensors record_function(const argument *arguments) {
     return nt_record_function(&function, TENSORS(2), TENSORS(3));
 }
 
+/* The Python packer returns a function that gives the tensor back. */
+static void *pack_saved(void *packer, nt_tensor *tensor) {
+    PyObject *unpacker = PyObject_CallFunction(packer, "(N)", from_tensor(tensor));
+    return unpacker ? unpacker : fail_with_exception();
+}
+
+static nt_tensor *unpack_saved(void *unpacker) {
+    PyObject *result = PyObject_CallNoArgs(unpacker);
+    if (!result) return fail_with_exception();
+    nt_tensor *tensor = is_tensor(result) ? nt_scope_hold(tensor_of(result)) : NULL;
+    Py_DECREF(result);
+    return tensor ? tensor : nt_fail(NT_ERROR_TYPE, "an unpack hook must return a tensor");
+}
+
+/* The thread's reference to its packer comes back as the result. */
+static PyObject *swap_packer(PyObject *packer) {
+    nt_saving_hooks hooks = {0};
+    if (packer)
+        hooks = (nt_saving_hooks){pack_saved, unpack_saved, release_object, Py_NewRef(packer)};
+    const nt_saving_hooks old = nt_set_saving_hooks(hooks);
+    return old.pack == pack_saved ? old.context : Py_NewRef(Py_None);
+}
+
 static PyObject *wrap_as_subclass(nt_tensor *x, PyObject *type) {
     if (PyType_Check(type) && PyType_IsSubtype((PyTypeObject *)type, classes.tensor_base))
         return wrap_tensor_as(x, (PyTypeObject *)type);
@@ -105,6 +128,14 @@ ROW(INTERNAL,
     "Tensor?[] saved, Tensor[] dirty, Tensor[] non_differentiable) -> tuple[Tensor | None, ...]",
     "Gives `outputs` a history that leads to `inputs` through the context.",
     record_function(arguments))
+
+ROW(INTERNAL, "_swap_packer(object? packer) -> Any",
+    "Sets what this thread's saved tensors go through, and returns the old one.",
+    swap_packer(OBJECT(0)))
+ROW(FUNCTION, "is_anomaly_enabled() -> bool", "Whether backward passes check for NaN.",
+    nt_detect_anomaly())
+ACTION(FUNCTION, "set_anomaly_enabled(bool enabled)", "Sets whether backward passes check for NaN.",
+       nt_set_detect_anomaly(BOOL(0)))
 
 ROW(INTERNAL, "_get_autocast(device device) -> tuple[bool, dtype]",
     "Whether autocast is on for that type of device, and its dtype.",

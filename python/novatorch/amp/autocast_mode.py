@@ -11,6 +11,8 @@ from novatorch import _C, _types
 from novatorch._tensor import Tensor
 from novatorch.autograd.grad_mode import Mode
 
+__all__ = ["autocast", "get_autocast_dtype", "get_autocast_gpu_dtype", "is_autocast_enabled"]
+
 _NARROW_DTYPES = _types.DTYPES["float16"], _types.DTYPES["bfloat16"]
 
 

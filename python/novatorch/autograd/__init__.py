@@ -4,6 +4,7 @@ from typing import Any
 
 from novatorch._tensor import Tensor
 from novatorch.autograd import function, graph
+from novatorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from novatorch.autograd.function import Function
 from novatorch.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from novatorch.autograd.gradcheck import gradcheck, gradgradcheck
@@ -13,6 +14,7 @@ __all__ = [
     "Function",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "function",
     "grad",
@@ -21,6 +23,7 @@ __all__ = [
     "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 

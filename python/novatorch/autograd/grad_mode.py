@@ -9,6 +9,14 @@ from typing import Any, Self, TypeVar, cast
 
 from novatorch import _C
 
+__all__ = [
+    "enable_grad",
+    "inference_mode",
+    "is_inference_mode_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
+
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, which is slow to import

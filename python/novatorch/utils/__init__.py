@@ -1,5 +1,5 @@
 """Helpers around training."""
 
-from novatorch.utils import data, hooks
+from novatorch.utils import checkpoint, data, dlpack, hooks
 
-__all__ = ["data", "hooks"]
+__all__ = ["checkpoint", "data", "dlpack", "hooks"]

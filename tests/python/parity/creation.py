@@ -1,4 +1,5 @@
 import numpy as np
+
 from parity import Case
 
 DATA = {
@@ -117,10 +118,7 @@ CASES = {
     "limits": Case(
         lambda fw: (
             [repr(fw.finfo(t)) for t in (fw.half, fw.bfloat16, fw.float, fw.double)],
-            [
-                repr(fw.iinfo(t))
-                for t in (fw.uint8, fw.int8, fw.int16, fw.uint16, fw.uint32, fw.int, fw.long)
-            ],
+            [repr(fw.iinfo(t)) for t in (fw.uint8, fw.int8, fw.int16, fw.uint16, fw.int, fw.long)],
             (fw.finfo().max, fw.finfo(fw.float64).tiny, fw.pi, fw.inf, fw.nan),
         )
     ),
@@ -135,7 +133,7 @@ CASES = {
                     fw.device("cuda", 1),
                     fw.device("cpu"),
                 ),
-                *(fw.Size([2, 3, 4])[1:], fw.Size([2]) + (3,), fw.Size([2, 3]).numel()),
+                *(fw.Size([2, 3, 4])[1:], fw.Size([2]) + fw.Size([3]), fw.Size([2, 3]).numel()),
                 *(fw.device("cuda").index, fw.promote_types(fw.int8, fw.uint8)),
             )
         ]

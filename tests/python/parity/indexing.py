@@ -1,4 +1,5 @@
 import numpy as np
+
 from parity import Case, distinct, given, integers, mask, positive
 
 SHAPE = (6, 5, 4)

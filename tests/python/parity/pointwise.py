@@ -132,7 +132,18 @@ CASES = {
     "special-values": Case(
         lambda fw, x: [
             getattr(fw, name)(x)
-            for name in "isnan isinf isfinite isposinf isneginf signbit round exp log sigmoid".split()
+            for name in [
+                "isnan",
+                "isinf",
+                "isfinite",
+                "isposinf",
+                "isneginf",
+                "signbit",
+                "round",
+                "exp",
+                "log",
+                "sigmoid",
+            ]
         ],
         SPECIAL,
         gradient=False,
@@ -169,7 +180,8 @@ CASES = {
     ),
     "neighbours": Case(
         lambda fw, x, y: [
-            getattr(fw, name)(x, y) for name in "logaddexp hypot copysign fmax fmin xlogy".split()
+            getattr(fw, name)(x, y)
+            for name in ["logaddexp", "hypot", "copysign", "fmax", "fmin", "xlogy"]
         ],
         *(SHAPE, positive((37,))),
         tolerance=2,

@@ -26,7 +26,10 @@ CASES = {
     **{name: along_dims(name, distinct(SHAPE)) for name in RANKING},
     **{f"{name}-whole": whole(name) for name in SMOOTH},
     **{f"{name}-whole": whole(name, distinct(SHAPE)) for name in RANKING},
-    **{f"{name}-several": along_several(name) for name in "sum mean amax var logsumexp".split()},
+    **{
+        f"{name}-several": along_several(name)
+        for name in ["sum", "mean", "amax", "var", "logsumexp"]
+    },
     "prod": along_dims("prod", uniform(SHAPE, 0.5, 1.5)),
     "prod-zeros": Case(
         lambda fw, x: (x.prod(1), x.prod()), given([[2.0, 0, 3], [0, 0, 1], [1, 2, 3]])

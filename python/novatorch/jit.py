@@ -1,0 +1,40 @@
+"""TorchScript's decorators and annotations. The code runs as plain Python; nothing is exported."""
+
+from typing import Any, Final, TypeVar
+
+__all__ = [
+    "Final",
+    "annotate",
+    "export",
+    "ignore",
+    "is_scripting",
+    "is_tracing",
+    "script",
+    "unused",
+]
+
+Value = TypeVar("Value")
+
+
+def script(obj: Value) -> Value:
+    """The function or module itself."""
+    return obj
+
+
+def ignore(drop: Any = False, **options: Any) -> Any:
+    """Leaves a function as it is, also as a decorator with arguments."""
+    return drop if callable(drop) else script
+
+
+def annotate(the_type: Any, the_value: Value) -> Value:
+    """The value itself."""
+    return the_value
+
+
+def is_scripting() -> bool:
+    """False: the code is plain Python."""
+    return False
+
+
+export = unused = script
+is_tracing = is_scripting

@@ -1,0 +1,208 @@
+"""Linear algebra. Factorisations and solvers compute on the host, so they suit small matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from novatorch import _C, _types
+from novatorch._C import det, matmul, matrix_power, slogdet
+from novatorch._C import inverse as inv
+from novatorch._tensor import Tensor
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "vecdot",
+    "vector_norm",
+]
+
+LinAlgError = RuntimeError
+Dims = int | Sequence[int] | None
+
+
+class Eigen(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def _check_choice(op: str, name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"linalg.{op}: got {name}={value!r}; pass one of {choices}")
+
+
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: _types.dtype | None = None,
+) -> Tensor:
+    """The `ord`-norm of the values along `dim`, by default of them all."""
+    return x.norm(ord, dim, keepdim, dtype=dtype)
+
+
+def matrix_norm(
+    input: Tensor,
+    ord: float | str = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: _types.dtype | None = None,
+) -> Tensor:
+    """The "fro", "nuc", 1, 2 or inf norm of each matrix. Negative orders take the minimum."""
+    _check_choice("matrix_norm", "ord", ord, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+    matrices = input.to(dtype=dtype).movedim(dim, (-2, -1))
+    if isinstance(ord, str):
+        norms = matrices.norm(dim=(-2, -1)) if ord == "fro" else svdvals(matrices).sum(-1)
+    else:
+        sizes = (
+            svdvals(matrices) if abs(ord) == 2 else matrices.norm(1, -2 if abs(ord) == 1 else -1)
+        )
+        norms = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    return norms[..., None, None].movedim((-2, -1), dim) if keepdim else norms
+
+
+def norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: _types.dtype | None = None,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """vector_norm along one dimension, or matrix_norm along two."""
+    dim, keepdim = axis if dim is None else dim, keepdim or keepdims
+    dims = [dim] if isinstance(dim, int) else list(range(input.ndim) if dim is None else dim)
+    if ord is None:
+        return vector_norm(input, 2, dim, keepdim, dtype=dtype)
+    if len(dims) == 2:
+        return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
+    if len(dims) != 1 or isinstance(ord, str):
+        raise RuntimeError(f"linalg.norm: got ord={ord!r} for dims {dims}; pass a vector or matrix")
+    return vector_norm(input, ord, dims, keepdim, dtype=dtype)
+
+
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The dot products along `dim`."""
+    return (x.conj() * y).sum(dim)
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross products along `dim`."""
+    return input.cross(other, dim)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of a diagonal of each matrix."""
+    return A.diagonal(offset, dim1, dim2)
+
+
+def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower L with L @ L.mT == input, or its transpose."""
+    return input.cholesky(upper)
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """X with A @ X == B, or X @ A == B. B may be a vector for each matrix."""
+    if not left:
+        return solve(A.mT, B.mT).mT
+    if B.ndim == 1 or B.shape == A.shape[:-1]:
+        return _C._solve(A, B.unsqueeze(-1)).squeeze(-1)
+    return _C._solve(A, B)
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """Like solve, with only the upper or lower triangle of A."""
+    if left:
+        return _C._solve_triangular(A, B, upper, unitriangular)
+    return _C._solve_triangular(A.mT, B.mT, not upper, unitriangular).mT
+
+
+def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
+    """Ascending eigenvalues and eigenvectors of the symmetric matrix with that triangle of A."""
+    _check_choice("eigh", "UPLO", UPLO.upper(), "L", "U")
+    return Eigen(*_C._eigh(A if UPLO.upper() == "L" else A.mT))
+
+
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues of eigh."""
+    return eigh(A, UPLO).eigenvalues
+
+
+def qr(A: Tensor, mode: str = "reduced") -> QR:
+    """An orthonormal Q and an upper triangular R with Q @ R == A. With "r", Q is empty."""
+    _check_choice("qr", "mode", mode, "reduced", "complete", "r")
+    q, r = _C._qr(A, mode == "complete")
+    return QR(A.new_empty(0) if mode == "r" else q, r)
+
+
+def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
+    """U, descending S and Vh with U @ diag(S) @ Vh == A."""
+    return SVD(*_C._svd(A, full_matrices))
+
+
+def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The singular values, in descending order."""
+    return _C._svd(A, False)[1]
+
+
+def _tolerances(A: Tensor, atol: float | None, rtol: float | None) -> tuple[float, float]:
+    if rtol is None:
+        rtol = 0.0 if atol else _types.finfo(A.dtype).eps * max(A.shape[-2:], default=0)
+    return atol or 0.0, rtol
+
+
+def pinv(
+    A: Tensor,
+    rcond: float | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Tensor:
+    """The pseudo-inverse. Singular values up to max(atol, rtol * the largest) count as zero."""
+    if hermitian:
+        A = A.tril() + A.tril(-1).mT
+    return _C._pinv(A, *_tolerances(A, atol, rtol if rcond is None else rcond))
+
+
+def matrix_rank(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
+    """How many singular values exceed max(atol, rtol * the largest)."""
+    values, (atol, rtol) = svdvals(A.detach()), _tolerances(A, atol, rtol)
+    return (values > (rtol * values[..., :1]).clamp_min(atol)).sum(-1)

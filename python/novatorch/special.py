@@ -1,0 +1,37 @@
+"""Special functions, under the names of torch.special."""
+
+from novatorch._C import (
+    erf,
+    erfc,
+    erfinv,
+    exp2,
+    expm1,
+    log1p,
+    log_softmax,
+    logit,
+    logsumexp,
+    ndtr,
+    round,
+    sinc,
+    softmax,
+    xlogy,
+)
+from novatorch._C import sigmoid as expit
+
+__all__ = [
+    "erf",
+    "erfc",
+    "erfinv",
+    "exp2",
+    "expit",
+    "expm1",
+    "log1p",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "ndtr",
+    "round",
+    "sinc",
+    "softmax",
+    "xlogy",
+]

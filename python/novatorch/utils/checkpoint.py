@@ -1,0 +1,117 @@
+"""Activation checkpointing: a function saves nothing, and runs again in the backward pass."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from novatorch import _C, random
+from novatorch._tensor import Tensor
+from novatorch.amp.autocast_mode import current_autocast
+from novatorch.autograd import enable_grad
+from novatorch.autograd.graph import saved_tensors_hooks
+
+
+class CheckpointError(RuntimeError):
+    """The second run of a checkpointed function did not repeat the first."""
+
+
+class _Recomputation:
+    """Stands in for the tensors that one call saves, and makes them again when one is needed."""
+
+    def __init__(self, call: Callable[[], Any], inputs: list[Tensor], keep_random: bool) -> None:
+        self._call = call
+        self._versions = [(x, x._version) for x in inputs]
+        self._autocasts = current_autocast("cpu"), current_autocast("cuda")
+        devices = {"cpu", *(str(x.device) for x in inputs if x.is_cuda)} if keep_random else ()
+        generators = map(random.Generator._default, devices)
+        self._random_states = {
+            generator: _C._generator_state(generator) for generator in generators
+        }
+        self._kinds: list[tuple[Any, ...]] = []
+        self._tensors: dict[int, Tensor] = {}
+
+    def pack(self, tensor: Tensor) -> int:
+        self._kinds.append((tensor.shape, tensor.dtype))
+        return len(self._kinds) - 1
+
+    def unpack(self, position: int) -> Tensor:
+        if position not in self._tensors:
+            self._recompute()
+        return self._tensors.pop(position)
+
+    @contextlib.contextmanager
+    def _modes_of_the_first_run(self) -> Iterator[None]:
+        with random.fork_rng([g.device for g in self._random_states], bool(self._random_states)):
+            for generator, state in self._random_states.items():
+                _C._generator_set_state(generator, *state)
+            with enable_grad(), self._autocasts[0], self._autocasts[1]:
+                yield
+
+    def _recompute(self) -> None:
+        if any(x._version != version for x, version in self._versions):
+            raise CheckpointError("checkpoint: an input has been modified by an inplace operation")
+        saved: list[tuple[Tensor, int]] = []
+
+        def collect(tensor: Tensor) -> Tensor:
+            saved.append((tensor, tensor._version))
+            return tensor
+
+        with self._modes_of_the_first_run(), saved_tensors_hooks(collect, lambda tensor: tensor):
+            self._call()
+        if [(x.shape, x.dtype) for x, _ in saved] != self._kinds:
+            raise CheckpointError(
+                "checkpoint: the function saved other tensors the second time; it must do the same "
+                "work whenever it gets the same inputs"
+            )
+        if any(x._version != version for x, version in saved):
+            raise CheckpointError(
+                "checkpoint: a tensor saved for backward has been modified by an inplace operation"
+            )
+        self._tensors = {position: x for position, (x, _) in enumerate(saved)}
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple | dict):
+            yield from _tensors_in(value.values() if isinstance(value, dict) else value)
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """function(*args, **kwargs), trading a second run for the memory of its intermediate values.
+
+    It always works as PyTorch's `use_reentrant=False` does, which covers the other's uses.
+    """
+    call = functools.partial(function, *args, **kwargs)
+    if not _C.is_grad_enabled():
+        return call()
+    recomputation = _Recomputation(call, list(_tensors_in((args, kwargs))), preserve_rng_state)
+    with saved_tensors_hooks(recomputation.pack, recomputation.unpack):
+        return call()
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]], segments: int, input: Any, **options: Any
+) -> Any:
+    """Runs the functions in turn, in `segments` stretches, all but the last checkpointed."""
+    steps = list(functions)
+    length = len(steps) // segments
+
+    def run(start: int, end: int, value: Any) -> Any:
+        for step in steps[start:end]:
+            value = step(value)
+        return value
+
+    for segment in range(segments - 1):
+        input = checkpoint(run, segment * length, (segment + 1) * length, input, **options)
+    return run((segments - 1) * length, len(steps), input)

@@ -1,0 +1,114 @@
+import importlib
+
+from parity import Case, positive
+
+
+def functions(fw):
+    class Cube(fw.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, scale, unused):
+            ctx.save_for_backward(x, None)
+            ctx.scale = scale
+            signs = x.sign()
+            ctx.mark_non_differentiable(signs)
+            return scale * x**3, "text", signs, x + 1
+
+        @staticmethod
+        def backward(ctx, gradient, text, signs, shifted):
+            assert ctx.needs_input_grad == (True, False, True)
+            return gradient * 3 * ctx.scale * ctx.saved_tensors[0] ** 2 + shifted, None, None
+
+    class Exp(fw.autograd.Function):
+        @staticmethod
+        def forward(x):
+            return x.exp_()
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.mark_dirty(output)
+            ctx.save_for_backward(output)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0]
+
+    class Reverse(fw.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return -gradient
+
+    return Cube, Exp, Reverse
+
+
+def custom(fw, x, y):
+    cube, exp, reverse = functions(fw)
+    return cube.apply(x, 2, y)[:3], exp.apply(x.clone()), reverse.apply(y)
+
+
+def accumulating(fw, x, y):
+    seen = []
+    x.register_hook(lambda gradient: gradient * 2)
+    x.register_hook(lambda gradient: gradient * 100).remove()
+    y.register_post_accumulate_grad_hook(lambda leaf: seen.append(leaf.grad.clone()))
+    middle = x * y
+    middle.retain_grad()
+    middle.square().sum().backward(retain_graph=True)
+    fw.autograd.backward([middle], [fw.ones_like(middle)], inputs=[y])
+    return x.grad, y.grad, seen, middle.is_leaf
+
+
+def modes(fw, x):
+    @fw.no_grad()
+    def steps():
+        yield x * 2
+        with fw.enable_grad():
+            yield x * 3
+
+    with fw.set_grad_enabled(False):
+        frozen = x + 1
+    with fw.inference_mode():
+        flags = fw.is_grad_enabled(), fw.is_inference_mode_enabled()
+    return list(steps()), frozen, flags, fw.no_grad(lambda: x * 4)(), fw.is_grad_enabled(), x.data
+
+
+def checkpointed(fw, x, weight):
+    checkpoint = importlib.import_module(f"{fw.__name__}.utils.checkpoint").checkpoint
+
+    def inner(h):
+        return (h @ weight).tanh()
+
+    def outer(h, scale):
+        return {"value": checkpoint(inner, h.sin(), use_reentrant=False) * h * scale}
+
+    return checkpoint(outer, x, scale=2, use_reentrant=False)["value"]
+
+
+def gradient_penalty(fw, x, weight):
+    (slope,) = fw.autograd.grad((x @ weight).relu().sigmoid().mean(), x, create_graph=True)
+    return (slope.norm(dim=1) - 1).square().mean()
+
+
+def autocast(fw, x, weight):
+    with fw.autocast(x.device.type, dtype=fw.bfloat16):
+        state = fw.is_autocast_enabled(x.device.type), fw.get_autocast_dtype(x.device.type)
+        lowered = x @ weight, fw.addmm(x, x, weight), fw.einsum("ij,jk", x, weight), x + x
+        with fw.autocast(x.device.type, enabled=False):
+            return state, lowered, x @ weight
+
+
+def case(call, *inputs, **options):
+    return Case(call, *inputs, skip="int64", **options)
+
+
+CASES = {
+    "function": case(custom, (3, 4), (4,), twice=True),
+    "accumulating": case(accumulating, (3, 4), positive((4,))),
+    "modes": case(modes, (3,)),
+    "checkpoint": case(checkpointed, (3, 4), (4, 4), twice=True),
+    "gradient-penalty": case(gradient_penalty, (3, 4), (4, 5), twice=True),
+    "autocast": Case(autocast, (3, 4), (4, 4), skip="int64 float64 bfloat16", gradient=False),
+}

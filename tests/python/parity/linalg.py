@@ -1,0 +1,110 @@
+import math
+
+from parity import Case
+
+SQUARE, TALL, WIDE = (2, 5, 5), (2, 6, 4), (3, 7)
+
+
+def case(call, *inputs):
+    return Case(call, *inputs, skip="bfloat16 int64", tolerance=20)
+
+
+def identity(fw, x):
+    return fw.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+
+
+def regular(fw, x):
+    return x + 4 * identity(fw, x)
+
+
+def definite(fw, x):
+    return x @ x.mT + identity(fw, x)
+
+
+def eigh(fw, x):
+    """Eigenvectors have no fixed sign, so their squares are compared."""
+    values, vectors = fw.linalg.eigh(x + x.mT)
+    return values, vectors.square(), fw.linalg.eigh(x, UPLO="U").eigenvalues, fw.linalg.eigvalsh(x)
+
+
+def svd(fw, x):
+    u, s, vh = fw.linalg.svd(x, full_matrices=False)
+    full = fw.linalg.svd(x.detach())
+    return u.square(), s, u @ vh, full.U @ full.U.mT, full.Vh.mT @ full.Vh, fw.linalg.svdvals(x)
+
+
+def triangular(fw, a, b):
+    solve, a = fw.linalg.solve_triangular, regular(fw, a)
+    return (
+        solve(a, b, upper=True),
+        solve(a, b, upper=False, unitriangular=True),
+        solve(a, b.mT, upper=True, left=False),
+    )
+
+
+def rank_deficient(fw, x):
+    low = x[:, :2] @ x[:2].detach()
+    return fw.linalg.pinv(low.detach(), rtol=1e-5), fw.linalg.matrix_rank(low, rtol=1e-5)
+
+
+CASES = {
+    "vector_norm": case(
+        lambda fw, x: (
+            fw.linalg.vector_norm(x),
+            fw.linalg.vector_norm(x, 1, dim=(0, 2), keepdim=True),
+        ),
+        TALL,
+    ),
+    "norm": case(
+        lambda fw, x: (
+            fw.linalg.norm(x),
+            fw.linalg.norm(x, dim=-1, keepdim=True),
+            fw.linalg.norm(x, 1, axis=0),
+        ),
+        TALL,
+    ),
+    "matrix-norms": case(
+        lambda fw, x: [
+            fw.linalg.norm(x, order, (2, 0), True)
+            for order in ("fro", "nuc", 1, -1, 2, -2, math.inf)
+        ],
+        (3, 2, 4),
+    ),
+    "vecdot": case(
+        lambda fw, x, y: (fw.linalg.vecdot(x, y), fw.linalg.cross(x, y)), (4, 3), (4, 3)
+    ),
+    "cholesky": case(
+        lambda fw, x: (
+            fw.linalg.cholesky(definite(fw, x)),
+            fw.linalg.cholesky(definite(fw, x), upper=True),
+        ),
+        SQUARE,
+    ),
+    "eigh": case(eigh, SQUARE),
+    "eigh-larger": case(lambda fw, x: fw.linalg.eigvalsh(x + x.mT), (40, 40)),
+    **{f"qr-{shape}": case(lambda fw, x: fw.linalg.qr(x), shape) for shape in (SQUARE, TALL, WIDE)},
+    "qr-modes": case(
+        lambda fw, x: (fw.linalg.qr(x.detach(), "complete"), fw.linalg.qr(x.detach(), mode="r").R),
+        TALL,
+    ),
+    **{f"svd-{shape}": case(svd, shape) for shape in (SQUARE, TALL, WIDE)},
+    **{f"pinv-{shape}": case(lambda fw, x: fw.linalg.pinv(x), shape) for shape in (TALL, WIDE)},
+    "rank-deficient": case(rank_deficient, (5, 5)),
+    "solve": case(
+        lambda fw, a, b: (
+            fw.linalg.solve(regular(fw, a), b),
+            fw.linalg.solve(regular(fw, a), b[:, 0]),
+        ),
+        SQUARE,
+        (5, 3),
+    ),
+    "solve_triangular": case(triangular, SQUARE, (5, 3)),
+    "inv": case(lambda fw, x: (fw.linalg.inv(regular(fw, x)), regular(fw, x).inverse()), SQUARE),
+    "det": case(
+        lambda fw, x: (fw.linalg.det(x), fw.linalg.slogdet(x).logabsdet, x.detach().slogdet()),
+        SQUARE,
+    ),
+    "matrix_power": case(
+        lambda fw, x: [fw.linalg.matrix_power(regular(fw, x), n) + x for n in (0, 3, -2)], SQUARE
+    ),
+}

@@ -1,0 +1,161 @@
+"""What the parity tables cannot show of autograd: refusals, callbacks and memory."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+import novatorch as nt
+from novatorch.autograd.function import once_differentiable
+from novatorch.utils.checkpoint import checkpoint, checkpoint_sequential
+
+
+class Square(nt.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, backward):
+        ctx.save_for_backward(x)
+        ctx.backward = backward
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return ctx.backward(ctx, gradient)
+
+
+def right(ctx, gradient):
+    return 2 * ctx.saved_tensors[0] * gradient, None
+
+
+def refuse(*arguments):
+    raise KeyError("from the callback")
+
+
+def leaf(device="cpu"):
+    return nt.tensor([1.0, 2.0], dtype=nt.float64, device=device, requires_grad=True)
+
+
+@pytest.mark.parametrize("place", ["hook", "function", "pack", "unpack"])
+def test_an_exception_in_a_callback_passes_through(place, device):
+    x, keep = leaf(device), lambda tensor: tensor
+    hooks = refuse if place == "pack" else keep, refuse if place == "unpack" else keep
+    with pytest.raises(KeyError, match="from the callback"):
+        with nt.autograd.graph.saved_tensors_hooks(*hooks):
+            y = Square.apply(x.exp(), refuse if place == "function" else right)
+        y.register_hook(refuse if place == "hook" else keep)
+        y.sum().backward()
+    assert nt.is_grad_enabled()
+    assert nt.autograd.grad((x * x).sum(), x)[0].tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("backward", "error", "message"),
+    [
+        (lambda ctx, g: g, RuntimeError, "expected 2, got 1"),
+        (lambda ctx, g: (g.new_ones(3), None), RuntimeError, "invalid gradient"),
+        (lambda ctx, g: (1.0, None), TypeError, "tensors"),
+    ],
+)
+def test_a_wrong_backward_is_reported(backward, error, message):
+    with pytest.raises(error, match=message):
+        Square.apply(leaf(), backward).sum().backward()
+
+
+def test_changing_a_leaf_or_a_saved_value_raises_but_data_escapes():
+    x = leaf()
+    with pytest.raises(RuntimeError, match="leaf"):
+        x.add_(1)
+    x.data += 1
+    x.data.mul_(2)
+    assert x.tolist() == [4, 6]
+    y = x.exp()
+    y.mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+
+
+def test_a_graph_is_freed_by_its_backward_pass():
+    y = leaf().exp().sum()
+    y.backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        y.backward()
+
+
+def test_gradcheck_tells_right_from_wrong():
+    assert nt.autograd.gradcheck(Square.apply, (leaf(), right))
+    assert nt.autograd.gradgradcheck(Square.apply, (leaf(), right))
+    with pytest.raises(RuntimeError, match="Jacobian mismatch"):
+        nt.autograd.gradcheck(Square.apply, (leaf(), lambda ctx, g: (g, None)))
+
+
+def test_a_once_differentiable_function_refuses_a_second_derivative():
+    x = leaf()
+    y = Square.apply(x, once_differentiable(right)).sum()
+    (slope,) = nt.autograd.grad(y, x, create_graph=True)
+    with pytest.raises(RuntimeError, match="twice"):
+        slope.sum().backward()
+
+
+def test_anomaly_detection_names_the_step(device):
+    y = (leaf(device) * 0).sqrt().mul(0).sum()
+    with nt.autograd.set_detect_anomaly(True), pytest.raises(RuntimeError, match=r"sqrt.*nan"):
+        y.backward()
+    assert not nt.is_anomaly_enabled()
+
+
+def test_a_checkpoint_repeats_its_random_numbers_and_its_autocast(device):
+    def block(x):
+        return nt.nn.functional.dropout(x @ x, 0.5).tanh()
+
+    results = []
+    for run in block, lambda x: checkpoint(block, x, use_reentrant=True):
+        nt.manual_seed(1)
+        x = nt.randn(8, 8, device=device, requires_grad=True)
+        with nt.autocast(device, dtype=nt.bfloat16):
+            y = run(x)
+        between = nt.rand(2, device=device)
+        y.sum().backward()
+        results.append([x.grad, between, nt.rand(2, device=device)])
+    nt.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_checkpoint_keeps_no_intermediate_value():
+    arrays = []
+
+    def block(x):
+        array = np.ones(2)
+        arrays.append(weakref.ref(array))
+        return x * nt.from_numpy(array)
+
+    x = leaf()
+    y = checkpoint_sequential([block, nt.exp], 2, x)
+    assert [reference() for reference in arrays] == [None]
+    y.sum().backward()
+    assert [reference() for reference in arrays] == [None, None]
+    assert x.grad.equal(y)
+
+
+def test_a_checkpoint_that_does_other_work_the_second_time_raises():
+    steps = [nt.exp, nt.neg]
+    with pytest.raises(RuntimeError, match="other tensors"):
+        checkpoint(lambda x: steps.pop(0)(x), leaf()).sum().backward()
+
+
+def test_custom_fwd_and_bwd_carry_the_autocast_mode(device):
+    seen = []
+
+    class Probe(nt.autograd.Function):
+        @staticmethod
+        @nt.amp.custom_fwd(device_type=device, cast_inputs=nt.float32)
+        def forward(ctx, x):
+            seen.append((x.dtype, nt.is_autocast_enabled(device)))
+            return x * 2
+
+        @staticmethod
+        @nt.amp.custom_bwd(device_type=device)
+        def backward(ctx, gradient):
+            seen.append((gradient.dtype, nt.is_autocast_enabled(device)))
+            return gradient * 2
+
+    with nt.autocast(device, dtype=nt.bfloat16):
+        Probe.apply(leaf(device).bfloat16()).sum().backward()
+    assert seen == [(nt.float32, False)] * 2

@@ -1,0 +1,75 @@
+"""novatorch.cuda, accelerator and backends."""
+
+import pytest
+
+import novatorch as nt
+
+
+def test_seeds_and_flags_work_with_or_without_a_gpu():
+    nt.cuda.manual_seed(1)
+    nt.cuda.manual_seed_all(1)
+    nt.cuda.empty_cache()
+    assert nt.accelerator.is_available() == nt.cuda.is_available() == (nt.cuda.device_count() > 0)
+    assert (nt.accelerator.current_accelerator() == nt.device("cuda")) == nt.cuda.is_available()
+    assert not nt.backends.mps.is_available()
+    for owner, name in (
+        (nt.backends.cuda.matmul, "allow_tf32"),
+        *((nt.backends.cudnn, name) for name in ("allow_tf32", "benchmark", "deterministic")),
+    ):
+        before = getattr(owner, name)
+        setattr(owner, name, not before)
+        assert getattr(owner, name) is not before
+        setattr(owner, name, before)
+
+
+def test_settings_are_the_flags_under_other_names():
+    nt.set_float32_matmul_precision("high")
+    nt.use_deterministic_algorithms(True)
+    assert nt.backends.cuda.matmul.allow_tf32 and nt.backends.cudnn.deterministic
+    nt.backends.cuda.matmul.allow_tf32 = nt.backends.cudnn.deterministic = False
+    assert nt.get_float32_matmul_precision() == "highest"
+    assert not nt.are_deterministic_algorithms_enabled()
+
+
+def test_a_gpu_describes_itself(gpu):
+    properties = nt.cuda.get_device_properties(gpu)
+    free, total = nt.cuda.mem_get_info()
+    assert nt.cuda.get_device_name(0) == properties.name != ""
+    assert nt.cuda.is_bf16_supported() == (nt.cuda.get_device_capability() >= (8, 0))
+    assert 0 < free <= total == properties.total_memory
+    assert nt.ones(1).cuda().device == nt.device(gpu, nt.cuda.current_device())
+
+
+def test_memory_statistics_follow_tensors(gpu):
+    nt.cuda.reset_peak_memory_stats()
+    before = nt.cuda.memory_allocated()
+    x = nt.empty(2**20, device=gpu)
+    assert nt.cuda.memory_reserved() >= nt.cuda.memory_allocated() == before + x.nbytes
+    del x
+    assert nt.cuda.max_memory_allocated() - 2**22 == nt.cuda.memory_allocated() == before
+
+
+def test_streams_and_events_order_and_time_work(gpu):
+    main, side = nt.cuda.current_stream(), nt.cuda.Stream()
+    start, end = (nt.cuda.Event(enable_timing=True) for _ in range(2))
+    source = nt.arange(64.0).pin_memory()
+    with nt.cuda.stream(side):
+        assert nt.cuda.current_stream() == side != main
+        start.record()
+        x = source.to(gpu, non_blocking=True) * 2
+        end.record()
+    assert nt.cuda.current_stream() == main == nt.cuda.default_stream()
+    main.wait_stream(side)
+    x.record_stream(main)
+    assert (x + 1).cpu().equal(source * 2 + 1) and source.is_pinned()
+    end.synchronize()
+    assert end.query() and start.elapsed_time(end) >= 0
+
+
+def test_mixing_devices_is_an_error_but_numbers_go_anywhere(gpu):
+    x = nt.ones(2, device=gpu)
+    assert (x * nt.tensor(2.0)).tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="cpu"):
+        x + nt.ones(2)
+    with pytest.raises(TypeError, match="cpu"):
+        x.numpy()

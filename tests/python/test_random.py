@@ -1,0 +1,54 @@
+import math
+import pickle
+
+import pytest
+
+import novatorch as nt
+
+COUNT = 20_000
+MOMENTS = {  # name: (a way to fill a tensor, the mean, the standard deviation)
+    "uniform": (lambda x: x.uniform_(1, 3), 2, 1 / math.sqrt(3)),
+    "normal": (lambda x: x.normal_(1, 2), 1, 2),
+    "normal-tensors": (lambda x: nt.normal(x + 1, x + 2), 1, 2),
+    "exponential": (lambda x: x.exponential_(2), 0.5, 0.5),
+    "bernoulli": (lambda x: nt.bernoulli(x + 0.2), 0.2, 0.4),
+    "bernoulli_": (lambda x: x.bernoulli_(), 0.5, 0.5),
+    "integers": (lambda x: x.random_(2, 4), 2.5, 0.5),
+    "randint": (lambda x: nt.randint(2, x.shape, device=x.device), 0.5, 0.5),
+    "multinomial": (lambda x: x.new_tensor([4, 1, 0]).multinomial(COUNT, True), 0.2, 0.4),
+}
+
+
+@pytest.mark.parametrize("name", MOMENTS)
+def test_draws_have_their_distribution(name, device):
+    draw, mean, deviation = MOMENTS[name]
+    nt.manual_seed(0)
+    values = draw(nt.zeros(COUNT, device=device)).float()
+    assert values.mean().item() == pytest.approx(mean, abs=0.04 * deviation)
+    assert values.std().item() == pytest.approx(deviation, rel=0.04)
+
+
+def test_draws_without_replacement_are_distinct(device):
+    for drawn in nt.randperm(50, device=device), nt.ones(50, device=device).multinomial(50):
+        assert drawn.tolist() != list(range(50)) == sorted(drawn.tolist())
+
+
+def test_a_seed_or_a_state_repeats_the_draws(device):
+    module = nt.cuda if device == "cuda" else nt
+    nt.manual_seed(2**64 - 1)
+    first, state, second = (
+        nt.rand(4, device=device),
+        module.get_rng_state(),
+        nt.rand(4, device=device),
+    )
+    module.set_rng_state(state)
+    assert nt.rand(4, device=device).equal(second)
+    nt.manual_seed(module.initial_seed())
+    assert nt.rand(4, device=device).equal(first) and not first.equal(second)
+
+
+def test_a_generator_is_a_stream_of_its_own(device):
+    generator, state = nt.Generator(device).manual_seed(5), nt.get_rng_state()
+    twin = pickle.loads(pickle.dumps(generator))
+    first, second = (nt.randn(4, generator=each, device=device) for each in (generator, twin))
+    assert first.equal(second) and nt.get_rng_state().equal(state)
