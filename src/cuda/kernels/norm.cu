@@ -1,11 +1,14 @@
-// norm: y = (x - mean) / sqrt(variance + eps) * weight + bias over each row. With RMS the mean is
-// 0. Tiling and assumptions are those of row_reader.cuh, with aligned rows of whole packets. weight
-// and bias are of PARAMETER_DTYPE. Why: the variance is taken about the mean, in a second visit,
-// because the mean of squares less
-//      the square of the mean cancels for rows far from zero.
+// norm: y = (x - mean) / sqrt(variance + eps) * weight + bias over each row; with RMS, mean = 0.
+// Defines: PARAMETER_DTYPE of weight and bias; OUT_DTYPE of y; ADDEND_DTYPE, 0 if there is none;
+//          STORES_SUM, whether x with its addend is an output too.
+// Tiling:  that of row_reader.cuh, with aligned rows of whole packets.
+// Why:     the variance is taken about the mean, in a second visit, because the mean of squares
+// less
+//          the square of the mean cancels for rows far from zero.
 #include "cuda/kernels/row_reader.cuh"
 
 using P = element<PARAMETER_DTYPE>;
+using Addend = choose<ADDEND_DTYPE != 0, element<ADDEND_DTYPE ? ADDEND_DTYPE : DTYPE>, void>::type;
 
 NT_DEVICE float inverse_root(float x) { return rsqrtf(x); }
 NT_DEVICE double inverse_root(double x) { return 1 / sqrt(x); }
@@ -23,7 +26,8 @@ NT_DEVICE void apply_parameter(Piece &piece, const void *parameter, F apply) {
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
     normalize(const nt_norm_arguments args) {
-    row_reader<1, false> reader(args.shape, &args.x);
+    row_reader<1, false, Addend> reader(args.shape, &args.x);
+    reader.addend = (const Addend *)args.addend;
     const W width = (W)args.shape.width;
     W mean = 0, squares = 0;
     const auto add_squares = [&](auto piece) {
@@ -46,10 +50,11 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
         ((W *)args.rstd)[reader.row] = rstd;
     }
     reader.read_again([&](auto piece) {
+        if (STORES_SUM) piece.store((T *)args.sum + reader.start);
 #pragma unroll
         for (W &x : piece.values[0]) x = (x - mean) * rstd;
         apply_parameter(piece, args.weight, [](W x, W weight) { return x * weight; });
         apply_parameter(piece, args.bias, add_values());
-        piece.store((T *)args.y + reader.start);
+        piece.store((element<OUT_DTYPE> *)args.y + reader.start);
     });
 }

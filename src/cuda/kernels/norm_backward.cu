@@ -1,10 +1,12 @@
 // norm_backward: with n = (x - mean) rstd and g = dy weight,
 //     dx = rstd (g - mean(g) - n mean(g n)),  dweight = sum over rows of dy n,  dbias = of dy.
 // RMSNorm has no mean, and no mean(g).
-// Defines: DTYPE, PARAMETER_DTYPE; VECTOR, the elements of a packet; HELD, a thread's packets.
+// Defines: DTYPE, PARAMETER_DTYPE and GRADIENT_DTYPE (of dy); NARROW_DTYPE and NARROW_SUM_DTYPE, 0
+//          if absent; HAS_ADDEND; VECTOR, the elements of a packet; HELD, a thread's packets;
+//          RESIDENT_THREADS, how many share an SM's registers.
 // Tiling:  a team of blockDim.x threads keeps the same columns for all the rows that it visits, so
-//          its share of dweight and dbias stays in registers. Each of `groups` blocks along y
-//          writes one row of partials, and norm_finish adds those up in order. With TILED, a row is
+//          its sums over rows stay in registers. Each of `groups` blocks along y writes one row of
+//          partials for each sum, and norm_finish adds those up in order. With TILED, a row is
 //          wider than a team's registers: blocks along x share it, and norm_row_sums runs first.
 // Assumes: aligned rows of whole packets.
 // Why:     the grid is one wave of few threads, so a team loads its next row before it works on the
@@ -15,6 +17,9 @@
 using T = element<DTYPE>;
 using P = element<PARAMETER_DTYPE>;
 using W = wide<T>;
+using G = element<GRADIENT_DTYPE>;
+using Narrow = element<NARROW_DTYPE ? NARROW_DTYPE : DTYPE>;
+using NarrowSum = element<NARROW_SUM_DTYPE ? NARROW_SUM_DTYPE : DTYPE>;
 
 // Of g and of g n.
 struct row_sums {
@@ -33,9 +38,10 @@ struct row_statistics {
 };
 
 struct input_packets {
-    packet<T, VECTOR> dy, x;
+    packet<G, VECTOR> dy;
+    packet<T, VECTOR> x;
     NT_DEVICE void load(const nt_norm_backward_arguments &args, int64_t position) {
-        dy = packet<T, VECTOR>::load((const T *)args.dy + position);
+        dy = packet<G, VECTOR>::load((const G *)args.dy + position);
         x = packet<T, VECTOR>::load((const T *)args.x + position);
     }
 };
@@ -45,9 +51,11 @@ struct terms {
     W dy[VECTOR], n[VECTOR], g[VECTOR];
 
     NT_DEVICE terms(const input_packets &in, const packet<P, VECTOR> &weight, row_statistics row) {
-        in.dy.unpack(dy), in.x.unpack(n), weight.unpack(g);
+        wide<G> given[VECTOR];
+        in.dy.unpack(given), in.x.unpack(n), weight.unpack(g);
 #pragma unroll
-        for (int i = 0; i < VECTOR; i++) n[i] = (n[i] - row.mean) * row.rstd, g[i] *= dy[i];
+        for (int i = 0; i < VECTOR; i++)
+            dy[i] = given[i], n[i] = (n[i] - row.mean) * row.rstd, g[i] *= dy[i];
     }
 
     NT_DEVICE void add_to(row_sums &sums) const {
@@ -118,6 +126,10 @@ struct row_inputs {
     }
 };
 
+NT_DEVICE W *partials_of(const nt_norm_backward_arguments &args, int sum, int group) {
+    return (W *)args.partials + (sum * args.groups + group) * args.width;
+}
+
 NT_DEVICE void write_partials(W (&sums)[HELD][VECTOR], const owned_columns &columns, W *partials) {
 #pragma unroll
     for (int h = 0; h < HELD; h++) combine_along_y<NT_ROW_MAX_THREADS>(sums[h]);
@@ -127,19 +139,41 @@ NT_DEVICE void write_partials(W (&sums)[HELD][VECTOR], const owned_columns &colu
     });
 }
 
-extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
+// Writes one packet of dx in each form that is wanted. `means` are those of g and of g n.
+NT_DEVICE void write_dx(const nt_norm_backward_arguments &args, int64_t position, const terms &t,
+                        W rstd, row_sums means, const packet<T, VECTOR> &addend, W *column_sums) {
+    W dx[VECTOR];
+    addend.unpack(dx);
+#pragma unroll
+    for (int i = 0; i < VECTOR; i++) {
+        const W gradient = rstd * (t.g[i] - means.plain - t.n[i] * means.scaled);
+        dx[i] = HAS_ADDEND ? dx[i] + gradient : gradient;
+        column_sums[i] += dx[i];
+    }
+    if (args.dx) packet<T, VECTOR>::pack(dx).store_global((T *)args.dx + position);
+    if (NARROW_DTYPE)
+        packet<Narrow, VECTOR>::pack(dx).store_global((Narrow *)args.narrow + position);
+}
+
+extern "C" __global__ void __launch_bounds__(RESIDENT_THREADS)
     norm_backward(const nt_norm_backward_arguments args) {
     const owned_columns columns(args.width);
     const W inverse_width = 1 / (W)args.width;
-    packet<P, VECTOR> weight[HELD];
-    columns.each([&](int h, int64_t column) { weight[h] = weight_at(args, column); });
-    W dweight[HELD][VECTOR] = {}, dbias[HELD][VECTOR] = {};
+    W dweight[HELD][VECTOR] = {}, dbias[HELD][VECTOR] = {}, dx_sums[HELD][VECTOR] = {};
 
     const int64_t step = (int64_t)gridDim.y * blockDim.y;
     int64_t row = blockIdx.y * blockDim.y + threadIdx.y;
     row_inputs next(args, columns, row);
     for (; row - threadIdx.y < args.rows; row += step) {
         const row_inputs now = next;
+        packet<P, VECTOR> weight[HELD];
+        packet<T, VECTOR> addend[HELD] = {};
+        columns.each([&](int h, int64_t column) {
+            weight[h] = weight_at(args, column);
+            if (HAS_ADDEND && row < args.rows)
+                addend[h] =
+                    packet<T, VECTOR>::load((const T *)args.addend + row * args.width + column);
+        });
         next = row_inputs(args, columns, row + step);
         row_sums sums = {};
         columns.each([&](int h, int64_t) {
@@ -149,41 +183,38 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
             for (int i = 0; i < VECTOR; i++)
                 dweight[h][i] += t.dy[i] * t.n[i], dbias[h][i] += t.dy[i];
         });
-        if (!args.dx) continue;
+        if (!args.dx && !NARROW_DTYPE && !NARROW_SUM_DTYPE) continue;
         if (!TILED) sums = combine_along_x(sums);
         if (row >= args.rows) continue;
         if (TILED) sums = ((const row_sums *)args.row_sums)[row];
-        const W shift = args.mean ? sums.plain * inverse_width : 0;
-        const W slope = sums.scaled * inverse_width;
+        const row_sums means = {args.mean ? sums.plain * inverse_width : 0,
+                                sums.scaled * inverse_width};
         columns.each([&](int h, int64_t column) {
-            const terms t(now.packets[h], weight[h], now.statistics);
-            W dx[VECTOR];
-#pragma unroll
-            for (int i = 0; i < VECTOR; i++)
-                dx[i] = now.statistics.rstd * (t.g[i] - shift - t.n[i] * slope);
-            packet<T, VECTOR>::pack(dx).store_global((T *)args.dx + row * args.width + column);
+            write_dx(args, row * args.width + column,
+                     terms(now.packets[h], weight[h], now.statistics), now.statistics.rstd, means,
+                     addend[h], dx_sums[h]);
         });
     }
 
-    W *partials = (W *)args.partials + 2 * blockIdx.y * args.width;
-    if (args.dweight) write_partials(dweight, columns, partials);
-    if (args.dbias) write_partials(dbias, columns, partials + args.width);
+    if (args.dweight) write_partials(dweight, columns, partials_of(args, 0, blockIdx.y));
+    if (args.dbias) write_partials(dbias, columns, partials_of(args, 1, blockIdx.y));
+    if (NARROW_SUM_DTYPE) write_partials(dx_sums, columns, partials_of(args, 2, blockIdx.y));
 }
 
-// x goes along columns and y along groups. Blocks with blockIdx.y == 0 make dweight, the rest
-// dbias.
+// x goes along columns and y along groups. blockIdx.y says which sum.
 extern "C" __global__ void __launch_bounds__(NT_NORM_FINISH_THREADS)
     norm_finish(const nt_norm_backward_arguments args) {
-    P *out = (P *)(blockIdx.y == 0 ? args.dweight : args.dbias);
+    void *out = blockIdx.y == 0 ? args.dweight : blockIdx.y == 1 ? args.dbias : args.narrow_sum;
     if (!out) return;
     const int64_t column = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
-    const W *partials = (const W *)args.partials + blockIdx.y * args.width + column;
     W sum[1] = {};
     if (column < args.width) {
 #pragma unroll 4
         for (int group = threadIdx.y; group < args.groups; group += blockDim.y)
-            sum[0] += partials[2 * group * args.width];
+            sum[0] += partials_of(args, blockIdx.y, group)[column];
     }
     combine_along_y<NT_NORM_FINISH_THREADS>(sum);
-    if (threadIdx.y == 0 && column < args.width) out[column] = narrow<P>(sum[0]);
+    if (threadIdx.y != 0 || column >= args.width) return;
+    if (blockIdx.y < 2) ((P *)out)[column] = narrow<P>(sum[0]);
+    else ((NarrowSum *)out)[column] = narrow<NarrowSum>(sum[0]);
 }

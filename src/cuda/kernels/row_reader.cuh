@@ -20,13 +20,16 @@ template <int COUNT, int OPERANDS> struct row_piece {
     W values[OPERANDS][COUNT];
 
     // Stores the values of the first operand.
-    NT_DEVICE void store(T *row) const {
-        packet<T, COUNT>::pack(values[0]).store_global(row + column);
+    template <class Out> NT_DEVICE void store(Out *row) const {
+        packet<Out, COUNT>::pack(values[0]).store_global(row + column);
     }
 };
 
-// Without RAGGED, rows are aligned and hold whole packets.
-template <int OPERANDS, bool RAGGED = (VECTOR > 1)> struct row_reader {
+// Without RAGGED, rows are aligned and hold whole packets. With an Addend type, the first operand
+// is read as its sum with `addend`, rounded to T.
+template <int OPERANDS, bool RAGGED = (VECTOR > 1), class Addend = void> struct row_reader {
+    static_assert(!RAGGED || same_type<Addend, void>);
+    const Addend *addend = nullptr;
     // A team past the last row gets an empty one, so that it can take part in barriers.
     const int64_t row, start;
     const bool exists;
@@ -78,6 +81,22 @@ template <int OPERANDS, bool RAGGED = (VECTOR > 1)> struct row_reader {
 #pragma unroll
             for (int o = 0; o < OPERANDS; o++)
                 packets[b][o] = packet<T, VECTOR>::load(rows[o] + column);
+        });
+        if constexpr (!same_type<Addend, void>) add_addend(packets, first);
+    }
+
+    NT_DEVICE void add_addend(batch &packets, int64_t first) const {
+        packet<Addend, VECTOR> addends[BATCH];
+        for_packets(first, [&](int b, int64_t column) {
+            addends[b] = packet<Addend, VECTOR>::load(addend + start + column);
+        });
+        for_packets(first, [&](int b, int64_t) {
+            W values[VECTOR];
+            wide<Addend> added[VECTOR];
+            packets[b][0].unpack(values), addends[b].unpack(added);
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++) values[i] += added[i];
+            packets[b][0] = packet<T, VECTOR>::pack(values);
         });
     }
 

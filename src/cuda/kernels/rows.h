@@ -32,16 +32,16 @@ typedef struct {
 
 typedef struct {
     nt_row_shape shape;
-    const void *x, *weight, *bias;
-    void *y, *mean, *rstd;
+    const void *x, *weight, *bias, *addend;
+    void *y, *mean, *rstd, *sum;
     double eps;
 } nt_norm_arguments;
 
 typedef struct {
     int64_t rows, width;
-    const void *dy, *x, *weight, *mean, *rstd;
-    void *dx, *dweight, *dbias;
-    void *partials; /* wide [groups, 2, width]: each group of rows' share of dweight and dbias */
+    const void *dy, *x, *weight, *mean, *rstd, *addend;
+    void *dx, *dweight, *dbias, *narrow, *narrow_sum;
+    void *partials; /* wide [3, groups, width]: shares of dweight, dbias and narrow_sum */
     void *row_sums; /* wide [rows, 2], where a row is spread over several blocks */
     int groups;
 } nt_norm_backward_arguments;
