@@ -12,7 +12,7 @@ static NT_ALWAYS_INLINE void nt_copy_elements(nt_tile to, nt_tile from, int64_t 
     for (int64_t row = 0; row < rows; row++) {
         char *target = (char *)to.data + row * to.down * bytes;
         const char *source = (const char *)from.data + row * from.down * bytes;
-        if (to.across == 1 && from.across == 1) {
+        if (to.across == 1 && from.across == 1 && columns > 4) { /* worth a call */
             memmove(target, source, (size_t)(columns * bytes));
         } else if (to.across == 1 && from.across == 0) {
             uint64_t value = 0;

@@ -76,6 +76,29 @@ static int add_formula(builder *b, const nt_expr_node *node) {
     return add_value(b, step, uniform ? ONCE : BODY);
 }
 
+static nt_row as_logical(nt_row row) {
+    if (row == NT_ROW_bitwise_and) return NT_ROW_logical_and;
+    if (row == NT_ROW_bitwise_or) return NT_ROW_logical_or;
+    return row == NT_ROW_bitwise_xor ? NT_ROW_logical_xor : row;
+}
+
+/* Masks are common, and int64 is their slowest type. A test of narrow integers is exact in float32,
+ * whose loops use the widest vectors. */
+static nt_expr_node with_fastest_type(const nt_expr *expr, nt_expr_node node) {
+    const nt_row row = node.dtype == NT_BOOL ? as_logical(node.row) : node.row;
+    if (node.compute != NT_INT64 || nt_rows[row].takes != NT_TAKES_TEST) return node;
+    for (int slot = 0; slot < NT_SLOT_COUNT; slot++) {
+        const int argument = node.arguments[slot];
+        if (argument == NT_NO_ARGUMENT) continue;
+        const nt_dtype dtype = expr->nodes[argument].dtype;
+        const bool narrow = nt_dtype_size(dtype) <= 2 && !nt_dtype_is_float(dtype);
+        if (row == node.row ? !narrow : dtype != NT_BOOL) return node;
+    }
+    node.row = (uint16_t)row;
+    node.compute = NT_FLOAT32;
+    return node;
+}
+
 static int add_call(builder *b, const nt_expr_node *node) {
     const nt_dtype dtype = node->dtype;
     if (node->row == NT_ROW_identity && node->form == 0) {
@@ -91,7 +114,10 @@ static int add_call(builder *b, const nt_expr_node *node) {
 
 static int add_node(builder *b, int index) {
     const nt_expr_node *node = &b->key->expr->nodes[index];
-    if (node->kind == NT_NODE_CALL) return add_call(b, node);
+    if (node->kind == NT_NODE_CALL) {
+        const nt_expr_node call = with_fastest_type(b->key->expr, *node);
+        return add_call(b, &call);
+    }
     if (node->kind == NT_NODE_INPUT) return b->key->expr->result_count + index;
     nt_program_step step = {NT_STEP_CONSTANT, node->dtype, .constant = &node->value};
     for (int slot = 0; slot < NT_SLOT_COUNT; slot++) step.sources[slot] = NO_VALUE;

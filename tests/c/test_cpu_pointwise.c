@@ -78,6 +78,16 @@ static void integers_wrap_and_never_trap(void) {
     CHECK_CLOSE(nt_evaluate("(x + x) / 2", "x", NT_LIST(bytes)), FLOATS(72), 0);
 }
 
+static void masks_and_small_integers_combine(void) {
+    nt_tensor *a = nt_cast(INTEGERS(0, 0, 1, 1), NT_BOOL),
+              *b = nt_cast(INTEGERS(0, 1, 0, 1), NT_BOOL);
+    CHECK_CLOSE(nt_evaluate("(a & b) * 4 + (a | b) * 2 + (a ^ b)", "a b", NT_LIST(a, b)),
+                FLOATS(0, 3, 3, 6), 0);
+    nt_tensor *small = nt_cast(INTEGERS(-32768, 2, 1, 32767), NT_INT16);
+    CHECK_CLOSE(nt_bitwise_and(small, b), FLOATS(0, 0, 0, 1), 0);
+    CHECK_CLOSE(nt_lt(small, b), FLOATS(1, 0, 0, 0), 0);
+}
+
 static void floats_divide_as_in_python(void) {
     nt_tensor *a = FLOATS(1, -5.5F, 5, -5, 1, INFINITY),
               *b = FLOATS(0.1F, 2, INFINITY, INFINITY, 0, 2);
@@ -156,6 +166,7 @@ static void run_all(void) {
     RUN(inline_functions_are_accurate);
     RUN(erfinv_undoes_erf);
     RUN(integers_wrap_and_never_trap);
+    RUN(masks_and_small_integers_combine);
     RUN(floats_divide_as_in_python);
     RUN(casts_are_guarded);
     RUN(transposed_operands_are_read_right);
