@@ -144,6 +144,7 @@ def test_ranks_agree_on_each_epochs_order(monkeypatch):
         {"num_workers": -1},
         {"num_prefetch": -1},
         {"timeout": -1},
+        {"timeout": 5},
         {"persistent_workers": True},
         {"shuffle": True, "sampler": [0]},
         {"batch_size": 2, "batch_sampler": [[0]]},

@@ -71,6 +71,7 @@ class DataLoader(Generic[Item_co]):
 
         self.num_workers = checked_count("DataLoader", "num_workers", num_workers, least=0)
         _refuse(timeout < 0, f"got timeout={timeout}; pass seconds, or 0 to wait for ever")
+        _refuse(timeout and not num_workers, "a timeout needs num_workers > 0")
         _refuse(
             not num_workers
             and (persistent_workers or multiprocessing_context or prefetch_factor is not None),

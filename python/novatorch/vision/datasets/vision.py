@@ -54,5 +54,5 @@ class VisionDataset(Dataset[Any]):
             "Transform": self.transform,
             "Target transform": self.target_transform,
         }
-        lines = [f"    {name}: {fact}" for name, fact in facts.items() if fact is not None]
-        return "\n".join([f"Dataset {type(self).__name__}", *lines])
+        lines = [f"{name}: {fact}" for name, fact in facts.items() if fact is not None]
+        return "\n".join([f"Dataset {type(self).__name__}", *lines]).replace("\n", "\n    ")
