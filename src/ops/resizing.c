@@ -24,8 +24,11 @@ static bool size_axis(nt_axis *axis, const nt_interpolate_options *options, int 
 static double scale_of(const nt_axis *axis, const nt_interpolate_options *options, int a) {
     if (options->align_corners)
         return axis->outputs > 1 ? (double)(axis->inputs - 1) / (axis->outputs - 1) : 0;
-    const bool by_sizes =
-        options->size.count || options->recompute_scale_factor || axis->inputs == axis->outputs;
+    /* In these modes PyTorch leaves an axis alone if the factor is too small to change its size. */
+    const bool skips = options->mode == NT_INTERPOLATE_NEAREST ||
+                       (options->mode == NT_INTERPOLATE_LINEAR && !options->antialias);
+    const bool by_sizes = options->size.count || options->recompute_scale_factor ||
+                          (skips && axis->inputs == axis->outputs);
     return by_sizes ? (double)axis->inputs / axis->outputs : 1 / options->scale_factors[a];
 }
 

@@ -77,7 +77,7 @@ static void division_and_powers_at_their_edges(void) {
     SAME(nt_evaluate("bitwise_left_shift(a, b) + 1024 * bitwise_right_shift(a, b)", "a b", whole),
          0);
     const nt_tensors real =
-        all_pairs(ON_CPU(double, NT_FLOAT64, -INFINITY, -7.5, -1, 0, 0.1, 1, 2, 3, INFINITY, NAN),
+        all_pairs(ON_CPU(float, NT_FLOAT32, -INFINITY, -7.5F, -1, 0, 0.1F, 1, 2, 3, INFINITY, NAN),
                   NT_FLOAT32);
     SAME(nt_floor_divide(real.items[0], real.items[1]), 0);
     SAME(nt_remainder(real.items[0], real.items[1]), 1e-6);
@@ -89,7 +89,7 @@ static void coarse_functions_round_like_exact_ones(void) {
     nt_tensor *x =
         on_default_device(nt_linspace(-12, 12, 999, (nt_options){NT_FLOAT32, NT_CPU}), NT_BFLOAT16);
     nt_tensor *special = on_default_device(
-        ON_CPU(double, NT_FLOAT64, -INFINITY, -1e30, -50, -14, 0, 1e30, INFINITY, NAN),
+        ON_CPU(float, NT_FLOAT32, -INFINITY, -1e30F, -50, -14, 0, 1e30F, INFINITY, NAN),
         NT_BFLOAT16);
     nt_tensor *(*const functions[])(nt_tensor *) = {nt_ndtr, nt_sigmoid, nt_exp};
     for (int i = 0; i < NT_COUNT_OF(functions); i++) {

@@ -1,5 +1,6 @@
-/* Max pooling, resampling and box sums. A "line" is the last axis with `inner` inside it. Loops are
- * vectorised over `inner`, or over whole lines. */
+/* Max pooling, resampling and box sums. A "line" is the last axis with its channels inside it, and
+ * loops are vectorised over those. Where `inner` is 1, a bundle of slices takes their place, and
+ * lines are transposed as they are read and written. */
 #include "dispatch/attrs/spatial.h"
 
 #include "cpu/kernels.h"
@@ -8,98 +9,157 @@
 
 enum { DEPTH, HEIGHT, WIDTH };
 
-/* Where line number `line` is in [outer, depth, height]. */
+enum { BUNDLE = 16 };
+
+static int64_t lanes_of(const nt_spatial_attrs *attrs) {
+    return attrs->inner > 1 ? attrs->inner : BUNDLE;
+}
+
+/* Lines [slices, depth, height] of an array whose axes have these lengths. */
 typedef struct {
-    int64_t slice;
+    const nt_array *array;
+    const nt_spatial_attrs *attrs;
+    int32_t lengths[NT_MAX_AXES];
+} lines;
+
+static lines lines_of(const nt_array *array, const nt_spatial_attrs *attrs, bool of_outputs) {
+    lines result = {array, attrs, {0}};
+    for (int a = 0; a < NT_MAX_AXES; a++)
+        result.lengths[a] = of_outputs ? attrs->axes[a].outputs : attrs->axes[a].inputs;
+    return result;
+}
+
+static int64_t line_count(const lines *all) {
+    const int64_t outer = all->attrs->outer;
+    const int64_t slices = all->attrs->inner > 1 ? outer : nt_ceil_div(outer, BUNDLE);
+    return slices * all->lengths[DEPTH] * all->lengths[HEIGHT];
+}
+
+static int64_t line_length(const lines *all) { return all->lengths[WIDTH] * lanes_of(all->attrs); }
+
+typedef struct {
+    int64_t slice; /* or bundle */
     int32_t z, y;
 } line_place;
 
-static line_place place_of(int64_t line, int32_t depth, int32_t height) {
+static line_place place_of(const lines *all, int64_t line) {
+    const int32_t depth = all->lengths[DEPTH], height = all->lengths[HEIGHT];
     return (line_place){line / height / depth, (int32_t)(line / height % depth),
                         (int32_t)(line % height)};
+}
+
+static int64_t start_of(const lines *all, line_place at) {
+    const int32_t *lengths = all->lengths;
+    const int64_t inner = all->attrs->inner, slice = inner > 1 ? at.slice : at.slice * BUNDLE;
+    return ((slice * lengths[DEPTH] + at.z) * lengths[HEIGHT] + at.y) * lengths[WIDTH] * inner;
+}
+
+/* Moves a line of a bundle between its slices and `packed`, in the array's own dtype. */
+static void transpose_line(const lines *all, line_place at, void *packed, bool writes) {
+    const int32_t *lengths = all->lengths;
+    const nt_dtype dtype = all->array->dtype;
+    const int64_t slices = nt_min64(BUNDLE, all->attrs->outer - at.slice * BUNDLE);
+    const nt_tile spread = {nt_element(all->array->data, dtype, start_of(all, at)),
+                            (int64_t)lengths[DEPTH] * lengths[HEIGHT] * lengths[WIDTH], 1};
+    const nt_tile together = {packed, 1, BUNDLE};
+    if (!writes && slices < BUNDLE)
+        memset(packed, 0, (size_t)line_length(all) * nt_dtype_size(dtype));
+    nt_copy_tile(writes ? spread : together, writes ? together : spread, slices, lengths[WIDTH],
+                 nt_dtype_size(dtype));
+}
+
+/* `buffer` holds two lines. */
+static const real *read_line(const lines *all, line_place at, real *buffer) {
+    const int64_t length = line_length(all);
+    if (all->attrs->inner > 1)
+        return nt_read_run(all->array->data, all->array->dtype, start_of(all, at), length, buffer);
+    transpose_line(all, at, buffer + length, false);
+    return nt_read_run(buffer + length, all->array->dtype, 0, length, buffer);
+}
+
+/* `buffer` holds one line. */
+static void write_line(const lines *all, line_place at, real *values, real *buffer) {
+    const nt_array *array = all->array;
+    if (all->attrs->inner > 1) {
+        nt_write_run(array->data, array->dtype, start_of(all, at), line_length(all), values);
+        return;
+    }
+    if (array->dtype != NT_REAL) nt_write_run(buffer, array->dtype, 0, line_length(all), values);
+    transpose_line(all, at, array->dtype == NT_REAL ? values : buffer, true);
+}
+
+/* Runs `body` on the lines of `to`, with scratch for four lines of either array. */
+static void for_each_line(const lines *from, const lines *to, nt_share_function *body,
+                          const void *context) {
+    const int64_t count = line_count(to), longest = nt_max64(line_length(from), line_length(to));
+    const int64_t moved = nt_array_count(from->array) + nt_array_count(to->array);
+    nt_parallel_for((nt_work){count, 2 * moved / count, 4 * (size_t)longest * sizeof(real)}, body,
+                    context);
 }
 
 /* ---- Max pooling ---- */
 
 typedef struct {
-    const nt_span *windows; /* along the width */
-    real *greatest;
-    int32_t *points;
-} pooled_line;
+    lines x, y, points;
+} pooling;
 
-/* Offers one line of x, whose first point is `start`, to a line of results. */
-static NT_ALWAYS_INLINE void offer_line(const pooled_line *pooled, const nt_axis *axis,
-                                        const real *line, int32_t start, int64_t inner) {
-    const int32_t outputs = axis->outputs, dilation = axis->dilation;
-    for (int32_t o = 0; o < outputs; o++) {
-        real *restrict greatest = pooled->greatest + o * inner;
-        int32_t *restrict points = pooled->points + o * inner;
-        const nt_span window = pooled->windows[o];
-        for (int32_t x = window.begin; x < window.end; x += dilation) {
+/* Offers a line of x, whose first point is `start`, to a line of results. */
+static void offer_line(const nt_spatial_attrs *attrs, const real *line, int32_t start,
+                       real *restrict greatest, int32_t *restrict points) {
+    const nt_axis axis = attrs->axes[WIDTH];
+    const int64_t lanes = lanes_of(attrs);
+    for (int32_t o = 0; o < axis.outputs; o++, greatest += lanes, points += lanes) {
+        const nt_span window = nt_window_of(&axis, o);
+        for (int32_t x = window.begin; x < window.end; x += axis.dilation) {
             NT_VECTOR_LOOP
-            for (int64_t c = 0; c < inner; c++) {
-                const real value = line[x * inner + c], held = greatest[c];
-                /* A mask, since a branch on data would be mispredicted half the time. */
-                const int32_t wins =
-                    -(int32_t)((value > held) | real_isnan(value) | (points[c] < 0));
-                points[c] = (wins & (start + x)) | (~wins & points[c]);
-                const real larger = value > held ? value : held;
-                greatest[c] = real_isnan(value) ? value : larger;
+            for (int64_t c = 0; c < lanes; c++) {
+                const real value = line[x * lanes + c], held = greatest[c];
+                const int32_t held_point = points[c];
+                const bool wins = (value > held) | real_isnan(value) | (held_point < 0);
+                points[c] = wins ? start + x : held_point;
+                greatest[c] = wins ? value : held;
             }
         }
     }
 }
 
-static void pool_line(const nt_call *call, int64_t line, const pooled_line *pooled, real *buffer) {
-    const nt_spatial_attrs *attrs = call->attrs;
-    const nt_axis *axes = attrs->axes;
-    const int64_t inner = attrs->inner;
-    const line_place at = place_of(line, axes[DEPTH].outputs, axes[HEIGHT].outputs);
-    for (int64_t i = 0; i < axes[WIDTH].outputs * inner; i++) {
-        pooled->greatest[i] = -(real)INFINITY;
-        pooled->points[i] = -1;
+static void pool_line(const pooling *work, line_place at, real *greatest, int32_t *points,
+                      real *buffer) {
+    const nt_axis *axes = work->x.attrs->axes;
+    const int64_t length = line_length(&work->y);
+    for (int64_t i = 0; i < length; i++) {
+        greatest[i] = -(real)INFINITY;
+        points[i] = -1;
     }
     const nt_span zs = nt_window_of(&axes[DEPTH], at.z), ys = nt_window_of(&axes[HEIGHT], at.y);
-    for (int32_t z = zs.begin; z < zs.end; z += axes[DEPTH].dilation) {
-        for (int32_t y = ys.begin; y < ys.end; y += axes[HEIGHT].dilation) {
-            const int32_t start = (z * axes[HEIGHT].inputs + y) * axes[WIDTH].inputs;
-            const real *x = nt_read_run(call->in->data, call->in->dtype,
-                                        (at.slice * nt_input_points(attrs) + start) * inner,
-                                        axes[WIDTH].inputs * inner, buffer);
-            if (inner == 1) offer_line(pooled, &axes[WIDTH], x, start, 1);
-            else offer_line(pooled, &axes[WIDTH], x, start, inner);
-        }
-    }
+    for (int32_t z = zs.begin; z < zs.end; z += axes[DEPTH].dilation)
+        for (int32_t y = ys.begin; y < ys.end; y += axes[HEIGHT].dilation)
+            offer_line(work->x.attrs, read_line(&work->x, (line_place){at.slice, z, y}, buffer),
+                       (z * axes[HEIGHT].inputs + y) * axes[WIDTH].inputs, greatest, points);
 }
 
 static void pool_lines(const void *context, nt_share share) {
-    const nt_call *call = context;
-    const nt_spatial_attrs *attrs = call->attrs;
-    const nt_axis *axis = &attrs->axes[WIDTH];
-    const nt_array *y = &call->out[0], *points = &call->out[1];
-    const int64_t length = axis->outputs * attrs->inner;
-    nt_span *windows = share.scratch;
-    real *line_buffer = (real *)(windows + axis->outputs);
-    real *result_buffer = line_buffer + axis->inputs * attrs->inner;
-    for (int32_t o = 0; o < axis->outputs; o++) windows[o] = nt_window_of(axis, o);
+    const pooling *work = context;
+    const int64_t length = line_length(&work->y);
+    real *greatest = share.scratch, *buffer = greatest + 2 * length;
+    int32_t *points = (int32_t *)(greatest + length);
     for (int64_t line = share.begin; line < share.end; line++) {
-        const pooled_line pooled = {
-            windows, nt_run_target(y->data, y->dtype, line * length, result_buffer),
-            nt_array_present(points) ? (int32_t *)points->data + line * length
-                                     : (int32_t *)(result_buffer + length)};
-        pool_line(call, line, &pooled, line_buffer);
-        nt_write_run(y->data, y->dtype, line * length, length, pooled.greatest);
+        const line_place at = place_of(&work->y, line);
+        pool_line(work, at, greatest, points, buffer);
+        write_line(&work->y, at, greatest, buffer);
+        if (!nt_array_present(work->points.array)) continue;
+        if (work->y.attrs->inner == 1) transpose_line(&work->points, at, points, true);
+        else
+            memcpy((int32_t *)work->points.array->data + start_of(&work->points, at), points,
+                   (size_t)length * sizeof *points);
     }
 }
 
 void NT_VARIANT(nt_cpu_max_pool)(const nt_call *call) {
-    const nt_spatial_attrs *attrs = call->attrs;
-    const nt_axis *axis = &attrs->axes[WIDTH];
-    const int64_t length = axis->outputs * attrs->inner, lines = nt_array_count(call->out) / length;
-    const size_t values = (size_t)(axis->inputs * attrs->inner + 2 * length);
-    const nt_work size = {lines, 4 * nt_array_count(call->in) / lines,
-                          (size_t)axis->outputs * sizeof(nt_span) + values * sizeof(real)};
-    nt_parallel_for(size, pool_lines, call);
+    const pooling work = {lines_of(&call->in[0], call->attrs, false),
+                          lines_of(&call->out[0], call->attrs, true),
+                          lines_of(&call->out[1], call->attrs, true)};
+    for_each_line(&work.x, &work.y, pool_lines, &work);
 }
 
 static void scatter_slices(const void *context, nt_share share) {
@@ -134,10 +194,8 @@ void NT_VARIANT(nt_cpu_max_pool_backward)(const nt_call *call) {
 /* ---- Resampling ---- */
 
 typedef struct {
-    const nt_call *call;
+    lines from, to;
     bool adjoint;
-    int64_t inner;
-    int32_t sources[NT_MAX_AXES], destinations[NT_MAX_AXES]; /* the lengths of the axes */
     nt_tap_table tables[NT_MAX_AXES];
 } resampling;
 
@@ -159,60 +217,49 @@ static NT_ALWAYS_INLINE void add_scaled(real *restrict sums, const real *restric
 
 /* Resamples along the depth and the height, which leaves one line as wide as the source. */
 static void blend_lines(const resampling *work, line_place at, real *blend, real *buffer) {
-    const nt_array *in = work->call->in;
-    const int64_t length = work->sources[WIDTH] * work->inner;
+    const int64_t length = line_length(&work->from);
     const nt_span zs = sources_of(work, DEPTH, at.z), ys = sources_of(work, HEIGHT, at.y);
     memset(blend, 0, (size_t)length * sizeof *blend);
-    for (int32_t z = zs.begin; z < zs.end; z++) {
-        for (int32_t y = ys.begin; y < ys.end; y++) {
-            const int64_t line = (at.slice * work->sources[DEPTH] + z) * work->sources[HEIGHT] + y;
-            add_scaled(blend, nt_read_run(in->data, in->dtype, line * length, length, buffer),
+    for (int32_t z = zs.begin; z < zs.end; z++)
+        for (int32_t y = ys.begin; y < ys.end; y++)
+            add_scaled(blend, read_line(&work->from, (line_place){at.slice, z, y}, buffer),
                        weight_of(work, DEPTH, at.z, z) * weight_of(work, HEIGHT, at.y, y), length);
-        }
-    }
 }
 
-static NT_ALWAYS_INLINE void resample_width(const resampling *work, const real *blend, real *out,
-                                            int64_t inner) {
-    memset(out, 0, (size_t)(work->destinations[WIDTH] * inner) * sizeof *out);
-    for (int32_t o = 0; o < work->destinations[WIDTH]; o++) {
+static void resample_width(const resampling *work, const real *blend, real *out) {
+    const int64_t lanes = lanes_of(work->to.attrs);
+    memset(out, 0, (size_t)line_length(&work->to) * sizeof *out);
+    for (int32_t o = 0; o < work->to.lengths[WIDTH]; o++) {
         const nt_span xs = sources_of(work, WIDTH, o);
         for (int32_t x = xs.begin; x < xs.end; x++)
-            add_scaled(out + o * inner, blend + x * inner, weight_of(work, WIDTH, o, x), inner);
+            add_scaled(out + o * lanes, blend + x * lanes, weight_of(work, WIDTH, o, x), lanes);
     }
 }
 
 static void resample_lines(const void *context, nt_share share) {
     const resampling *work = context;
-    const nt_array *out = work->call->out;
-    const int64_t length = work->destinations[WIDTH] * work->inner;
-    real *blend = share.scratch, *buffer = blend + work->sources[WIDTH] * work->inner;
+    real *blend = share.scratch, *result = blend + line_length(&work->from);
+    real *buffer = result + line_length(&work->to);
     for (int64_t line = share.begin; line < share.end; line++) {
-        blend_lines(work, place_of(line, work->destinations[DEPTH], work->destinations[HEIGHT]),
-                    blend, buffer);
-        real *result = nt_run_target(out->data, out->dtype, line * length, buffer);
-        if (work->inner == 1) resample_width(work, blend, result, 1);
-        else resample_width(work, blend, result, work->inner);
-        nt_write_run(out->data, out->dtype, line * length, length, result);
+        const line_place at = place_of(&work->to, line);
+        blend_lines(work, at, blend, buffer);
+        resample_width(work, blend, result);
+        write_line(&work->to, at, result, buffer);
     }
 }
 
 void NT_VARIANT(nt_cpu_resample)(const nt_call *call) {
     const nt_spatial_attrs *attrs = call->attrs;
-    resampling work = {.call = call, .adjoint = attrs->adjoint, .inner = attrs->inner};
+    resampling work = {.from = lines_of(call->in, attrs, attrs->adjoint),
+                       .to = lines_of(call->out, attrs, !attrs->adjoint),
+                       .adjoint = attrs->adjoint};
     nt_place_tap_tables(call, work.tables);
     for (int a = 0; a < NT_MAX_AXES; a++) {
         const nt_axis *axis = &attrs->axes[a];
-        work.sources[a] = work.adjoint ? axis->outputs : axis->inputs;
-        work.destinations[a] = work.adjoint ? axis->inputs : axis->outputs;
         for (int32_t i = 0; i < axis->inputs || i < axis->outputs; i++)
             nt_fill_taps(axis, &work.tables[a], i, NT_REAL == NT_FLOAT64);
     }
-    const int64_t lines = attrs->outer * work.destinations[DEPTH] * work.destinations[HEIGHT];
-    const int64_t widest = nt_max64(work.sources[WIDTH], work.destinations[WIDTH]) * work.inner;
-    const int64_t moved = nt_array_count(call->in) + nt_array_count(call->out);
-    nt_parallel_for((nt_work){lines, 4 * moved / lines, 2 * (size_t)widest * sizeof(real)},
-                    resample_lines, &work);
+    for_each_line(&work.from, &work.to, resample_lines, &work);
 }
 
 /* ---- Box sums ---- */

@@ -40,7 +40,8 @@ static void cut_into_teams(plan *p, int processors) {
         (int64_t)(p->planes ? across : down) * NT_CHANNEL_NORM_UNROLL(p->vector, p->backward);
     const int64_t chunks = nt_ceil_div(a->positions, chunk);
     const int64_t wave = (int64_t)processors * NT_CHANNEL_NORM_BLOCKS * teams_in_block;
-    const int64_t turns = nt_ceil_div(chunks, nt_max64(1, wave / (a->batch * a->tiles)));
+    const int64_t most_splits = nt_max64(1, wave / (a->batch * a->tiles));
+    const int64_t turns = nt_max64(1, nt_ceil_div(chunks, most_splits));
     a->splits = (uint32_t)nt_ceil_div(chunks, turns);
     p->grid =
         (nt_cuda_grid){.blocks = {nt_ceil_div(a->batch * a->tiles * a->splits, teams_in_block)},

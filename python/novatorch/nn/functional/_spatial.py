@@ -61,7 +61,8 @@ def output_sizes(output_size: OutputSize, rank: int) -> list[int]:
     sizes = list(output_size)
     if len(sizes) != rank or any(size is not None and size < 0 for size in sizes):
         raise RuntimeError(
-            f"adaptive pooling: got output_size {output_size}; pass one size, or {rank} of them, of which None keeps the input's"
+            f"adaptive pooling: got output_size {output_size}; pass one size, or {rank} of them, "
+            "of which None keeps the input's"
         )
     return [-1 if size is None else size for size in sizes]
 
@@ -106,17 +107,20 @@ def _filter_of(mode: str, input: Tensor, align_corners: bool | None) -> str:
     if mode in BLOCK_MODES:
         if align_corners is not None:
             raise ValueError(
-                f"interpolate: align_corners can only be set with the modes {', '.join(SMOOTH_MODES)}; got mode {mode!r}"
+                "interpolate: align_corners can only be set with the modes "
+                f"{', '.join(SMOOTH_MODES)}; got mode {mode!r}"
             )
         return mode
     if mode not in SMOOTH_MODES:
         raise NotImplementedError(
-            f"interpolate: got mode {mode!r}; pass one of {', '.join([*BLOCK_MODES, *SMOOTH_MODES])}"
+            f"interpolate: got mode {mode!r}; "
+            f"pass one of {', '.join([*BLOCK_MODES, *SMOOTH_MODES])}"
         )
     name, rank = SMOOTH_MODES[mode]
     if input.ndim != rank + 2:
         raise NotImplementedError(
-            f"interpolate: got input {list(input.shape)}, but mode {mode!r} needs {rank + 2} dimensions: batch, channels and {rank} more"
+            f"interpolate: got input {list(input.shape)}, "
+            f"but mode {mode!r} needs {rank + 2} dimensions: batch, channels and {rank} more"
         )
     return name
 
@@ -125,12 +129,14 @@ def _for_each_axis(name: str, value: Any, input: Tensor) -> list[Any]:
     rank = input.ndim - 2
     if not 1 <= rank <= 3:
         raise NotImplementedError(
-            f"interpolate: got input {list(input.shape)}; pass [batch, channels] and 1 to 3 more dimensions"
+            f"interpolate: got input {list(input.shape)}; pass [batch, "
+            "channels] and 1 to 3 more dimensions"
         )
     values = list(value) if isinstance(value, Sequence) else [value] * rank
     if len(values) != rank:
         raise ValueError(
-            f"interpolate: got input {list(input.shape)} and {name} {value}; pass one number, or one for each of the {rank} dimensions after the channels"
+            f"interpolate: got input {list(input.shape)} and {name} {value}; pass one number, "
+            f"or one for each of the {rank} dimensions after the channels"
         )
     return values
 

@@ -47,7 +47,8 @@ class GroupNorm(_ChannelNorm):
     ) -> None:
         if num_groups < 1 or num_channels % num_groups:
             raise ValueError(
-                f"GroupNorm: num_channels ({num_channels}) must be divisible by num_groups ({num_groups})"
+                f"GroupNorm: num_channels ({num_channels}) must be divisible by num_groups "
+                f"({num_groups})"
             )
         super().__init__(num_channels, eps, affine, bias, device=device, dtype=dtype)
         self.num_groups, self.num_channels = num_groups, num_channels
@@ -126,7 +127,10 @@ class _NormBase(_ChannelNorm):
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **keywords)
 
     def extra_repr(self) -> str:
-        return f"{self.num_features}, {self._settings_repr('eps', 'momentum')}, {self._affine_repr()}, track_running_stats={self.track_running_stats}"
+        return (
+            f"{self.num_features}, {self._settings_repr('eps', 'momentum')}, "
+            f"{self._affine_repr()}, track_running_stats={self.track_running_stats}"
+        )
 
 
 class _BatchNorm(_NormBase):
