@@ -257,7 +257,7 @@ void NT_VARIANT(nt_cpu_resample)(const nt_call *call) {
     for (int a = 0; a < NT_MAX_AXES; a++) {
         const nt_axis *axis = &attrs->axes[a];
         for (int32_t i = 0; i < axis->inputs || i < axis->outputs; i++)
-            nt_fill_taps(axis, &work.tables[a], i, NT_REAL == NT_FLOAT64);
+            nt_fill_taps(axis, &work.tables[a], i, sizeof(real) > sizeof(float));
     }
     for_each_line(&work.from, &work.to, resample_lines, &work);
 }
