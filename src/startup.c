@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
+#include "graph/list.h"
 #include "ops/ops.h"
 #include "tensor/backend.h"
 
@@ -12,6 +13,7 @@ static void fill_tables(void) {
     nt_cuda_register();
     nt_ops_register();
     nt_autograd_register();
+    nt_graph_register();
 }
 
 void nt_startup(void) {

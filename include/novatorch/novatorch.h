@@ -4,6 +4,7 @@
 
 #include "novatorch/arrange.h"
 #include "novatorch/autograd.h"
+#include "novatorch/compile.h"
 #include "novatorch/complex.h"
 #include "novatorch/conv.h"
 #include "novatorch/core.h"

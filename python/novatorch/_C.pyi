@@ -1518,6 +1518,14 @@ def clone(input: Tensor, *, memory_format: memory_format | None = None, out: Any
     r"""A copy, through which gradients flow."""
 def column_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     r"""Joins along dimension 1; vectors count as columns."""
+def compile_begin(identity: Any) -> None:
+    r"""Starts to record ops. `identity` stands for the code."""
+def compile_end() -> None:
+    r"""Ends the call that compile_begin started."""
+def compile_report() -> str:
+    r"""The plans that are remembered, and their kernels."""
+def compile_reset() -> None:
+    r"""Runs what is recorded, and forgets all plans."""
 def complex(real: Tensor, imag: Tensor, *, out: Any = None) -> Tensor:
     r"""real + imag * 1j, from float32 parts."""
 def concat(tensors: Sequence[Tensor], dim: _int = 0, *, out: Any = None) -> Tensor:

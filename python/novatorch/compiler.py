@@ -1,4 +1,4 @@
-"""`compile` and its controls. Compiled code runs eagerly, so results are those of the original."""
+"""`compile` and its controls. Python always runs; its ops are recorded, fused and run as a list."""
 
 from __future__ import annotations
 
@@ -6,9 +6,26 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from novatorch import _C
 from novatorch.nn.modules.module import Module
 
 _MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+
+
+def _record(code: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    _C.compile_begin(code)
+    try:
+        return code(*arguments, **keywords)
+    finally:
+        _C.compile_end()
+
+
+def _compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def compiled(*arguments: Any, **keywords: Any) -> Any:
+        return _record(function, arguments, keywords)
+
+    return compiled
 
 
 class OptimizedModule(Module):
@@ -20,7 +37,7 @@ class OptimizedModule(Module):
         self.training = module.training
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._orig_mod(*arguments, **keywords)
+        return _record(self._orig_mod, arguments, keywords)
 
     def __getattr__(self, name: str) -> Any:
         if name == "_orig_mod" or "_modules" not in self.__dict__:
@@ -60,11 +77,20 @@ def compile(
         raise RuntimeError(f"compile: got mode={mode!r}; pass one of {_MODES}")
     if model is None:
         return functools.partial(compile, disable=disable)
-    return OptimizedModule(model) if isinstance(model, Module) and not disable else model
+    if not callable(model):
+        raise TypeError(f"compile: got a {type(model).__name__}; pass a module or a function")
+    if disable:
+        return model
+    return OptimizedModule(model) if isinstance(model, Module) else _compile_function(model)
+
+
+def explain() -> str:
+    """The plans made so far: the kernels of each, what each fused, and why its list was cut."""
+    return _C.compile_report()
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Keeps a function from being compiled, also as a decorator with arguments."""
+    """Returns the function as it is: no code needs to be kept from a compiler that only records."""
     return disable if fn is None else fn
 
 
@@ -74,7 +100,8 @@ def is_compiling() -> bool:
 
 
 def reset() -> None:
-    """Forgets what was compiled. Eager code leaves nothing to forget."""
+    """Forgets all plans."""
+    _C.compile_reset()
 
 
 def cudagraph_mark_step_begin() -> None:

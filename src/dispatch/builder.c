@@ -75,6 +75,17 @@ int nt_builder_cast(nt_builder *builder, int node, nt_dtype dtype) {
                           rank == NT_RANK_NUMBER ? NT_RANK_ZERO_DIM : rank);
 }
 
+void nt_builder_inline(nt_builder *builder, const nt_expr *expr, const int *inputs, int *results) {
+    uint8_t moved_to[NT_EXPR_MAX_NODES] = {0};
+    for (int i = 0; i < expr->node_count; i++) {
+        const nt_expr_node node = nt_renumbered(expr->nodes[i], moved_to);
+        moved_to[i] =
+            (uint8_t)(i < expr->input_count ? inputs[i]
+                                            : nt_builder_add(builder, node, NT_RANK_TENSOR));
+    }
+    for (int i = 0; i < expr->result_count; i++) results[i] = moved_to[expr->results[i]];
+}
+
 nt_dtype nt_builder_dtype(const nt_builder *builder, int node) {
     const nt_dtype dtype = builder->nodes[node].dtype;
     const bool is_number = builder->ranks[node] == NT_RANK_NUMBER;
@@ -173,10 +184,7 @@ const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int re
     int count = 0;
     for (int i = 0; i < builder->node_count; i++) {
         if (!used[i]) continue;
-        nt_expr_node node = builder->nodes[i];
-        for (int slot = 0; node.kind == NT_NODE_CALL && slot < NT_SLOT_COUNT; slot++)
-            if (node.arguments[slot] != NT_NO_ARGUMENT)
-                node.arguments[slot] = moved_to[node.arguments[slot]];
+        const nt_expr_node node = nt_renumbered(builder->nodes[i], moved_to);
         if (i < builder->input_count && sources) sources[count] = (uint8_t)i;
         key.input_count += i < builder->input_count;
         moved_to[i] = (uint8_t)count;

@@ -23,6 +23,8 @@ int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments);
 int nt_builder_cast(nt_builder *builder, int node, nt_dtype dtype);
 /* A node as it is, with no checks. An equal one is reused. */
 int nt_builder_add(nt_builder *builder, nt_expr_node node, nt_operand_rank rank);
+/* The steps of an expression, on the nodes `inputs`. `results` gets the node of each result. */
+void nt_builder_inline(nt_builder *builder, const nt_expr *expr, const int *inputs, int *results);
 /* The dtype of a tensor that holds the node. */
 nt_dtype nt_builder_dtype(const nt_builder *builder, int node);
 
@@ -30,6 +32,14 @@ nt_dtype nt_builder_dtype(const nt_builder *builder, int node);
  * number of each that stays. NULL after an error. */
 const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int result_count,
                                  uint8_t *sources);
+
+/* The node, with its arguments where they have moved to. */
+static inline nt_expr_node nt_renumbered(nt_expr_node node, const uint8_t *moved_to) {
+    for (int slot = 0; node.kind == NT_NODE_CALL && slot < NT_SLOT_COUNT; slot++)
+        if (node.arguments[slot] != NT_NO_ARGUMENT)
+            node.arguments[slot] = moved_to[node.arguments[slot]];
+    return node;
+}
 
 #define NT_MAX_NAMES 64
 

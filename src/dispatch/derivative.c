@@ -23,10 +23,7 @@ static int spell_out(nt_builder *builder, const nt_expr_node *node) {
 static int copy_steps(nt_builder *builder, const nt_expr *expr) {
     uint8_t moved_to[NT_EXPR_MAX_NODES] = {0};
     for (int i = 0; i < expr->node_count; i++) {
-        nt_expr_node node = expr->nodes[i];
-        for (int slot = 0; node.kind == NT_NODE_CALL && slot < NT_SLOT_COUNT; slot++)
-            if (node.arguments[slot] != NT_NO_ARGUMENT)
-                node.arguments[slot] = moved_to[node.arguments[slot]];
+        const nt_expr_node node = nt_renumbered(expr->nodes[i], moved_to);
         if (node.kind == NT_NODE_INPUT) moved_to[i] = (uint8_t)i;
         else if (node.form) moved_to[i] = (uint8_t)spell_out(builder, &node);
         else

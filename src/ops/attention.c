@@ -31,7 +31,9 @@ static nt_tensor *aligned(nt_tensor *x) {
     return fits ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
 }
 
-static const nt_op backward_op = {.name = OP "_backward", .id = NT_OP_ATTENTION_BACKWARD};
+static const nt_op backward_op = {.name = OP "_backward",
+                                  .id = NT_OP_ATTENTION_BACKWARD,
+                                  .attrs_bytes = sizeof(nt_attention_attrs)};
 
 static void gradient(nt_gradient *g) {
     nt_layout results[MASK];

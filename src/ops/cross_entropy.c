@@ -14,7 +14,8 @@ static bool infer(nt_invocation *call) {
 }
 
 static const nt_op backward_op = {.name = "cross_entropy_backward",
-                                  .id = NT_OP_CROSS_ENTROPY_BACKWARD};
+                                  .id = NT_OP_CROSS_ENTROPY_BACKWARD,
+                                  .attrs_bytes = sizeof(nt_cross_entropy_attrs)};
 
 static void gradient(nt_gradient *g) {
     nt_layout result;

@@ -10,7 +10,9 @@ static bool infer(nt_invocation *call) {
                           NT_SHAPE(nt_numel(call->in.items[IDS]), nt_size(weight, 1)));
 }
 
-static const nt_op backward_op = {.name = "embedding_backward", .id = NT_OP_EMBEDDING_BACKWARD};
+static const nt_op backward_op = {.name = "embedding_backward",
+                                  .id = NT_OP_EMBEDDING_BACKWARD,
+                                  .attrs_bytes = sizeof(nt_embedding_attrs)};
 
 static void gradient(nt_gradient *g) {
     nt_layout result;

@@ -32,7 +32,8 @@ nt_tensor *nt_full(nt_ints shape, nt_tensor *value, nt_options options) {
     return nt_scope_end_keeping(scope, nt_unwritten(x));
 }
 
-static const nt_op arange_op = {.name = "arange", .id = NT_OP_ARANGE};
+static const nt_op arange_op = {
+    .name = "arange", .id = NT_OP_ARANGE, .attrs_bytes = sizeof(nt_arange_attrs)};
 
 static nt_tensor *sequence(nt_arange_attrs attrs, int64_t count, nt_options options) {
     nt_tensor *out = nt_empty(NT_SHAPE(count), options);

@@ -3,9 +3,12 @@
 #include "dispatch/builder.h"
 #include "ops/ops.h"
 
-static const nt_op update_op = {
-    .name = "foreach_update", .id = NT_OP_FOREACH, .host_scalars = true};
-static const nt_op norm_op = {.name = "foreach_norm", .id = NT_OP_FOREACH_NORM};
+static const nt_op update_op = {.name = "foreach_update",
+                                .id = NT_OP_FOREACH,
+                                .attrs_bytes = sizeof(nt_pointwise_attrs),
+                                .host_scalars = true};
+static const nt_op norm_op = {
+    .name = "foreach_norm", .id = NT_OP_FOREACH_NORM, .attrs_bytes = sizeof(nt_foreach_norm_attrs)};
 
 typedef struct {
     const char *text, *names;

@@ -15,7 +15,8 @@ static bool infer(nt_invocation *call) {
            nt_layout_init(&call->results[RSTD], call->name, wide, rows);
 }
 
-static const nt_op backward_op = {.name = "norm_backward", .id = NT_OP_NORM_BACKWARD};
+static const nt_op backward_op = {
+    .name = "norm_backward", .id = NT_OP_NORM_BACKWARD, .attrs_bytes = sizeof(nt_norm_attrs)};
 
 static void gradient(nt_gradient *g) {
     nt_layout results[INPUTS];

@@ -4,7 +4,8 @@
 #include "dispatch/attrs/elementwise.h"
 #include "ops/ops.h"
 
-static const nt_op random_op = {.name = "random", .id = NT_OP_RANDOM};
+static const nt_op random_op = {
+    .name = "random", .id = NT_OP_RANDOM, .attrs_bytes = sizeof(nt_random_attrs)};
 
 static nt_tensor *draw(const char *op, nt_tensor *x, nt_random_attrs attrs,
                        nt_generator *generator) {

@@ -2,8 +2,10 @@
 #include "dispatch/attrs/rows.h"
 #include "ops/ops.h"
 
-static const nt_op backward_op = {
-    .name = "softmax_backward", .id = NT_OP_SOFTMAX_BACKWARD, .infer = nt_infer_like_first};
+static const nt_op backward_op = {.name = "softmax_backward",
+                                  .id = NT_OP_SOFTMAX_BACKWARD,
+                                  .attrs_bytes = sizeof(nt_softmax_attrs),
+                                  .infer = nt_infer_like_first};
 
 static void gradient(nt_gradient *g) {
     nt_tensor *dy = g->output_gradients[0], *y = g->out[0];

@@ -2,7 +2,8 @@
 #include "dispatch/attrs/reduce.h"
 #include "ops/ops.h"
 
-static const nt_op sort_op = {.name = "sort", .id = NT_OP_SORT};
+static const nt_op sort_op = {
+    .name = "sort", .id = NT_OP_SORT, .attrs_bytes = sizeof(nt_sort_attrs)};
 
 static nt_ranked keep_pair(nt_scope scope, nt_tensor *values, nt_tensor *indices) {
     const nt_tensors kept = nt_scope_end_keeping_all(scope, NT_LIST(values, indices));

@@ -1,0 +1,93 @@
+/* A list as the planner sees it: steps that read and write numbered buffers. */
+#ifndef NT_GRAPH_PROGRAM_H
+#define NT_GRAPH_PROGRAM_H
+
+#include "base/text.h"
+#include "dispatch/expr.h"
+#include "graph/list.h"
+
+typedef struct {
+    int buffer;     /* -1 if it is absent */
+    bool on_host;   /* a number that is passed by value */
+    bool also_read; /* of an output: the step may read it */
+    nt_layout layout;
+} nt_operand;
+
+#define NT_ABSENT ((nt_operand){.buffer = -1})
+
+/* The inputs of a pointwise step, but for those on the host, are expanded to its outputs' shape. */
+typedef struct {
+    nt_op_id id; /* NT_OP_NONE once it is removed */
+    const char *name;
+    int source;          /* the recorded op whose attributes it runs with */
+    const nt_expr *expr; /* of a step that evaluates one */
+    bool is_plain_sum;
+    nt_operand *in, *out; /* one allocation; the outputs follow the inputs */
+    int in_count, out_count;
+    nt_text parts; /* the names of the ops in it, if they are more than one */
+} nt_step;
+
+typedef struct {
+    int storage; /* its number in the list, or -1 if only the planner knows it */
+    size_t bytes;
+    bool has_memory;   /* it has values from before the list */
+    bool held;         /* it can be read after the list */
+    int reads, writes; /* operands of steps */
+} nt_buffer;
+
+typedef struct {
+    nt_device_type device;
+    nt_step *steps;
+    int step_count;
+    nt_buffer *buffers;
+    size_t buffer_count, buffer_capacity;
+} nt_program;
+
+/* From a list whose key is complete. */
+bool nt_program_decode(nt_program *program, const nt_list *list);
+void nt_program_free(nt_program *program);
+
+/* A buffer that nobody holds, or -1 after an error. */
+int nt_program_new_buffer(nt_program *program, size_t bytes);
+/* Gives the step copies of these operands, which may be its own, and keeps the buffers' counts. */
+void nt_step_set_operands(nt_program *program, nt_step *step, const nt_operand *in, int in_count,
+                          const nt_operand *out, int out_count);
+void nt_step_remove(nt_program *program, nt_step *step);
+/* Notes that `step` now does the work of `other` too, and removes that. */
+void nt_step_absorb(nt_program *program, nt_step *step, nt_step *other);
+
+bool nt_same_operand(const nt_operand *a, const nt_operand *b);
+bool nt_covers_buffer(const nt_program *program, const nt_operand *operand);
+/* Whether its buffer is a value that one step makes and nothing outside the list sees. */
+bool nt_is_temporary(const nt_program *program, const nt_operand *operand);
+/* The last step before `step` that writes the buffer, or NULL. `*output` gets that operand. */
+nt_step *nt_last_writer(const nt_program *program, const nt_step *step, int buffer, int *output);
+/* The first step after `step` that has this id and reads the buffer before it is written again. */
+nt_step *nt_next_reader(const nt_program *program, const nt_step *step, int buffer, nt_op_id id);
+/* Whether `step` could run just beside `other` instead, passing all the steps between them. */
+bool nt_can_move(const nt_step *step, const nt_step *other);
+/* Makes the two neighbours, by moving one of them, and returns the step that stayed in its place.
+ * NULL if neither can move. The caller then merges the other into it. */
+nt_step *nt_meeting_place(nt_step *earlier, nt_step *later);
+
+/* `from` and `to` are layouts of the same elements in memory, with any shapes. Turns `layout`,
+ * which has from's shape, into one of to's shape, such that positions that address one element
+ * through `from` and `to` address one element through the two. False if there is none. */
+bool nt_carry_layout(nt_layout *layout, const nt_layout *from, const nt_layout *to);
+/* The same for each operand of a pointwise step, into `operands`: inputs, then outputs. */
+bool nt_carry_operands(const nt_step *step, const nt_layout *from, const nt_layout *to,
+                       nt_operand *operands);
+
+/* The rewrites, in the order that they run. */
+void nt_split_overwritten_buffers(nt_program *program);
+void nt_drop_dead_steps(nt_program *program);
+void nt_fuse_norms(nt_program *program);
+void nt_fuse_pointwise(nt_program *program);
+void nt_forward_copies(nt_program *program);
+void nt_fuse_epilogues(nt_program *program);
+void nt_batch_casts(nt_program *program);
+
+/* Whether the step only copies its one input to its one output, converting the dtype or not. */
+bool nt_is_copy(const nt_step *step);
+
+#endif
