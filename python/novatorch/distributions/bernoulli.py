@@ -1,0 +1,63 @@
+"""The distribution of a coin."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import novatorch
+from novatorch import Tensor
+from novatorch.distributions import constraints
+from novatorch.distributions.distribution import Distribution, Shape
+from novatorch.distributions.utils import broadcast_all, clamp_probs
+from novatorch.nn import functional as F
+
+
+class Bernoulli(Distribution):
+    """1 with the probability `probs`, or sigmoid(`logits`), and otherwise 0."""
+
+    arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
+    support = constraints.boolean
+
+    def __init__(
+        self,
+        probs: float | Tensor | None = None,
+        logits: float | Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if probs is not None and logits is None:
+            (self.probs,) = (given,) = broadcast_all(probs)
+        elif logits is not None and probs is None:
+            (self.logits,) = (given,) = broadcast_all(logits)
+        else:
+            raise ValueError("Either `probs` or `logits` must be specified, but not both.")
+        super().__init__(given.shape, (), validate_args)
+
+    @cached_property
+    def probs(self) -> Tensor:
+        with novatorch.enable_grad():  # it is kept, and sampling may be what asks first
+            return self.logits.sigmoid()
+
+    @cached_property
+    def logits(self) -> Tensor:
+        with novatorch.enable_grad():
+            probs = clamp_probs(self.probs)
+            return probs.log() - (-probs).log1p()
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        logits, value = broadcast_all(self.logits, value)
+        return -F.binary_cross_entropy_with_logits(logits, value, reduction="none")
+
+    def entropy(self) -> Tensor:
+        return F.binary_cross_entropy_with_logits(self.logits, self.probs, reduction="none")

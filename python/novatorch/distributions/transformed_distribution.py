@@ -1,0 +1,69 @@
+"""The distribution of a function of a random value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import novatorch
+from novatorch import Tensor
+from novatorch.distributions.distribution import Distribution, Shape
+from novatorch.distributions.normal import Normal
+from novatorch.distributions.transforms import ExpTransform, Transform
+from novatorch.distributions.utils import sum_last
+
+
+class TransformedDistribution(Distribution):
+    """Samples of the base distribution, passed through the transforms in order."""
+
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        transforms: Transform | Sequence[Transform],
+        validate_args: bool | None = None,
+    ) -> None:
+        self.base_dist, self.has_rsample = base_distribution, base_distribution.has_rsample
+        self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
+        super().__init__(
+            base_distribution.batch_shape, base_distribution.event_shape, validate_args
+        )
+
+    def _transform(self, x: Tensor) -> Tensor:
+        for transform in self.transforms:
+            x = transform(x)
+        return x
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        with novatorch.no_grad():
+            return self._transform(self.base_dist.sample(sample_shape))
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._transform(self.base_dist.rsample(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        stretch = novatorch.zeros_like(value)
+        for transform in reversed(self.transforms):
+            result, value = value, transform.inv(value)
+            stretch = stretch + transform.log_abs_det_jacobian(value, result)
+        return self.base_dist.log_prob(value) - sum_last(stretch, len(self.event_shape))
+
+
+class LogNormal(TransformedDistribution):
+    """A value whose logarithm is normal."""
+
+    def __init__(
+        self, loc: float | Tensor, scale: float | Tensor, validate_args: bool | None = None
+    ) -> None:
+        normal = Normal(loc, scale, validate_args)
+        self.loc, self.scale = normal.loc, normal.scale
+        super().__init__(normal, ExpTransform(), validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.loc + self.scale.square() / 2).exp()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square().expm1() * self.mean.square()
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy() + self.loc

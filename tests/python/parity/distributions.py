@@ -1,0 +1,70 @@
+from parity import Case, Input, integers, positive, uniform
+
+SHAPE = (3, 4)
+SHARES = uniform(SHAPE, 0.1, 0.9)
+COINS = Input(SHAPE, lambda rng, shape: rng.integers(0, 2, shape), "int64")
+
+
+def covariance(fw, x):
+    return x @ x.mT + fw.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+
+
+def simplex(x):
+    return x / x.sum(-1, keepdim=True)
+
+
+def normal_of(matrix):
+    return lambda fw, d, loc, x: d.MultivariateNormal(loc, **{matrix: covariance(fw, x)})
+
+
+FAMILIES = {  # name: (maker, parameters, a value)
+    "Normal": (lambda fw, d, *p: d.normal.Normal(*p), [(4,), positive(SHAPE)], SHAPE),
+    "LogNormal": (lambda fw, d, *p: d.LogNormal(*p), [SHAPE, SHARES], SHARES),
+    "Uniform": (lambda fw, d, high: d.Uniform(-1.0, high + 1), [SHARES], SHARES),
+    "Bernoulli": (lambda fw, d, p: d.Bernoulli(p), [SHARES], COINS),
+    "Bernoulli-logits": (lambda fw, d, x: d.Bernoulli(logits=x), [SHAPE], COINS),
+    "Categorical": (
+        lambda fw, d, p: d.categorical.Categorical(p),
+        [SHARES],
+        integers((2, 3), 0, 4),
+    ),
+    "Categorical-logits": (lambda fw, d, x: d.Categorical(logits=x), [SHAPE], integers((3,), 0, 4)),
+    "Beta": (lambda fw, d, *p: d.Beta(*p), [positive(SHAPE), positive((4,))], SHARES),
+    "Gamma": (lambda fw, d, *p: d.Gamma(*p), [uniform(SHAPE, 0.1, 30), positive((4,))], SHARES),
+    "Exponential": (lambda fw, d, rate: d.Exponential(rate), [SHARES], SHARES),
+    "Dirichlet": (lambda fw, d, a: d.Dirichlet(a), [positive(SHAPE)], SHARES),
+    "Independent": (lambda fw, d, x: d.Independent(d.Normal(x, 2.0), 1), [SHAPE], SHAPE),
+    "MultivariateNormal": (normal_of("covariance_matrix"), [SHAPE, (4, 4)], (2, 3, 4)),
+    "MultivariateNormal-precision": (normal_of("precision_matrix"), [(4,), (4, 4)], SHAPE),
+}
+
+
+def family(name, make, parameters, value):
+    def run(fw, x, *inputs):
+        d = fw.distributions
+        p, q = make(fw, d, *inputs), make(fw, d, *(y * 1.1 for y in inputs))
+        x = simplex(x) if name == "Dirichlet" else x.to(inputs[0].dtype)
+        moments = [] if "Categorical" in name else [p.mean, p.stddev]
+        shapes = p.batch_shape, p.event_shape, p.sample((2,)).shape
+        return p.log_prob(x.detach()), p.entropy(), d.kl_divergence(p, q), moments, shapes
+
+    # PyTorch's trigamma, the slope of the entropy, is good to about 1e-9.
+    return Case(run, value, *parameters, skip="int64 bfloat16 empty", tolerance=5)
+
+
+def squashed(fw, x, loc):
+    d = fw.distributions
+    chain = [d.SigmoidTransform(), d.AffineTransform(0.1, -2.0), d.TanhTransform()]
+    return d.TransformedDistribution(d.Normal(loc, 1.0), chain).log_prob(-x)
+
+
+def quantiles(fw, x, scale):
+    normal = fw.distributions.Normal(1.0, scale)
+    return normal.cdf(x), normal.icdf(x)
+
+
+CASES = {
+    **{name: family(name, *row) for name, row in FAMILIES.items()},
+    "transformed": Case(squashed, SHARES, SHAPE, skip="int64 bfloat16"),
+    "quantiles": Case(quantiles, SHARES, SHARES, skip="int64 bfloat16"),
+}
