@@ -1,5 +1,6 @@
 """Layers, losses and containers, with PyTorch's names."""
 
-from novatorch.nn import attention, functional, init, modules, parameter, utils
+from novatorch.nn import attention, functional, init, modules, parallel, parameter, utils
 from novatorch.nn.modules import *
+from novatorch.nn.parallel import DataParallel
 from novatorch.nn.parameter import Buffer, Parameter

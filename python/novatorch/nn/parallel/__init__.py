@@ -1,0 +1,5 @@
+"""Wrappers that spread a batch over devices or ranks. Here there is one of either."""
+
+from novatorch.nn.parallel._wrappers import DataParallel, DistributedDataParallel, data_parallel
+
+__all__ = ["DataParallel", "DistributedDataParallel", "data_parallel"]
