@@ -1394,8 +1394,6 @@ def as_strided(input: Tensor, size: _int | Sequence[_int], stride: _int | Sequen
     r"""Any view of the storage."""
 def as_tensor(data: Any, dtype: _dtype | None = None, device: Device | None = None, *, out: Any = None) -> Tensor:
     r"""Like tensor(), but it shares the memory of a tensor or an array where it can."""
-def asarray(data: Any, dtype: _dtype | None = None, device: Device | None = None, *, out: Any = None) -> Tensor:
-    r"""Like tensor(), but it shares the memory of a tensor or an array where it can."""
 def asin(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: asin(a)"""
 def asin_(input: Tensor) -> Tensor:
@@ -2433,7 +2431,6 @@ __all__ = [
     "argwhere",
     "as_strided",
     "as_tensor",
-    "asarray",
     "asin",
     "asin_",
     "asinh",

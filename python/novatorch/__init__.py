@@ -87,7 +87,9 @@ from novatorch import (
 from novatorch import (
     _dynamo,
     _inductor,
+    _missing,
     compiler,
+    distributed,
     functional,
     nn,
     optim,
@@ -103,12 +105,18 @@ from novatorch.nn import Parameter
 from novatorch.nn.modules import *
 from novatorch.optim import *
 from novatorch.serialization import load, save
+from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
-if not _typing.TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from novatorch import data, distributions, multiprocessing, vision
+else:
 
     def __getattr__(name: str) -> object:
-        # These load on first use, since they import NumPy and Pillow.
-        if name in ("data", "vision"):
+        # These load on first use, to keep the import short.
+        if name in ("data", "distributions", "multiprocessing", "vision"):
             return _importlib.import_module(f"novatorch.{name}")
         raise AttributeError(f"module 'novatorch' has no attribute {name!r}")
+
+
+_missing.explain_missing_names()

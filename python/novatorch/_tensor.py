@@ -12,6 +12,7 @@ __all__ = ["Tensor", "is_tensor"]
 
 if TYPE_CHECKING:
     from novatorch.autograd.graph import Node
+    from novatorch.storage import UntypedStorage
 
 
 class HookHandle:
@@ -198,6 +199,12 @@ class Tensor(_C.TensorBase):
         return _rebuild, (type(self), data, *description), self.__dict__ or None
 
     # Older spellings
+
+    def untyped_storage(self) -> UntypedStorage:
+        """All the memory of which this tensor is a view, as bytes."""
+        from novatorch.storage import storage_of
+
+        return storage_of(self)
 
     def new(self, *arguments: Any, device: _types.Device | None = None) -> Tensor:
         """Like Tensor(...), with this tensor's dtype and device."""

@@ -40,7 +40,6 @@ ROW(FUNCTION, "tensor(object data, *, " FACTORY_KEYWORDS ") -> Tensor",
 ROW(FUNCTION, "as_tensor(object data, dtype? dtype=None, device? device=None) -> Tensor",
     "Like tensor(), but it shares the memory of a tensor or an array where it can.",
     as_tensor(OBJECT(0), OPTIONS(1)))
-ALIAS(asarray, as_tensor)
 ROW(FUNCTION, "scalar_tensor(float value, *, " FACTORY_KEYWORDS ") -> Tensor", "A 0-d tensor.",
     FACTORY(1, nt_full(NT_NO_INTS, nt_number(FLOAT(0)), OPTIONS(1))))
 

@@ -38,9 +38,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] != ["run"] or words[1:2] in ([], ["-h"], ["--help"]):
+        return _parser().parse_args(words)
+    # The rest belongs to another program, and argparse would take its options for ours.
+    arguments = _parser().parse_args(["run", "SCRIPT"])
+    arguments.command_line = words[1:]
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
         return arguments.run(arguments) or 0
     except CommandError as error:

@@ -1,7 +1,7 @@
 from parity import Case, given, integers, mask
 
 # No 0, where ELU has no second derivative.
-EDGES = given([-30.0, -6, -3.5, -0.7, -0.2, 0.3, 0.9, 2, 5, 7, 30])
+EDGES = given([-30.0, -6, -3.5, -0.7, -0.2, 0.01, 0.3, 0.9, 2, 5, 7, 30])
 ACTIVATIONS = {
     "relu": {},
     "relu6": {},

@@ -1,0 +1,1 @@
+"""What `novatorch run` puts on PYTHONPATH."""

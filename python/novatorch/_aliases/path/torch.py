@@ -1,0 +1,5 @@
+"""Stands in for torch under `novatorch run`."""
+
+from novatorch import _aliases
+
+_aliases.install("torch")

@@ -1,0 +1,148 @@
+"""`novatorch run`: each test is a program that was written for PyTorch."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import novatorch
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Saves a program as app/main.py and runs it."""
+
+    def run(source, *command_line, status=0):
+        (tmp_path / "app").mkdir(exist_ok=True)
+        (tmp_path / "app" / "main.py").write_text(textwrap.dedent(source))
+        command = [sys.executable, "-m", "novatorch", "run", *(command_line or ["app/main.py"])]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run
+
+
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
+
+
+def test_it_acts_as_python_does(run, tmp_path):
+    source = (
+        "import json, sys; print(json.dumps([__name__, sys.argv[1:], sys.path[0]])); sys.exit(7)"
+    )
+    arguments = ["--help", "--", "-m", "a b"]
+    for start, folder in (["app/main.py"], tmp_path / "app"), (["-m", "app.main"], tmp_path):
+        assert json.loads(run(source, *start, *arguments, status=7).stdout) == [
+            "__main__",
+            arguments,
+            str(folder.resolve()),
+        ]
+
+
+def test_torch_is_novatorch_in_child_processes_too(run):
+    source = """
+        import subprocess, sys
+        import torch.nn.functional as F
+        import torch.multiprocessing as mp
+        from torch.optim.lr_scheduler import StepLR
+        from torch.distributions.normal import Normal
+        import novatorch, torch
+
+        def check(index):
+            assert torch is novatorch and F is novatorch.nn.functional
+            assert StepLR is novatorch.optim.lr_scheduler.StepLR
+            assert Normal is novatorch.distributions.Normal
+            assert F.__name__ == F.__spec__.name == "novatorch.nn.functional"
+            assert torch.__version__ == "2.13.0+novatorch" and torch.__version__ > "2.9"
+            print("checked", flush=True)
+
+        if __name__ == "__main__":
+            check(0)
+            mp.spawn(check)
+            subprocess.run([sys.executable, "-c", "import torch; print(torch.__name__)"])
+    """
+    assert run(source).stdout.split() == ["checked", "checked", "novatorch"]
+    assert novatorch.__version__ == novatorch._C.VERSION
+
+
+@needs("PIL")
+def test_torchvision_is_novatorch_vision(run):
+    source = """
+        from torchvision import datasets
+        import torchvision.transforms as T, novatorch
+        assert T is novatorch.vision.transforms and datasets is novatorch.vision.datasets
+    """
+    run(source)
+
+
+def test_a_missing_name_is_explained(run):
+    source = """
+        import torch
+        for line in "torch.nn.Linea", "from torch.optim import Adamw", "import torch.distribution":
+            try:
+                exec(line)
+            except (AttributeError, ImportError) as error:
+                print(type(error).__name__, error)
+    """
+    lines = run(source).stdout.splitlines()
+    assert all("novatorch does not have" in line for line in lines)
+    assert [(line.split()[0], line.split()[-1]) for line in lines] == [
+        ("AttributeError", "novatorch.nn.Linear."),
+        ("ModuleNotFoundError", "novatorch.optim.AdamW."),
+        ("ModuleNotFoundError", "novatorch.distributions."),
+    ]
+    with pytest.raises(AttributeError, match=r"nearest.*functional\.softmax"):
+        _ = novatorch.nn.functional.soft_max
+
+
+@needs("einops")
+def test_einops(run):
+    source = """
+        import torch
+        from einops import einsum, rearrange, reduce, repeat
+        from einops.layers.torch import Rearrange
+        x = torch.arange(6.0, requires_grad=True)
+        y = repeat(Rearrange("(a b) -> b a", a=2)(x), "b a -> b a c", c=2)
+        z = reduce(rearrange([y, y], "n b a c -> b (a c n)"), "b k -> b", "max")
+        einsum(z, z, "b, b ->").backward()
+        print(x.grad.tolist())
+    """
+    assert json.loads(run(source).stdout) == [0, 0, 0, 6, 8, 10]
+
+
+@needs("safetensors")
+def test_the_safetensors_library(run):
+    source = """
+        import torch
+        from safetensors import safe_open
+        from safetensors.torch import load, load_file, load_model, save, save_file, save_model
+        state = {"a": torch.randn(3, 3).bfloat16(), "b": torch.arange(5), "c": torch.rand(3)}
+        save_file(state, "x")
+        for loaded in load_file("x"), load(save(state)):
+            assert all(torch.equal(loaded[name], state[name]) for name in state)
+        with safe_open("x", "pt") as file:
+            assert torch.equal(file.get_slice("a")[1:], state["a"][1:])
+        tied = torch.nn.Sequential(*[torch.nn.Linear(2, 2)] * 2)
+        save_model(tied, "y")
+        assert len(load_file("y")) == 2 and not any(load_model(tied, "y"))
+    """
+    run(source)
+
+
+@needs("tensorboardX")
+def test_tensorboard(run, tmp_path):
+    source = """
+        import torch
+        from torch.utils.tensorboard import SummaryWriter
+        x = torch.rand(3, 4, 4, requires_grad=True)
+        with SummaryWriter(log_dir="logs") as writer:
+            writer.add_scalar("my loss", x.bfloat16().sum(), 1)
+            writer.add_histogram("my weights", values=x, global_step=1)
+    """
+    run(source)
+    (events,) = (tmp_path / "logs").iterdir()
+    assert b"my_loss" in events.read_bytes() and b"my_weights" in events.read_bytes()
