@@ -11,6 +11,10 @@ NT_API nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor
 NT_API nt_tensor *nt_nan_to_num(nt_tensor *x, nt_tensor *nan, nt_tensor *posinf, nt_tensor *neginf);
 NT_API nt_tensor *nt_round_to(nt_tensor *x, int64_t decimals);
 
+/* log |gamma(x)| and its derivative. They compute in float64. */
+NT_API nt_tensor *nt_lgamma(nt_tensor *x);
+NT_API nt_tensor *nt_digamma(nt_tensor *x);
+
 /* |a - b| <= atol + rtol * |b|. */
 NT_API nt_tensor *nt_isclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool equal_nan);
 /* These wait for the device. Tensors of different shapes are not equal. */
@@ -33,6 +37,7 @@ NT_API bool nt_equal(nt_tensor *a, nt_tensor *b);
     X(heaviside, false, "a == 0 ? b : a > 0 ? 1 : 0")                                              \
     X(copysign,  true,  "b < 0 || 1 / b < 0 ? -abs(a) : abs(a)")                                   \
     X(xlogy,     true,  "a * log(a == 0 && b <= 0 ? 1 : b)")                                       \
+    X(ldexp,     true,  "a * exp2(b)")                                                             \
     X(logaddexp, true,  "maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))")                    \
     X(hypot,     true,  "maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : "        \
                         "minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))")
@@ -43,5 +48,10 @@ NT_API bool nt_equal(nt_tensor *a, nt_tensor *b);
     NT_API nt_tensor *nt_##name(nt_tensor *a, nt_tensor *b);
 NT_UNARY_FORMULAS(NT_DECLARE_UNARY_FORMULA)
 NT_BINARY_FORMULAS(NT_DECLARE_BINARY_FORMULA)
+
+/* a - b cos(t) + c cos(2t) over one turn of t, which a `periodic` window stops one step short of.
+ * Hann's has the weights 0.5, 0.5 and 0. */
+NT_API nt_tensor *nt_cosine_window(int64_t length, bool periodic, double a, double b, double c,
+                                   nt_options options);
 
 #endif

@@ -17,6 +17,7 @@ NT_API nt_tensor *nt_det(nt_tensor *a);
 /* The determinant's sign, and the logarithm of its size. */
 NT_API nt_tensors nt_slogdet(nt_tensor *a);
 NT_API nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent);
+NT_API nt_tensor *nt_matrix_exp(nt_tensor *a);
 
 /* The lower L with L L^T = A, from A's lower triangle. An A that is not positive-definite is an
  * error. */

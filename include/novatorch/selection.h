@@ -6,6 +6,8 @@
 
 /* `index` counts x's values in row-major order. */
 NT_API nt_tensor *nt_take(nt_tensor *x, nt_tensor *index);
+/* The coordinates in `shape`, a tensor for each dimension, of positions in row-major order. */
+NT_API nt_tensors nt_unravel_index(nt_tensor *index, nt_ints shape);
 /* nt_gather, with x and `index` broadcast in the other dimensions. */
 NT_API nt_tensor *nt_take_along_dim(nt_tensor *x, nt_tensor *index, int64_t dim);
 NT_API nt_tensor *nt_index_fill(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *value);

@@ -11,6 +11,18 @@ NT_API nt_tensor *nt_count_nonzero(nt_tensor *x, nt_ints dims);
 /* The differences between neighbours, taken `times` times. */
 NT_API nt_tensor *nt_diff(nt_tensor *x, int64_t times, int64_t dim);
 
+/* log(cumsum(exp(x))), computed stably. */
+NT_API nt_tensor *nt_logcumsumexp(nt_tensor *x, int64_t dim);
+/* The area under y by the trapezoid rule. `widths` is a number, or broadcasts to nt_diff of y. */
+NT_API nt_tensor *nt_trapezoid(nt_tensor *y, nt_tensor *widths, int64_t dim);
+/* x [variables, observations], or one vector of observations -> [variables, variables]. */
+NT_API nt_tensor *nt_cov(nt_tensor *x, double correction);
+NT_API nt_tensor *nt_corrcoef(nt_tensor *x);
+/* Scales down each slice along `dim` whose norm exceeds `max_norm`. */
+NT_API nt_tensor *nt_renorm(nt_tensor *x, double order, int64_t dim, double max_norm);
+
+/* The most frequent value, the smallest of several, and its last position. */
+NT_API nt_ranked nt_mode(nt_tensor *x, int64_t dim, bool keepdim);
 /* The k-th smallest, counting from 1. */
 NT_API nt_ranked nt_kthvalue(nt_tensor *x, int64_t k, int64_t dim, bool keepdim);
 /* The lower of two middle values; NaN if there is one. */

@@ -117,14 +117,28 @@ class TensorBase:
         r"""In place: input + alpha * other."""
     @overload
     def add_(self, other: _Operand) -> Tensor: ...
+    @overload
+    def add_(self, alpha: _Operand, other: Tensor) -> Tensor: ...
+    @overload
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: _Operand = 1) -> Tensor:
         r"""input + value * tensor1 / tensor2."""
+    @overload
+    def addcdiv(self, value: _Operand, tensor1: Tensor, tensor2: Tensor) -> Tensor: ...
+    @overload
     def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: _Operand = 1) -> Tensor:
         r"""input + value * tensor1 / tensor2."""
+    @overload
+    def addcdiv_(self, value: _Operand, tensor1: Tensor, tensor2: Tensor) -> Tensor: ...
+    @overload
     def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: _Operand = 1) -> Tensor:
         r"""input + value * tensor1 * tensor2."""
+    @overload
+    def addcmul(self, value: _Operand, tensor1: Tensor, tensor2: Tensor) -> Tensor: ...
+    @overload
     def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: _Operand = 1) -> Tensor:
         r"""input + value * tensor1 * tensor2."""
+    @overload
+    def addcmul_(self, value: _Operand, tensor1: Tensor, tensor2: Tensor) -> Tensor: ...
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
         r"""beta * input + alpha * mm(mat1, mat2)."""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
@@ -137,6 +151,8 @@ class TensorBase:
         r"""beta * input + alpha * outer(vec1, vec2)."""
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
         r"""beta * input + alpha * outer(vec1, vec2)."""
+    def adjoint(self) -> Tensor:
+        r"""conj().mT."""
     def all(self, dim: _int | Sequence[_int] | None = None, keepdim: _bool = False) -> Tensor:
         r"""Whether no value along `dim` is zero."""
     def allclose(self, other: Tensor, rtol: _float | Tensor = 1e-5, atol: _float | Tensor = 1e-8, equal_nan: _bool = False) -> _bool:
@@ -270,6 +286,8 @@ class TensorBase:
         r"""The same as to(novatorch.int8)."""
     def cholesky(self, upper: _bool = False) -> Tensor:
         r"""The lower L with L @ L.mT == input, or its transpose."""
+    def cholesky_solve(self, input2: Tensor, upper: _bool = False) -> Tensor:
+        r"""X with A @ X == input, where `input2` is cholesky(A)."""
     def chunk(self, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
         r"""At most `chunks` views along `dim`, equal but for the last."""
     def clamp(self, min: _Operand | None = None, max: _Operand | None = None) -> Tensor:
@@ -314,6 +332,8 @@ class TensorBase:
         r"""For each value a of `input` and b of `other`, which broadcast: b < 0 || 1 / b < 0 ? -abs(a) : abs(a)"""
     def copysign_(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: b < 0 || 1 / b < 0 ? -abs(a) : abs(a)"""
+    def corrcoef(self) -> Tensor:
+        r"""Pearson's correlations of the rows."""
     def cos(self) -> Tensor:
         r"""For each value a of `input`: cos(a)"""
     def cos_(self) -> Tensor:
@@ -324,6 +344,8 @@ class TensorBase:
         r"""cosh(), in place."""
     def count_nonzero(self, dim: _int | Sequence[_int] | None = None) -> Tensor:
         r"""How many values along `dim` are not zero."""
+    def cov(self, *, correction: _int = 1) -> Tensor:
+        r"""The covariances of the rows."""
     def cpu(self, memory_format: memory_format | None = None) -> Tensor:
         r"""The tensor on the CPU."""
     def cross(self, other: Tensor, dim: _int | None = None) -> Tensor:
@@ -366,10 +388,16 @@ class TensorBase:
         r"""A matrix with the vector on that diagonal, or that diagonal of the matrix."""
     def diag_embed(self, offset: _int = 0, dim1: _int = -2, dim2: _int = -1) -> Tensor:
         r"""Matrices with the last dimension on a diagonal."""
+    def diagflat(self, offset: _int = 0) -> Tensor:
+        r"""diag(input.flatten(), offset)."""
     def diagonal(self, offset: _int = 0, dim1: _int = 0, dim2: _int = 1) -> Tensor:
         r"""A view of a diagonal, as the last dimension."""
     def diff(self, n: _int = 1, dim: _int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Tensor:
         r"""The differences between neighbours along `dim`, taken n times."""
+    def digamma(self) -> Tensor:
+        r"""The derivative of lgamma()."""
+    def digamma_(self) -> Tensor:
+        r"""The derivative of lgamma()."""
     def dim(self) -> _int:
         r"""The number of dimensions."""
     def dist(self, other: Tensor, p: _float | Tensor = 2) -> Tensor:
@@ -608,6 +636,10 @@ class TensorBase:
         r"""The Kronecker product."""
     def kthvalue(self, k: _int, dim: _int = -1, keepdim: _bool = False) -> Ranked:
         r"""The k-th smallest value along `dim`, counting from 1, and its position."""
+    def ldexp(self, other: _Operand) -> Tensor:
+        r"""For each value a of `input` and b of `other`, which broadcast: a * exp2(b)"""
+    def ldexp_(self, other: _Operand) -> Tensor:
+        r"""For each value a of `input` and b of `other`, which broadcast: a * exp2(b)"""
     def le(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a <= b"""
     def le_(self, other: _Operand) -> Tensor:
@@ -624,6 +656,10 @@ class TensorBase:
         r"""For each value a of `input` and b of `other`, which broadcast: a <= b"""
     def less_equal_(self, other: _Operand) -> Tensor:
         r"""le(), in place."""
+    def lgamma(self) -> Tensor:
+        r"""log(abs(gamma(input)))."""
+    def lgamma_(self) -> Tensor:
+        r"""log(abs(gamma(input)))."""
     def log(self) -> Tensor:
         r"""For each value a of `input`: log(a)"""
     def log10(self) -> Tensor:
@@ -648,6 +684,10 @@ class TensorBase:
         r"""For each value a of `input` and b of `other`, which broadcast: maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))"""
     def logaddexp_(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))"""
+    def logcumsumexp(self, dim: _int) -> Tensor:
+        r"""log(cumsum(exp(input))), computed stably."""
+    def logdet(self) -> Tensor:
+        r"""log(det(input)), without overflow."""
     def logical_and(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a != 0 && b != 0"""
     def logical_and_(self, other: _Operand) -> Tensor:
@@ -683,6 +723,9 @@ class TensorBase:
     def lt_(self, other: _Operand) -> Tensor:
         r"""lt(), in place."""
     @property
+    def mH(self) -> Tensor:
+        r"""conj().mT."""
+    @property
     def mT(self) -> Tensor:
         r"""A view with the last two dimensions swapped."""
     def masked_fill(self, mask: Tensor, value: _Operand) -> Tensor:
@@ -697,6 +740,8 @@ class TensorBase:
         r"""The values where the mask is true, as a vector."""
     def matmul(self, other: Tensor) -> Tensor:
         r"""The product of vectors, matrices or batches of them, which broadcast."""
+    def matrix_exp(self) -> Tensor:
+        r"""The exponential of each matrix."""
     def matrix_power(self, n: _int) -> Tensor:
         r"""Each matrix to an integer power."""
     @overload
@@ -730,6 +775,8 @@ class TensorBase:
         r"""minimum(), in place."""
     def mm(self, mat2: Tensor) -> Tensor:
         r"""The product of two matrices."""
+    def mode(self, dim: _int = -1, keepdim: _bool = False) -> Ranked:
+        r"""The most frequent value along `dim`, and a position of it."""
     def moveaxis(self, source: _int | Sequence[_int], destination: _int | Sequence[_int]) -> Tensor:
         r"""A view with dimensions moved to new places; the others keep their order."""
     def movedim(self, source: _int | Sequence[_int], destination: _int | Sequence[_int]) -> Tensor:
@@ -824,6 +871,8 @@ class TensorBase:
     def permute(self, *dims: _int | Sequence[_int]) -> Tensor: ...
     def pin_memory(self) -> Tensor:
         r"""The tensor in page-locked memory, from which a copy to a GPU need not wait."""
+    def pinverse(self, rcond: _float | Tensor = 1e-15) -> Tensor:
+        r"""linalg.pinv(input, rtol=rcond)."""
     def positive(self) -> Tensor:
         r"""`input` itself."""
     @overload
@@ -868,6 +917,10 @@ class TensorBase:
         r"""For each value a of `input` and b of `other`, which broadcast: remainder(a, b)"""
     def remainder_(self, other: _Operand) -> Tensor:
         r"""remainder(), in place."""
+    def renorm(self, p: _float | Tensor, dim: _int, maxnorm: _float | Tensor) -> Tensor:
+        r"""Scales down each slice along `dim` whose p-norm exceeds `maxnorm`."""
+    def renorm_(self, p: _float | Tensor, dim: _int, maxnorm: _float | Tensor) -> Tensor:
+        r"""Scales down each slice along `dim` whose p-norm exceeds `maxnorm`."""
     @overload
     def repeat(self, repeats: _int | Sequence[_int]) -> Tensor:
         r"""A copy, repeated whole along each dimension."""
@@ -889,6 +942,15 @@ class TensorBase:
     def reshape(self, *shape: _int | Sequence[_int]) -> Tensor: ...
     def reshape_as(self, other: Tensor) -> Tensor:
         r"""reshape(other.shape)."""
+    @overload
+    def resize_(self, size: _int | Sequence[_int]) -> Tensor:
+        r"""Takes another shape. If it outgrows its storage, it gets a new one, whose added values are unset."""
+    @overload
+    def resize_(self, *size: _int | Sequence[_int]) -> Tensor: ...
+    def resize_as_(self, the_template: Tensor) -> Tensor:
+        r"""resize_(the_template.shape)."""
+    def resolve_conj(self) -> Tensor:
+        r"""The tensor itself, since conj() is never lazy."""
     def retain_grad(self) -> None:
         r"""Makes backward() fill `grad`, though it is no leaf."""
     def roll(self, shifts: _int | Sequence[_int], dims: _int | Sequence[_int] | None = None) -> Tensor:
@@ -926,6 +988,8 @@ class TensorBase:
         r"""The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position."""
     def select(self, dim: _int, index: _int) -> Tensor:
         r"""A view of one slice along `dim`, without that dimension."""
+    def set_(self, source: Tensor) -> Tensor:
+        r"""Becomes a view of the memory of `source`."""
     def sgn(self) -> Tensor:
         r"""For each value a of `input`: a > 0 ? K(1) : a < 0 ? K(-1) : K(0)"""
     def sgn_(self) -> Tensor:
@@ -1128,6 +1192,8 @@ class TensorBase:
         r"""The variance along `dim`. The divisor is the count less `correction`, by default 1."""
     @overload
     def var(self, unbiased: _bool) -> Tensor: ...
+    def vdot(self, other: Tensor) -> Tensor:
+        r"""dot(input.conj(), other)."""
     @overload
     def view(self, size: _int | Sequence[_int]) -> Tensor:
         r"""The same memory with another shape, one size of which may be -1, or as another dtype."""
@@ -1333,6 +1399,8 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1,
     r"""beta * input + alpha * mv(mat, vec)."""
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
     r"""beta * input + alpha * outer(vec1, vec2)."""
+def adjoint(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""conj().mT."""
 def all(input: Tensor, dim: _int | Sequence[_int] | None = None, keepdim: _bool = False, *, out: Any = None) -> Tensor:
     r"""Whether no value along `dim` is zero."""
 def allclose(input: Tensor, other: Tensor, rtol: _float | Tensor = 1e-5, atol: _float | Tensor = 1e-8, equal_nan: _bool = False) -> _bool:
@@ -1452,6 +1520,8 @@ def bitwise_right_shift(input: _Operand, other: _Operand, *, out: Any = None) ->
     r"""For each value a of `input` and b of `other`, which broadcast: bitwise_right_shift(a, b)"""
 def bitwise_xor(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a ^ b"""
+def blackman_window(window_length: _int, periodic: _bool = True, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
+    r"""The blackman window of signal processing."""
 @overload
 def block_diag(tensors: Tensor | Sequence[Tensor], *, out: Any = None) -> Tensor:
     r"""A matrix with the tensors along its diagonal."""
@@ -1488,6 +1558,8 @@ def ceil_(input: Tensor) -> Tensor:
     r"""ceil(), in place."""
 def cholesky(input: Tensor, upper: _bool = False, *, out: Any = None) -> Tensor:
     r"""The lower L with L @ L.mT == input, or its transpose."""
+def cholesky_solve(input: Tensor, input2: Tensor, upper: _bool = False, *, out: Any = None) -> Tensor:
+    r"""X with A @ X == input, where `input2` is cholesky(A)."""
 def chunk(input: Tensor, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
     r"""At most `chunks` views along `dim`, equal but for the last."""
 def clamp(input: Tensor, min: _Operand | None = None, max: _Operand | None = None, *, out: Any = None) -> Tensor:
@@ -1557,6 +1629,8 @@ def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     r"""The transpose of a convolution, with weight [channels, filters / groups, ...]."""
 def copysign(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: b < 0 || 1 / b < 0 ? -abs(a) : abs(a)"""
+def corrcoef(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""Pearson's correlations of the rows."""
 def cos(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: cos(a)"""
 def cos_(input: Tensor) -> Tensor:
@@ -1571,6 +1645,8 @@ def count_nonzero(input: Tensor, dim: _int | Sequence[_int] | None = None, *, ou
     r"""How many values along `dim` are not zero."""
 def count_step(counters: Sequence[Tensor]) -> _int:
     r"""Adds 1 to each counter. Returns the value that all then have, or 0 if they differ."""
+def cov(input: Tensor, *, correction: _int = 1, out: Any = None) -> Tensor:
+    r"""The covariances of the rows."""
 def cross(input: Tensor, other: Tensor, dim: _int | None = None, *, out: Any = None) -> Tensor:
     r"""The cross product along `dim`, by default the first of size 3."""
 def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: _int = -100, reduction: str = 'mean', label_smoothing: _float | Tensor = 0.0) -> Tensor:
@@ -1597,10 +1673,14 @@ def diag(input: Tensor, diagonal: _int = 0, *, out: Any = None) -> Tensor:
     r"""A matrix with the vector on that diagonal, or that diagonal of the matrix."""
 def diag_embed(input: Tensor, offset: _int = 0, dim1: _int = -2, dim2: _int = -1, *, out: Any = None) -> Tensor:
     r"""Matrices with the last dimension on a diagonal."""
+def diagflat(input: Tensor, offset: _int = 0, *, out: Any = None) -> Tensor:
+    r"""diag(input.flatten(), offset)."""
 def diagonal(input: Tensor, offset: _int = 0, dim1: _int = 0, dim2: _int = 1, *, out: Any = None) -> Tensor:
     r"""A view of a diagonal, as the last dimension."""
 def diff(input: Tensor, n: _int = 1, dim: _int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Any = None) -> Tensor:
     r"""The differences between neighbours along `dim`, taken n times."""
+def digamma(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""The derivative of lgamma()."""
 def dist(input: Tensor, other: Tensor, p: _float | Tensor = 2, *, out: Any = None) -> Tensor:
     r"""norm(input - other, p)."""
 @overload
@@ -1767,6 +1847,10 @@ def group_norm(input: Tensor, num_groups: _int, weight: Tensor | None = None, bi
     r"""Normalises each of `num_groups` runs of channels of each sample."""
 def gt(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a > b"""
+def hamming_window(window_length: _int, periodic: _bool = True, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
+    r"""The hamming window of signal processing."""
+def hann_window(window_length: _int, periodic: _bool = True, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
+    r"""The hann window of signal processing."""
 def hardsigmoid(input: Tensor) -> Tensor:
     r"""For each value a of `input`: a <= -3 ? 0 : a >= 3 ? 1 : a / 6 + K(0.5)"""
 def hardsigmoid_(input: Tensor) -> Tensor:
@@ -1853,6 +1937,8 @@ def l1_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     r"""The absolute error."""
 def layer_norm(input: Tensor, normalized_shape: _int | Sequence[_int], weight: Tensor | None = None, bias: Tensor | None = None, eps: _float | Tensor = 1e-5, *, out: Any = None) -> Tensor:
     r"""Gives the last dimensions mean 0 and variance 1, then scales and shifts them."""
+def ldexp(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
+    r"""For each value a of `input` and b of `other`, which broadcast: a * exp2(b)"""
 def le(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a <= b"""
 @overload
@@ -1871,6 +1957,8 @@ def less(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a < b"""
 def less_equal(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a <= b"""
+def lgamma(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""log(abs(gamma(input)))."""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     r"""input @ weight.T + bias."""
 def linear_evaluate(input: Tensor, weight: Tensor, bias: Tensor | None, text: str, names: str, operands: Sequence[_Operand], *, out: Any = None) -> Tensor:
@@ -1897,6 +1985,10 @@ def log_softmax(input: Tensor, dim: _int, dtype: _dtype | None = None, *, out: A
     r"""The logarithm of softmax, computed stably."""
 def logaddexp(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))"""
+def logcumsumexp(input: Tensor, dim: _int, *, out: Any = None) -> Tensor:
+    r"""log(cumsum(exp(input))), computed stably."""
+def logdet(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""log(det(input)), without overflow."""
 def logical_and(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a != 0 && b != 0"""
 def logical_not(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1930,6 +2022,8 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Any = None) -> Tensor:
     r"""The values where the mask is true, as a vector."""
 def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     r"""The product of vectors, matrices or batches of them, which broadcast."""
+def matrix_exp(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""The exponential of each matrix."""
 def matrix_power(input: Tensor, n: _int, *, out: Any = None) -> Tensor:
     r"""Each matrix to an integer power."""
 @overload
@@ -1974,6 +2068,8 @@ def mish_(input: Tensor) -> Tensor:
     r"""mish(), in place."""
 def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The product of two matrices."""
+def mode(input: Tensor, dim: _int = -1, keepdim: _bool = False, *, out: Any = None) -> Ranked:
+    r"""The most frequent value along `dim`, and a position of it."""
 def moveaxis(input: Tensor, source: _int | Sequence[_int], destination: _int | Sequence[_int], *, out: Any = None) -> Tensor:
     r"""A view with dimensions moved to new places; the others keep their order."""
 def movedim(input: Tensor, source: _int | Sequence[_int], destination: _int | Sequence[_int], *, out: Any = None) -> Tensor:
@@ -2057,6 +2153,8 @@ def permute(input: Tensor, dims: _int | Sequence[_int], *, out: Any = None) -> T
     r"""A view with the dimensions in that order."""
 @overload
 def permute(input: Tensor, *dims: _int | Sequence[_int], out: Any = None) -> Tensor: ...
+def pinverse(input: Tensor, rcond: _float | Tensor = 1e-15, *, out: Any = None) -> Tensor:
+    r"""linalg.pinv(input, rtol=rcond)."""
 def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
     r"""abs * exp(angle * 1j), from float32 parts."""
 def positive(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2118,6 +2216,8 @@ def relu_(input: Tensor) -> Tensor:
     r"""relu(), in place."""
 def remainder(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: remainder(a, b)"""
+def renorm(input: Tensor, p: _float | Tensor, dim: _int, maxnorm: _float | Tensor, *, out: Any = None) -> Tensor:
+    r"""Scales down each slice along `dim` whose p-norm exceeds `maxnorm`."""
 @overload
 def repeat_interleave(input: Tensor, repeats: _Operand, dim: _int | None = None, *, output_size: _int | None = None, out: Any = None) -> Tensor:
     r"""Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it repeats their positions."""
@@ -2128,6 +2228,8 @@ def reshape(input: Tensor, shape: _int | Sequence[_int], *, out: Any = None) -> 
     r"""The values with another shape: a view if there can be one, and otherwise a copy."""
 @overload
 def reshape(input: Tensor, *shape: _int | Sequence[_int], out: Any = None) -> Tensor: ...
+def resolve_conj(input: Tensor, *, out: Any = None) -> Tensor:
+    r"""The tensor itself, since conj() is never lazy."""
 def result_type(input: _Operand, other: _Operand) -> _dtype:
     r"""The dtype of arithmetic on the two."""
 def rms_norm(input: Tensor, normalized_shape: _int | Sequence[_int], weight: Tensor | None = None, eps: _float | Tensor | None = None, *, out: Any = None) -> Tensor:
@@ -2316,6 +2418,16 @@ def trace(input: Tensor, *, out: Any = None) -> Tensor:
     r"""The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: _int, dim1: _int, *, out: Any = None) -> Tensor:
     r"""A view with two dimensions swapped."""
+@overload
+def trapezoid(y: Tensor, x: Tensor, *, dim: _int = -1, out: Any = None) -> Tensor:
+    r"""The area under y along `dim`, sampled at the points x or every `dx`."""
+@overload
+def trapezoid(y: Tensor, *, dx: _Operand = 1, dim: _int = -1, out: Any = None) -> Tensor: ...
+@overload
+def trapz(y: Tensor, x: Tensor, *, dim: _int = -1, out: Any = None) -> Tensor:
+    r"""The area under y along `dim`, sampled at the points x or every `dx`."""
+@overload
+def trapz(y: Tensor, *, dx: _Operand = 1, dim: _int = -1, out: Any = None) -> Tensor: ...
 def tril(input: Tensor, diagonal: _int = 0, *, out: Any = None) -> Tensor:
     r"""Zeroes what lies above that diagonal of each matrix."""
 def tril_indices(row: _int, col: _int, offset: _int = 0, *, dtype: _dtype | None = None, device: Device | None = None, out: Any = None) -> Tensor:
@@ -2347,6 +2459,8 @@ def unique(input: Tensor, sorted: _bool = True, return_inverse: _bool = False, r
     r"""The distinct values, or slices along `dim`, in order; if asked, also where each of the input's went, and their counts."""
 def unique_consecutive(input: Tensor, return_inverse: _bool = False, return_counts: _bool = False, dim: _int | None = None) -> Any:
     r"""Like unique(), but it merges only equal neighbours."""
+def unravel_index(indices: Tensor, shape: _int | Sequence[_int]) -> tuple[Tensor, ...]:
+    r"""The coordinates of positions that are counted in row-major order."""
 def unscale_(gradients: Sequence[Tensor], scale: _float | Tensor) -> Tensor:
     r"""Divides the gradients by `scale`, and tells whether all are finite."""
 def unsqueeze(input: Tensor, dim: _int, *, out: Any = None) -> Tensor:
@@ -2362,6 +2476,8 @@ def var(input: Tensor, dim: _int | Sequence[_int] | None = None, unbiased: _bool
 def var(input: Tensor, unbiased: _bool, *, out: Any = None) -> Tensor: ...
 def var_mean(input: Tensor, dim: _int | Sequence[_int] | None = None, unbiased: _bool = True, keepdim: _bool = False, *, correction: _float | Tensor | None = None) -> tuple[Tensor, Tensor]:
     r"""The variance and the mean along `dim`."""
+def vdot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
+    r"""dot(input.conj(), other)."""
 def view_as_complex(input: Tensor, *, out: Any = None) -> Tensor:
     r"""A view of pairs of floats, the last dimension, as complex values."""
 def view_as_real(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2404,6 +2520,7 @@ __all__ = [
     "addmm",
     "addmv",
     "addr",
+    "adjoint",
     "all",
     "allclose",
     "amax",
@@ -2454,6 +2571,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "blackman_window",
     "block_diag",
     "bmm",
     "box_blur",
@@ -2466,6 +2584,7 @@ __all__ = [
     "ceil",
     "ceil_",
     "cholesky",
+    "cholesky_solve",
     "chunk",
     "clamp",
     "clamp_",
@@ -2488,12 +2607,14 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "copysign",
+    "corrcoef",
     "cos",
     "cos_",
     "cosh",
     "cosh_",
     "cosine_similarity",
     "count_nonzero",
+    "cov",
     "cross",
     "cummax",
     "cummin",
@@ -2505,8 +2626,10 @@ __all__ = [
     "detach_",
     "diag",
     "diag_embed",
+    "diagflat",
     "diagonal",
     "diff",
+    "digamma",
     "dist",
     "div",
     "divide",
@@ -2563,6 +2686,8 @@ __all__ = [
     "greater_equal",
     "group_norm",
     "gt",
+    "hamming_window",
+    "hann_window",
     "heaviside",
     "histc",
     "hstack",
@@ -2593,10 +2718,12 @@ __all__ = [
     "kron",
     "kthvalue",
     "layer_norm",
+    "ldexp",
     "le",
     "lerp",
     "less",
     "less_equal",
+    "lgamma",
     "linear_evaluate",
     "linspace",
     "log",
@@ -2609,6 +2736,8 @@ __all__ = [
     "log_",
     "log_softmax",
     "logaddexp",
+    "logcumsumexp",
+    "logdet",
     "logical_and",
     "logical_not",
     "logical_not_",
@@ -2622,6 +2751,7 @@ __all__ = [
     "masked_scatter",
     "masked_select",
     "matmul",
+    "matrix_exp",
     "matrix_power",
     "max",
     "maximum",
@@ -2631,6 +2761,7 @@ __all__ = [
     "min",
     "minimum",
     "mm",
+    "mode",
     "moveaxis",
     "movedim",
     "mul",
@@ -2655,6 +2786,7 @@ __all__ = [
     "ones_like",
     "outer",
     "permute",
+    "pinverse",
     "polar",
     "positive",
     "pow",
@@ -2676,8 +2808,10 @@ __all__ = [
     "relu",
     "relu_",
     "remainder",
+    "renorm",
     "repeat_interleave",
     "reshape",
+    "resolve_conj",
     "result_type",
     "rms_norm",
     "roll",
@@ -2741,6 +2875,8 @@ __all__ = [
     "topk",
     "trace",
     "transpose",
+    "trapezoid",
+    "trapz",
     "tril",
     "tril_indices",
     "triu",
@@ -2752,9 +2888,11 @@ __all__ = [
     "unflatten",
     "unique",
     "unique_consecutive",
+    "unravel_index",
     "unsqueeze",
     "var",
     "var_mean",
+    "vdot",
     "view_as_complex",
     "view_as_real",
     "vstack",

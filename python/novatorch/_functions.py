@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from novatorch import _C, _types
 from novatorch._tensor import Tensor
 
-__all__ = ["_assert", "broadcast_shapes", "from_file", "tensordot"]
+__all__ = ["_assert", "broadcast_shapes", "from_file", "svd", "tensordot"]
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums products over the last `dims` dimensions of a and the first of b, or over two lists."""
     return _C._tensordot(a, b, *dims) if isinstance(dims, Sequence) else _C._tensordot(a, b, dims)
+
+
+class SingularValues(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+def svd(input: Tensor, some: bool = True) -> SingularValues:
+    """The older spelling of linalg.svd, which returns V and not its transpose."""
+    u, s, vh = _C._svd(input, not some)
+    return SingularValues(u, s, vh.mT)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:

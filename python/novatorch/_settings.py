@@ -1,8 +1,14 @@
 """Process-wide settings that PyTorch keeps at its top level."""
 
+from typing import Any
+
 from novatorch import _C
+from novatorch._typed_tensors import type_named
 
 __all__ = [
+    "get_num_interop_threads",
+    "set_num_interop_threads",
+    "set_default_tensor_type",
     "are_deterministic_algorithms_enabled",
     "get_float32_matmul_precision",
     "is_deterministic_algorithms_warn_only_enabled",
@@ -45,3 +51,19 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that use_deterministic_algorithms got."""
     return _warn_only
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """The older way to set the default dtype and device, as a type such as cuda.FloatTensor."""
+    kind = type_named(t) if isinstance(t, str) else t
+    _C.set_default_dtype(kind.dtype)
+    _C.set_default_device("cuda" if kind.is_cuda else "cpu")
+
+
+def get_num_interop_threads() -> int:
+    """1: each op runs on the thread that calls it."""
+    return 1
+
+
+def set_num_interop_threads(count: int) -> None:
+    """A hint about speed, which is ignored: there is no pool that runs ops side by side."""

@@ -45,6 +45,22 @@ class _SharedMemory:
         }
 
 
+class UntypedStorage:
+    """What a tensor tells of the block of memory that it lies in."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor.detach()
+        self.device = tensor.device
+
+    def data_ptr(self) -> int:
+        return self._tensor.as_strided(self.nbytes() // self._tensor.itemsize, 1, 0).data_ptr()
+
+    def nbytes(self) -> int:
+        return _C._storage_bytes(self._tensor)
+
+    size = __len__ = nbytes
+
+
 def _rebuild(cls: type[Tensor], data: bytearray, *description: Any) -> Tensor:
     dtype, shape, device, requires_grad = description
     values = _C.empty(shape, dtype=dtype, device=device)
@@ -100,7 +116,7 @@ class Tensor(_C.TensorBase):
         """Calls `hook` with this leaf after its `grad` was updated."""
         return HookHandle(_C._register_post_accumulate_hook(self, hook))
 
-    # NumPy and DLPack
+    # Sharing memory with other libraries
 
     def numpy(self, *, force: builtins.bool = False) -> Any:
         """An array that shares this CPU tensor's memory. `force` detaches and moves it first."""
@@ -132,6 +148,19 @@ class Tensor(_C.TensorBase):
     def __array_wrap__(self, array: Any, *context: Any) -> Tensor:
         return _C.as_tensor(array, device="cpu")
 
+    def untyped_storage(self) -> UntypedStorage:
+        """The address and size of the whole block of memory, which views share."""
+        return UntypedStorage(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.is_cuda or self.requires_grad or self.dtype._name == "bfloat16":
+            raise AttributeError("only a detached GPU tensor of a NumPy dtype has this interface")
+        import numpy
+
+        _C._stream_synchronize(_C._current_stream(self.device))
+        return _SharedMemory(self, numpy.dtype(self.dtype._name).str).__array_interface__
+
     def __dlpack__(
         self,
         *,
@@ -152,7 +181,7 @@ class Tensor(_C.TensorBase):
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim == 0:
             raise TypeError("iteration over a 0-d tensor")
-        return (self[i] for i in range(len(self)))
+        return iter(self.unbind(0))
 
     def __reversed__(self) -> Tensor:
         return self.flip(0) if self.ndim else self

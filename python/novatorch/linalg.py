@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from novatorch import _C, _types
-from novatorch._C import det, matmul, matrix_power, slogdet
+from novatorch._C import det, matmul, matrix_exp, matrix_power, slogdet
 from novatorch._C import inverse as inv
 from novatorch._tensor import Tensor
 
@@ -21,6 +21,7 @@ __all__ = [
     "eigvalsh",
     "inv",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",

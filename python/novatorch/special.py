@@ -1,6 +1,7 @@
 """Special functions, under the names of torch.special."""
 
 from novatorch._C import (
+    digamma,
     erf,
     erfc,
     erfinv,
@@ -16,15 +17,18 @@ from novatorch._C import (
     softmax,
     xlogy,
 )
+from novatorch._C import lgamma as gammaln
 from novatorch._C import sigmoid as expit
 
 __all__ = [
+    "digamma",
     "erf",
     "erfc",
     "erfinv",
     "exp2",
     "expit",
     "expm1",
+    "gammaln",
     "log1p",
     "log_softmax",
     "logit",

@@ -69,6 +69,8 @@ ROW(FUNCTION | METHOD, "diag(Tensor input, int diagonal=0) -> Tensor",
 ROW(FUNCTION | METHOD, "diag_embed(Tensor input, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
     "Matrices with the last dimension on a diagonal.",
     nt_diag_embed(TENSOR(0), INT(1), INT(2), INT(3)))
+ROW(FUNCTION | METHOD, "diagflat(Tensor input, int offset=0) -> Tensor",
+    "diag(input.flatten(), offset).", nt_diag(flat(TENSOR(0)), INT(1)))
 ROW(METHOD, "fill_diagonal_(Tensor input, Operand fill_value) -> Tensor",
     "Sets the diagonal of a matrix.",
     nt_copy_(nt_diagonal(TENSOR(0), 0, 0, 1), TENSOR(1), false) ? TENSOR(0) : NULL)
@@ -85,6 +87,9 @@ ROW(FUNCTION,
     "The rows and the columns of an upper triangle.",
     nt_triangle_indices(INT(0), INT(1), INT(2), true, OPTIONS(3)))
 
+ROW(FUNCTION, "unravel_index(Tensor indices, int[] shape) -> tuple[Tensor, ...]",
+    "The coordinates of positions that are counted in row-major order.",
+    nt_unravel_index(TENSOR(0), INTS(1)))
 ROW(FUNCTION | METHOD, "take(Tensor input, Tensor index) -> Tensor",
     "The values at those positions, counted in row-major order.", nt_take(TENSOR(0), TENSOR(1)))
 ROW(FUNCTION | METHOD, "take_along_dim(Tensor input, Tensor indices, int? dim=None) -> Tensor",

@@ -23,6 +23,28 @@ ROW(FUNCTION | METHOD | IN_PLACE, "logit(Tensor input, float eps) -> Tensor",
     "log(input / (1 - input)), with `input` kept `eps` away from 0 and 1 if that is given.",
     nt_logit(clamped(TENSOR(0), FLOAT(1))))
 
+/* The spellings with the factor first, which older optimizers use. */
+ROW(METHOD | IN_PLACE,
+    "addcmul(Tensor input, Operand value, Tensor tensor1, Tensor tensor2) -> Tensor", "",
+    nt_addcmul(TENSOR(0), TENSOR(2), TENSOR(3), TENSOR(1)))
+ROW(METHOD | IN_PLACE,
+    "addcdiv(Tensor input, Operand value, Tensor tensor1, Tensor tensor2) -> Tensor", "",
+    nt_addcdiv(TENSOR(0), TENSOR(2), TENSOR(3), TENSOR(1)))
+
+ROW(FUNCTION | METHOD | IN_PLACE, "lgamma(Tensor input) -> Tensor", "log(abs(gamma(input))).",
+    nt_lgamma(TENSOR(0)))
+ROW(FUNCTION | METHOD | IN_PLACE, "digamma(Tensor input) -> Tensor", "The derivative of lgamma().",
+    nt_digamma(TENSOR(0)))
+
+#define WINDOW_ROW(name, ...)                                                                     \
+    ROW(FUNCTION,                                                                                 \
+        name "_window(int window_length, bool periodic=True, *, " FACTORY_KEYWORDS ") -> Tensor", \
+        "The " name " window of signal processing.",                                              \
+        FACTORY(2, nt_cosine_window(INT(0), BOOL(1), __VA_ARGS__, OPTIONS(2))))
+WINDOW_ROW("hann", 0.5, 0.5, 0)
+WINDOW_ROW("hamming", 0.54, 0.46, 0)
+WINDOW_ROW("blackman", 0.42, 0.5, 0.08)
+
 #define CLOSENESS \
     "Tensor input, Tensor other, float rtol=1e-5, float atol=1e-8, bool equal_nan=False"
 ROW(FUNCTION | METHOD, "isclose(" CLOSENESS ") -> Tensor",
@@ -55,5 +77,10 @@ ROW(FUNCTION, "polar(Tensor abs, Tensor angle) -> Tensor",
 ROW(FUNCTION | METHOD, "conj(Tensor input) -> Tensor",
     "The complex conjugate, as a copy; a real tensor itself.", nt_conj(TENSOR(0)))
 ALIAS(conj_physical, conj)
+ROW(FUNCTION | METHOD, "resolve_conj(Tensor input) -> Tensor",
+    "The tensor itself, since conj() is never lazy.", TENSOR(0))
+ROW(FUNCTION | METHOD, "adjoint(Tensor input) -> Tensor", "conj().mT.",
+    nt_transpose(nt_conj(TENSOR(0)), -2, -1))
+ROW(PROPERTY, "mH(Tensor input) -> Tensor", "conj().mT.", nt_transpose(nt_conj(TENSOR(0)), -2, -1))
 ROW(FUNCTION | METHOD, "angle(Tensor input) -> Tensor", "The angle from the real axis, in radians.",
     nt_angle(TENSOR(0)))

@@ -104,6 +104,10 @@ NT_UNARY_ROWS(UNARY_ROW)
         #name "(), in place.", nt_##name##_(TENSOR(0), TENSOR(1)))
 NT_BINARY_ROWS(BINARY_ROW)
 
+/* The spelling with the factor first, which older optimizers use. */
+ROW(METHOD, "add_(Tensor input, Operand alpha, Tensor other) -> Tensor", "",
+    nt_add_scaled_(TENSOR(0), TENSOR(2), TENSOR(1)))
+
 ALIAS(absolute, abs)
 ALIAS(negative, neg)
 ALIAS(fix, trunc)

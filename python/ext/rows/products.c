@@ -16,6 +16,17 @@ static int64_t first_dim_of_three(const nt_tensor *x) {
     return dim;
 }
 
+static nt_tensor *logdet(nt_tensor *x) {
+    const nt_tensors parts = nt_slogdet(x);
+    return parts.count ? nt_add(nt_log(parts.items[0]), parts.items[1]) : NULL;
+}
+
+static nt_tensor *cholesky_solve(nt_tensor *b, nt_tensor *factor, bool upper) {
+    nt_tensor *lower = upper ? nt_transpose(factor, -2, -1) : factor;
+    return nt_solve_triangular(nt_transpose(lower, -2, -1),
+                               nt_solve_triangular(lower, b, false, false), true, false);
+}
+
 static nt_tensor *cholesky(nt_tensor *x, bool upper) {
     return upper ? nt_transpose(nt_cholesky(nt_transpose(x, -2, -1)), -2, -1) : nt_cholesky(x);
 }
@@ -34,6 +45,8 @@ ROW(FUNCTION | METHOD, "dot(Tensor input, Tensor tensor) -> Tensor",
 ROW(FUNCTION | METHOD, "outer(Tensor input, Tensor vec2) -> Tensor",
     "The outer product of two vectors.", nt_outer(TENSOR(0), TENSOR(1)))
 ALIAS(ger, outer)
+ROW(FUNCTION | METHOD, "vdot(Tensor input, Tensor other) -> Tensor", "dot(input.conj(), other).",
+    nt_dot(nt_conj(TENSOR(0)), TENSOR(1)))
 ROW(FUNCTION | METHOD, "inner(Tensor input, Tensor other) -> Tensor",
     "Dot products over the last dimensions.", nt_inner(TENSOR(0), TENSOR(1)))
 
@@ -77,6 +90,15 @@ ROW(FUNCTION | METHOD, "matrix_power(Tensor input, int n) -> Tensor",
     "Each matrix to an integer power.", nt_matrix_power(TENSOR(0), INT(1)))
 ROW(FUNCTION | METHOD, "cholesky(Tensor input, bool upper=False) -> Tensor",
     "The lower L with L @ L.mT == input, or its transpose.", cholesky(TENSOR(0), BOOL(1)))
+ROW(FUNCTION | METHOD, "cholesky_solve(Tensor input, Tensor input2, bool upper=False) -> Tensor",
+    "X with A @ X == input, where `input2` is cholesky(A).",
+    cholesky_solve(TENSOR(0), TENSOR(1), BOOL(2)))
+ROW(FUNCTION | METHOD, "logdet(Tensor input) -> Tensor", "log(det(input)), without overflow.",
+    logdet(TENSOR(0)))
+ROW(FUNCTION | METHOD, "matrix_exp(Tensor input) -> Tensor", "The exponential of each matrix.",
+    nt_matrix_exp(TENSOR(0)))
+ROW(FUNCTION | METHOD, "pinverse(Tensor input, float rcond=1e-15) -> Tensor",
+    "linalg.pinv(input, rtol=rcond).", nt_pinv(TENSOR(0), 0, FLOAT(1)))
 ROW(INTERNAL, "_solve(Tensor a, Tensor b) -> Tensor", "X with a @ X == b.",
     nt_solve(TENSOR(0), TENSOR(1)))
 ROW(INTERNAL, "_solve_triangular(Tensor a, Tensor b, bool upper, bool unit_diagonal) -> Tensor",

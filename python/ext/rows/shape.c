@@ -29,6 +29,29 @@ static nt_tensor *become(const char *op, nt_tensor *x, nt_tensor *view) {
     return x;
 }
 
+/* The values that fit stay, in the order of their storage. */
+static nt_tensor *resize(nt_tensor *x, nt_ints shape) {
+    if (nt_requires_grad(x))
+        return nt_fail(NT_ERROR_RUNTIME, "resize_: cannot resize a tensor that requires grad");
+    const nt_tensor *wanted = nt_empty(shape, (nt_options){nt_dtype_of(x), {NT_DEVICE_META, 0}});
+    const int64_t offset = nt_storage_offset(x);
+    const int64_t room = (int64_t)(nt_storage_bytes(x) / nt_dtype_size(nt_dtype_of(x))) - offset;
+    nt_tensor *values = nt_as_strided(x, NT_SHAPE(room > 0 ? room : 0), NT_INTS(1), offset);
+    const int64_t missing = nt_numel(wanted) - nt_numel(values);
+    if (missing > 0)
+        values = nt_cat(NT_LIST(values, nt_empty(NT_SHAPE(missing), nt_options_of(x))), 0);
+    nt_set_data(x, nt_view(nt_narrow(values, 0, 0, nt_numel(wanted)), shape));
+    return x;
+}
+
+ROW(METHOD, "resize_(Tensor input, int... size) -> Tensor",
+    "Takes another shape. If it outgrows its storage, it gets a new one, whose added values are "
+    "unset.",
+    resize(TENSOR(0), INTS(1)))
+ROW(METHOD, "resize_as_(Tensor input, Tensor the_template) -> Tensor",
+    "resize_(the_template.shape).", resize(TENSOR(0), nt_shape(TENSOR(1))))
+ROW(METHOD, "set_(Tensor input, Tensor source) -> Tensor",
+    "Becomes a view of the memory of `source`.", become("set", TENSOR(0), TENSOR(1)))
 ROW(METHOD, "view(Tensor input, int... size) -> Tensor",
     "The same memory with another shape, one size of which may be -1, or as another dtype.",
     nt_view(TENSOR(0), INTS(1)))

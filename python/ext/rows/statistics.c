@@ -34,6 +34,11 @@ static nt_tensor *quantile(const argument *arguments) {
     return y;
 }
 
+static nt_tensor *trapezoid(nt_tensor *y, nt_tensor *x, int64_t dim) {
+    if (nt_ndim(x) == 1) return nt_trapezoid(nt_movedim(y, dim, -1), nt_diff(x, 1, 0), -1);
+    return nt_trapezoid(y, nt_diff(x, 1, dim), dim);
+}
+
 static nt_tensor *search(nt_tensor *sorted, nt_tensor *values, bool as_int32, bool right) {
     return nt_cast(nt_searchsorted(sorted, values, right), as_int32 ? NT_INT32 : NT_INT64);
 }
@@ -73,6 +78,25 @@ ROW(FUNCTION | METHOD,
     "diff(Tensor input, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor",
     "The differences between neighbours along `dim`, taken n times.", diff(arguments))
 
+ROW(FUNCTION | METHOD, "logcumsumexp(Tensor input, int dim) -> Tensor",
+    "log(cumsum(exp(input))), computed stably.", nt_logcumsumexp(TENSOR(0), INT(1)))
+ROW(FUNCTION, "trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor",
+    "The area under y along `dim`, sampled at the points x or every `dx`.",
+    trapezoid(TENSOR(0), TENSOR(1), INT(2)))
+ROW(FUNCTION, "trapezoid(Tensor y, *, Operand dx=1, int dim=-1) -> Tensor", "",
+    nt_trapezoid(TENSOR(0), TENSOR(1), INT(2)))
+ALIAS(trapz, trapezoid)
+ROW(FUNCTION | METHOD, "cov(Tensor input, *, int correction=1) -> Tensor",
+    "The covariances of the rows.", nt_cov(TENSOR(0), (double)INT(1)))
+ROW(FUNCTION | METHOD, "corrcoef(Tensor input) -> Tensor", "Pearson's correlations of the rows.",
+    nt_corrcoef(TENSOR(0)))
+ROW(FUNCTION | METHOD | IN_PLACE, "renorm(Tensor input, float p, int dim, float maxnorm) -> Tensor",
+    "Scales down each slice along `dim` whose p-norm exceeds `maxnorm`.",
+    nt_renorm(TENSOR(0), FLOAT(1), INT(2), FLOAT(3)))
+
+ROW(FUNCTION | METHOD, "mode(Tensor input, int dim=-1, bool keepdim=False) -> Ranked",
+    "The most frequent value along `dim`, and a position of it.",
+    nt_mode(TENSOR(0), INT(1), BOOL(2)))
 ROW(FUNCTION | METHOD, "median(Tensor input) -> Tensor",
     "The middle value, or the lower of two: of them all, or along `dim` with its position.",
     median_of_all(TENSOR(0)))

@@ -104,3 +104,15 @@ bool nt_equal(nt_tensor *a, nt_tensor *b) {
     const nt_scope scope = nt_scope_begin();
     return all_true(scope, nt_eq(a, b));
 }
+
+nt_tensor *nt_cosine_window(int64_t length, bool periodic, double a, double b, double c,
+                            nt_options options) {
+    if (length <= 1) return nt_ones(NT_SHAPE(length), options);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *step = nt_number(2 * acos(-1) / (double)(periodic ? length : length - 1));
+    nt_tensor *positions = nt_arange(0, length, 1, (nt_options){NT_FLOAT64, options.device});
+    nt_tensor *y = nt_evaluate("a - b * cos(i * step) + c * cos(2 * i * step)", "i step a b c",
+                               NT_LIST(positions, step, nt_number(a), nt_number(b), nt_number(c)));
+    return nt_scope_end_keeping(scope,
+                                nt_cast(y, options.dtype ? options.dtype : nt_default_dtype()));
+}

@@ -16,6 +16,18 @@ nt_tensor *nt_take(nt_tensor *x, nt_tensor *index) {
                                 nt_view(nt_index(nt_flatten(x, 0, -1), &item, 1), nt_shape(index)));
 }
 
+nt_tensors nt_unravel_index(nt_tensor *index, nt_ints shape) {
+    const nt_scope scope = nt_scope_begin();
+    nt_layout layout;
+    nt_tensor *coordinates[NT_MAX_DIMS];
+    const int ndim = nt_layout_init(&layout, "unravel_index", NT_BOOL, shape) ? shape.count : 0;
+    for (int i = 0; i < ndim; i++)
+        coordinates[i] =
+            nt_remainder(nt_floor_divide(nt_cast(index, NT_INT64), nt_integer(layout.strides[i])),
+                         nt_integer(shape.items[i]));
+    return nt_scope_end_keeping_all(scope, (nt_tensors){coordinates, ndim});
+}
+
 nt_tensor *nt_take_along_dim(nt_tensor *x, nt_tensor *index, int64_t dim) {
     if (!nt_inputs_ok("take_along_dim", x, index)) return NULL;
     const int ndim = nt_ndim(x), along = nt_dim_index("take_along_dim", dim, ndim);

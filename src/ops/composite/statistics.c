@@ -38,6 +38,65 @@ nt_tensor *nt_diff(nt_tensor *x, int64_t times, int64_t dim) {
     return nt_scope_end_keeping(scope, x);
 }
 
+/* Each round doubles the stretch that a position has summed. */
+nt_tensor *nt_logcumsumexp(nt_tensor *x, int64_t dim) {
+    if (!nt_inputs_ok("logcumsumexp", x)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    const int64_t length = nt_size(nt_atleast(x, 1), nt_dim_index("logcumsumexp", dim, nt_ndim(x)));
+    nt_tensor *y =
+        nt_clone(nt_cast(x, nt_promote_types(nt_dtype_of(x), NT_FLOAT32)), NT_PRESERVE_FORMAT);
+    for (int64_t reach = 1; reach < length; reach *= 2) {
+        nt_tensor *later =
+            nt_logaddexp(nt_slice(y, dim, reach, length, 1), nt_slice(y, dim, 0, -reach, 1));
+        y = nt_cat(NT_LIST(nt_slice(y, dim, 0, reach, 1), later), dim);
+    }
+    return nt_scope_end_keeping(scope,
+                                nt_dtype_is_float(nt_dtype_of(x)) ? nt_cast(y, nt_dtype_of(x)) : y);
+}
+
+nt_tensor *nt_trapezoid(nt_tensor *y, nt_tensor *widths, int64_t dim) {
+    const nt_scope scope = nt_scope_begin();
+    const nt_tensors sides =
+        NT_LIST(nt_slice(y, dim, 0, -1, 1), nt_slice(y, dim, 1, INT64_MAX, 1), widths);
+    nt_tensor *areas = nt_evaluate("(left + right) / 2 * width", "left right width", sides);
+    return nt_scope_end_keeping(scope, nt_sum(areas, NT_INTS(dim), false, NT_DTYPE_DEFAULT));
+}
+
+nt_tensor *nt_cov(nt_tensor *x, double correction) {
+    if (nt_inputs_ok("cov", x) && nt_ndim(x) > 2)
+        return nt_fail(NT_ERROR_SHAPE, "cov: got %s; pass [variables, observations]",
+                       nt_shape_text(x).str);
+    const nt_scope scope = nt_scope_begin();
+    x = nt_atleast(nt_dtype_is_float(nt_dtype_of(x)) ? x : nt_cast(x, nt_default_dtype()), 2);
+    nt_tensor *centred = nt_sub(x, nt_mean(x, NT_INTS(1), true, NT_DTYPE_DEFAULT));
+    nt_tensor *divisor = nt_number(fmax((double)nt_size(x, 1) - correction, 0));
+    nt_tensor *y = nt_div(nt_matmul(centred, nt_transpose(centred, 0, 1)), divisor);
+    return nt_scope_end_keeping(scope, nt_squeeze(y, NT_NO_INTS));
+}
+
+nt_tensor *nt_corrcoef(nt_tensor *x) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *covariances = nt_atleast(nt_cov(x, 1), 2);
+    nt_tensor *variances = nt_diagonal(covariances, 0, 0, 1);
+    nt_tensor *y = nt_evaluate("clamp(c / sqrt(a) / sqrt(b), -1, 1)", "c a b",
+                               NT_LIST(covariances, variances, nt_unsqueeze(variances, 1)));
+    return nt_scope_end_keeping(scope, nt_squeeze(y, NT_NO_INTS));
+}
+
+nt_tensor *nt_renorm(nt_tensor *x, double order, int64_t dim, double max_norm) {
+    if (nt_inputs_ok("renorm", x) && nt_ndim(x) < 2)
+        return nt_fail(NT_ERROR_SHAPE, "renorm: got %s; pass at least 2 dimensions",
+                       nt_shape_text(x).str);
+    const nt_scope scope = nt_scope_begin();
+    const int along = nt_dim_index("renorm", dim, nt_ndim(x));
+    int64_t others[NT_MAX_DIMS];
+    for (int i = 0; i + 1 < nt_ndim(x); i++) others[i] = i + (i >= along);
+    nt_tensor *norms = nt_vector_norm(x, order, (nt_ints){others, nt_ndim(x) - 1}, true);
+    return nt_scope_end_keeping(scope, nt_evaluate("norm > limit ? x * limit / (norm + 1e-7) : x",
+                                                   "x norm limit",
+                                                   NT_LIST(x, norms, nt_number(max_norm))));
+}
+
 /* Ends the scope, keeping the values of x at `indices` along `dim`, and those. */
 static nt_ranked keep_ranked(nt_scope scope, nt_tensor *x, int64_t dim, nt_tensor *indices,
                              bool keepdim) {
@@ -57,6 +116,17 @@ static nt_ranked sort_for(const char *op, nt_tensor *x, int64_t dim) {
         nt_fail(NT_ERROR_INDEX, "%s: dimension %lld of %s is empty", op, (long long)dim,
                 nt_shape_text(x).str);
     return nt_sort(nt_atleast(nt_detach(x), 1), dim, false);
+}
+
+nt_ranked nt_mode(nt_tensor *x, int64_t dim, bool keepdim) {
+    const nt_scope scope = nt_scope_begin();
+    const nt_ranked sorted = sort_for("mode", x, dim);
+    nt_tensor *rows = nt_movedim(sorted.values, dim, -1);
+    nt_tensor *positions = nt_arange(0, nt_size(rows, -1), 1, nt_options_of(sorted.indices));
+    nt_tensor *equals_before =
+        nt_movedim(nt_sub(positions, nt_searchsorted(rows, rows, false)), -1, dim);
+    nt_tensor *end_of_longest_run = nt_argmax(equals_before, NT_INTS(dim), true);
+    return keep_ranked(scope, x, dim, nt_gather(sorted.indices, dim, end_of_longest_run), keepdim);
 }
 
 nt_ranked nt_kthvalue(nt_tensor *x, int64_t k, int64_t dim, bool keepdim) {

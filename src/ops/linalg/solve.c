@@ -1,4 +1,6 @@
 /* Linear systems, inverses and determinants. Gradients are made of the same ops. */
+#include <math.h>
+
 #include "ops/linalg/host.h"
 
 typedef struct {
@@ -92,6 +94,24 @@ nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent) {
         if (left / 2 != 0) power = nt_matmul(power, power);
     }
     return nt_scope_end_keeping(scope, y);
+}
+
+/* exp(A) = exp(A / 2^n)^(2^n), with n such that the series of the inner one converges quickly. */
+nt_tensor *nt_matrix_exp(nt_tensor *x) {
+    enum { TERMS = 18 }; /* 1 / 19! is below float64's precision */
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *a = nt_matrices_on_host("matrix_exp", x, true);
+    int squarings = 0;
+    if (nt_matrices_count(a) > 0 && nt_numel(a) > 0) {
+        nt_tensor *row_sums = nt_vector_norm(nt_detach(a), 1, NT_INTS(-1), false);
+        const double norm = nt_item(nt_amax(row_sums, NT_NO_INTS, false));
+        if (norm > 1 && isfinite(norm)) squarings = ilogb(norm) + 1;
+    }
+    nt_tensor *identity = identity_like(a), *y = identity;
+    for (int term = TERMS; term > 0; term--)
+        y = nt_add_scaled(identity, nt_matmul(a, y), nt_number(ldexp(1.0 / term, -squarings)));
+    for (int i = 0; i < squarings; i++) y = nt_matmul(y, y);
+    return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(x), NT_PRESERVE_FORMAT, false));
 }
 
 static void log_size_backward(void *context, nt_tensors gradients, nt_tensors saved,

@@ -169,4 +169,12 @@ CASES = {
             )
         ]
     ),
+    "windows": on_device(
+        lambda fw, on: (
+            fw.hann_window(8, **on),
+            fw.hamming_window(5, False, **on),
+            fw.blackman_window(6, **on),
+            fw.hann_window(1, **on),
+        )
+    ),
 }

@@ -141,4 +141,5 @@ CASES = {
         lambda fw, x: (x.nonzero(), fw.nonzero(x, as_tuple=True), fw.where(x > 3), x.argwhere()),
         distinct((3, 5)),
     ),
+    "unravel_index": Case(lambda fw, i: fw.unravel_index(i, SHAPE), integers((2, 3), 0, 120)),
 }

@@ -107,4 +107,14 @@ CASES = {
     "matrix_power": case(
         lambda fw, x: [fw.linalg.matrix_power(regular(fw, x), n) + x for n in (0, 3, -2)], SQUARE
     ),
+    "matrix_exp": case(lambda fw, x: (fw.linalg.matrix_exp(x), (x / 99).matrix_exp()), SQUARE),
+    "older-names": case(
+        lambda fw, x, b: (
+            definite(fw, x).logdet(),
+            x.pinverse(),
+            fw.svd(x).V.square(),
+            fw.cholesky_solve(b, fw.linalg.cholesky(definite(fw, x))),
+        ),
+        *(SQUARE, (5, 3)),
+    ),
 }

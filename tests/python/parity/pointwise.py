@@ -192,4 +192,21 @@ CASES = {
         skip="int64",
         tolerance=2,
     ),
+    "gamma": Case(
+        lambda fw, x: (x.lgamma(), fw.digamma(x), fw.special.gammaln(x + 90)),
+        positive(SHAPE),
+        twice=True,
+    ),
+    "gamma-reflected": Case(
+        lambda fw, x: (x.lgamma(), x.digamma()), given([-3.5, -0.75, 0.25, 1e-3]), skip="int64"
+    ),
+    "gamma-poles": Case(lambda fw, x: x.lgamma(), given([-2.0, 0, 1, 2, math.inf]), gradient=False),
+    "ldexp": Case(lambda fw, x, y: fw.ldexp(x, y), SHAPE, SHAPE, skip="int64 bfloat16"),
+    "heaviside": Case(lambda fw, x, y: x.heaviside(y), distinct((9,)), (9,), gradient=False),
+    "factor-first": Case(
+        lambda fw, x, y: x.clone().add_(-2, y).addcmul_(3, y, y).addcdiv_(2, x, y),
+        SHAPE,
+        positive(SHAPE),
+        tolerance=2,
+    ),
 }

@@ -71,4 +71,5 @@ CASES = {
     "linear": product(
         lambda fw, x, w, b: fw.nn.functional.linear(x, w, b), (2, 5, 33), (7, 33), (7,)
     ),
+    "vdot": product(lambda fw, x, y: (fw.vdot(x, y), fw.addr(x, x, y, alpha=2)), (5,), (5,)),
 }

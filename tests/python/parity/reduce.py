@@ -129,4 +129,27 @@ CASES = {
         SHAPE,
     ),
     "softmax-dtype": Case(lambda fw, x: x.softmax(1, dtype=fw.float64), SHAPE),
+    "logcumsumexp": Case(
+        lambda fw, x: (x.logcumsumexp(-1), fw.logcumsumexp(x * 50, 0)),
+        SHAPE,
+        skip="bfloat16",
+        tolerance=4,
+    ),
+    "mode": Case(lambda fw, x: (x.mode(), fw.mode(x, 1, True).values), integers(SHAPE, 0, 3)),
+    "trapezoid": Case(
+        lambda fw, y, x: (
+            fw.trapezoid(y),
+            fw.trapezoid(y, x, dim=1),
+            fw.trapz(y, y * 2, dim=0),
+            fw.trapezoid(y, dx=0.5),
+        ),
+        SHAPE,
+        (5,),
+        skip="empty",
+        tolerance=2,
+    ),
+    "cov": Case(
+        lambda fw, x: (x.cov(), fw.cov(x[0], correction=0), fw.corrcoef(x)), (3, 9), skip="empty"
+    ),
+    "renorm": Case(lambda fw, x: x.renorm(2, 1, 3.2), SHAPE, skip="float64 bfloat16"),
 }

@@ -120,4 +120,27 @@ CASES = {
     "numbers": case(
         lambda fw, x: (float(x), int(x), x.item(), f"{x.sum():.2f}", [5, 6][x.bool().long()]), (1,)
     ),
+    "resize": Case(
+        lambda fw, x: (
+            x.contiguous().clone().resize_(2, 2),
+            x.contiguous().clone().resize_(70)[:60],
+            x.new().resize_as_(x).shape,
+            x.new().set_(x),
+        ),
+        SHAPE,
+        gradient=False,
+        skip="empty 0-d",
+    ),
+    "diagonals": case(
+        lambda fw, x: (x.diagflat(1), x.clone().fill_diagonal_(2), x.adjoint(), x.mH),
+        (3, 3),
+        skip="0-d",
+    ),
+    "storage": case(
+        lambda fw, x: (
+            x[1:].untyped_storage().nbytes(),
+            x[1:].data_ptr() - x.untyped_storage().data_ptr(),
+        ),
+        skip="empty",
+    ),
 }
