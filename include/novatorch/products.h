@@ -19,8 +19,9 @@ NT_API nt_tensor *nt_tensordot(nt_tensor *a, nt_tensor *b, nt_ints a_dims, nt_in
 NT_API nt_tensor *nt_kron(nt_tensor *a, nt_tensor *b);
 NT_API nt_tensor *nt_cross(nt_tensor *a, nt_tensor *b, int64_t dim);
 NT_API nt_tensor *nt_trace(nt_tensor *matrix);
-/* a [..., m, width], b [..., n, width] -> the distances [..., m, n]. */
-NT_API nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order);
+/* a [..., m, width], b [..., n, width] -> the distances [..., m, n]. Unless `exact`, large
+ * Euclidean ones come from a product, which is faster but loses small distances to rounding. */
+NT_API nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order, bool exact);
 
 /* Einstein summation, such as "bij,bjk->bik", with `...` and broadcasting. It contracts the
  * operands from left to right. */

@@ -974,10 +974,14 @@ class TensorBase:
     @overload
     def scatter(self, dim: _int, index: Tensor, value: _Operand) -> Tensor: ...
     @overload
+    def scatter(self, dim: _int, index: Tensor, src: _Operand, *, reduce: str) -> Tensor: ...
+    @overload
     def scatter_(self, dim: _int, index: Tensor, src: Tensor) -> Tensor:
         r"""In place. Writes values to the positions along `dim` that `index` names."""
     @overload
     def scatter_(self, dim: _int, index: Tensor, value: _Operand) -> Tensor: ...
+    @overload
+    def scatter_(self, dim: _int, index: Tensor, src: _Operand, *, reduce: str) -> Tensor: ...
     def scatter_add(self, dim: _int, index: Tensor, src: Tensor) -> Tensor:
         r"""Adds values at the positions along `dim` that `index` names."""
     def scatter_add_(self, dim: _int, index: Tensor, src: Tensor) -> Tensor:
@@ -1121,8 +1125,10 @@ class TensorBase:
     def tanh_(self) -> Tensor:
         r"""tanh(), in place."""
     @overload
-    def tensor_split(self, sections: _int, dim: _int = 0) -> tuple[Tensor, ...]:
+    def tensor_split(self, tensor_indices_or_sections: Tensor, dim: _int = 0) -> tuple[Tensor, ...]:
         r"""Views along `dim`: exactly `sections` of nearly equal size, or cut at the indices."""
+    @overload
+    def tensor_split(self, sections: _int, dim: _int = 0) -> tuple[Tensor, ...]: ...
     @overload
     def tensor_split(self, indices: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
     @overload
@@ -1550,7 +1556,7 @@ def cartesian_prod(tensors: Tensor | Sequence[Tensor], *, out: Any = None) -> Te
 def cartesian_prod(*tensors: Tensor | Sequence[Tensor], out: Any = None) -> Tensor: ...
 def cat(tensors: Sequence[Tensor], dim: _int = 0, *, out: Any = None) -> Tensor:
     r"""Joins tensors along a dimension."""
-def cdist(x1: Tensor, x2: Tensor, p: _float | Tensor = 2.0, *, out: Any = None) -> Tensor:
+def cdist(x1: Tensor, x2: Tensor, p: _float | Tensor = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary', *, out: Any = None) -> Tensor:
     r"""The distance from each row of x1 to each row of x2."""
 def ceil(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: ceil(a)"""
@@ -2253,8 +2259,8 @@ def rsqrt(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: rsqrt(a)"""
 def rsqrt_(input: Tensor) -> Tensor:
     r"""rsqrt(), in place."""
-def rsub(input: Tensor, other: _Operand, *, out: Any = None) -> Tensor:
-    r"""other - input."""
+def rsub(input: Tensor, other: _Operand, *, alpha: _Operand | None = None, out: Any = None) -> Tensor:
+    r"""other - alpha * input."""
 def safetensors_metadata(file: Any) -> tuple[list[str], list[str]]:
     r"""The keys and the values of the metadata."""
 def safetensors_names(file: Any) -> list[str]:
@@ -2276,6 +2282,8 @@ def scatter(input: Tensor, dim: _int, index: Tensor, src: Tensor, *, out: Any = 
     r"""Writes values to the positions along `dim` that `index` names."""
 @overload
 def scatter(input: Tensor, dim: _int, index: Tensor, value: _Operand, *, out: Any = None) -> Tensor: ...
+@overload
+def scatter(input: Tensor, dim: _int, index: Tensor, src: _Operand, *, reduce: str, out: Any = None) -> Tensor: ...
 def scatter_add(input: Tensor, dim: _int, index: Tensor, src: Tensor, *, out: Any = None) -> Tensor:
     r"""Adds values at the positions along `dim` that `index` names."""
 def scatter_reduce(input: Tensor, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True, out: Any = None) -> Tensor:
@@ -2362,8 +2370,11 @@ def std(input: Tensor, dim: _int | Sequence[_int] | None = None, unbiased: _bool
     r"""The standard deviation along `dim`. The divisor is the count less `correction`, by default 1."""
 @overload
 def std(input: Tensor, unbiased: _bool, *, out: Any = None) -> Tensor: ...
+@overload
 def std_mean(input: Tensor, dim: _int | Sequence[_int] | None = None, unbiased: _bool = True, keepdim: _bool = False, *, correction: _float | Tensor | None = None) -> tuple[Tensor, Tensor]:
     r"""The standard deviation and the mean along `dim`."""
+@overload
+def std_mean(input: Tensor, unbiased: _bool) -> tuple[Tensor, Tensor]: ...
 @overload
 def sub(input: _Operand, other: _Operand, *, alpha: _Operand, out: Any = None) -> Tensor:
     r"""input - alpha * other."""
@@ -2399,8 +2410,10 @@ def tanh_(input: Tensor) -> Tensor:
 def tensor(data: Any, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""A new tensor with a copy of a number, an array, a tensor or nested sequences of them."""
 @overload
-def tensor_split(input: Tensor, sections: _int, dim: _int = 0) -> tuple[Tensor, ...]:
+def tensor_split(input: Tensor, tensor_indices_or_sections: Tensor, dim: _int = 0) -> tuple[Tensor, ...]:
     r"""Views along `dim`: exactly `sections` of nearly equal size, or cut at the indices."""
+@overload
+def tensor_split(input: Tensor, sections: _int, dim: _int = 0) -> tuple[Tensor, ...]: ...
 @overload
 def tensor_split(input: Tensor, indices: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
 @overload
@@ -2474,8 +2487,11 @@ def var(input: Tensor, dim: _int | Sequence[_int] | None = None, unbiased: _bool
     r"""The variance along `dim`. The divisor is the count less `correction`, by default 1."""
 @overload
 def var(input: Tensor, unbiased: _bool, *, out: Any = None) -> Tensor: ...
+@overload
 def var_mean(input: Tensor, dim: _int | Sequence[_int] | None = None, unbiased: _bool = True, keepdim: _bool = False, *, correction: _float | Tensor | None = None) -> tuple[Tensor, Tensor]:
     r"""The variance and the mean along `dim`."""
+@overload
+def var_mean(input: Tensor, unbiased: _bool) -> tuple[Tensor, Tensor]: ...
 def vdot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     r"""dot(input.conj(), other)."""
 def view_as_complex(input: Tensor, *, out: Any = None) -> Tensor:

@@ -74,12 +74,14 @@ from novatorch import (
     amp,
     autograd,
     backends,
+    cpu,
     cuda,
     jit,
     linalg,
     random,
     special,
     testing,
+    types,
     version,
 )
 

@@ -9,6 +9,21 @@ static nt_tensor *repeat_interleave(nt_tensor *x, nt_tensor *repeats, const argu
 
 static nt_tensor *positions(nt_tensor *x) { return nt_arange(0, nt_numel(x), 1, nt_options_of(x)); }
 
+static nt_ints read_indices(nt_tensor *indices) {
+    const size_t count = (size_t)nt_numel(indices);
+    if (nt_ndim(indices) != 1 || nt_dtype_of(indices) != NT_INT64 || count > INT32_MAX)
+        nt_fail(NT_ERROR_DTYPE, "tensor_split: got indices of %s %s; pass a vector of int64",
+                nt_dtype_name(nt_dtype_of(indices)), nt_shape_text(indices).str);
+    int64_t *values = nt_scope_alloc(count + 1, sizeof *values);
+    nt_read(indices, values, count * sizeof *values);
+    return nt_failed() ? NT_NO_INTS : (nt_ints){values, (int)count};
+}
+
+static nt_tensors split_by_tensor(nt_tensor *x, nt_tensor *cuts, int64_t dim) {
+    if (nt_ndim(cuts) == 0) return nt_tensor_split(x, nt_item_integer(cuts), dim);
+    return nt_tensor_split_at(x, read_indices(cuts), dim);
+}
+
 static nt_ints plane(const argument *dims) {
     static const int64_t first_two[] = {0, 1};
     return dims->given ? dims->ints : (nt_ints){first_two, 2};
@@ -29,9 +44,13 @@ ROW(FUNCTION, "broadcast_tensors(Tensor... tensors) -> tuple[Tensor, ...]",
 ROW(FUNCTION, "meshgrid(Tensor... tensors, str? indexing=None) -> tuple[Tensor, ...]",
     "Each vector, expanded to the grid of them all. 'xy' swaps the first two dimensions of 'ij'.",
     nt_meshgrid(TENSORS(0), GIVEN(1) && choose("meshgrid", "indexing", TEXT(1), "ij xy")))
-ROW(FUNCTION | METHOD, "tensor_split(Tensor input, int sections, int dim=0) -> tuple[Tensor, ...]",
+ROW(FUNCTION | METHOD,
+    "tensor_split(Tensor input, Tensor tensor_indices_or_sections, int dim=0) -> tuple[Tensor, "
+    "...]",
     "Views along `dim`: exactly `sections` of nearly equal size, or cut at the indices.",
-    nt_tensor_split(TENSOR(0), INT(1), INT(2)))
+    split_by_tensor(TENSOR(0), TENSOR(1), INT(2)))
+ROW(FUNCTION | METHOD, "tensor_split(Tensor input, int sections, int dim=0) -> tuple[Tensor, ...]",
+    "", nt_tensor_split(TENSOR(0), INT(1), INT(2)))
 ROW(FUNCTION | METHOD, "tensor_split(Tensor input, int[] indices, int dim=0) -> tuple[Tensor, ...]",
     "", nt_tensor_split_at(TENSOR(0), INTS(1), INT(2)))
 

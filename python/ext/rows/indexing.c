@@ -15,6 +15,13 @@ static nt_tensor *index_put(nt_tensor *x, nt_tensors indices, nt_tensor *values,
     return nt_index_put_(x, items, indices.count, values, accumulate);
 }
 
+static nt_tensor *scatter_adding(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source,
+                                 const char *reduce) {
+    choose("scatter", "reduce", reduce, "add");
+    if (nt_ndim(source) == 0) source = nt_full(nt_shape(index), source, nt_options_of(x));
+    return nt_scatter_add_(x, dim, index, source);
+}
+
 static nt_tensors nonzero_by_dim(nt_tensor *x) {
     return nt_unbind(nt_nonzero(nt_ndim(x) == 0 ? nt_unsqueeze(x, 0) : x), 1);
 }
@@ -37,6 +44,8 @@ WRITING_ROWS("scatter", "int dim, Tensor index, Tensor src",
              TENSOR(2), TENSOR(3))
 WRITING_ROWS("scatter", "int dim, Tensor index, Operand value", "", nt_scatter_, INT(1), TENSOR(2),
              TENSOR(3))
+WRITING_ROWS("scatter", "int dim, Tensor index, Operand src, *, str reduce", "", scatter_adding,
+             INT(1), TENSOR(2), TENSOR(3), TEXT(4))
 WRITING_ROWS("scatter_add", "int dim, Tensor index, Tensor src",
              "Adds values at the positions along `dim` that `index` names.", nt_scatter_add_,
              INT(1), TENSOR(2), TENSOR(3))

@@ -85,8 +85,9 @@ ROW(FUNCTION, "where(Tensor condition, Operand input, Operand other) -> Tensor",
     nt_where(TENSOR(0), TENSOR(1), TENSOR(2)))
 ROW(METHOD, "where(Tensor input, Tensor condition, Operand other) -> Tensor", "",
     nt_where(TENSOR(1), TENSOR(0), TENSOR(2)))
-ROW(FUNCTION, "rsub(Tensor input, Operand other) -> Tensor", "other - input.",
-    nt_sub(TENSOR(1), TENSOR(0)))
+ROW(FUNCTION, "rsub(Tensor input, Operand other, *, Operand? alpha=None) -> Tensor",
+    "other - alpha * input.",
+    nt_sub(TENSOR(1), GIVEN(2) ? nt_mul(TENSOR(0), TENSOR(2)) : TENSOR(0)))
 ROW(FUNCTION | METHOD, "positive(Tensor input) -> Tensor", "`input` itself.", TENSOR(0))
 
 #define UNARY_ROW(name, dtypes, formula, ...)                                              \

@@ -16,6 +16,13 @@ static int64_t first_dim_of_three(const nt_tensor *x) {
     return dim;
 }
 
+static nt_tensor *cdist(const argument *arguments) {
+    const int mode = choose(
+        "cdist", "compute_mode", TEXT(3),
+        "donot_use_mm_for_euclid_dist use_mm_for_euclid_dist use_mm_for_euclid_dist_if_necessary");
+    return nt_cdist(TENSOR(0), TENSOR(1), FLOAT(2), mode == 0);
+}
+
 static nt_tensor *logdet(nt_tensor *x) {
     const nt_tensors parts = nt_slogdet(x);
     return parts.count ? nt_add(nt_log(parts.items[0]), parts.items[1]) : NULL;
@@ -76,8 +83,10 @@ ROW(FUNCTION | METHOD, "cross(Tensor input, Tensor other, int? dim=None) -> Tens
     nt_cross(TENSOR(0), TENSOR(1), GIVEN(2) ? INT(2) : first_dim_of_three(TENSOR(0))))
 ROW(FUNCTION | METHOD, "trace(Tensor input) -> Tensor", "The sum of a matrix's diagonal.",
     nt_trace(TENSOR(0)))
-ROW(FUNCTION, "cdist(Tensor x1, Tensor x2, float p=2.0) -> Tensor",
-    "The distance from each row of x1 to each row of x2.", nt_cdist(TENSOR(0), TENSOR(1), FLOAT(2)))
+ROW(FUNCTION,
+    "cdist(Tensor x1, Tensor x2, float p=2.0, str "
+    "compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
+    "The distance from each row of x1 to each row of x2.", cdist(arguments))
 
 ROW(FUNCTION | METHOD, "inverse(Tensor input) -> Tensor", "The inverse of each matrix.",
     nt_inverse(TENSOR(0)))

@@ -54,7 +54,9 @@ static nt_tensors with_mean(nt_tensor *spread, nt_tensor *x, nt_ints dims, bool 
         nt_##name(TENSOR(0), NT_NO_INTS, BOOL(1), false))                                      \
     ROW(FUNCTION, #name "_mean(" SPREAD_PARAMETERS ") -> tuple[Tensor, Tensor]",               \
         "The " what " and the mean along `dim`.",                                              \
-        with_mean(SPREAD(name), TENSOR(0), INTS(1), BOOL(3)))
+        with_mean(SPREAD(name), TENSOR(0), INTS(1), BOOL(3)))                                  \
+    ROW(FUNCTION, #name "_mean(Tensor input, bool unbiased) -> tuple[Tensor, Tensor]", "",     \
+        with_mean(nt_##name(TENSOR(0), NT_NO_INTS, BOOL(1), false), TENSOR(0), NT_NO_INTS, false))
 SPREAD_ROWS(var, "variance")
 SPREAD_ROWS(std, "standard deviation")
 

@@ -15,6 +15,7 @@ static nt_tensor *frobenius_norm(const argument *arguments) {
 
 static nt_tensor *diff(const argument *arguments) {
     nt_tensor *x = TENSOR(0);
+    if (INT(1) == 0) return nt_clone(x, NT_PRESERVE_FORMAT);
     if (GIVEN(3)) x = nt_cat(NT_LIST(TENSOR(3), x), INT(2));
     if (GIVEN(4)) x = nt_cat(NT_LIST(x, TENSOR(4)), INT(2));
     return nt_diff(x, INT(1), INT(2));

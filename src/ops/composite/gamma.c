@@ -1,12 +1,14 @@
 /* The logarithm of the gamma function, and its derivative. Stirling's series is exact to float64
  * from 8.5 on, the recurrence gamma(z + 1) = z gamma(z) gets there from z >= 0.5, and the
  * reflection formula covers the rest. */
+#include <math.h>
+
 #include "novatorch/novatorch.h"
 
 #define PI "3.141592653589793"
 
-/* `from_half` is a formula over z >= 0.5, w = z + 8 and r = 1 / w^2. `reflected` is one over x and
- * that formula's value y. */
+/* `from_half` is a formula over z >= 0.5, w = z + 8 and r = 1 / w^2. `reflected` is one over x,
+ * that formula's value y, and nan. */
 static nt_tensor *through_series(const char *op, nt_tensor *input, const char *from_half,
                                  const char *reflected) {
     if (!nt_inputs_ok(op, input)) return NULL;
@@ -17,8 +19,9 @@ static nt_tensor *through_series(const char *op, nt_tensor *input, const char *f
     nt_tensor *z = nt_evaluate("x < 0.5 ? 1 - x : x", "x", NT_LIST(x));
     nt_tensor *w = nt_add(z, nt_integer(8));
     nt_tensor *y = nt_evaluate(from_half, "z w r", NT_LIST(z, w, nt_reciprocal(nt_square(w))));
-    return nt_scope_end_keeping(scope,
-                                nt_cast(nt_evaluate(reflected, "x y", NT_LIST(x, y)), dtype));
+    return nt_scope_end_keeping(
+        scope,
+        nt_cast(nt_evaluate(reflected, "x y nan", NT_LIST(x, y, nt_number((double)NAN))), dtype));
 }
 
 nt_tensor *nt_lgamma(nt_tensor *x) {
@@ -38,6 +41,6 @@ nt_tensor *nt_digamma(nt_tensor *x) {
                           "* 584.6923076923077) / 11)) / 21) / 10) / 12 - "
                           "1 / z - 1 / (z + 1) - 1 / (z + 2) - 1 / (z + 3) - 1 / (z + 4) - 1 / (z "
                           "+ 5) - 1 / (z + 6) - 1 / (z + 7)",
-                          "x >= 0.5 ? y : y - " PI " * cos(" PI " * (x - round(x))) / sin(" PI
-                          " * (x < 0.5 ? x - round(x) : 0.5))");
+                          "x >= 0.5 ? y : x < 0 && x == round(x) ? nan : y - " PI " * cos(" PI
+                          " * (x - round(x))) / sin(" PI " * (x < 0.5 ? x - round(x) : 0.5))");
 }

@@ -133,14 +133,14 @@ static nt_tensor *euclidean_by_product(nt_tensor *a, nt_tensor *b) {
     return nt_evaluate("sqrt(clamp_min(aa + bb - 2 * ab, 1e-30))", "aa bb ab", terms);
 }
 
-nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order) {
+nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order, bool exact) {
     if (!nt_inputs_ok("cdist", a, b)) return NULL;
     if (nt_ndim(a) < 2 || nt_ndim(b) < 2 || nt_size(a, -1) != nt_size(b, -1))
         return nt_fail(NT_ERROR_SHAPE,
                        "cdist: got %s and %s; pass [..., m, width] and [..., n, width]",
                        nt_shape_text(a).str, nt_shape_text(b).str);
     const nt_scope scope = nt_scope_begin();
-    if (order == 2 &&
+    if (order == 2 && !exact &&
         (nt_size(a, -2) > MOST_ROWS_BY_DIFFERENCES || nt_size(b, -2) > MOST_ROWS_BY_DIFFERENCES))
         return nt_scope_end_keeping(scope, euclidean_by_product(a, b));
     nt_tensor *differences = nt_sub(nt_unsqueeze(a, -2), nt_unsqueeze(b, -3));

@@ -39,6 +39,9 @@ nt_tensor *nt_take_along_dim(nt_tensor *x, nt_tensor *index, int64_t dim) {
     int64_t shape[NT_MAX_DIMS];
     for (int i = 0; i < ndim; i++) shape[i] = nt_size(nt_size(x, i) == 1 ? index : x, i);
     shape[along] = -1;
+    if (ndim > 0)
+        index = nt_evaluate("i < 0 ? i + length : i", "i length",
+                            NT_LIST(index, nt_integer(nt_size(x, along))));
     const nt_ints common = {shape, ndim};
     return nt_scope_end_keeping(scope,
                                 nt_gather(nt_expand(x, common), dim, nt_expand(index, common)));

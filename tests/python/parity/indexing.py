@@ -97,7 +97,7 @@ CASES = {
     ),
     "take": Case(lambda fw, x, i: fw.take(x, i), SHAPE, integers((2, 3), -9, 99)),
     "take_along_dim": Case(
-        lambda fw, x, i: x.take_along_dim(i, 1), SHAPE, integers((6, 2, 1), 0, 5)
+        lambda fw, x, i: x.take_along_dim(i, 1), SHAPE, integers((6, 2, 1), -5, 5)
     ),
     "scatter": both_forms(
         "scatter", lambda f, i, y: f(-1, i, y), (3, 5), UNIQUE, (3, 2), twice=True
@@ -142,4 +142,11 @@ CASES = {
         distinct((3, 5)),
     ),
     "unravel_index": Case(lambda fw, i: fw.unravel_index(i, SHAPE), integers((2, 3), 0, 120)),
+    "scatter-adding": both_forms(
+        "scatter",
+        lambda f, i: f(1, i, 2, reduce="add"),
+        (3, 5),
+        integers((3, 9), 0, 5),
+        gradient=False,
+    ),
 }

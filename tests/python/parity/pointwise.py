@@ -89,7 +89,16 @@ CASES = {
         twice=True,
     ),
     "reflected": Case(
-        lambda fw, x: (1 + x, 2.5 - x, 3 * x, 1 / x, 2**x, True + x, fw.pow(2, x), fw.rsub(x, 1)),
+        lambda fw, x: (
+            1 + x,
+            2.5 - x,
+            3 * x,
+            1 / x,
+            2**x,
+            True + x,
+            fw.pow(2, x),
+            fw.rsub(x, 1, alpha=2),
+        ),
         positive(SHAPE),
         twice=True,
     ),
@@ -200,7 +209,9 @@ CASES = {
     "gamma-reflected": Case(
         lambda fw, x: (x.lgamma(), x.digamma()), given([-3.5, -0.75, 0.25, 1e-3]), skip="int64"
     ),
-    "gamma-poles": Case(lambda fw, x: x.lgamma(), given([-2.0, 0, 1, 2, math.inf]), gradient=False),
+    "gamma-poles": Case(
+        lambda fw, x: (x.lgamma(), x.digamma()), given([-2.0, 0, 1, 2, math.inf]), gradient=False
+    ),
     "ldexp": Case(lambda fw, x, y: fw.ldexp(x, y), SHAPE, SHAPE, skip="int64 bfloat16"),
     "heaviside": Case(lambda fw, x, y: x.heaviside(y), distinct((9,)), (9,), gradient=False),
     "factor-first": Case(

@@ -72,4 +72,5 @@ CASES = {
         lambda fw, x, w, b: fw.nn.functional.linear(x, w, b), (2, 5, 33), (7, 33), (7,)
     ),
     "vdot": product(lambda fw, x, y: (fw.vdot(x, y), fw.addr(x, x, y, alpha=2)), (5,), (5,)),
+    "cdist-large": Case(lambda fw, x, y: fw.cdist(x, y), (30, 5), (4, 5), skip="bfloat16"),
 }

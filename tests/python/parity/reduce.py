@@ -48,7 +48,9 @@ CASES = {
         ),
         SHAPE,
     ),
-    "var_mean": Case(lambda fw, x: (fw.var_mean(x, dim=-1, keepdim=True), fw.std_mean(x)), SHAPE),
+    "var_mean": Case(
+        lambda fw, x: (fw.var_mean(x, dim=-1, keepdim=True), fw.std_mean(x, False)), SHAPE
+    ),
     "aminmax": Case(
         lambda fw, x: (fw.aminmax(x), x.aminmax(dim=1, keepdim=True).max), SHAPE, gradient=False
     ),

@@ -143,4 +143,7 @@ CASES = {
         ),
         skip="empty",
     ),
+    "tensor_split-tensor": case(
+        lambda fw, x: (x.tensor_split(fw.tensor([2]), 1), x.tensor_split(fw.tensor(2)))
+    ),
 }
