@@ -1,0 +1,81 @@
+"""Keeps docs/pytorch.md true."""
+
+import copy
+import importlib
+import re
+import weakref
+from pathlib import Path
+
+import pytest
+
+import novatorch as nt
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGE = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
+MISSING = re.findall(r"`([\w.]+)`", PAGE.partition("## What is missing")[2].partition("\n## ")[0])
+WANTED_NAMES = ROOT.parent / "shared" / "checks" / "api_names.txt"
+
+
+def exists(name):
+    owner = nt
+    try:
+        for part in name.split("."):
+            is_attribute = hasattr(owner, part) or not hasattr(owner, "__path__")
+            owner = (
+                getattr(owner, part)
+                if is_attribute
+                else importlib.import_module(f"{owner.__name__}.{part}")
+            )
+    except (AttributeError, ImportError):
+        return False
+    return True
+
+
+def test_what_is_listed_as_missing_is():
+    assert MISSING
+    assert [name for name in MISSING if exists(name)] == []
+
+
+@pytest.mark.skipif(not WANTED_NAMES.exists(), reason="needs the list of names in ../shared")
+def test_every_name_that_real_programs_use_exists_or_is_listed():
+    names = WANTED_NAMES.read_text(encoding="utf-8").split()[1::2]
+    unlisted = [name for name in names if name not in MISSING and name.split(".")[0] not in MISSING]
+    assert [name for name in unlisted if not exists(name)] == []
+
+
+def test_the_differences_hold():
+    class Tagged(nt.Tensor):
+        pass
+
+    x = nt.ones(2, requires_grad=True)
+    with nt.inference_mode():
+        factor = nt.full((2,), 3.0)
+    (x * factor).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+    assert type(Tagged([1.0]) + 1) is nt.Tensor
+    reference = weakref.ref(x.grad)
+    assert reference() is None
+    whole, part = copy.deepcopy([factor, factor[:1]])
+    assert whole.data_ptr() != part.data_ptr()
+    assert nt.tensor([1, 2, 2]).topk(1).indices.item() == 1
+    assert nt.jit.script(exists) is exists
+    for refused in lambda: (x * 2).unsqueeze_(0), lambda: nt.ones([1] * 13):
+        with pytest.raises(RuntimeError):
+            refused()
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: nt.nn.functional.layer_norm(x, (4,)),
+        lambda x: nt.nn.functional.rms_norm(x, (4,)),
+        lambda x: nt.nn.functional.cross_entropy(x, nt.tensor([0, 1])),
+        lambda x: nt.nn.functional.scaled_dot_product_attention(x, x, x),
+        lambda x: nt.nn.functional.embedding(nt.tensor([0]), x),
+    ],
+)
+def test_second_derivatives_of_fused_ops_raise(op):
+    x = nt.randn(2, 4, requires_grad=True)
+    (slope,) = nt.autograd.grad(op(x).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError):
+        slope.square().sum().backward()
