@@ -21,6 +21,13 @@ LOSSES = {  # name: (function, inputs, keywords)
     "nll-single": ("nll_loss", [(5,), integers((), 0, 5)], {}),
     "nll-spatial": ("nll_loss", [(2, 5, 3, 4), integers((2, 3, 4), -1, 5)], {"ignore_index": -1}),
     "cross_entropy": ("cross_entropy", [SHAPE, CLASSES], {"label_smoothing": 0.1}),
+    "gaussian_nll": (
+        "gaussian_nll_loss",
+        [SHAPE, SHAPE, uniform((3,), 0.1, 1)],
+        {"full": True, "eps": 0.3},
+    ),
+    "poisson_nll": ("poisson_nll_loss", [SHAPE, uniform(SHAPE, 0.1, 5)], {"full": True}),
+    "poisson_nll-rates": ("poisson_nll_loss", [PROBABILITIES, PROBABILITIES], {"log_input": False}),
     "soft_margin": ("soft_margin_loss", [(3,), SIGNS], {}),
     "hinge_embedding": ("hinge_embedding_loss", [(3,), SIGNS], {"margin": 0.5}),
     "margin_ranking": ("margin_ranking_loss", [(3,), (3,), SIGNS], {"margin": 0.5}),
@@ -53,7 +60,20 @@ def with_fixed_target(name, x, target, **keywords):
     return Case(run, x, target, skip="int64 bfloat16 float64")
 
 
+def ctc(targets, steps, lengths, **keywords):
+    # PyTorch's gradient is right only once it has passed back through log_softmax.
+    def run(fw, x):
+        labels = fw.tensor(targets, device=x.device)
+        return fw.nn.functional.ctc_loss(x.log_softmax(-1), labels, steps, lengths, **keywords)
+
+    return Case(run, (6, 3, 4), skip="int64 bfloat16 empty 0-d")
+
+
 CASES = {
+    "ctc-padded": ctc([[1, 1, 2], [3, 0, 0], [0, 0, 0]], [6, 4, 2], [3, 1, 0]),
+    "ctc-joined": ctc(
+        [0, 1, 0, 2, 2, 1], [5, 2, 6], [3, 2, 1], blank=3, reduction="none", zero_infinity=True
+    ),
     **{name: every_reduction(*row) for name, row in LOSSES.items()},
     "mse-weight": weighted("mse_loss", "weight", SHAPE, SHAPE, PROBABILITIES),
     "nll-weight": weighted("nll_loss", "weight", SHAPE, CLASSES, WEIGHTS),

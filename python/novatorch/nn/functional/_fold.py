@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import novatorch
 from novatorch import Tensor
 
-__all__ = ["fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+__all__ = ["channel_shuffle", "fold", "max_unpool2d", "pixel_shuffle", "pixel_unshuffle", "unfold"]
 
 Pair = int | Sequence[int]
 
@@ -83,4 +83,36 @@ def fold(
         sums.index_add_(-1, places.flatten(), values)[..., 1:]
         .unflatten(-1, (height, width))
         .contiguous()
+    )
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Deals the channels of [batch, channels, ...] out of their groups, one from each in turn."""
+    return input.unflatten(1, (groups, input.shape[1] // groups)).transpose(1, 2).flatten(1, 2)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Puts pooled values back at the `indices` that max_pool2d returned, among zeros."""
+    settings = zip(
+        input.shape[-2:],
+        _both(kernel_size),
+        _both(stride or kernel_size),
+        _both(padding),
+        strict=True,
+    )
+    height, width = (
+        output_size[-2:]
+        if output_size
+        else [(side - 1) * step + size - 2 * pad for side, size, step, pad in settings]
+    )
+    planes = input.new_zeros(*input.shape[:-2], height * width)
+    return planes.scatter_(-1, indices.flatten(-2), input.flatten(-2)).unflatten(
+        -1, (height, width)
     )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from novatorch import Tensor
 from novatorch.nn import functional as F
 from novatorch.nn import init
+from novatorch.nn.modules.attention import MultiheadAttention  # noqa: F401 (PyTorch has it here)
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import new_parameter
 

@@ -7,7 +7,7 @@ from typing import Any
 from novatorch import Tensor
 from novatorch.nn import functional as F
 from novatorch.nn import init
-from novatorch.nn.modules.linear import Linear
+from novatorch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import optional_parameter
 
@@ -56,7 +56,7 @@ class MultiheadAttention(Module):
             self.register_parameter(
                 name, optional_parameter(wanted, *shape, device=device, dtype=dtype)
             )
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:

@@ -11,7 +11,7 @@ from novatorch.nn import init
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import optional_parameter
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "SyncBatchNorm"]
 
 
 class _ChannelNorm(Module):
@@ -167,3 +167,36 @@ class BatchNorm3d(_BatchNorm):
     """Normalises each channel of [batch, channels, depth, height, width] over the batch."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm over all the ranks of a group. With the one rank there is, it is batch norm."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+        self.process_group = process_group
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """The module with each batch norm replaced by one of these, over the same tensors."""
+        for name, child in list(module.named_children()):
+            module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        if not isinstance(module, _BatchNorm):
+            return module
+        converted = cls.__new__(cls)
+        vars(converted).update(vars(module), process_group=process_group)
+        return converted

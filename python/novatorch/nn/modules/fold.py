@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from novatorch import Tensor
 from novatorch.nn import functional as F
 from novatorch.nn.functional._fold import Pair
 from novatorch.nn.modules.module import Module
 
-__all__ = ["Fold", "PixelShuffle", "PixelUnshuffle", "Unfold"]
+__all__ = ["ChannelShuffle", "Fold", "MaxUnpool2d", "PixelShuffle", "PixelUnshuffle", "Unfold"]
 
 
 class PixelShuffle(Module):
@@ -78,3 +80,32 @@ class Fold(_Windows):
 
     def extra_repr(self) -> str:
         return f"output_size={self.output_size}, {super().extra_repr()}"
+
+
+class ChannelShuffle(Module):
+    """Deals the channels out of their groups, one from each in turn."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+    def extra_repr(self) -> str:
+        return self._settings_repr("groups")
+
+
+class MaxUnpool2d(Module):
+    """Puts pooled values back at the indices that MaxPool2d returned, among zeros."""
+
+    def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
+
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
+    ) -> Tensor:
+        return F.max_unpool2d(
+            input, indices, self.kernel_size, self.stride, self.padding, output_size
+        )

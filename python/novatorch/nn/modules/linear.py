@@ -53,6 +53,10 @@ class Linear(Module):
         return f"{self._settings_repr('in_features', 'out_features')}, bias={self.bias is not None}"
 
 
+class NonDynamicallyQuantizableLinear(Linear):
+    """The class of MultiheadAttention's `out_proj`, which that layer reads and never calls."""
+
+
 class Bilinear(Module):
     """x1 @ weight[k] @ x2 + bias[k], for each of `out_features` outputs k."""
 

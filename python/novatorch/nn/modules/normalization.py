@@ -1,4 +1,4 @@
-"""Normalising over the last dimensions."""
+"""Normalising over the last dimensions, or over neighbouring channels."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from novatorch.nn import init
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import _single, optional_parameter
 
-__all__ = ["LayerNorm", "RMSNorm"]
+__all__ = ["LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class _LastDimsNorm(Module):
@@ -80,3 +80,17 @@ class RMSNorm(_LastDimsNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+class LocalResponseNorm(Module):
+    """AlexNet's norm, over `size` neighbouring channels."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {self._settings_repr('alpha', 'beta', 'k')}"

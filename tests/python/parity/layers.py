@@ -89,6 +89,23 @@ CASES = {
         stride=(2, 1),
         dilation=(1, 3),
     ),
+    **{
+        f"grid_sample-{padding}-{corners}": call(
+            "grid_sample",
+            (2, 3, 4, 5),
+            (2, 6, 7, 2),
+            padding_mode=padding,
+            align_corners=corners,
+            skip="int64 bfloat16",
+        )
+        for padding in ("zeros", "border", "reflection")
+        for corners in (False, True)
+    },
+    "grid_sample-volume": call(
+        "grid_sample", (2, 1, 3, 4, 5), (2, 2, 6, 7, 3), mode="nearest", skip="int64 bfloat16"
+    ),
+    "affine_grid": call("affine_grid", (2, 2, 3), size=(2, 1, 4, 5)),
+    "affine_grid-volume": call("affine_grid", (2, 3, 4), size=(2, 1, 3, 1, 5), align_corners=True),
     "embedding": call("embedding", integers((2, 7), 0, 4), (4, 3), padding_idx=-1),
     "attention-mask": call("scaled_dot_product_attention", *QKV, mask((5, 6)), scale=0.3),
     "attention-by-math": Case(attention_by_math, *QKV),
