@@ -45,8 +45,8 @@ typedef struct {
     shape_class *class;
 } shape_choice;
 
-static const nt_matmul_candidate *const families[] = {nt_mma_candidates, nt_simt_candidates,
-                                                      nt_library_candidates};
+static const nt_matmul_candidate *const families[] = {nt_hopper_candidates, nt_mma_candidates,
+                                                      nt_simt_candidates, nt_library_candidates};
 
 static nt_mutex lock;
 static nt_map shapes[NT_MAX_GPUS], classes[NT_MAX_GPUS];

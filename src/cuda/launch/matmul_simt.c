@@ -117,8 +117,8 @@ static bool run_skinny(const nt_product *product, const nt_matmul_plan *plan) {
         name, plan_skinny, run_skinny, NULL, &(const int) { thin } \
     }
 
-const nt_matmul_candidate nt_simt_candidates[] = {SIMT("simt_128x128", 128, 128, 8, 2, 0.75),
-                                                  SIMT("simt_64x64", 64, 64, 16, 4, 0.5),
+const nt_matmul_candidate nt_simt_candidates[] = {SIMT("simt_128x128", 128, 128, 16, 2, 0.8),
+                                                  SIMT("simt_64x64", 64, 64, 16, 4, 0.58),
                                                   SKINNY("skinny_1", 1),
                                                   SKINNY("skinny_4", 4),
                                                   {0}};

@@ -141,8 +141,11 @@ bool nt_plan_tiles(const nt_product *product, nt_matmul_plan *plan) {
     const size_t b_bytes = copy_of(shape, shape->b, shape->n, tiling->pack_b).bytes;
     plan->clocks += LAUNCH_CLOCKS + pass_clocks(product, a_bytes) + pass_clocks(product, b_bytes);
     plan->workspace_bytes = a_bytes + b_bytes + partial_bytes(shape, plan->splits);
-    plan->band = (uint32_t)nt_min64(nt_ceil_div(BAND_ROWS, tiling->rows),
-                                    nt_ceil_div(shape->m, tiling->rows));
+    /* If all SMs together span many whole rows of tiles, a is best read once, row after row. */
+    const bool is_narrow = nt_ceil_div(shape->n, tiling->columns) * 5 <= workers;
+    plan->band = is_narrow ? 1
+                           : (uint32_t)nt_min64(nt_ceil_div(BAND_ROWS, tiling->rows),
+                                                nt_ceil_div(shape->m, tiling->rows));
     return true;
 }
 

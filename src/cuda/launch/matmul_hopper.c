@@ -1,0 +1,117 @@
+/* The candidates that run kernels/matmul_hopper.cu. */
+#include "base/compiler.h"
+#include "cuda/launch/matmul_tiles.h"
+#include "cuda/launch/tensor_map.h"
+
+/* Coordinates are 32-bit, and a tile may reach past the end. */
+#define MAX_SIZE (INT32_MAX - 1024)
+/* What the blocks of a cluster lose by starting and ending together. */
+#define CLUSTER_CLOCKS 2000
+
+typedef struct {
+    int rows, columns, cluster, stages, slots;
+    double step_clocks; /* as measured with every SM at work */
+} hopper_variant;
+
+static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form) {
+    if (shape->tf32 && !form.k_major) return NT_PACK_K_MAJOR;
+    return form.aligned ? NT_PACK_NONE : NT_PACK_ALIGNED;
+}
+
+static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
+    const nt_product_shape *shape = &product->shape;
+    const hopper_variant *variant = plan->candidate->variant;
+    const int item_bytes = (int)nt_dtype_size(shape->dtype);
+    if (!product->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
+        (item_bytes != 2 && !shape->tf32) ||
+        nt_max64(nt_max64(shape->m, shape->n), shape->k) > MAX_SIZE)
+        return false;
+    plan->tiling = (nt_tiling){.rows = variant->rows * variant->cluster,
+                               .columns = variant->columns,
+                               .depth = NT_LINE_BYTES / item_bytes,
+                               .cluster = variant->cluster,
+                               .resident = 1,
+                               .persistent = true,
+                               .step_clocks = variant->step_clocks,
+                               .item_clocks = 300 + variant->rows * variant->columns / 64.0,
+                               .pack_a = packing_of(shape, shape->a),
+                               .pack_b = packing_of(shape, shape->b)};
+    if (!nt_plan_tiles(product, plan)) return false;
+    if (variant->cluster > 1) plan->clocks += CLUSTER_CLOCKS;
+    return true;
+}
+
+/* A box is one block's share of the lines of a tile, or of one panel of it. */
+static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
+                        const nt_matmul_operand *operand, bool k_major, int64_t extent,
+                        int tile_extent, int sharers) {
+    const nt_product_shape *shape = &work->product->shape;
+    const int depth = work->plan->tiling.depth;
+    nt_cuda_tensor_map(
+        map, &(nt_tensor_layout){.data = operand->data,
+                                 .dtype = shape->dtype,
+                                 .tf32 = shape->tf32,
+                                 .sizes = {k_major ? shape->k : extent, k_major ? extent : shape->k,
+                                           operand->batch_stride ? shape->batch : 1},
+                                 .strides = {1, operand->pitch, operand->batch_stride},
+                                 .box = {depth, (k_major ? tile_extent : depth) / sharers}});
+}
+
+static void map_result(nt_tensor_map *map, const nt_tile_work *work) {
+    const nt_matmul_args *args = &work->args;
+    nt_cuda_tensor_map(
+        map, &(nt_tensor_layout){.data = args->out,
+                                 .dtype = work->result_dtype,
+                                 .sizes = {args->n, args->m, (int64_t)args->batch * args->splits},
+                                 .strides = {1, args->n, args->m * args->n},
+                                 .box = {NT_LINE_BYTES / (int)nt_dtype_size(work->result_dtype),
+                                         NT_CHUNK_BYTES / NT_LINE_BYTES}});
+}
+
+static void launch_hopper(nt_tile_work *work) {
+    const hopper_variant *variant = work->plan->candidate->variant;
+    const bool store_by_tma = work->aligned_out && !work->has_epilogue;
+    nt_cuda_function *kernel =
+        nt_tile_kernel(work, "matmul_hopper.cu", "matmul_hopper",
+                       NT_DEFINES({"CLUSTER", variant->cluster}, {"STAGES", variant->stages},
+                                  {"SLOTS", variant->slots}, {"STORE_BY_TMA", store_by_tma}));
+    nt_matmul_hopper_args args = {.product = work->args,
+                                  .single_item_clusters = work->plan->single_item_clusters};
+    map_operand(&args.a, work, &work->args.a, work->a_k_major, work->args.m, variant->rows, 1);
+    map_operand(&args.b, work, &work->args.b, work->b_k_major, work->args.n, variant->columns,
+                variant->cluster);
+    if (store_by_tma) map_result(&args.out, work);
+    const int consumer_warps = variant->rows / 16;
+    const int stage_bytes =
+        (variant->rows + variant->columns) * NT_LINE_BYTES + 16; /* two barriers */
+    const int64_t clusters =
+        nt_min64(work->items, work->product->device->processors / variant->cluster);
+    const nt_cuda_grid grid = {.blocks = {clusters * variant->cluster},
+                               .threads = {128 + 32 * consumer_warps},
+                               .shared_bytes =
+                                   (size_t)(variant->stages * stage_bytes +
+                                            consumer_warps * variant->slots * NT_CHUNK_BYTES),
+                               .cluster = variant->cluster,
+                               .overlaps = true};
+    nt_cuda_launch(work->product->call, kernel, grid, &args, sizeof args);
+}
+
+static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
+    return nt_run_tiles(product, plan, launch_hopper);
+}
+
+#define HOPPER(name, ...)                                                            \
+    {                                                                                \
+        name, plan_hopper, run_hopper, NULL, &(const hopper_variant) { __VA_ARGS__ } \
+    }
+
+const nt_matmul_candidate nt_hopper_candidates[] = {
+    HOPPER("hopper_128x256_paired", 128, 256, 2, 4, 2, 1024),
+    HOPPER("hopper_128x256", 128, 256, 1, 4, 2, 1055),
+    HOPPER("hopper_192x192_paired", 192, 192, 2, 4, 1, 1175),
+    HOPPER("hopper_128x192_paired", 128, 192, 2, 5, 1, 810),
+    HOPPER("hopper_128x128", 128, 128, 1, 6, 2, 590),
+    HOPPER("hopper_64x128", 64, 128, 1, 8, 2, 450),
+    HOPPER("hopper_64x64", 64, 64, 1, 8, 2, 300),
+    {0},
+};
