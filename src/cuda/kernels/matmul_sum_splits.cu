@@ -2,14 +2,10 @@
 // Tiling:  one thread for each run of NEIGHBOURS results.
 // Why:     adding in the order of the splits, and not by atomics, makes runs agree bit for bit.
 #include "cuda/kernels/matmul_tile.cuh"
-#ifdef NT_HAS_WGMMA
-#include "cuda/kernels/ptx_hopper.cuh"
-#endif
+#include "cuda/kernels/ptx_overlap.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) matmul_sum_splits(const nt_matmul_args args) {
-#ifdef NT_HAS_WGMMA
     follow_previous_kernel();
-#endif
     const int64_t count = args.batch * args.m * args.n;
     const int64_t index = ((int64_t)blockIdx.x * 256 + threadIdx.x) * NEIGHBOURS;
     if (index >= count) return;

@@ -2,6 +2,7 @@
 // memory accelerator (TMA), clusters and register budgets. Shared-memory addresses are 32-bit.
 #pragma once
 
+#include "cuda/kernels/ptx_overlap.cuh"
 #include "cuda/kernels/ptx_wgmma.cuh"
 #include "cuda/kernels/tensor_map.h"
 
@@ -55,12 +56,6 @@ NT_DEVICE void store_matrices(uint32_t row_address, const uint32_t *r) {
 // Each thread that wrote shared memory calls this before the barrier after which the TMA or wgmma
 // reads it.
 NT_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-// A kernel launched with `overlaps` starts while the one before it ends, and calls this before it
-// touches global memory. It also lets the next such kernel start as soon as there is room.
-NT_DEVICE void follow_previous_kernel() {
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
-}
 
 // ---- Clusters ----
 
