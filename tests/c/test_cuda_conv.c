@@ -3,35 +3,35 @@
 #include "cuda/launch/conv.h"
 
 typedef struct {
-    nt_dtype dtype;
     int64_t x[5], weight[5]; /* ended by 0 */
     int64_t stride, padding, dilation, groups;
+    nt_dtype dtype;
     bool transposed, tf32;
 } conv_case;
 
 static const conv_case common_cases[] = {
-    {NT_BFLOAT16, {3, 24, 7, 9}, {40, 24, 3, 3}, 2, 1, 1, 1, false, false},
-    {NT_BFLOAT16, {2, 8, 5, 6}, {16, 8, 1, 1}, 3, 0, 1, 1, false, false}, /* phases with no taps */
-    {NT_FLOAT32, {2, 6, 4, 5, 6}, {10, 3, 2, 3, 2}, 2, 2, 2, 2, false, false},
-    {NT_BFLOAT16, {2, 16, 9, 8}, {16, 1, 5, 5}, 2, 2, 1, 16, false, false}};
+    {{3, 24, 7, 9}, {40, 24, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{2, 8, 5, 6}, {16, 8, 1, 1}, 3, 0, 1, 1, NT_BFLOAT16, false, false}, /* phases with no taps */
+    {{2, 6, 4, 5, 6}, {10, 3, 2, 3, 2}, 2, 2, 2, 2, NT_FLOAT32, false, false},
+    {{2, 16, 9, 8}, {16, 1, 5, 5}, 2, 2, 1, 16, NT_BFLOAT16, false, false}};
 
 /* The stand-in takes too long to compile these. */
 static const conv_case further_cases[] = {
-    {NT_BFLOAT16, {40, 64, 32, 32}, {64, 64, 3, 3}, 1, 1, 1, 1, false, false},
-    {NT_BFLOAT16, {150, 64, 16, 16}, {128, 64, 3, 3}, 1, 1, 1, 1, false, false},
-    {NT_BFLOAT16, {70, 128, 16, 16}, {256, 128, 3, 3}, 2, 1, 1, 1, false, false},
-    {NT_BFLOAT16, {37, 128, 8, 8}, {256, 128, 1, 1}, 2, 0, 1, 1, false, false},
-    {NT_BFLOAT16, {9, 200, 4, 4}, {136, 200, 3, 3}, 1, 1, 1, 1, false, false},
-    {NT_BFLOAT16, {2, 32, 19, 21}, {16, 32, 7, 7}, 1, 3, 1, 1, false, false},
-    {NT_BFLOAT16, {2, 32, 19, 21}, {16, 32, 3, 2}, 1, 1, 2, 1, false, false},
-    {NT_BFLOAT16, {2, 32, 19, 21}, {16, 32, 3, 3}, 2, 5, 5, 1, false, false},
-    {NT_BFLOAT16, {5, 72, 7, 7}, {72, 48, 4, 4}, 2, 1, 1, 1, true, false},
-    {NT_BFLOAT16, {3, 40, 301}, {24, 40, 5}, 3, 2, 1, 1, false, false},
-    {NT_BFLOAT16, {20, 3, 32, 32}, {64, 3, 3, 3}, 1, 1, 1, 1, false, false},
-    {NT_FLOAT16, {4, 32, 14, 14}, {64, 32, 3, 3}, 1, 1, 1, 1, false, false},
-    {NT_FLOAT32, {30, 32, 24, 24}, {128, 32, 3, 3}, 1, 1, 1, 1, false, true},
-    {NT_FLOAT64, {2, 5, 6, 7}, {5, 4, 3, 3}, 2, 1, 1, 1, true, false},
-    {NT_FLOAT32, {3, 5, 40}, {15, 1, 4}, 2, 1, 3, 5, false, false}};
+    {{40, 64, 32, 32}, {64, 64, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{150, 64, 16, 16}, {128, 64, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{70, 128, 16, 16}, {256, 128, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{37, 128, 8, 8}, {256, 128, 1, 1}, 2, 0, 1, 1, NT_BFLOAT16, false, false},
+    {{9, 200, 4, 4}, {136, 200, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{2, 32, 19, 21}, {16, 32, 7, 7}, 1, 3, 1, 1, NT_BFLOAT16, false, false},
+    {{2, 32, 19, 21}, {16, 32, 3, 2}, 1, 1, 2, 1, NT_BFLOAT16, false, false},
+    {{2, 32, 19, 21}, {16, 32, 3, 3}, 2, 5, 5, 1, NT_BFLOAT16, false, false},
+    {{5, 72, 7, 7}, {72, 48, 4, 4}, 2, 1, 1, 1, NT_BFLOAT16, true, false},
+    {{3, 40, 301}, {24, 40, 5}, 3, 2, 1, 1, NT_BFLOAT16, false, false},
+    {{20, 3, 32, 32}, {64, 3, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{4, 32, 14, 14}, {64, 32, 3, 3}, 1, 1, 1, 1, NT_FLOAT16, false, false},
+    {{30, 32, 24, 24}, {128, 32, 3, 3}, 1, 1, 1, 1, NT_FLOAT32, false, true},
+    {{2, 5, 6, 7}, {5, 4, 3, 3}, 2, 1, 1, 1, NT_FLOAT64, true, false},
+    {{3, 5, 40}, {15, 1, 4}, 2, 1, 3, 5, NT_FLOAT32, false, false}};
 
 static nt_ints shape_of(const int64_t *sizes) {
     nt_ints shape = {sizes, 0};

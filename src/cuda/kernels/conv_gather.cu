@@ -70,50 +70,77 @@ struct weights_by_term : plain_matrix {
 };
 
 // Moves one operand's tiles to the ring. Eight threads take a line. Steps go along places if
-// K_MAJOR, and along lines otherwise; the compiler keeps what stays the same out of the loop.
+// K_MAJOR, and along lines otherwise, so the other of the two is worked out only once.
 template <class Matrix, bool K_MAJOR, int EXTENT> struct gatherer {
-    static constexpr int PASS_LINES = THREADS / 8;
-    static constexpr int PASSES = (K_MAJOR ? EXTENT : DEPTH) / PASS_LINES,
-                         PANELS = K_MAJOR ? 1 : EXTENT / DEPTH;
+    static constexpr int PASS_LINES = THREADS / 8, PASS_BYTES = PASS_LINES * NT_LINE_BYTES;
+    static constexpr int PASSES = (K_MAJOR ? EXTENT : DEPTH) / PASS_LINES;
+    static constexpr int PANELS = K_MAJOR ? 1 : EXTENT / DEPTH;
     static_assert(DEPTH % PASS_LINES == 0);
     Matrix matrix;
-    uint32_t first_line, first_place;
+    uint32_t line, place; // this thread's first of the next step
+    decltype(matrix.line_at(0)) lines[PASSES];
+    decltype(matrix.place_at(0)) places[PANELS];
 
-    NT_DEVICE void start(char *tile, int) {
-        decltype(matrix.line_at(0)) lines[PASSES];
+    NT_DEVICE gatherer(Matrix source, uint32_t first_line, uint32_t first_place)
+        : matrix(source), line(first_line + threadIdx.x / 8),
+          place(first_place + threadIdx.x % 8 * RUN) {
+        K_MAJOR ? find_lines() : find_places();
+    }
+
+    NT_DEVICE void find_lines() {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            lines[pass] = matrix.line_at(first_line + pass * PASS_LINES + threadIdx.x / 8);
-        char *own = tile + swizzled(threadIdx.x / 8, threadIdx.x % 8 * 16);
+            lines[pass] = matrix.line_at(line + pass * PASS_LINES);
+    }
+
+    NT_DEVICE void find_places() {
 #pragma unroll
         for (int panel = 0; panel < PANELS; panel++)
-            copy_runs(own + panel * DEPTH * NT_LINE_BYTES, lines,
-                      first_place + panel * DEPTH + threadIdx.x % 8 * RUN);
-        (K_MAJOR ? first_place : first_line) += DEPTH;
+            places[panel] = matrix.place_at(place + panel * DEPTH);
+    }
+
+    NT_DEVICE void start(char *tile, int) {
+        K_MAJOR ? find_places() : find_lines();
+#pragma unroll
+        for (int panel = 0; panel < PANELS; panel++) {
+            char *to = tile + panel * DEPTH * NT_LINE_BYTES +
+                       swizzled(threadIdx.x / 8, threadIdx.x % 8 * 16);
+            if constexpr (Matrix::RUNS) copy_runs(shared_address(to), panel);
+            else copy_elements(to, place + panel * DEPTH);
+        }
+        (K_MAJOR ? place : line) += DEPTH;
     }
 
     NT_DEVICE void complete(char *) const {}
 
-    template <class Line>
-    NT_DEVICE void copy_runs(char *to, const Line *lines, uint32_t first) const {
-        constexpr int PASS_BYTES = PASS_LINES * NT_LINE_BYTES;
-        operand values[PASSES][RUN];
+    NT_DEVICE void copy_runs(uint32_t to, int panel) const {
 #pragma unroll
-        for (int i = 0; i < (Matrix::RUNS ? 1 : RUN); i++) {
-            const auto place = matrix.place_at(first + i);
+        for (int pass = 0; pass < PASSES; pass++) {
+            const element_address from = matrix.at(lines[pass], places[panel]);
+            copy_async(to + pass * PASS_BYTES, from.address, from.exists);
+        }
+    }
+
+    // Two places at a time: more would cost the registers that let other blocks hide the waits.
+    NT_DEVICE void copy_elements(char *to, uint32_t first) const {
+#pragma unroll 1
+        for (int done = 0; done < RUN; done += 2) {
+            operand values[PASSES][2];
+#pragma unroll
+            for (int i = 0; i < 2; i++) {
+                const auto at = matrix.place_at(first + done + i);
+#pragma unroll
+                for (int pass = 0; pass < PASSES; pass++) {
+                    const element_address from = matrix.at(lines[pass], at);
+                    values[pass][i] = from.exists ? *from.address : operand{};
+                }
+            }
 #pragma unroll
             for (int pass = 0; pass < PASSES; pass++) {
-                const element_address from = matrix.at(lines[pass], place);
-                if (Matrix::RUNS)
-                    copy_async(shared_address(to) + pass * PASS_BYTES, from.address, from.exists);
-                else values[pass][i] = from.exists ? *from.address : operand{};
+                packet<operand, 2> pair;
+                memcpy(&pair, values[pass], sizeof pair);
+                pair.store((operand *)(to + pass * PASS_BYTES) + done);
             }
-        }
-#pragma unroll
-        for (int pass = 0; !Matrix::RUNS && pass < PASSES; pass++) {
-            packet<operand, RUN> run;
-            memcpy(&run, values[pass], sizeof run);
-            run.store((operand *)(to + pass * PASS_BYTES));
         }
     }
 };
@@ -171,17 +198,18 @@ NT_DEVICE void add_bias(const destination &to, uint32_t first_column, tile_sums 
     }
 }
 
-// The warp writes out a chunk that it has staged, with its lanes side by side.
-NT_DEVICE void write_chunk(const nt_conv_phase &phase, const destination &to, const char *chunk,
-                           uint32_t row, uint32_t column) {
-    constexpr int COUNT = ALIGNED_OUT ? 16 / sizeof(result) : 1, PER_LINE = CHUNK_COLUMNS / COUNT;
+// The warp writes out the chunks that it has staged, 16 rows of 64 columns, lane beside lane.
+NT_DEVICE void write_rows(const nt_conv_phase &phase, const destination &to, const char *chunks,
+                          uint32_t row, uint32_t column) {
+    constexpr int COUNT = ALIGNED_OUT ? 16 / sizeof(result) : 1, PER_ROW = 64 / COUNT;
     __syncwarp();
-#pragma unroll 4
-    for (int i = threadIdx.x % 32; i < 16 * PER_LINE; i += 32) {
-        const int line = i / PER_LINE, place = i % PER_LINE * COUNT;
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x % 32; i < 16 * PER_ROW; i += 32) {
+        const uint32_t line = i / PER_ROW, place = i % PER_ROW * COUNT;
         if (row + line >= to.rows || column + place >= to.columns) continue;
-        packet<result, COUNT>::load(
-            (const result *)(chunk + swizzled(line, place * sizeof(result))))
+        const char *from = chunks + place / CHUNK_COLUMNS * NT_CHUNK_BYTES +
+                           swizzled(line, place % CHUNK_COLUMNS * sizeof(result));
+        packet<result, COUNT>::load((const result *)from)
             .store_global(to.data + (uint64_t)pixel_in_output(phase, row + line) * to.pitch +
                           column + place);
     }
@@ -190,21 +218,24 @@ NT_DEVICE void write_chunk(const nt_conv_phase &phase, const destination &to, co
 
 NT_DEVICE void write_tile(const nt_conv_phase &phase, const destination &to, uint32_t row,
                           uint32_t column, tile_sums &sums) {
+    constexpr int CHUNKS = 64 / CHUNK_COLUMNS;
+    static_assert(THREADS / 32 * CHUNKS * NT_CHUNK_BYTES <= STAGES * STAGE_BYTES);
     row += warp_row(), column += warp_column();
     if (to.bias) add_bias(to, column, sums);
-    char *chunk = dynamic_shared() + threadIdx.x / 32 * NT_CHUNK_BYTES;
+    char *chunks = dynamic_shared() + threadIdx.x / 32 * CHUNKS * NT_CHUNK_BYTES;
     __syncthreads(); // the ring becomes the place of the chunks
 #pragma unroll
     for (int i = 0; i < WARP_ROWS / 16; i++) {
 #pragma unroll
-        for (int j = 0; j < 64 / CHUNK_COLUMNS; j++) {
-            stage_chunk(chunk, &sums[i][0][0] + j * CHUNK_SUMS);
-            write_chunk(phase, to, chunk, row + 16 * i, column + j * CHUNK_COLUMNS);
-        }
+        for (int j = 0; j < CHUNKS; j++)
+            stage_chunk(chunks + j * NT_CHUNK_BYTES, &sums[i][0][0] + j * CHUNK_SUMS);
+        write_rows(phase, to, chunks, row + 16 * i, column);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) conv_gather(const nt_conv_arguments args) {
+// Elements arrive with no copy in flight, so their waits need other blocks to hide them.
+extern "C" __global__ void __launch_bounds__(THREADS, TENSOR_CORES && !SOURCE_RUNS ? 4 : 1)
+    conv_gather(const nt_conv_arguments args) {
     const nt_conv_phase &phase = phase_of_block(args);
     uint32_t group = blockIdx.x;
     const uint32_t column = take_coordinate(group, args.column_tiles) * TILE_COLUMNS;

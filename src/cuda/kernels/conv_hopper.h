@@ -43,11 +43,11 @@ typedef struct {
 
 typedef struct {
     nt_tensor_map planes[NT_CONV_MAX_PLANES], y; /* as channel, column, image, row */
-    nt_conv_box boxes[NT_CONV_MAX_BOXES];        /* by plane */
+    nt_divisor column_tiles, row_tiles;
+    nt_conv_box boxes[NT_CONV_MAX_BOXES]; /* by plane */
     int box_count, box_bytes;
     int tap_step, tap_bytes; /* from one tap of a box to the next: in w, and in the box */
     nt_conv_extent tile;
-    nt_divisor column_tiles, row_tiles;
     int slots; /* of the ring of boxes */
 } nt_conv_tiles;
 

@@ -91,19 +91,20 @@ static void launch_phases(const nt_conv_job *job, nt_cuda_function *kernel, nt_c
 static int split_pixels(nt_conv_arguments *args, int depth, int64_t tiles, int64_t resident) {
     const int overhead = 4;
     const int64_t pixels = args->phases[0].pixels, steps = nt_ceil_div(pixels, depth);
-    args->split_pixels =
-        (int)nt_ceil_div(steps, nt_conv_splits(tiles, steps, resident, overhead)) * depth;
-    return (int)nt_ceil_div(pixels, args->split_pixels);
+    const int64_t split_steps =
+        nt_max64(1, nt_ceil_div(steps, nt_conv_splits(tiles, steps, resident, overhead)));
+    args->split_pixels = (int)split_steps * depth;
+    return (int)nt_ceil_div(steps, split_steps);
 }
 
 /* ---- Tiled products ---- */
 
-enum { GATHER_THREADS = 128, SMALL_TILE = 64, LARGE_TILE = 128 };
+enum { SMALL_TILE = 64, LARGE_TILE = 128 };
 
 typedef struct {
     nt_conv_arguments args;
     nt_cuda_grid grid;
-    int tile_rows, tile_columns, stages;
+    int tile_rows, tile_columns, warp_rows, stages;
     bool tensor_cores, source_runs, other_runs, out_runs;
 } gather_plan;
 
@@ -124,11 +125,13 @@ static void choose_tile(const nt_conv_job *job, gather_plan *plan, int64_t rows,
         nt_ceil_div(rows, LARGE_TILE) * nt_ceil_div(columns, LARGE_TILE) * shape->groups;
     const bool plenty = shape->pass == NT_CONV_WEIGHT ? job->conv.y_pixels >= 4096
                                                       : large_tiles >= job->device->processors;
-    const bool large = plenty && shape->dtype != NT_FLOAT64;
+    const bool large = plenty && plan->source_runs && shape->dtype != NT_FLOAT64;
     plan->tile_rows = large && rows > SMALL_TILE ? LARGE_TILE : SMALL_TILE;
-    const bool roomy = plan->tensor_cores && plan->source_runs && plan->other_runs;
+    const bool roomy = plan->tensor_cores && plan->other_runs;
     const bool fills = 4 * nt_round_up(columns, LARGE_TILE) <= 5 * nt_round_up(columns, SMALL_TILE);
     plan->tile_columns = large && roomy && fills ? LARGE_TILE : SMALL_TILE;
+    /* With 64 rows, a warp's sums would leave no registers for the windows. */
+    plan->warp_rows = plan->tile_rows == SMALL_TILE && plan->tile_columns == SMALL_TILE ? 16 : 32;
 }
 
 static gather_plan plan_gather(const nt_conv_job *job) {
@@ -149,12 +152,13 @@ static gather_plan plan_gather(const nt_conv_job *job) {
     plan.stages = job->device->sm >= 80 && plan.source_runs ? 3 : 2;
     plan.grid = (nt_cuda_grid){
         .blocks = {plan.args.row_tiles.value * plan.args.column_tiles.value * shape->groups},
-        .threads = {GATHER_THREADS},
+        .threads = {NT_WARP_THREADS * plan.tile_rows / plan.warp_rows * plan.tile_columns / 64},
         .shared_bytes =
             (size_t)(plan.stages * (plan.tile_rows + plan.tile_columns)) * NT_LINE_BYTES};
     if (weight) {
         const int64_t per_processor =
-            nt_min64(4, (int64_t)(job->device->shared_bytes / plan.grid.shared_bytes));
+            nt_min64(plan.grid.threads[0] > 128 ? 1 : 4,
+                     (int64_t)(job->device->shared_bytes / plan.grid.shared_bytes));
         plan.grid.blocks[1] =
             split_pixels(&plan.args, NT_LINE_BYTES / (int)nt_dtype_size(shape->dtype),
                          plan.grid.blocks[0], per_processor * job->device->processors);
@@ -171,15 +175,13 @@ static bool gather_workspace(const nt_conv_job *job, size_t *bytes) {
 static bool run_gather(const nt_conv_job *job) {
     const nt_conv_shape *shape = &job->conv.shape;
     gather_plan plan = plan_gather(job);
-    const int warp_rows =
-        plan.tile_rows * plan.tile_columns / 64 / (GATHER_THREADS / NT_WARP_THREADS);
     const nt_dtype result =
         shape->pass == NT_CONV_WEIGHT ? nt_compute_dtype(shape->dtype) : shape->dtype;
     nt_cuda_function *kernel = nt_cuda_kernel(
         job->call, "conv_gather.cu", "conv_gather",
         NT_DEFINES({"DTYPE", shape->dtype}, {"RESULT_DTYPE", result}, {"PASS", shape->pass},
                    {"AXES", axes_in_use(shape)}, {"TILE_ROWS", plan.tile_rows},
-                   {"TILE_COLUMNS", plan.tile_columns}, {"WARP_ROWS", warp_rows},
+                   {"TILE_COLUMNS", plan.tile_columns}, {"WARP_ROWS", plan.warp_rows},
                    {"STAGES", plan.stages}, {"TENSOR_CORES", plan.tensor_cores},
                    {"SOURCE_RUNS", plan.source_runs}, {"OTHER_RUNS", plan.other_runs},
                    {"ALIGNED_OUT", plan.out_runs}));

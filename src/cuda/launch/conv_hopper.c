@@ -92,6 +92,7 @@ static int64_t tiles_over(nt_conv_extent pixels, nt_conv_extent tile) {
  * row of it has whole groups of swizzled lines, and its halo is at most half of it. */
 static void plan_tile(tiling *plan, int count) {
     nt_conv_tiles *tiles = &plan->tiles;
+    tiles->tile = (nt_conv_extent){SWIZZLE_LINES, 1, count / SWIZZLE_LINES};
     int64_t least = INT64_MAX;
     for (int row_lines = SWIZZLE_LINES; row_lines <= count && 2 * plan->halo <= count / row_lines;
          row_lines *= 2) {

@@ -185,7 +185,7 @@ static bool plan_norm_backward(const nt_call *call, norm_backward_plan *plan) {
         call->out_count > 3 ? NT_ROW_MAX_THREADS * 3 / 4 : NT_ROW_MAX_THREADS;
     const int64_t packets = shape.width / vector;
     const int64_t most_held = nt_min64(8, NORM_BACKWARD_BYTES / (int64_t)wide_bytes / vector);
-    const int64_t tiles = nt_ceil_div(packets, most_held * resident_threads);
+    const int64_t tiles = nt_max64(1, nt_ceil_div(packets, most_held * resident_threads));
     const int team = nt_team_for(nt_ceil_div(packets, most_held * tiles));
     const int teams = (int)nt_max64(1, resident_threads / 2 / team);
     const int64_t resident = (int64_t)device->processors * (resident_threads / (team * teams));
