@@ -45,22 +45,6 @@ class _SharedMemory:
         }
 
 
-class UntypedStorage:
-    """What a tensor tells of the block of memory that it lies in."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor.detach()
-        self.device = tensor.device
-
-    def data_ptr(self) -> int:
-        return self._tensor.as_strided(self.nbytes() // self._tensor.itemsize, 1, 0).data_ptr()
-
-    def nbytes(self) -> int:
-        return _C._storage_bytes(self._tensor)
-
-    size = __len__ = nbytes
-
-
 def _rebuild(cls: type[Tensor], data: bytearray, *description: Any) -> Tensor:
     dtype, shape, device, requires_grad = description
     values = _C.empty(shape, dtype=dtype, device=device)
@@ -147,10 +131,6 @@ class Tensor(_C.TensorBase):
 
     def __array_wrap__(self, array: Any, *context: Any) -> Tensor:
         return _C.as_tensor(array, device="cpu")
-
-    def untyped_storage(self) -> UntypedStorage:
-        """The address and size of the whole block of memory, which views share."""
-        return UntypedStorage(self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

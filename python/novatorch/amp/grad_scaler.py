@@ -71,7 +71,8 @@ class GradScaler:
         gradients = _C.grads_of(list(parameters))
         if any(gradient.dtype == novatorch.float16 for gradient in gradients):
             raise ValueError(
-                "Attempting to unscale FP16 gradients. Keep the parameters in float32, under autocast."
+                "Attempting to unscale FP16 gradients. Keep the parameters in float32, under "
+                "autocast."
             )
         self._finite[id(optimizer)] = _C.unscale_(gradients, self._scale)
 

@@ -1,5 +1,6 @@
 """Probability distributions, with PyTorch's names."""
 
+# ruff: noqa: F401
 from novatorch.distributions import constraints, kl, transforms
 from novatorch.distributions.bernoulli import Bernoulli
 from novatorch.distributions.beta import Beta

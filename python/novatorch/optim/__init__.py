@@ -1,5 +1,6 @@
 """Optimizers and learning-rate schedules, with PyTorch's names."""
 
+# ruff: noqa: F401
 from novatorch.optim import lr_scheduler
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop

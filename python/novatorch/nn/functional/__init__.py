@@ -1,5 +1,6 @@
 """Layers and losses as functions. One file for each family, which lists its own in `__all__`."""
 
+# ruff: noqa: F401, F403
 from novatorch._C import (
     bilinear,
     cosine_similarity,

@@ -1,5 +1,6 @@
 """One file for each family of layers. Each lists its own in `__all__`."""
 
+# ruff: noqa: F403
 from novatorch.nn.modules.activation import *
 from novatorch.nn.modules.attention import *
 from novatorch.nn.modules.batchnorm import *

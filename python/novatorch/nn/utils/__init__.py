@@ -1,5 +1,6 @@
 """Tools that act on parameters, gradients and batches of sequences."""
 
+# ruff: noqa: F401
 from novatorch.nn.utils import parametrizations, parametrize, rnn
 from novatorch.nn.utils.clip_grad import (
     clip_grad_norm,

@@ -1,5 +1,6 @@
 """Learning-rate schedules. Call a scheduler's `step` after the optimizer's."""
 
+# ruff: noqa: F401
 from novatorch.optim.lr_scheduler._base import (
     ChainedScheduler,
     LRScheduler,
