@@ -13,6 +13,9 @@
 #define SMALL_SEGMENT (2 * MIB)
 #define MEDIUM_BLOCK (10 * MIB)
 #define MEDIUM_SEGMENT (20 * MIB)
+/* A block this large is not split for under a quarter of it: its size would soon be asked for
+ * again, and the few bytes in use would keep the whole from being released. */
+#define HUGE_BLOCK (512 * MIB)
 /* malloc serves less than this well. Above it, each fresh block would cost page faults. */
 #define HOST_CACHED_FROM ((size_t)64 << 10)
 /* Other programs want host memory too, so this much idle cache is released before growing. */
@@ -251,7 +254,8 @@ static nt_block *try_block(heap *h, const nt_stream *stream, size_t bytes) {
     if (is_cached(h, bytes)) {
         bytes = round_up(bytes, GRAIN);
         const size_t at = free_position(p, bytes, NULL);
-        if (at < p->free_count) {
+        if (at < p->free_count &&
+            (p->free[at]->bytes < HUGE_BLOCK || p->free[at]->bytes / 4 < bytes)) {
             block = unlist_at(p, at);
         } else {
             const size_t idle = h->stats.reserved_bytes - h->stats.allocated_bytes;
