@@ -41,7 +41,7 @@ class DataLoader(Generic[Item_co]):
 
     def __init__(
         self,
-        dataset: Dataset[Item_co] | Any,
+        dataset: Dataset[Item_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
