@@ -25,8 +25,10 @@ typedef struct {
     /* [batch, heads, padded_queries]. The pass that makes dq leaves them for the one that makes dk
      * and dv: what turns a score into its weight, and the sum of o * d_o over the depth. */
     float *shifts, *deltas;
+    float *dq_sums; /* see attention_shared_dq.cuh */
     uint64_t seed, offset;
-    int32_t heads, kv_heads, queries, padded_queries, keys, depth;
+    int32_t heads, group; /* query heads, and how many of them share a key head */
+    int32_t queries, padded_queries, keys, depth;
     int32_t causal;
     uint32_t dropout_threshold;
     float scale, dropout_scale;

@@ -80,8 +80,8 @@ struct key_pass_tiles {
 extern "C" __global__ void __launch_bounds__(THREADS)
     attention_backward_keys(const nt_attention_args args) {
     key_pass_tiles &tiles = *(key_pass_tiles *)dynamic_shared();
-    const block_place block = place_block(args.kv_heads, args.keys, false);
-    const int row = block.row + warp_row(), group = args.heads / args.kv_heads;
+    const block_place block = place_block(args.heads / args.group, args.keys, false);
+    const int row = block.row + warp_row();
     const int first = args.causal ? block.row / COLUMNS * COLUMNS : 0;
     const int steps = (args.queries - first + COLUMNS - 1) / COLUMNS;
     if (steps > 0) {
@@ -89,8 +89,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         tiles.v.fetch(args.v, block, args.keys, args.depth);
     }
     result_strips dk = {}, dv = {};
-    for (int member = 0; member < group; member++) {
-        const head_scores<true> head(args, block.batch, block.head * group + member);
+    for (int member = 0; member < args.group; member++) {
+        const head_scores<true> head(args, block.batch, block.head * args.group + member);
         const auto fetch = [&](int step, int stage) {
             tiles.fetch_queries(args, {head.batch, head.head, first + step * COLUMNS}, stage);
         };

@@ -118,10 +118,12 @@ template <bool TRANSPOSED> struct head_scores {
         int query, key;
     };
 
-    static NT_DEVICE place place_of(int row, int column, int i) {
-        row += lane_row() + 8 * half_of(i);
-        column += lane_column() + column_of(i);
+    static NT_DEVICE place oriented(int row, int column) {
         return TRANSPOSED ? place{column, row} : place{row, column};
+    }
+
+    static NT_DEVICE place place_of(int row, int column, int i) {
+        return oriented(row + lane_row() + 8 * half_of(i), column + lane_column() + column_of(i));
     }
 
     NT_DEVICE bool keeps(int row, int column, int i) const {
@@ -131,16 +133,37 @@ template <bool TRANSPOSED> struct head_scores {
                                   args.dropout_threshold);
     }
 
+    using mask_element = typename choose<MASK == NT_MASK_BOOL, uint8_t, T>::type;
+
+    NT_DEVICE const mask_element *mask_at(int query, int key) const {
+        return row_of<mask_element>(args.mask, batch, head, query) + key * args.mask_key_stride;
+    }
+
+    static NT_DEVICE float masked(float score, mask_element given) {
+        if constexpr (MASK == NT_MASK_BOOL) return widen(given) ? score : -INFINITY;
+        else return score + widen(given);
+    }
+
     template <int COUNT>
     NT_DEVICE void apply_given_mask(float (&scores)[COUNT], int row, int column) const {
-        using E = typename choose<MASK == NT_MASK_BOOL, uint8_t, T>::type;
+        const bool inside = row + 16 <= (TRANSPOSED ? args.keys : args.queries) &&
+                            column + 2 * COUNT <= (TRANSPOSED ? args.queries : args.keys);
+        if (inside && args.mask_key_stride == 1) {
+            // Here most of each address is a constant.
+            const place at = place_of(row, column, 0);
+            const mask_element *first = mask_at(at.query, at.key);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                const place on = oriented(8 * half_of(i), column_of(i));
+                scores[i] = masked(scores[i], first[on.query * args.mask.row_stride + on.key]);
+            }
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             const place at = place_of(row, column, i);
-            const E *line = row_of<E>(args.mask, batch, head, min(at.query, args.queries - 1));
-            const E given = line[min(at.key, args.keys - 1) * args.mask_key_stride];
-            if constexpr (MASK == NT_MASK_BOOL) scores[i] = widen(given) ? scores[i] : -INFINITY;
-            else scores[i] += widen(given);
+            scores[i] = masked(
+                scores[i], *mask_at(min(at.query, args.queries - 1), min(at.key, args.keys - 1)));
         }
     }
 
@@ -158,11 +181,15 @@ template <bool TRANSPOSED> struct head_scores {
     // Absent queries need no hiding: their shift is infinite.
     template <int COUNT>
     NT_DEVICE void hide_earlier_queries(float (&scores)[COUNT], int row, int column) const {
-        if (!args.causal || column >= row + 15) return;
+        if (row + 16 <= (args.causal ? min(args.keys, column + 1) : args.keys)) return;
         const place at = place_of(row, column, 0);
+        const auto first_seen = [&](int key) {
+            return key >= args.keys ? 2 * COUNT : args.causal ? key - at.query : 0;
+        };
+        const int first[2] = {first_seen(at.key), first_seen(at.key + 8)};
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
-            scores[i] = column_of(i) - 8 * half_of(i) >= at.key - at.query ? scores[i] : -INFINITY;
+            scores[i] = column_of(i) >= first[half_of(i)] ? scores[i] : -INFINITY;
     }
 };
 
@@ -206,7 +233,7 @@ struct running_softmax {
             factor[half] = total == 0.0f ? 0.0f : args.dropout_scale * fast_reciprocal(total);
             if (lane_column() == 0 && query < args.queries)
                 args.logsumexp[flat_head * args.queries + query] =
-                    shift[half] * NATS_PER_SHIFT + logf(total);
+                    shift[half] * NATS_PER_SHIFT + __logf(total);
         }
     }
 };

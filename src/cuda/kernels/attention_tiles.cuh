@@ -73,7 +73,7 @@ template <class Fetch, class Use> NT_DEVICE void stream_steps(int steps, Fetch f
 template <class Use>
 NT_DEVICE void stream_keys(const nt_attention_args &args, block_place block, tile<COLUMNS> *k,
                            tile<COLUMNS> *v, Use use) {
-    const int kv_head = block.head / (args.heads / args.kv_heads), row = block.row + warp_row();
+    const int kv_head = block.head / args.group, row = block.row + warp_row();
     const int warp_key_end = row < args.queries ? key_end_of(args, row + WARP_ROWS) : 0;
     const auto fetch = [&](int step, int stage) {
         const block_place from = {block.batch, kv_head, step * COLUMNS};

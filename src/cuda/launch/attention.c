@@ -99,7 +99,7 @@ static bool describe(const nt_call *call, nt_attention_job *job) {
         .seed = attrs->random.seed,
         .offset = attrs->random.offset,
         .heads = (int32_t)q->shape[1],
-        .kv_heads = (int32_t)k->shape[1],
+        .group = (int32_t)(q->shape[1] / k->shape[1]),
         .queries = (int32_t)q->shape[2],
         .padded_queries = (int32_t)padded_queries(q),
         .keys = (int32_t)k->shape[2],
@@ -123,34 +123,50 @@ static void run_forward(const nt_call *call) {
     if (!describe(call, &job)) return;
     job.args.o = head_array(&call->out[0]);
     job.args.logsumexp = call->out[1].data;
+    if (nt_hopper_attention_takes(&job)) {
+        nt_hopper_attention_forward(&job);
+        return;
+    }
     const tiling tiles = choose_tiling(&job, false);
     launch_portable(&job, &tiles, "attention_forward", job.args.heads, job.args.queries);
 }
 
-static int64_t statistics_count(const nt_call *call) {
-    const nt_array *q = &call->in[IN_Q];
-    return q->shape[0] * q->shape[1] * padded_queries(q);
+static bool describe_backward(const nt_call *call, nt_attention_job *job) {
+    if (!describe(call, job)) return false;
+    job->args.o = head_array(&call->in[IN_O]);
+    job->args.d_o = head_array(&call->in[IN_D_O]);
+    job->args.dq = head_array(&call->out[0]);
+    job->args.dk = head_array(&call->out[1]);
+    job->args.dv = head_array(&call->out[2]);
+    job->args.logsumexp = call->in[IN_LOGSUMEXP].data;
+    return true;
+}
+
+static size_t statistics_count(const nt_attention_job *job) {
+    return (size_t)job->batch * (size_t)job->args.heads * (size_t)job->args.padded_queries;
 }
 
 static size_t backward_workspace_bytes(const nt_call *call) {
-    return 2 * (size_t)statistics_count(call) * sizeof(float);
+    nt_attention_job job;
+    if (!describe_backward(call, &job)) return 0;
+    const size_t sums = nt_hopper_attention_takes(&job) ? nt_hopper_attention_sum_count(&job) : 0;
+    return (2 * statistics_count(&job) + sums) * sizeof(float);
 }
 
 static void run_backward(const nt_call *call) {
     nt_attention_job job;
-    if (!describe(call, &job)) return;
+    if (!describe_backward(call, &job)) return;
     nt_attention_args *args = &job.args;
-    args->o = head_array(&call->in[IN_O]);
-    args->d_o = head_array(&call->in[IN_D_O]);
-    args->dq = head_array(&call->out[0]);
-    args->dk = head_array(&call->out[1]);
-    args->dv = head_array(&call->out[2]);
-    args->logsumexp = call->in[IN_LOGSUMEXP].data;
     args->shifts = call->workspace;
-    args->deltas = args->shifts + statistics_count(call);
+    args->deltas = args->shifts + statistics_count(&job);
+    args->dq_sums = args->deltas + statistics_count(&job);
+    if (nt_hopper_attention_takes(&job)) {
+        nt_hopper_attention_backward(&job);
+        return;
+    }
     const tiling tiles = choose_tiling(&job, true);
     launch_portable(&job, &tiles, "attention_backward_queries", args->heads, args->padded_queries);
-    launch_portable(&job, &tiles, "attention_backward_keys", args->kv_heads, args->keys);
+    launch_portable(&job, &tiles, "attention_backward_keys", args->heads / args->group, args->keys);
 }
 
 void nt_cuda_register_attention(void) {

@@ -22,4 +22,11 @@ typedef struct {
         "DROPOUT", (job)->args.dropout_threshold != 0                                      \
     }
 
+/* Whether the Hopper kernels can do this job, whose inputs are filled in. */
+bool nt_hopper_attention_takes(const nt_attention_job *job);
+/* How many floats of dq_sums their backward pass needs. */
+size_t nt_hopper_attention_sum_count(const nt_attention_job *job);
+void nt_hopper_attention_forward(const nt_attention_job *job);
+void nt_hopper_attention_backward(const nt_attention_job *job);
+
 #endif
