@@ -45,6 +45,8 @@ static void raise_compile_error(PyObject *message) {
 /* An exception that is already set came first, from a callback or a conversion. */
 static void raise_sticky_error(void) {
     const nt_error_kind kind = nt_error();
+    /* Unless it is only Py_BuildValue's complaint about the NULL that the error left. */
+    if (kind != NT_ERROR_CALLBACK && PyErr_ExceptionMatches(PyExc_SystemError)) PyErr_Clear();
     PyObject *message = PyErr_Occurred() ? NULL : from_text(nt_error_message());
     nt_error_clear();
     if (message && kind == NT_ERROR_COMPILE) raise_compile_error(message);

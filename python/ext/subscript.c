@@ -49,13 +49,14 @@ static bool parse_item(PyObject *value, nt_subscript *item) {
     return false;
 }
 
-/* As PyTorch does, take a list that holds slices, None or `...` for a tuple. */
+/* As PyTorch does, take a short list that holds more than numbers for a tuple. */
 static bool is_list_of_items(PyObject *key) {
-    if (!PyList_Check(key) || PyList_Size(key) > 2 * (Py_ssize_t)NT_MAX_DIMS) return false;
+    enum { LONG_LIST = 32 };
+    if (!PyList_Check(key) || PyList_Size(key) >= LONG_LIST) return false;
     for (Py_ssize_t i = 0; i < PyList_Size(key); i++) {
         PyObject *item = PyList_GetItem(key, i);
-        if (PySlice_Check(item) || item == Py_None || item == Py_Ellipsis || PyList_Check(item) ||
-            PyTuple_Check(item) || (is_tensor(item) && nt_ndim(tensor_of(item)) > 0))
+        if (PySlice_Check(item) || item == Py_None || item == Py_Ellipsis || is_tensor(item) ||
+            PySequence_Check(item))
             return true;
     }
     return false;

@@ -515,7 +515,7 @@ class TensorBase:
         r"""For each value a of `input`: a - trunc(a)"""
     def frac_(self) -> Tensor:
         r"""frac(), in place."""
-    def gather(self, dim: _int, index: Tensor) -> Tensor:
+    def gather(self, dim: _int, index: Tensor, *, sparse_grad: _bool = False) -> Tensor:
         r"""For each position of `index`, the value that it names along `dim`."""
     def ge(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a >= b"""
@@ -1031,7 +1031,7 @@ class TensorBase:
     def size(self, dim: _int) -> _int:
         r"""The shape, or the size of one dimension."""
     @overload
-    def size(self) -> Size: ...
+    def size(self, dim: _int | None = None) -> Size: ...
     def slogdet(self) -> SignedLog:
         r"""The sign of each determinant, and the logarithm of its size."""
     def softmax(self, dim: _int, dtype: _dtype | None = None) -> Tensor:
@@ -1818,7 +1818,7 @@ def full(size: _int | Sequence[_int], fill_value: _Operand, *, dtype: _dtype | N
     r"""A tensor of one value, whose kind gives the default dtype."""
 def full_like(input: Tensor, fill_value: _Operand, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, memory_format: memory_format | None = None, out: Any = None) -> Tensor:
     r"""One value, with the shape, and by default the dtype and device, of `input`."""
-def gather(input: Tensor, dim: _int, index: Tensor, *, out: Any = None) -> Tensor:
+def gather(input: Tensor, dim: _int, index: Tensor, *, sparse_grad: _bool = False, out: Any = None) -> Tensor:
     r"""For each position of `index`, the value that it names along `dim`."""
 def ge(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a >= b"""

@@ -78,11 +78,13 @@ from novatorch import (
     cuda,
     jit,
     linalg,
+    mps,
     random,
     special,
     testing,
     types,
     version,
+    xpu,
 )
 
 # isort: split
@@ -104,6 +106,17 @@ from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 
 # The short API: layers, losses and optimizers stand at the top level too.
 from novatorch.nn import Parameter
+from novatorch.nn.functional import (
+    celu,
+    channel_shuffle,
+    max_pool2d,
+    pairwise_distance,
+    pixel_shuffle,
+    pixel_unshuffle,
+    prelu,
+    selu,
+    threshold,
+)
 from novatorch.nn.modules import *
 from novatorch.optim import *
 from novatorch.serialization import load, save

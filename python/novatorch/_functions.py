@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,16 @@ from typing import Any, NamedTuple
 from novatorch import _C, _types
 from novatorch._tensor import Tensor
 
-__all__ = ["_assert", "broadcast_shapes", "from_file", "svd", "tensordot"]
+__all__ = [
+    "_assert",
+    "broadcast_shapes",
+    "from_file",
+    "get_device_module",
+    "hsplit",
+    "vsplit",
+    "svd",
+    "tensordot",
+]
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
@@ -61,6 +71,28 @@ def from_file(
         access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
         values = _C.frombuffer(mmap.mmap(file.fileno(), needed, access=access), dtype=dtype)
     return values.pin_memory() if pin_memory else values
+
+
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """tensor_split along the columns. A count of sections must divide them."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
+
+
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """tensor_split along the rows. A count of sections must divide them."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+def _split_evenly(op: str, x: Tensor, cuts: Any, dim: int) -> tuple[Tensor, ...]:
+    if isinstance(cuts, int) and cuts > 0 and x.size(dim) % cuts:
+        raise RuntimeError(f"{op}: {cuts} sections do not divide {x.size(dim)}; use tensor_split")
+    return x.tensor_split(cuts, dim)
+
+
+def get_device_module(device: _types.Device | None = None) -> Any:
+    """novatorch.cuda or novatorch.cpu, by default that of the best device."""
+    kind = _types.device(_C._best_device() if device is None else device).type
+    return importlib.import_module(f"novatorch.{kind}")
 
 
 def _assert(condition: Any, message: str) -> None:

@@ -167,11 +167,16 @@ class SignedLog(NamedTuple):
 _FLOAT_BITS = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23), "float64": (11, 52)}
 
 
+def _as_dtype(type: Any) -> dtype:
+    """Python's float, int and bool stand for dtypes too."""
+    return _C.promote_types(type, type)
+
+
 class finfo:
     """The limits of a floating-point dtype, by default the default one."""
 
-    def __init__(self, type: dtype | None = None) -> None:
-        name = (type or _C.get_default_dtype())._name.replace("complex64", "float32")
+    def __init__(self, type: Any = None) -> None:
+        name = _as_dtype(type or _C.get_default_dtype())._name.replace("complex64", "float32")
         if name not in _FLOAT_BITS:
             raise TypeError(f"finfo: got {type}, which is no float; use iinfo for integers")
         exponent_bits, fraction_bits = _FLOAT_BITS[name]
@@ -194,7 +199,8 @@ class finfo:
 class iinfo:
     """The limits of an integer dtype."""
 
-    def __init__(self, type: dtype) -> None:
+    def __init__(self, type: Any) -> None:
+        type = _as_dtype(type)
         if "int" not in type._name:
             raise TypeError(f"iinfo: got {type}, which is no integer; use finfo for floats")
         self.dtype = type._name

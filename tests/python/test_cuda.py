@@ -11,7 +11,8 @@ def test_seeds_and_flags_work_with_or_without_a_gpu():
     nt.cuda.empty_cache()
     assert nt.accelerator.is_available() == nt.cuda.is_available() == (nt.cuda.device_count() > 0)
     assert (nt.accelerator.current_accelerator() == nt.device("cuda")) == nt.cuda.is_available()
-    assert not nt.backends.mps.is_available()
+    assert not (nt.backends.mps.is_available() or nt.mps.is_available() or nt.xpu.is_available())
+    assert nt.get_device_module("cpu").is_available()
     for owner, name in (
         (nt.backends.cuda.matmul, "allow_tf32"),
         *((nt.backends.cudnn, name) for name in ("allow_tf32", "benchmark", "deterministic")),

@@ -110,6 +110,11 @@ def test_calls_leak_no_references():
         (lambda x: x + "1", TypeError, "unsupported operand"),
         (lambda x: x + 2**70, OverflowError, "too big|too large"),
         (lambda x: x.div(2, rounding_mode="up"), ValueError, "trunc floor"),
+        (
+            lambda x: nt.autocast("meta", nt.half).__enter__(),
+            (RuntimeError, ValueError),
+            "autocast",
+        ),
         (lambda x: x.to("tpu"), RuntimeError, "tpu"),
         (lambda x: x.long().addcmul_(x, x), RuntimeError, "can't be cast"),
         (lambda x: bool(x), RuntimeError, "ambiguous"),

@@ -34,7 +34,7 @@ ROW(PROPERTY, "nbytes(Tensor input) -> int", "numel() * itemsize.",
 ROW(METHOD, "element_size(Tensor input) -> int", "The bytes of one value.", item_bytes(TENSOR(0)))
 ROW(METHOD, "size(Tensor input, int dim) -> int", "The shape, or the size of one dimension.",
     nt_size(TENSOR(0), checked_dim("size", TENSOR(0), INT(1))))
-ROW(METHOD, "size(Tensor input) -> Size", "", from_shape(nt_shape(TENSOR(0))))
+ROW(METHOD, "size(Tensor input, int? dim=None) -> Size", "", from_shape(nt_shape(TENSOR(0))))
 ROW(METHOD, "stride(Tensor input, int dim) -> int",
     "The step between values, in elements: along every dimension, or along one.",
     nt_stride(TENSOR(0), checked_dim("stride", TENSOR(0), INT(1))))

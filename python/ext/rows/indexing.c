@@ -22,6 +22,11 @@ static nt_tensor *scatter_adding(nt_tensor *x, int64_t dim, nt_tensor *index, nt
     return nt_scatter_add_(x, dim, index, source);
 }
 
+static nt_tensor *refuse_sparse(void) {
+    return nt_fail(NT_ERROR_UNSUPPORTED,
+                   "gather: there are no sparse gradients; leave out sparse_grad");
+}
+
 static nt_tensors nonzero_by_dim(nt_tensor *x) {
     return nt_unbind(nt_nonzero(nt_ndim(x) == 0 ? nt_unsqueeze(x, 0) : x), 1);
 }
@@ -33,9 +38,10 @@ static nt_tensors nonzero_by_dim(nt_tensor *x) {
     ROW(METHOD, name "_(Tensor input, " parameters ") -> Tensor", "In place. " description, \
         function(TENSOR(0), __VA_ARGS__))
 
-ROW(FUNCTION | METHOD, "gather(Tensor input, int dim, Tensor index) -> Tensor",
+ROW(FUNCTION | METHOD,
+    "gather(Tensor input, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
     "For each position of `index`, the value that it names along `dim`.",
-    nt_gather(TENSOR(0), INT(1), TENSOR(2)))
+    BOOL(3) ? refuse_sparse() : nt_gather(TENSOR(0), INT(1), TENSOR(2)))
 ROW(FUNCTION | METHOD, "index_select(Tensor input, int dim, Tensor index) -> Tensor",
     "The slices along `dim` that the vector `index` names.",
     nt_index_select(TENSOR(0), INT(1), TENSOR(2)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from novatorch import _C
 from novatorch._tensor import Tensor
-from novatorch.autograd.grad_mode import no_grad
+from novatorch.autograd.functional import jacobian_blocks
 from novatorch.autograd.passes import grad
 
 
@@ -43,15 +43,6 @@ def _numerical_jacobian(evaluate: Callable[[], Tensor], x: Tensor, eps: float) -
     return _C.stack(columns, 1)
 
 
-def _analytical_jacobian(output: Tensor, x: Tensor) -> Tensor:
-    jacobian = x.new_zeros(output.numel(), x.numel())
-    for i in range(output.numel() if output.requires_grad else 0):
-        (row,) = grad(output[i], x, retain_graph=True, materialize_grads=True)
-        with no_grad():
-            jacobian[i] = row.reshape(-1)
-    return jacobian
-
-
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -70,7 +61,9 @@ def gradcheck(
         if x.numel() == 0:
             continue
         numerical = _numerical_jacobian(lambda: _flat_output(func, inputs), x, eps)
-        analytical = _analytical_jacobian(_flat_output(func, inputs), x)
+        analytical = jacobian_blocks(_flat_output(func, inputs), (x,), False)[0].reshape(
+            numerical.shape
+        )
         if not ((analytical - numerical).abs() <= atol + rtol * numerical.abs()).all():
             if not raise_exception:
                 return False

@@ -100,6 +100,21 @@ def autocast(fw, x, weight):
             return state, lowered, x @ weight
 
 
+def derivatives(fw, x, y):
+    functional = fw.autograd.functional
+
+    def pair(a, b):
+        return a.sin() * b.sum(), b.square()
+
+    return (
+        functional.jacobian(pair, (x, y), create_graph=True)[0],
+        functional.jacobian(pair, (x, y))[1],
+        functional.hessian(lambda a: a.exp().sum() ** 2, y),
+        functional.vjp(pair, (x, y), (x, y)),
+        functional.jvp(fw.tanh, x, x.detach()),
+    )
+
+
 def case(call, *inputs, **options):
     return Case(call, *inputs, skip="int64", **options)
 
@@ -111,4 +126,5 @@ CASES = {
     "checkpoint": case(checkpointed, (3, 4), (4, 4), twice=True),
     "gradient-penalty": case(gradient_penalty, (3, 4), (4, 5), twice=True),
     "autocast": Case(autocast, (3, 4), (4, 4), skip="int64 float64 bfloat16", gradient=False),
+    "derivatives": case(derivatives, (2, 3), (4,)),
 }

@@ -119,7 +119,15 @@ CASES = {
         lambda fw: (
             [repr(fw.finfo(t)) for t in (fw.half, fw.bfloat16, fw.float, fw.double)],
             [repr(fw.iinfo(t)) for t in (fw.uint8, fw.int8, fw.int16, fw.uint16, fw.int, fw.long)],
-            (fw.finfo().max, fw.finfo(fw.float64).tiny, fw.pi, fw.inf, fw.nan),
+            (
+                fw.finfo().max,
+                fw.finfo(float).eps,
+                fw.iinfo(int).max,
+                fw.finfo(fw.float64).tiny,
+                fw.pi,
+                fw.inf,
+                fw.nan,
+            ),
         )
     ),
     "value-types": Case(

@@ -149,4 +149,5 @@ CASES = {
         integers((3, 9), 0, 5),
         gradient=False,
     ),
+    "read-list-of-tensors": Case(lambda fw, x: x[[fw.tensor(0), fw.tensor(1)]], SHAPE),
 }

@@ -146,4 +146,5 @@ CASES = {
     "tensor_split-tensor": case(
         lambda fw, x: (x.tensor_split(fw.tensor([2]), 1), x.tensor_split(fw.tensor(2)))
     ),
+    "hsplit": case(lambda fw, x: (fw.hsplit(x, [2]), fw.vsplit(x, 3), x.size(dim=None))),
 }
