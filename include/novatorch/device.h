@@ -105,6 +105,9 @@ NT_API void nt_flag_set(nt_flag flag, bool on);
 /* Threads of CPU ops. The default follows OMP_NUM_THREADS, CPU affinity and the cgroup's quota. */
 NT_API int nt_num_threads(void);
 NT_API void nt_set_num_threads(int count);
+/* While on, the calling thread runs its CPU ops alone. It is for work beside a training loop, such
+ * as loading data, which a second pool of spinning threads would slow. Returns the old setting. */
+NT_API bool nt_set_single_threaded(bool on);
 /* Whether OpenBLAS was found for products on the CPU, which otherwise use a kernel of ours. */
 NT_API bool nt_has_blas(void);
 

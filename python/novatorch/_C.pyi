@@ -1331,6 +1331,8 @@ def _set_flag(name: str, on: _bool) -> None:
     r"""Sets a process-wide switch."""
 def _set_grad_enabled(on: _bool) -> _bool:
     r"""Sets the mode and returns the old one."""
+def _set_single_threaded(on: _bool) -> _bool:
+    r"""Makes this thread run its CPU ops alone, and returns the old setting."""
 def _set_stream(stream: Any) -> None:
     r"""Makes it current."""
 def _solve(a: Tensor, b: Tensor) -> Tensor:

@@ -8,9 +8,11 @@
 #if defined(__GNUC__)
 #define NT_ALWAYS_INLINE inline __attribute__((always_inline))
 #define NT_NO_INLINE __attribute__((noinline))
+#define NT_PREFETCH(address) __builtin_prefetch(address)
 #else
 #define NT_ALWAYS_INLINE inline
 #define NT_NO_INLINE
+#define NT_PREFETCH(address) (void)(address)
 #endif
 
 #define NT_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))

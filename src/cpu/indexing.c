@@ -13,6 +13,9 @@
 
 #define RUN 512
 #define SKIPPED (-1)
+#define CACHE_LINE_BYTES 64
+#define PREFETCH_BYTES 1024
+#define PREFETCH_RUNS 4
 
 /* Operands of the loop. ORDER is a row-major array that exists only to fix the order of positions.
  */
@@ -137,13 +140,32 @@ static void copy_run(const mapping *map, const nt_cursor *cursor, nt_tile values
                  nt_dtype_size(dtype));
 }
 
+/* Rows picked at random miss the cache, and the processor cannot guess the next. */
+static void prefetch_run(const mapping *map, const nt_cursor *cursor, int64_t bytes) {
+    int64_t offset = 0;
+    find_offsets(map, cursor, 1, &offset);
+    if (offset == SKIPPED) return;
+    const char *start = nt_element(map->array->data, map->array->dtype, offset);
+    for (int64_t i = 0; i < nt_min64(bytes, PREFETCH_BYTES); i += CACHE_LINE_BYTES)
+        NT_PREFETCH(start + i);
+}
+
 static void visit(const mapping *map, int64_t begin, int64_t end) {
     bool whole_runs = !(map->writes && map->attrs->accumulate);
     for (int k = 0; k < map->attrs->index_count; k++)
         whole_runs = whole_runs && map->loop.strides[FIRST_INDEX + k][0] == 0;
-    nt_cursor cursor;
+    const int64_t length = map->loop.shape[0];
+    const int64_t bytes = length * (int64_t)nt_dtype_size(map->array->dtype);
+    const bool prefetches =
+        whole_runs && map->loop.strides[ARRAY][0] == 1 && bytes >= CACHE_LINE_BYTES;
+    nt_cursor cursor, ahead;
     nt_cursor_seek(&cursor, &map->loop, begin);
+    nt_cursor_seek(&ahead, &map->loop, (begin / length + PREFETCH_RUNS) * length % map->loop.count);
     while (begin < end) {
+        if (prefetches) {
+            prefetch_run(map, &ahead, bytes);
+            nt_cursor_advance(&ahead, length);
+        }
         const int64_t count =
             nt_cursor_run(&cursor, whole_runs ? end - begin : nt_min64(RUN, end - begin));
         const nt_tile values = {

@@ -21,7 +21,7 @@
 #define CACHE_LINE_BYTES 64
 
 static atomic_int thread_count; /* 0 until asked for or set */
-static _Thread_local bool inside_loop;
+static _Thread_local bool inside_loop, single_threaded;
 
 static int default_thread_count(void) {
     /* The variable may list a count for each level of nesting; the first is ours. */
@@ -46,8 +46,14 @@ void nt_set_num_threads(int count) {
     else thread_count = count;
 }
 
+bool nt_set_single_threaded(bool on) {
+    const bool was_on = single_threaded;
+    single_threaded = on;
+    return was_on;
+}
+
 int nt_threads_for(double cost) {
-    if (cost < 2 * SHARE_COST || inside_loop) return 1;
+    if (cost < 2 * SHARE_COST || inside_loop || single_threaded) return 1;
     const int threads = nt_num_threads();
     return cost < threads * SHARE_COST ? (int)(cost / SHARE_COST) : threads;
 }

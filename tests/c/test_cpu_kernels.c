@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cpu/parallel.h"
 #include "cpu_variants.h"
 
 static nt_tensor *wide(nt_tensor *x) { return nt_cast(nt_detach(x), NT_FLOAT64); }
@@ -218,6 +219,8 @@ static void threads_and_forks_change_nothing(void) {
     int status = -1;
     waitpid(child, &status, 0);
     CHECK(status == 0);
+    CHECK(!nt_set_single_threaded(true) && nt_threads_for(1e9) == 1);
+    CHECK(nt_set_single_threaded(false) && nt_threads_for(1e9) == nt_num_threads());
     nt_set_num_threads(0);
     CHECK_ERROR(NT_ERROR_RUNTIME, "set_num_threads");
 }

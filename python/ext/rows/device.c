@@ -101,5 +101,8 @@ ACTION(INTERNAL, "_set_flag(str name, bool on)", "Sets a process-wide switch.",
 ROW(FUNCTION, "get_num_threads() -> int", "How many threads a CPU op may use.", nt_num_threads())
 ACTION(FUNCTION, "set_num_threads(int count)", "Sets how many threads a CPU op may use.",
        nt_set_num_threads((int)INT(0)))
+ROW(INTERNAL, "_set_single_threaded(bool on) -> bool",
+    "Makes this thread run its CPU ops alone, and returns the old setting.",
+    nt_set_single_threaded(BOOL(0)))
 ACTION(INTERNAL, "_add_package_folder(str folder)", "Looks there for optional libraries too.",
        nt_add_package_folder(TEXT(0)))

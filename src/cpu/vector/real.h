@@ -57,13 +57,11 @@ typedef real real_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
 #else
 #define NT_UNROLLED NT_PRAGMA(GCC unroll 16)
 #endif
-#define NT_PREFETCH(address) __builtin_prefetch(address)
 #else
 typedef real real_vector;
 #define NT_VECTOR_LOOP
 #define NT_VECTOR_FOLD(how)
 #define NT_UNROLLED
-#define NT_PREFETCH(address) (void)(address)
 #endif
 
 #define NT_LANES ((int64_t)(sizeof(real_vector) / sizeof(real)))

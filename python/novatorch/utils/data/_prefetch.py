@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import novatorch
-from novatorch import Tensor
+from novatorch import _C, Tensor
 
 from . import _worker_info
 from ._collate import map_leaves
@@ -81,7 +81,8 @@ def gather_to_gpu(
 ) -> Iterator[list[Tensor]]:
     """Batches of an in-memory data set, uploaded in groups, one group ahead of the caller.
 
-    The work is so small that a thread would lose more to Python's lock than it could hide.
+    The work is so small that a thread would lose more to Python's lock than it could hide, and
+    waking the CPU's pool would cost more than it saves.
     """
 
     def start_group() -> tuple[Upload, list[int]] | None:
@@ -92,8 +93,12 @@ def gather_to_gpu(
                 break
         if not group:
             return None
-        columns = form.gather(list(itertools.chain.from_iterable(group)))
-        return uploader.start(columns), list(map(len, group))
+        was_single_threaded = _C._set_single_threaded(True)
+        try:
+            columns = form.gather(list(itertools.chain.from_iterable(group)))
+            return uploader.start(columns), list(map(len, group))
+        finally:
+            _C._set_single_threaded(was_single_threaded)
 
     item_bytes = form.item_bytes()
     following = start_group()
@@ -121,6 +126,7 @@ class Prefetcher:
         self._thread.start()
 
     def _produce(self, source: Iterator[Any], seed: int) -> None:
+        _C._set_single_threaded(True)
         _worker_info.this_thread.generator = novatorch.Generator().manual_seed(seed)
         while True:
             self._permits.get()
