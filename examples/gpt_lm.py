@@ -37,6 +37,7 @@ optimizer = optim.AdamW(model.parameters(), lr, betas=(0.9, 0.99), weight_decay=
 schedule = optim.LinearWarmupCosineDecay(optimizer, steps // 25, steps, min_lr=lr / 10)
 
 
+@novatorch.compile
 def batch_loss(part: Tensor) -> Tensor:
     """The loss on random windows of the text. They are cut on the device, so nothing waits."""
     starts = novatorch.randint(len(part) - config.max_seq_len, (batch, 1), device=device)

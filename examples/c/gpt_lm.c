@@ -44,8 +44,10 @@ static nt_tensor *batch_loss(const nt_decoder *model, nt_tensor *text, const rec
     const bool has_bfloat16 = nt_device_describe(nt_device_of(text)).major >= 8;
     const nt_autocast outer =
         nt_autocast_set(NT_DEVICE_CUDA, (nt_autocast){has_bfloat16, NT_BFLOAT16});
+    nt_compile_begin(model); /* fuses these ops, and those of the backward pass */
     nt_tensor *logits = nt_decoder_forward(model, nt_narrow(windows, 1, 0, r->context), training);
     nt_tensor *loss = nt_token_loss(logits, nt_narrow(windows, 1, 1, r->context));
+    nt_compile_end();
     nt_autocast_set(NT_DEVICE_CUDA, outer);
     return nt_scope_end_keeping(scope, loss);
 }

@@ -37,6 +37,7 @@ class Trainer:
             self.optimizer, warmup_steps, recipe.steps, LAST_LR_SHARE * recipe.lr
         )
         self.scaler = novatorch.amp.GradScaler(self.device.type, enabled=dtype == novatorch.float16)
+        self._compiled_loss = novatorch.compile(self._loss)
         self.best_loss, self.best_step = math.inf, 0
 
     def _autocast(self) -> novatorch.autocast:
@@ -63,7 +64,7 @@ class Trainer:
             print(f"\nnote: memory ran out, so the batch is now {self.batch}", file=sys.stderr)
 
     def _backward(self, windows: Tensor) -> Tensor:
-        loss = self._loss(windows)
+        loss: Tensor = self._compiled_loss(windows)
         self.scaler.scale(loss).backward()
         return loss.detach()
 
