@@ -52,7 +52,7 @@ def check_compiler() -> None:
 def cuda_extra() -> str | None:
     """The extra that suits this machine's driver and its oldest card, or None with no GPU."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(os.environ.get("NOVATORCH_DRIVER") or "libcuda.so.1")
     except OSError:
         return None
     version, count, major, minor = (ctypes.c_int() for _ in range(4))

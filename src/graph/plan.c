@@ -32,6 +32,7 @@ static void destroy_plan(void *object) {
 static void rewrite(nt_program *program) {
     static void (*const passes[])(nt_program *) = {nt_split_overwritten_buffers,
                                                    nt_drop_dead_steps,
+                                                   nt_share_repeated_steps,
                                                    nt_fuse_norms,
                                                    nt_fuse_pointwise,
                                                    nt_forward_copies,

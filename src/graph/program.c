@@ -190,8 +190,7 @@ bool nt_can_move(const nt_step *step, const nt_step *other) {
 }
 
 nt_step *nt_meeting_place(nt_step *earlier, nt_step *later) {
-    enum { REACH = 64 }; /* a step that moves keeps its operands in memory for longer */
-    if (later - earlier > REACH) return NULL;
+    if (later - earlier > NT_REACH) return NULL;
     return nt_can_move(later, earlier) ? earlier : nt_can_move(earlier, later) ? later : NULL;
 }
 

@@ -13,6 +13,9 @@ typedef struct {
     nt_layout layout;
 } nt_operand;
 
+/* How many steps apart two may be and still be joined. Their operands stay in memory meanwhile. */
+#define NT_REACH 64
+
 #define NT_ABSENT ((nt_operand){.buffer = -1})
 
 /* The inputs of a pointwise step, but for those on the host, are expanded to its outputs' shape. */
@@ -81,6 +84,7 @@ bool nt_carry_operands(const nt_step *step, const nt_layout *from, const nt_layo
 /* The rewrites, in the order that they run. */
 void nt_split_overwritten_buffers(nt_program *program);
 void nt_drop_dead_steps(nt_program *program);
+void nt_share_repeated_steps(nt_program *program);
 void nt_fuse_norms(nt_program *program);
 void nt_fuse_pointwise(nt_program *program);
 void nt_forward_copies(nt_program *program);

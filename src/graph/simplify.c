@@ -1,4 +1,5 @@
-/* Rewrites that remove work: dead steps, and copies of what could have been made in place. */
+/* Rewrites that remove work: dead steps, repeated ones, and copies of what could have been made in
+ * place. */
 #include <stdlib.h>
 
 #include "dispatch/builder.h"
@@ -80,6 +81,36 @@ void nt_drop_dead_steps(nt_program *program) {
             if (step->in[i].buffer >= 0) live[step->in[i].buffer] = true;
     }
     free(live);
+}
+
+static bool repeats(const nt_program *program, const nt_step *step, const nt_step *earlier) {
+    if (earlier->id != NT_OP_POINTWISE || earlier->expr != step->expr) return false;
+    nt_operand moved = *step->out;
+    moved.buffer = earlier->out->buffer;
+    bool same = program->buffers[moved.buffer].writes == 1 && nt_same_operand(&moved, earlier->out);
+    for (int i = 0, output; same && i < step->in_count; i++) {
+        const nt_step *writer = nt_last_writer(program, step, step->in[i].buffer, &output);
+        same = nt_same_operand(&step->in[i], &earlier->in[i]) && (!writer || writer < earlier);
+    }
+    return same;
+}
+
+/* Under autocast, for one, each of three projections casts the same input. */
+void nt_share_repeated_steps(nt_program *program) {
+    int *names = nt_allocate(program->buffer_count, sizeof *names);
+    for (size_t b = 0; names && b < program->buffer_count; b++) names[b] = (int)b;
+    for (int s = 0; names && s < program->step_count; s++) {
+        nt_step *step = &program->steps[s];
+        rename_operands(program, step->in, step->in_count, false, names);
+        if (step->id != NT_OP_POINTWISE || !nt_is_temporary(program, step->out)) continue;
+        for (int earlier = s - 1; earlier >= 0 && s - earlier <= NT_REACH; earlier--) {
+            if (!repeats(program, step, &program->steps[earlier])) continue;
+            names[step->out->buffer] = program->steps[earlier].out->buffer;
+            nt_step_remove(program, step);
+            break;
+        }
+    }
+    free(names);
 }
 
 /* Whether the kernel's contract lets that output have this layout. */

@@ -100,6 +100,18 @@ def test_pointwise_ops_become_one_kernel_and_dead_ones_none(device):
     assert [kernel.split(" ->")[0] for kernel in kernels()] == ["add + relu + mul + tanh"]
 
 
+def test_a_repeated_op_runs_once_unless_its_input_changed(device):
+    @nt.compile
+    def f(x):
+        totals = [x.exp().sum(), x.exp().sum(0)]
+        x.add_(1)
+        return [*totals, x.exp().sum()]
+
+    totals = f(nt.zeros(8, device=device))
+    assert_allclose([total.item() for total in totals], [8, 8, 8 * np.e], rtol=1e-6)
+    assert "".join(kernels()).count("exp") == 2
+
+
 def test_python_always_runs(device):
     seen = []
 

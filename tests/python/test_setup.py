@@ -1,0 +1,100 @@
+"""The set-up behind the make targets. Nothing here downloads: pip is recorded and not run."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from standin import ROOT
+
+
+@pytest.fixture
+def setup(monkeypatch, tmp_path):
+    monkeypatch.chdir(ROOT)
+    spec = importlib.util.spec_from_file_location("environment", ROOT / "tools/environment.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    monkeypatch.chdir(tmp_path)
+    return module
+
+
+@pytest.fixture
+def installs(setup, monkeypatch):
+    """What pip was asked for. The environment itself is real, but has no pip."""
+    calls, really_succeeds = [], setup.succeeds
+    monkeypatch.setattr(setup.Environment, "pip", lambda self, _, *names: calls.append(list(names)))
+    monkeypatch.setattr(
+        setup, "succeeds", lambda *words: "ensurepip" in words or really_succeeds(*words)
+    )
+    return calls
+
+
+def test_only_what_is_missing_is_installed_and_it_is_announced(setup, installs, capsys):
+    environment = setup.Environment(Path(".venv"))
+    for wanted in ["numpy"], ["numpy"], ["numpy", "torch"]:
+        environment.install(wanted)
+    assert installs == [["numpy"], ["torch"]]
+    assert "To download into .venv: torch; torch is about 3 GB" in capsys.readouterr().out
+
+
+def test_an_interrupted_installation_starts_again(setup, installs, monkeypatch):
+    environment = setup.Environment(Path(".venv"))
+    environment.install(["numpy"])
+    half_written = Path(".venv/lib/half_written.py")
+
+    def interrupted(*_):
+        half_written.touch()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(setup.Environment, "pip", interrupted)
+        environment.install(["numpy", "tqdm"])
+    environment.install(["numpy", "tqdm"])
+    assert installs[-1] == ["numpy", "tqdm"]
+    assert not half_written.exists()
+
+
+def test_a_folder_of_the_users_is_left_alone(setup):
+    Path(".venv/mine").mkdir(parents=True)
+    with pytest.raises(setup.SetupError, match="move it away"):
+        setup.Environment(Path(".venv")).install(["numpy"])
+    assert Path(".venv/mine").exists()
+
+
+def test_without_ensurepip_another_pip_installs_one(setup, monkeypatch):
+    tried = []
+    monkeypatch.setattr(setup, "succeeds", lambda *words: tried.append(words) or words[0] == "pip3")
+    environment = setup.Environment(Path(".venv"))
+    environment.create()
+    assert tried[-1] == ("pip3", "--python", environment.python, "install", "pip")
+
+
+def test_a_missing_compiler_is_named_in_one_line(tmp_path):
+    result = subprocess.run(
+        [ROOT / "tools/setup", tmp_path / "env"],
+        env=os.environ | {"CC": "no-such-compiler", "PYTHON": sys.executable},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert result.stderr == "novatorch needs a C compiler: install gcc (Debian: build-essential)\n"
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize(
+    ("driver", "capability", "extra"),
+    [(13000, 90, "cuda13"), (12040, 86, "cuda12"), (11080, 80, "None"), (13000, 61, "None")],
+)
+def test_the_extra_suits_driver_and_card(driver, capability, extra):
+    code = "import sys; sys.path[:0] = ['tools']; import environment as e; print(e.cuda_extra())"
+    result = subprocess.run(
+        [ROOT / "tests/standin/run", "--arch", str(capability), sys.executable, "-c", code],
+        env=os.environ | {"STANDIN_DRIVER_VERSION": str(driver)},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.stdout.strip() == extra, result.stderr
