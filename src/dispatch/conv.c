@@ -18,6 +18,7 @@ nt_conv nt_conv_of(const nt_call *call) {
                     .taps = 1,
                     .x_pixels = batch,
                     .y_pixels = batch,
+                    .out_dtype = call->out[0].dtype,
                     .x = x->data,
                     .w = w->data,
                     .y = y->data,

@@ -3,13 +3,17 @@
 
 #include "ops/ops.h"
 
+/* UNCAST is the float32 weight that autocast narrowed, on a GPU. The gradient goes straight to it,
+ * which saves rounding it and a pass to widen it again. */
+enum { FIRST, SECOND, BIAS, UNCAST, INPUTS };
+
 static void conv_gradient(nt_gradient *g);
 
 /* Each factor's gradient needs the other factor. */
 static nt_operand_set conv_saves(const void *attrs, uint32_t needed) {
     (void)attrs;
-    return (nt_operand_set){.in = (needed & NT_BIT(0) ? NT_BIT(1) : 0) |
-                                  (needed & NT_BIT(1) ? NT_BIT(0) : 0)};
+    return (nt_operand_set){.in = (needed & NT_BIT(FIRST) ? NT_BIT(SECOND) : 0) |
+                                  (needed & NT_BIT(SECOND) ? NT_BIT(FIRST) : 0)};
 }
 
 static const nt_op conv_op = {.name = "convolution",
@@ -35,15 +39,17 @@ static nt_tensor *channels_last(nt_tensor *x) {
     return nt_movedim(nt_contiguous(nt_movedim(x, 1, -1)), -1, 1);
 }
 
-/* `result` has the shape and dtype. */
-static nt_tensor *apply_pass(nt_conv_attrs attrs, nt_conv_pass pass, nt_tensor *a, nt_tensor *b,
-                             nt_tensor *bias, nt_layout result) {
+/* `in` has an item for each input, and `result` the shape and dtype. */
+static nt_tensor *apply_pass(nt_conv_attrs attrs, nt_conv_pass pass, nt_tensor *const *in,
+                             nt_layout result) {
     attrs.pass = pass;
     pack_channels_last(&result);
-    if (pass == NT_CONV_WEIGHT && nt_numel(a) == 0)
-        return nt_zeros_for(&(nt_port){result, nt_device_of(a)});
-    return nt_apply_as(&conv_op, &attrs, NT_LIST(channels_last(a), channels_last(b), bias),
-                       &result);
+    if (pass == NT_CONV_WEIGHT && nt_numel(in[FIRST]) == 0)
+        return nt_zeros_for(&(nt_port){result, nt_device_of(in[FIRST])});
+    return nt_apply_as(
+        &conv_op, &attrs,
+        NT_LIST(channels_last(in[FIRST]), channels_last(in[SECOND]), in[BIAS], in[UNCAST]),
+        &result);
 }
 
 /* The gradient takes the place of the output among x, w and y, and each input is then what the
@@ -53,22 +59,24 @@ static void conv_gradient(nt_gradient *g) {
         [NT_CONV_FORWARD] = {NT_CONV_TRANSPOSED, NT_CONV_WEIGHT},
         [NT_CONV_TRANSPOSED] = {NT_CONV_FORWARD, NT_CONV_WEIGHT},
         [NT_CONV_WEIGHT] = {NT_CONV_TRANSPOSED, NT_CONV_FORWARD}};
+    static const int64_t all_but_channels[] = {0, 2, 3, 4};
     const nt_conv_attrs *attrs = g->attrs;
     nt_tensor *gradient = channels_last(g->output_gradients[0]);
-    nt_tensor *x = attrs->pass == NT_CONV_TRANSPOSED ? gradient : g->in[0];
-    nt_tensor *w = attrs->pass == NT_CONV_WEIGHT ? gradient : g->in[1];
+    nt_tensor *x = attrs->pass == NT_CONV_TRANSPOSED ? gradient : g->in[FIRST];
+    nt_tensor *w = attrs->pass == NT_CONV_WEIGHT ? gradient : g->in[SECOND];
     nt_tensor *y = attrs->pass == NT_CONV_FORWARD ? gradient : g->in[attrs->pass == NT_CONV_WEIGHT];
-    for (int i = 0; i < 2; i++) {
+    if (g->needed[BIAS])
+        g->input_gradients[BIAS] = nt_sum(
+            gradient, (nt_ints){all_but_channels, nt_ndim(gradient) - 1}, false, NT_DTYPE_DEFAULT);
+    /* The first input's comes last, so that the next op finds it in cache. */
+    for (int i = SECOND; i >= FIRST; i--) {
         if (!g->needed[i]) continue;
         const nt_conv_pass pass = makers[attrs->pass][i];
-        g->input_gradients[i] =
-            apply_pass(*attrs, pass, pass == NT_CONV_TRANSPOSED ? y : x,
-                       pass == NT_CONV_WEIGHT ? y : w, NULL, g->in_ports[i].layout);
+        const int to = i == SECOND && g->needed[UNCAST] && !nt_grad_enabled() ? UNCAST : i;
+        nt_tensor *in[INPUTS] = {pass == NT_CONV_TRANSPOSED ? y : x,
+                                 pass == NT_CONV_WEIGHT ? y : w};
+        g->input_gradients[to] = apply_pass(*attrs, pass, in, g->in_ports[to].layout);
     }
-    static const int64_t all_but_channels[] = {0, 2, 3, 4};
-    if (g->needed[2])
-        g->input_gradients[2] = nt_sum(gradient, (nt_ints){all_but_channels, nt_ndim(gradient) - 1},
-                                       false, NT_DTYPE_DEFAULT);
 }
 
 /* ---- Arguments ---- */
@@ -187,6 +195,7 @@ static bool looks_channels_last(const nt_tensor *x) {
 
 static nt_tensor *convolve_batch(request r) {
     const bool keeps_layout = looks_channels_last(r.x) || looks_channels_last(r.weight);
+    nt_tensor *given_weight = r.weight;
     r.x = nt_autocast_input(r.x, NT_AUTOCAST_LOWER);
     r.weight = nt_autocast_input(r.weight, NT_AUTOCAST_LOWER);
     r.bias = nt_autocast_input(r.bias, NT_AUTOCAST_LOWER);
@@ -197,10 +206,15 @@ static nt_tensor *convolve_batch(request r) {
         !nt_check_float(r.name, "input", r.x) || !plan(&r, &attrs, &result))
         return NULL;
     const nt_dtype dtype = result.dtype;
-    if (nt_device_of(r.x).type == NT_DEVICE_CPU) result.dtype = nt_compute_dtype(dtype);
-    nt_tensor *y = apply_pass(attrs, r.transposed ? NT_CONV_TRANSPOSED : NT_CONV_FORWARD,
-                              nt_cast(r.x, result.dtype), nt_cast(r.weight, result.dtype),
-                              r.bias ? nt_contiguous(nt_cast(r.bias, result.dtype)) : NULL, result);
+    const bool on_cpu = nt_device_of(r.x).type == NT_DEVICE_CPU;
+    const bool narrowed =
+        !on_cpu && r.weight != given_weight && nt_dtype_of(given_weight) == NT_FLOAT32;
+    if (on_cpu) result.dtype = nt_compute_dtype(dtype);
+    nt_tensor *in[INPUTS] = {nt_cast(r.x, result.dtype), nt_cast(r.weight, result.dtype),
+                             r.bias ? nt_contiguous(nt_cast(r.bias, result.dtype)) : NULL,
+                             narrowed ? given_weight : NULL};
+    nt_tensor *y =
+        apply_pass(attrs, r.transposed ? NT_CONV_TRANSPOSED : NT_CONV_FORWARD, in, result);
     return nt_cast(keeps_layout ? y : nt_contiguous(y), dtype);
 }
 

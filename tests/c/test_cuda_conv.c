@@ -10,6 +10,7 @@ typedef struct {
 } conv_case;
 
 static const conv_case common_cases[] = {
+    {{3, 3, 21, 19}, {72, 3, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
     {{3, 24, 7, 9}, {40, 24, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false},
     {{2, 8, 5, 6}, {16, 8, 1, 1}, 3, 0, 1, 1, NT_BFLOAT16, false, false}, /* phases with no taps */
     {{2, 6, 4, 5, 6}, {10, 3, 2, 3, 2}, 2, 2, 2, 2, NT_FLOAT32, false, false},
@@ -17,6 +18,7 @@ static const conv_case common_cases[] = {
 
 /* The stand-in takes too long to compile these. */
 static const conv_case further_cases[] = {
+    {{210, 16, 31, 32}, {16, 16, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false}, /* many waves */
     {{40, 64, 32, 32}, {64, 64, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
     {{150, 64, 16, 16}, {128, 64, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
     {{70, 128, 16, 16}, {256, 128, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false},
@@ -27,7 +29,7 @@ static const conv_case further_cases[] = {
     {{2, 32, 19, 21}, {16, 32, 3, 3}, 2, 5, 5, 1, NT_BFLOAT16, false, false},
     {{5, 72, 7, 7}, {72, 48, 4, 4}, 2, 1, 1, 1, NT_BFLOAT16, true, false},
     {{3, 40, 301}, {24, 40, 5}, 3, 2, 1, 1, NT_BFLOAT16, false, false},
-    {{20, 3, 32, 32}, {64, 3, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
+    {{20, 3, 32, 32}, {64, 3, 7, 7}, 2, 3, 1, 1, NT_BFLOAT16, false, false},
     {{4, 32, 14, 14}, {64, 32, 3, 3}, 1, 1, 1, 1, NT_FLOAT16, false, false},
     {{30, 32, 24, 24}, {128, 32, 3, 3}, 1, 1, 1, 1, NT_FLOAT32, false, true},
     {{2, 5, 6, 7}, {5, 4, 3, 3}, 2, 1, 1, 1, NT_FLOAT64, true, false},
@@ -71,6 +73,32 @@ static void check_cases(void) {
         check_case(&further_cases[i], i % 2 == 0);
 }
 
+static nt_tensor *convolve_under_autocast(nt_tensor *const *in, const void *context) {
+    const nt_autocast outer = nt_autocast_set(NT_DEVICE_CUDA, (nt_autocast){true, NT_BFLOAT16});
+    nt_tensor *y = convolve(in, context);
+    nt_autocast_set(NT_DEVICE_CUDA, outer);
+    return y;
+}
+
+static bool by_library;
+
+/* The operands are exact in bfloat16, so the gradient is good to float32, unless cuDNN rounds it.
+ */
+static void autocast_leaves_the_weights_gradient_wide(void) {
+    const conv_case *c = &common_cases[1];
+    nt_tensor *x = random_values(shape_of(c->x), NT_BFLOAT16), *gradient = NULL, *results[2];
+    nt_tensor *weight = nt_cast(random_values(shape_of(c->weight), NT_BFLOAT16), NT_FLOAT32);
+    for (int i = 0; i < 2; i++) {
+        const nt_device device = i ? NT_CPU : NT_CUDA(0);
+        nt_tensor *in[] = {as_input(x, device, false), as_input(weight, device, true), NULL};
+        nt_tensor *y = convolve_under_autocast(in, c);
+        if (!gradient) gradient = random_values(nt_shape(y), NT_BFLOAT16);
+        backward_from(y, gradient);
+        results[i] = nt_grad(in[1]);
+    }
+    CHECK(agrees(results[0], results[1], tolerance_of(by_library ? NT_BFLOAT16 : NT_FLOAT32)));
+}
+
 static void an_unknown_kernel_is_refused(void) {
     nt_conv_force("winograd");
     CHECK_ERROR(NT_ERROR_VALUE, "winograd");
@@ -83,6 +111,8 @@ int main(int argc, char **argv) {
     const char *const kernels[] = {argc > 1 ? argv[1] : "hopper", "gather", "cudnn"};
     for (int i = 0; i < (argc > 1 || on_standin() ? 1 : NT_COUNT_OF(kernels)); i++) {
         nt_conv_force(kernels[i]);
+        by_library = strcmp(kernels[i], "cudnn") == 0;
+        RUN(autocast_leaves_the_weights_gradient_wide);
         RUN(check_cases);
     }
     RUN(an_unknown_kernel_is_refused);

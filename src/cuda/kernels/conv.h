@@ -1,4 +1,4 @@
-/* The arguments of conv_gather.cu and conv_depthwise.cu. This file is C and CUDA.
+/* The arguments of conv_gather.cu, conv_thin.cu and conv_depthwise.cu. This file is C and CUDA.
  *
  * The forward pass reads a window of x for each pixel of y. The transposed pass does the same with
  * the roles exchanged, one "phase" at a time: the pixels of x with one remainder by the stride,
@@ -10,6 +10,9 @@
 
 enum {
     NT_CONV_PHASES = 4, /* of one launch */
+    NT_THIN_TERMS = 32,
+    NT_THIN_THREADS = 256,
+    NT_THIN_BLOCKS = 2, /* of an SM */
     NT_DEPTHWISE_THREADS = 256,
     NT_DEPTHWISE_PIXELS = 4, /* of a thread */
     NT_DEPTHWISE_TAPS = 9    /* of a thread, in the weight's gradient */

@@ -23,6 +23,7 @@ NT_DEVICE void read_source(const nt_conv_arguments &args, const window_offset &p
 // Transposes w, in `other`, to [taps, groups * filters] in `out`, so that it loads in packets.
 extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
     depthwise_weights(const nt_conv_arguments args) {
+    follow_previous_kernel();
     const int64_t filters = args.groups * args.source_channels.value * args.out_channels;
     const int64_t index = (int64_t)blockIdx.x * NT_DEPTHWISE_THREADS + threadIdx.x;
     if (index < filters * args.taps)
@@ -33,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
 // A thread has several pixels, which share each weight that it loads.
 extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
     depthwise(const nt_conv_arguments args) {
+    follow_previous_kernel();
     const nt_conv_phase &phase = phase_of_block(args);
     const uint32_t pitch = args.groups * args.out_channels, ins = args.source_channels.value;
     const uint64_t index = (uint64_t)blockIdx.x * NT_DEPTHWISE_THREADS + threadIdx.x;
@@ -74,6 +76,7 @@ extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
 // x goes along filters, y along pixels, and blocks along z take a few taps each.
 extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
     depthwise(const nt_conv_arguments args) {
+    follow_previous_kernel();
     const nt_conv_phase &phase = args.phases[0];
     const uint32_t filters = args.groups * args.out_channels;
     const uint32_t filter = (blockIdx.x * blockDim.x + threadIdx.x) * VECTOR;

@@ -236,6 +236,7 @@ NT_DEVICE void write_tile(const nt_conv_phase &phase, const destination &to, uin
 // Elements arrive with no copy in flight, so their waits need other blocks to hide them.
 extern "C" __global__ void __launch_bounds__(THREADS, TENSOR_CORES && !SOURCE_RUNS ? 4 : 1)
     conv_gather(const nt_conv_arguments args) {
+    follow_previous_kernel();
     const nt_conv_phase &phase = phase_of_block(args);
     uint32_t group = blockIdx.x;
     const uint32_t column = take_coordinate(group, args.column_tiles) * TILE_COLUMNS;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/conv.h"
+#include "cuda/kernels/ptx_overlap.cuh"
 
 // Macros, so that the preprocessor can choose a kernel.
 #define IS_TRANSPOSED (PASS == 1)

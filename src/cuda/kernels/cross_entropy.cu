@@ -9,6 +9,7 @@ NT_DEVICE bool counts(const nt_cross_entropy_arguments &args, int64_t target) {
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
     cross_entropy(const nt_cross_entropy_arguments args) {
+    follow_previous_kernel();
     row_reader<1> reader(args.shape, &args.x);
     const int64_t target = reader.exists ? args.targets[reader.row] : args.ignore_index;
     exp_sum total;
@@ -38,6 +39,7 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
     cross_entropy_backward(const nt_cross_entropy_arguments args) {
+    follow_previous_kernel();
     row_reader<1> reader(args.shape, &args.x);
     if (!reader.exists) return;
     const int64_t target = args.targets[reader.row];

@@ -26,6 +26,7 @@ NT_DEVICE void apply_parameter(Piece &piece, const void *parameter, F apply) {
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
     normalize(const nt_norm_arguments args) {
+    follow_previous_kernel();
     row_reader<1, false, Addend> reader(args.shape, &args.x);
     reader.addend = (const Addend *)args.addend;
     const W width = (W)args.shape.width;

@@ -76,6 +76,7 @@ NT_DEVICE packet<P, VECTOR> weight_at(const nt_norm_backward_arguments &args, in
 // One block a row.
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
     norm_row_sums(const nt_norm_backward_arguments args) {
+    follow_previous_kernel();
     const int64_t row = blockIdx.x;
     row_statistics statistics;
     statistics.load(args, row);
@@ -157,6 +158,7 @@ NT_DEVICE void write_dx(const nt_norm_backward_arguments &args, int64_t position
 
 extern "C" __global__ void __launch_bounds__(RESIDENT_THREADS)
     norm_backward(const nt_norm_backward_arguments args) {
+    follow_previous_kernel();
     const owned_columns columns(args.width);
     const W inverse_width = 1 / (W)args.width;
     W dweight[HELD][VECTOR] = {}, dbias[HELD][VECTOR] = {}, dx_sums[HELD][VECTOR] = {};
@@ -204,6 +206,7 @@ extern "C" __global__ void __launch_bounds__(RESIDENT_THREADS)
 // x goes along columns and y along groups. blockIdx.y says which sum.
 extern "C" __global__ void __launch_bounds__(NT_NORM_FINISH_THREADS)
     norm_finish(const nt_norm_backward_arguments args) {
+    follow_previous_kernel();
     void *out = blockIdx.y == 0 ? args.dweight : blockIdx.y == 1 ? args.dbias : args.narrow_sum;
     if (!out) return;
     const int64_t column = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;

@@ -113,6 +113,7 @@ NT_DEVICE void read_packets(const nt_reduce_arguments &args, const T *in, int64_
 
 extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 : 2)
     reduce(const nt_reduce_arguments args) {
+    follow_previous_kernel();
     const int64_t output = ((int64_t)blockIdx.x * blockDim.x + threadIdx.x) * VECTOR;
     const bool exists = output < args.kept.count;
     const T *in = (const T *)args.in + offset_of(output, args.kept, args.kept.strides);
@@ -139,6 +140,7 @@ extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 
 
 extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 : 2)
     reduce(const nt_reduce_arguments args) {
+    follow_previous_kernel();
     const int64_t output = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
     const bool exists = output < args.kept.count;
     const T *in = (const T *)args.in + offset_of(output, args.kept, args.kept.strides);
@@ -169,6 +171,7 @@ extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 
 // x goes along outputs and y along splits.
 extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS)
     reduce_partials(const nt_reduce_arguments args) {
+    follow_previous_kernel();
     const int64_t output = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
     const bool exists = output < args.kept.count;
     total result[1] = {total::none()};

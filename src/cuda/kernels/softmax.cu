@@ -7,6 +7,7 @@
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
     softmax(const nt_softmax_arguments args) {
+    follow_previous_kernel();
     row_reader<1> reader(args.shape, args.in);
     exp_sum total;
     reader.read([&](auto piece) { total.add(piece.values[0]); });
@@ -24,6 +25,7 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
     softmax(const nt_softmax_arguments args) {
+    follow_previous_kernel();
     row_reader<2> reader(args.shape, args.in);
     W sum = 0;
     reader.read([&](auto piece) {

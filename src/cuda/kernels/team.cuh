@@ -2,6 +2,8 @@
 // blockDim.x is a power of two or a multiple of 32, and every thread makes each call.
 #pragma once
 
+#include "cuda/kernels/ptx_overlap.cuh"
+
 struct add_values {
     template <class V> NT_DEVICE V operator()(V a, V b) const { return a + b; }
 };

@@ -21,8 +21,8 @@
 #define MULTIPLY_ADDS_A_CLOCK 1000.0 /* of an SM, roughly */
 #define MAX_SHAPES 4096              /* then the table starts afresh */
 
-static const nt_conv_candidate *const candidates[] = {&nt_conv_hopper, &nt_conv_depthwise,
-                                                      &nt_conv_gather, &nt_conv_cudnn};
+static const nt_conv_candidate *const candidates[] = {
+    &nt_conv_hopper, &nt_conv_thin, &nt_conv_depthwise, &nt_conv_gather, &nt_conv_cudnn};
 
 typedef struct {
     double clocks;
@@ -40,10 +40,10 @@ void nt_conv_force(const char *name) {
     for (int i = 0; name && i < NT_COUNT_OF(candidates); i++)
         if (strcmp(candidates[i]->name, name) == 0) named = candidates[i];
     if (name && !named) {
-        nt_fail(
-            NT_ERROR_VALUE,
-            "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, depthwise, gather or cudnn",
-            name);
+        nt_fail(NT_ERROR_VALUE,
+                "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, thin, depthwise, gather "
+                "or cudnn",
+                name);
         return;
     }
     forced = named;

@@ -1,8 +1,9 @@
-/* Launches the convolution kernels that find each operand's address themselves: conv_gather.cu and
- * conv_depthwise.cu. */
+/* Launches the convolution kernels that find each operand's address themselves: conv_gather.cu,
+ * conv_thin.cu and conv_depthwise.cu. */
 #include "cuda/kernels/conv.h"
 #include "cuda/kernels/matmul.h"
 #include "cuda/launch/conv.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/teams.h"
 
 /* ---- Phases ---- */
@@ -82,7 +83,7 @@ static void launch_phases(const nt_conv_job *job, nt_cuda_function *kernel, nt_c
         const int count = (int)nt_min64(NT_CONV_PHASES, phases - first);
         for (int i = first == 0; i < count; i++) args->phases[i] = phase_at(shape, first + i);
         if (shape->pass != NT_CONV_WEIGHT) grid.blocks[1] = count;
-        nt_cuda_launch(job->call, kernel, grid, args, sizeof *args);
+        nt_cuda_launch_early(job->call, kernel, grid, args, sizeof *args);
     }
     if (shape->pass == NT_CONV_WEIGHT) nt_conv_sum_partials(job, (int)grid.blocks[1]);
 }
@@ -191,6 +192,44 @@ static bool run_gather(const nt_conv_job *job) {
 
 const nt_conv_candidate nt_conv_gather = {"gather", gather_workspace, run_gather, NULL};
 
+/* ---- Thin windows ---- */
+
+static nt_cuda_grid thin_grid(const nt_conv_job *job) {
+    const int warps = NT_THIN_THREADS / NT_WARP_THREADS, least_turns = 2;
+    const int64_t across = nt_ceil_div(job->conv.shape.filters, 64);
+    const int64_t resident =
+        nt_max64(1, NT_THIN_BLOCKS * (int64_t)job->device->processors / across);
+    const int64_t down =
+        nt_min64(resident, nt_ceil_div(job->conv.y_pixels, 16 * warps * least_turns));
+    return (nt_cuda_grid){.blocks = {across, down}, .threads = {NT_WARP_THREADS, warps}};
+}
+
+static bool thin_workspace(const nt_conv_job *job, size_t *bytes) {
+    const nt_conv_shape *shape = &job->conv.shape;
+    if (shape->pass == NT_CONV_TRANSPOSED || shape->groups != 1 || !nt_conv_is_flat(shape) ||
+        shape->channels * job->conv.taps > NT_THIN_TERMS || nt_dtype_size(shape->dtype) != 2 ||
+        !has_tensor_cores(job) || !are_runs(job, shape->filters, shape->dtype))
+        return false;
+    *bytes = shape->pass == NT_CONV_WEIGHT
+                 ? nt_conv_partial_bytes(&job->conv, (int)thin_grid(job).blocks[1])
+                 : 0;
+    return true;
+}
+
+static bool run_thin(const nt_conv_job *job) {
+    const nt_conv_shape *shape = &job->conv.shape;
+    const nt_conv_arguments args = arguments_of(job);
+    const nt_cuda_grid grid = thin_grid(job);
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(job->call, "conv_thin.cu", "conv_thin",
+                       NT_DEFINES({"DTYPE", shape->dtype}, {"PASS", shape->pass}, {"AXES", 2}));
+    nt_cuda_launch_early(job->call, kernel, grid, &args, sizeof args);
+    if (shape->pass == NT_CONV_WEIGHT) nt_conv_sum_partials(job, (int)grid.blocks[1]);
+    return true;
+}
+
+const nt_conv_candidate nt_conv_thin = {"thin", thin_workspace, run_thin, NULL};
+
 /* ---- Depthwise ---- */
 
 static int depthwise_vector(const nt_conv_job *job) {
@@ -233,11 +272,11 @@ static bool run_depthwise(const nt_conv_job *job) {
         nt_conv_arguments transpose = args;
         args.other = transpose.out = job->call->workspace;
         const int64_t weights = (int64_t)shape->groups * shape->filters * args.taps;
-        nt_cuda_launch(job->call,
-                       nt_cuda_kernel(job->call, "conv_depthwise.cu", "depthwise_weights", defines),
-                       (nt_cuda_grid){.blocks = {nt_ceil_div(weights, NT_DEPTHWISE_THREADS)},
-                                      .threads = {NT_DEPTHWISE_THREADS}},
-                       &transpose, sizeof transpose);
+        nt_cuda_launch_early(
+            job->call, nt_cuda_kernel(job->call, "conv_depthwise.cu", "depthwise_weights", defines),
+            (nt_cuda_grid){.blocks = {nt_ceil_div(weights, NT_DEPTHWISE_THREADS)},
+                           .threads = {NT_DEPTHWISE_THREADS}},
+            &transpose, sizeof transpose);
     }
     const nt_cuda_grid grid = depthwise_grid(job, &args);
     launch_phases(job, nt_cuda_kernel(job->call, "conv_depthwise.cu", "depthwise", defines), grid,

@@ -29,8 +29,7 @@ size_t nt_conv_partial_bytes(const nt_conv *conv, int splits) {
 }
 
 void nt_conv_sum_partials(const nt_conv_job *job, int splits) {
-    nt_cuda_sum_workspace(job->call, splits, weight_count(&job->conv), job->conv.w,
-                          job->conv.shape.dtype);
+    nt_cuda_sum_workspace(job->call, splits, nt_compute_dtype(job->conv.shape.dtype));
 }
 
 int nt_conv_tap_period(const nt_conv_axis *axis) {

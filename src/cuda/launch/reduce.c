@@ -3,6 +3,7 @@
 
 #include "cuda/kernels/reduce.h"
 #include "cuda/launch/families.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/sort.h"
 #include "cuda/launch/teams.h"
 #include "dispatch/attrs/reduce.h"
@@ -129,7 +130,7 @@ static void launch_reduce(const nt_call *call, const reduce_plan *plan, const ch
                        NT_DEFINES({"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind},
                                   {"VECTOR", plan->vector}, {"ACROSS", plan->across},
                                   {"NESTED", plan->args.reduced.ndim > 1}));
-    nt_cuda_launch(call, kernel, grid, &plan->args, sizeof plan->args);
+    nt_cuda_launch_early(call, kernel, grid, &plan->args, sizeof plan->args);
 }
 
 static void reduce(const nt_call *call) {
@@ -148,14 +149,14 @@ static void reduce(const nt_call *call) {
         (nt_cuda_grid){.blocks = {nt_ceil_div(outputs, columns)}, .threads = {columns, lanes}});
 }
 
-void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, int64_t columns, void *out,
-                           nt_dtype dtype) {
+void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, nt_dtype dtype) {
+    const int64_t columns = nt_array_count(call->out);
     const int64_t strides[] = {columns, 1};
     nt_call sum = *call;
     sum.attrs = &(nt_reduce_attrs){.kind = NT_REDUCE_SUM, .dims = 1, .divisor = 1};
-    sum.in = &(nt_array){
-        call->workspace, (int64_t[]){rows, columns}, strides, 2, nt_compute_dtype(dtype), false};
-    sum.out = &(nt_array){out, (int64_t[]){1, columns}, strides, 2, dtype, false};
+    sum.in = &(nt_array){call->workspace, (int64_t[]){rows, columns}, strides, 2, dtype, false};
+    sum.out =
+        &(nt_array){call->out->data, (int64_t[]){1, columns}, strides, 2, call->out->dtype, false};
     reduce_plan plan;
     if (!plan_reduce(&sum, &plan)) return;
     plan.grid.blocks[1] = plan.args.splits = 1;

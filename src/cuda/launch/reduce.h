@@ -4,9 +4,8 @@
 
 #include "dispatch/kernel.h"
 
-/* Sums the columns of the call's workspace, which holds [rows, columns] of `dtype`'s compute dtype,
- * into `out`. It takes one launch, so the rows should be hundreds at most. */
-void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, int64_t columns, void *out,
-                           nt_dtype dtype);
+/* Sums the columns of the call's workspace, which starts with [rows, columns] of `dtype`, into its
+ * first output, which is dense. It takes one launch, so the rows should be hundreds at most. */
+void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, nt_dtype dtype);
 
 #endif

@@ -1,6 +1,7 @@
 /* Launches softmax, cross-entropy and the norms. */
 #include "cuda/kernels/rows.h"
 #include "cuda/launch/families.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/teams.h"
 #include "dispatch/attrs/rows.h"
 
@@ -70,7 +71,7 @@ static void launch_softmax(const nt_call *call, int operands) {
         call, "softmax.cu", "softmax",
         NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
                    {"LOG", attrs->log}, {"BACKWARD", operands == 2}));
-    nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
 static void softmax(const nt_call *call) { launch_softmax(call, 1); }
@@ -95,7 +96,7 @@ static void launch_cross_entropy(const nt_call *call, const char *entry, const n
         call, "cross_entropy.cu", entry,
         NT_DEFINES({"DTYPE", in[0].dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
                    {"SMOOTHING", attrs->label_smoothing != 0}));
-    nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
 static void cross_entropy(const nt_call *call) {
@@ -160,7 +161,7 @@ static void norm(const nt_call *call) {
         NT_DEFINES({"DTYPE", x->dtype}, {"PARAMETER_DTYPE", parameters}, {"OUT_DTYPE", y->dtype},
                    {"ADDEND_DTYPE", addend->dtype}, {"STORES_SUM", nt_array_present(sum)},
                    {"VECTOR", how.vector}, {"BATCH", how.batch}, {"RMS", attrs->rms}));
-    nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
 /* ---- The backward pass of a norm ---- */
@@ -213,20 +214,21 @@ static void launch_norm_backward(const nt_call *call, const norm_backward_plan *
                                  const nt_norm_backward_arguments *args, nt_defines defines) {
     const char *file = "norm_backward.cu";
     if (plan->tiles > 1 && args->rows > 0 && (args->dx || args->narrow || args->narrow_sum))
-        nt_cuda_launch(call, nt_cuda_kernel(call, file, "norm_row_sums", defines),
-                       (nt_cuda_grid){.blocks = {args->rows}, .threads = {NT_ROW_MAX_THREADS}},
-                       args, sizeof *args);
-    nt_cuda_launch(
+        nt_cuda_launch_early(
+            call, nt_cuda_kernel(call, file, "norm_row_sums", defines),
+            (nt_cuda_grid){.blocks = {args->rows}, .threads = {NT_ROW_MAX_THREADS}}, args,
+            sizeof *args);
+    nt_cuda_launch_early(
         call, nt_cuda_kernel(call, file, "norm_backward", defines),
         (nt_cuda_grid){.blocks = {plan->tiles, plan->groups}, .threads = {plan->team, plan->teams}},
         args, sizeof *args);
     if (!args->dweight && !args->dbias && !args->narrow_sum) return;
     const int lanes = nt_power_of_two_for(plan->groups / 4, 64);
     const int columns = NT_NORM_FINISH_THREADS / lanes;
-    nt_cuda_launch(call, nt_cuda_kernel(call, file, "norm_finish", defines),
-                   (nt_cuda_grid){.blocks = {nt_ceil_div(args->width, columns), NORM_SUMS},
-                                  .threads = {columns, lanes}},
-                   args, sizeof *args);
+    nt_cuda_launch_early(call, nt_cuda_kernel(call, file, "norm_finish", defines),
+                         (nt_cuda_grid){.blocks = {nt_ceil_div(args->width, columns), NORM_SUMS},
+                                        .threads = {columns, lanes}},
+                         args, sizeof *args);
 }
 
 static void norm_backward(const nt_call *call) {

@@ -13,7 +13,10 @@
  * channels, ...]. All three are dense, with dimension 1 varying fastest. bias is contiguous, one a
  * channel of the output. All have one float dtype, on the CPU float32 or float64. No size is 0, and
  * every member of nt_conv, the padded length of an axis, a group's filters or channels times the
- * taps, and the pixels of x and of y are at most NT_CONV_LIMIT. Results repeat bit for bit. */
+ * taps, and the pixels of x and of y are at most NT_CONV_LIMIT.
+ *
+ * On a GPU, the gradient of w may also be float32 beside 16-bit operands. A fourth input is only
+ * for autograd, and kernels ignore it. Results repeat bit for bit. */
 #ifndef NT_DISPATCH_ATTRS_CONV_H
 #define NT_DISPATCH_ATTRS_CONV_H
 
@@ -50,6 +53,7 @@ typedef struct {
 typedef struct {
     nt_conv_shape shape;
     int taps, x_pixels, y_pixels; /* the pixels of the whole batch */
+    nt_dtype out_dtype;
     void *x, *w, *y;
     const void *bias; /* may be NULL */
 } nt_conv;
