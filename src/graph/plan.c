@@ -24,6 +24,7 @@ static struct {
 static void destroy_plan(void *object) {
     nt_plan *plan = object;
     nt_program_free(&plan->program);
+    if (plan->launches) nt_gpu->batch_forget(plan->launches);
     free(plan->last_steps);
     free(plan->key);
     free(plan);

@@ -9,6 +9,7 @@ typedef struct {
     nt_program program;
     int *last_steps; /* for each buffer, the last step that touches it, or -1 */
     int most_operands;
+    void *launches; /* what the GPU remembers of earlier runs, to replay them */
 
     /* For the cache and its report. */
     int64_t *key;

@@ -115,9 +115,12 @@ static int run_plan(const nt_list *list, nt_plan *plan) {
         r.slots[b].block = storage->block; /* only the list has it, so its memory can go early */
         storage->block = NULL;
     }
+    const bool batched = list->stream->device.type == NT_DEVICE_CUDA && plan->runs > 0 &&
+                         nt_gpu->batch_begin(&plan->launches);
     int done = 0;
     for (; done < program->step_count && !nt_failed(); done += !nt_failed())
         if (program->steps[done].id != NT_OP_NONE) run_step(&r, done);
+    if (batched && !nt_gpu->batch_end()) done = 0;
     for (size_t b = 0; r.slots && b < program->buffer_count; b++) nt_block_free(r.slots[b].block);
     free(r.slots);
     free(r.arrays);

@@ -30,6 +30,13 @@ typedef struct {
     void (*memory_info)(int index, size_t *free_bytes, size_t *total_bytes);
     void (*synchronize)(int index); /* waits */
 
+    /* The launches between these two may be collected and replayed as a graph, if they resemble
+     * those of earlier batches with the same `memory`, which starts as NULL. Call batch_end only if
+     * batch_begin returned true. It runs after an error too, and is false if a launch failed. */
+    bool (*batch_begin)(void **memory);
+    bool (*batch_end)(void);
+    void (*batch_forget)(void *memory); /* always */
+
     /* NULL with no error means out of memory. Pinned memory serves every GPU. */
     void *(*allocate)(int index, size_t bytes);
     void (*release)(int index, void *memory); /* always */

@@ -136,6 +136,33 @@ static void test_each_gpu_runs_its_own_kernels(void) {
     CHECK_ERROR(NT_ERROR_DEVICE, "invalid device ordinal");
 }
 
+/* From one round to the next, values, addresses, grids, the length and the dividing point change.
+ */
+static void test_batches_replay_what_was_launched(void) {
+    static const char fold[] = TEST_KERNEL(a.out[blockIdx.x] = a.out[blockIdx.x] * 3 + a.value;);
+    int *memory = new_ints(8), *copy = new_ints(1);
+    const nt_call call = test_call();
+    void *remembered = NULL;
+    for (int round = 0; round < 24; round++) {
+        int *out = memory + round / 5 % 2 * 4, want = 0;
+        const int blocks = 1 + round / 3 % 2, length = round < 12 ? 10 : 9;
+        const bool batched = nt_gpu->batch_begin(&remembered);
+        nt_cuda_zero(&call, out, 2 * sizeof(int));
+        for (int i = 0; i < length; i++) {
+            const int value = i == 2 ? round : i;
+            run_source(fold, (nt_cuda_grid){.blocks = {blocks}},
+                       (test_arguments){.out = out, .value = value});
+            want = want * 3 + value;
+            if (i == 4 && round >= 17)
+                nt_gpu->copy(copy, out, sizeof(int), NT_DEVICE_TO_DEVICE, call.stream);
+        }
+        if (batched) CHECK(nt_gpu->batch_end());
+        const int *got = read_ints(out, 2);
+        CHECK(got[0] == want && got[1] == (blocks == 2 ? want : 0));
+    }
+    nt_gpu->batch_forget(remembered);
+}
+
 int main(void) {
     skip_without_gpu();
     RUN(test_threads_know_their_place);
@@ -146,6 +173,7 @@ int main(void) {
     RUN(test_a_compile_error_has_code_and_log);
     RUN(test_a_kernel_is_loaded_once);
     RUN(test_threads_race_to_compile);
+    RUN(test_batches_replay_what_was_launched);
     RUN(test_each_gpu_runs_its_own_kernels);
     return finish();
 }

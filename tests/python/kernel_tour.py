@@ -71,8 +71,16 @@ def convolutions():
     differentiate(F.conv2d(empty(4, 3, 16, 16), empty(8, 3, 3, 3)))
 
 
+def images():
+    x, gain = empty(4, 16, 16, 16, dtype=HALF), empty(16)
+    differentiate(F.batch_norm(x, None, None, gain, gain, training=True))
+    differentiate(F.max_pool2d(x, 2))
+    F.avg_pool2d(x, 2)
+    differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
+
+
 novatorch.set_default_device("cuda")
-for family in elementwise, indexing, rows, products, attention, convolutions:
+for family in elementwise, indexing, rows, products, attention, convolutions, images:
     family()
 novatorch.cuda.synchronize()
 print(novatorch.get_recommended_arch())

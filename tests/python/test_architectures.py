@@ -10,8 +10,6 @@ import pytest
 
 from standin import ROOT, needs_nvrtc, run_python
 
-pytestmark = pytest.mark.standin
-
 # The name is the last word before a parameter list that the body follows.
 KERNEL = re.compile(r'extern "C" __global__ void[^{;]*?(\w+)\([^()]*\)\s*\{')
 ENTRIES = {

@@ -2,12 +2,8 @@
 
 import zlib
 
-import pytest
-
 from standin import ROOT, output_of
 from test_parity import CASES
-
-pytestmark = pytest.mark.standin
 
 TESTS = ROOT / "tests/python"
 # The host compiles each kernel, which is too slow for the whole table.

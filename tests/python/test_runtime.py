@@ -4,8 +4,6 @@ import pytest
 
 from standin import ROOT, needs_nvrtc, output_of, run_python
 
-pytestmark = pytest.mark.standin
-
 CLI = ("-m", "novatorch")
 PROGRAM = "import novatorch as nt; print((nt.ones(3, device='cuda') * 2).tolist())"
 WARM_UP = """

@@ -1,5 +1,6 @@
 /* The device interface of tensor/backend.h, over the driver. */
 #include "cuda/runtime/backlog.h"
+#include "cuda/runtime/replay.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
 #define STAGED_COPY_BYTES (64 << 10)
@@ -147,6 +148,9 @@ const nt_gpu_backend nt_cuda_backend = {
     .count = nt_card_count,
     .open = open_card,
     .share = nt_backlog_close,
+    .batch_begin = nt_batch_begin,
+    .batch_end = nt_batch_end,
+    .batch_forget = nt_replay_free,
     .describe = describe,
     .memory_info = memory_info,
     .synchronize = synchronize,

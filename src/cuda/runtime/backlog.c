@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/runtime/replay.h"
+
 /* Beyond this the program waits, rather than run whole epochs ahead of the GPU. */
 #define MAX_LENGTH 16384
 
@@ -17,20 +19,8 @@ static struct {
     item *first, *last;
     atomic_int length; /* falls only after an item has reached its stream */
     atomic_bool is_closed;
+    _Atomic(nt_replay *) batch; /* what it has collected comes before all items */
 } backlog;
-
-static bool perform(const nt_stream_work *work) {
-    if (!nt_card_enter(work->stream->device.index)) return false;
-    if (!work->function)
-        return nt_driver_ok(
-            nt_cu.cuMemsetD8Async(work->memory, 0, work->bytes, work->stream->handle), work->op);
-    if (!nt_function_load(work->function)) return false;
-    if (work->bytes < work->function->argument_bytes)
-        return nt_fail(NT_ERROR_RUNTIME, "%s: the kernel takes %zu bytes of arguments, but got %zu",
-                       work->op, work->function->argument_bytes, work->bytes);
-    void *addresses[] = {work->memory};
-    return nt_function_launch(work->op, work->function, work->grid, work->stream, addresses);
-}
 
 static bool is_ready(const nt_stream_work *work) {
     return !work->function || nt_function_is_compiled(work->function);
@@ -39,7 +29,7 @@ static bool is_ready(const nt_stream_work *work) {
 /* Issues what is ready, and more until at most `length` items are left. Needs the lock. */
 static void advance(int length) {
     while (backlog.first && (backlog.length > length || is_ready(&backlog.first->work)) &&
-           perform(&backlog.first->work)) {
+           nt_work_perform(&backlog.first->work)) {
         item *done = backlog.first;
         backlog.first = done->next;
         backlog.length--;
@@ -63,15 +53,30 @@ static void put_off(const nt_stream_work *work) {
     nt_blocking_end();
 }
 
+static bool can_go_now(const nt_stream_work *work) {
+    return backlog.length == 0 && (!work->function || work->function->is_loaded);
+}
+
+/* Other threads come this way too: they may have got memory that the batch has yet to use. */
+static bool joins_batch(const nt_stream_work *work) {
+    nt_lock(&backlog.lock);
+    const bool joins = backlog.batch && can_go_now(work);
+    if (joins) nt_replay_add(backlog.batch, work);
+    else if (backlog.batch) nt_replay_submit(backlog.batch);
+    nt_unlock(&backlog.lock);
+    return joins;
+}
+
 void nt_backlog_issue(const nt_stream_work *work) {
-    if (nt_failed()) return;
-    if (backlog.length == 0 && (!work->function || work->function->is_loaded)) perform(work);
+    if (nt_failed() || (backlog.batch && joins_batch(work))) return;
+    if (can_go_now(work)) nt_work_perform(work);
     else put_off(work);
 }
 
 bool nt_backlog_drain(void) {
-    if (backlog.length > 0) {
+    if (backlog.length > 0 || backlog.batch) {
         nt_lock(&backlog.lock);
+        if (backlog.batch) nt_replay_submit(backlog.batch);
         advance(0);
         nt_unlock(&backlog.lock);
     }
@@ -79,11 +84,10 @@ bool nt_backlog_drain(void) {
 }
 
 bool nt_cuda_flush(const nt_call *call) {
-    if (backlog.length > 0) {
-        nt_blocking_begin();
-        nt_backlog_drain();
-        nt_blocking_end();
-    }
+    const bool may_wait = backlog.length > 0;
+    if (may_wait) nt_blocking_begin();
+    nt_backlog_drain();
+    if (may_wait) nt_blocking_end();
     return nt_card_enter(call->device.index) != NULL;
 }
 
@@ -92,4 +96,25 @@ bool nt_backlog_is_open(void) { return !backlog.is_closed; }
 void nt_backlog_close(void) {
     backlog.is_closed = true;
     nt_backlog_drain();
+}
+
+bool nt_batch_begin(void **memory) {
+    if (nt_failed() || backlog.batch || !nt_replay_is_allowed()) return false;
+    nt_lock(&backlog.lock);
+    if (!*memory) *memory = nt_replay_new();
+    const bool begins = *memory && !backlog.batch;
+    if (begins) {
+        nt_replay_rewind(*memory);
+        backlog.batch = *memory;
+    }
+    nt_unlock(&backlog.lock);
+    return begins;
+}
+
+bool nt_batch_end(void) {
+    nt_lock(&backlog.lock);
+    const bool sound = nt_replay_submit(backlog.batch);
+    backlog.batch = NULL;
+    nt_unlock(&backlog.lock);
+    return sound;
 }

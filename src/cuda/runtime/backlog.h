@@ -10,15 +10,6 @@
 
 #include "cuda/runtime/function.h"
 
-typedef struct {
-    const char *op;
-    const nt_stream *stream;
-    nt_cuda_function *function; /* NULL stands for setting `bytes` of `memory` to zero */
-    nt_cuda_grid grid;
-    void *memory; /* the kernel's arguments */
-    size_t bytes;
-} nt_stream_work;
-
 /* Issues the work to its stream, now if it can. It copies the arguments. */
 void nt_backlog_issue(const nt_stream_work *work);
 
@@ -30,5 +21,10 @@ bool nt_backlog_drain(void);
  */
 bool nt_backlog_is_open(void);
 void nt_backlog_close(void);
+
+/* The device interface's batch_begin and batch_end. One batch is open at a time in the process, and
+ * draining the backlog also issues what that has collected so far. */
+bool nt_batch_begin(void **memory);
+bool nt_batch_end(void);
 
 #endif

@@ -66,6 +66,21 @@ typedef struct {
     unsigned attribute_count;
 } nt_cu_launch;
 
+/* CUDA_KERNEL_NODE_PARAMS_v1 */
+typedef struct {
+    void *function;
+    unsigned blocks[3], threads[3], shared_bytes;
+    void **arguments, **extra;
+} nt_cu_kernel_node;
+
+/* CUDA_MEMSET_NODE_PARAMS */
+typedef struct {
+    void *memory;
+    size_t pitch;
+    unsigned value, element_bytes;
+    size_t width, height;
+} nt_cu_memset_node;
+
 /* Each returns a CUresult. Handles and device addresses are pointers. The names are the exported
  * ones, since cuda.h adds the suffixes by macro and a bare name is an obsolete function. */
 #define NT_DRIVER_CALLS(X)                                                                      \
@@ -105,6 +120,20 @@ typedef struct {
     X(cuFuncSetAttribute, (void *function, int attribute, int value))                           \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor,                                              \
       (int *blocks, void *function, int threads, size_t shared_bytes))                          \
+    X(cuGraphCreate, (void **graph, unsigned flags))                                            \
+    X(cuGraphDestroy, (void *graph))                                                            \
+    X(cuGraphAddKernelNode, (void **node, void *graph, void *const *after, size_t count,        \
+                             const nt_cu_kernel_node *kernel))                                  \
+    X(cuGraphAddMemsetNode, (void **node, void *graph, void *const *after, size_t count,        \
+                             const nt_cu_memset_node *fill, void *context))                     \
+    X(cuGraphKernelNodeSetAttribute, (void *node, int id, const unsigned *value))               \
+    X(cuGraphInstantiateWithFlags, (void **executable, void *graph, unsigned long long flags))  \
+    X(cuGraphExecDestroy, (void *executable))                                                   \
+    X(cuGraphExecKernelNodeSetParams,                                                           \
+      (void *executable, void *node, const nt_cu_kernel_node *kernel))                          \
+    X(cuGraphExecMemsetNodeSetParams,                                                           \
+      (void *executable, void *node, const nt_cu_memset_node *fill, void *context))             \
+    X(cuGraphLaunch, (void *executable, void *stream))                                          \
     X(cuLaunchKernel, (void *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, \
                        unsigned threads_x, unsigned threads_y, unsigned threads_z,              \
                        unsigned shared_bytes, void *stream, void **arguments, void **extra))    \

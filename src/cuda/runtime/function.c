@@ -55,7 +55,7 @@ int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t
     return blocks;
 }
 
-static nt_cuda_grid without_zeros(nt_cuda_grid grid) {
+nt_cuda_grid nt_grid_without_zeros(nt_cuda_grid grid) {
     for (int axis = 0; axis < 3; axis++) {
         if (grid.blocks[axis] == 0) grid.blocks[axis] = 1;
         if (grid.threads[axis] == 0) grid.threads[axis] = 1;
@@ -64,7 +64,7 @@ static nt_cuda_grid without_zeros(nt_cuda_grid grid) {
 }
 
 bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid grid) {
-    grid = without_zeros(grid);
+    grid = nt_grid_without_zeros(grid);
     const int64_t *blocks = grid.blocks;
     const int *threads = grid.threads;
     const size_t shared_limit =
@@ -92,7 +92,7 @@ bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid
 bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
                         const nt_stream *stream, void **arguments) {
     if (!nt_grid_fits(op, function, grid)) return false;
-    grid = without_zeros(grid);
+    grid = nt_grid_without_zeros(grid);
     nt_cu_launch launch = {.shared_bytes = (unsigned)grid.shared_bytes, .stream = stream->handle};
     for (int axis = 0; axis < 3; axis++) {
         launch.blocks[axis] = (unsigned)grid.blocks[axis];
@@ -111,4 +111,17 @@ bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cud
                                              launch.threads[2], launch.shared_bytes, launch.stream,
                                              arguments, NULL),
                         op);
+}
+
+bool nt_work_perform(const nt_stream_work *work) {
+    if (!nt_card_enter(work->stream->device.index)) return false;
+    if (!work->function)
+        return nt_driver_ok(
+            nt_cu.cuMemsetD8Async(work->memory, 0, work->bytes, work->stream->handle), work->op);
+    if (!nt_function_load(work->function)) return false;
+    if (work->bytes < work->function->argument_bytes)
+        return nt_fail(NT_ERROR_RUNTIME, "%s: the kernel takes %zu bytes of arguments, but got %zu",
+                       work->op, work->function->argument_bytes, work->bytes);
+    void *addresses[] = {work->memory};
+    return nt_function_launch(work->op, work->function, work->grid, work->stream, addresses);
 }

@@ -23,6 +23,7 @@ static inline bool nt_function_is_compiled(const nt_cuda_function *function) {
 /* As nt_module_load. Cheap when repeated. */
 bool nt_function_load(nt_cuda_function *function);
 
+nt_cuda_grid nt_grid_without_zeros(nt_cuda_grid grid);
 /* False, with an error that names `op`, if the GPU cannot run such a grid. */
 bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid grid);
 
@@ -30,5 +31,17 @@ bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid
  * nothing that must come first is left in the backlog. */
 bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
                         const nt_stream *stream, void **arguments);
+
+typedef struct {
+    const char *op;
+    const nt_stream *stream;
+    nt_cuda_function *function; /* NULL stands for setting `bytes` of `memory` to zero */
+    nt_cuda_grid grid;
+    void *memory; /* the kernel's arguments */
+    size_t bytes;
+} nt_stream_work;
+
+/* Hands it to its stream at once, waiting for the compiler if need be. False after an error. */
+bool nt_work_perform(const nt_stream_work *work);
 
 #endif
