@@ -17,6 +17,7 @@ typedef enum {
 
     /* attrs/reduce.h */
     NT_OP_REDUCE,
+    NT_OP_POINTWISE_SUM,
     NT_OP_SCAN,
     NT_OP_SORT,
 

@@ -1,17 +1,10 @@
-/* Joins pointwise steps into one kernel, and into the matrix product that feeds them. */
-#include <string.h>
-
-#include "base/system.h"
-#include "dispatch/attrs/products.h"
-#include "dispatch/builder.h"
+/* Joins pointwise steps into one kernel. */
 #include "graph/program.h"
-
-enum { MAX_OPERANDS = NT_EXPR_MAX_INPUTS + NT_EXPR_MAX_RESULTS };
 
 /* Two steps with their operands in one shape, and the step that they make. */
 typedef struct {
     const nt_step *steps[2];
-    nt_operand operands[2][MAX_OPERANDS];
+    nt_operand operands[2][NT_POINTWISE_OPERANDS];
     nt_operand in[2 * NT_EXPR_MAX_INPUTS], out[2 * NT_EXPR_MAX_RESULTS];
     int in_count, out_count;
     int results[2 * NT_EXPR_MAX_RESULTS];
@@ -55,15 +48,6 @@ static bool order_is_free(const fusion *f) {
     return true;
 }
 
-/* The value that the second step would have loaded: rounded to its dtype, as the store did. */
-static int as_stored(nt_builder *builder, int node, nt_dtype dtype) {
-    if (builder->nodes[node].dtype != dtype) return nt_builder_cast(builder, node, dtype);
-    const bool exact =
-        builder->nodes[node].kind != NT_NODE_CALL || builder->nodes[node].row == NT_ROW_identity;
-    if (exact || (dtype != NT_FLOAT16 && dtype != NT_BFLOAT16)) return node;
-    return nt_builder_cast(builder, nt_builder_cast(builder, node, NT_FLOAT32), dtype);
-}
-
 static void add_results(fusion *f, int side, const int *inputs) {
     int results[NT_EXPR_MAX_RESULTS];
     nt_builder_inline(&f->builder, f->steps[side]->expr, inputs, results);
@@ -93,7 +77,7 @@ static void compose(fusion *f) {
     for (int i = 0; i < f->steps[1]->in_count; i++) {
         const int link = link_of(f, i);
         if (link >= 0)
-            inputs[1][i] = as_stored(&f->builder, f->results[link], f->out[link].layout.dtype);
+            inputs[1][i] = nt_as_stored(&f->builder, f->results[link], f->out[link].layout.dtype);
     }
     add_results(f, 1, inputs[1]);
 }
@@ -147,65 +131,6 @@ void nt_fuse_pointwise(nt_program *program) {
                 continue;
             if (step->id == NT_OP_NONE) step = producer; /* which has new inputs to look at */
             i = -1;
-        }
-    }
-}
-
-/* Small products are not worth a kernel of their own for each epilogue. */
-static bool suits_an_epilogue(const nt_step *product) {
-    const nt_layout *out = &product->out->layout;
-    return product->id == NT_OP_MATMUL && nt_dtype_size(out->dtype) == 2 && out->ndim == 2 &&
-           nt_layout_count(out) >= nt_env_integer("NOVATORCH_EPILOGUE_FROM", 1 << 22);
-}
-
-static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, int link) {
-    enum { MATRICES = 3 };
-    nt_operand operands[MAX_OPERANDS], in[MATRICES + NT_EXPR_MAX_INPUTS];
-    const bool stored =
-        !nt_is_temporary(program, product->out) || program->buffers[product->out->buffer].reads > 1;
-    if (step->in_count > NT_MATMUL_MAX_OPERANDS ||
-        step->out_count + stored > NT_MATMUL_MAX_RESULTS ||
-        !nt_carry_operands(step, &step->in[link].layout, &product->out->layout, operands))
-        return;
-    nt_operand *out = operands + step->in_count;
-    for (int i = 0; i < step->out_count; i++)
-        if (!nt_layout_is_contiguous(&out[i].layout, NT_CONTIGUOUS_FORMAT) ||
-            program->buffers[out[i].buffer].writes > 1 ||
-            program->buffers[out[i].buffer].has_memory)
-            return;
-    nt_builder builder;
-    nt_builder_init(&builder, "compile");
-    memcpy(in, product->in, MATRICES * sizeof *in);
-    int inputs[NT_EXPR_MAX_INPUTS], results[NT_EXPR_MAX_RESULTS + 1] = {0}, in_count = MATRICES;
-    inputs[link] = nt_builder_input(&builder, product->out->layout.dtype, NT_RANK_TENSOR);
-    for (int i = 0; i < step->in_count; i++) {
-        if (i == link) continue;
-        if (operands[i].buffer == product->out->buffer) return;
-        inputs[i] = nt_builder_input(&builder, operands[i].layout.dtype, NT_RANK_TENSOR);
-        in[in_count++] = operands[i];
-    }
-    nt_builder_inline(&builder, step->expr, inputs, results);
-    out[step->out_count] = *product->out; /* with node 0, the product, as its result */
-    nt_step *place = nt_meeting_place(product, step);
-    const nt_expr *expr =
-        place ? nt_builder_finish(&builder, results, step->out_count + stored, NULL) : NULL;
-    if (!expr) return;
-    place->source = product->source;
-    place->id = NT_OP_MATMUL_POINTWISE;
-    place->expr = expr;
-    nt_step_set_operands(program, place, in, in_count, out, expr->result_count);
-    nt_step_absorb(program, place, place == product ? step : product);
-}
-
-void nt_fuse_epilogues(nt_program *program) {
-    if (!nt_kernel_for(program->device, NT_OP_MATMUL_POINTWISE)) return;
-    for (nt_step *step = program->steps;
-         step < program->steps + program->step_count && !nt_failed(); step++) {
-        if (nt_is_copy(step)) continue; /* the casts of gradients are batched instead */
-        for (int i = 0; step->id == NT_OP_POINTWISE && i < step->in_count; i++) {
-            int output;
-            nt_step *product = nt_last_writer(program, step, step->in[i].buffer, &output);
-            if (product && suits_an_epilogue(product)) fuse_epilogue(program, product, step, i);
         }
     }
 }

@@ -127,7 +127,7 @@ static void take_residual_gradient(norm *n) {
 static void take_bias_gradient(norm *n) {
     const nt_operand *rows = &n->out[n->out[NARROW].buffer >= 0 ? NARROW : DX];
     nt_step *sum = nt_next_reader(n->program, n->step, rows->buffer, NT_OP_REDUCE);
-    if (!sum || !sum->is_plain_sum || !sum->in->layout.ndim) return;
+    if (!sum || sum->sum != NT_PLAIN_SUM || !sum->in->layout.ndim) return;
     const nt_layout *in = &sum->in->layout, *out = &sum->out->layout;
     const int64_t width = rows->layout.shape[rows->layout.ndim - 1];
     if (in->dtype != rows->layout.dtype || in->offset != rows->layout.offset ||

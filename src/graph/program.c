@@ -39,7 +39,7 @@ static const int64_t *take_step(const int64_t *word, nt_step *step) {
     step->id = (nt_op_id)*word++;
     step->name = (const char *)(intptr_t)*word++;
     if (step->id == NT_OP_POINTWISE) step->expr = (const nt_expr *)(intptr_t)*word++;
-    else step->is_plain_sum = *word++;
+    else step->sum = (nt_sum_kind)*word++;
     step->in = nt_allocate((size_t)(word[0] + word[1]), sizeof *step->in);
     if (!step->in) return NULL;
     step->in_count = (int)*word++;
@@ -138,6 +138,22 @@ bool nt_covers_buffer(const nt_program *program, const nt_operand *operand) {
 bool nt_is_temporary(const nt_program *program, const nt_operand *operand) {
     const nt_buffer *buffer = operand->buffer < 0 ? NULL : &program->buffers[operand->buffer];
     return buffer && !buffer->held && buffer->writes == 1 && nt_covers_buffer(program, operand);
+}
+
+void nt_load_step(nt_builder *builder, const nt_step *step, int *results) {
+    int inputs[NT_EXPR_MAX_INPUTS];
+    nt_builder_init(builder, "compile");
+    for (int i = 0; i < step->in_count; i++)
+        inputs[i] = nt_builder_input(builder, step->in[i].layout.dtype, NT_RANK_TENSOR);
+    nt_builder_inline(builder, step->expr, inputs, results);
+}
+
+int nt_as_stored(nt_builder *builder, int node, nt_dtype dtype) {
+    if (builder->nodes[node].dtype != dtype) return nt_builder_cast(builder, node, dtype);
+    const bool exact =
+        builder->nodes[node].kind != NT_NODE_CALL || builder->nodes[node].row == NT_ROW_identity;
+    if (exact || (dtype != NT_FLOAT16 && dtype != NT_BFLOAT16)) return node;
+    return nt_builder_cast(builder, nt_builder_cast(builder, node, NT_FLOAT32), dtype);
 }
 
 bool nt_is_copy(const nt_step *step) {

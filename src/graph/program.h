@@ -3,7 +3,7 @@
 #define NT_GRAPH_PROGRAM_H
 
 #include "base/text.h"
-#include "dispatch/expr.h"
+#include "dispatch/builder.h"
 #include "graph/list.h"
 
 typedef struct {
@@ -16,6 +16,8 @@ typedef struct {
 /* How many steps apart two may be and still be joined. Their operands stay in memory meanwhile. */
 #define NT_REACH 64
 
+#define NT_POINTWISE_OPERANDS (NT_EXPR_MAX_INPUTS + NT_EXPR_MAX_RESULTS)
+
 #define NT_ABSENT ((nt_operand){.buffer = -1})
 
 /* The inputs of a pointwise step, but for those on the host, are expanded to its outputs' shape. */
@@ -24,7 +26,7 @@ typedef struct {
     const char *name;
     int source;          /* the recorded op whose attributes it runs with */
     const nt_expr *expr; /* of a step that evaluates one */
-    bool is_plain_sum;
+    nt_sum_kind sum;
     nt_operand *in, *out; /* one allocation; the outputs follow the inputs */
     int in_count, out_count;
     nt_text parts; /* the names of the ops in it, if they are more than one */
@@ -89,8 +91,13 @@ void nt_fuse_norms(nt_program *program);
 void nt_fuse_pointwise(nt_program *program);
 void nt_forward_copies(nt_program *program);
 void nt_fuse_epilogues(nt_program *program);
+void nt_fuse_sums(nt_program *program);
 void nt_batch_casts(nt_program *program);
 
+/* Starts the builder with a pointwise step's inputs and expression. */
+void nt_load_step(nt_builder *builder, const nt_step *step, int *results);
+/* The value that a later step would have loaded: rounded to its dtype, as the store did. */
+int nt_as_stored(nt_builder *builder, int node, nt_dtype dtype);
 /* Whether the step only copies its one input to its one output, converting the dtype or not. */
 bool nt_is_copy(const nt_step *step);
 

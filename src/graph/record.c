@@ -150,7 +150,8 @@ static int64_t detail_of(const nt_invocation *call) {
     if (call->op->id == NT_OP_POINTWISE)
         return (intptr_t)((const nt_pointwise_attrs *)call->attrs)->expr;
     const nt_reduce_attrs *reduce = call->attrs;
-    return call->op->id == NT_OP_REDUCE && reduce->kind == NT_REDUCE_SUM && reduce->divisor == 1;
+    if (call->op->id != NT_OP_REDUCE || reduce->kind != NT_REDUCE_SUM) return NT_NOT_A_SUM;
+    return reduce->divisor == 1 ? NT_PLAIN_SUM : NT_DIVIDED_SUM;
 }
 
 static int64_t *put_operand(int64_t *word, const nt_tensor *x, int64_t flags) {

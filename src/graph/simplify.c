@@ -41,11 +41,8 @@ void nt_split_overwritten_buffers(nt_program *program) {
 
 static void drop_dead_results(nt_program *program, nt_step *step, const bool *live) {
     nt_builder builder;
-    int inputs[NT_EXPR_MAX_INPUTS], all[NT_EXPR_MAX_RESULTS];
-    nt_builder_init(&builder, "compile");
-    for (int i = 0; i < step->in_count; i++)
-        inputs[i] = nt_builder_input(&builder, step->in[i].layout.dtype, NT_RANK_TENSOR);
-    nt_builder_inline(&builder, step->expr, inputs, all);
+    int all[NT_EXPR_MAX_RESULTS];
+    nt_load_step(&builder, step, all);
     nt_operand in[NT_EXPR_MAX_INPUTS], out[NT_EXPR_MAX_RESULTS];
     int results[NT_EXPR_MAX_RESULTS], count = 0;
     uint8_t sources[NT_EXPR_MAX_INPUTS];

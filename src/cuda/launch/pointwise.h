@@ -17,6 +17,9 @@ typedef struct {
     uint8_t accesses[NT_EXPR_MAX_INPUTS]; /* nt_access */
 } nt_pointwise_variant;
 
+/* What pointwise_operands.cuh needs before it. The first `stored` results are its outputs. */
+void nt_cuda_write_operands(nt_text *source, const nt_pointwise_variant *variant, int stored);
+
 /* NULL on failure. */
 nt_cuda_function *nt_cuda_pointwise_kernel(const nt_call *call,
                                            const nt_pointwise_variant *variant);
@@ -30,6 +33,6 @@ int64_t nt_cuda_flat_blocks(const nt_pointwise_variant *variant, int64_t count);
 
 void nt_cuda_pointwise(const nt_call *call);
 void nt_cuda_foreach(const nt_call *call);
-extern const nt_kernel nt_cuda_foreach_norm;
+extern const nt_kernel nt_cuda_foreach_norm, nt_cuda_pointwise_sum;
 
 #endif

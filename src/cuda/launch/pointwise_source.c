@@ -14,14 +14,12 @@ enum {
     MAX_UNROLL = 4
 };
 
-static void write_source(nt_text *source, const void *key) {
-    const nt_pointwise_variant *variant = key;
+void nt_cuda_write_operands(nt_text *source, const nt_pointwise_variant *variant, int stored) {
     const nt_expr *expr = variant->expr;
     nt_cuda_write_expression(source, expr, "expression");
     nt_text_printf(source, "#define LAYOUT %d\n#define NT_OPERANDS %d\n", variant->layout,
-                   expr->result_count + expr->input_count);
-    nt_text_printf(source, "#define OUTPUTS %d\n#define SHARED %u\n", expr->result_count,
-                   variant->shared);
+                   stored + expr->input_count);
+    nt_text_printf(source, "#define OUTPUTS %d\n#define SHARED %u\n", stored, variant->shared);
     nt_text_printf(source, "#define VECTOR %d\n#define UNROLL %d\n#define WIDE_OFFSETS %d\n",
                    variant->vector, variant->unroll, variant->wide_offsets);
     nt_text_printf(source, "#define NT_INPUTS(X)");
@@ -29,9 +27,15 @@ static void write_source(nt_text *source, const void *key) {
         nt_text_printf(source, " X(%d, element<%d>, %d)", i, expr->nodes[i].dtype,
                        variant->accesses[i]);
     nt_text_printf(source, "\n#define NT_OUTPUTS(X)");
-    for (int j = 0; j < expr->result_count; j++)
+    for (int j = 0; j < stored; j++)
         nt_text_printf(source, " X(%d, element<%d>)", j, variant->output_dtypes[j]);
-    nt_text_printf(source, "\n#include \"cuda/kernels/pointwise.cuh\"\n");
+    nt_text_printf(source, "\n");
+}
+
+static void write_source(nt_text *source, const void *key) {
+    const nt_pointwise_variant *variant = key;
+    nt_cuda_write_operands(source, variant, variant->expr->result_count);
+    nt_text_printf(source, "#include \"cuda/kernels/pointwise.cuh\"\n");
 }
 
 nt_cuda_function *nt_cuda_pointwise_kernel(const nt_call *call,

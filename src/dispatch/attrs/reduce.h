@@ -2,8 +2,7 @@
 #ifndef NT_DISPATCH_ATTRS_REDUCE_H
 #define NT_DISPATCH_ATTRS_REDUCE_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "dispatch/expr.h"
 
 typedef enum {
     NT_REDUCE_SUM,
@@ -25,6 +24,15 @@ typedef struct {
     uint32_t dims;
     double divisor; /* a float SUM is divided by it before it is rounded; 1 for a plain sum */
 } nt_reduce_attrs;
+
+/* NT_OP_POINTWISE_SUM, on a GPU: NT_OP_POINTWISE over [rows, width], whose last result is not
+ * stored but summed in float32 and divided by `divisor`. Every input is of that shape, with any
+ * strides, or on the host. The last output is contiguous: [rows, 1] or [1, width], of any float
+ * dtype but float64. There are at least two rows and two columns. */
+typedef struct {
+    const nt_expr *expr;
+    double divisor;
+} nt_pointwise_sum_attrs;
 
 /* NT_OP_SCAN: inclusive running SUM or PROD along the middle of [outer, length, inner].
  * in, out: contiguous, of one dtype: a float or int64. */
