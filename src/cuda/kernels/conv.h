@@ -14,8 +14,9 @@ enum {
     NT_THIN_THREADS = 256,
     NT_THIN_BLOCKS = 2, /* of an SM */
     NT_DEPTHWISE_THREADS = 256,
+    NT_DEPTHWISE_BLOCKS = 4, /* of an SM, in the weight's gradient */
     NT_DEPTHWISE_PIXELS = 4, /* of a thread */
-    NT_DEPTHWISE_TAPS = 9    /* of a thread, in the weight's gradient */
+    NT_DEPTHWISE_TAPS = 3    /* of a thread, in the weight's gradient */
 };
 
 /* The positions first, first + step, ... along an axis of `size`. */

@@ -74,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
 #else
 
 // x goes along filters, y along pixels, and blocks along z take a few taps each.
-extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
+extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS, NT_DEPTHWISE_BLOCKS)
     depthwise(const nt_conv_arguments args) {
     follow_previous_kernel();
     const nt_conv_phase &phase = args.phases[0];

@@ -248,8 +248,8 @@ static nt_cuda_grid depthwise_grid(const nt_conv_job *job, nt_conv_arguments *ar
     const int across = nt_power_of_two_for(slots, 8), lanes = NT_DEPTHWISE_THREADS / across;
     const int64_t columns = nt_ceil_div(slots, across),
                   tap_blocks = nt_ceil_div(args->taps, NT_DEPTHWISE_TAPS);
-    const int splits =
-        split_pixels(args, lanes, columns * tap_blocks, 2 * (int64_t)job->device->processors);
+    const int splits = split_pixels(args, lanes, columns * tap_blocks,
+                                    NT_DEPTHWISE_BLOCKS * (int64_t)job->device->processors);
     return (nt_cuda_grid){.blocks = {columns, splits, tap_blocks}, .threads = {across, lanes}};
 }
 
