@@ -17,7 +17,25 @@ static const nt_op backward_op = {.name = "cross_entropy_backward",
                                   .id = NT_OP_CROSS_ENTROPY_BACKWARD,
                                   .attrs_bytes = sizeof(nt_cross_entropy_attrs)};
 
+/* The gradient in ops that have gradients of their own. */
+static nt_tensor *differentiable_gradient(const nt_gradient *g) {
+    const nt_cross_entropy_attrs *attrs = g->attrs;
+    nt_tensor *logits = g->in[LOGITS], *targets = nt_unsqueeze(g->in[TARGETS], 1);
+    nt_tensor *classes = nt_arange(0, nt_size(logits, 1), 1, nt_options_of(targets));
+    const nt_tensors operands = NT_LIST(
+        nt_softmax(nt_cast(logits, nt_compute_dtype(nt_dtype_of(logits))), -1),
+        nt_unsqueeze(g->output_gradients[LOSS], 1), nt_eq(classes, targets),
+        nt_eq(targets, nt_integer(attrs->ignore_index)), nt_number(1 - attrs->label_smoothing),
+        nt_number(attrs->label_smoothing / (double)nt_size(logits, 1)));
+    return nt_evaluate("ignored ? 0 : dy * ((is_target ? p - peak : p) - spread)",
+                       "p dy is_target ignored peak spread", operands);
+}
+
 static void gradient(nt_gradient *g) {
+    if (nt_grad_enabled()) {
+        g->input_gradients[LOGITS] = differentiable_gradient(g);
+        return;
+    }
     nt_layout result;
     nt_layout_init(&result, g->name, nt_dtype_of(g->in[LOGITS]), nt_shape(g->in[LOGITS]));
     g->input_gradients[LOGITS] = nt_apply_as(

@@ -14,7 +14,19 @@ static const nt_op backward_op = {.name = "embedding_backward",
                                   .id = NT_OP_EMBEDDING_BACKWARD,
                                   .attrs_bytes = sizeof(nt_embedding_attrs)};
 
+/* The gradient in ops that have gradients of their own. */
+static nt_tensor *differentiable_gradient(const nt_gradient *g) {
+    nt_tensor *padding = nt_integer(((const nt_embedding_attrs *)g->attrs)->padding_index);
+    nt_tensor *is_padding = nt_unsqueeze(nt_eq(g->in[IDS], padding), 1);
+    return nt_index_add_(nt_zeros_for(&g->in_ports[WEIGHT]), 0, g->in[IDS],
+                         nt_masked_fill(g->output_gradients[0], is_padding, nt_number(0)));
+}
+
 static void gradient(nt_gradient *g) {
+    if (nt_grad_enabled()) {
+        g->input_gradients[WEIGHT] = differentiable_gradient(g);
+        return;
+    }
     nt_layout result;
     const nt_layout *weight = &g->in_ports[WEIGHT].layout;
     nt_layout_init(&result, g->name, weight->dtype, nt_layout_shape(weight));

@@ -18,7 +18,29 @@ static bool infer(nt_invocation *call) {
 static const nt_op backward_op = {
     .name = "norm_backward", .id = NT_OP_NORM_BACKWARD, .attrs_bytes = sizeof(nt_norm_attrs)};
 
+static nt_tensor *row_mean(nt_tensor *x) { return nt_mean(x, NT_INTS(-1), true, NT_DTYPE_DEFAULT); }
+
+/* The gradient in ops that have gradients of their own. The backward pass sums over the rows. */
+static void differentiable_gradient(nt_gradient *g) {
+    const nt_norm_attrs *attrs = g->attrs;
+    nt_tensor *x = nt_cast(g->in[X], nt_compute_dtype(nt_dtype_of(g->in[X])));
+    nt_tensor *dy = nt_cast(g->output_gradients[Y], nt_dtype_of(x));
+    if (!attrs->rms) x = nt_sub(x, row_mean(x));
+    nt_tensor *scale = nt_rsqrt(nt_add(row_mean(nt_square(x)), nt_number(attrs->eps)));
+    nt_tensor *normalized = nt_mul(x, scale);
+    g->input_gradients[BIAS] = dy;
+    g->input_gradients[WEIGHT] = g->needed[WEIGHT] ? nt_mul(dy, normalized) : NULL;
+    if (g->in[WEIGHT]) dy = nt_mul(dy, g->in[WEIGHT]);
+    nt_tensor *along = row_mean(nt_mul(dy, normalized));
+    if (!attrs->rms) dy = nt_sub(dy, row_mean(dy));
+    g->input_gradients[X] = nt_mul(nt_sub(dy, nt_mul(normalized, along)), scale);
+}
+
 static void gradient(nt_gradient *g) {
+    if (nt_grad_enabled()) {
+        differentiable_gradient(g);
+        return;
+    }
     nt_layout results[INPUTS];
     for (int i = 0; i < INPUTS; i++) {
         results[i] = g->in_ports[i].layout;

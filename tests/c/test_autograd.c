@@ -115,7 +115,8 @@ static void a_formula_has_gradients(void) {
 
 static void a_fused_gradient_refuses_a_second_derivative(void) {
     nt_tensor *x = leaf(FLOATS(1, 2, 4));
-    nt_tensor *y = nt_square(nt_layer_norm(x, NT_SHAPE(3), NULL, NULL, 1e-5));
+    nt_tensor *rows = nt_cast(nt_view(x, NT_SHAPE(3, 1)), NT_FLOAT32);
+    nt_tensor *y = nt_square(nt_scaled_dot_product_attention(rows, rows, rows, NULL));
     nt_backward(total(gradient_of(y, x)));
     CHECK_ERROR(NT_ERROR_UNSUPPORTED, "cannot be differentiated again");
 }

@@ -64,18 +64,9 @@ def test_the_differences_hold():
             refused()
 
 
-@pytest.mark.parametrize(
-    "op",
-    [
-        lambda x: nt.nn.functional.layer_norm(x, (4,)),
-        lambda x: nt.nn.functional.rms_norm(x, (4,)),
-        lambda x: nt.nn.functional.cross_entropy(x, nt.tensor([0, 1])),
-        lambda x: nt.nn.functional.scaled_dot_product_attention(x, x, x),
-        lambda x: nt.nn.functional.embedding(nt.tensor([0]), x),
-    ],
-)
-def test_second_derivatives_of_fused_ops_raise(op):
+def test_second_derivatives_of_fused_attention_raise():
     x = nt.randn(2, 4, requires_grad=True)
-    (slope,) = nt.autograd.grad(op(x).square().sum(), x, create_graph=True)
+    y = nt.nn.functional.scaled_dot_product_attention(x, x, x)
+    (slope,) = nt.autograd.grad(y.square().sum(), x, create_graph=True)
     with pytest.raises(RuntimeError):
         slope.square().sum().backward()

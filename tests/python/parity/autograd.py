@@ -1,6 +1,6 @@
 import importlib
 
-from parity import Case, positive
+from parity import Case, integers, positive
 
 
 def functions(fw):
@@ -115,6 +115,13 @@ def derivatives(fw, x, y):
     )
 
 
+def language_model(fw, table, weight, bias, ids):
+    layers = fw.nn.functional
+    hidden = layers.layer_norm(layers.embedding(ids, table, padding_idx=1), (5,), weight, bias)
+    logits = layers.rms_norm(hidden.tanh(), (5,), weight, 1e-3) @ table.t()
+    return layers.cross_entropy(logits, ids.flip(0), ignore_index=2, label_smoothing=0.1)
+
+
 def case(call, *inputs, **options):
     return Case(call, *inputs, skip="int64", **options)
 
@@ -127,4 +134,7 @@ CASES = {
     "gradient-penalty": case(gradient_penalty, (3, 4), (4, 5), twice=True),
     "autocast": Case(autocast, (3, 4), (4, 4), skip="int64 float64 bfloat16", gradient=False),
     "derivatives": case(derivatives, (2, 3), (4,)),
+    "fused-ops": case(
+        language_model, (4, 5), (5,), (5,), integers((12,), 0, 4), twice=True, tolerance=2
+    ),
 }
