@@ -40,7 +40,8 @@ static void strided_and_broadcast_operands(void) {
 }
 
 static void transposed_operands(void) {
-    const int64_t shapes[][3] = {{1, 136, 264}, {3, 264, 16}, {2, 67, 131}, {1, 300, 9}};
+    const int64_t shapes[][3] = {
+        {1, 136, 264}, {3, 264, 16}, {2, 67, 131}, {1, 300, 9}, {2, 24, 196}};
     for (int i = 0; i < NT_COUNT_OF(shapes); i++)
         SAME(nt_contiguous(nt_transpose(bfloats((nt_ints){shapes[i], 3}), 1, 2)), 0);
     nt_tensor *x = normals(NT_SHAPE(5, 140, 3, 72), NT_FLOAT32);
@@ -98,22 +99,32 @@ static void coarse_functions_round_like_exact_ones(void) {
     }
 }
 
-/* More tensors than one launch takes; some are empty, ragged, misaligned or several blocks long. */
-static nt_tensors many_tensors(void) {
-    enum { COUNT = 140 };
-    nt_tensor **items = nt_scope_alloc(COUNT, sizeof(nt_tensor *));
-    for (int i = 0; i < COUNT; i++) {
-        const int64_t length = i % 70 == 5 ? 20001 : i % 11, start = i % 20 == 15;
-        items[i] = nt_narrow(normals(NT_SHAPE(length + 1), NT_FLOAT32), 0, start, length);
+enum { GROUPS = 140, SHORT_PITCH = 16, LONG_PITCH = 20016 };
+
+/* More tensors than one launch takes; some are empty, ragged, misaligned or several blocks long.
+ * They are parts of `whole`, with gaps that nothing may touch. */
+static nt_tensors many_tensors(nt_tensor **whole) {
+    *whole = normals(NT_SHAPE(GROUPS * SHORT_PITCH + 2 * LONG_PITCH), NT_FLOAT32);
+    nt_tensor **items = nt_scope_alloc(GROUPS, sizeof(nt_tensor *));
+    int64_t start = 0;
+    for (int i = 0; i < GROUPS; i++) {
+        const bool is_long = i % 70 == 5;
+        items[i] = nt_narrow(*whole, 0, start + (i % 20 == 15), is_long ? 20001 : i % 11);
+        start += is_long ? LONG_PITCH : SHORT_PITCH;
     }
-    return (nt_tensors){items, COUNT};
+    return (nt_tensors){items, GROUPS};
 }
 
 static void many_tensors_at_once(void) {
-    const nt_tensors lists[] = {many_tensors(), many_tensors(), many_tensors()};
+    nt_tensor *p, *m, *g;
+    nt_tensors lists[3];
+    lists[0] = many_tensors(&p);
+    lists[1] = many_tensors(&m);
+    lists[2] = many_tensors(&g);
     nt_foreach_update("m = lerp(m, g * scale, rate); p = p - m", "rate scale p m g",
                       NT_LIST(nt_number(0.1), normals(NT_NO_INTS, NT_FLOAT32)), lists, 3);
-    for (int i = 0; i < lists[0].count; i++) SAME(lists[i % 2].items[i], 1e-6);
+    SAME(p, 1e-6);
+    SAME(m, 1e-6);
     SAME(nt_foreach_norm(lists[2], 2), 1e-5);
     SAME(nt_foreach_norm(lists[2], 1.5), 1e-5);
     nt_copy_(nt_narrow(lists[2].items[5], 0, 9000, 1), ON_CPU(float, NT_FLOAT32, NAN), false);

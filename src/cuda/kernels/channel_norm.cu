@@ -8,6 +8,7 @@
 // the
 //          start, where the first has, so that both begin in L2. Sums have a fixed order.
 #include "cuda/kernels/channel_norm.h"
+#include "cuda/kernels/ptx_overlap.cuh"
 #include "cuda/kernels/team.cuh"
 #include "cuda/kernels/walk.h"
 
@@ -99,6 +100,7 @@ NT_DEVICE void choose_centres(const arguments_type &a, const member &me, W (&cen
 
 extern "C" __global__ void __launch_bounds__(THREADS, NT_CHANNEL_NORM_BLOCKS)
     sum_channels(const __grid_constant__ arguments_type a) {
+    follow_previous_kernel();
     const member me(a);
     W centres[CHANNELS], sums[2 * CHANNELS + 1] = {};
     choose_centres(a, me, centres);
@@ -183,6 +185,7 @@ struct group {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     derive_factors(const __grid_constant__ arguments_type a) {
+    follow_previous_kernel();
     const group g(a);
     const W mean = ((const W *)a.mean)[blockIdx.x], rstd = ((const W *)a.rstd)[blockIdx.x];
     const totals whole = g.share(g.sum(
@@ -221,6 +224,7 @@ NT_DEVICE void measure(const arguments_type &a, const group &g, double &mean, do
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     derive_factors(const __grid_constant__ arguments_type a) {
+    follow_previous_kernel();
     const group g(a);
     const double old_mean = g.parameter(a.running_mean, 0, 0);
     const double old_variance = g.parameter(a.running_var, 0, 1);
@@ -243,6 +247,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 extern "C" __global__ void __launch_bounds__(THREADS, NT_CHANNEL_NORM_BLOCKS)
     apply_factors(const __grid_constant__ arguments_type a) {
+    follow_previous_kernel();
     const member me(a);
     if (!me.active) return;
     factors own[CHANNELS];

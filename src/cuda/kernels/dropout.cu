@@ -1,6 +1,7 @@
 // dropout: out = kept ? in * scale : 0, for contiguous floats of DTYPE.
 // Tiling:  one thread for each Philox block, which decides 8 neighbours.
 // Why:     the backward pass draws the same bits again, which is cheaper than a mask in memory.
+#include "cuda/kernels/ptx_overlap.cuh"
 #include "cuda/kernels/sequences.h"
 #include "dispatch/philox.h"
 
@@ -10,6 +11,7 @@ constexpr int LANES = NT_DROPOUT_LANES;
 
 extern "C" __global__ void __launch_bounds__(NT_SEQUENCE_THREADS)
     dropout(const nt_dropout_arguments arguments) {
+    follow_previous_kernel();
     const int64_t block = thread_number(), left = arguments.count - block * LANES;
     if (left <= 0) return;
     const T *in = (const T *)arguments.in + block * LANES;

@@ -3,6 +3,7 @@
 // Assumes: nothing about alignment or length; a tensor may be empty.
 // Why:     two stages sum in a fixed order, so a clipped training run repeats bit for bit.
 #include "cuda/kernels/foreach_norm.h"
+#include "cuda/kernels/ptx_overlap.cuh"
 
 using T = element<DTYPE>;
 using W = wide<T>;
@@ -49,6 +50,7 @@ NT_DEVICE W sum_whole_block(const T *x, W order) {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     norm_partials(const __grid_constant__ nt_foreach_norm_arguments arguments) {
+    follow_previous_kernel();
     const nt_group_table &table = arguments.table;
     const int group = group_of_block(table, blockIdx.x);
     const int64_t start = (int64_t)(blockIdx.x - table.first_blocks[group]) * BLOCK_ELEMENTS;
@@ -71,6 +73,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     norm_totals(const __grid_constant__ nt_foreach_norm_arguments arguments) {
+    follow_previous_kernel();
     const uint32_t *range = &arguments.table.first_blocks[blockIdx.x];
     W sum = 0;
 #pragma unroll 4

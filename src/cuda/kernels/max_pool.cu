@@ -2,10 +2,12 @@
 // Tiling:  one thread for each site (site.cuh) of the result.
 // Why:     the backward pass gathers, asking each window over a point whether that point won. So it
 //          needs no atomics and no zeroed result.
+#include "cuda/kernels/ptx_overlap.cuh"
 #include "cuda/kernels/site.cuh"
 
 extern "C" __global__ void __launch_bounds__(NT_SPATIAL_THREADS)
     max_pool(const __grid_constant__ nt_spatial_arguments arguments) {
+    follow_previous_kernel();
     site here;
     if (!here.find(arguments.sites)) return;
     const nt_axis *axes = arguments.axes;
@@ -50,6 +52,7 @@ NT_DEVICE nt_span windows_over(const nt_axis &axis, const nt_divisor &stride, in
 
 extern "C" __global__ void __launch_bounds__(NT_SPATIAL_THREADS)
     max_pool_backward(const __grid_constant__ nt_spatial_arguments arguments) {
+    follow_previous_kernel();
     site here;
     if (!here.find(arguments.sites)) return;
     const nt_axis *axes = arguments.axes;

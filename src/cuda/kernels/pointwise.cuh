@@ -6,6 +6,7 @@
 // SM. Blocks
 //          are short-lived rather than persistent, which balances the SMs at no cost.
 #include "cuda/kernels/pointwise.h"
+#include "cuda/kernels/ptx_overlap.cuh"
 
 constexpr int THREADS = NT_POINTWISE_THREADS;
 using offset = offset_type<WIDE_OFFSETS>;
@@ -92,6 +93,7 @@ template <class Word> NT_DEVICE void run_flat(uint64_t block, uint64_t count, Wo
 #if LAYOUT == NT_LAYOUT_FLAT
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const nt_flat_arguments arguments) {
+    follow_previous_kernel();
     run_flat(blockIdx.x, arguments.count, [&](int o) { return arguments.words[o]; });
 }
 
@@ -99,6 +101,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const nt_flat_ar
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     pointwise(const __grid_constant__ nt_groups_arguments arguments) {
+    follow_previous_kernel();
     const nt_group_table &table = arguments.table;
     const int group = group_of_block(table, blockIdx.x);
     const uint64_t *entry = &table.words[group * (1 + NT_OPERANDS - SHARED)];
@@ -112,6 +115,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     pointwise(const __grid_constant__ nt_strided_arguments arguments) {
+    follow_previous_kernel();
     offset positions[UNROLL], offsets[UNROLL][NT_OPERANDS] = {};
     bool valid[UNROLL];
     claim_positions<THREADS>((offset)blockIdx.x, (offset)arguments.walk.count, positions, valid);
@@ -133,6 +137,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 // stores of 128 and loads of 64 adjacent bytes.
 extern "C" __global__ void __launch_bounds__(THREADS)
     pointwise(const __grid_constant__ nt_tiled_arguments arguments) {
+    follow_previous_kernel();
     const nt_walk &walk = arguments.strided.walk;
     const nt_walker *operands = arguments.strided.operands;
     offset outer[1] = {blockIdx.x}, base[1][NT_OPERANDS] = {};

@@ -3,10 +3,12 @@
 // Tiling:  fill_tap_tables has a thread for each position of each axis (blockIdx.y); resample one
 //          for each site (site.cuh) of the result.
 // Why:     both directions gather through the same tables, so neither needs atomics.
+#include "cuda/kernels/ptx_overlap.cuh"
 #include "cuda/kernels/site.cuh"
 
 extern "C" __global__ void __launch_bounds__(NT_SPATIAL_THREADS)
     fill_tap_tables(const __grid_constant__ nt_spatial_arguments arguments) {
+    follow_previous_kernel();
     const int a = NT_MAX_AXES - 1 - blockIdx.y;
     nt_fill_taps(&arguments.axes[a], &arguments.tables[a],
                  blockIdx.x * NT_SPATIAL_THREADS + threadIdx.x, same_type<W, double>);
@@ -14,6 +16,7 @@ extern "C" __global__ void __launch_bounds__(NT_SPATIAL_THREADS)
 
 extern "C" __global__ void __launch_bounds__(NT_SPATIAL_THREADS)
     resample(const __grid_constant__ nt_spatial_arguments arguments) {
+    follow_previous_kernel();
     site here;
     if (!here.find(arguments.sites)) return;
     const nt_tap_table *tables = arguments.tables;

@@ -2,6 +2,7 @@
 #include "cuda/kernels/channel_norm.h"
 
 #include "cuda/launch/families.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/teams.h"
 #include "dispatch/attrs/spatial.h"
 
@@ -114,8 +115,8 @@ static void launch(const nt_call *call, const plan *p, const char *entry, nt_cud
         NT_DEFINES({"DTYPE", p->dtype}, {"PARAMETER_DTYPE", p->parameter_dtype},
                    {"BACKWARD", p->backward}, {"PLANES", p->planes}, {"VECTOR", p->vector},
                    {"WIDE_OFFSETS", nt_array_count(call->in) > INT32_MAX});
-    nt_cuda_launch(call, nt_cuda_kernel(call, "channel_norm.cu", entry, defines), grid,
-                   &p->arguments, sizeof p->arguments);
+    nt_cuda_launch_early(call, nt_cuda_kernel(call, "channel_norm.cu", entry, defines), grid,
+                         &p->arguments, sizeof p->arguments);
 }
 
 static nt_cuda_grid grid_of_groups(const nt_channel_norm_arguments *a) {

@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 #include "cuda/kernels/sequences.h"
 #include "cuda/launch/families.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/pointwise.h"
 
 /* A grid in which each thread makes `lanes` elements. */
@@ -56,9 +57,9 @@ static void run_dropout(const nt_call *call) {
                                             .offset = attrs->random.offset,
                                             .threshold = attrs->threshold,
                                             .scale = attrs->scale};
-    nt_cuda_launch(call,
-                   nt_cuda_kernel(call, "dropout.cu", "dropout", NT_DEFINES({"DTYPE", out->dtype})),
-                   grid_for(arguments.count, NT_DROPOUT_LANES), &arguments, sizeof arguments);
+    nt_cuda_launch_early(
+        call, nt_cuda_kernel(call, "dropout.cu", "dropout", NT_DEFINES({"DTYPE", out->dtype})),
+        grid_for(arguments.count, NT_DROPOUT_LANES), &arguments, sizeof arguments);
 }
 
 void nt_cuda_register_elementwise(void) {

@@ -3,6 +3,7 @@
 
 #include "base/compiler.h"
 #include "cuda/kernels/foreach_norm.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/pointwise.h"
 #include "cuda/launch/walk.h"
 #include "dispatch/attrs/elementwise.h"
@@ -46,8 +47,8 @@ static void flush(const nt_call *call, const nt_pointwise_variant *variant,
     if (arguments->table.group_count == 0) return;
     const nt_cuda_grid grid = {.blocks = {block_count(&arguments->table)},
                                .threads = {NT_POINTWISE_THREADS}};
-    nt_cuda_launch(call, nt_cuda_pointwise_kernel(call, variant), grid, arguments,
-                   sizeof *arguments);
+    nt_cuda_launch_early(call, nt_cuda_pointwise_kernel(call, variant), grid, arguments,
+                         sizeof *arguments);
     arguments->table.group_count = 0;
 }
 
@@ -106,9 +107,9 @@ static void launch_norm_stage(const nt_call *call, const char *entry, int64_t bl
     if (blocks == 0) return;
     const nt_defines defines =
         NT_DEFINES({"DTYPE", call->in[0].dtype}, {"ORDER", kind_of_order(arguments->order)});
-    nt_cuda_launch(call, nt_cuda_kernel(call, "foreach_norm.cu", entry, defines),
-                   (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_FOREACH_NORM_THREADS}},
-                   arguments, sizeof *arguments);
+    nt_cuda_launch_early(call, nt_cuda_kernel(call, "foreach_norm.cu", entry, defines),
+                         (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_FOREACH_NORM_THREADS}},
+                         arguments, sizeof *arguments);
 }
 
 static void run_norm(const nt_call *call) {

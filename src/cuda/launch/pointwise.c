@@ -2,6 +2,7 @@
 #include "cuda/launch/pointwise.h"
 
 #include "base/compiler.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/walk.h"
 #include "dispatch/attrs/elementwise.h"
 
@@ -78,9 +79,9 @@ static bool choose_accesses(plan *p, int vector, bool across) {
 }
 
 static void launch(const plan *p, int64_t blocks, const void *arguments, const void *end) {
-    nt_cuda_launch(p->call, nt_cuda_pointwise_kernel(p->call, &p->variant),
-                   (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_POINTWISE_THREADS}}, arguments,
-                   (size_t)((const char *)end - (const char *)arguments));
+    nt_cuda_launch_early(p->call, nt_cuda_pointwise_kernel(p->call, &p->variant),
+                         (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_POINTWISE_THREADS}},
+                         arguments, (size_t)((const char *)end - (const char *)arguments));
 }
 
 static void launch_flat(plan *p) {
@@ -157,8 +158,8 @@ static void launch_tiled(plan *p, int vector, int crossing) {
     const bool is_short = p->variant.expr->node_count <= 3;
     const int rows = is_short ? SQUARE_ROWS : SQUARE_ROWS / 2;
     vector = (int)nt_min64(vector, rows);
-    if ((loop->shape[0] | loop->shape[1]) % vector != 0 || !choose_accesses(p, vector, true))
-        choose_accesses(p, 1, true);
+    while ((loop->shape[0] | loop->shape[1]) % vector != 0 || !choose_accesses(p, vector, true))
+        vector /= 2;
     p->variant.layout = NT_LAYOUT_TILED;
     p->variant.unroll = (uint8_t)(rows / p->variant.vector);
     p->variant.wide_offsets = nt_walk_is_wide(loop);

@@ -3,6 +3,7 @@
 
 #include "cuda/kernels/spatial.h"
 #include "cuda/launch/families.h"
+#include "cuda/launch/overlap.h"
 #include "cuda/launch/teams.h"
 
 static nt_cuda_grid grid_of(int64_t threads) {
@@ -48,8 +49,8 @@ static void launch(const nt_call *call, const plan *p, const char *file, const c
     const nt_defines defines =
         NT_DEFINES({"DTYPE", call->out[0].dtype}, {"RANK", attrs->rank}, {"PACKED", p->packed},
                    {"WIDE_OFFSETS", p->wide_offsets}, {"ADJOINT", attrs->adjoint});
-    nt_cuda_launch(call, nt_cuda_kernel(call, file, entry, defines), grid, &p->arguments,
-                   sizeof p->arguments);
+    nt_cuda_launch_early(call, nt_cuda_kernel(call, file, entry, defines), grid, &p->arguments,
+                         sizeof p->arguments);
 }
 
 static void max_pool(const nt_call *call) {
