@@ -94,7 +94,9 @@ template <class Word> NT_DEVICE void run_flat(uint64_t block, uint64_t count, Wo
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const nt_flat_arguments arguments) {
     follow_previous_kernel();
-    run_flat(blockIdx.x, arguments.count, [&](int o) { return arguments.words[o]; });
+    // Most kernels run upwards, so downwards starts and ends on what is in L2 for its neighbours.
+    const uint32_t block = gridDim.x - 1 - blockIdx.x;
+    run_flat(block, arguments.count, [&](int o) { return arguments.words[o]; });
 }
 
 #elif LAYOUT == NT_LAYOUT_GROUPS
