@@ -53,6 +53,9 @@ typedef enum {
     NT_OP_BOX_SUM,
     NT_OP_CHANNEL_NORM,
     NT_OP_CHANNEL_NORM_BACKWARD,
+    NT_OP_CHANNEL_NORM_ADD,
+    NT_OP_CHANNEL_NORM_RELU,
+    NT_OP_CHANNEL_NORM_RELU_BACKWARD,
 
     /* attrs/custom.h */
     NT_OP_CUSTOM,

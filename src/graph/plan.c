@@ -35,6 +35,7 @@ static void rewrite(nt_program *program) {
                                                    nt_drop_dead_steps,
                                                    nt_share_repeated_steps,
                                                    nt_fuse_norms,
+                                                   nt_fuse_channel_norms,
                                                    nt_fuse_pointwise,
                                                    nt_forward_copies,
                                                    nt_fuse_epilogues,

@@ -88,6 +88,7 @@ void nt_split_overwritten_buffers(nt_program *program);
 void nt_drop_dead_steps(nt_program *program);
 void nt_share_repeated_steps(nt_program *program);
 void nt_fuse_norms(nt_program *program);
+void nt_fuse_channel_norms(nt_program *program);
 void nt_fuse_pointwise(nt_program *program);
 void nt_forward_copies(nt_program *program);
 void nt_fuse_epilogues(nt_program *program);

@@ -240,23 +240,20 @@ void NT_VARIANT(nt_cpu_channel_norm)(const nt_call *call) {
     finish(&work);
 }
 
-enum { DY, X, WEIGHT, MEAN, RSTD };
-enum { DX, DWEIGHT, DBIAS };
-
 static void derive_backward(const nt_call *call, const job *work, int64_t group) {
     const nt_channel_norm_attrs *attrs = work->attrs;
     const int64_t size = group_channels(attrs);
-    const double rstd = value_at(&call->in[RSTD], group, 0);
+    const double rstd = value_at(&call->in[NT_SAVED_RSTD], group, 0);
     double first = 0, second = 0;
     for (int64_t slot = group * size; slot < (group + 1) * size; slot++) {
-        const double weight = value_at(&call->in[WEIGHT], slot % attrs->channels, 1);
+        const double weight = value_at(&call->in[NT_SAVED_WEIGHT], slot % attrs->channels, 1);
         first += weight * work->firsts[slot];
         second += weight * work->seconds[slot];
         work->gains[slot] = (real)(rstd * weight);
-        if (nt_array_present(&call->out[DWEIGHT]))
-            ((real *)call->out[DWEIGHT].data)[slot] = (real)(work->seconds[slot] * rstd);
-        if (nt_array_present(&call->out[DBIAS]))
-            ((real *)call->out[DBIAS].data)[slot] = (real)work->firsts[slot];
+        if (nt_array_present(&call->out[NT_DWEIGHT]))
+            ((real *)call->out[NT_DWEIGHT].data)[slot] = (real)(work->seconds[slot] * rstd);
+        if (nt_array_present(&call->out[NT_DBIAS]))
+            ((real *)call->out[NT_DBIAS].data)[slot] = (real)work->firsts[slot];
     }
     if (attrs->frozen) return;
     const double share = -rstd / group_elements(attrs);
@@ -267,12 +264,15 @@ static void derive_backward(const nt_call *call, const job *work, int64_t group)
 }
 
 void NT_VARIANT(nt_cpu_channel_norm_backward)(const nt_call *call) {
-    job work = {
-        .attrs = call->attrs, .x = &call->in[X], .dy = &call->in[DY], .result = &call->out[DX]};
+    job work = {.attrs = call->attrs,
+                .x = &call->in[NT_SAVED_X],
+                .dy = &call->in[NT_DY],
+                .result = &call->out[NT_DX]};
     if (!start(&work)) return;
     const nt_channel_norm_attrs *attrs = work.attrs;
     for (int64_t slot = 0; slot < attrs->batch * attrs->channels; slot++)
-        work.centres[slot] = ((const real *)call->in[MEAN].data)[slot / group_channels(attrs)];
+        work.centres[slot] =
+            ((const real *)call->in[NT_SAVED_MEAN].data)[slot / group_channels(attrs)];
     sum_channels(&work);
     for (int64_t group = 0; group < attrs->batch * attrs->groups; group++)
         derive_backward(call, &work, group);

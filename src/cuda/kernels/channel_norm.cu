@@ -1,6 +1,7 @@
 // channel_norm: batch, group and instance norm of DTYPE, or with BACKWARD their gradient, in three
-// stages: sum_channels, derive_factors and apply_factors. Vectors have PARAMETER_DTYPE.
-// Tiling:  a team keeps its channels for life, so sums and factors stay in registers. With PLANES
+// stages: sum_channels, derive_factors and apply_factors. Vectors have PARAMETER_DTYPE. ADDS and
+// GATE fold in an addition and a ReLU. Tiling:  a team keeps its channels for life, so sums and
+// factors stay in registers. With PLANES
 //          (inner > 1), it is a warp on one channel. Otherwise it is a block on a tile of columns,
 //          with x across and y down. Teams take chunks of positions in turn; all fit in one wave.
 // Assumes: whole, aligned packets of VECTOR, along `inner` with PLANES and else along the channels.
@@ -17,7 +18,8 @@ using P = element<PARAMETER_DTYPE>;
 using W = wide<T>;
 using position = offset_type<WIDE_OFFSETS>;
 using arguments_type = nt_channel_norm_arguments;
-constexpr int THREADS = NT_CHANNEL_NORM_THREADS, UNROLL = NT_CHANNEL_NORM_UNROLL(VECTOR, BACKWARD);
+constexpr int THREADS = NT_CHANNEL_NORM_THREADS, BLOCKS = NT_CHANNEL_NORM_BLOCKS(BACKWARD, GATE);
+constexpr int UNROLL = NT_CHANNEL_NORM_UNROLL(VECTOR, BACKWARD, ADDS);
 constexpr int CHANNELS = PLANES ? 1 : VECTOR; // of a thread
 
 // With d = x - centre: forward, the sums of d and d^2; backward, those of dy and dy d. A forward
@@ -29,6 +31,28 @@ struct alignas(16) partial {
 // The result is slope (x - mean) + shift, and backward gain dy more.
 struct alignas(16) factors {
     W mean, slope, shift, gain;
+};
+
+// One packet of each large operand. A load whose values a stage leaves unused is compiled away.
+struct values {
+    W x[VECTOR], dy[VECTOR], y[VECTOR], addend[VECTOR];
+};
+
+struct packets {
+    packet<T, VECTOR> x = {}, dy = {}, y = {}, addend = {};
+
+    NT_DEVICE void load(const arguments_type &a, position offset) {
+        x = x.load((const T *)a.x + offset);
+        if (BACKWARD) dy = dy.load((const T *)a.dy + offset);
+        if (GATE == NT_GATE_READ) y = y.load((const T *)a.y + offset);
+        if (ADDS) addend = addend.load((const T *)a.addend + offset);
+    }
+
+    NT_DEVICE values unpack() const {
+        values v;
+        x.unpack(v.x), dy.unpack(v.dy), y.unpack(v.y), addend.unpack(v.addend);
+        return v;
+    }
 };
 
 struct member {
@@ -60,7 +84,7 @@ struct member {
                within;
     }
 
-    // Calls use(valid, offset, x, dy) for each of this thread's packets.
+    // Calls use(valid, offset, values) for each of this thread's packets.
     template <bool FROM_END, class F> NT_DEVICE void visit(const arguments_type &a, F use) const {
         const position count = (position)a.positions, chunk_count = chunks(a);
 #pragma unroll 1
@@ -68,50 +92,74 @@ struct member {
             const position chunk = FROM_END ? chunk_count - 1 - turn : turn;
             const position first = chunk * team_size() * UNROLL + rank();
             position offsets[UNROLL];
-            packet<T, VECTOR> xs[UNROLL], dys[UNROLL];
+            packets loaded[UNROLL];
 #pragma unroll
             for (int n = 0; n < UNROLL; n++) {
                 const position at = first + n * team_size();
                 offsets[n] = offset_of(a, at < count ? at : count - 1);
-                xs[n] = packet<T, VECTOR>::load((const T *)a.x + offsets[n]);
-                if (BACKWARD) dys[n] = packet<T, VECTOR>::load((const T *)a.dy + offsets[n]);
+                loaded[n].load(a, offsets[n]);
             }
 #pragma unroll
-            for (int n = 0; n < UNROLL; n++) {
-                W x[VECTOR], dy[VECTOR] = {};
-                xs[n].unpack(x);
-                if (BACKWARD) dys[n].unpack(dy);
-                use(first + n * team_size() < count, offsets[n], x, dy);
-            }
+            for (int n = 0; n < UNROLL; n++)
+                use(first + n * team_size() < count, offsets[n], loaded[n].unpack());
         }
     }
 };
 
-NT_DEVICE void choose_centres(const arguments_type &a, const member &me, W (&centres)[CHANNELS]) {
-    const uint32_t group_channels = (uint32_t)a.channels / (uint32_t)a.groups;
-    const position own = (member::chunks(a) - 1 - me.split) * member::team_size() * UNROLL;
-#pragma unroll
-    for (int c = 0; c < CHANNELS; c++) {
-        const int64_t group = me.sample * a.groups + (uint32_t)(me.channel + c) / group_channels;
-        centres[c] = BACKWARD ? ((const W *)a.mean)[group]
-                              : widen(((const T *)a.x)[me.offset_of(a, own) + c]);
+// The forward result before any addend. The backward gate repeats it bit for bit.
+NT_DEVICE W normalised(W deviation, W slope, W bias) { return fma(deviation, slope, bias); }
+
+NT_DEVICE W rounded(W value) { return widen(narrow<T>(value)); }
+
+NT_DEVICE W parameter_at(const void *vector, int64_t channel, W absent) {
+    return vector ? (W)widen(((const P *)vector)[channel]) : absent;
+}
+
+// What the first stage knows of a channel. The last two serve only a computed gate.
+struct channel_terms {
+    W centre, gain, bias;
+};
+
+NT_DEVICE channel_terms terms_of(const arguments_type &a, const member &me, int c) {
+    if constexpr (!BACKWARD) {
+        const position own = (member::chunks(a) - 1 - me.split) * member::team_size() * UNROLL;
+        return {widen(((const T *)a.x)[me.offset_of(a, own) + c]), 0, 0};
+    } else {
+        const int64_t channel = me.channel + c;
+        const int64_t group = me.sample * a.groups + quotient((uint32_t)channel, a.group_channels);
+        return {((const W *)a.mean)[group],
+                ((const W *)a.rstd)[group] * parameter_at(a.weight, channel, 1),
+                parameter_at(a.bias, channel, 0)};
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, NT_CHANNEL_NORM_BLOCKS)
+// The gradient that reaches the norm's own result in lane i.
+NT_DEVICE W gated(const values &v, int i, W deviation, W gain, W bias) {
+    if constexpr (GATE == NT_GATE_NONE) return v.dy[i];
+    const W y = GATE == NT_GATE_READ ? v.y[i] : normalised(deviation, gain, bias);
+    return y <= 0 ? 0 : ADDS ? rounded(v.dy[i] + v.addend[i]) : v.dy[i];
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     sum_channels(const __grid_constant__ arguments_type a) {
     follow_previous_kernel();
     const member me(a);
-    W centres[CHANNELS], sums[2 * CHANNELS + 1] = {};
-    choose_centres(a, me, centres);
-    me.visit<true>(a, [&](bool valid, position, const W *x, const W *dy) {
+    channel_terms own[CHANNELS];
+    W sums[2 * CHANNELS + 1] = {};
+#pragma unroll
+    for (int c = 0; c < CHANNELS; c++) own[c] = terms_of(a, me, c);
+    me.visit<true>(a, [&](bool valid, position offset, const values &v) {
+        W terms[VECTOR];
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) {
             const int c = i % CHANNELS;
-            const W d = x[i] - centres[c], term = BACKWARD ? dy[i] : d;
-            if (valid) sums[c] += term, sums[CHANNELS + c] += term * d;
+            const W d = v.x[i] - own[c].centre;
+            terms[i] = BACKWARD ? gated(v, i, d, own[c].gain, own[c].bias) : d;
+            if (valid) sums[c] += terms[i], sums[CHANNELS + c] += terms[i] * d;
         }
         if (valid) sums[2 * CHANNELS] += VECTOR / CHANNELS;
+        if (GATE == NT_GATE_READ && valid && me.active)
+            packet<T, VECTOR>::pack(terms).store_global((T *)a.gated_dy + offset);
     });
     if constexpr (PLANES) {
 #pragma unroll
@@ -123,7 +171,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, NT_CHANNEL_NORM_BLOCKS)
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++)
         ((partial *)a.partials)[(me.slot(a) + c) * a.splits + me.split] = {
-            sums[2 * CHANNELS], centres[c], sums[c], sums[CHANNELS + c]};
+            sums[2 * CHANNELS], own[c].centre, sums[c], sums[CHANNELS + c]};
 }
 
 struct totals {
@@ -138,8 +186,7 @@ struct group {
     int64_t size, first_channel, first_slot;
     double count;
 
-    NT_DEVICE explicit group(const arguments_type &a)
-        : size((uint32_t)a.channels / (uint32_t)a.groups) {
+    NT_DEVICE explicit group(const arguments_type &a) : size(a.group_channels.value) {
         first_channel = blockIdx.x % (uint32_t)a.groups * size, first_slot = blockIdx.x * size;
         count = (double)(a.outer * a.inner * size);
     }
@@ -177,7 +224,7 @@ struct group {
     }
 
     NT_DEVICE W parameter(const void *vector, int64_t c, W absent) const {
-        return vector ? (W)widen(((const P *)vector)[first_channel + c]) : absent;
+        return parameter_at(vector, first_channel + c, absent);
     }
 };
 
@@ -245,20 +292,29 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 #endif
 
-extern "C" __global__ void __launch_bounds__(THREADS, NT_CHANNEL_NORM_BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     apply_factors(const __grid_constant__ arguments_type a) {
     follow_previous_kernel();
     const member me(a);
     if (!me.active) return;
     factors own[CHANNELS];
+    W biases[CHANNELS];
 #pragma unroll
-    for (int c = 0; c < CHANNELS; c++) own[c] = ((const factors *)a.factors)[me.slot(a) + c];
-    me.visit<false>(a, [&](bool valid, position offset, W *x, const W *dy) {
+    for (int c = 0; c < CHANNELS; c++) {
+        own[c] = ((const factors *)a.factors)[me.slot(a) + c];
+        biases[c] = parameter_at(a.bias, me.channel + c, 0);
+    }
+    me.visit<false>(a, [&](bool valid, position offset, const values &v) {
+        W results[VECTOR];
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) {
             const factors &f = own[i % CHANNELS];
-            x[i] = (x[i] - f.mean) * f.slope + (BACKWARD ? f.gain * dy[i] + f.shift : f.shift);
+            const W d = v.x[i] - f.mean;
+            W &result = results[i] = normalised(d, f.slope, f.shift);
+            if (BACKWARD) result += f.gain * gated(v, i, d, f.gain, biases[i % CHANNELS]);
+            if (!BACKWARD && ADDS) result = rounded(result) + v.addend[i];
+            if (!BACKWARD && GATE != NT_GATE_NONE) result = result < 0 ? 0 : result;
         }
-        if (valid) packet<T, VECTOR>::pack(x).store_global((T *)a.result + offset);
+        if (valid) packet<T, VECTOR>::pack(results).store_global((T *)a.result + offset);
     });
 }

@@ -63,5 +63,20 @@ typedef struct {
 } nt_channel_norm_attrs;
 
 enum { NT_NORM_X, NT_NORM_WEIGHT, NT_NORM_BIAS, NT_RUNNING_MEAN, NT_RUNNING_VAR, NT_BATCHES };
+enum { NT_DY, NT_SAVED_X, NT_SAVED_WEIGHT, NT_SAVED_MEAN, NT_SAVED_RSTD };
+enum { NT_DX, NT_DWEIGHT, NT_DBIAS };
+
+/* On a GPU, wider ops do the work around the norm in the same passes. They have the operands above
+ * and then these, which are laid out as x, except the bias. No large output overlaps another
+ * operand.
+ *
+ * NT_OP_CHANNEL_NORM_ADD            in: addend               y = norm(x) + addend
+ * NT_OP_CHANNEL_NORM_RELU           in: addend?              y = relu(norm(x) + addend)
+ * NT_OP_CHANNEL_NORM_RELU_BACKWARD  in: bias?, y?, addend?   out: gated dy, exactly if there is y
+ * The last takes dy + addend as the gradient, and zero where y <= 0. Without y there is no addend
+ * either, and y is computed again from x, the weight and the bias. */
+enum { NT_NORM_ADDEND = NT_BATCHES + 1 };
+enum { NT_GATE_BIAS = NT_SAVED_RSTD + 1, NT_GATE_Y, NT_GATE_ADDEND };
+enum { NT_GATED_DY = NT_DBIAS + 1 };
 
 #endif
