@@ -68,6 +68,7 @@ def convolutions():
     x = empty(4, 64, 16, 16, dtype=HALF)
     differentiate(F.conv2d(x, empty(64, 64, 3, 3, dtype=HALF), padding=1))
     differentiate(F.conv2d(x, empty(64, 1, 3, 3, dtype=HALF), groups=64))
+    differentiate(F.conv2d(empty(4, 3, 16, 16, dtype=HALF), empty(64, 3, 3, 3, dtype=HALF)))
     differentiate(F.conv2d(empty(4, 3, 16, 16), empty(8, 3, 3, 3)))
 
 
