@@ -34,7 +34,7 @@ NT_API bool nt_equal(nt_tensor *a, nt_tensor *b);
 #define NT_BINARY_FORMULAS(X)                                                                      \
     X(fmax,      false, "a >= b || isnan(b) ? a : b")                                              \
     X(fmin,      false, "a <= b || isnan(b) ? a : b")                                              \
-    X(heaviside, false, "a == 0 ? b : a > 0 ? 1 : 0")                                              \
+    X(heaviside, false, "a == 0 ? b : a > 0")                                                      \
     X(copysign,  true,  "b < 0 || 1 / b < 0 ? -abs(a) : abs(a)")                                   \
     X(xlogy,     true,  "a * log(a == 0 && b <= 0 ? 1 : b)")                                       \
     X(ldexp,     true,  "a * exp2(b)")                                                             \

@@ -4,7 +4,20 @@
 #include <float.h>
 #include <math.h>
 
-enum { MAX_STEPS_PER_EIGENVALUE = 30, MAX_SWEEPS = 60 };
+#include "base/object.h"
+
+enum { MAX_STEPS_PER_EIGENVALUE = 30, MAX_SWEEPS = 60, LONG_WORK_VALUES = 128 * 128 };
+
+/* The host's other threads run during the work on a large matrix. */
+static bool is_large(nt_dense a) { return a.rows * a.columns >= LONG_WORK_VALUES; }
+
+static void begin_work(nt_dense a) {
+    if (is_large(a)) nt_blocking_begin();
+}
+
+static void end_work(nt_dense a) {
+    if (is_large(a)) nt_blocking_end();
+}
 
 static double *row(nt_dense a, int64_t i) { return a.values + i * a.columns; }
 
@@ -43,6 +56,7 @@ static void set_identity(nt_dense a) {
 
 int nt_dense_eliminate(nt_dense a, nt_dense b) {
     int sign = 1;
+    begin_work(a);
     for (int64_t k = 0; k < a.rows; k++) {
         int64_t pivot = k;
         for (int64_t i = k + 1; i < a.rows; i++)
@@ -58,28 +72,34 @@ int nt_dense_eliminate(nt_dense a, nt_dense b) {
             add_scaled(row(b, i), row(b, k), factor, b.columns);
         }
     }
+    end_work(a);
     return sign;
 }
 
 void nt_dense_substitute(nt_dense a, nt_dense b, bool upper, bool unit_diagonal) {
+    begin_work(a);
     for (int64_t step = 0; step < a.rows; step++) {
         const int64_t i = upper ? a.rows - 1 - step : step, first_known = upper ? i + 1 : 0;
         for (int64_t j = first_known; j < first_known + step; j++)
             add_scaled(row(b, i), row(b, j), -row(a, i)[j], b.columns);
         for (int64_t k = 0; k < b.columns && !unit_diagonal; k++) row(b, i)[k] /= row(a, i)[i];
     }
+    end_work(a);
 }
 
 int64_t nt_dense_cholesky(nt_dense a) {
-    for (int64_t i = 0; i < a.rows; i++) {
+    int64_t failed_order = 0;
+    begin_work(a);
+    for (int64_t i = 0; i < a.rows && !failed_order; i++) {
         double *x = row(a, i);
         for (int64_t j = 0; j < i; j++) x[j] = (x[j] - dot(x, row(a, j), j)) / row(a, j)[j];
         const double square = x[i] - dot(x, x, i);
-        if (!(square > 0)) return i + 1;
+        if (!(square > 0)) failed_order = i + 1;
         x[i] = sqrt(square);
         for (int64_t j = i + 1; j < a.columns; j++) x[j] = 0;
     }
-    return 0;
+    end_work(a);
+    return failed_order;
 }
 
 /* Finds the reflection I - scale * v v^T that maps x onto its first axis, with v[0] = 1. Leaves
@@ -112,6 +132,7 @@ static void multiply_reflections(nt_dense basis, nt_dense stored, const double *
 
 void nt_dense_qr(nt_dense columns, nt_dense basis, double *scales) {
     const int64_t length = columns.columns, count = columns.rows < length ? columns.rows : length;
+    begin_work(columns);
     for (int64_t k = 0; k < count; k++) {
         scales[k] = make_reflection(row(columns, k) + k, length - k);
         for (int64_t j = k + 1; j < columns.rows; j++)
@@ -120,6 +141,7 @@ void nt_dense_qr(nt_dense columns, nt_dense basis, double *scales) {
     multiply_reflections(basis, columns, scales, count, 0);
     for (int64_t k = 0; k < count; k++)
         for (int64_t i = k + 1; i < length; i++) row(columns, k)[i] = 0;
+    end_work(columns);
 }
 
 /* Reflects the rows and columns after k, so that row k has one value right of the diagonal. */
@@ -162,7 +184,7 @@ static void shifted_step(double *diagonal, double *beside, int64_t first, int64_
     }
 }
 
-bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch) {
+static bool diagonalize(nt_dense a, double *values, nt_dense vectors, double *scratch) {
     const int64_t n = a.rows;
     double *beside = scratch, *scales = scratch + n, *update = scratch + 2 * n, largest = 0;
     for (int64_t k = 0; k < n; k++) {
@@ -184,6 +206,13 @@ bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch
     return true;
 }
 
+bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch) {
+    begin_work(a);
+    const bool converged = diagonalize(a, values, vectors, scratch);
+    end_work(a);
+    return converged;
+}
+
 /* Returns whether the rows needed a rotation. A row shorter than `noise`, squared, counts as 0. */
 static bool orthogonalize_pair(nt_dense a, nt_dense rotations, int64_t i, int64_t j, double noise) {
     const double *x = row(a, i), *y = row(a, j);
@@ -202,12 +231,15 @@ static bool orthogonalize_pair(nt_dense a, nt_dense rotations, int64_t i, int64_
 bool nt_dense_orthogonalize(nt_dense a, nt_dense rotations) {
     set_identity(rotations);
     const double noise = DBL_EPSILON * DBL_EPSILON * dot(a.values, a.values, a.rows * a.columns);
-    for (int sweep = 0; sweep < MAX_SWEEPS && isfinite(noise); sweep++) {
-        bool rotated = false;
+    bool rotated = true;
+    begin_work(a);
+    for (int sweep = 0; sweep < MAX_SWEEPS && rotated && isfinite(noise); sweep++) {
+        if (is_large(a) && nt_interrupted()) break;
+        rotated = false;
         for (int64_t i = 0; i < a.rows; i++)
             for (int64_t j = i + 1; j < a.rows; j++)
                 rotated |= orthogonalize_pair(a, rotations, i, j, noise);
-        if (!rotated) return true;
     }
-    return false;
+    end_work(a);
+    return !rotated;
 }

@@ -1,4 +1,4 @@
-/* Factorisations of one row-major matrix of doubles. They allocate nothing and set no error. */
+/* Factorisations of one row-major matrix of doubles. They allocate nothing. */
 #ifndef NT_OPS_LINALG_DENSE_H
 #define NT_OPS_LINALG_DENSE_H
 
@@ -24,7 +24,7 @@ void nt_dense_qr(nt_dense columns, nt_dense basis, double *scales);
  * It destroys `a`. `scratch` has room for 3 rows. False if the iteration does not converge. */
 bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch);
 /* Rotates pairs of rows of `a` until all are orthogonal, and those of `rotations`, which starts as
- * the identity, alike. False if that does not converge. */
+ * the identity, alike. False if that does not converge, or the user interrupts it. */
 bool nt_dense_orthogonalize(nt_dense a, nt_dense rotations);
 
 #endif

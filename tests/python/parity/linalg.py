@@ -81,7 +81,7 @@ CASES = {
         SQUARE,
     ),
     "eigh": case(eigh, SQUARE),
-    "eigh-larger": case(lambda fw, x: fw.linalg.eigvalsh(x + x.mT), (40, 40)),
+    "eigh-larger": case(lambda fw, x: fw.linalg.eigvalsh(x + x.mT), (128, 128)),
     **{f"qr-{shape}": case(lambda fw, x: fw.linalg.qr(x), shape) for shape in (SQUARE, TALL, WIDE)},
     "qr-modes": case(
         lambda fw, x: (fw.linalg.qr(x.detach(), "complete"), fw.linalg.qr(x.detach(), mode="r").R),
