@@ -41,12 +41,24 @@ def test_a_gpu_describes_itself(gpu):
     assert nt.ones(1).cuda().device == nt.device(gpu, nt.cuda.current_device())
 
 
+def test_the_current_gpu_can_be_chosen(gpu):
+    last = nt.cuda.device_count() - 1
+    nt.accelerator.set_device_index(last)
+    with nt.cuda.device(0):
+        assert nt.cuda.current_device() == 0
+    assert nt.empty(1, device=gpu).get_device() == last
+    nt.cuda.set_device("cuda:0")
+    with pytest.raises(RuntimeError):
+        nt.cuda.set_device(last + 1)
+
+
 def test_memory_statistics_follow_tensors(gpu):
     nt.cuda.reset_peak_memory_stats()
     before = nt.cuda.memory_allocated()
     x = nt.empty(2**20, device=gpu)
     assert nt.cuda.memory_reserved() >= nt.cuda.memory_allocated() == before + x.nbytes
     del x
+    assert nt.cuda.max_memory_reserved() >= nt.cuda.max_memory_allocated()
     assert nt.cuda.max_memory_allocated() - 2**22 == nt.cuda.memory_allocated() == before
 
 
