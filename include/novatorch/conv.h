@@ -35,4 +35,8 @@ NT_API nt_tensor *nt_conv_transpose2d(nt_tensor *x, nt_tensor *weight, nt_tensor
 NT_API nt_tensor *nt_conv_transpose3d(nt_tensor *x, nt_tensor *weight, nt_tensor *bias,
                                       const nt_conv_options *options);
 
+/* As in 91900 for cuDNN 9.19, which it opens to find out; 0 if there is no GPU, or no cuDNN for it.
+ * Convolutions work without. It never fails. */
+NT_API int nt_cudnn_version(void);
+
 #endif

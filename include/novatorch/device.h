@@ -94,7 +94,8 @@ typedef enum {
     NT_FLAG_DETERMINISTIC,  /* off: every op repeats bit for bit */
     NT_FLAG_MATMUL_TF32,    /* off: float32 products may round their operands to TF32 */
     NT_FLAG_CONV_TF32,      /* on: the same for convolutions */
-    NT_FLAG_CONV_BENCHMARK, /* off: convolutions time their candidates */
+    NT_FLAG_CONV_BENCHMARK, /* off: convolutions time their candidates at once */
+    NT_FLAG_CUDNN,          /* on: convolutions may use cuDNN */
     NT_FLAG_COUNT
 } nt_flag;
 

@@ -1659,6 +1659,8 @@ def cross(input: Tensor, other: Tensor, dim: _int | None = None, *, out: Any = N
     r"""The cross product along `dim`, by default the first of size 3."""
 def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: _int = -100, reduction: str = 'mean', label_smoothing: _float | Tensor = 0.0) -> Tensor:
     r"""The cross-entropy of logits against class numbers or probabilities."""
+def cudnn_version() -> _int:
+    r"""The version of cuDNN, or 0."""
 def cummax(input: Tensor, dim: _int, *, out: Any = None) -> Ranked:
     r"""The running maximum and its position."""
 def cummin(input: Tensor, dim: _int, *, out: Any = None) -> Ranked:

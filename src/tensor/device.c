@@ -110,7 +110,7 @@ void nt_memory_info(nt_device device, size_t *free_bytes, size_t *total_bytes) {
     else if (!nt_failed()) nt_host_memory(free_bytes, total_bytes);
 }
 
-static atomic_bool flags[NT_FLAG_COUNT] = {[NT_FLAG_CONV_TF32] = true};
+static atomic_bool flags[NT_FLAG_COUNT] = {[NT_FLAG_CONV_TF32] = true, [NT_FLAG_CUDNN] = true};
 
 bool nt_flag_get(nt_flag flag) {
     if ((unsigned)flag >= NT_FLAG_COUNT || !flags[flag]) return false;

@@ -107,6 +107,7 @@ static void an_unknown_kernel_is_refused(void) {
 int main(int argc, char **argv) {
     skip_without_gpu();
     nt_manual_seed(0);
+    printf("cuDNN: %d\n", nt_cudnn_version());
     /* Forcing a kernel leaves the best of ours for what it cannot do. */
     const char *const kernels[] = {argc > 1 ? argv[1] : "hopper", "gather", "cudnn"};
     for (int i = 0; i < (argc > 1 || on_standin() ? 1 : NT_COUNT_OF(kernels)); i++) {

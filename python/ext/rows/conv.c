@@ -53,3 +53,5 @@ CONV_ROWS(conv3d)
 TRANSPOSED_ROW(conv_transpose1d)
 TRANSPOSED_ROW(conv_transpose2d)
 TRANSPOSED_ROW(conv_transpose3d)
+
+ROW(INTERNAL, "cudnn_version() -> int", "The version of cuDNN, or 0.", nt_cudnn_version())

@@ -31,7 +31,7 @@ static PyObject *memory_info(nt_device device) {
 
 static nt_flag flag_named(const char *name) {
     return (nt_flag)choose("flag", "name", name,
-                           "deterministic matmul_tf32 conv_tf32 conv_benchmark");
+                           "deterministic matmul_tf32 conv_tf32 conv_benchmark cudnn");
 }
 
 ROW(INTERNAL, "_parse_device(str text) -> tuple[str, int]", "The type and the index.",

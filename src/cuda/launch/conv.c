@@ -1,8 +1,9 @@
 /* Chooses among the candidates for a convolution.
  *
  * A shape starts on the best kernel of ours, which needs no library and no timing. It is timed
- * against cuDNN once the process has done enough convolutions to repay that, or at once under
- * NT_FLAG_CONV_BENCHMARK. Under NT_FLAG_DETERMINISTIC the first choice stands. */
+ * against cuDNN once the process has done enough convolutions to repay that. NT_FLAG_CONV_BENCHMARK
+ * brings that forward where ours is the general kernel, which cuDNN often beats. Under
+ * NT_FLAG_DETERMINISTIC the first choice stands. */
 #include "cuda/launch/conv.h"
 
 #include <stdlib.h>
@@ -131,14 +132,15 @@ static bool library_is_faster(const rivals *both) {
     const bool repays = process_clocks >= PROCESS_CLOCKS && history.clocks >= SHAPE_CLOCKS;
     nt_unlock(&lock);
     if (history.settled) return history.library_won;
-    return (repays || nt_flag_get(NT_FLAG_CONV_BENCHMARK)) && hold_contest(both, clocks);
+    const bool at_once = both->own == &nt_conv_gather && nt_flag_get(NT_FLAG_CONV_BENCHMARK);
+    return (repays || at_once) && hold_contest(both, clocks);
 }
 
 static void convolve(const nt_call *call) {
     rivals both;
     if (!find_rivals(call, &both)) return;
     const bool by_library =
-        both.library_may &&
+        both.library_may && nt_flag_get(NT_FLAG_CUDNN) &&
         (forced || (!nt_flag_get(NT_FLAG_DETERMINISTIC) && library_is_faster(&both)));
     if (!by_library || !nt_conv_cudnn.run(&both.job)) both.own->run(&both.job);
 }
