@@ -42,6 +42,8 @@ NT_API nt_metadata nt_safetensors_metadata(const nt_safetensors *file);
 NT_API int nt_safetensors_count(const nt_safetensors *file);
 /* In the order of their names; NULL past the last. */
 NT_API const nt_stored_tensor *nt_safetensors_at(const nt_safetensors *file, int index);
+/* NULL, with no error, if the file has none of that name. */
+NT_API const nt_stored_tensor *nt_safetensors_find(const nt_safetensors *file, const char *name);
 /* A new tensor with a copy of the values. */
 NT_API nt_tensor *nt_safetensors_read(const nt_safetensors *file, const char *name,
                                       nt_device device);

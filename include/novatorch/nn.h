@@ -32,21 +32,31 @@ NT_API nt_tensor *nt_as_ids(nt_tensor *x);
 
 /* float32 [length, width]: sines in the even columns and cosines in the odd ones. */
 NT_API nt_tensor *nt_sinusoidal_positions(int64_t length, int64_t width, nt_device device);
-/* Rotary positions for x [..., length, depth], whose first position is `offset`. Feature i turns
- * with feature i + depth / 2, or with its neighbour if `interleaved`. Angles are float32. */
-NT_API nt_tensor *nt_rope(nt_tensor *x, double base, int64_t offset, bool interleaved);
+
+/* Rotary positions: pair i of a head turns by base^(-2i / depth) for each position. */
+typedef struct {
+    double base;
+    /* Unless 0, the turns are `factor` times slower, for longer texts. With an `original_length`,
+     * as in Llama 3, that holds in full for pairs that turn fewer than `low_turns` times in so many
+     * positions, and not at all for those that turn more than `high_turns` times. */
+    double factor, low_turns, high_turns, original_length;
+    bool interleaved; /* pairs are neighbours, and not features i and i + depth / 2 */
+} nt_rotary;
+
+/* Turns x [..., length, depth], whose first position is `offset`. Angles are float32. */
+NT_API nt_tensor *nt_rope(nt_tensor *x, const nt_rotary *rotary, int64_t offset);
 /* x [..., 2 * width] -> [..., width]: silu of the first half, times the second. */
 NT_API nt_tensor *nt_swiglu(nt_tensor *x);
 
 /* Attention for query [batch, queries, heads * depth] on key and value [batch, keys, kv_heads *
- * depth] -> [batch, queries, heads * depth]. With a `rope_base` other than 0, it applies nt_rope.
+ * depth] -> [batch, queries, heads * depth]. It applies nt_rope unless `rotary` is NULL.
  */
 NT_API nt_tensor *nt_multi_head_attention(nt_tensor *query, nt_tensor *key, nt_tensor *value,
-                                          int64_t heads, double rope_base,
+                                          int64_t heads, const nt_rotary *rotary,
                                           const nt_attention_options *options);
 /* The same for one tensor [batch, length, (heads + 2 * kv_heads) * depth] that holds all three. */
 NT_API nt_tensor *nt_self_attention(nt_tensor *qkv, int64_t heads, int64_t kv_heads,
-                                    double rope_base, const nt_attention_options *options);
+                                    const nt_rotary *rotary, const nt_attention_options *options);
 
 /* The mean cross-entropy of logits [..., vocabulary] for targets [...], without those of -100. */
 NT_API nt_tensor *nt_token_loss(nt_tensor *logits, nt_tensor *targets);
@@ -65,14 +75,16 @@ typedef enum { NT_NORM_LAYER, NT_NORM_RMS } nt_norm_kind;
 typedef enum { NT_POSITIONS_LEARNED, NT_POSITIONS_ROTARY } nt_position_kind;
 typedef enum { NT_FEED_FORWARD_GELU, NT_FEED_FORWARD_SWIGLU } nt_feed_forward_kind;
 
-/* A transformer that predicts the next token. The fields are those of Python's GPTConfig. */
+/* A transformer that predicts the next token. The fields follow Python's GPTConfig. */
 typedef struct {
     int64_t vocab_size, max_seq_len, d_model, num_heads, num_layers, d_ff, num_kv_heads;
-    double dropout, norm_eps, rope_base;
+    double dropout, norm_eps;
+    nt_rotary rotary;
     nt_norm_kind norm;
     nt_position_kind positions;
     nt_feed_forward_kind feed_forward;
     bool bias, tie_embeddings, use_flash_attn;
+    bool qkv_bias; /* that one projection has a bias even if `bias` is off, as in Qwen2 */
 } nt_decoder_config;
 
 /* GPT-2's design at these sizes, with no dropout. Change the fields of the result for others. */
@@ -82,6 +94,9 @@ NT_API nt_decoder_config nt_gpt_config(int64_t vocab_size, int64_t max_seq_len, 
 typedef struct nt_decoder nt_decoder;
 
 NT_API nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options);
+/* A decoder whose parameters are the very tensors that `state` has under their names. */
+NT_API nt_decoder *nt_decoder_over(const nt_decoder_config *config, nt_named_tensors state);
+NT_API const nt_decoder_config *nt_decoder_config_of(const nt_decoder *decoder); /* borrowed */
 /* Gives the decoder's parameter of this name its first values, and returns it. */
 NT_API nt_tensor *nt_decoder_init_(nt_tensor *parameter, const char *name, int64_t num_layers);
 /* Borrowed. Each parameter once. */

@@ -32,6 +32,16 @@ extern python_classes classes;
 /* host.c: errors and the GIL. */
 bool add_exceptions(PyObject *module);
 void install_host_hooks(void);
+/* rows/context.c. `read_session` is NULL until a program makes a context. */
+extern PyObject *read_session;
+void follow_session(void);
+
+/* Opens the scope of a call from Python, in the context of the caller's thread or task. */
+static inline nt_scope begin_call(void) {
+    if (read_session) follow_session();
+    return nt_scope_begin();
+}
+
 /* Ends the scope of a call from Python. Returns `result`, or NULL with an exception. */
 PyObject *finish_call(nt_scope scope, PyObject *result);
 /* The same for slots that return 0 or -1. */
@@ -78,6 +88,11 @@ nt_tensor *tensor_over_array(PyObject *array, bool may_copy);
 nt_tensor *tensor_from_data(PyObject *data, nt_options options);
 PyObject *tensor_to_list(nt_tensor *x);
 PyObject *tensor_to_item(nt_tensor *x);
+
+/* texts.c. The results live as long as the object and the current scope. NULL on failure. */
+const char **texts_of(PyObject *list, int count);
+/* `path` is bytes, since a file's name need not be valid text. */
+const char *path_of(PyObject *path);
 
 /* results.c: new references. After a sticky error they give NULL and run no Python. */
 PyObject *from_tensor(nt_tensor *x);

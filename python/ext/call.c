@@ -117,6 +117,6 @@ static PyObject *run_overload(table_row *first, int form, const python_call *cal
 PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *values,
                    Py_ssize_t count, PyObject *keywords) {
     const python_call call = {form & FUNCTION ? NULL : self, values, count, keywords};
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     return finish_call(scope, run_overload(first, form, &call));
 }

@@ -12,14 +12,14 @@ static nt_tensor *operand_or_array(PyObject *object) {
 }
 
 static PyObject *apply_binary(binary_op *op, PyObject *left, PyObject *right) {
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     nt_tensor *a = operand_or_array(left), *b = a ? operand_or_array(right) : NULL;
     if (!b) return finish_call(scope, PyErr_Occurred() ? NULL : Py_NewRef(Py_NotImplemented));
     return finish_call(scope, from_tensor(op(a, b)));
 }
 
 static PyObject *apply_unary(unary_op *op, PyObject *self) {
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     return finish_call(scope, from_tensor(op(tensor_of(self))));
 }
 
@@ -69,7 +69,7 @@ static PyObject *operator_absolute(PyObject *self) { return apply_unary(nt_abs, 
 static PyObject *operator_invert(PyObject *self) { return apply_unary(nt_bitwise_not, self); }
 
 static PyObject *convert_item(PyObject *self, unaryfunc convert) {
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     PyObject *item = finish_call(scope, tensor_to_item(tensor_of(self)));
     PyObject *result = item ? convert(item) : NULL;
     Py_XDECREF(item);

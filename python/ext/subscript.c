@@ -76,7 +76,7 @@ const nt_subscript *parse_subscript(PyObject *key, int *count) {
 }
 
 PyObject *tensor_subscript(PyObject *self, PyObject *key) {
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     int count;
     const nt_subscript *items = parse_subscript(key, &count);
     return finish_call(scope, items ? from_tensor(nt_index(tensor_of(self), items, count)) : NULL);
@@ -89,7 +89,7 @@ static nt_tensor *assigned_values(nt_tensor *x, PyObject *value) {
 }
 
 int tensor_assign_subscript(PyObject *self, PyObject *key, PyObject *value) {
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     int count;
     const nt_subscript *items = parse_subscript(key, &count);
     nt_tensor *values = items ? assigned_values(tensor_of(self), value) : NULL;

@@ -109,7 +109,7 @@ static PyObject *tensor_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     if (keywords && PyDict_Size(keywords) > 0 && type == classes.tensor)
         return PyErr_Format(PyExc_TypeError,
                             "Tensor() takes no keywords; call tensor() or empty()");
-    const nt_scope scope = nt_scope_begin();
+    const nt_scope scope = begin_call();
     return finish_call(scope, wrap_tensor_as(construct(arguments), type));
 }
 

@@ -545,9 +545,9 @@ class TensorBase:
     def half(self, *, memory_format: memory_format | None = None) -> Tensor:
         r"""The same as to(novatorch.half)."""
     def heaviside(self, other: _Operand) -> Tensor:
-        r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0 ? 1 : 0"""
+        r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
     def heaviside_(self, other: _Operand) -> Tensor:
-        r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0 ? 1 : 0"""
+        r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
     def histc(self, bins: _int = 100, min: _float | Tensor = 0, max: _float | Tensor = 0) -> Tensor:
         r"""Counts in equal bins. If `min` equals `max`, the range is that of the values."""
     def hypot(self, other: _Operand) -> Tensor:
@@ -1227,6 +1227,12 @@ def _best_device() -> _device:
     r"""The current GPU, or else the CPU."""
 def _compile_kernel(source: str, name: str) -> object:
     r"""A custom kernel's handle."""
+def _context_new(name: str, max_bytes: _int | None, device: Device, read_session: Any) -> object:
+    r"""A context's handle. `read_session()` gives the session of the caller's task."""
+def _context_stats(context: Any) -> tuple[_int, ...]:
+    r"""The bytes in use, their peak, and the number of refusals."""
+def _context_stream(context: Any) -> object:
+    r"""Its stream's handle."""
 def _cublaslt_path() -> str | None:
     r"""Where cuBLASLt is."""
 def _cuda_architecture(device: Device) -> str:
@@ -1671,6 +1677,8 @@ def cumsum(input: Tensor, dim: _int, *, dtype: _dtype | None = None, out: Any = 
     r"""The running sum along `dim`."""
 def decoder_init_(parameter: Tensor, name: str, num_layers: _int) -> None:
     r"""Gives the decoder's parameter of this name its first values."""
+def decoder_over(config: Any, names: Any, tensors: Sequence[Tensor]) -> object:
+    r"""A C decoder over these very tensors."""
 def deg2rad(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: a * 0.017453292519943295"""
 def det(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1837,6 +1845,10 @@ def gelu_tanh(input: Tensor) -> Tensor:
     r"""For each value a of `input`: a * sigmoid(a * (K(1.5957691216057308) + K(0.07135481627260025) * a * a))"""
 def gelu_tanh_(input: Tensor) -> Tensor:
     r"""gelu_tanh(), in place."""
+def generation_new(decoder: Any, tokens: _int | Sequence[_int], lengths: _int | Sequence[_int], max_new_tokens: _int, stop_tokens: _int | Sequence[_int], temperature: _float | Tensor, top_k: _int, top_p: _float | Tensor, generator: Any) -> object:
+    r"""Starts to continue prompts, which lie one after the other in `tokens`."""
+def generation_next(generation: Any) -> tuple[_int, ...]:
+    r"""A token for each prompt, -1 for one that has ended; empty once all have."""
 def ger(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     r"""The outer product of two vectors."""
 def get_default_device() -> _device:
@@ -1874,7 +1886,7 @@ def hardtanh(input: Tensor, min_val: _Operand = -1, max_val: _Operand = 1) -> Te
 def hardtanh_(input: Tensor, min_val: _Operand = -1, max_val: _Operand = 1) -> Tensor:
     r"""In place: clamp, with no gradient at the bounds."""
 def heaviside(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
-    r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0 ? 1 : 0"""
+    r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
 def histc(input: Tensor, bins: _int = 100, min: _float | Tensor = 0, max: _float | Tensor = 0, *, out: Any = None) -> Tensor:
     r"""Counts in equal bins. If `min` equals `max`, the range is that of the values."""
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
@@ -1975,6 +1987,10 @@ def linear_evaluate(input: Tensor, weight: Tensor, bias: Tensor | None, text: st
     r"""A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`."""
 def linspace(start: _float | Tensor, end: _float | Tensor, steps: _int, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""`steps` evenly spaced values from `start` to `end`, both included."""
+def llm_load(folder: Any, dtype: _dtype | None, device: Device) -> tuple[Any, list[str], tuple[Tensor, ...]]:
+    r"""The configuration, names and parameters of a checkpoint."""
+def llm_save_weights(decoder: Any, path: Any) -> None:
+    r"""Writes the weights under the names of `transformers`."""
 def log(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: log(a)"""
 def log10(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2088,7 +2104,7 @@ def mse_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     r"""The squared error."""
 def mul(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a * b"""
-def multi_head_attention(query: Tensor, key: Tensor, value: Tensor, heads: _int, rope_base: _float | Tensor = 0.0, mask: Tensor | None = None, dropout: _float | Tensor = 0.0, causal: _bool = False, decompose: _bool = False) -> Tensor:
+def multi_head_attention(query: Tensor, key: Tensor, value: Tensor, heads: _int, rotary: Any = None, mask: Tensor | None = None, dropout: _float | Tensor = 0.0, causal: _bool = False, decompose: _bool = False) -> Tensor:
     r"""Attention on tensors of [batch, length, heads * depth]."""
 def multinomial(input: Tensor, num_samples: _int, replacement: _bool = False, *, generator: Any = None, out: Any = None) -> Tensor:
     r"""Class numbers, drawn in proportion to each row of weights."""
@@ -2296,7 +2312,7 @@ def searchsorted(sorted_sequence: Tensor, input: _Operand, *, out_int32: _bool =
     r"""Where each value would go in the sorted sequence: before its equals, or on the right after them."""
 def select(input: Tensor, dim: _int, index: _int, *, out: Any = None) -> Tensor:
     r"""A view of one slice along `dim`, without that dimension."""
-def self_attention(qkv: Tensor, heads: _int, kv_heads: _int, rope_base: _float | Tensor = 0.0, mask: Tensor | None = None, dropout: _float | Tensor = 0.0, causal: _bool = False, decompose: _bool = False) -> Tensor:
+def self_attention(qkv: Tensor, heads: _int, kv_heads: _int, rotary: Any = None, mask: Tensor | None = None, dropout: _float | Tensor = 0.0, causal: _bool = False, decompose: _bool = False) -> Tensor:
     r"""Attention on one tensor that holds queries, keys and values side by side."""
 def set_anomaly_enabled(enabled: _bool) -> None:
     r"""Sets whether backward passes check for NaN."""

@@ -13,7 +13,7 @@ from novatorch import _C, Tensor, nn
 __all__ = ["GPT", "DecoderBlock", "GPTConfig"]
 
 _SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers"
-_CHOICES = {
+CHOICES = {
     "norm": ("layer", "rms"),
     "positions": ("learned", "rotary"),
     "feed_forward": ("gelu", "swiglu"),
@@ -43,13 +43,17 @@ class GPTConfig:
     tie_embeddings: bool = True
     norm_eps: float = 1e-5
     rope_base: float = 10000.0
+    # None, (factor,) to slow all rotations, or Llama 3's (factor, low_freq_factor,
+    # high_freq_factor, original_max_position_embeddings).
+    rope_scaling: Sequence[float] | None = None
+    qkv_bias: bool = False  # that one projection has a bias even if `bias` is off, as in Qwen2
 
     def check(self) -> None:
         """Raise ValueError for a size or a choice that no model can have."""
         for name in _SIZES:
             if getattr(self, name) < 1:
                 raise ValueError(f"GPTConfig: {name} is {getattr(self, name)}; it must be positive")
-        for name, choices in _CHOICES.items():
+        for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise ValueError(
                     f"GPTConfig: {name} is {getattr(self, name)!r}; choose from {choices}"
@@ -77,7 +81,9 @@ class DecoderBlock(nn.Module):
             config.use_flash_attn,
             bias=config.bias,
             num_kv_heads=config.num_kv_heads,
+            qkv_bias=config.qkv_bias,
             rope_base=rope_base,
+            rope_scaling=config.rope_scaling or (),
         )
         self.dropout = nn.Dropout(config.dropout)
         self.feed_forward_norm = _norm(config)

@@ -199,11 +199,19 @@ const nt_stored_tensor *nt_safetensors_at(const nt_safetensors *file, int index)
     return index >= 0 && index < nt_safetensors_count(file) ? &file->entries[index].stored : NULL;
 }
 
+static const entry *entry_named(const nt_safetensors *file, const char *name) {
+    const entry wanted = {.stored.name = name};
+    return bsearch(&wanted, file->entries, (size_t)file->count, sizeof wanted, by_name);
+}
+
+const nt_stored_tensor *nt_safetensors_find(const nt_safetensors *file, const char *name) {
+    const entry *item = file ? entry_named(file, name) : NULL;
+    return item ? &item->stored : NULL;
+}
+
 static const entry *readable_entry(const nt_safetensors *file, const char *name) {
     if (!file || nt_failed()) return nt_fail(NT_ERROR_VALUE, "safetensors_read: the file is NULL");
-    const entry wanted = {.stored.name = name};
-    const entry *item =
-        bsearch(&wanted, file->entries, (size_t)file->count, sizeof wanted, by_name);
+    const entry *item = entry_named(file, name);
     if (!item) return nt_fail(NT_ERROR_VALUE, "%s has no tensor named '%s'", file->path, name);
     if (item->stored.dtype == NT_DTYPE_DEFAULT)
         return nt_fail(NT_ERROR_UNSUPPORTED, "%s: '%s' has the dtype %.20s, which novatorch lacks",

@@ -1,4 +1,6 @@
 /* The decoder of C programs. python/novatorch/gpt.py builds the same tree from modules. */
+#include "nn/decoder.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +12,6 @@
 
 #define MAX_LAYERS 4096
 #define MAX_SIZE INT32_MAX /* so that no product of two sizes overflows */
-#define NAME_BYTES 64
 #define TENSORS_PER_BLOCK 12
 #define TENSORS_OUTSIDE_BLOCKS 5
 #define INITIAL_STD 0.02 /* GPT-2's */
@@ -26,7 +27,7 @@ typedef struct {
 struct nt_decoder {
     nt_object object;
     nt_decoder_config config;
-    nt_options options;
+    nt_parameter_source source; /* while it is being built */
     layer token_embedding, position_embedding, final_norm, head;
     block *blocks;
     /* The state owns the tensors. The head comes last, so a tied one is easy to leave out. */
@@ -45,7 +46,7 @@ nt_decoder_config nt_gpt_config(int64_t vocab_size, int64_t max_seq_len, int64_t
                                .d_ff = 4 * d_model,
                                .num_kv_heads = num_heads,
                                .norm_eps = 1e-5,
-                               .rope_base = 10000,
+                               .rotary = {.base = 10000},
                                .bias = true,
                                .tie_embeddings = true,
                                .use_flash_attn = true};
@@ -95,10 +96,14 @@ static nt_tensor *add_to_state(nt_decoder *d, const char *name, nt_tensor *tenso
 
 static nt_tensor *new_parameter(nt_decoder *d, const char *prefix, const char *layer_name,
                                 const char *role, nt_ints shape) {
-    char name[NAME_BYTES];
+    char name[NT_NAME_BYTES];
     snprintf(name, sizeof name, "%s%s.%s", prefix, layer_name, role);
-    nt_tensor *values = nt_decoder_init_(nt_empty(shape, d->options), name, d->config.num_layers);
-    return add_to_state(d, name, nt_parameter(values));
+    nt_tensor *parameter = nt_failed() ? NULL : d->source.fetch(d->source.context, name, shape);
+    const nt_tensor *wanted = nt_empty(shape, (nt_options){.device = {NT_DEVICE_META, 0}});
+    if (wanted && !nt_same_shape(parameter, wanted))
+        nt_fail(NT_ERROR_SHAPE, "decoder: '%s' is %s, but the configuration makes it %s", name,
+                nt_shape_text(parameter).str, nt_shape_text(wanted).str);
+    return add_to_state(d, name, parameter);
 }
 
 static layer new_layer(nt_decoder *d, const char *prefix, const char *name, nt_ints shape,
@@ -118,11 +123,12 @@ static block new_block(nt_decoder *d, int index) {
     const int64_t width = c->d_model;
     const int64_t qkv_width = width + 2 * c->num_kv_heads * (width / c->num_heads);
     const int64_t up_width = c->feed_forward == NT_FEED_FORWARD_SWIGLU ? 2 * c->d_ff : c->d_ff;
-    char prefix[NAME_BYTES / 2];
+    char prefix[NT_NAME_BYTES / 2];
     snprintf(prefix, sizeof prefix, "blocks.%d.", index);
     block b;
     b.attention_norm = new_norm(d, prefix, "attention_norm");
-    b.qkv = new_layer(d, prefix, "attention.qkv", NT_SHAPE(qkv_width, width), c->bias);
+    b.qkv =
+        new_layer(d, prefix, "attention.qkv", NT_SHAPE(qkv_width, width), c->bias || c->qkv_bias);
     b.out = new_layer(d, prefix, "attention.out", NT_SHAPE(width, width), c->bias);
     b.feed_forward_norm = new_norm(d, prefix, "feed_forward_norm");
     b.up = new_layer(d, prefix, "feed_forward.up", NT_SHAPE(up_width, width), c->bias);
@@ -161,14 +167,45 @@ static void destroy(void *object) {
     free(d);
 }
 
-nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options) {
+nt_decoder *nt_decoder_from(const nt_decoder_config *config, nt_parameter_source source) {
     nt_decoder *d = config_ok(config) ? nt_object_new(sizeof *d, destroy) : NULL;
     if (!d) return NULL;
     d->config = *config;
-    d->options = options;
+    d->source = source;
     const nt_scope scope = nt_scope_begin();
     if (nt_scope_adopt(d)) build(d);
     return nt_scope_end_keeping(scope, d);
+}
+
+typedef struct {
+    nt_options options;
+    int64_t num_layers;
+} fresh_values;
+
+static nt_tensor *fetch_fresh(const void *context, const char *name, nt_ints shape) {
+    const fresh_values *how = context;
+    return nt_parameter(nt_decoder_init_(nt_empty(shape, how->options), name, how->num_layers));
+}
+
+nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options) {
+    const fresh_values how = {options, config->num_layers};
+    return nt_decoder_from(config, (nt_parameter_source){fetch_fresh, &how});
+}
+
+static nt_tensor *fetch_named(const void *context, const char *name, nt_ints shape) {
+    (void)shape;
+    const nt_named_tensors *state = context;
+    for (int i = 0; i < state->count; i++)
+        if (strcmp(state->names[i], name) == 0) return state->items[i];
+    return nt_fail(NT_ERROR_VALUE, "decoder: the state has no '%s'", name);
+}
+
+nt_decoder *nt_decoder_over(const nt_decoder_config *config, nt_named_tensors state) {
+    return nt_decoder_from(config, (nt_parameter_source){fetch_named, &state});
+}
+
+const nt_decoder_config *nt_decoder_config_of(const nt_decoder *decoder) {
+    return decoder ? &decoder->config : nt_fail(NT_ERROR_VALUE, "decoder: got NULL");
 }
 
 nt_tensors nt_decoder_parameters(const nt_decoder *decoder) {
@@ -192,13 +229,17 @@ static nt_tensor *normalize(const nt_decoder_config *c, nt_tensor *x, layer norm
     return nt_layer_norm(x, NT_SHAPE(c->d_model), norm.weight, norm.bias, c->norm_eps);
 }
 
-static nt_tensor *attend(const nt_decoder_config *c, const block *b, nt_tensor *x, bool training) {
-    const nt_attention_options options = {
-        .causal = true, .dropout = training ? c->dropout : 0, .decompose = !c->use_flash_attn};
-    const double rope_base = c->positions == NT_POSITIONS_ROTARY ? c->rope_base : 0;
+static nt_tensor *attend(const nt_decoder *d, int index, nt_tensor *x,
+                         const nt_decoder_pass *pass) {
+    const nt_decoder_config *c = &d->config;
+    const block *b = &d->blocks[index];
     nt_tensor *qkv = project(normalize(c, x, b->attention_norm), b->qkv);
-    return project(nt_self_attention(qkv, c->num_heads, c->num_kv_heads, rope_base, &options),
-                   b->out);
+    if (pass->attend) return project(pass->attend(pass->context, index, qkv), b->out);
+    const nt_attention_options options = {.causal = true,
+                                          .dropout = pass->training ? c->dropout : 0,
+                                          .decompose = !c->use_flash_attn};
+    const nt_rotary *rotary = c->positions == NT_POSITIONS_ROTARY ? &c->rotary : NULL;
+    return project(nt_self_attention(qkv, c->num_heads, c->num_kv_heads, rotary, &options), b->out);
 }
 
 static nt_tensor *feed_forward(const nt_decoder_config *c, const block *b, nt_tensor *x) {
@@ -207,23 +248,29 @@ static nt_tensor *feed_forward(const nt_decoder_config *c, const block *b, nt_te
                    b->down);
 }
 
-static nt_tensor *embed(const nt_decoder *d, nt_tensor *tokens) {
+static nt_tensor *embed(const nt_decoder *d, nt_tensor *tokens, nt_tensor *positions) {
     nt_tensor *x = nt_embedding(nt_as_ids(tokens), d->token_embedding.weight, NT_NO_PADDING_INDEX);
-    if (d->config.positions != NT_POSITIONS_LEARNED) return x;
-    return nt_add(x, nt_narrow(d->position_embedding.weight, 0, 0, nt_size(tokens, 1)));
+    nt_tensor *table = d->position_embedding.weight;
+    if (!table) return x;
+    return nt_add(x, positions ? nt_embedding(positions, table, NT_NO_PADDING_INDEX)
+                               : nt_narrow(table, 0, 0, nt_size(tokens, 1)));
 }
 
-/* What the head sees: [batch, length, d_model]. */
-static nt_tensor *hidden_states(const nt_decoder *d, nt_tensor *tokens, bool training) {
-    const nt_decoder_config *c = &d->config;
-    nt_tensor *x = nt_dropout(embed(d, tokens), c->dropout, training);
-    for (const block *b = d->blocks; b < d->blocks + c->num_layers; b++) {
-        const nt_scope scope = nt_scope_begin();
-        x = nt_add(x, nt_dropout(attend(c, b, x, training), c->dropout, training));
-        x = nt_add(x, nt_dropout(feed_forward(c, b, x), c->dropout, training));
-        x = nt_scope_end_keeping(scope, x);
+nt_tensor *nt_decoder_run(const nt_decoder *decoder, nt_tensor *tokens,
+                          const nt_decoder_pass *pass) {
+    const nt_decoder_config *c = &decoder->config;
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *x = nt_dropout(embed(decoder, tokens, pass->positions), c->dropout, pass->training);
+    for (int i = 0; i < c->num_layers; i++) {
+        const nt_scope inner = nt_scope_begin();
+        x = nt_add(x, nt_dropout(attend(decoder, i, x, pass), c->dropout, pass->training));
+        x = nt_add(x,
+                   nt_dropout(feed_forward(c, &decoder->blocks[i], x), c->dropout, pass->training));
+        x = nt_scope_end_keeping(inner, x);
     }
-    return normalize(c, x, d->final_norm);
+    if (pass->last_only) x = nt_select(x, 1, -1);
+    return nt_scope_end_keeping(scope,
+                                project(normalize(c, x, decoder->final_norm), decoder->head));
 }
 
 static bool tokens_ok(const nt_decoder *decoder, nt_tensor *tokens) {
@@ -241,9 +288,7 @@ nt_tensor *nt_decoder_forward(const nt_decoder *decoder, nt_tensor *tokens, bool
         return nt_fail(NT_ERROR_VALUE,
                        "decoder: got tokens %s; pass at most max_seq_len, %lld, a row",
                        nt_shape_text(tokens).str, (long long)decoder->config.max_seq_len);
-    const nt_scope scope = nt_scope_begin();
-    return nt_scope_end_keeping(scope,
-                                project(hidden_states(decoder, tokens, training), decoder->head));
+    return nt_decoder_run(decoder, tokens, &(nt_decoder_pass){.training = training});
 }
 
 nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int64_t count,
@@ -260,8 +305,9 @@ nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int
     for (int64_t end = given; end < given + count && !nt_failed(); end++) {
         const nt_scope step = nt_scope_begin();
         const int64_t start = nt_max64(0, end - decoder->config.max_seq_len);
-        nt_tensor *states = hidden_states(decoder, nt_slice(tokens, 1, start, end, 1), false);
-        nt_tensor *next = nt_sample(project(nt_select(states, 1, -1), decoder->head), sampling);
+        nt_tensor *logits = nt_decoder_run(decoder, nt_slice(tokens, 1, start, end, 1),
+                                           &(nt_decoder_pass){.last_only = true});
+        nt_tensor *next = nt_sample(logits, sampling);
         nt_copy_(nt_narrow(tokens, 1, end, 1), next, false);
         nt_scope_end(step);
     }

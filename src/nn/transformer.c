@@ -1,49 +1,72 @@
 /* The parts of a transformer that have no parameters, for the C decoder and Python's layers. */
-#include <math.h>
+#include "nn/transformer.h"
 
 #include "novatorch/novatorch.h"
 
 #define SINUSOID_BASE 10000.0 /* Vaswani et al., "Attention Is All You Need" */
 
-/* float32 [length, ceil(width / 2)]: position * base^(-2i / width). */
-static nt_tensor *position_angles(int64_t offset, int64_t length, int64_t width, double base,
-                                  nt_device device) {
-    const nt_options options = {NT_FLOAT32, device};
-    nt_tensor *positions = nt_unsqueeze(nt_arange(offset, offset + length, 1, options), 1);
-    return nt_evaluate("position * (1 / base ** (i / width))", "position i base width",
-                       NT_LIST(positions, nt_arange(0, width, 2, options), nt_number(base),
-                               nt_number((double)width)));
+#define TWO_PI 6.283185307179586
+
+/* float32 [ceil(width / 2)]: the angle by which each pair turns from one position to the next. */
+static nt_tensor *frequencies(int64_t width, const nt_rotary *r, nt_device device) {
+    nt_tensor *plain = nt_evaluate("1 / base ** (i / width)", "i base width",
+                                   NT_LIST(nt_arange(0, width, 2, (nt_options){NT_FLOAT32, device}),
+                                           nt_number(r->base), nt_number((double)width)));
+    if (r->factor == 0) return plain;
+    nt_tensor *slow = nt_div(plain, nt_number(r->factor));
+    if (r->original_length == 0) return slow;
+    return nt_evaluate("lerp(slow, f, clamp((f * span - low) / (high - low), 0, 1))",
+                       "f slow span low high",
+                       NT_LIST(plain, slow, nt_number(r->original_length / TWO_PI),
+                               nt_number(r->low_turns), nt_number(r->high_turns)));
 }
 
-static nt_tensor *interleave(nt_tensor *even, nt_tensor *odd) {
-    return nt_flatten(nt_stack(NT_LIST(even, odd), -1), -2, -1);
+static nt_tensor *angles_at(nt_tensor *positions, int64_t width, const nt_rotary *rotary) {
+    return nt_mul(nt_unsqueeze(positions, -1), frequencies(width, rotary, nt_device_of(positions)));
 }
 
 nt_tensor *nt_sinusoidal_positions(int64_t length, int64_t width, nt_device device) {
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *angles = position_angles(0, length, width, SINUSOID_BASE, device);
-    nt_tensor *table = nt_narrow(interleave(nt_sin(angles), nt_cos(angles)), 1, 0, width);
-    return nt_scope_end_keeping(scope, nt_contiguous(table));
+    nt_tensor *positions = nt_arange(0, length, 1, (nt_options){.device = device});
+    nt_tensor *angles = angles_at(positions, width, &(nt_rotary){.base = SINUSOID_BASE});
+    nt_tensor *pairs = nt_stack(NT_LIST(nt_sin(angles), nt_cos(angles)), -1);
+    return nt_scope_end_keeping(scope,
+                                nt_contiguous(nt_narrow(nt_flatten(pairs, 1, 2), 1, 0, width)));
 }
 
-nt_tensor *nt_rope(nt_tensor *x, double base, int64_t offset, bool interleaved) {
+nt_rotation nt_rotation_at(nt_tensor *positions, int64_t depth, const nt_rotary *rotary) {
+    if (depth % 2 != 0 || !(rotary->base > 0))
+        nt_fail(NT_ERROR_SHAPE,
+                "rope: got depth %lld and base %g; pass an even depth and a positive base",
+                (long long)depth, rotary->base);
+    nt_tensor *angles = angles_at(positions, depth, rotary);
+    nt_tensor *cosines = nt_cos(angles), *sines = nt_sin(angles);
+    const int dim = rotary->interleaved ? -1 : -2;
+    return (nt_rotation){nt_stack(NT_LIST(cosines, sines), dim),
+                         nt_stack(NT_LIST(nt_neg(sines), cosines), dim), dim};
+}
+
+nt_tensor *nt_rotate(nt_tensor *x, nt_rotation rotation) {
+    const int dim = rotation.pair_dim;
+    const int64_t half = nt_size(x, -1) / 2;
+    nt_tensor *pairs = nt_unflatten(x, -1, dim == -1 ? NT_INTS(half, 2) : NT_INTS(2, half));
+    nt_tensor *turned =
+        nt_evaluate("u * from_u + v * from_v", "u v from_u from_v",
+                    NT_LIST(nt_narrow(pairs, dim, 0, 1), nt_narrow(pairs, dim, 1, 1),
+                            rotation.from_first, rotation.from_second));
+    return nt_cast(nt_flatten(turned, -2, -1), nt_dtype_of(x));
+}
+
+nt_tensor *nt_rope(nt_tensor *x, const nt_rotary *rotary, int64_t offset) {
     if (!nt_inputs_ok("rope", x)) return NULL;
-    if (nt_ndim(x) < 2 || nt_size(x, -1) % 2 != 0 || !(base > 0))
-        return nt_fail(NT_ERROR_SHAPE,
-                       "rope: got x %s and base %g; pass x as [..., length, depth] with an even "
-                       "depth, and a positive base",
-                       nt_shape_text(x).str, base);
-    const int64_t depth = nt_size(x, -1), half = depth / 2;
+    if (nt_ndim(x) < 2)
+        return nt_fail(NT_ERROR_SHAPE, "rope: got x %s; pass it as [..., length, depth]",
+                       nt_shape_text(x).str);
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *angles = position_angles(offset, nt_size(x, -2), depth, base, nt_device_of(x));
-    const nt_tensors operands =
-        NT_LIST(interleaved ? nt_slice(x, -1, 0, depth, 2) : nt_narrow(x, -1, 0, half),
-                interleaved ? nt_slice(x, -1, 1, depth, 2) : nt_narrow(x, -1, half, half),
-                nt_cos(angles), nt_sin(angles));
-    nt_tensor *first = nt_evaluate("u * c - v * s", "u v c s", operands);
-    nt_tensor *second = nt_evaluate("v * c + u * s", "u v c s", operands);
-    nt_tensor *y = interleaved ? interleave(first, second) : nt_cat(NT_LIST(first, second), -1);
-    return nt_scope_end_keeping(scope, nt_cast(y, nt_dtype_of(x)));
+    nt_tensor *positions =
+        nt_arange(offset, offset + nt_size(x, -2), 1, (nt_options){.device = nt_device_of(x)});
+    return nt_scope_end_keeping(scope,
+                                nt_rotate(x, nt_rotation_at(positions, nt_size(x, -1), rotary)));
 }
 
 nt_tensor *nt_swiglu(nt_tensor *x) {
@@ -57,13 +80,12 @@ nt_tensor *nt_swiglu(nt_tensor *x) {
     return nt_scope_end_keeping(scope, nt_evaluate("silu(gate) * up", "gate up", halves));
 }
 
-/* [batch, length, heads * depth] -> [batch, heads, length, depth] */
-static nt_tensor *split_heads(nt_tensor *x, int64_t depth) {
+nt_tensor *nt_split_heads(nt_tensor *x, int64_t depth) {
     return nt_transpose(nt_unflatten(x, 2, NT_INTS(nt_size(x, 2) / depth, depth)), 1, 2);
 }
 
 nt_tensor *nt_multi_head_attention(nt_tensor *query, nt_tensor *key, nt_tensor *value,
-                                   int64_t heads, double rope_base,
+                                   int64_t heads, const nt_rotary *rotary,
                                    const nt_attention_options *options) {
     if (!nt_inputs_ok("multi_head_attention", query, key, value)) return NULL;
     const int64_t depth = nt_ndim(query) == 3 && heads > 0 ? nt_size(query, 2) / heads : 0;
@@ -77,17 +99,18 @@ nt_tensor *nt_multi_head_attention(nt_tensor *query, nt_tensor *key, nt_tensor *
     nt_attention_options settings = options ? *options : (nt_attention_options){0};
     settings.grouped = nt_size(key, 2) != nt_size(query, 2);
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *q = split_heads(query, depth), *k = split_heads(key, depth);
-    if (rope_base != 0) {
-        q = nt_rope(q, rope_base, 0, false);
-        k = nt_rope(k, rope_base, 0, false);
+    nt_tensor *q = nt_split_heads(query, depth), *k = nt_split_heads(key, depth);
+    if (rotary) {
+        q = nt_rope(q, rotary, 0);
+        k = nt_rope(k, rotary, 0);
     }
-    nt_tensor *mixed = nt_scaled_dot_product_attention(q, k, split_heads(value, depth), &settings);
+    nt_tensor *mixed =
+        nt_scaled_dot_product_attention(q, k, nt_split_heads(value, depth), &settings);
     return nt_scope_end_keeping(scope, nt_flatten(nt_transpose(mixed, 1, 2), 2, 3));
 }
 
-nt_tensor *nt_self_attention(nt_tensor *qkv, int64_t heads, int64_t kv_heads, double rope_base,
-                             const nt_attention_options *options) {
+nt_tensor *nt_self_attention(nt_tensor *qkv, int64_t heads, int64_t kv_heads,
+                             const nt_rotary *rotary, const nt_attention_options *options) {
     if (!nt_inputs_ok("self_attention", qkv)) return NULL;
     if (nt_ndim(qkv) != 3 || heads < 1 || kv_heads < 1 || nt_size(qkv, 2) % (heads + 2 * kv_heads))
         return nt_fail(NT_ERROR_SHAPE,
@@ -100,6 +123,6 @@ nt_tensor *nt_self_attention(nt_tensor *qkv, int64_t heads, int64_t kv_heads, do
         nt_split_with_sizes(qkv, NT_INTS(heads * depth, kv_heads * depth, kv_heads * depth), 2);
     nt_tensor *y = nt_failed() ? NULL
                                : nt_multi_head_attention(parts.items[0], parts.items[1],
-                                                         parts.items[2], heads, rope_base, options);
+                                                         parts.items[2], heads, rotary, options);
     return nt_scope_end_keeping(scope, y);
 }

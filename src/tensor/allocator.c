@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "tensor/budget.h"
 
 #define MIB ((size_t)1 << 20)
 #define GRAIN ((size_t)512)
@@ -34,6 +35,8 @@ struct nt_block {
     nt_stream **users; /* other streams that use it */
     size_t user_count, user_capacity;
     int events_left;
+    nt_budget *budget; /* that pays `charged` bytes for it while it is in use, or NULL */
+    size_t charged;
 };
 
 /* The free blocks of one stream and size class, sorted by size and then by address. */
@@ -332,7 +335,15 @@ static nt_block *new_block(heap *h, const nt_stream *stream, size_t bytes) {
 
 nt_block *nt_block_new(nt_device device, size_t bytes) {
     const nt_stream *stream = device.type == NT_DEVICE_CUDA ? nt_stream_for(device) : NULL;
-    return new_block(heap_of_device(device), stream, bytes);
+    nt_budget *budget = nt_budget_charge(device, bytes);
+    nt_block *block = new_block(heap_of_device(device), stream, bytes);
+    if (!block) {
+        nt_budget_refund(budget, bytes);
+        return NULL;
+    }
+    block->budget = budget;
+    block->charged = bytes;
+    return block;
 }
 
 nt_block *nt_pinned_block_new(size_t bytes) {
@@ -374,6 +385,8 @@ static void await_users(heap *h, nt_block *block) {
 
 void nt_block_free(nt_block *block) {
     if (!block) return;
+    nt_budget_refund(block->budget, block->charged);
+    block->budget = NULL;
     heap *h = block->pool->heap;
     if (h->fork_generation != nt_fork_generation()) return;
     nt_lock(&h->mutex);

@@ -51,6 +51,15 @@ ROW(INTERNAL,
     "One direction of a recurrent layer over packed steps: the outputs, then the last state.",
     recurrent(arguments))
 
+/* None, or a tuple of the first fields of nt_rotary. The result belongs to the current scope. */
+static const nt_rotary *rotary_from(PyObject *numbers) {
+    nt_rotary *r = numbers == Py_None ? NULL : nt_scope_alloc(1, sizeof *r);
+    if (r && !PyArg_ParseTuple(numbers, "d|dddd:rotary", &r->base, &r->factor, &r->low_turns,
+                               &r->high_turns, &r->original_length))
+        return fail_with_exception();
+    return r;
+}
+
 /* The keywords that the two forms of attention share, from parameter `at` on. */
 #define ATTENTION_KEYWORDS \
     "Tensor? mask=None, float dropout=0.0, bool causal=False, bool decompose=False"
@@ -61,22 +70,23 @@ ROW(INTERNAL,
                              .decompose = BOOL((at) + 3)})
 
 ROW(INTERNAL,
-    "multi_head_attention(Tensor query, Tensor key, Tensor value, int heads, float "
-    "rope_base=0.0, " ATTENTION_KEYWORDS ") -> Tensor",
+    "multi_head_attention(Tensor query, Tensor key, Tensor value, int heads, object "
+    "rotary=None, " ATTENTION_KEYWORDS ") -> Tensor",
     "Attention on tensors of [batch, length, heads * depth].",
-    nt_multi_head_attention(TENSOR(0), TENSOR(1), TENSOR(2), INT(3), FLOAT(4), ATTENTION(5)))
+    nt_multi_head_attention(TENSOR(0), TENSOR(1), TENSOR(2), INT(3), rotary_from(OBJECT(4)),
+                            ATTENTION(5)))
 ROW(INTERNAL,
-    "self_attention(Tensor qkv, int heads, int kv_heads, float rope_base=0.0, " ATTENTION_KEYWORDS
+    "self_attention(Tensor qkv, int heads, int kv_heads, object rotary=None, " ATTENTION_KEYWORDS
     ") -> Tensor",
     "Attention on one tensor that holds queries, keys and values side by side.",
-    nt_self_attention(TENSOR(0), INT(1), INT(2), FLOAT(3), ATTENTION(4)))
+    nt_self_attention(TENSOR(0), INT(1), INT(2), rotary_from(OBJECT(3)), ATTENTION(4)))
 ROW(INTERNAL, "sinusoidal_positions(int length, int width, device? device=None) -> Tensor",
     "The table of sines and cosines that marks positions.",
     nt_sinusoidal_positions(INT(0), INT(1), DEVICE(2)))
 ROW(INTERNAL,
     "rope(Tensor input, float base=10000.0, int offset=0, bool interleaved=False) -> Tensor",
     "Rotary positions for [..., length, depth], with angles in float32.",
-    nt_rope(TENSOR(0), FLOAT(1), INT(2), BOOL(3)))
+    nt_rope(TENSOR(0), &(nt_rotary){.base = FLOAT(1), .interleaved = BOOL(3)}, INT(2)))
 ROW(INTERNAL, "swiglu(Tensor input) -> Tensor",
     "silu of the first half of the last dimension, times the second half.", nt_swiglu(TENSOR(0)))
 ROW(INTERNAL, "as_ids(Tensor input) -> Tensor",

@@ -1,29 +1,6 @@
 /* Rows for novatorch.safetensors. */
 #include "rows.h"
 
-#include <string.h>
-
-/* The strings of a list, which keeps them alive. NULL on failure. */
-static const char **texts_of(PyObject *list, int count) {
-    const char **texts = nt_scope_alloc((size_t)count + 1, sizeof *texts);
-    for (int i = 0; texts && i < count; i++) {
-        PyObject *item = PyList_GetItem(list, i);
-        Py_ssize_t length = 0;
-        texts[i] = item ? PyUnicode_AsUTF8AndSize(item, &length) : NULL;
-        if (!texts[i]) return fail_with_exception();
-        if (strlen(texts[i]) != (size_t)length)
-            return nt_fail(NT_ERROR_VALUE,
-                           "save: a name or a metadata string holds a NUL character");
-    }
-    return texts;
-}
-
-/* `path` is bytes, since a file's name need not be valid text. */
-static const char *path_of(PyObject *path) {
-    char *text = NULL;
-    return PyBytes_AsStringAndSize(path, &text, NULL) == 0 ? text : fail_with_exception();
-}
-
 static void save(const argument *arguments) {
     const nt_tensors tensors = TENSORS(2);
     const int pairs = (int)INT(5);

@@ -171,7 +171,7 @@ def multi_head_attention_forward(
         weights = weights.mean(1) if average_attn_weights else weights
     else:
         mixed = _C.multi_head_attention(
-            q, k, v, num_heads, 0, mask, dropout_p, fused_causal, not fused_attention_allowed()
+            q, k, v, num_heads, None, mask, dropout_p, fused_causal, not fused_attention_allowed()
         )
     if not is_batched:
         mixed, weights = mixed[0], None if weights is None else weights[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,7 +39,9 @@ class MultiHeadAttention(Module):
         *,
         bias: bool = True,
         num_kv_heads: int | None = None,
+        qkv_bias: bool = False,
         rope_base: float | None = None,
+        rope_scaling: Sequence[float] = (),
         device: Any = None,
         dtype: Any = None,
     ) -> None:
@@ -51,10 +53,11 @@ class MultiHeadAttention(Module):
                 f"got embed_dim {embed_dim}, num_heads {num_heads} and num_kv_heads "
                 f"{self.num_kv_heads}; each must be a multiple of the next"
             )
-        self.dropout, self.use_flash, self.rope_base = dropout, use_flash, rope_base
+        self.dropout, self.use_flash = dropout, use_flash
+        self.rotary = (rope_base, *rope_scaling) if rope_base else None
         kv_dim = self.num_kv_heads * (embed_dim // num_heads)
         self._widths = embed_dim, kv_dim, kv_dim
-        self.qkv = Linear(embed_dim, sum(self._widths), bias, device, dtype)
+        self.qkv = Linear(embed_dim, sum(self._widths), bias or qkv_bias, device, dtype)
         self.out = Linear(embed_dim, embed_dim, bias, device, dtype)
 
     def forward(
@@ -67,7 +70,7 @@ class MultiHeadAttention(Module):
     ) -> Any:
         dropout = self.dropout if self.training else 0.0
         settings = (
-            self.rope_base or 0.0,
+            self.rotary,
             mask,
             dropout,
             causal,
