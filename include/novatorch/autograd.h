@@ -36,6 +36,9 @@ NT_API nt_tensor *nt_detach_(nt_tensor *x);
 NT_API nt_tensor *nt_untracked(nt_tensor *x);
 /* Makes x refer to source's memory, shape, dtype and device. Its history and gradient stay. */
 NT_API void nt_set_data(nt_tensor *x, nt_tensor *source);
+/* Gives x the shape and history of `view`, a view of all its values, as unsqueeze_ does. Returns x.
+ */
+NT_API nt_tensor *nt_become_view_(nt_tensor *x, nt_tensor *view);
 
 /* Adds the gradient of the one-element `loss` to the `grad` of each leaf, and frees the graph. */
 NT_API void nt_backward(nt_tensor *loss);

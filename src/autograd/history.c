@@ -154,3 +154,16 @@ void nt_set_data(nt_tensor *x, nt_tensor *source) {
     forget_base(x);
     nt_release(old);
 }
+
+nt_tensor *nt_become_view_(nt_tensor *x, nt_tensor *view) {
+    const char *op = "changing a shape in place";
+    if (!nt_inputs_ok(op, x, view)) return NULL;
+    if (x->storage != view->storage || nt_numel(x) != nt_numel(view) ||
+        x->layout.dtype != view->layout.dtype)
+        return nt_fail(NT_ERROR_VALUE, "%s: pass a view of all the tensor's values", op);
+    if (view->node && !nt_may_overwrite(op, x)) return NULL;
+    if (view->node) nt_set_history(x, view->node, view->output_index);
+    x->layout = view->layout;
+    x->storage->writes++; /* a cast of the old layout is no longer x's */
+    return x;
+}

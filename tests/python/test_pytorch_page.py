@@ -59,9 +59,8 @@ def test_the_differences_hold():
     assert whole.data_ptr() != part.data_ptr()
     assert nt.tensor([1, 2, 2]).topk(1).indices.item() == 1
     assert nt.jit.script(exists) is exists
-    for refused in lambda: (x * 2).unsqueeze_(0), lambda: nt.ones([1] * 13):
-        with pytest.raises(RuntimeError):
-            refused()
+    with pytest.raises(RuntimeError):
+        nt.ones([1] * 13)
 
 
 def test_second_derivatives_of_fused_attention_raise():

@@ -18,14 +18,10 @@ static nt_tensor *squeeze(nt_tensor *x, const argument *dims) {
                                                 : nt_squeeze(x, dims->ints);
 }
 
-/* Makes x the view that was made of it, for the likes of unsqueeze_. */
-static nt_tensor *become(const char *op, nt_tensor *x, nt_tensor *view) {
+static nt_tensor *set(nt_tensor *x, nt_tensor *source) {
     if (nt_requires_grad(x) && nt_grad_enabled())
-        return nt_fail(
-            NT_ERROR_UNSUPPORTED,
-            "%s_: the tensor requires grad, so its shape cannot change; write x = x.%s(...)", op,
-            op);
-    nt_set_data(x, view);
+        return nt_fail(NT_ERROR_RUNTIME, "set_: the tensor requires grad; do it under no_grad");
+    nt_set_data(x, source);
     return x;
 }
 
@@ -51,7 +47,7 @@ ROW(METHOD, "resize_(Tensor input, int... size) -> Tensor",
 ROW(METHOD, "resize_as_(Tensor input, Tensor the_template) -> Tensor",
     "resize_(the_template.shape).", resize(TENSOR(0), nt_shape(TENSOR(1))))
 ROW(METHOD, "set_(Tensor input, Tensor source) -> Tensor",
-    "Becomes a view of the memory of `source`.", become("set", TENSOR(0), TENSOR(1)))
+    "Becomes a view of the memory of `source`.", set(TENSOR(0), TENSOR(1)))
 ROW(METHOD, "view(Tensor input, int... size) -> Tensor",
     "The same memory with another shape, one size of which may be -1, or as another dtype.",
     nt_view(TENSOR(0), INTS(1)))
@@ -73,24 +69,24 @@ ROW(FUNCTION | METHOD, "squeeze(Tensor input, int...? dim=None) -> Tensor",
     "Drops the dimensions of size 1: all of them, or those among `dim`.",
     squeeze(TENSOR(0), &arguments[1]))
 ROW(METHOD, "squeeze_(Tensor input, int...? dim=None) -> Tensor", "squeeze(), in place.",
-    become("squeeze", TENSOR(0), squeeze(TENSOR(0), &arguments[1])))
+    nt_become_view_(TENSOR(0), squeeze(TENSOR(0), &arguments[1])))
 ROW(FUNCTION | METHOD, "unsqueeze(Tensor input, int dim) -> Tensor",
     "Inserts a dimension of size 1.", nt_unsqueeze(TENSOR(0), INT(1)))
 ROW(METHOD, "unsqueeze_(Tensor input, int dim) -> Tensor", "unsqueeze(), in place.",
-    become("unsqueeze", TENSOR(0), nt_unsqueeze(TENSOR(0), INT(1))))
+    nt_become_view_(TENSOR(0), nt_unsqueeze(TENSOR(0), INT(1))))
 ROW(FUNCTION | METHOD, "permute(Tensor input, int... dims) -> Tensor",
     "A view with the dimensions in that order.", nt_permute(TENSOR(0), INTS(1)))
 ROW(FUNCTION | METHOD, "transpose(Tensor input, int dim0, int dim1) -> Tensor",
     "A view with two dimensions swapped.", nt_transpose(TENSOR(0), INT(1), INT(2)))
 ROW(METHOD, "transpose_(Tensor input, int dim0, int dim1) -> Tensor", "transpose(), in place.",
-    become("transpose", TENSOR(0), nt_transpose(TENSOR(0), INT(1), INT(2))))
+    nt_become_view_(TENSOR(0), nt_transpose(TENSOR(0), INT(1), INT(2))))
 ALIAS(swapdims, transpose)
 ROW(FUNCTION | METHOD, "swapaxes(Tensor input, int axis0, int axis1) -> Tensor",
     "The same as transpose().", nt_transpose(TENSOR(0), INT(1), INT(2)))
 ROW(FUNCTION | METHOD, "t(Tensor input) -> Tensor", "The transpose of a matrix.",
     transpose_matrix(TENSOR(0)))
 ROW(METHOD, "t_(Tensor input) -> Tensor", "t(), in place.",
-    become("t", TENSOR(0), transpose_matrix(TENSOR(0))))
+    nt_become_view_(TENSOR(0), transpose_matrix(TENSOR(0))))
 ROW(PROPERTY, "T(Tensor input) -> Tensor", "A view with the dimensions reversed.",
     reverse_dims(TENSOR(0)))
 ROW(PROPERTY, "mT(Tensor input) -> Tensor", "A view with the last two dimensions swapped.",

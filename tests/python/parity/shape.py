@@ -8,8 +8,10 @@ def case(call, *inputs, **options):
 
 
 def reshaped_in_place(fw, x):
-    y = x.detach().clone()
-    return y.unsqueeze_(0).transpose_(0, -1).squeeze_()
+    y = x * 2
+    earlier, part = y.flatten(), y[...]
+    part.unsqueeze_(-1).mul_(3)
+    return y.unsqueeze_(0).transpose_(0, -1).squeeze_().add_(1), earlier, part
 
 
 CASES = {
