@@ -4,6 +4,7 @@
 
 #include "dispatch/attrs/elementwise.h"
 #include "dispatch/attrs/products.h"
+#include "dispatch/attrs/reduce.h"
 #include "graph/plan.h"
 
 typedef struct {
@@ -63,6 +64,25 @@ static void provide(const run *r, int s, const nt_operand *operand, bool is_outp
     else place->block = block;
 }
 
+typedef union {
+    nt_pointwise_attrs pointwise;
+    nt_matmul_pointwise_attrs epilogue;
+    nt_pointwise_sum_attrs sum;
+} fused_attrs;
+
+/* The plan has a step's expression, and this run's list all its other attributes. */
+static const void *attrs_of(const nt_step *step, const void *recorded, fused_attrs *fused) {
+    if (!step->expr) return recorded;
+    if (step->id == NT_OP_MATMUL_POINTWISE)
+        fused->epilogue =
+            (nt_matmul_pointwise_attrs){*(const nt_matmul_attrs *)recorded, step->expr};
+    else if (step->id == NT_OP_POINTWISE_SUM)
+        fused->sum =
+            (nt_pointwise_sum_attrs){step->expr, ((const nt_reduce_attrs *)recorded)->divisor};
+    else fused->pointwise = (nt_pointwise_attrs){step->expr, 0};
+    return fused;
+}
+
 static void run_step(const run *r, int s) {
     const nt_step *step = &r->plan->program.steps[s];
     const int count = step->in_count + step->out_count;
@@ -81,19 +101,15 @@ static void run_step(const run *r, int s) {
                        layout->dtype,
                        operand->on_host};
     }
+    fused_attrs fused;
     nt_call call = {.name = step->name,
-                    .attrs = nt_list_attrs(r->list, step->source),
+                    .attrs = attrs_of(step, nt_list_attrs(r->list, step->source), &fused),
                     .in = r->arrays,
                     .out = r->arrays + step->in_count,
                     .in_count = step->in_count,
                     .out_count = step->out_count,
                     .device = r->list->stream->device,
                     .stream = r->list->stream};
-    const nt_pointwise_attrs pointwise = {step->expr, 0};
-    nt_matmul_pointwise_attrs epilogue = {.expr = step->expr};
-    if (step->id == NT_OP_MATMUL_POINTWISE) epilogue.product = *(const nt_matmul_attrs *)call.attrs;
-    if (step->expr)
-        call.attrs = step->id == NT_OP_MATMUL_POINTWISE ? (const void *)&epilogue : &pointwise;
     nt_run_kernel(nt_kernel_for(call.device.type, step->id), &call);
     for (int i = 0; i < count; i++) {
         if (!dies_at(r, step->in[i].buffer, s)) continue;

@@ -43,6 +43,7 @@ def rows():
     long.sum(), long.view(-1, 64).argmax(0), long.cumsum(0), long.sort()
     x = empty(64, 768, dtype=HALF)
     differentiate(x.softmax(-1))
+    novatorch.compile(lambda y: y.square().mean(-1))(long.view(-1, 1024))
     differentiate(F.cross_entropy(x, empty(64, dtype=novatorch.int64)))
     for width in 768, 1 << 16:
         differentiate(F.layer_norm(empty(64, width), (width,), empty(width), empty(width)))

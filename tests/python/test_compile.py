@@ -112,6 +112,45 @@ def test_a_repeated_op_runs_once_unless_its_input_changed(device):
     assert "".join(kernels()).count("exp") == 2
 
 
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(64, nt.float32), (37, nt.bfloat16), (1200, nt.bfloat16)]
+)
+def test_sums_ride_in_the_pass_before_them(gpu, width, dtype):
+    def norm(x, weight):
+        wide = x.float()
+        return (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).type_as(x) * weight
+
+    def outcome(function):
+        nt.manual_seed(0)
+        x, weight, upstream = (
+            nt.randn(shape).to(gpu, dtype) for shape in ((3, 43, width), (width,), (3, 43, width))
+        )
+        y = function(x.requires_grad_(), weight.requires_grad_())
+        y.backward(upstream)
+        return array(y), array(x.grad), array(weight.grad)
+
+    tolerance = 1e-4 if dtype == nt.float32 else 2e-2
+    for ours, reference in zip(outcome(nt.compile(norm)), outcome(norm), strict=True):
+        assert_allclose(ours, reference, tolerance, tolerance)
+    assert "pow + mean" in nt.compiler.explain()
+    assert not [kernel for kernel in kernels() if kernel.startswith("mean")]
+    assert any("mul + sum" in kernel for kernel in kernels())
+
+
+def test_a_product_takes_in_its_activation_and_that_gradient(gpu, monkeypatch):
+    monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
+    model = nn.Sequential(nn.Linear(32, 72), nn.GELU(), nn.Linear(72, 32)).to(gpu, nt.bfloat16)
+    x = nt.randn(2, 20, 32).to(gpu, nt.bfloat16)
+
+    def outcome(function):
+        y = function(x)
+        return [array(t) for t in nt.autograd.grad(y.sum(), list(model.parameters()))] + [array(y)]
+
+    for ours, reference in zip(outcome(nt.compile(model)), outcome(model), strict=True):
+        assert_allclose(ours, reference, 2e-2, 2e-2)
+    assert nt.compiler.explain().count("matmul + gelu") == 2
+
+
 def test_python_always_runs(device):
     seen = []
 
