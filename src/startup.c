@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
+#include "dispatch/profile.h"
 #include "graph/list.h"
 #include "ops/ops.h"
 #include "tensor/backend.h"
@@ -14,6 +15,7 @@ static void fill_tables(void) {
     nt_ops_register();
     nt_autograd_register();
     nt_graph_register();
+    nt_profiler_register();
 }
 
 void nt_startup(void) {

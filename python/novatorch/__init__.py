@@ -18,6 +18,7 @@ from novatorch._expressions import JITCompiler
 from novatorch._foreach import *
 from novatorch._functions import *
 from novatorch._printing import *
+from novatorch._run_log import log  # type: ignore[assignment]
 from novatorch._settings import *
 from novatorch._tensor import *
 from novatorch._typed_tensors import type_named as _type_named
@@ -119,6 +120,7 @@ from novatorch.nn.functional import (
 )
 from novatorch.nn.modules import *
 from novatorch.optim import *
+from novatorch.profiler import Profiler
 from novatorch.serialization import load, save
 from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack

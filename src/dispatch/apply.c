@@ -1,5 +1,7 @@
 #include "dispatch/apply.h"
 
+#include "dispatch/profile.h"
+
 nt_apply_hooks nt_hooks;
 _Thread_local nt_modes nt_thread_modes = {
     .autocast = {[NT_DEVICE_CPU] = {false, NT_BFLOAT16}, [NT_DEVICE_CUDA] = {false, NT_FLOAT16}}};
@@ -100,7 +102,9 @@ void nt_run_kernel(const nt_kernel *kernel, nt_call *call) {
         kernel->workspace_bytes && !nt_failed() ? kernel->workspace_bytes(call) : 0;
     nt_block *workspace = bytes ? nt_block_new(call->device, bytes) : NULL;
     if (workspace) call->workspace = nt_block_data(workspace);
-    if (!nt_failed()) kernel->run(call);
+    if (!nt_failed() && nt_kernels_are_observed)
+        nt_run_observed((nt_op_id)(kernel - kernels[call->device.type]), kernel, call);
+    else if (!nt_failed()) kernel->run(call);
     nt_block_free(workspace); /* the stream's later work comes after this kernel */
 }
 

@@ -18,6 +18,11 @@ struct nt_stream {
 
 typedef enum { NT_HOST_TO_DEVICE, NT_DEVICE_TO_HOST, NT_DEVICE_TO_DEVICE } nt_copy_direction;
 
+typedef struct {
+    int capability; /* 10 * major + minor, of the card itself */
+    double processor_clocks_per_second, bytes_per_second; /* of all processors; 0 if unknown */
+} nt_gpu_peaks;
+
 /* Each function makes GPU `index` current on the calling thread if it must, and reports failure
  * through nt_fail. Those marked "always" also run after an error, and set none. Those marked
  * "waits" bracket themselves with nt_blocking_begin, and report a bad index that a kernel met. */
@@ -27,6 +32,7 @@ typedef struct {
     /* Other code is to see our memory or streams, so from now on no launch may be put off. */
     void (*share)(void);
     void (*describe)(int index, nt_device_properties *properties);
+    nt_gpu_peaks (*peaks)(int index);
     void (*memory_info)(int index, size_t *free_bytes, size_t *total_bytes);
     void (*synchronize)(int index); /* waits */
 
@@ -58,6 +64,9 @@ typedef struct {
     bool (*event_done)(int index, void *event);
     void (*event_synchronize)(int index, void *event); /* waits */
     double (*event_elapsed_ms)(int index, void *start, void *end);
+
+    void (*range_begin)(const char *name); /* always; for the GPU maker's own profilers */
+    void (*range_end)(void);
 } nt_gpu_backend;
 
 /* Filled at start-up. */

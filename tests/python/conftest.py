@@ -51,3 +51,9 @@ def torch():
     module = pytest.importorskip("torch")
     module.set_num_threads(1)
     return module
+
+
+@pytest.fixture(autouse=True, scope="session")
+def runs_folder(tmp_path_factory):
+    """Keeps the logs of test runs out of the user's dashboard."""
+    os.environ["NOVATORCH_RUNS_DIR"] = str(tmp_path_factory.mktemp("runs"))

@@ -108,6 +108,9 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     (void)device;
     switch (attribute) {
     case NT_CU_PROCESSORS: *value = (int)setting("STANDIN_PROCESSORS", 4); break;
+    case NT_CU_CLOCK_KHZ:
+    case NT_CU_MEMORY_CLOCK_KHZ: *value = 1000000; break;
+    case NT_CU_MEMORY_BUS_BITS: *value = 64; break;
     case NT_CU_L2_BYTES: *value = 4 << 20; break;
     case NT_CU_MAJOR: *value = capability() / 10; break;
     case NT_CU_MINOR: *value = capability() % 10; break;

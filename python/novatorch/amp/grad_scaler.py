@@ -57,7 +57,9 @@ class GradScaler:
         if not isinstance(outputs, Tensor):
             return type(outputs)(map(self.scale, outputs))
         # The scale starts beyond float16's range.
-        return (outputs.float() if outputs.dtype == novatorch.float16 else outputs) * self._scale
+        scaled = (outputs.float() if outputs.dtype == novatorch.float16 else outputs) * self._scale
+        vars(scaled)["_unscaled"] = outputs.detach()  # the loss that the profiler logs
+        return scaled
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, so that they can be clipped."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from novatorch import _C
@@ -10,6 +10,9 @@ from novatorch._tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
+
+# The profiler sets it, to log the loss. It gets the root of each pass that has just one.
+after_backward: Callable[[Tensor], None] | None = None
 
 
 def _as_list(tensors: Any) -> list[Any]:
@@ -35,7 +38,10 @@ def backward(
     if inputs is not None and not targets:
         raise RuntimeError("backward: `inputs` is empty; leave it out to reach every leaf")
     keep = _keeps_graph(retain_graph, create_graph)
-    _C._backward(_as_list(tensors), _as_list(grad_tensors), targets, keep, bool(create_graph))
+    roots = _as_list(tensors)
+    _C._backward(roots, _as_list(grad_tensors), targets, keep, bool(create_graph))
+    if after_backward and len(roots) == 1:
+        after_backward(roots[0])
 
 
 def grad(

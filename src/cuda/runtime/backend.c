@@ -1,5 +1,6 @@
 /* The device interface of tensor/backend.h, over the driver. */
 #include "cuda/runtime/backlog.h"
+#include "cuda/runtime/nvtx.h"
 #include "cuda/runtime/replay.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
@@ -152,6 +153,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .batch_end = nt_batch_end,
     .batch_forget = nt_replay_free,
     .describe = describe,
+    .peaks = nt_card_peaks,
     .memory_info = memory_info,
     .synchronize = synchronize,
     .allocate = allocate,
@@ -169,4 +171,6 @@ const nt_gpu_backend nt_cuda_backend = {
     .event_done = event_done,
     .event_synchronize = event_synchronize,
     .event_elapsed_ms = event_elapsed_ms,
+    .range_begin = nt_nvtx_begin,
+    .range_end = nt_nvtx_end,
 };

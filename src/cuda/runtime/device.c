@@ -164,6 +164,15 @@ bool nt_card_enter_quietly(int index) {
     return !problem() && cards[index].context && make_current(&cards[index]) == NT_CU_SUCCESS;
 }
 
+nt_gpu_peaks nt_card_peaks(int index) {
+    const nt_card *card = &cards[index];
+    /* Memory moves data on both edges of its clock. */
+    const double transfers_per_second = 2e3 * attribute(card, NT_CU_MEMORY_CLOCK_KHZ);
+    return (nt_gpu_peaks){card->capability,
+                          1e3 * attribute(card, NT_CU_CLOCK_KHZ) * card->properties.processors,
+                          transfers_per_second * attribute(card, NT_CU_MEMORY_BUS_BITS) / 8};
+}
+
 nt_targets nt_card_targets(const nt_card *card) {
     return nt_targets_for(card->capability, 10 * card->properties.major + card->properties.minor);
 }

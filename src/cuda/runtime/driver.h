@@ -34,7 +34,10 @@ enum {
 
 /* CUdevice_attribute */
 enum {
+    NT_CU_CLOCK_KHZ = 13,
     NT_CU_PROCESSORS = 16,
+    NT_CU_MEMORY_CLOCK_KHZ = 36,
+    NT_CU_MEMORY_BUS_BITS = 37,
     NT_CU_L2_BYTES = 38,
     NT_CU_MAJOR = 75,
     NT_CU_MINOR = 76,

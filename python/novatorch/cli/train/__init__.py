@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import novatorch
-from novatorch import _C
+from novatorch import _C, _run_log
 from novatorch.cli import CommandError
 from novatorch.cli.train.corpus import Corpus
 from novatorch.cli.train.folder import run_folder
@@ -91,9 +91,11 @@ def _train(trainer: Trainer, weights: Path) -> None:
     ) as bar:
         for step in range(1, steps + 1):
             loss = trainer.step()
+            novatorch.log(step=step, loss=loss)
             bar.update()
             if (steps - step) % interval == 0 and (step >= interval // 2):
                 held_out = trainer.validate(step, weights)
+                novatorch.log(step=step, validation_loss=held_out)
                 bar.write(
                     f"step {step:>5}: training loss {loss.item():.4f}, validation loss "
                     f"{held_out:.4f}"
@@ -127,7 +129,10 @@ def _run(arguments: argparse.Namespace) -> None:
             flush=True,
         )
         start = time.monotonic()
-        _train(trainer, weights)
+        with _run_log.run_named(
+            f"train {arguments.text.name if arguments.text else 'on the help'}"
+        ):
+            _train(trainer, weights)
     print(
         f"best validation loss {trainer.best_loss:.4f}, at step {trainer.best_step}, after "
         f"{time.monotonic() - start:.0f} s of training; saved in {weights}"

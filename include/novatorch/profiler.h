@@ -1,0 +1,47 @@
+/* Where the time goes, kernel by kernel, on the CPU and on GPUs, in eager and compiled code. There
+ * is one profiler in a process, and it sees every thread. A GPU kernel is timed by two events,
+ * which are read later, so profiling makes nothing wait. */
+#ifndef NOVATORCH_PROFILER_H
+#define NOVATORCH_PROFILER_H
+
+#include "novatorch/device.h"
+
+typedef struct {
+    bool trace;  /* keep each call, up to a million, for nt_profiler_trace */
+    bool shapes; /* give each set of input shapes a row of its own */
+} nt_profiler_options;
+
+NT_API void nt_profiler_enable(nt_profiler_options options);
+NT_API void nt_profiler_disable(void); /* what was measured stays */
+NT_API bool nt_profiler_is_enabled(void);
+NT_API void nt_profiler_reset(void);
+
+/* Names a part of this thread's work, for the profiler and, under NOVATORCH_NVTX=1, for Nsight.
+ * Ranges nest. A compiled kernel belongs to the range in which its list runs. Both run after an
+ * error. */
+NT_API void nt_range_begin(const char *name);
+NT_API void nt_range_end(void);
+
+typedef struct {
+    const char *name, *shapes;
+    bool is_range, on_gpu;
+    int64_t calls;
+    /* What follows is summed over these. They lack the calls in which the GPU stood waiting while a
+     * kernel was compiled, loaded or chosen. */
+    int64_t timed_calls;
+    double seconds;       /* on its device; of a range, those of the kernels inside it */
+    double host_seconds;  /* that the thread spent in it */
+    double bytes;         /* of its operands, each counted once */
+    double flops;         /* of products, attention and convolutions; 0 for other kernels */
+    double limit_seconds; /* at the GPU's peak bandwidth or arithmetic, whichever binds */
+} nt_profile_row;
+
+/* The rows, the longest first; they belong to the current scope. With `wait` it waits for kernels
+ * that are still running, and otherwise leaves them out. */
+NT_API const nt_profile_row *nt_profiler_rows(bool wait, int *count);
+/* These two wait, and their texts belong to the current scope. The first is a table of the kernels.
+ * The second is JSON in Chrome's trace format, which Perfetto opens. */
+NT_API const char *nt_profiler_report(void);
+NT_API const char *nt_profiler_trace(void);
+
+#endif

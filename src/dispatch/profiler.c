@@ -1,0 +1,334 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "base/map.h"
+#include "base/system.h"
+#include "dispatch/cost.h"
+#include "dispatch/profile.h"
+#include "tensor/layout.h"
+
+#define MAX_SPANS 1000000
+#define MAX_RANGE_DEPTH 64
+#define MAX_SHAPES_SHOWN 6
+/* Asking about an event costs as much as recording it, so they are collected in bulk. */
+#define COLLECT_EVERY 256
+/* A launch takes microseconds. A call that takes this long while the GPU waits is setting up. */
+#define SET_UP_SECONDS 2e-4
+
+/* Entries are never freed, since open ranges and running kernels point to them. */
+typedef struct entry {
+    nt_profile_row row;
+    struct entry *next;
+    struct {
+        struct entry *parent; /* of a range */
+        bool is_range, on_gpu;
+        char text[384]; /* the name, a NUL and the shapes */
+    } key;
+} entry;
+
+/* A call of a kernel. On a GPU it waits in a queue until its `end` has happened. */
+typedef struct sample {
+    entry *kernel, *range;
+    nt_cost cost;
+    double host_seconds;
+    bool is_timed;
+    const nt_stream *stream;
+    void *start, *end;
+    struct sample *next;
+} sample;
+
+typedef struct {
+    nt_gpu_peaks peaks;
+    nt_stream idle; /* has no work, so an event on it tells the GPU's time */
+    void *origin;   /* such an event */
+    double origin_seconds;
+    sample *first, *last, *spare;
+    int queued;
+} gpu_state;
+
+static struct {
+    nt_mutex lock;
+    atomic_bool is_enabled;
+    bool has_nvtx;
+    nt_profiler_options options;
+    nt_map entries;
+    entry *first;
+    nt_span *spans;
+    size_t span_count, span_capacity;
+    gpu_state gpus[NT_MAX_GPUS];
+} profiler;
+
+atomic_bool nt_kernels_are_observed;
+
+static _Thread_local struct {
+    entry *entries[MAX_RANGE_DEPTH]; /* NULL for one that began while the profiler was off */
+    double starts[MAX_RANGE_DEPTH];
+    int depth;
+} ranges;
+
+void nt_profiler_register(void) {
+    nt_kernels_are_observed = profiler.has_nvtx = nt_env_integer("NOVATORCH_NVTX", 0) != 0;
+}
+
+/* ---- Under the lock ---- */
+
+static entry *entry_for(const char *name, const char *shapes, bool on_gpu, bool is_range,
+                        entry *parent) {
+    entry wanted;
+    memset(&wanted.key, 0, sizeof wanted.key);
+    wanted.key.parent = parent;
+    wanted.key.is_range = is_range;
+    wanted.key.on_gpu = on_gpu;
+    const size_t name_bytes =
+        (size_t)snprintf(wanted.key.text, sizeof wanted.key.text, "%.200s", name) + 1;
+    snprintf(wanted.key.text + name_bytes, sizeof wanted.key.text - name_bytes, "%s", shapes);
+    entry *found = nt_map_get(&profiler.entries, &wanted.key, sizeof wanted.key);
+    if (found || !(found = nt_allocate(1, sizeof *found))) return found;
+    found->key = wanted.key;
+    found->row =
+        (nt_profile_row){found->key.text, found->key.text + name_bytes, is_range, .on_gpu = on_gpu};
+    found->next = profiler.first;
+    profiler.first = found;
+    nt_map_put(&profiler.entries, &wanted.key, sizeof wanted.key, found);
+    return found;
+}
+
+static void keep_span(nt_span span) {
+    if (profiler.options.trace && profiler.span_count < MAX_SPANS &&
+        nt_reserve(&profiler.spans, &profiler.span_capacity, profiler.span_count + 1, sizeof span))
+        profiler.spans[profiler.span_count++] = span;
+}
+
+static void keep_host_span(const entry *owner, double start, double seconds) {
+    keep_span((nt_span){&owner->row, start, seconds, -1, (uintptr_t)&ranges});
+}
+
+static void add_up(const sample *call, double seconds) {
+    nt_profile_row *row = &call->kernel->row;
+    row->calls++;
+    if (!call->is_timed) return;
+    row->timed_calls++;
+    row->seconds += seconds;
+    row->host_seconds += call->host_seconds;
+    row->bytes += call->cost.bytes;
+    row->flops += call->cost.flops;
+    row->limit_seconds += call->cost.limit_seconds;
+    for (entry *range = call->range; range; range = range->key.parent) {
+        if (call->stream && !range->row.on_gpu) range->row.seconds = 0;
+        range->row.on_gpu |= call->stream != NULL;
+        if (range->row.on_gpu == (call->stream != NULL)) range->row.seconds += seconds;
+    }
+}
+
+static void retire_first(gpu_state *gpu) {
+    sample *call = gpu->first;
+    gpu->first = call->next;
+    call->next = gpu->spare;
+    gpu->spare = call;
+}
+
+static void collect(int index) {
+    gpu_state *gpu = &profiler.gpus[index];
+    while (gpu->first && nt_gpu->event_done(index, gpu->first->end)) {
+        const sample *call = gpu->first;
+        const double seconds = 1e-3 * nt_gpu->event_elapsed_ms(index, call->start, call->end);
+        add_up(call, seconds);
+        if (profiler.options.trace && call->is_timed) {
+            const double since = 1e-3 * nt_gpu->event_elapsed_ms(index, gpu->origin, call->start);
+            keep_span((nt_span){&call->kernel->row, gpu->origin_seconds + since, seconds, index,
+                                (uintptr_t)call->stream});
+        }
+        retire_first(gpu);
+    }
+}
+
+/* It spins for the few microseconds that the event takes, since a wait must not hold the lock. */
+static void set_origin(gpu_state *gpu, nt_device device) {
+    if (!gpu->origin) {
+        gpu->peaks = nt_gpu->peaks(device.index);
+        gpu->idle.device = device;
+        gpu->idle.handle = nt_gpu->stream_create(device.index, 0);
+        gpu->origin = nt_gpu->event_create(device.index, true);
+    }
+    nt_gpu->event_record(gpu->origin, &gpu->idle);
+    while (!nt_failed() && !nt_gpu->event_done(device.index, gpu->origin)) continue;
+    gpu->origin_seconds = nt_failed() ? 0 : nt_seconds();
+}
+
+static sample *new_sample(nt_device device) {
+    gpu_state *gpu = &profiler.gpus[device.index];
+    if (gpu->origin_seconds == 0) set_origin(gpu, device);
+    sample *call = gpu->spare;
+    if (call) {
+        gpu->spare = call->next;
+    } else if ((call = nt_allocate(1, sizeof *call))) {
+        call->start = nt_gpu->event_create(device.index, true);
+        call->end = nt_gpu->event_create(device.index, true);
+    }
+    return call;
+}
+
+static void enqueue(sample *call, int index) {
+    gpu_state *gpu = &profiler.gpus[index];
+    call->next = NULL;
+    *(gpu->first ? &gpu->last->next : &gpu->first) = call;
+    gpu->last = call;
+    if (++gpu->queued < COLLECT_EVERY) return;
+    gpu->queued = 0;
+    collect(index);
+}
+
+/* ---- Measuring ---- */
+
+static entry *innermost_range(void) {
+    return ranges.depth > 0 ? ranges.entries[nt_min64(ranges.depth, MAX_RANGE_DEPTH) - 1] : NULL;
+}
+
+static void list_shapes(const nt_call *call, nt_label *shapes) {
+    size_t used = 0;
+    for (int i = 0; i < call->in_count && i < MAX_SHAPES_SHOWN && used < sizeof shapes->str; i++)
+        if (nt_array_present(&call->in[i]))
+            used += (size_t)snprintf(
+                shapes->str + used, sizeof shapes->str - used, "%s%s", used ? ", " : "",
+                nt_ints_text((nt_ints){call->in[i].shape, call->in[i].ndim}).str);
+}
+
+static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
+    const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
+    nt_label shapes = {""};
+    sample on_host = {0};
+    nt_lock(&profiler.lock);
+    if (profiler.options.shapes) list_shapes(call, &shapes);
+    entry *owner = entry_for(call->name, shapes.str, on_gpu, false, NULL);
+    sample *measured = on_gpu ? new_sample(call->device) : &on_host;
+    nt_unlock(&profiler.lock);
+
+    if (on_gpu && measured) nt_gpu->event_record(measured->start, call->stream);
+    const double started = nt_seconds();
+    if (!nt_failed()) kernel->run(call);
+    if (on_gpu && measured) nt_gpu->event_record(measured->end, call->stream);
+    if (nt_failed()) {
+        if (!on_gpu || !measured) return;
+        nt_gpu->event_destroy(call->device.index, measured->start);
+        nt_gpu->event_destroy(call->device.index, measured->end);
+        free(measured);
+        return;
+    }
+    measured->host_seconds = nt_seconds() - started;
+    measured->is_timed = !on_gpu || op == NT_OP_TRANSFER ||
+                         measured->host_seconds < SET_UP_SECONDS ||
+                         !nt_gpu->event_done(call->device.index, measured->start);
+    measured->kernel = owner;
+    measured->range = innermost_range();
+    measured->stream = on_gpu ? call->stream : NULL;
+    measured->cost = nt_cost_of(op, call, on_gpu ? &profiler.gpus[call->device.index].peaks : NULL);
+
+    nt_lock(&profiler.lock);
+    keep_host_span(owner, started, measured->host_seconds);
+    if (on_gpu) enqueue(measured, call->device.index);
+    else add_up(measured, measured->host_seconds);
+    nt_unlock(&profiler.lock);
+}
+
+void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
+    if (profiler.has_nvtx) nt_gpu->range_begin(call->name);
+    if (profiler.is_enabled) profile(op, kernel, call);
+    else kernel->run(call);
+    if (profiler.has_nvtx) nt_gpu->range_end();
+}
+
+void nt_range_begin(const char *name) {
+    nt_startup();
+    if (!name) name = "";
+    if (profiler.has_nvtx) nt_gpu->range_begin(name);
+    entry *parent = innermost_range();
+    if (ranges.depth++ >= MAX_RANGE_DEPTH) return;
+    nt_lock(&profiler.lock);
+    ranges.entries[ranges.depth - 1] =
+        profiler.is_enabled ? entry_for(name, "", false, true, parent) : NULL;
+    nt_unlock(&profiler.lock);
+    ranges.starts[ranges.depth - 1] = nt_seconds();
+}
+
+void nt_range_end(void) {
+    if (ranges.depth == 0) return;
+    if (profiler.has_nvtx) nt_gpu->range_end();
+    if (--ranges.depth >= MAX_RANGE_DEPTH || !ranges.entries[ranges.depth]) return;
+    entry *range = ranges.entries[ranges.depth];
+    const double started = ranges.starts[ranges.depth], seconds = nt_seconds() - started;
+    nt_lock(&profiler.lock);
+    range->row.timed_calls = ++range->row.calls;
+    range->row.host_seconds += seconds;
+    keep_host_span(range, started, seconds);
+    nt_unlock(&profiler.lock);
+}
+
+/* ---- Switching and reading ---- */
+
+void nt_profiler_enable(nt_profiler_options options) {
+    nt_startup();
+    nt_lock(&profiler.lock);
+    profiler.options = options;
+    nt_kernels_are_observed = profiler.is_enabled = true;
+    nt_unlock(&profiler.lock);
+}
+
+void nt_profiler_disable(void) {
+    profiler.is_enabled = false;
+    nt_kernels_are_observed = profiler.has_nvtx;
+}
+
+bool nt_profiler_is_enabled(void) { return profiler.is_enabled; }
+
+void nt_profiler_reset(void) {
+    nt_lock(&profiler.lock);
+    for (gpu_state *gpu = profiler.gpus; gpu < profiler.gpus + NT_MAX_GPUS; gpu++) {
+        while (gpu->first) retire_first(gpu);
+        gpu->origin_seconds = 0;
+    }
+    for (entry *item = profiler.first; item; item = item->next)
+        item->row = (nt_profile_row){item->row.name, item->row.shapes, item->key.is_range,
+                                     .on_gpu = item->key.on_gpu};
+    free(profiler.spans);
+    profiler.spans = NULL;
+    profiler.span_count = profiler.span_capacity = 0;
+    nt_unlock(&profiler.lock);
+}
+
+/* Returns with the lock held. */
+static void catch_up(bool wait) {
+    for (int index = 0; index < NT_MAX_GPUS; index++) {
+        nt_lock(&profiler.lock);
+        const bool is_busy = profiler.gpus[index].first != NULL;
+        nt_unlock(&profiler.lock);
+        if (wait && is_busy) nt_gpu->synchronize(index);
+    }
+    nt_lock(&profiler.lock);
+    for (int index = 0; index < NT_MAX_GPUS; index++) collect(index);
+}
+
+static int longest_first(const void *a, const void *b) {
+    const double first = ((const nt_profile_row *)a)->seconds,
+                 second = ((const nt_profile_row *)b)->seconds;
+    return (first < second) - (first > second);
+}
+
+const nt_profile_row *nt_profiler_rows(bool wait, int *count) {
+    *count = 0;
+    catch_up(wait);
+    nt_profile_row *rows =
+        nt_failed() ? NULL : nt_scope_alloc(profiler.entries.count + 1, sizeof *rows);
+    for (const entry *item = profiler.first; rows && item; item = item->next)
+        if (item->row.calls > 0) rows[(*count)++] = item->row;
+    nt_unlock(&profiler.lock);
+    if (rows) qsort(rows, (size_t)*count, sizeof *rows, longest_first);
+    return rows;
+}
+
+void nt_profiler_visit_spans(void (*visit)(const nt_span *span, void *context), void *context) {
+    catch_up(true);
+    for (size_t i = 0; i < profiler.span_count; i++) visit(&profiler.spans[i], context);
+    nt_unlock(&profiler.lock);
+}

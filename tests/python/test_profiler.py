@@ -1,0 +1,140 @@
+"""The profiler: its counts, rates, ranges, schedule and trace."""
+
+import gzip
+import io
+import json
+
+import pytest
+
+import novatorch
+from novatorch import Profiler
+from novatorch.profiler import profile, record_function, schedule, tensorboard_trace_handler
+
+
+@pytest.fixture
+def profiler():
+    instance = Profiler.instance()
+    instance.reset()
+    yield instance
+    instance.disable()
+
+
+def rows_of(profiler, work, **options):
+    """The rows by name, of a second run of `work`. The first may compile."""
+    work()
+    profiler.enable(**options)
+    work()
+    profiler.disable()
+    work()
+    return {row.name: row for row in profiler.kernels()}
+
+
+def test_calls_bytes_and_flops_are_counted(profiler, device):
+    a, b = novatorch.ones(32, 64, device=device), novatorch.ones(64, 16, device=device)
+    rows = rows_of(profiler, lambda: [a @ b, a @ b, a + a[0]])
+    product, add = rows["matmul"], rows["add"]
+    assert (product.calls, add.calls, len(rows)) == (2, 1, 2)
+    assert product.flops == product.timed_calls * 2 * 32 * 64 * 16
+    assert add.bytes == add.timed_calls * 4 * (2 * 32 * 64 + 64)
+    assert product.on_gpu == (device == "cuda")
+    assert product.timed_calls > 0
+    assert product.seconds > 0
+    assert (product.limit_seconds > 0) == product.on_gpu
+
+    report = io.StringIO()
+    profiler.print_report(report)
+    assert "TFLOP/s" in report.getvalue()
+    assert "matmul" in report.getvalue()
+    profiler.reset()
+    assert profiler.kernels() == []
+
+
+def test_flops_of_attention_and_convolution(profiler):
+    functional = novatorch.nn.functional
+    q, x, w = novatorch.ones(2, 3, 16, 8), novatorch.ones(2, 4, 6, 6), novatorch.ones(10, 2, 3, 3)
+
+    def work():
+        functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+        functional.conv2d(x, w, groups=2)
+
+    flops = sorted(row.flops for row in rows_of(profiler, work).values() if row.flops)
+    assert flops == [2 * 2 * 10 * 4 * 4 * 2 * 9, 4 * 2 * 3 * 16 * 16 * 8 / 2]
+
+
+def test_compiled_plans_are_covered(profiler, device):
+    x = novatorch.ones(64, device=device)
+    fused = novatorch.compile(lambda x: (x * 2 + 1).tanh())
+    (row,) = rows_of(profiler, lambda: fused(x)).values()
+    assert row.calls == 1
+
+
+def test_an_error_leaves_it_working(profiler, device):
+    x = novatorch.ones(4, device=device)
+    profiler.enable()
+    with pytest.raises(IndexError), record_function("doomed"):
+        x[novatorch.tensor([9], device=device)].tolist()
+    (x + x).tolist()
+    assert "add" in [row.name for row in profiler.kernels()]
+
+
+def test_profile_follows_pytorch(device, tmp_path):
+    x = novatorch.ones(8, 8, device=device)
+    (x @ x).relu()[:4].relu()
+    name = 'a "name"\n<b>é'
+    with profile(record_shapes=True) as session, record_function(name):
+        with record_function("inner"):
+            (x @ x).relu()
+        x[:4].relu()
+    events = {event.key: event for event in session.key_averages()}
+    assert {key: event.count for key, event in events.items()} == {
+        name: 1,
+        "inner": 1,
+        "matmul": 1,
+        "relu": 2,
+    }
+    assert events[name].cpu_time_total >= events["inner"].cpu_time_total > 0
+    assert events[name].device_time_total == pytest.approx(
+        events["matmul"].device_time_total + events["relu"].device_time_total
+    )
+    by_shape = session.key_averages(group_by_input_shape=True)
+    assert {e.input_shapes for e in by_shape if e.key == "relu"} == {"[8, 8]", "[4, 8]"}
+    table = by_shape.table(sort_by="self_cuda_time_total", row_limit=2)
+    assert ("Self CUDA" in table) == (device == "cuda")
+    with pytest.raises(ValueError, match="sort_by"):
+        by_shape.table(sort_by="colour")
+
+    session.export_chrome_trace(tmp_path / "trace.json")
+    spans = [
+        e
+        for e in json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
+        if e["ph"] == "X"
+    ]
+    outer = next(span for span in spans if span["name"] == name)
+    on_host = [span for span in spans if span["cat"] == "cpu_op"]
+    assert len(on_host) == 3
+    assert all(outer["ts"] <= span["ts"] <= outer["ts"] + outer["dur"] for span in on_host)
+    assert any(span["cat"] == "kernel" for span in spans) == (device == "cuda")
+
+
+def test_a_schedule_picks_pytorchs_steps(torch):
+    options = {"wait": 1, "warmup": 2, "active": 3, "repeat": 2, "skip_first": 4}
+    ours, theirs = schedule(**options), torch.profiler.schedule(**options)
+    assert [ours(step).name for step in range(20)] == [theirs(step).name for step in range(20)]
+
+
+def test_each_cycle_gives_a_trace(tmp_path):
+    x, handler = novatorch.ones(4), tensorboard_trace_handler(tmp_path, use_gzip=True)
+    with profile(schedule=schedule(wait=1, warmup=1, active=2), on_trace_ready=handler) as session:
+        for _ in range(9):
+            x.neg()
+            session.step()
+    traces = [gzip.decompress(path.read_bytes()) for path in tmp_path.iterdir()]
+    assert [trace.count(b'"neg"') for trace in traces] == [2, 2]
+
+
+def test_misuse(profiler):
+    with pytest.raises(NotImplementedError, match="with_stack"):
+        profile(with_stack=True)
+    profiler.enable()
+    with pytest.raises(RuntimeError, match="already on"):
+        profile().start()

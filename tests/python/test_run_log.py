@@ -1,0 +1,77 @@
+"""The log of a run, as processes write it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import novatorch
+from novatorch import _run_log
+
+TRAINING = """
+import novatorch as nt
+nt.Profiler.instance().enable()
+weight, scaler = nt.ones(4, requires_grad=True), nt.amp.GradScaler("cpu")
+for step in range(1, 4):
+    scaler.scale((weight * step).sum()).backward()
+"""
+
+
+def records_in(folder):
+    (path,) = folder.glob("*.jsonl")
+    lines = path.read_text().splitlines()
+    return [json.loads(line, parse_constant=pytest.fail) for line in lines]
+
+
+def run(program, folder):
+    environment = os.environ | {"NOVATORCH_RUNS_DIR": str(folder)}
+    return subprocess.run(
+        [sys.executable, "-c", program],
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def test_numbers_are_logged_as_they_were(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOVATORCH_RUNS_DIR", str(tmp_path))
+    total = novatorch.ones((), device=device)
+    with _run_log.run_named("mine"):
+        novatorch.log(step=10, loss=total, rate=0.5)
+        total += 1
+        novatorch.log(loss=total.bfloat16(), odd=float("nan"), far=-total / 0)
+    start, first, second, end = records_in(tmp_path)
+    assert (start["format"], start["name"], end["status"]) == (1, "mine", "finished")
+    assert first | {"time": 0} == {"step": 10, "loss": 1, "rate": 0.5, "time": 0}
+    assert second | {"time": 0} == {"step": 11, "loss": 2, "odd": "nan", "far": "-inf", "time": 0}
+
+
+def test_log_is_still_the_logarithm():
+    x = novatorch.ones(2)
+    assert novatorch.log(x).tolist() == novatorch.log(input=x).tolist() == [0, 0]
+    with pytest.raises(ValueError, match="2 elements"):
+        novatorch.log(loss=x)
+    with pytest.raises(TypeError, match="note is a str"):
+        novatorch.log(note="1")
+    with pytest.raises(ValueError, match="'time' is taken"):
+        novatorch.log(time=1)
+
+
+def test_the_profiler_logs_with_no_further_code(tmp_path):
+    assert "ZeroDivisionError" in run(TRAINING + "1 / 0", tmp_path).stderr
+    records = records_in(tmp_path)
+    assert [(r["step"], r["loss"]) for r in records if "loss" in r] == [(1, 4), (2, 8), (3, 12)]
+    assert any("memory_gib" in record for record in records)
+    last_table = [record for record in records if record.get("event") == "kernels"][-1]
+    assert next(row for row in last_table["rows"] if row["name"] == "sum")["calls"] >= 3
+    assert records[-1]["status"] == "crashed"
+    assert records[-1]["error"] == "ZeroDivisionError: division by zero"
+
+
+def test_a_folder_that_cannot_be_written_only_warns():
+    result = run(TRAINING + "print('trained')", "/dev/null/runs")
+    assert (result.returncode, result.stdout) == (0, "trained\n")
+    assert "no longer logged" in result.stderr
