@@ -103,6 +103,7 @@ from novatorch import (
     utils,
 )
 from novatorch.compiler import compile
+from novatorch.contexts import Context, context_session, create_context, current_context
 from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 
 # The short API: layers, losses and optimizers stand at the top level too.
@@ -126,12 +127,12 @@ from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 if _typing.TYPE_CHECKING:
-    from novatorch import data, distributions, multiprocessing, vision
+    from novatorch import data, distributions, llm, multiprocessing, vision
 else:
 
     def __getattr__(name: str) -> object:
         # These load on first use, to keep the import short.
-        if name in ("data", "distributions", "multiprocessing", "vision"):
+        if name in ("data", "distributions", "llm", "multiprocessing", "vision"):
             return _importlib.import_module(f"novatorch.{name}")
         raise AttributeError(f"module 'novatorch' has no attribute {name!r}")
 

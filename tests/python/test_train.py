@@ -179,3 +179,13 @@ def test_the_example_learns(tmp_path):
         [sys.executable, "-X", "utf8", example, tmp_path / "x", "8"], encoding="utf-8"
     )
     assert float(re.search(r"validation loss ([\d.]+)", output)[1]) < math.log(len(set(WESTERN)))
+
+
+def test_generate_takes_the_folder_of_a_run(story, capsys):
+    assert main(["train", story, "--steps", "1", "--device", "cpu", "--out", "run"]) == 0
+    capsys.readouterr()
+    for count in 5, 40:  # within the context, and past it
+        assert main(["generate", "run", "ещё", f"--max-new-tokens={count}", "--device=cpu"]) == 0
+        assert len(capsys.readouterr().out) == len("ещё\n") + count
+    assert main(["generate", "run", "Z"]) == 1
+    assert "had no 'Z'" in capsys.readouterr().err

@@ -1,0 +1,63 @@
+"""Between a GPT's tree of modules and the C decoder over the same tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import novatorch
+from novatorch import _C, nn
+from novatorch.gpt import CHOICES, GPT, GPTConfig
+
+# The fields in the groups and the order that python/ext/rows/llm.c reads.
+_SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers", "d_ff", "num_kv_heads"
+_REALS = "dropout", "norm_eps"
+_FLAGS = "bias", "qkv_bias", "tie_embeddings", "use_flash_attn"
+
+
+def config_from_c(fields: tuple[Any, ...]) -> GPTConfig:
+    sizes, reals, kinds, flags, (base, *scaling) = fields
+    values = dict(
+        zip((*_SIZES, *_REALS, *_FLAGS), (*sizes, *reals, *map(bool, flags)), strict=True)
+    )
+    values |= {name: CHOICES[name][kind] for name, kind in zip(CHOICES, kinds, strict=True)}
+    return GPTConfig(**values, rope_base=base, rope_scaling=scaling if any(scaling) else None)
+
+
+def _config_to_c(config: GPTConfig) -> tuple[Any, ...]:
+    values = vars(config) | {
+        "d_ff": config.d_ff or 4 * config.d_model,
+        "num_kv_heads": config.num_kv_heads or config.num_heads,
+    }
+    sizes, reals, flags = ([values[name] for name in names] for names in (_SIZES, _REALS, _FLAGS))
+    kinds = [choices.index(values[name]) for name, choices in CHOICES.items()]
+    return (
+        sizes,
+        reals,
+        kinds,
+        flags,
+        (config.rope_base, *(config.rope_scaling or ()), 0, 0, 0, 0)[:5],
+    )
+
+
+def skeleton(kind: type[GPT], config: GPTConfig) -> Any:
+    """A model whose parameters have no memory yet."""
+    with novatorch.device("meta"):
+        return kind(config)
+
+
+def outline(model: nn.Module) -> list[tuple[Any, ...]]:
+    """What must stay as it was built, for the C decoder to compute what the tree does."""
+    return [
+        (name, type(module), list(module._parameters), "forward" in vars(module))
+        for name, module in model.named_modules()
+    ]
+
+
+def has_hooks(model: nn.Module) -> bool:
+    return any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+
+def bind(model: GPT) -> object:
+    """The C decoder. It shares the parameters, so it sees their training."""
+    state = dict(model.named_parameters(remove_duplicate=False))
+    return _C.decoder_over(_config_to_c(model.config), list(state), list(state.values()))

@@ -1,0 +1,267 @@
+"""Small checkpoints with random weights, written by `transformers`, cover each architecture."""
+
+import asyncio
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import novatorch
+from novatorch import llm, nn
+from novatorch.cli import main
+from novatorch.llm.tokenizer import TextStream
+from twins import assert_same
+
+COMMON = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256, "initializer_range": 0.2}
+LLAMA = {
+    "hidden_size": 32,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 16,
+    "rope_theta": 50.0,
+}
+DESIGNS = {
+    "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64}),
+    "llama3": ("llama", {**LLAMA, "rope_parameters": LLAMA3, "tie_word_embeddings": True}),
+    "llama-biased": (
+        "llama",
+        {
+            **LLAMA,
+            "attention_bias": True,
+            "mlp_bias": True,
+            "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 500.0},
+        },
+    ),
+    "qwen2": ("qwen2", LLAMA),
+}
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}a:{% endif %}"
+)
+PROMPTS = [[5, 6, 7, 8, 9], [200], [1, 2, 3]]
+
+
+def byte_tokenizer(transformers):
+    """A token for each byte, so most characters take several."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    engine = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    engine.pre_tokenizer, engine.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=engine, eos_token="<end>", bos_token="<end>", chat_template=TEMPLATE
+    )
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    return pytest.importorskip("transformers")
+
+
+@pytest.fixture(scope="module")
+def checkpoints(transformers, torch, tmp_path_factory):
+    """For each design, its folder and the model that was saved there. Qwen2's is sharded."""
+    torch.manual_seed(0)
+    made = {}
+    for name, (kind, settings) in DESIGNS.items():
+        config = transformers.AutoConfig.for_model(kind, **COMMON, **settings)
+        model, folder = (
+            transformers.AutoModelForCausalLM.from_config(config).eval(),
+            tmp_path_factory.mktemp(name),
+        )
+        for parameter in model.parameters():
+            parameter.data += 0.05 * torch.randn_like(parameter)
+        model.save_pretrained(folder, max_shard_size="20KB" if name == "qwen2" else "1GB")
+        byte_tokenizer(transformers).save_pretrained(folder)
+        made[name] = folder, model
+    return made
+
+
+@pytest.fixture
+def folder(checkpoints):
+    return checkpoints["llama3"][0]
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_logits_and_greedy_tokens_equal_those_of_transformers(name, checkpoints, device, torch):
+    folder, theirs = checkpoints[name]
+    ours, ids = llm.load(folder, device), [list(range(40))]
+    assert_same(ours(novatorch.tensor(ids, device=device)), theirs(torch.tensor(ids)).logits, 3e-4)
+    want = [
+        theirs.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)[
+            0, len(prompt) :
+        ].tolist()
+        for prompt in PROMPTS
+    ]
+    want = [[token for token in tokens if token != 256] for tokens in want]
+    assert ours.generate_ids(PROMPTS, 12, temperature=0) == want
+    assert ours.generate_ids(PROMPTS[:1], 12, temperature=0) == want[:1]
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_a_fine_tuned_model_loads_in_transformers(name, checkpoints, transformers, torch, tmp_path):
+    model, ids = llm.load(checkpoints[name][0], "cpu"), novatorch.arange(9)[None]
+    model.compute_loss(model(ids), ids + 1).backward()
+    novatorch.optim.Adam(model, 0.01).step()
+    model.save_pretrained(tmp_path)
+    theirs, report = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path, output_loading_info=True
+    )
+    assert not any(report.values())
+    assert_same(model(ids), theirs(torch.arange(9)[None]).logits, 3e-4)
+    assert llm.load(tmp_path, "cpu").generate("a", 5, seed=1) == model.generate("a", 5, seed=1)
+
+
+def test_text_streams_in_whole_characters(folder, device):
+    model = llm.load(folder, device)
+    text, prompt = "naïve 日本語 😀", model.tokenizer.encode("é")
+    stream = TextStream(model.tokenizer, prompt)
+    pieces = [stream.add(token) for token in model.tokenizer.encode(text + "日")[:-1]]
+    assert [piece for piece in pieces if piece] == list(text) and stream.finish() == ""
+
+    settings = {"max_new_tokens": 20, "top_p": 0.9, "top_k": 50, "seed": 3}
+    assert (
+        "".join(model.stream("Hi", **settings))
+        == model.generate("Hi", **settings)
+        != model.generate("Hi", 20, seed=4)
+    )
+    assert model.generate(["Hi", ""], 9, 0) == [
+        model.generate("Hi", 9, 0),
+        model.generate("", 9, 0),
+    ]
+
+
+def test_generation_ends_at_a_stop_token_or_a_full_context(folder):
+    model = llm.load(folder, "cpu")
+    model.stop_tokens = []
+    first, second = model.generate_ids(PROMPTS[:2], 6, 0)
+    assert [len(row) for row in model.generate_ids([[1] * 62, [1]], 9, 0)] == [3, 9]
+    assert model.generate_ids(PROMPTS, 0) == [[], [], []]
+    with pytest.raises(ValueError, match=r"65 tokens.*64"):
+        model.generate("x" * 65)
+    model.stop_tokens = [next(token for token in first if token not in second)]
+    assert model.generate_ids(PROMPTS[:2], 6, 0) == [
+        first[: first.index(model.stop_tokens[0])],
+        second,
+    ]
+
+
+def test_hooks_and_replaced_layers_take_part(folder, tmp_path):
+    model = llm.load(folder, "cpu")
+    plain = model.generate_ids(PROMPTS, 6, 0)
+    with model.head.register_forward_hook(lambda module, inputs, logits: -logits):
+        assert model.generate_ids(PROMPTS, 6, 0) != plain
+    model.blocks[0].attention.qkv = nn.Sequential(model.blocks[0].attention.qkv)
+    assert model.generate_ids(PROMPTS, 6, 0) == plain
+    with pytest.raises(ValueError, match="layers were changed"):
+        model.save_pretrained(tmp_path)
+
+
+def test_the_chat_template_is_that_of_transformers(folder, transformers):
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "{{ Hi }}"}]
+    want = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True
+    )
+    model = llm.load(folder, "cpu")
+    assert model.tokenizer.apply_chat_template(messages) == want
+    assert model.generate(messages, 8, 0) == model.generate(want, 8, 0)
+
+
+def edited_copy(folder, target, **changes):
+    shutil.copytree(folder, target, dirs_exist_ok=True)
+    settings = json.loads((folder / "config.json").read_text()) | changes
+    (target / "config.json").write_text(json.dumps(settings), encoding="utf-8-sig")
+    return target
+
+
+def test_the_older_form_of_rotary_settings_reads_alike(folder, tmp_path):
+    scaling = {key: value for key, value in LLAMA3.items() if key != "rope_theta"}
+    older = edited_copy(folder, tmp_path, rope_parameters=None, rope_scaling=scaling, rope_theta=50)
+    assert llm.load(older, "cpu").config == llm.load(folder, "cpu").config
+
+
+@pytest.mark.parametrize(
+    "change,message",
+    [
+        ({"model_type": "mistral"}, "model_type is 'mistral'"),
+        ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type is 'yarn'"),
+        ({"head_dim": 16}, "head_dim"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"quantization_config": {}}, "quantization_config"),
+        ({"num_hidden_layers": 3}, "lacks the tensor 'model.layers.2"),
+        ({"intermediate_size": 8}, "configuration makes it"),
+        ({"hidden_size": "32"}, "hidden_size must be"),
+    ],
+)
+def test_what_we_do_not_handle_is_refused_by_name(change, message, folder, tmp_path):
+    with pytest.raises((RuntimeError, ValueError), match=message):
+        llm.load(edited_copy(folder, tmp_path, **change), "cpu")
+
+
+def test_two_models_at_once_give_the_tokens_of_each_alone(checkpoints, device):
+    async def write(name):
+        with novatorch.create_context(name, 64 << 20, device) as context:
+            model = await context.run(llm.load, checkpoints[name][0])
+            assert context.stats()["used_bytes"] >= 3 * model.num_parameters()
+            return await context.run(model.generate_ids, PROMPTS, 20, seed=1)
+
+    async def both():
+        return await asyncio.gather(write("gpt2"), write("qwen2"))
+
+    assert asyncio.run(both()) == [asyncio.run(write("gpt2")), asyncio.run(write("qwen2"))]
+
+
+def test_the_command(folder, capsys, monkeypatch, tmp_path):
+    model, command = (
+        llm.load(folder, "cpu"),
+        ["generate", str(folder), "--temperature=0", "--max-new-tokens=5", "--device=cpu"],
+    )
+    assert main([*command[:2], "Hi", *command[2:]]) == 0
+    assert capsys.readouterr().out == f"Hi{model.generate('Hi', 5, 0)}\n"
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Hi\n"))
+    assert main([*command, "--chat"]) == 0
+    assert (
+        capsys.readouterr().out
+        == f"> {model.generate([{'role': 'user', 'content': 'Hi'}], 5, 0)}\n> "
+    )
+    assert main(["generate", str(tmp_path), "Hi"]) == 1
+    assert "no config.json" in capsys.readouterr().err
+
+
+def test_the_examples(folder, tmp_path):
+    def output(name, *arguments):
+        example = Path(__file__).parents[2] / "examples" / name
+        return subprocess.check_output(
+            [sys.executable, "-X", "utf8", example, *arguments], encoding="utf-8"
+        )
+
+    (tmp_path / "text").write_text("one two three " * 40)
+    lines = output(
+        "finetune.py",
+        tmp_path / "text",
+        tmp_path / "tuned",
+        "--model",
+        folder,
+        "--steps=20",
+        "--context=16",
+        "--lr=0.01",
+    ).splitlines()
+    before, after = (float(line.split()[-1]) for line in lines[:2])
+    assert after < before / 2
+    assert "the same tokens as each alone: True" in output(
+        "multi_llm.py", folder, tmp_path / "tuned"
+    )
