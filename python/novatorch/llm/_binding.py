@@ -16,7 +16,7 @@ _FLAGS = "bias", "qkv_bias", "tie_embeddings", "use_flash_attn"
 
 def config_from_c(fields: tuple[Any, ...]) -> GPTConfig:
     sizes, reals, kinds, flags, (base, *scaling) = fields
-    values = dict(
+    values: dict[str, Any] = dict(
         zip((*_SIZES, *_REALS, *_FLAGS), (*sizes, *reals, *map(bool, flags)), strict=True)
     )
     values |= {name: CHOICES[name][kind] for name, kind in zip(CHOICES, kinds, strict=True)}
