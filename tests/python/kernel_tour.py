@@ -78,6 +78,7 @@ def images():
     differentiate(F.batch_norm(x, None, None, gain, gain, training=True))
     differentiate(F.max_pool2d(x, 2))
     F.avg_pool2d(x, 2)
+    F.box_blur(x, 1)
     differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
 
 

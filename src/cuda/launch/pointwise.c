@@ -158,8 +158,9 @@ static void launch_tiled(plan *p, int vector, int crossing) {
     const bool is_short = p->variant.expr->node_count <= 3;
     const int rows = is_short ? SQUARE_ROWS : SQUARE_ROWS / 2;
     vector = (int)nt_min64(vector, rows);
-    while ((loop->shape[0] | loop->shape[1]) % vector != 0 || !choose_accesses(p, vector, true))
-        vector /= 2;
+    const int64_t extents = loop->shape[0] | loop->shape[1];
+    while (vector > 1 && (extents % vector != 0 || !choose_accesses(p, vector, true))) vector /= 2;
+    if (vector == 1) choose_accesses(p, 1, true);
     p->variant.layout = NT_LAYOUT_TILED;
     p->variant.unroll = (uint8_t)(rows / p->variant.vector);
     p->variant.wide_offsets = nt_walk_is_wide(loop);
