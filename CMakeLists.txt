@@ -35,7 +35,7 @@ add_library(novatorch_core STATIC src/startup.c)
 target_include_directories(novatorch_core PUBLIC include PRIVATE src)
 target_link_libraries(novatorch_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 
-foreach(room base tensor dispatch ops autograd graph nn optim io llm)
+foreach(room base tensor dispatch ops autograd graph nn optim io llm dist)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${room}/*.c)
   target_sources(novatorch_core PRIVATE ${sources})
 endforeach()

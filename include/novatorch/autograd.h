@@ -76,6 +76,9 @@ NT_API nt_hook_handle *nt_register_hook(nt_tensor *x, nt_hook hook);
 /* The hook gets the leaf x after its `grad` was updated. Its result is ignored. */
 NT_API nt_hook_handle *nt_register_post_accumulate_hook(nt_tensor *x, nt_hook hook);
 NT_API void nt_remove_hook(nt_hook_handle *handle);
+/* From within a backward pass: runs the hook once, with no tensor, when the thread's outermost pass
+ * has ended without an error. It is released either way. */
+NT_API void nt_after_backward(nt_hook hook);
 
 /* A differentiable function of the caller's own. `backward` gets a gradient for each output (NULL
  * if it has none) and the saved tensors, and sets each of `input_gradients` that it has one for. */

@@ -11,6 +11,7 @@
 #include "novatorch/core.h"
 #include "novatorch/cuda.h"
 #include "novatorch/device.h"
+#include "novatorch/distributed.h"
 #include "novatorch/formulas.h"
 #include "novatorch/functional.h"
 #include "novatorch/indexing.h"

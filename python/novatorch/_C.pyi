@@ -1221,10 +1221,22 @@ def _add_package_folder(folder: str) -> None:
     r"""Looks there for optional libraries too."""
 def _adopt(tensor: Any, device: Any, layout: Any, ranked: Any, dtypes: Any, memory_formats: Any) -> None:
     r"""Takes the classes and constants that the package defines. It comes before all else."""
+def _all_gather(group: Any, gathered: Tensor, part: Tensor) -> object:
+    r"""Begins it."""
+def _all_reduce(group: Any, tensor: Tensor, op: str) -> object:
+    r"""Begins it."""
 def _backward(roots: Sequence[Tensor], gradients: Sequence[Tensor | None], inputs: Sequence[Tensor], retain_graph: _bool, create_graph: _bool) -> None:
     r"""Adds to the `grad` of leaves, or of `inputs`."""
+def _barrier(group: Any) -> None:
+    r"""Waits for every rank."""
 def _best_device() -> _device:
     r"""The current GPU, or else the CPU."""
+def _broadcast(group: Any, tensor: Tensor, root: _int) -> object:
+    r"""Begins it."""
+def _broadcast_all(group: Any, tensors: Sequence[Tensor]) -> None:
+    r"""Copies rank 0's values."""
+def _check_alike(group: Any, tensors: Sequence[Tensor]) -> None:
+    r"""Raises unless all ranks' match."""
 def _compile_kernel(source: str, name: str) -> object:
     r"""A custom kernel's handle."""
 def _context_new(name: str, max_bytes: _int | None, device: Device, read_session: Any) -> object:
@@ -1291,6 +1303,12 @@ def _grad_fn_name(input: Tensor) -> str | None:
     r"""The name of the step that made it."""
 def _gradients(roots: Sequence[Tensor], gradients: Sequence[Tensor | None], inputs: Sequence[Tensor], retain_graph: _bool, create_graph: _bool) -> tuple[Tensor | None, ...]:
     r"""The gradient for each of `inputs`."""
+def _group_leave(group: Any) -> None:
+    r"""Leaves it."""
+def _group_new(nccl: _bool, rank: _int, size: _int, address: str | None, port: _int, timeout: _float | Tensor) -> object:
+    r"""Joins a group. Zeros come from the environment."""
+def _group_place(group: Any) -> tuple[_int, ...]:
+    r"""This rank, and the size."""
 def _has_blas() -> _bool:
     r"""Whether CPU products use OpenBLAS."""
 def _kernel_cache_clear() -> _int:
@@ -1303,6 +1321,8 @@ def _last_matmul_kernel() -> str:
     r"""That of this thread's latest product."""
 def _launch_kernel(kernel: Any, grid: _int | Sequence[_int], block: _int | Sequence[_int], shared_bytes: _int, arguments: Any) -> None:
     r"""Launches it on a tuple of arguments."""
+def _local_rank() -> _int:
+    r"""The rank on this machine."""
 def _make_subclass(cls: Any, data: Tensor, requires_grad: _bool) -> Any:
     r"""A leaf of that class over the same memory."""
 def _manual_seed(seed: _int) -> None:
@@ -1339,6 +1359,14 @@ def _range_end() -> None:
     r"""Closes the innermost range."""
 def _record_function(name: str, context: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor | None], saved: Sequence[Tensor | None], dirty: Sequence[Tensor], non_differentiable: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
     r"""Gives `outputs` a history that leads to `inputs` through the context."""
+def _reduce(group: Any, tensor: Tensor, root: _int, op: str) -> object:
+    r"""Begins it."""
+def _reduce_scatter(group: Any, part: Tensor, whole: Tensor, op: str) -> object:
+    r"""Begins it."""
+def _reducer_new(group: Any, parameters: Sequence[Tensor], bucket_bytes: _int) -> object:
+    r"""What averages their gradients."""
+def _reducer_prepare(reducer: Any, average: _bool) -> None:
+    r"""Notes a forward pass."""
 def _register_hook(input: Tensor, hook: Any) -> object:
     r"""The hook's handle."""
 def _register_post_accumulate_hook(input: Tensor, hook: Any) -> object:
@@ -1396,6 +1424,10 @@ def _to_bytes(input: Tensor) -> bytearray:
     r"""The values' bytes, in row-major order."""
 def _to_dlpack(input: Tensor, versioned: _bool) -> Any:
     r"""A capsule that shares the memory."""
+def _transfer_done(transfer: Any) -> _bool:
+    r"""Whether it has finished."""
+def _transfer_wait(transfer: Any) -> None:
+    r"""Makes its result usable."""
 def abs(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: abs(a)"""
 def abs_(input: Tensor) -> Tensor:

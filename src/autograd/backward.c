@@ -271,6 +271,32 @@ static bool request_ok(nt_tensors roots, const nt_backward_options *options) {
     return true;
 }
 
+static _Thread_local struct {
+    int depth; /* a step may run a pass of its own */
+    nt_hook *hooks;
+    size_t count, capacity;
+} endings;
+
+void nt_after_backward(nt_hook hook) {
+    if (endings.depth == 0)
+        nt_fail(NT_ERROR_RUNTIME, "after_backward: no backward pass is running");
+    if (!nt_failed() &&
+        nt_reserve(&endings.hooks, &endings.capacity, endings.count + 1, sizeof hook))
+        endings.hooks[endings.count++] = hook;
+    else if (hook.release) hook.release(hook.context);
+}
+
+static void run_endings(void) {
+    for (size_t i = 0; i < endings.count; i++) {
+        const nt_hook hook = endings.hooks[i];
+        if (!nt_failed()) hook.run(hook.context, NULL);
+        if (hook.release) hook.release(hook.context);
+    }
+    free(endings.hooks);
+    endings.hooks = NULL;
+    endings.count = endings.capacity = 0;
+}
+
 static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_tensor **captured) {
     pass p = {.captured = captured};
     if (options) p.options = *options;
@@ -279,6 +305,7 @@ static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_te
     const nt_modes modes = nt_suspend_modes(p.options.create_graph);
     const bool recorded = nt_recording;
     if (recorded) nt_hooks.record_backward(true);
+    endings.depth++;
     p.targets = nt_scope_alloc((size_t)p.options.inputs.count, sizeof *p.targets);
     nt_tensor **seeds = nt_scope_alloc((size_t)roots.count, sizeof(nt_tensor *));
     for (int i = 0; i < roots.count && !nt_failed(); i++)
@@ -291,6 +318,8 @@ static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_te
         if (p.nodes[n]->wanted) run_task(&p, p.nodes[n]);
     nt_map_clear(&p.tasks, free_task);
     free(p.nodes);
+    if (endings.depth == 1) run_endings();
+    endings.depth--;
     nt_thread_modes = modes;
     nt_scope_end(scope);
     if (recorded) nt_hooks.record_backward(false);

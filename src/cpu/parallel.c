@@ -27,7 +27,9 @@ static int default_thread_count(void) {
     /* The variable may list a count for each level of nesting; the first is ours. */
     const char *text = nt_env("OMP_NUM_THREADS");
     const long asked = text ? strtol(text, NULL, 10) : 0;
-    return (int)nt_min64(asked > 0 ? asked : nt_usable_cores(), MAX_THREADS);
+    const int64_t ranks = nt_env_integer("LOCAL_WORLD_SIZE", nt_env_integer("MPI_LOCALNRANKS", 1));
+    const int64_t own_cores = nt_max64(nt_usable_cores() / nt_max64(ranks, 1), 1);
+    return (int)nt_min64(asked > 0 ? asked : own_cores, MAX_THREADS);
 }
 
 int nt_num_threads(void) {

@@ -60,6 +60,9 @@ typedef enum {
     /* attrs/custom.h */
     NT_OP_CUSTOM,
 
+    /* dist/transport.h; a process group registers its kernels */
+    NT_OP_COLLECTIVE,
+
     NT_OP_COUNT
 } nt_op_id;
 

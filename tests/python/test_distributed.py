@@ -43,9 +43,10 @@ def test_collectives_of_one_rank(world, device):
         dist.all_gather_into_tensor(outputs, x)
 
 
-def test_more_ranks_are_refused(monkeypatch):
+def test_a_cpu_group_needs_a_launcher(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(NotImplementedError, match="rank 0 of 2"):
+    monkeypatch.setenv("RANK", "0")
+    with pytest.raises(RuntimeError, match=r"rank 0 of 2.*novatorch run --nproc 2"):
         dist.init_process_group("gloo")
     assert not dist.is_initialized()
     with pytest.raises(ValueError, match="init_process_group"):

@@ -39,11 +39,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    if words[:1] != ["run"] or words[1:2] in ([], ["-h"], ["--help"]):
+    from novatorch.cli.run import count_own_words
+
+    ours = 1 + count_own_words(words[1:])
+    if words[:1] != ["run"] or ours >= len(words):
         return _parser().parse_args(words)
     # The rest belongs to another program, and argparse would take its options for ours.
-    arguments = _parser().parse_args(["run", "SCRIPT"])
-    arguments.command_line = words[1:]
+    arguments = _parser().parse_args([*words[:ours], "SCRIPT"])
+    arguments.command_line = words[ours:]
     return arguments
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import novatorch
-from novatorch import Tensor
+from novatorch import Tensor, distributed
 from novatorch.nn import functional as F
 from novatorch.nn import init
 from novatorch.nn.modules.module import Module
@@ -145,6 +145,16 @@ class _BatchNorm(_NormBase):
             count = self.num_batches_tracked
         if momentum is None:
             momentum = 0.0 if count is None else 1 / (int(count) + 1)
+        return self._normalise(input, mean, var, count, momentum)
+
+    def _normalise(
+        self,
+        input: Tensor,
+        mean: Tensor | None,
+        var: Tensor | None,
+        count: Tensor | None,
+        momentum: float,
+    ) -> Tensor:
         training = self.training or mean is None
         return F.batch_norm(
             input, mean, var, self.weight, self.bias, training, momentum, self.eps, count
@@ -170,7 +180,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm over all the ranks of a group. With the one rank there is, it is batch norm."""
+    """Batch norm that, in training, takes its statistics over the batches of all ranks."""
 
     def __init__(
         self,
@@ -189,6 +199,24 @@ class SyncBatchNorm(_BatchNorm):
             num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
         )
         self.process_group = process_group
+
+    def _normalise(
+        self,
+        input: Tensor,
+        mean: Tensor | None,
+        var: Tensor | None,
+        count: Tensor | None,
+        momentum: float,
+    ) -> Tensor:
+        if not (
+            self.training and distributed.is_initialized() and distributed.get_world_size() > 1
+        ):
+            return super()._normalise(input, mean, var, count, momentum)
+        from novatorch.nn.parallel._sync_norm import normalise  # that package builds on this one
+
+        if count is not None:
+            count.add_(1)
+        return normalise(input, self, mean, var, momentum)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

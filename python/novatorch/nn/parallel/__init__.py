@@ -1,4 +1,4 @@
-"""Wrappers that spread a batch over devices or ranks. Here there is one of either."""
+"""Wrappers that spread a batch over devices or ranks."""
 
 from novatorch.nn.parallel._wrappers import DataParallel, DistributedDataParallel, data_parallel
 

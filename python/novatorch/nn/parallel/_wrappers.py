@@ -1,4 +1,4 @@
-"""A module run on one device, with its inputs moved there."""
+"""Wrappers that run a module on one device in each process, with its inputs moved there."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import novatorch
-from novatorch import Tensor, distributed
+from novatorch import _C, Tensor, distributed
+from novatorch.distributed._group import chosen
 from novatorch.nn.modules.module import Module
 from novatorch.utils._pytree import tree_map_only
 
@@ -75,9 +76,10 @@ def data_parallel(
 
 
 class DistributedDataParallel(_OneDevice):
-    """Averages gradients over the ranks. With one rank they are the average already.
+    """Starts every rank from the state of rank 0, and averages gradients during `backward`.
 
-    The arguments after `dim` say how ranks exchange values, and so change nothing.
+    Unused parameters are always allowed, and gradients are always views of their buckets, so the
+    last four arguments change nothing.
     """
 
     def __init__(
@@ -89,7 +91,7 @@ class DistributedDataParallel(_OneDevice):
         broadcast_buffers: bool = True,
         init_sync: bool = True,
         process_group: distributed.ProcessGroup | None = None,
-        bucket_cap_mb: int | None = None,
+        bucket_cap_mb: float | None = None,
         find_unused_parameters: bool = False,
         check_reduction: bool = False,
         gradient_as_bucket_view: bool = False,
@@ -98,8 +100,41 @@ class DistributedDataParallel(_OneDevice):
         if device_ids and len(device_ids) > 1:
             raise ValueError("device_ids can only be None or contain a single element.")
         super().__init__(module, device_ids or (), output_device, dim)
-        self.process_group = distributed._chosen(process_group)
-        self.require_backward_grad_sync = True
+        if bucket_cap_mb is not None and not bucket_cap_mb > 0:
+            raise ValueError(f"bucket_cap_mb is {bucket_cap_mb}; pass a positive size")
+        self.process_group = chosen(process_group)
+        self.broadcast_buffers = broadcast_buffers
+        self.bucket_bytes_cap = max(int((bucket_cap_mb or 25) * 2**20), 1)
+        self.require_backward_grad_sync = self.require_forward_param_sync = True
+        self._watch_gradients()
+        if init_sync:
+            state = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
+            _C._check_alike(self.process_group, state)
+            _C._broadcast_all(self.process_group, state)
+
+    def _watch_gradients(self) -> None:
+        parameters = list(self.module.parameters())
+        self._reducer = _C._reducer_new(self.process_group, parameters, self.bucket_bytes_cap)
+        self._has_buffers = self.process_group.size() > 1 and any(
+            True for _ in self.module.buffers()
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy joins the default group when it is first trained."""
+        return vars(self) | {"process_group": None, "_reducer": None}
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        training = novatorch.is_grad_enabled()
+        if training and self._reducer is None:
+            self.process_group = chosen(None)
+            self._watch_gradients()
+        if self._reducer is not None:
+            if self._has_buffers and self.broadcast_buffers and self.require_forward_param_sync:
+                _C._broadcast_all(self.process_group, list(self.module.buffers()))
+            self.require_forward_param_sync = training and self.require_backward_grad_sync
+            if training:
+                _C._reducer_prepare(self._reducer, self.require_backward_grad_sync)
+        return super().forward(*inputs, **kwargs)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:

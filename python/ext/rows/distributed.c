@@ -1,0 +1,44 @@
+/* Rows for process groups. novatorch.distributed builds on them. */
+#include "rows.h"
+
+#define GROUP HANDLE(0)
+#define COMBINER(at) (nt_combiner) choose("distributed", "op", TEXT(at), "SUM AVG PRODUCT MIN MAX")
+#define TRANSFER(begun) from_handle(begun, "Transfer")
+
+ROW(INTERNAL,
+    "_group_new(bool nccl, int rank, int size, str? address, int port, float timeout) -> object",
+    "Joins a group. Zeros come from the environment.",
+    from_handle(nt_group_new(&(nt_group_options){BOOL(0) ? NT_BACKEND_NCCL : NT_BACKEND_MPI,
+                                                 (int)INT(1), (int)INT(2), TEXT(3), (int)INT(4),
+                                                 FLOAT(5)}),
+                "Group"))
+ACTION(INTERNAL, "_group_leave(Group group)", "Leaves it.", nt_group_leave(GROUP))
+ROW(INTERNAL, "_group_place(Group group) -> tuple[int, ...]", "This rank, and the size.",
+    from_ints(NT_INTS(nt_group_rank(GROUP), nt_group_size(GROUP))))
+ROW(INTERNAL, "_local_rank() -> int", "The rank on this machine.", nt_local_rank())
+
+ROW(INTERNAL, "_broadcast(Group group, Tensor tensor, int root) -> object", "Begins it.",
+    TRANSFER(nt_broadcast(GROUP, TENSOR(1), (int)INT(2))))
+ROW(INTERNAL, "_all_reduce(Group group, Tensor tensor, str op) -> object", "Begins it.",
+    TRANSFER(nt_all_reduce(GROUP, TENSOR(1), COMBINER(2))))
+ROW(INTERNAL, "_reduce(Group group, Tensor tensor, int root, str op) -> object", "Begins it.",
+    TRANSFER(nt_reduce(GROUP, TENSOR(1), (int)INT(2), COMBINER(3))))
+ROW(INTERNAL, "_all_gather(Group group, Tensor gathered, Tensor part) -> object", "Begins it.",
+    TRANSFER(nt_all_gather(GROUP, TENSOR(1), TENSOR(2))))
+ROW(INTERNAL, "_reduce_scatter(Group group, Tensor part, Tensor whole, str op) -> object",
+    "Begins it.", TRANSFER(nt_reduce_scatter(GROUP, TENSOR(1), TENSOR(2), COMBINER(3))))
+ACTION(INTERNAL, "_transfer_wait(Transfer transfer)", "Makes its result usable.",
+       nt_transfer_wait(HANDLE(0)))
+ROW(INTERNAL, "_transfer_done(Transfer transfer) -> bool", "Whether it has finished.",
+    nt_transfer_done(HANDLE(0)))
+ACTION(INTERNAL, "_barrier(Group group)", "Waits for every rank.", nt_barrier(GROUP))
+
+ACTION(INTERNAL, "_check_alike(Group group, Tensor[] tensors)", "Raises unless all ranks' match.",
+       nt_check_alike(GROUP, TENSORS(1)))
+ACTION(INTERNAL, "_broadcast_all(Group group, Tensor[] tensors)", "Copies rank 0's values.",
+       nt_broadcast_all(GROUP, TENSORS(1), 0))
+ROW(INTERNAL, "_reducer_new(Group group, Tensor[] parameters, int bucket_bytes) -> object",
+    "What averages their gradients.",
+    from_handle(nt_reducer_new(GROUP, TENSORS(1), (size_t)INT(2)), "Reducer"))
+ACTION(INTERNAL, "_reducer_prepare(Reducer reducer, bool average)", "Notes a forward pass.",
+       nt_reducer_prepare(HANDLE(0), BOOL(1)))

@@ -1,0 +1,191 @@
+"""The calls that every rank makes together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any
+
+import novatorch
+from novatorch import _C, Tensor
+from novatorch.distributed._group import ProcessGroup, chosen
+
+Group = ProcessGroup | None
+
+
+class ReduceOp(Enum):
+    """How a collective combines the ranks' values."""
+
+    SUM, AVG, PRODUCT, MIN, MAX = range(5)
+
+
+class Work:
+    """A collective begun with `async_op=True`. Leave its tensors alone until `wait`."""
+
+    def __init__(self, handle: object, then: Callable[[], object] | None = None) -> None:
+        self._handle = handle
+        self._then = then
+
+    def wait(self, timeout: Any = None) -> bool:
+        """Make the result usable. With NCCL the current stream waits, and not the host."""
+        if timeout:
+            raise NotImplementedError("wait: a job has one timeout; pass it to init_process_group")
+        _C._transfer_wait(self)
+        then, self._then = self._then, None
+        if then:
+            then()
+        return True
+
+    def is_completed(self) -> bool:
+        return _C._transfer_done(self) and self.wait()
+
+
+def _begun(handle: object, async_op: bool, then: Callable[[], object] | None = None) -> Work | None:
+    work = Work(handle, then)
+    if async_op:
+        return work
+    work.wait()
+    return None
+
+
+def barrier(group: Group = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
+    """Wait for every rank."""
+    token = novatorch.zeros(1, device=f"cuda:{device_ids[0]}" if device_ids else "cpu")
+    return _begun(_C._all_reduce(chosen(group), token, "MAX"), async_op, token.item)
+
+
+def broadcast(
+    tensor: Tensor, src: int = 0, group: Group = None, async_op: bool = False
+) -> Work | None:
+    """Give every rank the values of the rank `src`."""
+    return _begun(_C._broadcast(chosen(group), tensor, src), async_op)
+
+
+def all_reduce(
+    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
+) -> Work | None:
+    """Combine the ranks' values, in place, on every rank."""
+    return _begun(_C._all_reduce(chosen(group), tensor, op.name), async_op)
+
+
+def reduce(
+    tensor: Tensor,
+    dst: int = 0,
+    op: ReduceOp = ReduceOp.SUM,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Combine the ranks' values, in place, on the rank `dst`."""
+    return _begun(_C._reduce(chosen(group), tensor, dst, op.name), async_op)
+
+
+def all_gather_into_tensor(
+    output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
+) -> Work | None:
+    """Fill the output with each rank's tensor, one after the other."""
+    return _begun(_C._all_gather(chosen(group), output_tensor, input_tensor), async_op)
+
+
+def reduce_scatter_tensor(
+    output: Tensor,
+    input: Tensor,
+    op: ReduceOp = ReduceOp.SUM,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Combine the ranks' values, and give each rank its part."""
+    return _begun(_C._reduce_scatter(chosen(group), output, input, op.name), async_op)
+
+
+def _one_for_each_rank(
+    items: Sequence[Any] | None, group: Group, like: Tensor | None = None
+) -> Sequence[Any]:
+    size = chosen(group).size()
+    if items is None or len(items) != size:
+        raise ValueError(f"a collective needs a list with one item for each of the {size} ranks")
+    if like is not None and any(item.numel() != like.numel() for item in items):
+        raise ValueError(
+            f"a collective got a list of shapes {[list(item.shape) for item in items]} "
+            f"for a tensor {list(like.shape)}; they must match"
+        )
+    return items
+
+
+def _is_root(root: int, group: Group) -> bool:
+    if not 0 <= root < chosen(group).size():
+        raise ValueError(f"there is no rank {root}; the last is {chosen(group).size() - 1}")
+    return chosen(group).rank() == root
+
+
+def _gather(targets: Sequence[Tensor], tensor: Tensor, group: Group, async_op: bool) -> Work | None:
+    parts = tensor.new_empty((chosen(group).size(), *tensor.shape))
+
+    def hand_out() -> None:
+        for target, part in zip(targets, parts, strict=False):
+            target.detach().copy_(part.view(target.shape))
+
+    return _begun(_C._all_gather(chosen(group), parts, tensor), async_op, hand_out)
+
+
+def all_gather(
+    tensor_list: Sequence[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False
+) -> Work | None:
+    """Fill the list with each rank's tensor. All are of one size."""
+    return _gather(_one_for_each_rank(tensor_list, group, tensor), tensor, group, async_op)
+
+
+def gather(
+    tensor: Tensor,
+    gather_list: Sequence[Tensor] | None = None,
+    dst: int = 0,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Fill the list of the rank `dst` with each rank's tensor. It costs what `all_gather` does."""
+    targets = _one_for_each_rank(gather_list, group, tensor) if _is_root(dst, group) else []
+    return _gather(targets, tensor, group, async_op)
+
+
+def scatter(
+    tensor: Tensor,
+    scatter_list: Sequence[Tensor] | None = None,
+    src: int = 0,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Give each rank its item of the list of the rank `src`. The whole list is broadcast."""
+    ranks = chosen(group)
+    parts = tensor.new_empty((ranks.size(), *tensor.shape))
+    if _is_root(src, group):
+        for part, item in zip(parts, _one_for_each_rank(scatter_list, group, tensor), strict=True):
+            part.copy_(item.detach().reshape(part.shape))
+    handle = _C._broadcast(ranks, parts, src)
+    return _begun(handle, async_op, lambda: tensor.detach().copy_(parts[ranks.rank()]))
+
+
+def _exchange_objects(value: Any, group: Group) -> list[Any]:
+    import pickle  # kept out of `import novatorch`
+
+    own, size = bytearray(pickle.dumps(value)), chosen(group).size()
+    lengths = novatorch.empty(size, dtype=novatorch.int64, device="cpu")
+    all_gather_into_tensor(lengths, novatorch.tensor([len(own)], device="cpu"), group)
+    padded = novatorch.frombuffer(own.ljust(int(lengths.max())), dtype=novatorch.uint8)
+    pickles = padded.new_empty((size, len(padded)))
+    all_gather_into_tensor(pickles, padded, group)
+    return [pickle.loads(row.numpy()) for row in pickles]
+
+
+def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> None:
+    """Fill the list with each rank's object. They travel as pickles, so trust every rank."""
+    _one_for_each_rank(object_list, group)
+    object_list[:] = _exchange_objects(obj, group)
+
+
+def broadcast_object_list(
+    object_list: list[Any], src: int = 0, group: Group = None, device: Any = None
+) -> None:
+    """Give every rank the objects of the rank `src`. They travel as pickles."""
+    sends = _is_root(src, group)
+    received = _exchange_objects(object_list if sends else None, group)[src]
+    if not sends:
+        object_list[:] = received

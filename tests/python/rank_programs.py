@@ -1,0 +1,198 @@
+"""What each rank runs in test_ranks.py: `rank_programs.py BACKEND DEVICE PROGRAM...`."""
+
+import contextlib
+import copy
+import datetime
+import os
+import signal
+import sys
+import time
+
+import novatorch
+from novatorch import distributed as dist
+from novatorch import nn
+from novatorch.nn.parallel import DistributedDataParallel
+from novatorch.testing import assert_close
+from novatorch.utils.checkpoint import checkpoint
+
+BATCH = 12
+
+
+def collectives():
+    total = size * (size + 1) // 2
+    for dtype in novatorch.float32, novatorch.bfloat16, novatorch.int64, novatorch.int16:
+        grid = novatorch.full((3, 2), rank + 1, dtype=dtype)
+        dist.all_reduce(grid[:, 0])
+        assert grid.tolist() == [[total, rank + 1]] * 3
+    wanted = {"AVG": total / size, "MIN": 1, "MAX": size, "PRODUCT": {2: 2, 4: 24}[size]}
+    values = {name: novatorch.tensor(rank + 1.0) for name in wanted}
+    for work in [dist.all_reduce(x, dist.ReduceOp[n], async_op=True) for n, x in values.items()]:
+        work.wait()
+    assert {name: x.item() for name, x in values.items()} == wanted
+    flags = novatorch.tensor([rank == 0, False])
+    dist.all_reduce(flags)
+    assert flags.tolist() == [True, False]
+
+    own = novatorch.full((2,), rank + 1.0)
+    whole = novatorch.empty(size, 2)
+    dist.all_gather_into_tensor(whole, own)
+    parts = [novatorch.empty(2) for _ in range(size)]
+    dist.all_gather(parts, own)
+    assert whole.tolist() == [p.tolist() for p in parts] == [[r + 1] * 2 for r in range(size)]
+    dist.reduce_scatter_tensor(own, whole)
+    assert own.tolist() == [size * (rank + 1)] * 2
+    dist.scatter(own, parts if rank == 1 else None, src=1)
+    assert own.tolist() == [rank + 1] * 2
+    dist.reduce(own, dst=1)
+    assert own.tolist() == [total if rank == 1 else rank + 1] * 2
+    dist.broadcast(own, 1)
+    assert own.tolist() == [total] * 2
+    dist.all_reduce(novatorch.empty(0))
+    objects, settings = [None] * size, [rank]
+    dist.all_gather_object(objects, "x" * rank)
+    dist.broadcast_object_list(settings, src=1)
+    assert (objects, settings) == (["x" * r for r in range(size)], [1])
+    dist.barrier()
+
+
+class Model(nn.Module):
+    """It has tied weights, a layer that no rank uses and one that only the first sample does."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.never = nn.Embedding(7, 8), nn.Linear(2, 2)
+        self.hidden, self.seldom, self.head = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 7)
+        self.head.weight = self.embed.weight
+
+    def forward(self, ids, is_first):
+        x = checkpoint(self.hidden, self.embed(ids), use_reentrant=True).tanh()
+        if is_first:
+            x = novatorch.cat([self.seldom(x[:1]), x[1:]])
+        return nn.functional.cross_entropy(self.head(x), (ids + 1) % 7)
+
+
+def assert_identical_on_all_ranks(tensors):
+    own = novatorch.cat([x.detach().flatten().double() for x in tensors])
+    whole = own.new_empty((size, len(own)))
+    dist.all_gather_into_tensor(whole, own)
+    assert (whole == own).all()
+
+
+def train_beside_one_process(wrap, context=contextlib.nullcontext, tolerance=1e-5):
+    novatorch.manual_seed(rank)
+    model = Model()
+    parallel = DistributedDataParallel(wrap(model), bucket_cap_mb=300 / 2**20)
+    alone = copy.deepcopy(model)
+    optimizers = [
+        novatorch.optim.SGD(m.parameters(), 0.1, 0.9, weight_decay=0.1) for m in (model, alone)
+    ]
+    novatorch.manual_seed(0)
+    for step in range(3):
+        for optimizer in optimizers:
+            optimizer.zero_grad(set_to_none=step != 2)
+        for ids, synchronise in zip(novatorch.randint(7, (2, BATCH)), (False, True), strict=True):
+            with contextlib.nullcontext() if synchronise else parallel.no_sync(), context():
+                losses = parallel(ids.chunk(size)[rank], rank == 0), alone(ids, True)
+            for loss in losses:
+                loss.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert model.never.weight.grad is None
+    assert_close(model.state_dict(), alone.state_dict(), rtol=tolerance, atol=tolerance)
+    assert_identical_on_all_ranks(model.parameters())
+    assert copy.deepcopy(parallel).module is not model
+
+
+def training():
+    train_beside_one_process(lambda model: model)
+
+
+def compiled_training():
+    train_beside_one_process(novatorch.compile)
+
+
+def autocast_training():
+    train_beside_one_process(
+        lambda model: model, lambda: novatorch.autocast(device, novatorch.bfloat16), 2e-2
+    )
+
+
+def batch_norm():
+    novatorch.manual_seed(0)
+    alone = (
+        nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3))
+        .to(memory_format=novatorch.channels_last)
+        .double()
+    )
+    synchronised = DistributedDataParallel(
+        nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone))
+    )
+    separate = DistributedDataParallel(copy.deepcopy(alone))
+    images = novatorch.randn(BATCH, 2, 5, 5).double()
+    uneven = images.tensor_split(list(range(1, size)))[rank]
+    alone(images).pow(3).sum().backward()
+    for model in synchronised, separate:
+        (size * model(uneven).pow(3).sum()).backward()
+    assert_close(synchronised.module.state_dict(), alone.state_dict())
+    assert_close([p.grad for p in synchronised.parameters()], [p.grad for p in alone.parameters()])
+    separate.eval()(uneven)
+    assert_identical_on_all_ranks(separate.buffers())
+
+
+def different_models():
+    try:
+        DistributedDataParallel(nn.Linear(2, 3 if rank == 1 else 2))
+    except RuntimeError as error:
+        assert "rank 1 has 2 with 9" in str(error)
+    else:
+        raise AssertionError("they were taken for alike")
+
+
+def report_listeners():
+    """Prints the address, as Linux has it, of each TCP socket on which this rank listens."""
+    links = set()
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            links.add(os.readlink(f"/proc/self/fd/{name}"))
+    for table in "tcp", "tcp6":
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/net/{table}") as lines:
+            for fields in map(str.split, lines):
+                if fields[3] == "0A" and f"socket:[{fields[9]}]" in links:
+                    os.write(1, f"listens on {fields[1].partition(':')[0]}\n".encode())
+
+
+FAULTS = {
+    "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "stopped": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "stuck": lambda: time.sleep(600),
+    "raises": lambda: 1 / 0,
+    "leaves": sys.exit,
+    "out_of_step": lambda: dist.broadcast(novatorch.ones(2), 0),
+}
+
+
+def fail(fault):
+    """The ranks start at different speeds, so the short timeout is only for a second group."""
+    dist.barrier()
+    dist.destroy_process_group()
+    dist.init_process_group(backend, timeout=datetime.timedelta(seconds=3))
+    dist.barrier()
+    if rank == 1:
+        FAULTS[fault]()
+    total = novatorch.ones(2)
+    dist.all_reduce(total)
+    total.tolist()
+
+
+if __name__ == "__main__":
+    backend, device, *programs = sys.argv[1:]
+    if backend == "nccl":  # ranks may share a GPU if NCCL takes them for separate machines
+        os.environ.update(NCCL_HOSTID=f"host-{os.getpid()}", NCCL_IB_DISABLE="1")
+    dist.init_process_group(backend)
+    rank, size = dist.get_rank(), dist.get_world_size()
+    if device == "cuda":
+        novatorch.cuda.set_device(rank % novatorch.cuda.device_count())
+    novatorch.set_default_device(device)
+    for program in programs:
+        fail(program) if program in FAULTS else globals()[program]()
+        os.write(1, f"rank {rank} passed {program}\n".encode())
