@@ -1,6 +1,8 @@
 /* Trains a GPT on the bytes of a text and prints a sample, on the GPU if there is one.
  *
  *     gpt_lm TEXT [STEPS [WEIGHTS.safetensors]]
+ *
+ * Under `novatorch run --nproc N --no-python` or mpiexec, the ranks share each batch.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,13 +63,15 @@ static double validation_loss(const nt_decoder *model, nt_tensor *text, const re
     return nt_item(total) / VALIDATION_BATCHES;
 }
 
-static void train(const nt_decoder *model, nt_tensor *text, const recipe *r) {
+static void train(const nt_decoder *model, nt_tensor *text, const recipe *r, nt_group *ranks) {
     const int64_t held_out = nt_numel(text) / 10;
     if (held_out <= r->context)
         nt_fail(NT_ERROR_VALUE, "the text needs %d bytes or more", 10 * ((int)r->context + 1));
     nt_tensor *training = nt_slice(text, 0, 0, -held_out, 1);
     nt_tensor *validation = nt_slice(text, 0, -held_out, INT64_MAX, 1);
     const nt_tensors parameters = nt_decoder_parameters(model);
+    nt_reducer *reducer = nt_reducer_new(ranks, parameters, 0);
+    nt_broadcast_all(ranks, parameters, 0);
     nt_update adamw = nt_adamw(r->lr, 0.1);
     adamw.beta2 = 0.99;
     nt_optimizer *optimizer = nt_optimizer_new(parameters, adamw);
@@ -77,10 +81,11 @@ static void train(const nt_decoder *model, nt_tensor *text, const recipe *r) {
         nt_optimizer_set_lr(optimizer,
                             nt_warmup_cosine(step, r->steps / 25, r->steps, r->lr, r->lr / 10));
         nt_optimizer_zero_grad(optimizer);
+        nt_reducer_prepare(reducer, true);
         nt_backward(batch_loss(model, training, r, true));
         nt_clip_grad_norm_(parameters, 1.0, 2);
         nt_optimizer_step(optimizer);
-        if (step * REPORTS % r->steps < REPORTS) {
+        if (nt_group_rank(ranks) == 0 && step * REPORTS % r->steps < REPORTS) {
             const double loss = validation_loss(model, validation, r);
             if (!nt_failed()) printf("step %lld: validation loss %.4f\n", (long long)step, loss);
             fflush(stdout);
@@ -99,6 +104,7 @@ static void print_sample(const nt_decoder *model, nt_tensor *text) {
 }
 
 int main(int argc, char **argv) {
+    if (nt_cuda_device_count() > 0) nt_cuda_set_device(nt_local_rank());
     const nt_device device = nt_best_device();
     recipe r = device.type == NT_DEVICE_CUDA ? on_gpu : on_cpu;
     if (argc > 2) r.steps = strtoll(argv[2], NULL, 10);
@@ -106,20 +112,25 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: gpt_lm TEXT [STEPS [WEIGHTS.safetensors]]\n");
         return 2;
     }
-    printf("device: %s\n", nt_device_text(device).str);
-    nt_set_default_device(device);
-    nt_manual_seed(0);
 
     const nt_scope scope = nt_scope_begin();
+    const nt_backend backend = device.type == NT_DEVICE_CUDA ? NT_BACKEND_NCCL : NT_BACKEND_MPI;
+    nt_group *ranks = nt_group_new(&(nt_group_options){.backend = backend});
+    const int rank = nt_group_rank(ranks), size = ranks ? nt_group_size(ranks) : 1;
+    if (rank == 0) printf("device: %s\n", nt_device_text(device).str);
+    r.batch = (r.batch + size - 1) / size;
+    nt_set_default_device(device);
+    nt_manual_seed((uint64_t)rank);
+
     nt_tensor *text =
         nt_to(read_bytes(argv[1]), (nt_options){NT_INT64, device}, NT_PRESERVE_FORMAT, false);
     nt_decoder_config config = nt_gpt_config(BYTE_VALUES, r.context, r.width, r.heads, r.layers);
     config.dropout = r.dropout;
     config.bias = false;
     const nt_decoder *model = nt_decoder_new(&config, NT_DEFAULTS);
-    train(model, text, &r);
-    if (argc > 3) nt_save(argv[3], nt_decoder_state(model), NT_NO_METADATA);
-    print_sample(model, text);
+    train(model, text, &r, ranks);
+    if (rank == 0 && argc > 3) nt_save(argv[3], nt_decoder_state(model), NT_NO_METADATA);
+    if (rank == 0) print_sample(model, text);
     nt_scope_end(scope);
 
     if (nt_failed()) fprintf(stderr, "gpt_lm: %s\n", nt_error_message());

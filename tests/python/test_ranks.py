@@ -70,6 +70,15 @@ def test_under_mpiexec():
     assert_passed(job, 2, ["training"])
 
 
+@needs_mpi
+def test_the_train_command_reports_and_saves_once(tmp_path):
+    train = ["-m", "novatorch", "train", "--device=cpu", "--steps=10", f"--out={tmp_path}"]
+    job = run(*RUN, "--nproc=2", *train)
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.count("on 2 ranks") == job.stdout.count("best validation loss") == 1
+    assert (tmp_path / "model.safetensors").exists()
+
+
 # Two private network namespaces with a cable between them, and nothing else.
 TWO_MACHINES = """
 set -e

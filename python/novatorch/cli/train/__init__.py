@@ -1,23 +1,25 @@
 """Train a character GPT on a text, and print a sample of what it writes.
 
 The last tenth of the text is held out. The weights that do best on it are saved, with the
-vocabulary and the configuration.
+vocabulary and the configuration. Under `novatorch run --nproc N -m novatorch train`, the ranks
+share each batch.
 """
 
 from __future__ import annotations
 
 import argparse
 import io
+import os
 import sys
 import time
 from pathlib import Path
 
 import novatorch
-from novatorch import _C, _run_log
+from novatorch import _C, _run_log, distributed
 from novatorch.cli import CommandError
 from novatorch.cli.train.corpus import Corpus
 from novatorch.cli.train.folder import run_folder
-from novatorch.cli.train.recipe import choose_recipe
+from novatorch.cli.train.recipe import Recipe, choose_recipe
 from novatorch.cli.train.text import builtin_text, read_text
 from novatorch.cli.train.trainer import Trainer
 
@@ -45,7 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _choose_device(name: str | None) -> novatorch.device:
     if name is None:
-        return novatorch.device("cuda:0" if novatorch.cuda.is_available() else "cpu")
+        name = "cuda" if novatorch.cuda.is_available() else "cpu"
+    if name == "cuda" and _C._local_rank():
+        name = f"cuda:{_C._local_rank()}"
     kind, colon, number = name.partition(":")
     if name == "cpu":
         return novatorch.device("cpu")
@@ -77,7 +81,8 @@ def _describe(device: novatorch.device, dtype: novatorch.dtype) -> str:
         if is_cpu
         else novatorch.cuda.get_device_name(device)
     )
-    return f"device: {device} ({what}), {str(dtype).rpartition('.')[2]}"
+    ranks = f", on {distributed.get_world_size()} ranks" if distributed.is_initialized() else ""
+    return f"device: {device} ({what}), {str(dtype).rpartition('.')[2]}{ranks}"
 
 
 def _train(trainer: Trainer, weights: Path) -> None:
@@ -103,22 +108,60 @@ def _train(trainer: Trainer, weights: Path) -> None:
                 sys.stdout.flush()
 
 
+def _join_ranks(device: novatorch.device) -> int:
+    """This process's rank, which is 0 if no launcher started several."""
+    sizes = "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+    if all(os.environ.get(name, "1") == "1" for name in sizes):
+        return 0
+    if device.type == "cuda":
+        novatorch.cuda.set_device(device)
+    try:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "mpi")
+    except (RuntimeError, ValueError) as error:
+        raise CommandError(str(error)) from None
+    return distributed.get_rank()
+
+
+def _agreed_recipe(corpus: Corpus, device: novatorch.device, steps: int | None) -> Recipe:
+    """That of rank 0, since free memory differs from rank to rank."""
+    recipes = [choose_recipe(corpus, device, steps)]
+    if distributed.is_initialized():
+        distributed.broadcast_object_list(recipes)
+    return recipes[0]
+
+
+def _assist(trainer: Trainer) -> None:
+    """The part of every rank but 0, which alone reports and saves."""
+    for _ in range(trainer.recipe.steps):
+        trainer.step()
+
+
 def _run(arguments: argparse.Namespace) -> None:
     device = _choose_device(arguments.device)
     dtype = _choose_dtype(arguments.dtype, device)
-    print(_describe(device, dtype), flush=True)
-    if arguments.device is None and device.type == "cpu" and (problem := _C._cuda_problem()):
+    rank = _join_ranks(device)
+    if rank == 0:
+        print(_describe(device, dtype), flush=True)
+    if (
+        rank == 0
+        and arguments.device is None
+        and device.type == "cpu"
+        and (problem := _C._cuda_problem())
+    ):
         print(f"The GPU cannot be used: {problem}", flush=True)
 
     text = read_text(arguments.text, arguments.encoding) if arguments.text else builtin_text()
     corpus = Corpus(text, device)
+    recipe = _agreed_recipe(corpus, device, arguments.steps)
+    novatorch.manual_seed(arguments.seed + rank)
+    if rank > 0:
+        _assist(Trainer(recipe, corpus, dtype))
+        return
     print(
         f"text: {arguments.text or 'the help of Python'}, {len(text):,} characters, "
         f"{len(corpus.characters):,} different"
     )
-    recipe = choose_recipe(corpus, device, arguments.steps)
     with run_folder(arguments.out, recipe.model, corpus.characters) as weights:
-        novatorch.manual_seed(arguments.seed)
         trainer, model = Trainer(recipe, corpus, dtype), recipe.model
         print(
             f"model: {model.num_layers} layers, {model.num_heads} heads, width {model.d_model}, "

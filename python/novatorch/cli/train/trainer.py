@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import novatorch
-from novatorch import GPT, Tensor, nn, optim, safetensors
+from novatorch import GPT, Tensor, distributed, nn, optim, safetensors
 from novatorch.cli import CommandError
 from novatorch.cli.train.corpus import Corpus
 from novatorch.cli.train.recipe import Recipe
@@ -23,8 +23,12 @@ class Trainer:
 
     def __init__(self, recipe: Recipe, corpus: Corpus, dtype: novatorch.dtype) -> None:
         self.recipe, self.corpus, self.dtype = recipe, corpus, dtype
-        self.device, self.batch = corpus.training.device, recipe.batch
+        self.ranks = distributed.get_world_size() if distributed.is_initialized() else 1
+        self.device, self.batch = corpus.training.device, math.ceil(recipe.batch / self.ranks)
         self.model = GPT(recipe.model).to(self.device)
+        self._forward: nn.Module = self.model
+        if self.ranks > 1:
+            self._forward = nn.parallel.DistributedDataParallel(self.model, broadcast_buffers=False)
         self.parameters = list(self.model.parameters())
         matrices, gains = (
             [p for p in self.parameters if p.ndim > 1],
@@ -47,7 +51,7 @@ class Trainer:
 
     def _loss(self, windows: Tensor) -> Tensor:
         with self._autocast():
-            return self.model.compute_loss(self.model(windows[:, :-1]), windows[:, 1:])
+            return self.model.compute_loss(self._forward(windows[:, :-1]), windows[:, 1:])
 
     def _gradients(self) -> Tensor:
         """Run a batch forwards and backwards. If memory runs out, go on with half of it."""
@@ -58,7 +62,7 @@ class Trainer:
                     self.corpus.random_windows(self.batch, self.recipe.model.max_seq_len)
                 )
             except novatorch.cuda.OutOfMemoryError:
-                if self.batch == 1:
+                if self.batch == 1 or self.ranks > 1:  # the others have gone on
                     raise
             self.batch //= 2
             print(f"\nnote: memory ran out, so the batch is now {self.batch}", file=sys.stderr)
