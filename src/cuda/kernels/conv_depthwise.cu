@@ -2,7 +2,7 @@
 // Tiling:  a thread has VECTOR neighbouring channels, and neighbouring threads neighbouring ones.
 // Assumes: VECTOR is 1 unless each group has one filter, and the groups are whole aligned packets.
 // Why:     a product with one column would leave the tensor cores idle; this work is bound by
-// memory.
+//          memory.
 #include "cuda/kernels/conv_window.cuh"
 #include "cuda/kernels/team.cuh"
 

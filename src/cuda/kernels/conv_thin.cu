@@ -4,8 +4,7 @@
 //          pixels in turn. Operands go from global memory straight into the registers of mma.sync.
 // Assumes: one group, two axes, and filters in whole runs of 16 aligned bytes.
 // Why:     such a layer is bound by the bytes of y. The whole window is one step, so where each of
-// a
-//          lane's terms lies is worked out once, and the filters are dealt out so that y moves in
+//          a lane's terms lies is worked out once, and the filters are dealt out so that y moves in
 //          whole runs.
 #include "cuda/kernels/conv_window.cuh"
 #include "cuda/kernels/team.cuh"

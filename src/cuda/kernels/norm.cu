@@ -3,8 +3,7 @@
 //          STORES_SUM, whether x with its addend is an output too.
 // Tiling:  that of row_reader.cuh, with aligned rows of whole packets.
 // Why:     the variance is taken about the mean, in a second visit, because the mean of squares
-// less
-//          the square of the mean cancels for rows far from zero.
+//          less the square of the mean cancels for rows far from zero.
 #include "cuda/kernels/row_reader.cuh"
 
 using P = element<PARAMETER_DTYPE>;
