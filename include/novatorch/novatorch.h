@@ -25,6 +25,7 @@
 #include "novatorch/optim.h"
 #include "novatorch/pointwise.h"
 #include "novatorch/products.h"
+#include "novatorch/profiler.h"
 #include "novatorch/random.h"
 #include "novatorch/reduce.h"
 #include "novatorch/selection.h"

@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple, overload
 
 from novatorch import _C
@@ -80,6 +80,7 @@ class RunLog:
     def __init__(self, name: str | None = None) -> None:
         self.own_step: int | None = None  # these two are of the program's own calls of `log`
         self.own_names: set[str] = set()
+        self.before_end: Callable[[RunLog], None] | None = None
         self._started, self._pid = time.time(), os.getpid()
         self._queue: collections.deque[dict[str, Any]] = collections.deque(maxlen=MAX_QUEUED)
         self._file: IO[bytes] | None = None
@@ -109,6 +110,8 @@ class RunLog:
 
     def end(self, error: BaseException | None = None) -> None:
         """Says how the run ended, and waits a few seconds at most for the rest to be written."""
+        if self.before_end and self._is_open:
+            self.before_end(self)
         if error is None:
             self.event("end", status="finished")
         elif isinstance(error, KeyboardInterrupt):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -75,3 +76,10 @@ def test_a_folder_that_cannot_be_written_only_warns():
     result = run(TRAINING + "print('trained')", "/dev/null/runs")
     assert (result.returncode, result.stdout) == (0, "trained\n")
     assert "no longer logged" in result.stderr
+
+
+def test_a_named_run_gets_the_last_table_and_is_the_only_one(tmp_path):
+    start, body = TRAINING.split("for step")
+    named = "with nt._run_log.run_named('mine'):\n" + textwrap.indent("for step" + body, "    ")
+    assert run(start + named, tmp_path).returncode == 0
+    assert [record.get("event") for record in records_in(tmp_path)[-2:]] == ["kernels", "end"]

@@ -1,8 +1,6 @@
 /* Rows for the profiler. novatorch.profiler builds on them. */
 #include "rows.h"
 
-#include "novatorch/profiler.h"
-
 static PyObject *list_profile_rows(bool wait) {
     int count = 0;
     const nt_profile_row *rows = nt_profiler_rows(wait, &count);

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import time
@@ -39,12 +38,18 @@ def rows(wait: bool = True) -> list[Row]:
     return [Row(*row) for row in _C._profiler_rows(wait)]
 
 
+def _log_kernels(run: _run_log.RunLog) -> None:
+    with contextlib.suppress(RuntimeError):  # a GPU that has failed tells the program itself
+        run.event("kernels", rows=[row._asdict() for row in rows(wait=False) if not row.is_range])
+
+
 class Profiler:
     """Times every kernel of the process. While it is on, training is logged for the dashboard."""
 
     def __init__(self) -> None:
         self._started = self._next_report = 0.0
         self._backward_passes = 0
+        self._run: _run_log.RunLog | None = None
 
     @staticmethod
     @functools.cache
@@ -65,8 +70,10 @@ class Profiler:
 
     def disable(self) -> None:
         """Stops. What was measured stays."""
-        if passes.after_backward and self._backward_passes:
-            self._log_kernels()
+        if self._run:
+            _log_kernels(self._run)
+            self._run.before_end = None
+        self._run = None
         _C._profiler_disable()
         passes.after_backward = None
 
@@ -82,15 +89,10 @@ class Profiler:
         """Prints each kernel's calls, time, GB/s, TFLOP/s and share of the card's limit."""
         print(_C._profiler_report(), end="", file=file)
 
-    def _log_kernels(self) -> None:
-        table = [row._asdict() for row in rows(wait=False) if not row.is_range]
-        _run_log.current().event("kernels", rows=table)
-
     def _note_backward(self, root: Tensor) -> None:
         """A backward pass counts as a step, until the program logs steps of its own."""
         run, now = _run_log.current(), time.monotonic()
-        if self._backward_passes == 0:
-            atexit.register(self.disable)  # it runs before the log ends, and adds the last table
+        run.before_end, self._run = _log_kernels, run
         self._backward_passes += 1
         numbers: dict[str, Tensor | float] = {}
         loss = getattr(root, "_unscaled", root)
@@ -100,7 +102,7 @@ class Profiler:
             pause = max(REPORT_SECONDS, REPORT_SHARE_OF_AGE * (now - self._started))
             self._next_report = now + pause
             numbers["memory_gib"] = _C._memory_stats(root.device)[2] / 2**30
-            self._log_kernels()
+            _log_kernels(run)
         if numbers:
             run.add(self._backward_passes if run.own_step is None else run.own_step, numbers)
 

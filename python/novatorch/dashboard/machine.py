@@ -1,0 +1,54 @@
+"""The load of this machine's GPUs, processors and memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import pynvml
+
+
+@functools.cache
+def _gpu_handles() -> list[Any]:
+    try:
+        pynvml.nvmlInit()
+        return [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError:
+        return []
+
+
+def _reading(read: Callable[[], Any]) -> Any:
+    """None for what a card does not report, as many laptops do not their power."""
+    try:
+        return read()
+    except pynvml.NVMLError:
+        return None
+
+
+def _gpu(handle: Any) -> dict[str, Any]:
+    memory = _reading(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    return {
+        "name": _reading(lambda: pynvml.nvmlDeviceGetName(handle)),
+        "percent": _reading(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        "used_bytes": memory.used if memory else None,
+        "total_bytes": memory.total if memory else None,
+        "celsius": _reading(
+            lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
+        ),
+        "watts": _reading(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
+        "limit_watts": _reading(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000),
+    }
+
+
+def readings() -> dict[str, Any]:
+    """The state now. The processors' load is that since the last call."""
+    memory = psutil.virtual_memory()
+    host = {
+        "cores": psutil.cpu_count(),
+        "percent": psutil.cpu_percent(),
+        "used_bytes": memory.total - memory.available,
+        "total_bytes": memory.total,
+    }
+    return {"host": host, "gpus": [_gpu(handle) for handle in _gpu_handles()]}
