@@ -1337,8 +1337,26 @@ def _parse_device(text: str) -> tuple[str, _int]:
     r"""The type and the index."""
 def _pinv(a: Tensor, atol: _float | Tensor, rtol: _float | Tensor) -> Tensor:
     r"""The pseudo-inverse."""
+def _profiler_disable() -> None:
+    r"""Stops measuring."""
+def _profiler_enable(trace: _bool, shapes: _bool) -> None:
+    r"""Starts measuring."""
+def _profiler_is_enabled() -> _bool:
+    r"""Whether it measures."""
+def _profiler_report() -> str:
+    r"""The table of kernels."""
+def _profiler_reset() -> None:
+    r"""Forgets what was measured."""
+def _profiler_rows(wait: _bool) -> list[tuple[str, str, _bool, _bool, _int, _int, _float, _float, _float, _float, _float]]:
+    r"""The members of each nt_profile_row, in order."""
+def _profiler_trace() -> str:
+    r"""The trace, as JSON."""
 def _qr(a: Tensor, complete: _bool) -> tuple[Tensor, Tensor]:
     r"""Q and R."""
+def _range_begin(name: str) -> None:
+    r"""Opens a named range."""
+def _range_end() -> None:
+    r"""Closes the innermost range."""
 def _record_function(name: str, context: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor | None], saved: Sequence[Tensor | None], dirty: Sequence[Tensor], non_differentiable: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
     r"""Gives `outputs` a history that leads to `inputs` through the context."""
 def _reduce(group: Any, tensor: Tensor, root: _int, op: str) -> object:

@@ -10,15 +10,19 @@ import os as _os
 import sys as _sys
 import typing as _typing
 
+# `log` also logs numbers. A type checker takes the first import of a name, and Python the last.
+if _typing.TYPE_CHECKING:
+    from novatorch._run_log import log
+
 from novatorch import _C
-from novatorch._C import *
+from novatorch._C import *  # type: ignore[no-redef]
 from novatorch._C import OutOfMemoryError, Size
 from novatorch._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._expressions import JITCompiler
 from novatorch._foreach import *
 from novatorch._functions import *
 from novatorch._printing import *
-from novatorch._run_log import log  # type: ignore[assignment]
+from novatorch._run_log import log
 from novatorch._settings import *
 from novatorch._tensor import *
 from novatorch._typed_tensors import type_named as _type_named

@@ -195,6 +195,12 @@ static void list_shapes(const nt_call *call, nt_label *shapes) {
                 nt_ints_text((nt_ints){call->in[i].shape, call->in[i].ndim}).str);
 }
 
+static void discard(sample *call, int index) {
+    if (call->start) nt_gpu->event_destroy(index, call->start);
+    if (call->end) nt_gpu->event_destroy(index, call->end);
+    free(call);
+}
+
 static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
     const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
     nt_label shapes = {""};
@@ -210,10 +216,7 @@ static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
     if (!nt_failed()) kernel->run(call);
     if (on_gpu && measured) nt_gpu->event_record(measured->end, call->stream);
     if (nt_failed()) {
-        if (!on_gpu || !measured) return;
-        nt_gpu->event_destroy(call->device.index, measured->start);
-        nt_gpu->event_destroy(call->device.index, measured->end);
-        free(measured);
+        if (on_gpu && measured) discard(measured, call->device.index);
         return;
     }
     measured->host_seconds = nt_seconds() - started;

@@ -23,6 +23,10 @@ def test_formulas_and_custom_kernels(torch):
     run_tests(TESTS / "test_expressions.py", TESTS / "test_custom_kernels.py")
 
 
+def test_the_profiler_and_the_log():
+    run_tests(TESTS / "test_profiler.py", TESTS / "test_run_log.py", "-k", "cuda")
+
+
 def test_a_slice_of_the_parity_table(torch):
     names = [name for name in CASES if zlib.crc32(name.encode()) % ONE_IN == 0]
     run_tests(*(f"{TESTS}/test_parity.py::test_parity[cuda-{name}]" for name in names))

@@ -16,7 +16,7 @@ typedef struct nt_replay nt_replay;
 bool nt_replay_is_allowed(void);
 
 nt_replay *nt_replay_new(void);
-void nt_replay_free(void *replay); /* takes NULL */
+void nt_replay_free(void *memory); /* takes an nt_replay, or NULL */
 
 /* Starts the series again. */
 void nt_replay_rewind(nt_replay *replay);
