@@ -7,7 +7,7 @@
 //          weights, and does its softmax while that sum and other consumers' products run.
 #include "cuda/kernels/attention_pipeline.cuh"
 
-struct forward_consumer : consumer_warp<1> {
+struct forward_consumer : consumer_warp<1, true> {
     // What a warp knows of its rows. The weights of the last step are not yet in the output.
     struct progress {
         head_scores<false> head;
@@ -79,17 +79,8 @@ struct forward_consumer : consumer_warp<1> {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_hopper_forward(const __grid_constant__ nt_hopper_attention_args args) {
-    pipeline<1> pipe;
-    pipe.run(
-        [&] {
-            for_each_tile<true>(args.plan, [&](const work_tile<true> &tile) {
-                send_own(pipe, tile, {&args.q});
-                send_keys(pipe, args, tile);
-            });
-        },
-        [&](int consumer, int warp_row) {
-            forward_consumer worker = {{args.common, pipe, consumer, warp_row}};
-            for_each_tile<true>(args.plan,
-                                [&](const work_tile<true> &tile) { worker.consume(tile); });
-        });
+    run_tiles<forward_consumer>(args, [&](pipeline<1> &pipe, const work_tile<true> &tile) {
+        send_own(pipe, tile, {&args.q});
+        send_keys(pipe, args, tile);
+    });
 }

@@ -33,7 +33,7 @@ NT_DEVICE void send_queries(pipeline<2> &pipe, const nt_hopper_attention_args &a
     }
 }
 
-struct key_consumer : consumer_warp<2> {
+struct key_consumer : consumer_warp<2, false> {
     dq_exchange exchange;
 
     struct progress {
@@ -116,18 +116,9 @@ struct key_consumer : consumer_warp<2> {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_hopper_keys(const __grid_constant__ nt_hopper_attention_args args) {
-    pipeline<2> pipe;
-    if (MAKES_DQ && threadIdx.x == 0) barrier_init(dq_exchange::barrier(pipe.base), 4 * CONSUMERS);
-    pipe.run(
-        [&] {
-            for_each_tile<false>(args.plan, [&](const work_tile<false> &tile) {
-                send_own(pipe, tile, {&args.k, &args.v});
-                send_queries(pipe, args, tile);
-            });
-        },
-        [&](int consumer, int warp_row) {
-            key_consumer worker = {{args.common, pipe, consumer, warp_row}, {pipe.base}};
-            for_each_tile<false>(args.plan,
-                                 [&](const work_tile<false> &tile) { worker.consume(tile); });
-        });
+    if (MAKES_DQ && threadIdx.x == 0) barrier_init(dq_exchange().barrier(), 4 * CONSUMERS);
+    run_tiles<key_consumer>(args, [&](pipeline<2> &pipe, const work_tile<false> &tile) {
+        send_own(pipe, tile, {&args.k, &args.v});
+        send_queries(pipe, args, tile);
+    });
 }

@@ -22,7 +22,7 @@ NT_DEVICE void prefetch_statistics(const nt_hopper_attention_args &args,
     }
 }
 
-struct query_consumer : consumer_warp<2> {
+struct query_consumer : consumer_warp<2, true> {
     struct progress {
         head_scores<false> head;
         int row;
@@ -77,18 +77,9 @@ struct query_consumer : consumer_warp<2> {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_hopper_queries(const __grid_constant__ nt_hopper_attention_args args) {
-    pipeline<2> pipe;
-    pipe.run(
-        [&] {
-            for_each_tile<true>(args.plan, [&](const work_tile<true> &tile) {
-                prefetch_statistics(args, tile);
-                send_own(pipe, tile, {&args.q, &args.d_o});
-                send_keys(pipe, args, tile);
-            });
-        },
-        [&](int consumer, int warp_row) {
-            query_consumer worker = {{args.common, pipe, consumer, warp_row}};
-            for_each_tile<true>(args.plan,
-                                [&](const work_tile<true> &tile) { worker.consume(tile); });
-        });
+    run_tiles<query_consumer>(args, [&](pipeline<2> &pipe, const work_tile<true> &tile) {
+        prefetch_statistics(args, tile);
+        send_own(pipe, tile, {&args.q, &args.d_o});
+        send_keys(pipe, args, tile);
+    });
 }

@@ -3,8 +3,8 @@
 // and all of them read the other side from a ring of SLOTS slots of COLUMNS rows. The producer runs
 // ahead into the next tile, so that only a block's first loads are waited for.
 //
-// Defines: CONSUMERS, COLUMNS, SLOTS, and OWN_STAGES (the tiles whose own rows are held at once).
-// DEPTH is 64 or 128, and T has 16 bits.
+// Defines: CONSUMERS, COLUMNS, SLOTS, OWN_STAGES (the tiles whose own rows are held at once) and
+// HOLD (see await_after). DEPTH is 64 or 128, and T has 16 bits.
 #pragma once
 
 #include "cuda/kernels/attention_hopper.h"
@@ -132,25 +132,6 @@ template <int OWNED> struct pipeline {
         if (row_floats)
             load_bytes(shared_address(floats(stage)), row_floats, FLOAT_BYTES, stream.full(stage));
     }
-
-    // Runs produce() in one thread, and consume(consumer, warp_row) in each consumer warp.
-    template <class Produce, class Consume> NT_DEVICE void run(Produce produce, Consume consume) {
-        const int warp = uniform_warp_index();
-        if (threadIdx.x == 0) {
-            own.initialize();
-            stream.initialize();
-            publish_barriers();
-        }
-        __syncthreads();
-        follow_previous_kernel();
-        if (warp < 4) {
-            shrink_registers<PRODUCER_REGISTERS>();
-            if (warp == 0 && elect_one()) produce();
-        } else {
-            grow_registers<CONSUMER_REGISTERS>();
-            consume(warp / 4 - 1, warp % 4 * 16);
-        }
-    }
 };
 
 // ---- The schedule ----
@@ -173,7 +154,7 @@ template <bool OF_QUERIES> struct work_tile {
     }
 };
 
-template <bool OF_QUERIES, class Visit>
+template <class Tile, class Visit>
 NT_DEVICE void for_each_tile(const nt_attention_plan &plan, Visit visit) {
 #pragma unroll 1
     for (uint32_t unit = blockIdx.x; unit < plan.units; unit += gridDim.x) {
@@ -183,8 +164,7 @@ NT_DEVICE void for_each_tile(const nt_attention_plan &plan, Visit visit) {
         const int count = plan.units_per_head < plan.tiles && second != first ? 2 : 1;
 #pragma unroll 1
         for (int i = 0; i < count; i++)
-            visit(work_tile<OF_QUERIES>{batch, head, (i ? second : first) * CONSUMERS, plan.strips,
-                                        i == 1});
+            visit(Tile{batch, head, (i ? second : first) * CONSUMERS, plan.strips, i == 1});
     }
 }
 
@@ -225,7 +205,10 @@ NT_DEVICE void send_keys(pipeline<OWNED> &pipe, const nt_hopper_attention_args &
 }
 
 // A consumer warp, with the first of its 16 rows within a strip.
-template <int OWNED> struct consumer_warp {
+template <int OWNED, bool OF_QUERIES> struct consumer_warp {
+    using pipeline_type = pipeline<OWNED>;
+    using tile_type = work_tile<OF_QUERIES>;
+
     const nt_attention_args &args;
     pipeline<OWNED> &pipe;
     int consumer, warp_row;
@@ -245,6 +228,31 @@ template <int OWNED> struct consumer_warp {
         return key;
     }
 };
+
+// The body of a kernel. For each tile of the block, one thread calls send(pipe, tile), and each
+// consumer warp the method consume(tile) of its Consumer, a kind of consumer_warp.
+template <class Consumer, class Send>
+NT_DEVICE void run_tiles(const nt_hopper_attention_args &args, Send send) {
+    using tile_type = typename Consumer::tile_type;
+    typename Consumer::pipeline_type pipe;
+    const int warp = uniform_warp_index();
+    if (threadIdx.x == 0) {
+        pipe.own.initialize();
+        pipe.stream.initialize();
+        publish_barriers();
+    }
+    __syncthreads();
+    follow_previous_kernel();
+    if (warp < 4) {
+        shrink_registers<PRODUCER_REGISTERS>();
+        if (warp == 0 && elect_one())
+            for_each_tile<tile_type>(args.plan, [&](const tile_type &tile) { send(pipe, tile); });
+    } else {
+        grow_registers<CONSUMER_REGISTERS>();
+        Consumer worker = {{args.common, pipe, warp / 4 - 1, warp % 4 * 16}};
+        for_each_tile<tile_type>(args.plan, [&](const tile_type &tile) { worker.consume(tile); });
+    }
+}
 
 // ---- A consumer's products. Each is one committed group. ----
 
@@ -290,7 +298,8 @@ template <int PENDING, int COUNT> NT_DEVICE void await(float (&values)[COUNT]) {
     pin_registers(values);
 }
 
-// Waits for all products, but only once the work on `done` has run under them.
+// Waits for all products. With HOLD, the work on `done` surely runs under them; without, ptxas may
+// wait first, and mix that work with what follows.
 template <int COUNT, int DONE>
 NT_DEVICE void await_after(float (&values)[COUNT], float (&done)[DONE], int nonzero) {
     pin_registers(done);

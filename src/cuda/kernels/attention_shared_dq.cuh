@@ -19,12 +19,12 @@ struct dq_exchange {
     using gradient_tile = shared_tile<2 * BOX, COLUMNS>; // keys by queries
     static constexpr int TILES_AT = (pipeline<2>::BYTES + 8 + 1023) / 1024 * 1024;
 
-    uint32_t base;
+    uint32_t base = shared_address(dynamic_shared());
     uint32_t steps = 0;
     float4 *pending = nullptr; // where the last step's block belongs
 
     // Its phase s ends when every warp has written the gradients of step s, and read those before.
-    static NT_DEVICE uint32_t barrier(uint32_t base) { return base + pipeline<2>::BYTES; }
+    NT_DEVICE uint32_t barrier() const { return base + pipeline<2>::BYTES; }
 
     NT_DEVICE gradient_tile tile_of(uint32_t step) const {
         return {base + TILES_AT + step % 2 * gradient_tile::BYTES};
@@ -44,7 +44,7 @@ struct dq_exchange {
     // The last step's block. Before a tile's first step it is garbage, which add() drops.
     NT_DEVICE void start_block(float (&block)[BOX / 2], const pipeline<2> &pipe, uint32_t own_stage,
                                int consumer) const {
-        barrier_wait(barrier(base), (steps - 1) % 2);
+        barrier_wait(barrier(), (steps - 1) % 2);
         const gradient_tile gradients = tile_of(steps - 1).panel(COLUMNS > BOX ? consumer : 0);
         wgmma_begin();
 #pragma unroll
@@ -58,7 +58,7 @@ struct dq_exchange {
 
     NT_DEVICE void end_step() {
         __syncwarp();
-        if (threadIdx.x % 32 == 0) barrier_arrive(barrier(base));
+        if (threadIdx.x % 32 == 0) barrier_arrive(barrier());
         steps++;
     }
 
