@@ -63,6 +63,9 @@ def attention():
     differentiate(F.scaled_dot_product_attention(q, q, q, is_causal=True))
     q, mask = empty(1, 2, 100, 32), empty(100, 100, dtype=novatorch.bool)
     differentiate(F.scaled_dot_product_attention(q, q, q, attn_mask=mask, dropout_p=0.1))
+    if novatorch.cuda.get_device_capability() == (9, 0):
+        q = empty(1, 1, 2048, 128, dtype=HALF)
+        differentiate(F.scaled_dot_product_attention(q, q, q))
 
 
 def convolutions():
