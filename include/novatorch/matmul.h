@@ -15,7 +15,7 @@ NT_API const char *nt_matmul_kernel_name(int index);
 
 /* Makes every thread use one kernel, the best of a family such as "mma", or the best of our "own",
  * for the products that it can do; others run as usual. NULL or "" ends that. NOVATORCH_MATMUL
- * gives the first value. */
+ * gives the first value. Call it while no other thread multiplies. */
 NT_API void nt_force_matmul_kernel(const char *name);
 
 /* The kernel of this thread's latest product on a GPU; "" if there was none. */

@@ -24,6 +24,7 @@ def force_kernel(name: str) -> Iterator[None]:
     """Inside the block, every thread uses this kernel for the products that it can do.
 
     `name` is one of `kernels()`, a family such as "mma", or "own" for all but the libraries.
+    Enter and leave the block while no other thread multiplies.
     """
     _C._force_matmul_kernel(name)
     _forced.append(name)
