@@ -9,6 +9,7 @@ PROGRAM = "import novatorch as nt; print((nt.ones(3, device='cuda') * 2).tolist(
 WARM_UP = """
 import threading, novatorch as nt
 assert not nt.is_warmup_done()
+nt.cuda._warmup._WIDTHS = (64,)  # fewer kernels to compile
 state, ended = nt.cuda.get_rng_state(), threading.Event()
 with nt.no_grad():
     nt.warmup(background=True, callback=lambda error: (print(repr(error)), ended.set()))
