@@ -160,7 +160,7 @@ static void test_random_options(void) {
     }
 }
 
-/* These are what Hopper's kernels take. The last has more tiles than any GPU has SMs. */
+/* The head sizes of Hopper's kernels. The last problem has more tiles than any GPU has SMs. */
 static void check_16_bits(nt_dtype dtype, int64_t depth, double dropout) {
     check_random_sizes((problem){dtype, .depth = depth, .dropout = dropout}, 8, 7);
     check_problem(&(problem){dtype, 5, 15, 1, 321, 321, depth, true, .dropout = dropout});
