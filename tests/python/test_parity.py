@@ -139,8 +139,10 @@ def check(torch, case, variant, device, order):
         return
     try:
         got = run(novatorch, case, variant, device, order)
-    except RuntimeError:
-        if order == 2 and not case.twice:
+    except RuntimeError as error:
+        # The reference runs on the CPU; on a GPU, PyTorch has no products of integers either.
+        refuses_integers = variant == "int64" and "got int64 on cuda" in str(error)
+        if refuses_integers or (order == 2 and not case.twice):
             return
         raise
     compare(got, want, TOLERANCES.get(parity.VARIANTS[variant][0], 1e-6), case.tolerance)
