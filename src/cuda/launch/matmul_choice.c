@@ -20,6 +20,7 @@
 
 /* A set of candidates, by their index. */
 typedef uint64_t candidate_set;
+#define EVERY_CANDIDATE UINT64_MAX
 
 typedef struct {
     nt_product_shape shape;
@@ -123,7 +124,8 @@ static rival_plans rivals_among(const nt_product *product, candidate_set allowed
     rival_plans rivals = {0};
     nt_matmul_plan plan;
     for (int i = 0; candidate_at(i); i++)
-        if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan))
+        if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan) &&
+            (allowed != EVERY_CANDIDATE || !plan.only_if_forced))
             insert_by_estimate(&rivals, &plan);
     while (rivals.count > 1 &&
            rivals.plans[rivals.count - 1].clocks > CLOSE_RIVAL * rivals.plans[0].clocks)
@@ -161,7 +163,7 @@ static void *entry_of(nt_map *map, const choice_key *key, size_t bytes) {
 }
 
 static bool fill_choice(const nt_product *product, candidate_set wanted, shape_choice *choice) {
-    choice->rivals = rivals_among(product, ~(candidate_set)0);
+    choice->rivals = rivals_among(product, EVERY_CANDIDATE);
     choice->fallback = choice->rivals.plans[0];
     if (!choice->fallback.candidate || choice->fallback.candidate->load)
         return nt_fail(NT_ERROR_RUNTIME,
