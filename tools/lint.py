@@ -51,7 +51,8 @@ def run(*command: str | Path) -> bool:
 
 
 def tidy(sources: list[Path]) -> bool:
-    options = ("-DCMAKE_BUILD_TYPE=Debug", "-DNOVATORCH_PYTHON=ON")
+    no_openmp = "-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON"  # clang-tidy has no omp.h of its own
+    options = ("-DCMAKE_BUILD_TYPE=Debug", "-DNOVATORCH_PYTHON=ON", no_openmp)
     if not run("cmake", "-S", ".", "-B", BUILD, f"-DPython_EXECUTABLE={sys.executable}", *options):
         return False
     # A file that is built for several instruction sets is checked once, without GCC's own flags.

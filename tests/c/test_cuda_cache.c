@@ -49,7 +49,8 @@ static void has_counted(void) {
 }
 
 static void clears(void) {
-    fclose(fopen("cache/kernels/notes.txt", "w"));
+    FILE *notes = fopen("cache/kernels/notes.txt", "w");
+    CHECK(notes && fclose(notes) == 0);
     CHECK(nt_kernel_cache_clear() == 6 && nt_kernel_cache_stats().total.misses == 0);
     CHECK(each_file("cache/kernels/*", NULL) == 1);
 }
@@ -72,6 +73,8 @@ static void damage(const char *path, size_t index) {
         return;
     }
     FILE *file = fopen(path, "r+");
+    CHECK(file != NULL);
+    if (!file) return;
     fseek(file, 12, SEEK_SET);
     fputc('?', file);
     fclose(file);

@@ -40,8 +40,10 @@ static int append(void **handle, graph *chain, void *const *after, size_t count)
     if (chain->count == MAX_NODES || count != (chain->count > 0) ||
         (count && (uintptr_t)after[0] != chain->count))
         return refuse(NT_CU_INVALID_VALUE, "only short chains are served as graphs");
-    chain->nodes = realloc(chain->nodes, ++chain->count * sizeof(node));
-    *handle = (void *)chain->count;
+    node *nodes = realloc(chain->nodes, (chain->count + 1) * sizeof(node));
+    if (!nodes) return NT_CU_OUT_OF_MEMORY;
+    chain->nodes = nodes;
+    *handle = (void *)++chain->count;
     return NT_CU_SUCCESS;
 }
 

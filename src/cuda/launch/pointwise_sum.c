@@ -68,9 +68,10 @@ static bool make_plan(const nt_call *call, plan *p) {
     *p = (plan){.variant = {.pointwise.expr = ((const nt_pointwise_sum_attrs *)call->attrs)->expr,
                             .along_rows = sums->shape[1] == 1,
                             .sum_dtype = (int32_t)sums->dtype}};
-    for (int o = 0; o < operand_count(call); o++)
-        if (!operand(call, o)->on_host)
-            p->rows = operand(call, o)->shape[0], p->width = operand(call, o)->shape[1];
+    const nt_array *array = call->in;
+    while (array->on_host) array++;
+    p->rows = array->shape[0];
+    p->width = array->shape[1];
     choose_accesses(call, p);
     const int64_t packets = p->width / p->variant.pointwise.vector;
     const int across =

@@ -28,7 +28,8 @@ typedef struct {
 /* NT_OP_POINTWISE_SUM, on a GPU: NT_OP_POINTWISE over [rows, width], whose last result is not
  * stored but summed in float32 and divided by `divisor`. Every input is of that shape, with any
  * strides, or on the host. The last output is contiguous: [rows, 1] or [1, width], of any float
- * dtype but float64. There are at least two rows and two columns. */
+ * dtype but float64. There are at least two rows and two columns, and one input that is not on the
+ * host. */
 typedef struct {
     const nt_expr *expr;
     double divisor;
