@@ -80,10 +80,7 @@ static nt_tensor *convolve_under_autocast(nt_tensor *const *in, const void *cont
     return y;
 }
 
-static bool by_library;
-
-/* The operands are exact in bfloat16, so the gradient is good to float32, unless cuDNN rounds it.
- */
+/* The operands are exact in bfloat16, so a gradient that is never rounded is good to float32. */
 static void autocast_leaves_the_weights_gradient_wide(void) {
     const conv_case *c = &common_cases[1];
     nt_tensor *x = random_values(shape_of(c->x), NT_BFLOAT16), *gradient = NULL, *results[2];
@@ -96,7 +93,7 @@ static void autocast_leaves_the_weights_gradient_wide(void) {
         backward_from(y, gradient);
         results[i] = nt_grad(in[1]);
     }
-    CHECK(agrees(results[0], results[1], tolerance_of(by_library ? NT_BFLOAT16 : NT_FLOAT32)));
+    CHECK(agrees(results[0], results[1], tolerance_of(NT_FLOAT32)));
 }
 
 static void an_unknown_kernel_is_refused(void) {
@@ -112,7 +109,6 @@ int main(int argc, char **argv) {
     const char *const kernels[] = {argc > 1 ? argv[1] : "hopper", "gather", "cudnn"};
     for (int i = 0; i < (argc > 1 || on_standin() ? 1 : NT_COUNT_OF(kernels)); i++) {
         nt_conv_force(kernels[i]);
-        by_library = strcmp(kernels[i], "cudnn") == 0;
         RUN(autocast_leaves_the_weights_gradient_wide);
         RUN(check_cases);
     }

@@ -29,20 +29,14 @@ struct work_item {
     int plane, first_box, end_box;
 };
 
-// The items of this block. Phases differ in length, and these two orders even that out.
-//   Interleaved: a tile's phases run together, and each wave turns them on by one.
-//   Otherwise:   the longest phase comes first, and every other wave goes backwards.
+// The items of this block. Phases come longest first, so every other wave goes backwards.
 template <class F> NT_DEVICE void for_items(const nt_conv_hopper_arguments &args, F work) {
-    const bool interleaved = TRANSPOSED && args.interleaved_phases.value > 1;
     for (uint32_t wave = 0;; wave++) {
-        const bool backwards = TRANSPOSED && !interleaved && wave % 2;
-        uint32_t index = wave * gridDim.x + (backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+        uint32_t index = wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
         if (index >= args.items) return;
-        uint32_t turned = interleaved ? take_coordinate(index, args.interleaved_phases) + wave : 0;
         const int channel = take_coordinate(index, args.channel_tiles) * TILE_CHANNELS;
         box_corner corner = corner_of(args.tiles, take_coordinate(index, args.pixel_tiles));
         corner.x = channel;
-        if (interleaved) index = take_coordinate(turned, args.interleaved_phases);
         const auto &phase = args.phases[TRANSPOSED ? index : 0];
         work(work_item{corner, phase.plane, phase.first_box, phase.end_box}, wave);
     }

@@ -57,7 +57,6 @@ typedef struct {
     const void *bias;
     int out_channels, in_lines; /* the lines that hold a pixel of the input */
     nt_divisor channel_tiles, pixel_tiles;
-    nt_divisor interleaved_phases; /* their number, which divides the blocks; else 1 */
     uint32_t items;
     /* The transposed pass writes one plane at a time, from that plane's boxes alone. */
     nt_conv_plane_boxes phases[NT_CONV_MAX_PLANES];

@@ -23,14 +23,17 @@ struct job {
     }
 };
 
-// Splits take tiles in turn, from the last: the op before has just left those of y in L2.
-NT_DEVICE int first_tile(const arguments &args) { return args.pixel_tiles - 1 - (int)blockIdx.z; }
+NT_DEVICE uint32_t first_tile(const arguments &args, uint32_t split) {
+    const uint32_t share = args.pixel_tiles / gridDim.z, longer = args.pixel_tiles % gridDim.z;
+    return split * share + min(split, longer);
+}
 
 NT_DEVICE void produce(const arguments &args, slot_ring ring, int job_count) {
     const nt_conv_tiles &tiles = args.tiles;
     const job jobs[JOBS] = {{args, 0}, {args, 1}, {args, 2}};
+    const uint32_t end = first_tile(args, blockIdx.z + 1);
 #pragma unroll 1
-    for (int tile = first_tile(args); tile >= 0; tile -= gridDim.z, ring.advance()) {
+    for (uint32_t tile = first_tile(args, blockIdx.z); tile < end; tile++, ring.advance()) {
         box_corner corner = corner_of(tiles, tile);
         corner.x = blockIdx.y * 64;
         ring.begin_filling(Y_BYTES + job_count * tiles.box_bytes);
@@ -71,7 +74,8 @@ NT_DEVICE void consume(const arguments &args, slot_ring ring, const job &own, in
     float sums[32 * TAPS];
     uint32_t used = 0;
 #pragma unroll 1
-    for (int tile = first_tile(args); tile >= 0; tile -= gridDim.z) {
+    for (int left = first_tile(args, blockIdx.z + 1) - first_tile(args, blockIdx.z); left > 0;
+         left--) {
         const wgmma_tile y(ring.slot(), NT_CONV_PANEL_BYTES);
         const wgmma_tile x(ring.slot() + Y_BYTES + group * args.tiles.box_bytes,
                            args.tiles.tap_bytes);

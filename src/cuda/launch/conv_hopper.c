@@ -11,7 +11,6 @@ enum {
     LEAST_CHANNELS = 16,  /* with fewer, most of each line would be zeros */
     MOST_REACH = 1 << 14, /* shifts and taps must fit in a box's 16 bits */
     SWIZZLE_LINES = 8,
-    INTERLEAVED_WAVES = 6,
     SPLIT_OVERHEAD = 6 /* steps */
 };
 
@@ -160,8 +159,7 @@ typedef struct {
     int channels, group_pixels;
 } tile_kind;
 
-/* Tiles have 256 pixels, or fewer if those would leave many SMs without one, or if a stride leaves
- * boxes so few taps that the ring needs more of them. */
+/* Tiles have 256 pixels, or fewer if those would leave many SMs without one. */
 static tile_kind choose_kind(const nt_conv_job *job, const tiling *plan, int out_channels) {
     const nt_conv_extent *pixels = &plan->pixels;
     const int phases = job->conv.shape.pass == NT_CONV_TRANSPOSED ? plan->plane_count : 1;
@@ -170,8 +168,7 @@ static tile_kind choose_kind(const nt_conv_job *job, const tiling *plan, int out
         nt_ceil_div(out_channels, 128) * phases;
     const bool wide = 4 * nt_round_up(out_channels, 128) <= 5 * nt_round_up(out_channels, 64);
     if (!wide) return (tile_kind){64, 128};
-    const bool large = 2 * large_items > job->device->processors && phases == plan->plane_count;
-    return (tile_kind){128, large ? 256 : 128};
+    return (tile_kind){128, 2 * large_items > job->device->processors ? 256 : 128};
 }
 
 /* Halves the tile along its slowest dimension that can be halved, and returns the half. */
@@ -247,12 +244,6 @@ static void launch_gathering(const nt_conv_job *job, tiling *plan) {
                                      .pixel_tiles = nt_divisor_of(plan->pixel_tiles)};
     const int phases = list_phases(plan, transposed, &args);
     args.items = (uint32_t)(args.channel_tiles.value * plan->pixel_tiles * phases);
-    /* Interleaved phases read y once, not once each, but need many waves to even out. */
-    const int processors = job->device->processors;
-    const bool interleaved = args.items >= INTERLEAVED_WAVES * (int64_t)processors;
-    args.interleaved_phases = nt_divisor_of(interleaved ? phases : 1);
-    const int blocks =
-        interleaved ? processors / phases * phases : (int)nt_min64(args.items, processors);
     const int fixed_bytes = 2 * kind.group_pixels * NT_CONV_LINE_BYTES + NT_CONV_BARRIER_BYTES;
     divide_rings(&args, (int)job->device->shared_bytes - fixed_bytes,
                  kind.channels * NT_CONV_LINE_BYTES, conv->taps,
@@ -271,7 +262,7 @@ static void launch_gathering(const nt_conv_job *job, tiling *plan) {
         job->call, "conv_hopper.cu", "conv_hopper",
         NT_DEFINES({"DTYPE", shape->dtype}, {"TRANSPOSED", transposed},
                    {"TILE_CHANNELS", kind.channels}, {"GROUP_PIXELS", kind.group_pixels}));
-    const nt_cuda_grid grid = {.blocks = {blocks},
+    const nt_cuda_grid grid = {.blocks = {nt_min64(args.items, job->device->processors)},
                                .threads = {NT_CONV_THREADS},
                                .shared_bytes = job->device->shared_bytes,
                                .overlaps = true};
