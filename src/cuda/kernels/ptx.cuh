@@ -64,11 +64,6 @@ NT_DEVICE void store_global_pair(void *to, const uint32_t *words) {
     asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words[0]), "r"(words[1]));
 }
 
-// Starts global memory on its way to L2, at no cost in registers.
-NT_DEVICE void prefetch_to_l2(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // The block's dynamic shared memory. Kernels never declare `extern __shared__` themselves.
 NT_DEVICE char *dynamic_shared() {
     extern __shared__ __align__(1024) char dynamic_shared_bytes[];

@@ -34,8 +34,6 @@ inline void store_global_pair(void *to, const uint32_t *words) {
     *(uint2 *)to = {words[0], words[1]};
 }
 
-inline void prefetch_to_l2(const void *) {}
-
 inline char *dynamic_shared() { return standin->dynamic_shared; }
 inline uint32_t shared_address(const void *pointer) { return standin->shared_address(pointer); }
 
