@@ -9,6 +9,9 @@
 
 #define MIB ((size_t)1 << 20)
 #define GRAIN ((size_t)512)
+/* An atomic on a narrower value rewrites the whole word around it, so even an exact block has that.
+ */
+#define GPU_WORD ((size_t)4)
 /* Small blocks have segments of their own, so that none pins a large segment. */
 #define SMALL_BLOCK MIB
 #define SMALL_SEGMENT (2 * MIB)
@@ -267,7 +270,7 @@ static nt_block *try_block(heap *h, const nt_stream *stream, size_t bytes) {
             block = new_segment(p, medium ? MEDIUM_SEGMENT : round_up(bytes, SMALL_SEGMENT));
         }
         if (block) keep_only(block, bytes);
-    } else if ((block = new_segment(p, bytes))) {
+    } else if ((block = new_segment(p, h->kind == GPU ? round_up(bytes, GPU_WORD) : bytes))) {
         block->alone = true;
     }
     if (!block) return NULL;

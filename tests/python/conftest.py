@@ -19,16 +19,22 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
 def pytest_collection_modifyitems(config, items):
+    for item in filter(uses_standin, items):
+        item.add_marker("standin")
     if config.getoption("--quick"):
         items[:] = [item for item in items if not needs_references(item)]
 
 
-def needs_references(item):
-    uses_standin = any(
+def uses_standin(item):
+    return any(
         getattr(value, "__module__", None) == "standin" for value in vars(item.module).values()
     )
-    return "torch" in item.fixturenames or uses_standin
+
+
+def needs_references(item):
+    return "torch" in item.fixturenames or item.get_closest_marker("standin")
 
 
 @pytest.fixture(params=DEVICES)

@@ -53,7 +53,7 @@ def products():
     for name in matmul.kernels():
         with matmul.force_kernel(name):
             empty(1 if "skinny" in name else 512, 512, dtype=HALF) @ empty(512, 512, dtype=HALF)
-    differentiate(empty(256, 257, dtype=HALF) @ empty(257, 259, dtype=HALF))
+    differentiate(empty(4096, 4097, dtype=HALF) @ empty(4097, 4099, dtype=HALF))
     empty(64, 1 << 15) @ empty(1 << 15, 64)
     empty(64, 64, dtype=novatorch.float64) @ empty(64, 64, dtype=novatorch.float64)
 

@@ -255,6 +255,7 @@ def test_layer(name, device, torch):
     ours.to(device).load_state_dict(to_novatorch(theirs.state_dict()))
     assert_same(observe(novatorch, ours, run, device), observe(torch, theirs, run, "cpu"), 2e-4)
     if name in ONE_INPUT:
+        if torch.__version__ >= "2.13":  # older releases print fewer of a norm's arguments
         assert repr(ours) == repr(theirs)
 
 

@@ -149,7 +149,9 @@ def check(torch, case, variant, device, order):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_parity(name, device, torch):
+def test_parity(name, device, torch, monkeypatch):
+    # The reference is true float32, and as in PyTorch a GPU convolution uses TF32 by default.
+    monkeypatch.setattr(novatorch.backends.cudnn, "allow_tf32", False)
     case = CASES[name]
     for variant in filter(WANTED.__contains__, case.variants):
         for order in (1, 2) if variant == "float64" and case.gradient else (1,):

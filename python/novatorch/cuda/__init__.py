@@ -2,7 +2,7 @@
 
 from novatorch._C import OutOfMemoryError, empty_cache
 from novatorch._typed_tensors import type_named as _type_named
-from novatorch.cuda import amp, kernel_cache
+from novatorch.cuda import amp, kernel_cache, matmul
 from novatorch.cuda._warmup import get_warmup_error, is_warmup_done, warmup
 from novatorch.cuda.compatibility import (
     check_driver_compatibility,
@@ -91,6 +91,7 @@ __all__ = [
     "is_tf32_supported",
     "is_warmup_done",
     "kernel_cache",
+    "matmul",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",

@@ -60,8 +60,6 @@ bool nt_hopper_attention_takes(const nt_attention_job *job) {
     const int kv_heads = args->heads / args->group;
     if (!job->device->has_wgmma || !job->fold_scale || job->mask != NT_MASK_NONE) return false;
     if (args->depth > 2 * BOX || !nt_cuda_has_tensor_maps()) return false;
-    /* The kernels are written for float16 and dropout too, but unproven with those on a GPU. */
-    if (job->dtype != NT_BFLOAT16 || args->dropout_threshold) return false;
     const int64_t strips = nt_ceil_div(nt_max64(args->padded_queries, args->keys), BOX);
     if (job->batch * args->heads * strips > INT32_MAX) return false;
     return mappable(&args->q, job->batch, args->heads, args->queries) &&

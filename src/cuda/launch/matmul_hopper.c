@@ -37,8 +37,8 @@ static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
                                .pack_a = packing_of(shape, shape->a),
                                .pack_b = packing_of(shape, shape->b)};
     if (!nt_plan_tiles(product, plan)) return false;
-    /* No GPU has checked these forms yet, and the stand-in driver cannot. */
-    plan->only_if_forced = variant->rows == 64 || shape->has_epilogue;
+    /* The estimates of these small tiles have not been held against a GPU's times. */
+    plan->only_if_forced = variant->rows == 64;
     if (variant->cluster > 1) plan->clocks += CLUSTER_CLOCKS;
     return true;
 }
