@@ -254,8 +254,8 @@ def test_layer(name, device, torch):
         parameter.data += 0.1 * torch.randn_like(parameter)
     ours.to(device).load_state_dict(to_novatorch(theirs.state_dict()))
     assert_same(observe(novatorch, ours, run, device), observe(torch, theirs, run, "cpu"), 2e-4)
-    if name in ONE_INPUT:
-        if torch.__version__ >= "2.13":  # older releases print fewer of a norm's arguments
+    # Older releases print fewer of a norm's arguments.
+    if name in ONE_INPUT and torch.__version__ >= "2.13":
         assert repr(ours) == repr(theirs)
 
 
