@@ -5,6 +5,7 @@
 
 #include "cuda/launch/attention.h"
 #include "cuda/launch/tensor_map.h"
+#include "cuda/runtime/nvrtc.h"
 
 enum { BOX = NT_ATTENTION_BOX, WARPGROUP = 128 };
 
@@ -45,6 +46,8 @@ static hopper_kernel keys_kernel(const nt_attention_job *job, bool makes_dq) {
 enum { LEAST_SCORES_FOR_SUMS = 1280 };
 
 static bool sums_pay(const nt_attention_job *job) {
+    /* NVRTC 12.9 crashes on that form of the kernel. */
+    if (nt_nvrtc_version() / 1000 == 12) return false;
     const int64_t length = nt_min64(job->args.queries, job->args.keys);
     return depth_of(job) > BOX && length / (job->args.causal ? 2 : 1) >= LEAST_SCORES_FOR_SUMS;
 }
