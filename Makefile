@@ -22,12 +22,23 @@ test-quick:
 	$(CTEST) --test-dir build/venv-test --exclude-regex cuda
 	$(PYTEST) --quick
 
+# The C tests, then a slice of the parity table on the stand-in driver. Python itself is not built
+# with ASan, so its runtime is preloaded; -S keeps the ordinary build of the package out of sight.
 asan:
-	@tools/setup .venv-test --build nothing
+	@tools/setup .venv-test quick reference --build nothing
 	$(IN_TEST_ENV) cmake -S . -B build/asan -G Ninja -DNOVATORCH_SANITIZE=address,undefined \
-		-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-O1 -DNOVATORCH_WERROR=ON
+		-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-O1 -DNOVATORCH_WERROR=ON \
+		-DNOVATORCH_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv-test/bin/python"
 	$(IN_TEST_ENV) cmake --build build/asan -j $(JOBS) -- --quiet
 	$(CTEST) --test-dir build/asan
+	rm -rf build/asan/site && mkdir build/asan/site && cp -r python/novatorch build/asan/site
+	$(IN_TEST_ENV) cmake --install build/asan --component python --prefix build/asan/site
+	ASAN_OPTIONS=detect_leaks=0 NOVATORCH_TEST_DEVICES=cuda NOVATORCH_TEST_VARIANTS="float32 strided" \
+		tests/standin/run env \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+		PYTHONPATH="build/asan/site:$$(echo .venv-test/lib/python3*/site-packages)" \
+		.venv-test/bin/python -S -m pytest -q tests/python/test_parity.py \
+		-k "softmax or layer_norm or gather or gelu or logsumexp or embedding"
 
 lint:
 	@tools/setup .venv-test lint --build nothing
