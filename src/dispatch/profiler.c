@@ -28,6 +28,14 @@ typedef struct entry {
     } key;
 } entry;
 
+/* An event on a stream. Each costs the GPU microseconds, so a kernel that is queued right behind
+ * another starts at the mark where that one ends. */
+typedef struct mark {
+    void *event;
+    int users;
+    struct mark *next_spare;
+} mark;
+
 /* A call of a kernel. On a GPU it waits in a queue until its `end` has happened. */
 typedef struct sample {
     entry *kernel, *range;
@@ -35,7 +43,7 @@ typedef struct sample {
     double host_seconds;
     bool is_timed;
     const nt_stream *stream;
-    void *start, *end;
+    mark *start, *end;
     struct sample *next;
 } sample;
 
@@ -45,12 +53,15 @@ typedef struct {
     void *origin;   /* such an event */
     double origin_seconds;
     sample *first, *last, *spare;
+    mark *spare_marks;
     int queued;
+    bool last_is_open; /* nothing has followed `last` on its stream */
 } gpu_state;
 
 static struct {
     nt_mutex lock;
     atomic_bool is_enabled;
+    atomic_bool has_waited, is_shared; /* see nt_profiler_note_wait and _sharing */
     bool has_nvtx;
     nt_profiler_options options;
     nt_map entries;
@@ -122,21 +133,34 @@ static void add_up(const sample *call, double seconds) {
     }
 }
 
-static void retire_first(gpu_state *gpu) {
-    sample *call = gpu->first;
-    gpu->first = call->next;
+static void release_mark(gpu_state *gpu, mark *used) {
+    if (!used || --used->users > 0) return;
+    used->next_spare = gpu->spare_marks;
+    gpu->spare_marks = used;
+}
+
+static void retire(gpu_state *gpu, sample *call) {
+    release_mark(gpu, call->start);
+    release_mark(gpu, call->end);
     call->next = gpu->spare;
     gpu->spare = call;
 }
 
+static void retire_first(gpu_state *gpu) {
+    sample *call = gpu->first;
+    gpu->first = call->next;
+    retire(gpu, call);
+}
+
 static void collect(int index) {
     gpu_state *gpu = &profiler.gpus[index];
-    while (gpu->first && nt_gpu->event_done(index, gpu->first->end)) {
+    while (gpu->first && nt_gpu->event_done(index, gpu->first->end->event)) {
         const sample *call = gpu->first;
-        const double seconds = 1e-3 * nt_gpu->event_elapsed_ms(index, call->start, call->end);
+        void *start = call->start->event;
+        const double seconds = 1e-3 * nt_gpu->event_elapsed_ms(index, start, call->end->event);
         add_up(call, seconds);
         if (profiler.options.trace && call->is_timed) {
-            const double since = 1e-3 * nt_gpu->event_elapsed_ms(index, gpu->origin, call->start);
+            const double since = 1e-3 * nt_gpu->event_elapsed_ms(index, gpu->origin, start);
             keep_span((nt_span){&call->kernel->row, gpu->origin_seconds + since, seconds, index,
                                 (uintptr_t)call->stream});
         }
@@ -157,17 +181,47 @@ static void set_origin(gpu_state *gpu, nt_device device) {
     gpu->origin_seconds = nt_failed() ? 0 : nt_seconds();
 }
 
-static sample *new_sample(nt_device device) {
-    gpu_state *gpu = &profiler.gpus[device.index];
-    if (gpu->origin_seconds == 0) set_origin(gpu, device);
-    sample *call = gpu->spare;
-    if (call) {
-        gpu->spare = call->next;
-    } else if ((call = nt_allocate(1, sizeof *call))) {
-        call->start = nt_gpu->event_create(device.index, true);
-        call->end = nt_gpu->event_create(device.index, true);
+static mark *new_mark(int index) {
+    mark **spares = &profiler.gpus[index].spare_marks, *fresh = *spares;
+    if (fresh) {
+        *spares = fresh->next_spare;
+    } else if ((fresh = nt_allocate(1, sizeof *fresh)) &&
+               !(fresh->event = nt_gpu->event_create(index, true))) {
+        free(fresh);
+        return NULL;
     }
-    return call;
+    if (fresh) fresh->users = 1;
+    return fresh;
+}
+
+/* The end of the last kernel, if the next one on `stream` will start just then; else NULL. */
+static mark *mark_to_share(const nt_stream *stream) {
+    if (atomic_exchange(&profiler.has_waited, false))
+        for (int index = 0; index < NT_MAX_GPUS; index++) profiler.gpus[index].last_is_open = false;
+    gpu_state *gpu = &profiler.gpus[stream->device.index];
+    const bool follows = gpu->first && gpu->last_is_open && gpu->last->stream == stream;
+    gpu->last_is_open = false;
+    if (!follows || profiler.is_shared ||
+        nt_gpu->event_done(stream->device.index, gpu->last->end->event))
+        return NULL;
+    gpu->last->end->users++;
+    return gpu->last->end;
+}
+
+/* With `*has_started`, its start is on the stream already. */
+static sample *new_sample(const nt_stream *stream, bool *has_started) {
+    const int index = stream->device.index;
+    gpu_state *gpu = &profiler.gpus[index];
+    if (gpu->origin_seconds == 0) set_origin(gpu, stream->device);
+    sample *call = gpu->spare ? gpu->spare : nt_allocate(1, sizeof *call);
+    if (!call) return NULL;
+    gpu->spare = call->next;
+    *has_started = (call->start = mark_to_share(stream)) != NULL;
+    if (!*has_started) call->start = new_mark(index);
+    call->end = new_mark(index);
+    if (!nt_failed()) return call;
+    retire(gpu, call);
+    return NULL;
 }
 
 static void enqueue(sample *call, int index) {
@@ -175,6 +229,7 @@ static void enqueue(sample *call, int index) {
     call->next = NULL;
     *(gpu->first ? &gpu->last->next : &gpu->first) = call;
     gpu->last = call;
+    gpu->last_is_open = true;
     if (++gpu->queued < COLLECT_EVERY) return;
     gpu->queued = 0;
     collect(index);
@@ -196,33 +251,35 @@ static void list_shapes(const nt_call *call, nt_label *shapes) {
 }
 
 static void discard(sample *call, int index) {
-    if (call->start) nt_gpu->event_destroy(index, call->start);
-    if (call->end) nt_gpu->event_destroy(index, call->end);
-    free(call);
+    nt_lock(&profiler.lock);
+    retire(&profiler.gpus[index], call);
+    nt_unlock(&profiler.lock);
 }
 
 static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
     const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
     nt_label shapes = {""};
     sample on_host = {0};
+    bool has_started = !on_gpu;
     nt_lock(&profiler.lock);
     if (profiler.options.shapes) list_shapes(call, &shapes);
     entry *owner = entry_for(call->name, shapes.str, on_gpu, false, NULL);
-    sample *measured = on_gpu ? new_sample(call->device) : &on_host;
+    sample *measured = on_gpu ? new_sample(call->stream, &has_started) : &on_host;
     nt_unlock(&profiler.lock);
+    if (!measured) return;
 
-    if (on_gpu && measured) nt_gpu->event_record(measured->start, call->stream);
+    if (!has_started) nt_gpu->event_record(measured->start->event, call->stream);
     const double started = nt_seconds();
     if (!nt_failed()) kernel->run(call);
-    if (on_gpu && measured) nt_gpu->event_record(measured->end, call->stream);
+    if (on_gpu) nt_gpu->event_record(measured->end->event, call->stream);
     if (nt_failed()) {
-        if (on_gpu && measured) discard(measured, call->device.index);
+        if (on_gpu) discard(measured, call->device.index);
         return;
     }
     measured->host_seconds = nt_seconds() - started;
     measured->is_timed = !on_gpu || op == NT_OP_TRANSFER ||
                          measured->host_seconds < SET_UP_SECONDS ||
-                         !nt_gpu->event_done(call->device.index, measured->start);
+                         !nt_gpu->event_done(call->device.index, measured->start->event);
     measured->kernel = owner;
     measured->range = innermost_range();
     measured->stream = on_gpu ? call->stream : NULL;
@@ -241,6 +298,9 @@ void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call) 
     else kernel->run(call);
     if (profiler.has_nvtx) nt_gpu->range_end();
 }
+
+void nt_profiler_note_wait(void) { profiler.has_waited = true; }
+void nt_profiler_note_sharing(void) { profiler.is_shared = true; }
 
 void nt_range_begin(const char *name) {
     nt_startup();
@@ -274,6 +334,7 @@ void nt_profiler_enable(nt_profiler_options options) {
     nt_startup();
     nt_lock(&profiler.lock);
     profiler.options = options;
+    profiler.has_waited = true; /* kernels may have run unseen */
     nt_kernels_are_observed = profiler.is_enabled = true;
     nt_unlock(&profiler.lock);
 }

@@ -68,6 +68,23 @@ def test_compiled_plans_are_covered(profiler, device):
     assert row.calls == 1
 
 
+def test_a_kernel_is_not_charged_for_a_wait(gpu, tmp_path):
+    x, side = novatorch.ones(64, 64, device=gpu), novatorch.cuda.Stream()
+    (x @ x).neg().abs().tolist()
+    with profile() as session:
+        x.neg()
+        with novatorch.cuda.stream(side):
+            x @ x
+        x.neg()
+        novatorch.cuda.current_stream().wait_stream(side)
+        x.abs()
+    session.export_chrome_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
+    kernels = {event["name"]: event for event in events if event.get("cat") == "kernel"}
+    assert kernels["abs"]["ts"] > kernels["matmul"]["ts"] + kernels["matmul"]["dur"] - 1
+    assert kernels["abs"]["ts"] > kernels["neg"]["ts"] + kernels["neg"]["dur"] + 0.01
+
+
 def test_an_error_leaves_it_working(profiler, device):
     x = novatorch.ones(4, device=device)
     profiler.enable()

@@ -2,11 +2,17 @@
 #include "cuda/runtime/backlog.h"
 #include "cuda/runtime/nvtx.h"
 #include "cuda/runtime/replay.h"
+#include "dispatch/profile.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
 #define STAGED_COPY_BYTES (64 << 10)
 
 static bool open_card(int index) { return !nt_failed() && nt_card_at(index); }
+
+static void share(void) {
+    nt_profiler_note_sharing();
+    nt_backlog_close();
+}
 
 /* For what must follow the launches so far. */
 static nt_card *enter_after_backlog(int index) {
@@ -109,6 +115,7 @@ static void stream_synchronize(const nt_stream *stream) {
 }
 
 static void stream_wait_event(const nt_stream *stream, void *event) {
+    nt_profiler_note_wait();
     if (nt_card_enter(stream->device.index))
         nt_driver_ok(nt_cu.cuStreamWaitEvent(stream->handle, event, 0), "wait_event");
 }
@@ -148,7 +155,7 @@ static double event_elapsed_ms(int index, void *start, void *end) {
 const nt_gpu_backend nt_cuda_backend = {
     .count = nt_card_count,
     .open = open_card,
-    .share = nt_backlog_close,
+    .share = share,
     .batch_begin = nt_batch_begin,
     .batch_end = nt_batch_end,
     .batch_forget = nt_replay_free,
