@@ -34,6 +34,7 @@ static double flops_of(nt_op_id op, const nt_call *call) {
     switch (op) {
     case NT_OP_MATMUL:
     case NT_OP_MATMUL_POINTWISE:
+    case NT_OP_MATMUL_CROSS_ENTROPY:
         return 2 * (double)nt_array_count(&call->in[0]) *
                (double)call->in[1].shape[call->in[1].ndim - 1];
     case NT_OP_ATTENTION: return attention_flops(call);
@@ -60,7 +61,7 @@ static double flops_per_clock(const nt_gpu_peaks *gpu, nt_dtype dtype, bool tf32
 static bool may_use_tf32(nt_op_id op, const nt_call *call) {
     if (op == NT_OP_CONV) return ((const nt_conv_attrs *)call->attrs)->tf32;
     if (op == NT_OP_ATTENTION || op == NT_OP_ATTENTION_BACKWARD) return true;
-    return ((const nt_matmul_attrs *)call->attrs)->tf32;
+    return call->in[0].dtype == NT_FLOAT32 && ((const nt_matmul_attrs *)call->attrs)->tf32;
 }
 
 nt_cost nt_cost_of(nt_op_id op, const nt_call *call, const nt_gpu_peaks *gpu) {

@@ -36,6 +36,8 @@ typedef enum {
     NT_OP_ADD_NORM_BACKWARD,
     NT_OP_CROSS_ENTROPY,
     NT_OP_CROSS_ENTROPY_BACKWARD,
+    NT_OP_CROSS_ENTROPY_BOTH,
+    NT_OP_MATMUL_CROSS_ENTROPY,
 
     /* attrs/products.h */
     NT_OP_MATMUL,

@@ -33,6 +33,7 @@ typedef struct {
     void (*share)(void);
     void (*describe)(int index, nt_device_properties *properties);
     nt_gpu_peaks (*peaks)(int index);
+    bool (*has_matmul_loss)(int index); /* see dispatch/attrs/rows.h */
     void (*memory_info)(int index, size_t *free_bytes, size_t *total_bytes);
     void (*synchronize)(int index); /* waits */
 

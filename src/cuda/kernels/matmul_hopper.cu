@@ -87,6 +87,16 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
         barrier_wait(empty_barrier(ring.stage), ring.parity ^ 1);
 }
 
+#ifndef HAS_PAIR_FILTER
+// What a warp does to packed results as they leave. A file that includes this one may have its own.
+struct pair_filter {
+    static NT_DEVICE bool has_work(const nt_matmul_args &) { return true; }
+    NT_DEVICE void begin(const nt_matmul_args &, float *, int, int) {}
+    NT_DEVICE uint32_t apply(uint32_t pair, int) { return pair; }
+    NT_DEVICE void end(const nt_matmul_args &, int, int) {}
+};
+#endif
+
 // A warp's 16 rows of a finished tile, on their way out. The TMA takes a chunk at a time. Without
 // it a piece is half a chunk, so that sending one is over before the tensor cores run dry.
 struct outbox {
@@ -98,11 +108,13 @@ struct outbox {
     uint32_t next = PIECES; // the first piece of this tile that is still here
     int matrix = 0, row = 0, column = 0;
     uint32_t pairs[SUMS / 2];
+    pair_filter filter;
 
-    NT_DEVICE void accept(const nt_matmul_hopper_args &args, const float (&sums)[SUMS],
+    NT_DEVICE void accept(const nt_matmul_hopper_args &args, float (&sums)[SUMS],
                           const work_item &item, int warp) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column, next = 0;
         if constexpr (PACKED) {
+            filter.begin(args.product, sums, row, column);
 #pragma unroll
             for (int i = 0; i < SUMS / 2; i++)
                 pairs[i] = pack_pair<result>(sums[2 * i], sums[2 * i + 1]);
@@ -121,9 +133,10 @@ struct outbox {
     NT_DEVICE void send_packed(const nt_matmul_hopper_args &args) {
         if (next % CHUNK_PIECES == 0) stage_pairs(shared_address(free_slot()));
         send(args);
+        if (next == PIECES) filter.end(args.product, row, column);
     }
 
-    NT_DEVICE void stage_pairs(uint32_t slot) const {
+    NT_DEVICE void stage_pairs(uint32_t slot) {
         const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int chunk = 0; PACKED && chunk < CHUNKS; chunk++) {
@@ -131,9 +144,13 @@ struct outbox {
             // memory.
             if (!(1 << next >> chunk * CHUNK_PIECES & 1)) continue;
 #pragma unroll
-            for (int i = 0; i < 4; i++)
-                store_matrices(slot + swizzled(lane % 16, 32 * i + lane / 16 * 16),
-                               pairs + 16 * chunk + 4 * i);
+            for (int i = 0; i < 4; i++) {
+                uint32_t leaving[4];
+#pragma unroll
+                for (int j = 0; j < 4; j++)
+                    leaving[j] = filter.apply(pairs[16 * chunk + 4 * i + j], j % 2);
+                store_matrices(slot + swizzled(lane % 16, 32 * i + lane / 16 * 16), leaving);
+            }
         }
     }
 
@@ -242,6 +259,7 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
     if constexpr (CLUSTER > 1) cluster_sync();
     else __syncthreads();
     follow_previous_kernel();
+    if (!pair_filter::has_work(args.product)) return;
 
     const int warp = uniform_warp_index();
     if (warp < 4) {

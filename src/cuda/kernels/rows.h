@@ -24,9 +24,9 @@ typedef struct {
     const int64_t *targets;
     int64_t ignore_index;
     double smoothing;
-    void *loss, *logsumexp; /* the backward reads them, and `loss` is then its gradient */
-    int64_t loss_stride;
-    void *dx;
+    void *loss, *logsumexp, *dx;
+    const void *dloss;
+    int64_t dloss_stride, dx_pitch;
     nt_fault_sink sink;
 } nt_cross_entropy_arguments;
 

@@ -1,6 +1,6 @@
-/* The candidates that run kernels/matmul_hopper.cu. */
+#include "cuda/launch/matmul_hopper.h"
+
 #include "base/compiler.h"
-#include "cuda/launch/matmul_tiles.h"
 #include "cuda/launch/tensor_map.h"
 
 /* Coordinates are 32-bit, and a tile may reach past the end. */
@@ -59,22 +59,22 @@ static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
                                  .box = {depth, (k_major ? tile_extent : depth) / sharers}});
 }
 
-static void map_result(nt_tensor_map *map, const nt_tile_work *work) {
+static void map_result(nt_tensor_map *map, const nt_tile_work *work, int64_t pitch) {
     const nt_matmul_args *args = &work->args;
     nt_cuda_tensor_map(
         map, &(nt_tensor_layout){.data = args->out,
                                  .dtype = work->result_dtype,
                                  .sizes = {args->n, args->m, (int64_t)args->batch * args->splits},
-                                 .strides = {1, args->n, args->m * args->n},
+                                 .strides = {1, pitch, args->m * pitch},
                                  .box = {NT_LINE_BYTES / (int)nt_dtype_size(work->result_dtype),
                                          NT_CHUNK_BYTES / NT_LINE_BYTES}});
 }
 
-static void launch_hopper(nt_tile_work *work) {
+void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
     const hopper_variant *variant = work->plan->candidate->variant;
     const bool store_by_tma = work->aligned_out && !work->has_epilogue;
     nt_cuda_function *kernel =
-        nt_tile_kernel(work, "matmul_hopper.cu", "matmul_hopper",
+        nt_tile_kernel(work, file, "matmul_hopper",
                        NT_DEFINES({"CLUSTER", variant->cluster}, {"STAGES", variant->stages},
                                   {"SLOTS", variant->slots}, {"STORE_BY_TMA", store_by_tma}));
     nt_matmul_hopper_args args = {.product = work->args,
@@ -82,7 +82,7 @@ static void launch_hopper(nt_tile_work *work) {
     map_operand(&args.a, work, &work->args.a, work->a_k_major, work->args.m, variant->rows, 1);
     map_operand(&args.b, work, &work->args.b, work->b_k_major, work->args.n, variant->columns,
                 variant->cluster);
-    if (store_by_tma) map_result(&args.out, work);
+    if (store_by_tma) map_result(&args.out, work, out_pitch);
     const int consumer_warps = variant->rows / 16;
     const int stage_bytes =
         (variant->rows + variant->columns) * NT_LINE_BYTES + 16; /* two barriers */
@@ -96,6 +96,10 @@ static void launch_hopper(nt_tile_work *work) {
                                .cluster = variant->cluster,
                                .overlaps = true};
     nt_cuda_launch(work->product->call, kernel, grid, &args, sizeof args);
+}
+
+static void launch_hopper(nt_tile_work *work) {
+    nt_launch_hopper(work, "matmul_hopper.cu", work->args.n);
 }
 
 static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {

@@ -77,42 +77,60 @@ static void launch_softmax(const nt_call *call, int operands) {
 static void softmax(const nt_call *call) { launch_softmax(call, 1); }
 static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
 
-/* `in` points at x and the targets; `args` has what differs between the two directions. */
-static void launch_cross_entropy(const nt_call *call, const char *entry, const nt_array *in,
-                                 bool packets, nt_cross_entropy_arguments args) {
+/* The operands of any of the three ops. Those that it lacks are NULL. */
+typedef struct {
+    const nt_array *x, *targets, *dloss, *loss, *logsumexp, *dx;
+} loss_operands;
+
+static void launch_cross_entropy(const nt_call *call, const char *entry, loss_operands given) {
     const nt_cross_entropy_attrs *attrs = call->attrs;
     const nt_cuda_device *device = nt_cuda_device_of(call);
     if (!device) return;
-    args.shape = shape_of(&in[0]);
-    args.x = in[0].data;
-    args.targets = in[1].data;
-    args.ignore_index = attrs->ignore_index;
-    args.smoothing = attrs->label_smoothing;
-    args.sink = (nt_fault_sink){device->fault, call->name};
-    reader how = reader_for(&in[0], packets, 1);
-    how.revisits = false;
+    const nt_array *x = given.x, *dx = given.dx;
+    nt_cross_entropy_arguments args = {.shape = shape_of(x),
+                                       .x = x->data,
+                                       .targets = given.targets->data,
+                                       .ignore_index = attrs->ignore_index,
+                                       .smoothing = attrs->label_smoothing,
+                                       .loss = given.loss ? given.loss->data : NULL,
+                                       .logsumexp = given.logsumexp ? given.logsumexp->data : NULL,
+                                       .sink = {device->fault, call->name}};
+    const bool both = given.loss && dx;
+    if (dx) {
+        args.dx = dx->data;
+        args.dx_pitch = both ? dx->strides[0] : args.shape.width;
+        args.dloss = given.dloss->data;
+        args.dloss_stride = given.dloss->ndim ? given.dloss->strides[given.dloss->ndim - 1] : 0;
+    }
+    const bool shifted = both && args.dx_pitch != args.shape.width;
+    reader how = reader_for(x, !dx || shifted || aligned_alike(x, dx), 1);
+    how.revisits = both && !shifted;
     const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
     nt_cuda_function *kernel = nt_cuda_kernel(
         call, "cross_entropy.cu", entry,
-        NT_DEFINES({"DTYPE", in[0].dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
-                   {"SMOOTHING", attrs->label_smoothing != 0}));
+        NT_DEFINES({"DTYPE", x->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                   {"SMOOTHING", attrs->label_smoothing != 0}, {"BOTH", both},
+                   {"SHIFTED", shifted}));
     nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
 static void cross_entropy(const nt_call *call) {
-    const nt_cross_entropy_arguments args = {.loss = call->out[0].data,
-                                             .logsumexp = call->out[1].data};
-    launch_cross_entropy(call, "cross_entropy", call->in, true, args);
+    const nt_array *in = call->in, *out = call->out;
+    launch_cross_entropy(
+        call, "cross_entropy",
+        (loss_operands){.x = &in[0], .targets = &in[1], .loss = &out[0], .logsumexp = &out[1]});
 }
 
 static void cross_entropy_backward(const nt_call *call) {
-    const nt_array *dloss = &call->in[0], *x = &call->in[1], *dx = &call->out[0];
-    const nt_cross_entropy_arguments args = {.loss = dloss->data,
-                                             .loss_stride =
-                                                 dloss->ndim ? dloss->strides[dloss->ndim - 1] : 0,
-                                             .logsumexp = call->in[3].data,
-                                             .dx = dx->data};
-    launch_cross_entropy(call, "cross_entropy_backward", x, aligned_alike(x, dx), args);
+    const nt_array *in = call->in;
+    launch_cross_entropy(call, "cross_entropy_backward",
+                         (loss_operands){&in[1], &in[2], &in[0], NULL, &in[3], &call->out[0]});
+}
+
+static void cross_entropy_both(const nt_call *call) {
+    const nt_array *in = call->in, *out = call->out;
+    launch_cross_entropy(call, "cross_entropy_both",
+                         (loss_operands){&in[1], &in[2], &in[0], &out[1], NULL, &out[0]});
 }
 
 /* Parameters are indexed by column, so a norm's packets need every row to start on a boundary. */
@@ -273,6 +291,8 @@ void nt_cuda_register_rows(void) {
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY, (nt_kernel){.run = cross_entropy});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BACKWARD,
                        (nt_kernel){.run = cross_entropy_backward});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BOTH,
+                       (nt_kernel){.run = cross_entropy_both});
     const nt_kernel forward = {.run = norm}, backward = {norm_backward, norm_backward_workspace};
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM, forward);
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM_BACKWARD, backward);

@@ -33,6 +33,11 @@ static void describe(int index, nt_device_properties *properties) {
     if (card) *properties = card->properties;
 }
 
+static bool has_matmul_loss(int index) {
+    const nt_card *card = nt_card_for_kernels(index);
+    return card && card->facts.has_wgmma && nt_driver_symbol("cuTensorMapEncodeTiled");
+}
+
 static void memory_info(int index, size_t *free_bytes, size_t *total_bytes) {
     if (nt_card_enter(index))
         nt_driver_ok(nt_cu.cuMemGetInfo_v2(free_bytes, total_bytes), "mem_get_info");
@@ -161,6 +166,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .batch_forget = nt_replay_free,
     .describe = describe,
     .peaks = nt_card_peaks,
+    .has_matmul_loss = has_matmul_loss,
     .memory_info = memory_info,
     .synchronize = synchronize,
     .allocate = allocate,
