@@ -5,6 +5,7 @@ project(novatorch VERSION ${version} LANGUAGES C)
 
 option(NOVATORCH_PYTHON "Build the Python extension" OFF)
 option(NOVATORCH_TESTS "Build the C tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(NOVATORCH_INSTALL "Build the shared library, and install the C API" ${PROJECT_IS_TOP_LEVEL})
 option(NOVATORCH_WERROR "Treat warnings as errors" OFF)
 set(NOVATORCH_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -28,20 +29,33 @@ if(NOVATORCH_SANITIZE)
   add_link_options(-fsanitize=${NOVATORCH_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-
-# The core is compiled once, for the library and for the Python extension.
+# The core is compiled once, for the static library, the shared one and the Python extension.
 add_library(novatorch_core STATIC src/startup.c)
-target_include_directories(novatorch_core PUBLIC include PRIVATE src)
-target_link_libraries(novatorch_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+add_library(novatorch::static ALIAS novatorch_core)
+target_include_directories(novatorch_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          PRIVATE src)
+if(WIN32)
+  set(other_system posix)
+  set(system_libraries ws2_32 bcrypt user32)
+  add_compile_definitions(__USE_MINGW_ANSI_STDIO=1) # C99's printf, whichever runtime is linked
+  target_compile_definitions(novatorch_core PRIVATE NT_BUILDING_LIBRARY _WIN32_WINNT=0x0A00)
+else()
+  set(other_system windows)
+  set(system_libraries pthread ${CMAKE_DL_LIBS} m)
+endif()
+target_link_libraries(novatorch_core PUBLIC ${system_libraries})
 
 foreach(room base tensor dispatch ops autograd graph nn optim io llm dist)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${room}/*.c)
+  list(FILTER sources EXCLUDE REGEX "_${other_system}\\.c$")
   target_sources(novatorch_core PRIVATE ${sources})
 endforeach()
 include(src/cpu/cpu.cmake)
 include(src/cuda/cuda.cmake)
 
+if(NOVATORCH_INSTALL)
+  include(cmake/install.cmake)
+endif()
 if(NOVATORCH_PYTHON)
   add_subdirectory(python/ext)
 endif()

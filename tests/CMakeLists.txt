@@ -1,5 +1,8 @@
 # Each tests/c/test_*.c is a program. It may include the library's private headers.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
+if(CMAKE_CROSSCOMPILING OR WIN32)
+  list(FILTER programs EXCLUDE REGEX "/test_cuda_[^/]*$") # they need the stand-in driver, or fork
+endif()
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})

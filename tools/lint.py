@@ -50,6 +50,10 @@ def run(*command: str | Path) -> bool:
     return result.returncode == 0
 
 
+def is_built_here(path: Path) -> bool:
+    return path.suffix == ".c" and not path.stem.endswith("_windows")
+
+
 def tidy(sources: list[Path]) -> bool:
     no_openmp = "-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON"  # clang-tidy has no omp.h of its own
     options = ("-DCMAKE_BUILD_TYPE=Debug", "-DNOVATORCH_PYTHON=ON", no_openmp)
@@ -78,7 +82,7 @@ def main() -> int:
     verdicts = {"rooms": not complaints}
     if native:
         verdicts["clang-format"] = run("clang-format", "--dry-run", "-Werror", *native)
-        verdicts["clang-tidy"] = tidy([path for path in native if path.suffix == ".c"])
+        verdicts["clang-tidy"] = tidy([path for path in native if is_built_here(path)])
     if python:
         verdicts["ruff format"] = run("ruff", "format", "--check", *python)
         verdicts["ruff check"] = run("ruff", "check", "--output-format=concise", *python)

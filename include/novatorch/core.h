@@ -13,11 +13,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(NT_BUILDING_LIBRARY)
+#define NT_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define NT_API __attribute__((visibility("default")))
-#define NT_PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
 #else
 #define NT_API
+#endif
+
+#if defined(__MINGW32__) && !defined(__clang__)
+#define NT_PRINTF(format_at) __attribute__((format(gnu_printf, format_at, format_at + 1)))
+#elif defined(__GNUC__)
+#define NT_PRINTF(format_at) __attribute__((format(printf, format_at, format_at + 1)))
+#else
 #define NT_PRINTF(format_at)
 #endif
 

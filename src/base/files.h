@@ -2,6 +2,8 @@
 #ifndef NT_BASE_FILES_H
 #define NT_BASE_FILES_H
 
+#include <stdio.h>
+
 #include "novatorch/core.h"
 
 #define NT_PATH_BYTES 4096
@@ -14,6 +16,11 @@ typedef struct {
 
 nt_file_status nt_file_status_of(const char *path); /* never fails */
 double nt_calendar_seconds(void);
+
+/* NT_FILE_CREATE fails if the file exists. */
+typedef enum { NT_FILE_READ, NT_FILE_CREATE, NT_FILE_APPEND } nt_file_mode;
+/* A binary stream that no child inherits. NULL, with errno and no error set, if it cannot. */
+FILE *nt_open_file(const char *path, nt_file_mode mode);
 
 /* The whole file, with a NUL after it; free it. A file over `limit_bytes` is refused unread. */
 char *nt_read_file(const char *path, size_t limit_bytes, size_t *bytes);

@@ -51,6 +51,13 @@ const char *nt_env(const char *name);
 /* `fallback` unless the variable is a whole number. */
 int64_t nt_env_integer(const char *name, int64_t fallback);
 
+/* For the names and places of libraries, which differ by system. */
+#ifdef _WIN32
+#define NT_ON_WINDOWS true
+#else
+#define NT_ON_WINDOWS false
+#endif
+
 typedef void (*nt_symbol)(void);
 /* Opens a shared library by path, or by name through the loader. NULL, with no error set, if it
  * cannot; nt_library_problem then says why. Libraries stay open for good. */

@@ -1,4 +1,4 @@
-/* system.h on Linux and other POSIX systems. */
+/* Threads, time, memory and libraries on Linux and other POSIX systems. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for CPU affinity */
 #include "base/system.h"
 
@@ -13,26 +13,16 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/platform.h"
+
 static atomic_uint fork_generation;
 static pthread_key_t exit_key;
 
-enum { EXIT_SLOTS = 8 };
-static _Thread_local void (*exit_functions[EXIT_SLOTS])(void);
-
 static void count_fork(void) { fork_generation++; }
-
-static void run_exit_functions(void *unused) {
-    (void)unused;
-    for (int i = EXIT_SLOTS - 1; i >= 0; i--) {
-        void (*function)(void) = exit_functions[i];
-        exit_functions[i] = NULL;
-        if (function) function();
-    }
-}
 
 static void watch_process(void) {
     pthread_atfork(NULL, NULL, count_fork);
-    pthread_key_create(&exit_key, run_exit_functions);
+    pthread_key_create(&exit_key, nt_thread_is_ending);
 }
 
 static void ensure_watching(void) {
@@ -45,38 +35,12 @@ unsigned nt_fork_generation(void) {
     return atomic_load_explicit(&fork_generation, memory_order_relaxed);
 }
 
-void nt_at_thread_exit(void (*function)(void)) {
+void nt_watch_this_thread(void) {
     ensure_watching();
-    pthread_setspecific(exit_key, exit_functions);
-    for (int i = 0; i < EXIT_SLOTS && exit_functions[i] != function; i++) {
-        if (exit_functions[i]) continue;
-        exit_functions[i] = function;
-        return;
-    }
+    pthread_setspecific(exit_key, &exit_key);
 }
 
-bool nt_try_lock(nt_mutex *mutex) {
-    const unsigned us = nt_fork_generation() + 1;
-    return atomic_exchange_explicit(&mutex->holder, us, memory_order_acquire) != us;
-}
-
-/* Most locks are held for nanoseconds, and the rest for a compile, so waiters yield, then sleep. */
-void nt_lock(nt_mutex *mutex) {
-    for (int tries = 0; !nt_try_lock(mutex);) {
-        if (tries < 100) tries++, sched_yield();
-        else nt_sleep(2e-4);
-    }
-}
-
-void nt_unlock(nt_mutex *mutex) { atomic_store_explicit(&mutex->holder, 0, memory_order_release); }
-
-void nt_run_once(nt_once *once, void (*function)(void)) {
-    if (atomic_load_explicit(&once->done, memory_order_acquire)) return;
-    nt_lock(&once->mutex);
-    if (!atomic_load(&once->done)) function();
-    atomic_store(&once->done, true);
-    nt_unlock(&once->mutex);
-}
+void nt_yield(void) { sched_yield(); }
 
 struct nt_thread {
     pthread_t handle;
@@ -182,15 +146,6 @@ void nt_aligned_free(void *memory) { free(memory); }
 const char *nt_env(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
-}
-
-int64_t nt_env_integer(const char *name, int64_t fallback) {
-    const char *text = nt_env(name);
-    if (!text) return fallback;
-    char *end;
-    errno = 0;
-    const long long value = strtoll(text, &end, 10);
-    return *end || errno ? fallback : value;
 }
 
 static _Thread_local char library_problem[512];

@@ -70,7 +70,8 @@ static void open_blas(void) {
     /* NumPy's copy comes first: it is likely to be loaded already. */
     static const char *const wheels[] = {"numpy.libs", "scipy_openblas32/lib", "scipy.libs",
                                          "numpy/.dylibs"};
-    static const char *const system_names[] = {"libopenblas.so.0", "libopenblas.dylib"};
+    static const char *const system_names[] = {"libopenblas.so.0", "libopenblas.dylib",
+                                               "libopenblas.dll"};
     if (nt_env_integer("NOVATORCH_BLAS", 1) == 0) return;
     for (int i = 0; i < NT_COUNT_OF(wheels); i++)
         if (bind_in_packages(wheels[i], "libscipy_openblas") ||

@@ -1,7 +1,9 @@
 /* The CPU's structured kernels at the edges of their blocks, against plain loops or float64. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for fork */
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include "cpu/parallel.h"
 #include "cpu_variants.h"
@@ -211,6 +213,10 @@ static nt_tensor *large_outcome(void) {
 
 static void threads_and_forks_change_nothing(void) {
     nt_tensor *threaded = large_outcome();
+    nt_set_single_threaded(true);
+    CHECK(same_bytes(large_outcome(), threaded));
+    nt_set_single_threaded(false);
+#ifndef _WIN32
     const pid_t child = fork();
     if (child == 0) {
         alarm(60);
@@ -219,6 +225,7 @@ static void threads_and_forks_change_nothing(void) {
     int status = -1;
     waitpid(child, &status, 0);
     CHECK(status == 0);
+#endif
     CHECK(!nt_set_single_threaded(true) && nt_threads_for(1e9) == 1);
     CHECK(nt_set_single_threaded(false) && nt_threads_for(1e9) == nt_num_threads());
     nt_set_num_threads(0);

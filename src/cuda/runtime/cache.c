@@ -100,7 +100,8 @@ static file_path entry_path(const char *folder, nt_digest digest, const nt_targe
 
 static void count(counter which) {
     atomic_fetch_add(&cache.counts[which], 1);
-    FILE *file = has_folder() ? fopen(path_in(cache.folder, counter_files[which]).str, "ab") : NULL;
+    if (!has_folder()) return;
+    FILE *file = nt_open_file(path_in(cache.folder, counter_files[which]).str, NT_FILE_APPEND);
     if (!file) return;
     fputc('.', file);
     fclose(file);

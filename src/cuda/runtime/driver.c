@@ -40,7 +40,8 @@ static const char *bind_calls(void) {
 
 static bool open_library(void) {
     const char *chosen = nt_env("NOVATORCH_DRIVER");
-    driver.library = nt_library_open(chosen ? chosen : "libcuda.so.1");
+    const char *usual = NT_ON_WINDOWS ? "nvcuda.dll" : "libcuda.so.1";
+    driver.library = nt_library_open(chosen ? chosen : usual);
     if (!driver.library) {
         driver.saw_card = chosen != NULL;
         SET_PROBLEM("NVIDIA's driver was not found (%s); install the driver, version 525 or newer, "

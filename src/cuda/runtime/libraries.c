@@ -1,7 +1,9 @@
 #include "cuda/runtime/libraries.h"
 
 #include <stdio.h>
+#include <string.h>
 
+#include "base/system.h"
 #include "cuda/runtime/driver.h"
 
 #define NEWEST_MAJOR 13
@@ -13,20 +15,36 @@ typedef struct {
     char *path;
 } search;
 
+enum { NAME_BYTES = 128 };
+
+/* On Windows, NVRTC's name also has the first minor release that it stands for. */
+static void write_file_name(char name[NAME_BYTES], const char *library, int major) {
+    if (!NT_ON_WINDOWS) snprintf(name, NAME_BYTES, "lib%s.so.%d", library, major);
+    else if (strcmp(library, "nvrtc") == 0)
+        snprintf(name, NAME_BYTES, "nvrtc64_%d%d_0.dll", major, major == 11 ? 2 : 0);
+    else snprintf(name, NAME_BYTES, "%s64_%d.dll", library, major);
+}
+
+/* In the folders where a wheel or a toolkit at `root`/`below` may keep it. */
 static void *open_below(const search *wanted, const char *root, const char *below, int major) {
-    char folder[NT_PATH_BYTES], prefix[128];
-    if (snprintf(folder, sizeof folder, "%s/%s", root, below) >= NT_PATH_BYTES) return NULL;
-    snprintf(prefix, sizeof prefix, "lib%s.so.%d", wanted->name, major);
-    return nt_library_open_in(folder, prefix, wanted->path);
+    static const char *const posix[] = {"lib64", "lib", NULL};
+    static const char *const windows[] = {"bin/x86_64", "bin/x64", "bin", NULL};
+    char folder[NT_PATH_BYTES], prefix[NAME_BYTES];
+    write_file_name(prefix, wanted->name, major);
+    void *library = NULL;
+    for (const char *const *last = NT_ON_WINDOWS ? windows : posix; *last && !library; last++)
+        if (snprintf(folder, sizeof folder, "%s%s/%s", root, below, *last) < NT_PATH_BYTES)
+            library = nt_library_open_in(folder, prefix, wanted->path);
+    return library;
 }
 
 /* The wheels of CUDA 13 share one folder, while older ones have one each. */
 static void *open_in_wheels(const search *wanted, const char *wheel) {
     void *library = NULL;
     for (int major = wanted->newest_major; !library && major >= wanted->oldest_major; major--) {
-        char below[128];
-        if (major >= 13) snprintf(below, sizeof below, "nvidia/cu%d/lib", major);
-        else snprintf(below, sizeof below, "nvidia/%s/lib", wheel);
+        char below[NAME_BYTES];
+        if (major >= 13) snprintf(below, sizeof below, "/nvidia/cu%d", major);
+        else snprintf(below, sizeof below, "/nvidia/%s", wheel);
         for (int i = 0; !library && nt_package_folder(i); i++)
             library = open_below(wanted, nt_package_folder(i), below, major);
     }
@@ -36,17 +54,15 @@ static void *open_in_wheels(const search *wanted, const char *wheel) {
 static void *open_in_toolkit(const search *wanted, const char *root) {
     void *library = NULL;
     for (int major = wanted->newest_major; root && !library && major >= wanted->oldest_major;
-         major--) {
-        library = open_below(wanted, root, "lib64", major);
-        if (!library) library = open_below(wanted, root, "lib", major);
-    }
+         major--)
+        library = open_below(wanted, root, "", major);
     return library;
 }
 
 static void *open_by_loader(const search *wanted) {
     void *library = NULL;
     for (int major = wanted->newest_major; !library && major >= wanted->oldest_major; major--) {
-        snprintf(wanted->path, NT_PATH_BYTES, "lib%s.so.%d", wanted->name, major);
+        write_file_name(wanted->path, wanted->name, major);
         library = nt_library_open(wanted->path);
     }
     return library;
@@ -55,7 +71,8 @@ static void *open_by_loader(const search *wanted) {
 static void *open_anywhere(const search *wanted, const char *wheel) {
     void *library = open_in_wheels(wanted, wheel);
     if (!library) library = open_in_toolkit(wanted, nt_env("CUDA_HOME"));
-    if (!library) library = open_in_toolkit(wanted, "/usr/local/cuda");
+    if (!library)
+        library = open_in_toolkit(wanted, NT_ON_WINDOWS ? nt_env("CUDA_PATH") : "/usr/local/cuda");
     if (!library) library = open_by_loader(wanted);
     if (!library) wanted->path[0] = '\0';
     return library;

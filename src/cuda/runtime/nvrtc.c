@@ -73,8 +73,9 @@ static void open_builtins(int major, int minor) {
     const char *slash = strrchr(nvrtc.path, '/');
     if (!slash) return;
     char path[NT_PATH_BYTES + 64];
-    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - nvrtc.path),
-             nvrtc.path, major, minor);
+    snprintf(path, sizeof path,
+             NT_ON_WINDOWS ? "%.*s/nvrtc-builtins64_%d%d.dll" : "%.*s/libnvrtc-builtins.so.%d.%d",
+             (int)(slash - nvrtc.path), nvrtc.path, major, minor);
     nt_library_open(path);
 }
 
