@@ -6,6 +6,7 @@
 
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_FLOAT8_E4M3FN = 10, DL_FLOAT8_E5M2 = 12 };
 enum { DL_MAJOR_VERSION = 1 };
 
 typedef struct {
@@ -40,6 +41,8 @@ static uint8_t code_of(nt_dtype dtype) {
     case NT_UINT16:
     case NT_UINT32: return DL_UINT;
     case NT_BFLOAT16: return DL_BFLOAT;
+    case NT_FLOAT8_E4M3FN: return DL_FLOAT8_E4M3FN;
+    case NT_FLOAT8_E5M2: return DL_FLOAT8_E5M2;
     case NT_COMPLEX64: return DL_COMPLEX;
     default: return nt_dtype_is_float(dtype) ? DL_FLOAT : DL_INT;
     }

@@ -118,8 +118,8 @@ class Tensor(_C.TensorBase):
                 "Can't call numpy() on Tensor that requires grad. "
                 "Use tensor.detach().numpy() instead."
             )
-        if self.dtype._name == "bfloat16":
-            raise TypeError("numpy: NumPy has no bfloat16; call float() first")
+        if self.dtype._name in _types.NOT_IN_NUMPY:
+            raise TypeError(f"numpy: NumPy has no {self.dtype._name}; call float() first")
         dtype = numpy.dtype(self.dtype._name)
         if self.numel() == 0:
             return numpy.empty(self.shape, dtype)
@@ -134,7 +134,7 @@ class Tensor(_C.TensorBase):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if not self.is_cuda or self.requires_grad or self.dtype._name == "bfloat16":
+        if not self.is_cuda or self.requires_grad or self.dtype._name in _types.NOT_IN_NUMPY:
             raise AttributeError("only a detached GPU tensor of a NumPy dtype has this interface")
         import numpy
 

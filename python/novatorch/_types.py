@@ -164,7 +164,15 @@ class SignedLog(NamedTuple):
     logabsdet: Tensor
 
 
-_FLOAT_BITS = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23), "float64": (11, 52)}
+NOT_IN_NUMPY = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2"})
+_FLOAT_BITS = {
+    "float8_e4m3fn": (4, 3),
+    "float8_e5m2": (5, 2),
+    "float16": (5, 10),
+    "bfloat16": (8, 7),
+    "float32": (8, 23),
+    "float64": (11, 52),
+}
 
 
 def _as_dtype(type: Any) -> dtype:
@@ -185,6 +193,8 @@ class finfo:
         self.bits = 1 + exponent_bits + fraction_bits
         self.eps: float = 2.0**-fraction_bits
         self.max: float = (2 - self.eps) * 2.0**largest_exponent
+        if name == "float8_e4m3fn":  # its last exponent holds numbers too, and one NaN
+            self.max = 448.0
         self.min = -self.max
         self.tiny: float = 2.0 ** (1 - largest_exponent)
         self.smallest_normal = self.tiny

@@ -4,7 +4,8 @@ file(GLOB_RECURSE cuda_texts CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels
      ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cuh ${CMAKE_CURRENT_LIST_DIR}/kernels/*.h)
 # Headers that both back ends compile.
 file(GLOB shared_texts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/dispatch/both/*.h)
-list(APPEND cuda_texts ${PROJECT_SOURCE_DIR}/src/dispatch/philox.h ${shared_texts})
+list(APPEND cuda_texts ${PROJECT_SOURCE_DIR}/src/dispatch/philox.h
+     ${PROJECT_SOURCE_DIR}/src/tensor/minifloat.h ${shared_texts})
 
 add_custom_command(
   OUTPUT ${PROJECT_BINARY_DIR}/embedded_kernels.c

@@ -1,5 +1,6 @@
 #include "dispatch/apply.h"
 
+#include "dispatch/attrs/indexing.h"
 #include "dispatch/profile.h"
 
 nt_apply_hooks nt_hooks;
@@ -47,6 +48,31 @@ static bool find_device(nt_invocation *call) {
                            call->name, nt_device_text(device).str, nt_device_text(here).str);
     }
     call->device = device.type == NT_DEVICE_DEFAULT ? NT_CPU : device;
+    return true;
+}
+
+/* Pointwise expressions refuse arithmetic as they are built. */
+static bool accepts_float8(const nt_invocation *call) {
+    switch (call->op->id) {
+    case NT_OP_NONE:
+    case NT_OP_POINTWISE:
+    case NT_OP_FOREACH:
+    case NT_OP_TRANSFER:
+    case NT_OP_INDEX:
+    case NT_OP_EMBEDDING:
+    case NT_OP_CUSTOM:
+    case NT_OP_COLLECTIVE: return true;
+    case NT_OP_INDEX_PUT: return !((const nt_index_attrs *)call->attrs)->accumulate;
+    default: return call->op->takes_float8;
+    }
+}
+
+static bool dtypes_ok(const nt_invocation *call) {
+    for (int i = 0; i < call->in.count + call->out_count; i++) {
+        const nt_tensor *x = i < call->in.count ? call->in.items[i] : call->out[i - call->in.count];
+        if (x && nt_dtype_is_float8(x->layout.dtype))
+            return accepts_float8(call) || nt_refuse_float8(call->name, x->layout.dtype);
+    }
     return true;
 }
 
@@ -179,6 +205,7 @@ bool nt_apply(nt_invocation call) {
     if (call.op->autocast && nt_thread_modes.autocast[call.device.type].enabled &&
         !autocast_inputs(&call, SCRATCH(few_inputs, call.in.count)))
         return false;
+    if (!dtypes_ok(&call)) return false;
 
     if (call.op->infer) {
         call.results = SCRATCH(few_results, call.out_count);

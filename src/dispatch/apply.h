@@ -65,6 +65,7 @@ struct nt_op {
     bool is_view;         /* its outputs are other layouts over input 0's storage */
     bool host_scalars;    /* a 0-d CPU input may stand beside those of a GPU */
     bool crosses_devices; /* its operands may be anywhere, and the caller names the device */
+    bool takes_float8;    /* as views and the ops that only move values do, without saying so */
     bool has_effects;     /* it runs even if no output has elements */
 
     /* Checks the inputs and fills `results`. */

@@ -101,6 +101,14 @@ static void check_dtype(const nt_row_info *row, nt_dtype dtype) {
                 row->name);
 }
 
+/* Tests, choices and signs need no rounding, so they are all that float8 takes. */
+static void check_float8(nt_row row, nt_dtype dtype) {
+    const nt_row_info *info = &nt_rows[row];
+    if (nt_dtype_is_float8(dtype) && info->takes != NT_TAKES_TEST &&
+        info->takes != NT_TAKES_SELECT && row != NT_ROW_identity && row != NT_ROW_abs)
+        nt_refuse_float8(info->name, dtype);
+}
+
 int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
     const nt_row_info *info = &nt_rows[row];
     int operands[NT_SLOT_Y] = {0};
@@ -108,6 +116,7 @@ int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
     nt_operand_rank rank = NT_RANK_NUMBER;
     for (int i = 0; i < info->arity; i++) {
         const int node = operands[i] = arguments[i];
+        check_float8(row, builder->nodes[node].dtype);
         if (builder->ranks[node] > rank) rank = builder->ranks[node];
         if (i == 0 && info->takes == NT_TAKES_SELECT)
             operands[i] = nt_builder_cast(builder, node, NT_BOOL);
@@ -120,7 +129,8 @@ int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
     if (rank == NT_RANK_NUMBER && nt_dtype_is_float(dtype)) dtype = NT_FLOAT64;
     if (row == NT_ROW_bitwise_not && dtype == NT_BOOL) row = NT_ROW_logical_not;
     const bool is_test = info->takes == NT_TAKES_TEST;
-    if (is_test && (dtype == NT_FLOAT16 || dtype == NT_BFLOAT16)) /* 0.1 equals float16's 0.1 */
+    const bool is_narrow = nt_dtype_is_float(dtype) && nt_dtype_size(dtype) < 4;
+    if (is_test && is_narrow) /* 0.1 equals float16's 0.1 */
         for (int i = 0; i < info->arity; i++)
             operands[i] = nt_builder_cast(builder, operands[i], dtype);
     return nt_builder_add(builder, call_node(row, operands, dtype, is_test ? NT_BOOL : dtype),

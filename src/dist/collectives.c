@@ -116,6 +116,8 @@ static bool request_ok(const nt_group *group, const nt_collective_attrs *a, nt_t
         return nt_fail(NT_ERROR_VALUE, "%s: got %s %s for %d parts of %s %s; they must match", op,
                        nt_dtype_name(nt_dtype_of(whole)), nt_shape_text(whole).str, size,
                        nt_dtype_name(nt_dtype_of(part)), nt_shape_text(part).str);
+    if (combines(a->kind) && nt_dtype_is_float8(nt_dtype_of(in)))
+        return nt_refuse_float8(op, nt_dtype_of(in));
     return !combines(a->kind) || nt_check_real(op, in);
 }
 

@@ -51,6 +51,7 @@ static bool as_rows(const nt_step *step, const nt_operand *link, const nt_operan
     if (!nt_carry_operands(step, &link->layout, &rows->layout, operands)) return false;
     for (int i = 0; i < step->in_count + step->out_count; i++)
         if (operands[i].on_host || !nt_dtype_is_float(operands[i].layout.dtype) ||
+            nt_dtype_is_float8(operands[i].layout.dtype) ||
             !nt_layout_is_contiguous(&operands[i].layout, NT_CONTIGUOUS_FORMAT))
             return false;
     return true;

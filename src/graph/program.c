@@ -152,7 +152,7 @@ int nt_as_stored(nt_builder *builder, int node, nt_dtype dtype) {
     if (builder->nodes[node].dtype != dtype) return nt_builder_cast(builder, node, dtype);
     const bool exact =
         builder->nodes[node].kind != NT_NODE_CALL || builder->nodes[node].row == NT_ROW_identity;
-    if (exact || (dtype != NT_FLOAT16 && dtype != NT_BFLOAT16)) return node;
+    if (exact || !nt_dtype_is_float(dtype) || nt_dtype_size(dtype) > 2) return node;
     return nt_builder_cast(builder, nt_builder_cast(builder, node, NT_FLOAT32), dtype);
 }
 

@@ -34,7 +34,7 @@ nt_autocast nt_autocast_set(nt_device_type type, nt_autocast mode) {
     if (mode.dtype == NT_DTYPE_DEFAULT) mode.dtype = old.dtype;
     if (type != NT_DEVICE_CPU && type != NT_DEVICE_CUDA)
         nt_fail(NT_ERROR_VALUE, "autocast: the type of device must be the CPU or CUDA");
-    else if (!nt_dtype_is_float(mode.dtype))
+    else if (!nt_dtype_is_float(mode.dtype) || nt_dtype_is_float8(mode.dtype))
         nt_fail(NT_ERROR_VALUE, "autocast: got %s; pass float16 or bfloat16",
                 nt_dtype_name(mode.dtype));
     else nt_thread_modes.autocast[type] = mode;

@@ -117,7 +117,8 @@ static nt_tensor *arithmetic(const char *op, nt_tensor *x, nt_reduce_attrs attrs
     if (!dtype) dtype = nt_dtype_is_float(own) ? own : NT_INT64;
     /* The kernel widens as it reads; any other conversion comes first. */
     const bool floats = nt_dtype_is_float(dtype);
-    if (floats != nt_dtype_is_float(own) || nt_promote_types(own, dtype) != dtype)
+    if (floats != nt_dtype_is_float(own) || nt_promote_types(own, dtype) != dtype ||
+        nt_dtype_is_float8(own))
         x = nt_cast(x, dtype);
     return finish(scope, nt_cast(run(op, x, attrs, floats ? dtype : NT_INT64), dtype), attrs.dims,
                   keepdim);

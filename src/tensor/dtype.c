@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "tensor/half.h"
+#include "tensor/minifloat.h"
 
 static const struct {
     const char *name;
@@ -25,6 +26,8 @@ static const struct {
     [NT_COMPLEX64] = {"complex64", 8, NT_KIND_COMPLEX, true},
     [NT_UINT16] = {"uint16", 2, NT_KIND_INTEGER, false},
     [NT_UINT32] = {"uint32", 4, NT_KIND_INTEGER, false},
+    [NT_FLOAT8_E4M3FN] = {"float8_e4m3fn", 1, NT_KIND_FLOAT, true},
+    [NT_FLOAT8_E5M2] = {"float8_e5m2", 1, NT_KIND_FLOAT, true},
 };
 
 static nt_dtype known(nt_dtype dtype) {
@@ -36,14 +39,21 @@ size_t nt_dtype_size(nt_dtype dtype) { return dtypes[known(dtype)].bytes; }
 nt_dtype_kind nt_kind_of(nt_dtype dtype) { return dtypes[known(dtype)].kind; }
 bool nt_dtype_is_float(nt_dtype dtype) { return nt_kind_of(dtype) == NT_KIND_FLOAT; }
 
+bool nt_refuse_float8(const char *op, nt_dtype dtype) {
+    return nt_fail(NT_ERROR_UNSUPPORTED,
+                   "%s: got %s, which has no arithmetic; convert it to float32 or bfloat16 first",
+                   op, nt_dtype_name(dtype));
+}
+
 static _Atomic nt_dtype default_dtype = NT_FLOAT32;
 
 nt_dtype nt_default_dtype(void) { return default_dtype; }
 
 void nt_set_default_dtype(nt_dtype dtype) {
-    if (nt_dtype_is_float(dtype)) default_dtype = dtype;
+    if (nt_dtype_is_float(dtype) && !nt_dtype_is_float8(dtype)) default_dtype = dtype;
     else
-        nt_fail(NT_ERROR_TYPE, "set_default_dtype: got %s; the default must be a float dtype",
+        nt_fail(NT_ERROR_TYPE,
+                "set_default_dtype: got %s; the default must be a float dtype of 16 bits or more",
                 nt_dtype_name(dtype));
 }
 
@@ -59,7 +69,7 @@ nt_dtype nt_promote_types(nt_dtype a, nt_dtype b) {
                                                         : NT_INT64;
         return nt_promote_types(dtypes[a].is_signed ? a : b, holds_it);
     }
-    if (dtypes[a].bytes == dtypes[b].bytes) return NT_FLOAT32; /* float16 with bfloat16 */
+    if (dtypes[a].bytes == dtypes[b].bytes) return NT_FLOAT32; /* two layouts of one width */
     return dtypes[a].bytes > dtypes[b].bytes ? a : b;
 }
 
@@ -80,6 +90,8 @@ nt_dtype nt_promotion_result(const nt_promotion *promotion) {
 
 double nt_load_double(const void *element, nt_dtype dtype) {
     switch (dtype) {
+    case NT_FLOAT8_E4M3FN: return (double)nt_widen_float8_e4m3fn(*(const uint8_t *)element);
+    case NT_FLOAT8_E5M2: return (double)nt_widen_float8_e5m2(*(const uint8_t *)element);
     case NT_FLOAT16: return (double)nt_widen_float16(*(const uint16_t *)element);
     case NT_BFLOAT16: return (double)nt_widen_bfloat16(*(const uint16_t *)element);
     case NT_FLOAT32: return (double)*(const float *)element;

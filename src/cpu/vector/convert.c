@@ -2,6 +2,7 @@
 #include "cpu/copy_loop.h"
 #include "cpu/vector/real.h"
 #include "tensor/half.h"
+#include "tensor/minifloat.h"
 
 #ifdef NT_BUILDING_INT64
 static inline int64_t int64_of(real x) { return x; }
@@ -40,6 +41,8 @@ void NT_VARIANT(nt_cpu_load)(void *to, const void *from, nt_dtype from_dtype, in
     case NT_INT32: CONVERT(real, int32_t, x);
     case NT_UINT32: CONVERT(real, uint32_t, x);
     case NT_INT64: CONVERT(real, int64_t, x);
+    case NT_FLOAT8_E4M3FN: CONVERT(real, uint8_t, real_of_float(nt_widen_float8_e4m3fn(x)));
+    case NT_FLOAT8_E5M2: CONVERT(real, uint8_t, real_of_float(nt_widen_float8_e5m2(x)));
     case NT_FLOAT16: CONVERT(real, uint16_t, real_of_float(nt_widen_float16(x)));
     case NT_BFLOAT16: CONVERT(real, uint16_t, real_of_float(nt_widen_bfloat16(x)));
     case NT_FLOAT32: CONVERT(real, float, real_of_float(x));
@@ -57,6 +60,8 @@ void NT_VARIANT(nt_cpu_store)(void *to, nt_dtype to_dtype, const void *from, int
     case NT_INT32: CONVERT(int32_t, real, int32_of(x));
     case NT_UINT32: CONVERT(uint32_t, real, int64_of(x));
     case NT_INT64: CONVERT(int64_t, real, int64_of(x));
+    case NT_FLOAT8_E4M3FN: CONVERT(uint8_t, real, nt_narrow_float8_e4m3fn((float)x));
+    case NT_FLOAT8_E5M2: CONVERT(uint8_t, real, nt_narrow_float8_e5m2((float)x));
     case NT_FLOAT16: CONVERT(uint16_t, real, nt_narrow_float16((float)x));
     case NT_BFLOAT16: CONVERT(uint16_t, real, nt_narrow_bfloat16((float)x));
     case NT_FLOAT32: CONVERT(float, real, x);

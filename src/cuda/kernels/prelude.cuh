@@ -16,6 +16,7 @@ typedef unsigned long long uint64_t;
 #define NT_DEVICE __device__ __forceinline__
 
 #include "cuda/kernels/ptx.cuh"
+#include "tensor/minifloat.h"
 
 constexpr uint32_t ALL_LANES = 0xffffffffu;
 constexpr float LOG2_E = 1.4426950408889634f, LN_2 = 0.6931471805599453f;
@@ -25,6 +26,12 @@ struct float16 {
 };
 struct bfloat16 {
     uint16_t bits;
+};
+struct float8_e4m3fn {
+    uint8_t bits;
+};
+struct float8_e5m2 {
+    uint8_t bits;
 };
 
 template <class A, class B> constexpr bool same_type = false;
@@ -46,9 +53,13 @@ NT_ELEMENT(9, float)
 NT_ELEMENT(10, double)
 NT_ELEMENT(12, uint16_t)
 NT_ELEMENT(13, uint32_t)
+NT_ELEMENT(14, float8_e4m3fn)
+NT_ELEMENT(15, float8_e5m2)
 template <int DTYPE> using element = typename element_of<DTYPE>::type;
 
 // wide<T> is what arithmetic on T is done in: float, double or int64_t.
+NT_DEVICE float widen(float8_e4m3fn x) { return nt_widen_float8_e4m3fn(x.bits); }
+NT_DEVICE float widen(float8_e5m2 x) { return float_of_float16((uint16_t)(x.bits << 8)); }
 NT_DEVICE float widen(float16 x) { return float_of_float16(x.bits); }
 NT_DEVICE float widen(bfloat16 x) { return __uint_as_float((uint32_t)x.bits << 16); }
 NT_DEVICE float widen(float x) { return x; }
@@ -56,10 +67,32 @@ NT_DEVICE double widen(double x) { return x; }
 template <class T> NT_DEVICE int64_t widen(T x) { return (int64_t)x; }
 template <class T> using wide = decltype(widen(T()));
 
+// Two floats as a float8 type, `low` at the lower address. What lies beyond the largest finite
+// value becomes that value, in both types.
+template <class T> NT_DEVICE uint16_t pack_float8_saturating(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+    return same_type<T, float8_e5m2> ? pack_e5m2(low, high) : pack_e4m3(low, high);
+#else
+    const auto code = [](float x) -> uint32_t {
+        if constexpr (same_type<T, float8_e4m3fn>) return nt_narrow_float8_e4m3fn(x);
+        else return nt_narrow_float8_e5m2(fabsf(x) > 57344.0f ? copysignf(57344.0f, x) : x);
+    };
+    return (uint16_t)(code(high) << 8 | code(low));
+#endif
+}
+
+template <class T> NT_DEVICE T narrow_float8(float x) {
+    // Halfway from the largest e5m2 to 2^16, rounding reaches infinity, which is the next code.
+    const bool overflows = same_type<T, float8_e5m2> && fabsf(x) >= 61440.0f;
+    return {(uint8_t)(pack_float8_saturating<T>(x, 0.0f) + overflows)};
+}
+
 // Rounds to nearest even. A float reaches an integer type through int64_t, and so wraps.
 template <class T, class W> NT_DEVICE T narrow(W x) {
     if constexpr (same_type<T, float16>) return {float16_of_float((float)x)};
     else if constexpr (same_type<T, bfloat16>) return {(uint16_t)pack_bfloat16((float)x, 0.0f)};
+    else if constexpr (same_type<T, float8_e4m3fn> || same_type<T, float8_e5m2>)
+        return narrow_float8<T>((float)x);
     else if constexpr (same_type<T, bool>) return x != 0;
     else return (T)(wide<T>)x;
 }

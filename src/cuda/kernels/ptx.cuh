@@ -38,6 +38,21 @@ NT_DEVICE uint32_t pack_bfloat16(float low, float high) {
 #endif
 }
 
+#if __CUDA_ARCH__ >= 890
+// These saturate to the largest finite value. NaN becomes 0x7f.
+NT_DEVICE uint16_t pack_e4m3(float low, float high) {
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+NT_DEVICE uint16_t pack_e5m2(float low, float high) {
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
+
 // One instruction each, good to about 2^-22; subnormals count as zero.
 NT_DEVICE float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

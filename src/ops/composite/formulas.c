@@ -38,6 +38,8 @@ nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value
 
 static double largest_finite(nt_dtype dtype) {
     switch (dtype) {
+    case NT_FLOAT8_E4M3FN: return 448;
+    case NT_FLOAT8_E5M2: return 57344;
     case NT_FLOAT16: return 0x1.ffcp15;
     case NT_BFLOAT16: return 0x1.fep127;
     case NT_FLOAT32: return (double)FLT_MAX;

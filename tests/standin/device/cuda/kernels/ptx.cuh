@@ -17,6 +17,21 @@ inline uint32_t pack_bfloat16(float low, float high) {
     return standin_narrow_bfloat16(high) << 16 | standin_narrow_bfloat16(low);
 }
 
+#if __CUDA_ARCH__ >= 890
+#include "tensor/minifloat.h"
+
+inline uint16_t pack_e4m3(float low, float high) {
+    return (uint16_t)(nt_narrow_float8_e4m3fn(high) << 8 | nt_narrow_float8_e4m3fn(low));
+}
+
+inline uint16_t pack_e5m2(float low, float high) {
+    const auto code = [](float x) {
+        return nt_narrow_float8_e5m2(fabsf(x) > 57344.0f ? copysignf(57344.0f, x) : x);
+    };
+    return (uint16_t)(code(high) << 8 | code(low));
+}
+#endif
+
 __attribute__((noinline)) inline float standin_flush(float x) {
     return fabsf(x) < __FLT_MIN__ ? copysignf(0.0f, x) : x;
 }
