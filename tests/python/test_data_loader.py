@@ -50,6 +50,17 @@ def test_shuffling_follows_the_seed_and_changes_with_the_epoch():
     assert sorted(first[0]) == list(range(50))
 
 
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_gather_visits_items_in_the_samplers_order(device, shuffle, drop_last):
+    orders = []
+    for dataset in numbers(601), list(numbers(601)):
+        novatorch.manual_seed(2)
+        loader = DataLoader(dataset, 2, shuffle, drop_last=drop_last, device_str=device)
+        orders.append(firsts(loader))
+    assert orders[0] == orders[1]
+
+
 def describe(value):
     if isinstance(value, dict):
         return {key: describe(part) for key, part in value.items()}

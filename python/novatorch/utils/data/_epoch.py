@@ -15,9 +15,9 @@ import novatorch
 from ._collate import default_collate
 from ._fetch import Recipe
 from ._in_memory import InMemory, in_memory_form
-from ._prefetch import Prefetcher, gather_to_gpu, move, pin
+from ._prefetch import Prefetcher, move, pin, split_groups, upload_groups
 from .dataset import IterableDataset
-from .sampler import draw_seed
+from .sampler import draw_seed, index_batches
 
 if TYPE_CHECKING:
     from .dataloader import DataLoader
@@ -31,22 +31,25 @@ class _Pipeline:
         self._cleanup = cleanup
         self._stop = threading.Event()
         self._seed = draw_seed(loader.generator)
-        self._tasks: Iterator[Any] = itertools.repeat(None)
-        batched = loader.batch_sampler is not None
-        if isinstance(loader.dataset, IterableDataset):
-            batched = loader.batch_size is not None
-        else:
-            self._tasks = iter(loader.batch_sampler if batched else loader.sampler)
+        streams = isinstance(loader.dataset, IterableDataset)
+        batched = (loader.batch_size if streams else loader.batch_sampler) is not None
         self._recipe = Recipe(
             loader.dataset, loader.collate_fn, batched, loader.batch_size or 1, loader.drop_last
         )
+        self._form = self._in_memory_form()
+        self._tasks: Iterator[Any] = itertools.repeat(None)
+        if self._form:
+            self._tasks = index_batches(loader.batch_sampler)
+        elif not streams:
+            self._tasks = iter(loader.batch_sampler if batched else loader.sampler)
 
     def batches(self) -> Iterator[Any]:
-        loader, form = self._loader, self._in_memory_form()
+        loader, form = self._loader, self._form
         device = loader._target_device()
         uploader = loader._uploader_for(device) if device and device.type == "cuda" else None
         if form and uploader and loader.num_prefetch:
-            return gather_to_gpu(form, self._tasks, uploader)
+            groups = self._ahead(upload_groups(form, self._tasks, uploader))
+            return split_groups(form, groups, uploader)
         pinned = bool(uploader) or (loader.pin_memory and novatorch.cuda.is_available())
         batches = map(form.batch, self._tasks) if form else self._assembled(pinned)
         if uploader:

@@ -22,17 +22,18 @@ class InMemory(NamedTuple):
 
     def locate(self, indices: Any) -> Tensor:
         """The rows of the columns that hold these items."""
+        if not isinstance(indices, Tensor | Sequence):
+            indices = list(indices)
         index = novatorch.as_tensor(indices, dtype=novatorch.int64, device="cpu")
         return index if self.rows is None else self.rows[index]
 
-    def gather(self, indices: Any) -> list[Tensor]:
-        """The items' unfinished columns."""
-        rows = self.locate(indices)
+    def gather(self, rows: Tensor) -> list[Tensor]:
+        """These rows of the unfinished columns."""
         return [column[rows] for column in self.columns]
 
     def batch(self, indices: Any) -> list[Tensor]:
         """What collating the items would give."""
-        return self.finish(self.gather(indices))
+        return self.finish(self.gather(self.locate(indices)))
 
     def item_bytes(self) -> int:
         """The size of one unfinished item."""

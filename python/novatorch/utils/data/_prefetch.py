@@ -16,8 +16,8 @@ from ._collate import map_leaves
 from ._in_memory import InMemory
 
 # Small batches travel together: a copy and its events cost more than a whole batch's bytes do.
-_UPLOAD_BYTES = 1 << 20
-_UPLOAD_BATCHES = 32
+_UPLOAD_BYTES = 4 << 20
+_UPLOAD_BATCHES = 128
 _JOIN_SECONDS = 2.0
 
 
@@ -76,36 +76,24 @@ class Uploader:
         return upload.batch
 
 
-def gather_to_gpu(
+def upload_groups(
     form: InMemory, tasks: Iterator[Any], uploader: Uploader
-) -> Iterator[list[Tensor]]:
-    """Batches of an in-memory data set, uploaded in groups, one group ahead of the caller.
-
-    The work is so small that a thread would lose more to Python's lock than it could hide, and
-    waking the CPU's pool would cost more than it saves.
-    """
-
-    def start_group() -> tuple[Upload, list[int]] | None:
-        group: list[list[Any]] = []
-        for task in itertools.islice(tasks, _UPLOAD_BATCHES):
-            group.append(list(task))
-            if len(group) * len(group[0]) * item_bytes >= _UPLOAD_BYTES:
-                break
-        if not group:
-            return None
-        was_single_threaded = _C._set_single_threaded(True)
-        try:
-            columns = form.gather(list(itertools.chain.from_iterable(group)))
-            return uploader.start(columns), list(map(len, group))
-        finally:
-            _C._set_single_threaded(was_single_threaded)
-
+) -> Iterator[tuple[Upload, list[int]]]:
+    """Groups of an in-memory data set's batches, on their way to the GPU, with their sizes."""
     item_bytes = form.item_bytes()
-    following = start_group()
-    while following:
-        upload, sizes = following
+    for first in tasks:
+        group = [form.locate(first)]
+        count = min(_UPLOAD_BATCHES, _UPLOAD_BYTES // max(1, len(group[0]) * item_bytes))
+        group += map(form.locate, itertools.islice(tasks, max(0, count - 1)))
+        yield uploader.start(form.gather(novatorch.cat(group))), list(map(len, group))
+
+
+def split_groups(
+    form: InMemory, groups: Iterator[tuple[Upload, list[int]]], uploader: Uploader
+) -> Iterator[list[Tensor]]:
+    """The batches of `upload_groups`, finished on the caller's stream."""
+    for upload, sizes in groups:
         columns = form.finish(uploader.claim(upload))
-        following = start_group()
         for parts in zip(*(column.split(sizes) for column in columns), strict=True):
             # `.data` has its own version, so editing one batch in place does not void another.
             yield [part.data for part in parts]

@@ -88,18 +88,20 @@ class RandomSampler(Sampler[int]):
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __iter__(self) -> Iterator[int]:
-        generator = novatorch.Generator().manual_seed(draw_seed(self.generator))
-        return itertools.islice(itertools.chain.from_iterable(self._draws(generator)), len(self))
+        draws = self._draws(self._epoch_generator())
+        parts = (part.tolist() for drawn in draws for part in drawn.split(_DRAWS_AT_ONCE))
+        return itertools.islice(itertools.chain.from_iterable(parts), len(self))
 
-    def _draws(self, generator: novatorch.Generator) -> Iterator[list[int]]:
+    def _epoch_generator(self) -> novatorch.Generator:
+        return novatorch.Generator().manual_seed(draw_seed(self.generator))
+
+    def _draws(self, generator: novatorch.Generator) -> Iterator[novatorch.Tensor]:
         while size := len(self.data_source):
             if self.replacement:
                 shape = (min(len(self), _DRAWS_AT_ONCE),)
-                drawn = novatorch.randint(size, shape, generator=generator, device="cpu")
+                yield novatorch.randint(size, shape, generator=generator, device="cpu")
             else:
-                drawn = novatorch.randperm(size, generator=generator, device="cpu")
-            for part in drawn.split(_DRAWS_AT_ONCE):
-                yield part.tolist()
+                yield novatorch.randperm(size, generator=generator, device="cpu")
 
     def __len__(self) -> int:
         return self.num_samples
@@ -166,3 +168,16 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
+
+
+def index_batches(batch_sampler: Any) -> Iterator[Any]:
+    """Like `iter`, but a loader's own samplers give tensors, with no Python int for each item."""
+    sampler = batch_sampler.sampler if type(batch_sampler) is BatchSampler else None
+    if type(sampler) is SequentialSampler:
+        order = novatorch.arange(len(sampler), device="cpu")
+    elif type(sampler) is RandomSampler and not sampler.replacement and not sampler._num_samples:
+        order = novatorch.randperm(len(sampler), generator=sampler._epoch_generator(), device="cpu")
+    else:
+        return iter(batch_sampler)
+    size = batch_sampler.batch_size
+    return (order[start : start + size] for start in range(0, len(batch_sampler) * size, size))
