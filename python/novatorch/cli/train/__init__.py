@@ -1,25 +1,27 @@
 """Train a character GPT on a text, and print a sample of what it writes.
 
 The last tenth of the text is held out. The weights that do best on it are saved, with the
-vocabulary and the configuration. Under `novatorch run --nproc N -m novatorch train`, the ranks
-share each batch.
+vocabulary and the configuration. Ctrl-C saves the run, and --resume goes on with it. Under
+`novatorch run --nproc N -m novatorch train`, the ranks share each batch.
 """
 
 from __future__ import annotations
 
 import argparse
+import hashlib
 import io
-import os
 import sys
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import novatorch
-from novatorch import _C, _run_log, distributed
-from novatorch.cli import CommandError
+from novatorch import _C, _run_log
+from novatorch.cli import INTERRUPTED, CommandError
+from novatorch.cli.train import checkpoint, folder, machine, resume
 from novatorch.cli.train.corpus import Corpus
-from novatorch.cli.train.folder import run_folder
-from novatorch.cli.train.recipe import Recipe, choose_recipe
+from novatorch.cli.train.loop import Loop, Stopped
+from novatorch.cli.train.recipe import choose_recipe, describe_model
 from novatorch.cli.train.text import builtin_text, read_text
 from novatorch.cli.train.trainer import Trainer
 
@@ -42,140 +44,95 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the matrix products (default: the device's best)",
     )
     add("--encoding", help="of TEXT (default: found from the file)")
-    add("--seed", type=int, default=0, help="for weights, batches and the sample (default: 0)")
-
-
-def _choose_device(name: str | None) -> novatorch.device:
-    if name is None:
-        name = "cuda" if novatorch.cuda.is_available() else "cpu"
-    if name == "cuda" and _C._local_rank():
-        name = f"cuda:{_C._local_rank()}"
-    kind, colon, number = name.partition(":")
-    if name == "cpu":
-        return novatorch.device("cpu")
-    if kind != "cuda" or (colon and not number.isdecimal()):
-        raise CommandError(f"--device is {name!r}; pass cpu, cuda or cuda:N")
-    found = novatorch.cuda.device_count()
-    if found == 0:
-        raise CommandError(
-            f"cannot use {name}: "
-            f"{_C._cuda_problem() or 'this machine has no NVIDIA GPU; pass --device cpu'}"
-        )
-    if int(number or 0) >= found:
-        raise CommandError(f"there is no {name}; the last GPU is cuda:{found - 1}")
-    return novatorch.device("cuda", int(number or 0))
-
-
-def _choose_dtype(name: str | None, device: novatorch.device) -> novatorch.dtype:
-    if device.type == "cpu":
-        return getattr(novatorch, name) if name else novatorch.float32
-    has_bfloat16 = novatorch.cuda.get_device_capability(device) >= (8, 0)
-    dtype: novatorch.dtype = getattr(novatorch, name or ("bfloat16" if has_bfloat16 else "float16"))
-    return dtype
-
-
-def _describe(device: novatorch.device, dtype: novatorch.dtype) -> str:
-    is_cpu = device.type == "cpu"
-    what = (
-        f"{novatorch.get_num_threads()} threads"
-        if is_cpu
-        else novatorch.cuda.get_device_name(device)
+    add("--seed", type=int, help="for weights, batches and the sample (default: 0)")
+    add("--deterministic", action="store_true", default=None, help="repeat bit for bit")
+    add(
+        "--resume",
+        nargs="?",
+        const=True,
+        metavar="FOLDER",
+        help="go on with a run (default: that of --out, or the latest under runs/)",
     )
-    ranks = f", on {distributed.get_world_size()} ranks" if distributed.is_initialized() else ""
-    return f"device: {device} ({what}), {str(dtype).rpartition('.')[2]}{ranks}"
 
 
-def _train(trainer: Trainer, weights: Path) -> None:
-    from tqdm import tqdm  # here, so that the other commands start sooner
-
-    steps, reports = trainer.recipe.steps, trainer.recipe.reports
-    interval = max(steps // reports, min(steps, 10))
-    # In a log, a bar that is drawn ten times a second would bury everything else.
-    with tqdm(
-        total=steps, unit="step", leave=False, mininterval=0.1 if sys.stderr.isatty() else 10
-    ) as bar:
-        for step in range(1, steps + 1):
-            loss = trainer.step()
-            novatorch.log(step=step, loss=loss)
-            bar.update()
-            if (steps - step) % interval == 0 and (step >= interval // 2):
-                held_out = trainer.validate(step, weights)
-                novatorch.log(step=step, validation_loss=held_out)
-                bar.write(
-                    f"step {step:>5}: training loss {loss.item():.4f}, validation loss "
-                    f"{held_out:.4f}"
-                )
-                sys.stdout.flush()
+def _settings(
+    arguments: argparse.Namespace, text: str, device: novatorch.device, dtype: novatorch.dtype
+) -> checkpoint.Settings:
+    return checkpoint.Settings(
+        text=str(arguments.text.absolute()) if arguments.text else None,
+        encoding=arguments.encoding,
+        text_sha256=hashlib.sha256(text.encode()).hexdigest(),
+        device=device.type,
+        dtype=dtype._name,
+        seed=arguments.seed or 0,
+        deterministic=bool(arguments.deterministic),
+    )
 
 
-def _join_ranks(device: novatorch.device) -> int:
-    """This process's rank, which is 0 if no launcher started several."""
-    sizes = "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
-    if all(os.environ.get(name, "1") == "1" for name in sizes):
-        return 0
-    if device.type == "cuda":
-        novatorch.cuda.set_device(device)
-    try:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "mpi")
-    except (RuntimeError, ValueError) as error:
-        raise CommandError(str(error)) from None
-    return distributed.get_rank()
-
-
-def _agreed_recipe(corpus: Corpus, device: novatorch.device, steps: int | None) -> Recipe:
-    """That of rank 0, since free memory differs from rank to rank."""
-    recipes = [choose_recipe(corpus, device, steps)]
-    if distributed.is_initialized():
-        distributed.broadcast_object_list(recipes)
-    return recipes[0]
-
-
-def _assist(trainer: Trainer) -> None:
-    """The part of every rank but 0, which alone reports and saves."""
-    for _ in range(trainer.recipe.steps):
-        trainer.step()
-
-
-def _run(arguments: argparse.Namespace) -> None:
-    device = _choose_device(arguments.device)
-    dtype = _choose_dtype(arguments.dtype, device)
-    rank = _join_ranks(device)
+def _prepare(arguments: argparse.Namespace) -> tuple[Loop, int, checkpoint.Checkpoint | None]:
+    """The loop, with no folder yet; this process's rank; and the run that it resumes, if any."""
+    saved = resume.find(arguments) if arguments.resume else None
+    device = machine.choose_device(arguments.device)
+    dtype = machine.choose_dtype(arguments.dtype, device)
+    rank = machine.join_ranks(device)
     if rank == 0:
-        print(_describe(device, dtype), flush=True)
-    if (
-        rank == 0
-        and arguments.device is None
-        and device.type == "cpu"
-        and (problem := _C._cuda_problem())
-    ):
-        print(f"The GPU cannot be used: {problem}", flush=True)
+        print(machine.describe(device, dtype), flush=True)
+        if arguments.device is None and device.type == "cpu" and (problem := _C._cuda_problem()):
+            print(f"The GPU cannot be used: {problem}", flush=True)
 
     text = read_text(arguments.text, arguments.encoding) if arguments.text else builtin_text()
-    corpus = Corpus(text, device)
-    recipe = _agreed_recipe(corpus, device, arguments.steps)
-    novatorch.manual_seed(arguments.seed + rank)
-    if rank > 0:
-        _assist(Trainer(recipe, corpus, dtype))
-        return
-    print(
-        f"text: {arguments.text or 'the help of Python'}, {len(text):,} characters, "
-        f"{len(corpus.characters):,} different"
-    )
-    with run_folder(arguments.out, recipe.model, corpus.characters) as weights:
-        trainer, model = Trainer(recipe, corpus, dtype), recipe.model
+    settings, corpus = _settings(arguments, text, device, dtype), Corpus(text, device)
+    if saved:
+        recipe = resume.recipe_to_go_on(saved, settings, arguments.steps)
+    else:  # that of rank 0, since free memory differs from rank to rank
+        recipe = machine.of_every_rank(choose_recipe(corpus, device, arguments.steps))[0]
+    if settings.deterministic:
+        novatorch.use_deterministic_algorithms(True)
+    novatorch.manual_seed(settings.seed + rank)
+    trainer = Trainer(recipe, corpus, dtype)
+    if saved:
+        checkpoint.restore(saved, trainer, rank)
+    if rank == 0:
         print(
-            f"model: {model.num_layers} layers, {model.num_heads} heads, width {model.d_model}, "
-            f"context {model.max_seq_len}, {trainer.model.num_params():,} parameters"
+            f"text: {arguments.text or 'the help of Python'}, {len(text):,} characters, "
+            f"{len(corpus.characters):,} different\n"
+            f"model: {describe_model(recipe.model)}, {trainer.model.num_params():,} parameters"
         )
+    return Loop(trainer, settings, None), rank, saved
+
+
+def _open_folder(
+    loop: Loop, out: Path | None, saved: checkpoint.Checkpoint | None
+) -> AbstractContextManager[Path]:
+    if saved:
+        return folder.resumed_run(saved.path.parent)
+    model, characters = loop.trainer.recipe.model, loop.trainer.corpus.characters
+    return folder.new_run(out, model, characters, lambda: loop.saved_step > 0)
+
+
+def _lead(loop: Loop, arguments: argparse.Namespace, saved: checkpoint.Checkpoint | None) -> None:
+    """The part of rank 0, which alone reports and saves."""
+    trainer, recipe, start = loop.trainer, loop.trainer.recipe, time.monotonic()
+    with _open_folder(loop, arguments.out, saved) as loop.folder:
+        weights = loop.folder / folder.WEIGHTS
+        trainer.recall_best(weights)
+        if not saved:
+            loop.save()  # so a disk with no room is found now, and even the first kill is safe
         print(
-            f"training: {recipe.steps:,} steps of batch {recipe.batch}, into {weights.parent}",
+            f"training: {recipe.steps:,} steps of batch {recipe.batch}, into {loop.folder}"
+            + (f", resumed after step {saved.step:,}" if saved else ""),
             flush=True,
         )
-        start = time.monotonic()
-        with _run_log.run_named(
-            f"train {arguments.text.name if arguments.text else 'on the help'}"
-        ):
-            _train(trainer, weights)
+        name = arguments.text.name if arguments.text else "on the help"
+        try:
+            with _run_log.run_named(f"train {name}"):
+                loop.run()
+        except BaseException as error:
+            if loop.saved_step or weights.exists():
+                error.add_note(loop.way_back())
+            raise
+        if not weights.exists():  # a finished run whose weights were taken away
+            trainer.validate(weights)
     print(
         f"best validation loss {trainer.best_loss:.4f}, at step {trainer.best_step}, after "
         f"{time.monotonic() - start:.0f} s of training; saved in {weights}"
@@ -183,12 +140,31 @@ def _run(arguments: argparse.Namespace) -> None:
     print(f"\n{trainer.sample(weights)}")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def _run(arguments: argparse.Namespace) -> None:
+    loop, rank, saved = _prepare(arguments)
+    if rank == 0:
+        _lead(loop, arguments, saved)
+        return
+    if not saved:
+        loop.save()
+    loop.run()
+
+
+def _with_notes(message: object, error: BaseException) -> str:
+    return "; ".join([str(message), *getattr(error, "__notes__", [])])
+
+
+def run(arguments: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the terminal may lack the text's script
     try:
         _run(arguments)
+    except KeyboardInterrupt as stop:
+        print(_with_notes("novatorch train: interrupted", stop), file=sys.stderr)
+        return stop.status if isinstance(stop, Stopped) else INTERRUPTED
     except novatorch.cuda.OutOfMemoryError as error:
-        raise CommandError(f"{error}\nFree some memory, or choose another --device.") from None
-    except OSError as error:
-        raise CommandError(str(error)) from None
+        advice = "Free some memory, or choose another --device"
+        raise CommandError(_with_notes(f"{error}\n{advice}", error)) from None
+    except (OSError, CommandError) as error:
+        raise CommandError(_with_notes(error, error)) from None
+    return 0

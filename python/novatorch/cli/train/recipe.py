@@ -31,6 +31,17 @@ _ON_GPU = Recipe(GPTConfig(1, 256, 384, 6, 6, dropout=0.2, bias=False), 64, 1e-3
 _ON_CPU = Recipe(GPTConfig(1, 64, 128, 4, 3, bias=False), 16, 3e-3, 1500, 10, 256)
 
 
+def usual_recipe(device_type: str) -> Recipe:
+    return _ON_CPU if device_type == "cpu" else _ON_GPU
+
+
+def describe_model(model: GPTConfig) -> str:
+    return (
+        f"{model.num_layers} layers, {model.num_heads} heads, width {model.d_model}, "
+        f"context {model.max_seq_len}"
+    )
+
+
 def _parameters(model: GPTConfig) -> int:
     return model.d_model * (12 * model.d_model * model.num_layers + model.vocab_size)
 
@@ -49,7 +60,7 @@ def batch_that_fits(model: GPTConfig, wanted: int, free_bytes: int) -> int:
 
 def choose_recipe(corpus: Corpus, device: novatorch.device, steps: int | None) -> Recipe:
     """The device's default, fitted to the text and to the free memory."""
-    base = _ON_CPU if device.type == "cpu" else _ON_GPU
+    base = usual_recipe(device.type)
     context = min(base.model.max_seq_len, len(corpus.validation) - 1)
     model = replace(base.model, vocab_size=len(corpus.characters), max_seq_len=context)
     free_bytes, _ = _C._memory_info(device)

@@ -1,9 +1,10 @@
-"""The training loop. Between two validations nothing but float16's scaler waits for the device."""
+"""A model in training. In a step, nothing but float16's scaler waits for the device."""
 
 from __future__ import annotations
 
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import novatorch
@@ -42,7 +43,7 @@ class Trainer:
         )
         self.scaler = novatorch.amp.GradScaler(self.device.type, enabled=dtype == novatorch.float16)
         self._compiled_loss = novatorch.compile(self._loss)
-        self.best_loss, self.best_step = math.inf, 0
+        self.steps_done, self.best_loss, self.best_step = 0, math.inf, 0
 
     def _autocast(self) -> novatorch.autocast:
         if self.dtype == novatorch.float32:
@@ -65,6 +66,7 @@ class Trainer:
                 if self.batch == 1 or self.ranks > 1:  # the others have gone on
                     raise
             self.batch //= 2
+            self.recipe = replace(self.recipe, batch=self.batch)
             print(f"\nnote: memory ran out, so the batch is now {self.batch}", file=sys.stderr)
 
     def _backward(self, windows: Tensor) -> Tensor:
@@ -80,6 +82,7 @@ class Trainer:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.schedule.step()
+        self.steps_done += 1
         return loss
 
     def validation_loss(self) -> float:
@@ -93,17 +96,27 @@ class Trainer:
         self.model.train()
         return float(total) / len(windows)
 
-    def validate(self, step: int, weights: Path) -> float:
+    def validate(self, weights: Path) -> float:
         """Return the validation loss, and save the weights if it is the best so far."""
-        loss = self.validation_loss()
-        if not math.isfinite(loss):
-            kept = f"; {weights} has those of step {self.best_step}" if self.best_step else ""
-            raise CommandError(f"by step {step} the weights give a loss of {loss}{kept}")
+        loss, step = self.validation_loss(), self.steps_done
         if loss < self.best_loss:
-            metadata = {"format": "pt", "step": str(step), "validation_loss": f"{loss:.6f}"}
+            metadata = {"format": "pt", "step": str(step), "validation_loss": repr(loss)}
             safetensors.save_file(self.model.state_dict(), weights, metadata)
             self.best_loss, self.best_step = loss, step
         return loss
+
+    def recall_best(self, weights: Path) -> None:
+        """Learn what to beat from the saved weights, which may be newer than the checkpoint."""
+        if not weights.exists():
+            return
+        try:
+            with safetensors.safe_open(weights) as file:
+                saved = file.metadata() or {}
+            self.best_loss, self.best_step = float(saved["validation_loss"]), int(saved["step"])
+        except (KeyError, ValueError):
+            raise CommandError(
+                f"{weights} is damaged, or not from this run; move it away to go on without it"
+            ) from None
 
     def sample(self, weights: Path) -> str:
         """Text that the saved weights write, starting as a line does."""
