@@ -58,7 +58,16 @@ bool nt_follow_links(const char *path, char target[NT_PATH_BYTES]) {
 
 bool nt_flush_to_disk(FILE *file) { return fsync(fileno(file)) == 0; }
 
-bool nt_replace_file(const char *from, const char *to) { return rename(from, to) == 0; }
+/* A rename would also replace a pipe or /dev/null, and would make a private file public. */
+bool nt_replace_file(const char *from, const char *to) {
+    struct stat old;
+    if (stat(to, &old) == 0) {
+        errno = S_ISDIR(old.st_mode) ? EISDIR : ENOTSUP;
+        if (!S_ISREG(old.st_mode)) return false;
+        chmod(from, old.st_mode & 0777);
+    }
+    return rename(from, to) == 0;
+}
 
 bool nt_make_folder(const char *path) { return mkdir(path, 0777) == 0; }
 
