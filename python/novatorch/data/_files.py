@@ -20,6 +20,8 @@ Content = TypeVar("Content")
 
 _GZIP_MARK = b"\x1f\x8b"
 _MOST_BYTES = 2**30  # far above any of these sets, and it stops a small file that unpacks for ever
+_TOO_LARGE = "it holds more than the limit of 1 GiB"
+_CHUNK_BYTES = 2**16
 _NOT_DATA = {
     b"<": "it is a web page, saved by a download that failed",
     b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull`",
@@ -33,12 +35,12 @@ class DatasetFileError(ValueError):
 
 def read_limited(file: IO[bytes] | gzip.GzipFile) -> bytes:
     """All that the file holds."""
-    parts = []
-    while part := file.read(2**24):
-        parts.append(part)
-        if len(parts) * 2**24 > _MOST_BYTES:
-            raise ValueError(f"it holds more than the limit of {_MOST_BYTES} bytes")
-    return b"".join(parts)
+    content = io.BytesIO()
+    while part := file.read(_CHUNK_BYTES):
+        content.write(part)
+        if content.tell() > _MOST_BYTES:
+            raise ValueError(_TOO_LARGE)
+    return content.getvalue()
 
 
 def _unpacked(content: bytes) -> bytes:
@@ -73,6 +75,8 @@ def parse_stream(name: object, file: IO[bytes], parse: Callable[[bytes], Content
 
 def parse_file(path: Path, parse: Callable[[bytes], Content]) -> Content:
     """`parse_stream` for a path."""
+    if path.stat().st_size > _MOST_BYTES:
+        raise damaged(path, _TOO_LARGE)
     with path.open("rb") as file:
         return parse_stream(path, file, parse)
 

@@ -15,6 +15,7 @@ from novatorch._tensor import Tensor
 from novatorch._typed_tensors import PREFIXES
 from novatorch.nn.modules.module import Module
 from novatorch.nn.parameter import Parameter
+from novatorch.serialization import limits
 
 _added: dict[str, Any] = {}
 
@@ -87,6 +88,7 @@ def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None)
 
 
 def _from_type(rebuild: Callable[..., Tensor], cls: type, arguments: Any, state: Any) -> Any:
+    limits.check_call(rebuild, arguments)
     data = rebuild(*arguments)
     return _subclass(cls, data, data.requires_grad, state)
 

@@ -11,29 +11,47 @@ import struct
 import sys
 import types
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from novatorch import _C, _types
 from novatorch._tensor import Tensor
-from novatorch.serialization import allowed
+from novatorch.serialization import allowed, limits
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _HEAD_BYTES = 64
+# A damaged pickle or archive can fail in any of these ways.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, RecursionError),
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
+)
 
 MapLocation = _types.Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
 # Gets a storage's key, dtype, device and count, and returns it as a vector.
 StorageReader = Callable[[str, _types.dtype, str, int], Tensor]
 
 
-class _Unpickler(pickle._Unpickler):
-    """The unpickler that is written in Python, since the other cannot guard BUILD."""
+def _guarded(opcode: bytes, function_at: int | None = None) -> Callable[[Any], None]:
+    """An instruction that builds a value, by a call if `function_at` is a place in the stack."""
+    build = pickle._Unpickler.dispatch[opcode[0]]
 
-    def __init__(
-        self, file: IO[bytes], read: StorageReader, weights_only: bool, encoding: str
-    ) -> None:
+    def load(self: Any) -> None:
+        if function_at is not None:
+            limits.check_call(self.stack[function_at], self.stack[function_at + 1])
+        build(self)
+        self.nesting.check(self.stack[-1])
+
+    return load
+
+
+class _Unpickler(pickle._Unpickler):
+    """The unpickler that is written in Python, since the other's instructions cannot be guarded."""
+
+    def __init__(self, file: Any, read: StorageReader, weights_only: bool, encoding: str) -> None:
         super().__init__(file, encoding=encoding)
+        self.nesting = limits.Nesting()
         self._read_storage = functools.cache(read)
         self._weights_only = weights_only
 
@@ -51,7 +69,25 @@ class _Unpickler(pickle._Unpickler):
             raise pickle.UnpicklingError("load: the file tries to change a class or a function")
         pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
 
-    dispatch = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
+    def _load_bytearray(self: Any) -> None:
+        (count,) = struct.unpack("<Q", self.read(8))
+        self.append(bytearray(self.read(count)))
+
+    def _instantiate(self, cls: Any, arguments: list[Any]) -> None:
+        raise pickle.UnpicklingError("load: the file holds an instance of a class of Python 2")
+
+    dispatch = {
+        **pickle._Unpickler.dispatch,
+        **{
+            code[0]: _guarded(code)
+            for code in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
+        },
+        pickle.REDUCE[0]: _guarded(pickle.REDUCE, -2),
+        pickle.NEWOBJ[0]: _guarded(pickle.NEWOBJ, -2),
+        pickle.NEWOBJ_EX[0]: _guarded(pickle.NEWOBJ_EX, -3),
+        pickle.BUILD[0]: _load_build,
+        pickle.BYTEARRAY8[0]: _load_bytearray,
+    }
 
 
 def _place(values: Tensor, location: str, map_location: MapLocation) -> Tensor:
@@ -88,6 +124,19 @@ def _mapped_entry(mapped: memory_maps.mmap, entry: zipfile.ZipInfo) -> memoryvie
     return memoryview(mapped)[start : start + entry.file_size]
 
 
+def _check_entries(entries: Mapping[str, zipfile.ZipInfo], file_bytes: int) -> None:
+    for entry in entries.values():
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise RuntimeError("load: the archive was packed again, and not with deflate")
+        if not 0 <= entry.header_offset <= file_bytes - entry.compress_size:
+            raise EOFError(f"{entry.filename} lies outside it")
+    if entries["data.pkl"].file_size > limits.MAX_PICKLE_BYTES:
+        raise RuntimeError(
+            f"load: what the file holds besides tensors is over the limit of "
+            f"{limits.MAX_PICKLE_BYTES >> 30} GiB"
+        )
+
+
 def _load_zip(
     file: IO[bytes], unpickler: Callable[..., _Unpickler], map_location: MapLocation, mmap: bool
 ) -> Any:
@@ -97,6 +146,7 @@ def _load_zip(
         raise RuntimeError("load: the file is a zip archive, but no checkpoint; unpack it first")
     if "constants.pkl" in entries:
         raise RuntimeError("load: the file is a TorchScript program; save its state_dict() instead")
+    _check_entries(entries, limits.WithinFile(file).size)
     if "byteorder" in entries and archive.read(entries["byteorder"]).decode() != sys.byteorder:
         raise RuntimeError("load: the file comes from a machine with another byte order")
     mapped = memory_maps.mmap(file.fileno(), 0, access=memory_maps.ACCESS_COPY) if mmap else None
@@ -121,6 +171,7 @@ def _load_legacy(
     """The data follows the pickle, so a first reading only learns where each storage lies."""
     sizes: dict[str, int] = {}
     offsets: dict[str, int] = {}
+    source = limits.WithinFile(file)
 
     def measure(key: str, dtype: _types.dtype, location: str, count: int) -> Tensor:
         sizes[key] = count * dtype.itemsize
@@ -129,21 +180,21 @@ def _load_legacy(
     def read(key: str, dtype: _types.dtype, location: str, count: int) -> Tensor:
         position = file.tell()
         file.seek(offsets[key])
-        values = _vector(file.read(sizes[key]), dtype, count, share=False)
+        values = _vector(source.read(sizes[key]), dtype, count, share=False)
         file.seek(position)
         return _place(values, location, map_location)
 
     for _ in "magic number", "version", "machine":
-        unpickler(file, measure).load()
+        unpickler(source, measure).load()
     start = file.tell()
-    unpickler(file, measure).load()
-    keys = unpickler(file, measure).load()
+    unpickler(source, measure).load()
+    keys = unpickler(source, measure).load()
     end = file.tell()
     for key in keys:
         offsets[key] = end + struct.calcsize("<q")  # after its count
         end = offsets[key] + sizes[key]
     file.seek(start)
-    result = unpickler(file, read).load()
+    result = unpickler(source, read).load()
     file.seek(end)
     return result
 
@@ -188,6 +239,6 @@ def load(
                 return _load_zip(file, unpickler, map_location, bool(mmap))
             if _LEGACY_MAGIC in head:
                 return _load_legacy(file, unpickler, map_location)
-        except (zipfile.BadZipFile, EOFError, struct.error, KeyError) as error:
+        except _DAMAGE as error:
             raise RuntimeError(f"load: {name} is damaged or cut short ({error})") from error
     raise RuntimeError(f"load: {name} {_guess_contents(head)}")
