@@ -62,6 +62,12 @@ typedef enum {
     /* attrs/custom.h */
     NT_OP_CUSTOM,
 
+    /* attrs/decode.h */
+    NT_OP_DECODE_EMBED,
+    NT_OP_DECODE_LINEAR,
+    NT_OP_DECODE_ATTENTION,
+    NT_OP_SAMPLE,
+
     /* dist/transport.h; a process group registers its kernels */
     NT_OP_COLLECTIVE,
 

@@ -16,6 +16,8 @@ struct nt_stream {
     nt_stream *next_spare;
 };
 
+typedef struct nt_capture nt_capture;
+
 typedef enum { NT_HOST_TO_DEVICE, NT_DEVICE_TO_HOST, NT_DEVICE_TO_DEVICE } nt_copy_direction;
 
 typedef struct {
@@ -43,6 +45,12 @@ typedef struct {
     bool (*batch_begin)(void **memory);
     bool (*batch_end)(void);
     void (*batch_forget)(void *memory); /* always */
+
+    /* Between the first two, this thread's kernel launches go into a new object, the caller's, and
+     * not to their stream. Nothing else may be issued, and no kernel may have a workspace. */
+    nt_capture *(*capture_begin)(void);
+    void (*capture_end)(void); /* always */
+    void (*capture_launch)(nt_capture *capture, const nt_stream *stream);
 
     /* NULL with no error means out of memory. Pinned memory serves every GPU. */
     void *(*allocate)(int index, size_t bytes);

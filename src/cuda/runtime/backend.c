@@ -1,5 +1,6 @@
 /* The device interface of tensor/backend.h, over the driver. */
 #include "cuda/runtime/backlog.h"
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/nvtx.h"
 #include "cuda/runtime/replay.h"
 #include "dispatch/profile.h"
@@ -164,6 +165,9 @@ const nt_gpu_backend nt_cuda_backend = {
     .batch_begin = nt_batch_begin,
     .batch_end = nt_batch_end,
     .batch_forget = nt_replay_free,
+    .capture_begin = nt_capture_begin,
+    .capture_end = nt_capture_end,
+    .capture_launch = nt_capture_launch,
     .describe = describe,
     .peaks = nt_card_peaks,
     .has_matmul_loss = has_matmul_loss,

@@ -6,6 +6,7 @@
 
 #include "base/map.h"
 #include "cuda/runtime/backlog.h"
+#include "cuda/runtime/capture.h"
 
 #define PRELUDE "#include \"cuda/kernels/prelude.cuh\"\n"
 #define SHORT_KEY_BYTES 1024
@@ -119,9 +120,9 @@ nt_cuda_function *nt_cuda_standalone(int index, const char *text, const char *en
 
 void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                     const void *arguments, size_t argument_bytes) {
-    if (function)
-        nt_backlog_issue(&(nt_stream_work){call->name, call->stream, function, grid,
-                                           (void *)arguments, argument_bytes});
+    const nt_stream_work work = {call->name, call->stream,      function,
+                                 grid,       (void *)arguments, argument_bytes};
+    if (function && !nt_capture_takes(&work)) nt_backlog_issue(&work);
 }
 
 void nt_cuda_zero(const nt_call *call, void *memory, size_t bytes) {
