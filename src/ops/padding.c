@@ -1,4 +1,4 @@
-/* Padding: with a constant by a fill and a copy, and in the other modes by one gather. */
+/* Padding: with a constant by a fill and a copy, and in the other modes by gathering. */
 #include "ops/spatial.h"
 
 typedef struct {
@@ -95,12 +95,31 @@ static nt_tensor *source_positions(const nt_tensor *x, const padding *p, int d, 
     return sources;
 }
 
+/* The CPU copies runs far faster than it gathers, so there only the borders are gathered. */
+static nt_tensor *add_borders(nt_tensor *x, const padding *p, int d, nt_pad_mode mode) {
+    if (!x || !has_enough_values(x, p, d, mode)) return NULL;
+    nt_tensor *sources = nt_flatten(source_positions(x, p, d, mode), 0, -1);
+    nt_tensor *before = nt_index_select(x, d, nt_narrow(sources, 0, 0, p->before[d]));
+    nt_tensor *after = nt_index_select(x, d, nt_narrow(sources, 0, -p->after[d], p->after[d]));
+    return nt_cat(NT_LIST(before, x, after), d);
+}
+
+static bool only_grows(const padding *p) {
+    for (int d = 0; d < NT_MAX_DIMS; d++)
+        if (p->before[d] < 0 || p->after[d] < 0) return false;
+    return true;
+}
+
 static nt_tensor *pad_from_itself(nt_tensor *x, padding *p, int first_dim, nt_pad_mode mode) {
     const int ndim = nt_ndim(x);
     if (mode == NT_PAD_CIRCULAR) x = crop(x, p); /* the circle closes over what is left */
     if (!x) return NULL;
     /* Gathered with the channels last, they stay last and move in whole packets. */
     const bool channels_last = first_dim >= 2 && nt_nearest_format(x) == NT_CHANNELS_LAST;
+    if (nt_device_of(x).type == NT_DEVICE_CPU && !channels_last && only_grows(p)) {
+        for (int d = ndim - 1; d >= first_dim; d--) x = add_borders(x, p, d, mode);
+        return x;
+    }
     nt_subscript items[NT_MAX_DIMS];
     int count = 0;
     while (count < first_dim - channels_last)

@@ -40,10 +40,10 @@ static nt_ranked first_in_order(const char *op, nt_tensor *x, int64_t dim, bool 
                 (long long)count, (long long)length);
     nt_tensor *lines = nt_contiguous(nt_movedim(nt_detach(x), along, -1));
     const nt_ints flat = NT_SHAPE(length ? nt_numel(x) / length : 0, length);
+    const nt_sort_attrs attrs = {.descending = descending, .wanted = count};
     nt_layout result;
     nt_layout_init(&result, op, NT_INT64, flat);
-    nt_tensor *order =
-        nt_apply_as(&sort_op, &(nt_sort_attrs){descending}, NT_LIST(nt_view(lines, flat)), &result);
+    nt_tensor *order = nt_apply_as(&sort_op, &attrs, NT_LIST(nt_view(lines, flat)), &result);
     order = nt_movedim(nt_view(order, nt_shape(lines)), -1, along);
     if (count >= 0 && count < length)
         order = nt_clone(nt_narrow(order, along, 0, count), NT_CONTIGUOUS_FORMAT);

@@ -16,10 +16,12 @@ static nt_tensor *all_kinds_of_float(void) {
     for (uint32_t i = 0; i < COUNT; i++)
         memcpy(&spread[i], &(uint32_t){i * (UINT32_MAX / COUNT)}, 4);
     const nt_options floats = on_cpu(NT_FLOAT32);
-    return nt_cat(NT_LIST(nt_from_data(spread, NT_SHAPE(COUNT), floats),
-                          nt_linspace(-16, 16, COUNT, floats), nt_linspace(-110, 90, COUNT, floats),
-                          FLOATS(0, -0.0F, 1, -1, INFINITY, -INFINITY, NAN, FLT_MAX, FLT_TRUE_MIN)),
-                  0);
+    return nt_cat(
+        NT_LIST(nt_from_data(spread, NT_SHAPE(COUNT), floats), nt_linspace(-16, 16, COUNT, floats),
+                nt_linspace(-110, 90, COUNT, floats),
+                nt_mul(nt_arange(-600000, 600000, 61, floats), nt_number(1.5707963267948966)),
+                FLOATS(0, -0.0F, 1, -1, INFINITY, -INFINITY, NAN, FLT_MAX, FLT_TRUE_MIN)),
+        0);
 }
 
 static double ulps_between(float got, double want) {
@@ -37,7 +39,8 @@ static void inline_functions_are_accurate(void) {
         double ulps;
     } cases[] = {{NT_ROW_exp, exp, 2},     {NT_ROW_expm1, expm1, 3},     {NT_ROW_log, log, 2},
                  {NT_ROW_log1p, log1p, 2}, {NT_ROW_tanh, tanh, 3},       {NT_ROW_erf, erf, 3},
-                 {NT_ROW_erfc, erfc, 7},   {NT_ROW_sigmoid, sigmoid, 3}, {NT_ROW_ndtr, ndtr, 7}};
+                 {NT_ROW_erfc, erfc, 7},   {NT_ROW_sigmoid, sigmoid, 3}, {NT_ROW_ndtr, ndtr, 7},
+                 {NT_ROW_sin, sin, 1},     {NT_ROW_cos, cos, 1},         {NT_ROW_tan, tan, 3}};
     nt_tensor *inputs = all_kinds_of_float();
     const float *x = nt_data(inputs);
     for (int c = 0; c < NT_COUNT_OF(cases); c++) {

@@ -274,3 +274,15 @@ def test_a_signal_interrupts_long_work():
     finally:
         signal.signal(signal.SIGALRM, outer)
     assert nt.ones(2).sum().item() == 2
+
+
+@pytest.mark.parametrize("largest", [False, True])
+def test_topk_of_a_long_row_is_the_start_of_its_sort(device, largest):
+    spread = nt.randn(2000, device=device)
+    spread[[5, 1500]], spread[7] = float("nan"), float("inf")
+    floats = nt.stack([spread, spread.round(), spread.sort().values, nt.zeros_like(spread)])
+    extremes = nt.tensor([[2**63 - 1] * 2000, [-(2**63)] * 2000], device=device)
+    for rows in floats, extremes:
+        order = rows.sort(descending=largest).indices
+        for k in 1, 3, 100:
+            assert rows.topk(k, largest=largest).indices.tolist() == order[:, :k].tolist()

@@ -111,6 +111,24 @@ static NT_ALWAYS_INLINE float nt_log1pf(float x) {
     return copysignf(nt_logf(sum) + (isnan(lost) ? 0.0F : lost), x);
 }
 
+/* Up to here the trigonometric functions below are accurate. Beyond it, call libm's. */
+#define NT_MODERATE_ANGLE 1e6F
+
+/* sin(x + pi * shift), for a shift of 0 or 1/2. It works in double, where the first part of pi has
+ * few enough bits for its product with a count of half turns to be exact. */
+static NT_ALWAYS_INLINE double nt_shifted_sine(double x, double shift) {
+    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33, rounder = 0x1.8p52;
+    const double nearest = (x * 0.3183098861837907 + shift + rounder) - rounder;
+    const double turns = nearest - shift, r = (x - turns * pi_high) - turns * pi_low, z = r * r;
+    const double tail = 1.0 / 362880 + z * (-1.0 / 39916800 + z * (1.0 / 6227020800));
+    const double sine = r * (1 + z * (-1.0 / 6 + z * (1.0 / 120 + z * (-1.0 / 5040 + z * tail))));
+    return sine * (1 - 2 * ((int32_t)nearest & 1));
+}
+
+static NT_ALWAYS_INLINE float nt_sinf(float x) { return (float)nt_shifted_sine((double)x, 0); }
+static NT_ALWAYS_INLINE float nt_cosf(float x) { return (float)nt_shifted_sine((double)x, 0.5); }
+static NT_ALWAYS_INLINE float nt_tanf(float x) { return nt_sinf(x) / nt_cosf(x); }
+
 /* factor * e^(-k z^2) * Q(z sqrt(2k)) for z >= 0, where Q(u) = e^(u^2 / 2) * ndtr(-u). k is 1/2
  * or 1. z^2 is taken in two parts: the exponential would multiply its rounding error by up to 100.
  */

@@ -22,9 +22,9 @@
 #define log2(...) real_log2(__VA_ARGS__)
 #define log10(...) real_log10(__VA_ARGS__)
 #define log1p(...) real_log1p(__VA_ARGS__)
-#define sin(...) real_sin(__VA_ARGS__)
-#define cos(...) real_cos(__VA_ARGS__)
-#define tan(...) real_tan(__VA_ARGS__)
+#define sin(...) OF_ANGLE(sin, __VA_ARGS__)
+#define cos(...) OF_ANGLE(cos, __VA_ARGS__)
+#define tan(...) OF_ANGLE(tan, __VA_ARGS__)
 #define asin(...) real_asin(__VA_ARGS__)
 #define acos(...) real_acos(__VA_ARGS__)
 #define atan(...) real_atan(__VA_ARGS__)
@@ -69,17 +69,41 @@
 #define GRADIENTS_IF_TEST(...)
 #define GRADIENTS_IF_INTEGER(...)
 
+/* Moderate angles take the inline functions, and a run that has no others vectorises. */
+#ifdef NT_BUILDING_FLOAT32
+#define OF_ANGLE(name, x) \
+    (moderate || real_abs(x) <= NT_MODERATE_ANGLE ? nt_##name##f(x) : real_##name(x))
+#define HAS_MODERATE_ANGLES(row) \
+    (((row) == NT_ROW_sin || (row) == NT_ROW_cos || (row) == NT_ROW_tan) && are_moderate(as, count))
+
+static bool are_moderate(const real *angles, int64_t count) {
+    int all = 1;
+    for (int64_t i = 0; i < count; i++) all &= real_abs(angles[i]) <= NT_MODERATE_ANGLE;
+    return all;
+}
+#else
+#define OF_ANGLE(name, x) real_##name(x)
+#define HAS_MODERATE_ANGLES(row) false
+#endif
+
 /* Every name is loaded before the formula, since a load under a condition would keep the loop
  * scalar. The compiler drops the unused ones. */
+#define EACH(formula, with_moderate_angles)                               \
+    NT_VECTOR_LOOP for (int64_t i = 0; i < count; i++) {                  \
+        const real a = as[i], b = bs[i], c = cs[i], y = ys[i], g = gs[i]; \
+        const bool moderate = (with_moderate_angles);                     \
+        (void)a, (void)b, (void)c, (void)y, (void)g, (void)moderate;      \
+        ((real *)out)[i] = (real)(formula);                               \
+    }
 #define LOOP(name, form, formula)                                                  \
     static void name##_##form(void *out, void *const arguments[], int64_t count) { \
         const real *as = arguments[NT_SLOT_A], *bs = arguments[NT_SLOT_B];         \
         const real *cs = arguments[NT_SLOT_C], *ys = arguments[NT_SLOT_Y];         \
         const real *gs = arguments[NT_SLOT_G];                                     \
-        NT_VECTOR_LOOP for (int64_t i = 0; i < count; i++) {                       \
-            const real a = as[i], b = bs[i], c = cs[i], y = ys[i], g = gs[i];      \
-            (void)a, (void)b, (void)c, (void)y, (void)g;                           \
-            ((real *)out)[i] = (real)(formula);                                    \
+        if (HAS_MODERATE_ANGLES(NT_ROW_##name)) {                                  \
+            EACH(formula, true)                                                    \
+        } else {                                                                   \
+            EACH(formula, false)                                                   \
         }                                                                          \
     }
 #define ENTRY(name, form, formula) [NT_ROW_##name][form] = name##_##form,

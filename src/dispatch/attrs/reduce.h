@@ -45,6 +45,7 @@ typedef struct {
  * in: contiguous, any real dtype.  out: int64 [rows, length], the positions in sorted order. */
 typedef struct {
     bool descending;
+    int64_t wanted; /* if positive, a kernel may leave all but so many first positions unwritten */
 } nt_sort_attrs;
 
 #endif

@@ -23,8 +23,10 @@ void nt_dense_qr(nt_dense columns, nt_dense basis, double *scales);
 /* The eigenvalues of the symmetric `a`, unsorted, and its eigenvectors as the rows of `vectors`.
  * It destroys `a`. `scratch` has room for 3 rows. False if the iteration does not converge. */
 bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch);
-/* Rotates pairs of rows of `a` until all are orthogonal, and those of `rotations`, which starts as
- * the identity, alike. False if that does not converge, or the user interrupts it. */
-bool nt_dense_orthogonalize(nt_dense a, nt_dense rotations);
+/* The singular values, unsorted, of an A [m, n] with m >= n, whose columns are the rows of
+ * `columns`, which it destroys. The singular vectors become the rows of `left`, [n or m, m], and of
+ * `right`. `scratch` has room for n (n + 3) + m values. False if A is not finite, the iteration
+ * does not converge, or the user interrupts it. */
+bool nt_dense_svd(nt_dense columns, nt_dense left, double *values, nt_dense right, double *scratch);
 
 #endif

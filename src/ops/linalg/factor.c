@@ -152,21 +152,22 @@ static void svd_backward(void *context, nt_tensors gradients, nt_tensors saved,
     results[0] = outer(left, v);
 }
 
-/* U, S and V of a matrix that is not wide, by one-sided Jacobi rotations. */
+/* U, S and V of a matrix that is not wide. */
 static nt_tensors factor_svd(nt_tensor *a, bool full) {
-    const int64_t n = nt_size(a, -1);
-    nt_tensor *columns = nt_matrices_copy(nt_transposed(a)), *rotations = nt_matrices_new(a, n, n);
+    const int64_t m = nt_size(a, -2), n = nt_size(a, -1), width = full ? m : n;
+    nt_tensor *columns = nt_matrices_copy(nt_transposed(a)), *values = nt_matrices_new(a, 1, n);
+    nt_tensor *left = nt_matrices_new(a, width, m), *right = nt_matrices_new(a, n, n);
+    double *scratch = nt_scope_alloc((size_t)(n * (n + 3) + m + 1), sizeof *scratch);
     for (int64_t i = 0; i < nt_matrices_count(a); i++)
-        if (!nt_dense_orthogonalize(nt_matrix_at(columns, i), nt_matrix_at(rotations, i)))
+        if (!nt_dense_svd(nt_matrix_at(columns, i), nt_matrix_at(left, i),
+                          nt_matrix_at(values, i).values, nt_matrix_at(right, i), scratch))
             fail_to_converge("svd", i);
-    const nt_ranked sorted = nt_sort(nt_vector_norm(columns, 2, NT_INTS(-1), false), -1, true);
-    /* QR normalises the columns, and supplies directions for those that are zero. */
-    const nt_tensors qr =
-        factor_qr(columns_in_order(columns, sorted.indices), full ? nt_size(a, -2) : n);
-    nt_tensor *signs = nt_unsqueeze(nt_diagonal(item(qr, 1), 0, -2, -1), -2);
-    nt_tensor *v = nt_evaluate("sign < 0 ? -v : v", "v sign",
-                               NT_LIST(columns_in_order(rotations, sorted.indices), signs));
-    return record("LinalgSvdBackward0", svd_backward, a, NT_LIST(item(qr, 0), sorted.values, v));
+    const nt_ranked sorted = nt_sort(nt_select(values, -2, 0), -1, true);
+    nt_tensor *u = nt_cat(NT_LIST(columns_in_order(nt_narrow(left, -2, 0, n), sorted.indices),
+                                  nt_transposed(nt_narrow(left, -2, n, width - n))),
+                          -1);
+    return record("LinalgSvdBackward0", svd_backward, a,
+                  NT_LIST(u, sorted.values, columns_in_order(right, sorted.indices)));
 }
 
 nt_tensors nt_svd(nt_tensor *x, bool full) {
