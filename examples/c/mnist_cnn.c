@@ -1,5 +1,5 @@
 /* Trains a small convolutional network on MNIST, on the GPU if there is one. FOLDER holds the four
- * IDX files, unpacked.
+ * IDX files. Built with -DWITH_ZLIB and -lz, it also reads them gzipped, as they are published.
  *
  *     mnist_cnn FOLDER [EPOCHS]
  */
@@ -8,6 +8,25 @@
 #include <stdlib.h>
 
 #include <novatorch/novatorch.h>
+
+#ifdef WITH_ZLIB
+#include <zlib.h>
+typedef gzFile idx_file; /* zlib reads a file that is not packed too */
+static idx_file open_file(const char *path) { return gzopen(path, "rb"); }
+static size_t read_bytes(idx_file file, void *to, size_t count) {
+    return gzfread(to, 1, count, file);
+}
+static void close_file(idx_file file) { gzclose(file); }
+#define UNREADABLE "cut short or not MNIST's"
+#else
+typedef FILE *idx_file;
+static idx_file open_file(const char *path) { return fopen(path, "rb"); }
+static size_t read_bytes(idx_file file, void *to, size_t count) {
+    return fread(to, 1, count, file);
+}
+static void close_file(idx_file file) { fclose(file); }
+#define UNREADABLE "cut short, not MNIST's, or gzipped; run gunzip on it, or build with zlib"
+#endif
 
 enum { SIDE = 28, BATCH = 128, EPOCHS = 5, MOST_EPOCHS = 10000 };
 enum { IDX_BYTES = 0x800 }; /* the magic number of a file of bytes, less its count of dimensions */
@@ -28,12 +47,12 @@ typedef struct {
 } network;
 
 /* Negative at the end of the file. */
-static int64_t read_big_endian(FILE *file) {
+static int64_t read_big_endian(idx_file file) {
     unsigned char b[4];
-    return fread(b, 1, 4, file) == 4 ? (int64_t)b[0] << 24 | b[1] << 16 | b[2] << 8 | b[3] : -1;
+    return read_bytes(file, b, 4) == 4 ? (int64_t)b[0] << 24 | b[1] << 16 | b[2] << 8 | b[3] : -1;
 }
 
-static nt_tensor *read_items(FILE *file, int ndim) {
+static nt_tensor *read_items(idx_file file, int ndim) {
     if (read_big_endian(file) != IDX_BYTES + ndim) return NULL;
     int64_t shape[3];
     for (int d = 0; d < ndim; d++) {
@@ -42,19 +61,23 @@ static nt_tensor *read_items(FILE *file, int ndim) {
     }
     nt_tensor *items = nt_empty((nt_ints){shape, ndim}, (nt_options){NT_UINT8, NT_CPU});
     const size_t count = (size_t)nt_numel(items);
-    return items && fread(nt_data(items), 1, count, file) == count ? items : NULL;
+    return items && read_bytes(file, nt_data(items), count) == count ? items : NULL;
 }
 
 static nt_tensor *read_idx(const char *folder, const char *part, int ndim, nt_dtype dtype) {
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s-%s-idx%d-ubyte", folder, part,
-             ndim == 1 ? "labels" : "images", ndim);
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return nt_fail(NT_ERROR_IO, "cannot open %s; if it is a .gz, run gunzip on it", path);
+    static const char *const places[][2] = {
+        {"", ""}, {"", ".gz"}, {"MNIST/raw/", ""}, {"MNIST/raw/", ".gz"}};
+    char name[32], path[4096];
+    snprintf(name, sizeof name, "%s-%s-idx%d-ubyte", part, ndim == 1 ? "labels" : "images", ndim);
+    idx_file file = NULL;
+    for (size_t i = 0; !file && i < sizeof places / sizeof *places; i++) {
+        snprintf(path, sizeof path, "%s/%s%s%s", folder, places[i][0], name, places[i][1]);
+        file = open_file(path);
+    }
+    if (!file) return nt_fail(NT_ERROR_IO, "found no %s or %s.gz in %s", name, name, folder);
     nt_tensor *items = read_items(file, ndim);
-    fclose(file);
-    if (!items) return nt_fail(NT_ERROR_FORMAT, "%s is cut short, packed, or not MNIST's", path);
+    close_file(file);
+    if (!items) return nt_fail(NT_ERROR_FORMAT, "%s is " UNREADABLE, path);
     return nt_to(items, (nt_options){dtype, nt_default_device()}, NT_PRESERVE_FORMAT, false);
 }
 
