@@ -53,11 +53,17 @@ def test_torch_is_novatorch_in_child_processes_too(run):
         import novatorch, torch
 
         def check(index):
-            assert torch is novatorch and F is novatorch.nn.functional
+            assert torch.nn is novatorch.nn and F is novatorch.nn.functional
             assert StepLR is novatorch.optim.lr_scheduler.StepLR
             assert Normal is novatorch.distributions.Normal
             assert F.__name__ == F.__spec__.name == "novatorch.nn.functional"
             assert torch.__version__ == "2.13.0+novatorch" and torch.__version__ > "2.9"
+            assert novatorch.__version__ == novatorch._C.VERSION
+            assert torch.distributions is novatorch.distributions and torch.add is novatorch.add
+            torch.patched = index
+            assert novatorch.patched == index
+            del novatorch.patched
+            assert not hasattr(torch, "patched")
             print("checked", flush=True)
 
         if __name__ == "__main__":

@@ -86,8 +86,31 @@ def _stand_in(name: str) -> ModuleType:
     return module
 
 
+def _twin_of(ours: ModuleType) -> ModuleType:
+    """A second module with the same contents, so that each can have a `__version__` of its own."""
+    twin = ModuleType(ours.__name__)
+    vars(twin).update(vars(ours))
+
+    class Twinned(ModuleType):
+        """Programs patch `torch.load` and the like, and imports add submodules."""
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            for module in [self] if name == "__version__" else [ours, twin]:
+                vars(module)[name] = value
+
+        def __delattr__(self, name: str) -> None:
+            super().__delattr__(name)
+            vars(twin if self is ours else ours).pop(name, None)
+
+    ours.__class__ = twin.__class__ = Twinned
+    return twin
+
+
 def install(package: str) -> None:
     """Replace the module `package`, which is being imported, with ours."""
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    vars(_stand_in(package))["__version__"] = Version(f"{PACKAGES[package][1]}+novatorch")
+    module = _stand_in(package)
+    if "__version__" in vars(module):
+        module = sys.modules[package] = _twin_of(module)
+    vars(module)["__version__"] = Version(f"{PACKAGES[package][1]}+novatorch")
