@@ -1,5 +1,93 @@
-"""The longer path by which programs import DistributedDataParallel."""
+"""The wrapper that averages gradients over the ranks, each with one device."""
 
-from novatorch.nn.parallel._wrappers import DistributedDataParallel
+from __future__ import annotations
 
-__all__ = ["DistributedDataParallel"]
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import novatorch
+from novatorch import _C, distributed
+from novatorch.distributed._group import chosen
+from novatorch.nn.modules.module import Module
+from novatorch.nn.parallel._spreading import gpu_index, moved
+
+
+class DistributedDataParallel(Module):
+    """Starts every rank from the state of rank 0, and averages gradients during `backward`.
+
+    Unused parameters are always allowed, and gradients are always views of their buckets, so the
+    last four arguments change nothing.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[Any] | None = None,
+        output_device: Any = None,
+        dim: int = 0,
+        broadcast_buffers: bool = True,
+        init_sync: bool = True,
+        process_group: distributed.ProcessGroup | None = None,
+        bucket_cap_mb: float | None = None,
+        find_unused_parameters: bool = False,
+        check_reduction: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
+    ) -> None:
+        if device_ids and len(device_ids) > 1:
+            raise ValueError("device_ids can only be None or contain a single element.")
+        super().__init__()
+        self.module, self.dim = module, dim
+        self.device_ids = [gpu_index(device) for device in device_ids or ()]
+        self._device = self.device_ids[0] if self.device_ids else None
+        self.output_device = (
+            self._device if output_device is None or not device_ids else gpu_index(output_device)
+        )
+        if bucket_cap_mb is not None and not bucket_cap_mb > 0:
+            raise ValueError(f"bucket_cap_mb is {bucket_cap_mb}; pass a positive size")
+        self.process_group = chosen(process_group)
+        if self.process_group.rank() < 0:
+            raise ValueError("DistributedDataParallel: this rank is not in the process_group")
+        self.broadcast_buffers = broadcast_buffers
+        self.bucket_bytes_cap = max(int((bucket_cap_mb or 25) * 2**20), 1)
+        self.require_backward_grad_sync = self.require_forward_param_sync = True
+        self._watch_gradients()
+        if init_sync:
+            state = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
+            _C._check_alike(self.process_group, state)
+            _C._broadcast_all(self.process_group, state)
+
+    def _watch_gradients(self) -> None:
+        parameters = list(self.module.parameters())
+        self._reducer = _C._reducer_new(self.process_group, parameters, self.bucket_bytes_cap)
+        self._has_buffers = self.process_group.size() > 1 and any(
+            True for _ in self.module.buffers()
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy joins the default group when it is first trained."""
+        return vars(self) | {"process_group": None, "_reducer": None}
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        training = novatorch.is_grad_enabled()
+        if training and self._reducer is None:
+            self.process_group = chosen(None)
+            self._watch_gradients()
+        if self._reducer is not None:
+            if self._has_buffers and self.broadcast_buffers and self.require_forward_param_sync:
+                _C._broadcast_all(self.process_group, list(self.module.buffers()))
+            self.require_forward_param_sync = training and self.require_backward_grad_sync
+            if training:
+                _C._reducer_prepare(self._reducer, self.require_backward_grad_sync)
+        result = self.module(*moved(inputs, self._device), **moved(kwargs, self._device))
+        return result if self.output_device == self._device else moved(result, self.output_device)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Within the block, gradients add up on this rank alone."""
+        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = before
