@@ -28,7 +28,9 @@ def _reading(read: Callable[[], Any]) -> Any:
 
 
 def _gpu(handle: Any) -> dict[str, Any]:
-    memory = _reading(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    # The second version leaves out what the driver reserves, as nvidia-smi does.
+    memory = _reading(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2))
+    memory = memory or _reading(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
     return {
         "name": _reading(lambda: pynvml.nvmlDeviceGetName(handle)),
         "percent": _reading(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
