@@ -12,7 +12,8 @@ typedef struct nt_group nt_group;
 
 /* Either takes tensors on any device, through a copy if it must. */
 typedef enum {
-    NT_BACKEND_MPI, /* moves host memory; the ranks must come from `novatorch run` or mpiexec */
+    NT_BACKEND_MPI, /* moves host memory; the ranks must come from `novatorch run`, mpirun or srun
+                     */
     NT_BACKEND_NCCL /* moves the memory of one GPU in each rank */
 } nt_backend;
 
@@ -25,15 +26,24 @@ typedef struct {
     double timeout_seconds; /* for which a rank may keep the others waiting; by default 600 */
 } nt_group_options;
 
-/* Waits for all ranks. A process is in one group at a time, and leaves when the group is released.
- * Without a launcher, the group has this process alone and opens nothing. */
+/* The group of all ranks, the "world". It waits for them. A process is in one world at a time, and
+ * leaves when that is released. Without a launcher, it has this process alone and opens nothing. */
 NT_API nt_group *nt_group_new(const nt_group_options *options);
-/* Finishes what was started, and leaves before the group is released. It is of no use afterwards.
- */
+/* A group of some of the world's ranks, in which they count from 0 in the order of `ranks`. Every
+ * rank of the world calls it alike; to one that is left out, nt_group_rank is -1 and the group is
+ * of no use. A world on NCCL has only NCCL subgroups. A timeout of 0 stands for the world's. */
+NT_API nt_group *nt_subgroup_new(nt_group *world, nt_ints ranks, nt_backend backend,
+                                 double timeout_seconds);
+/* Finishes what was started, and leaves before the group is released. It is of no use afterwards,
+ * nor are its subgroups. */
 NT_API void nt_group_leave(nt_group *group);
 NT_API int nt_group_rank(const nt_group *group);
 NT_API int nt_group_size(const nt_group *group);
-/* This process's number among those on its machine, by the launcher's environment; else 0. */
+
+/* What the launcher's environment says: this process's number in the job, the number of processes,
+ * and its number among those on its machine. Without a launcher they are 0, 1 and 0. */
+NT_API int nt_world_rank(void);
+NT_API int nt_world_size(void);
 NT_API int nt_local_rank(void);
 
 typedef enum {

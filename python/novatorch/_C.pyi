@@ -1409,6 +1409,8 @@ def _stream_wait_event(stream: Any, event: Any) -> None:
     r"""Orders it after the event."""
 def _stream_wait_stream(stream: Any, other: Any) -> None:
     r"""Orders it after the other."""
+def _subgroup_new(world: Any, ranks: _int | Sequence[_int], nccl: _bool, timeout: _float | Tensor) -> object:
+    r"""Makes a group of some ranks."""
 def _svd(a: Tensor, full: _bool) -> tuple[Tensor, Tensor, Tensor]:
     r"""U, S and Vh."""
 def _swap_packer(packer: Any) -> Any:
@@ -1428,6 +1430,10 @@ def _transfer_done(transfer: Any) -> _bool:
     r"""Whether it has finished."""
 def _transfer_wait(transfer: Any) -> None:
     r"""Makes its result usable."""
+def _world_rank() -> _int:
+    r"""The rank that the launcher gave."""
+def _world_size() -> _int:
+    r"""How many ranks the launcher started."""
 def abs(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: abs(a)"""
 def abs_(input: Tensor) -> Tensor:

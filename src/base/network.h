@@ -15,6 +15,9 @@ int nt_socket_accept(int listener, double seconds);
 int nt_socket_connect(const char *host, int port, double seconds);
 void nt_socket_close(int socket); /* it may be NT_NO_SOCKET */
 
+/* The IPv4 address of this end of a connection, in numbers; empty if there is none. */
+void nt_socket_own_address(int socket, char address[NT_HOST_NAME_BYTES]);
+
 /* Never waits: false if the bytes do not all fit in the system's buffer, or the peer has gone. */
 bool nt_socket_send(int socket, const void *data, size_t bytes);
 

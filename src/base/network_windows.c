@@ -99,6 +99,15 @@ void nt_socket_close(int socket) {
     if (socket != NT_NO_SOCKET) closesocket((SOCKET)socket);
 }
 
+void nt_socket_own_address(int socket, char address[NT_HOST_NAME_BYTES]) {
+    struct sockaddr_in own;
+    socklen_t length = sizeof own;
+    if (getsockname((SOCKET)socket, (struct sockaddr *)&own, &length) ||
+        getnameinfo((struct sockaddr *)&own, length, address, NT_HOST_NAME_BYTES, NULL, 0,
+                    NI_NUMERICHOST))
+        address[0] = '\0';
+}
+
 bool nt_socket_send(int socket, const void *data, size_t bytes) {
     return send((SOCKET)socket, data, (int)bytes, 0) == (int)bytes;
 }

@@ -16,8 +16,8 @@ struct nt_transfer {
     nt_tensor *sent, *received; /* as the transport has them; NULL once finished */
     nt_tensor *result;          /* the caller's tensor; NULL if this rank gets nothing */
     int divisor;
-    int request;     /* MPI's */
-    nt_event *event; /* NCCL's */
+    nt_mpi_handle request; /* MPI's */
+    nt_event *event;       /* NCCL's */
     nt_device event_device;
     nt_transfer *next;
 };
@@ -80,7 +80,9 @@ static nt_device wire_device(nt_group *group, const nt_tensor *x) {
     if (!group->stream) {
         nt_device device = nt_device_of(x);
         const int index = nt_cuda_current_device();
-        const int local_rank = group->place.one_machine ? group->place.rank : nt_local_rank();
+        const nt_place *place = &group->place;
+        const int local_rank =
+            place->one_machine ? nt_rank_in_world(place, place->rank) : nt_local_rank();
         if (device.type != NT_DEVICE_CUDA)
             device = NT_CUDA(index ? index : local_rank % nt_cuda_device_count());
         group->stream = nt_retain(nt_stream_new(device, -1));
@@ -121,15 +123,15 @@ static bool request_ok(const nt_group *group, const nt_collective_attrs *a, nt_t
     return !combines(a->kind) || nt_check_real(op, in);
 }
 
-static void announce(const nt_group *group, const nt_collective_attrs *a, const nt_tensor *in) {
+static void describe(char text[NT_COLLECTIVE_TEXT_BYTES], const nt_collective_attrs *a,
+                     const nt_tensor *in) {
     static const char *const combiners[] = {"sum", "mean", "product", "min", "max"};
-    char detail[24] = "", text[96];
+    char detail[24] = "";
     if (a->kind == NT_BROADCAST || a->kind == NT_REDUCE)
-        snprintf(detail, sizeof detail, ", rank %d", a->root);
-    snprintf(text, sizeof text, "%s(%lld x %s%s%s%s)", names[a->kind], (long long)nt_numel(in),
-             nt_dtype_name(nt_dtype_of(in)), detail, combines(a->kind) ? ", " : "",
-             combines(a->kind) ? combiners[a->how] : "");
-    nt_watch_note(group->watch, text);
+        snprintf(detail, sizeof detail, ", rank %d", nt_rank_in_world(a->place, a->root));
+    snprintf(text, NT_COLLECTIVE_TEXT_BYTES, "%s(%lld x %s%s%s%s)", names[a->kind],
+             (long long)nt_numel(in), nt_dtype_name(nt_dtype_of(in)), detail,
+             combines(a->kind) ? ", " : "", combines(a->kind) ? combiners[a->how] : "");
 }
 
 static void stage(nt_group *group, nt_transfer *t, nt_collective_kind kind, nt_tensor *out,
@@ -155,32 +157,40 @@ static void launch(nt_transfer *t, const nt_collective_attrs *a) {
 }
 
 /* On the group's own stream, so that the caller's goes on computing. */
-static void launch_beside(const nt_group *group, nt_transfer *t, const nt_collective_attrs *a) {
+static void launch_beside(nt_group *group, nt_transfer *t, const nt_collective_attrs *a,
+                          const char *text) {
+    if (!group->gpu_watch) group->gpu_watch = nt_gpu_watch_start(&group->place);
     if (nt_failed()) return;
     t->event_device = nt_stream_device(group->stream);
     nt_stream *callers = nt_scope_hold(nt_current_stream(t->event_device));
     nt_record_stream(t->sent, group->stream);
     nt_record_stream(t->received, group->stream);
-    nt_stream_wait_stream(group->stream, callers);
+    nt_event *reached = nt_event_new(false);
+    nt_event_record(reached, callers);
+    nt_stream_wait_event(group->stream, reached);
     nt_set_stream(group->stream);
     launch(t, a);
     nt_set_stream(callers);
     t->event = nt_retain(nt_event_new(false));
     nt_event_record(t->event, group->stream);
+    nt_gpu_watch_add(group->gpu_watch, text, reached, t->event);
 }
 
 static void start(nt_group *group, nt_transfer *t, nt_collective_attrs a, nt_tensor *out,
                   nt_tensor *in) {
     a.place = &group->place;
     a.nccl_id = group->nccl_id;
-    a.communicator = &group->communicator;
+    a.nccl_communicator = &group->nccl_communicator;
+    a.mpi_communicator = group->mpi_communicator;
     a.request = &t->request;
     if (a.kind != NT_REDUCE || a.root == group->place.rank) t->result = nt_retain(out);
     stage(group, t, a.kind, out, in);
     if (nt_failed()) return;
-    announce(group, &a, in);
+    char text[NT_COLLECTIVE_TEXT_BYTES];
+    describe(text, &a, in);
+    nt_watch_note(group->watch, text);
     if (group->backend == NT_BACKEND_NCCL) {
-        launch_beside(group, t, &a);
+        launch_beside(group, t, &a, text);
         return;
     }
     if (a.how == NT_RANKS_MEAN) t->divisor = group->place.size;

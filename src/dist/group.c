@@ -7,26 +7,36 @@
 
 #define DEFAULT_PORT 29501 /* after PyTorch's default MASTER_PORT */
 
-static nt_group *current;
+static nt_group *newest;
+
+static void stop_watching(nt_group *group) {
+    nt_gpu_watch_stop(group->gpu_watch);
+    if (group->watch) nt_watch_stop(group->watch);
+    group->gpu_watch = NULL;
+    group->watch = NULL;
+}
 
 /* A program that ends without leaving has not died. The GPU may be gone by now, so leave it be. */
 static void say_goodbye(void) {
-    if (!current || !current->watch || current->generation != nt_fork_generation()) return;
-    nt_watch_stop(current->watch);
-    current->watch = NULL;
+    for (nt_group *group = newest; group; group = group->older)
+        if (group->generation == nt_fork_generation()) stop_watching(group);
 }
 
 void nt_group_leave(nt_group *group) {
     if (!group || group->has_left || group->generation != nt_fork_generation()) return;
+    while (!group->older && newest != group) nt_group_leave(newest);
     nt_saved_error earlier;
     nt_error_set_aside(&earlier);
     nt_group_progress(group, true);
     if (group->stream) nt_stream_synchronize(group->stream);
     /* The goodbye comes first, since NCCL may wait for ranks that wait for this one. */
-    say_goodbye();
-    if (group->communicator) nt_nccl_close(group->communicator);
+    stop_watching(group);
+    if (group->nccl_communicator) nt_nccl_close(group->nccl_communicator);
+    if (group->older && group->mpi_communicator) nt_mpi_close(group->mpi_communicator);
     group->has_left = true;
-    current = NULL;
+    nt_group **link = &newest;
+    while (*link != group) link = &(*link)->older;
+    *link = group->older;
     if (earlier.kind) nt_error_put_back(&earlier);
 }
 
@@ -52,7 +62,7 @@ static int listen_for_ranks(nt_place *place) {
 
 /* Returns rank 0's listening socket. Under mpiexec, MPI can tell the others where that is. */
 static int agree_on_address(nt_place *place) {
-    const bool ask_mpi = place->has_mpi_launcher && !(place->port && place->address[0]);
+    const bool ask_mpi = place->mpi_launcher && !(place->port && place->address[0]);
     if (!ask_mpi && !place->address[0])
         nt_fail(NT_ERROR_VALUE,
                 "init_process_group: set MASTER_ADDR to the address of rank 0's machine");
@@ -70,32 +80,39 @@ static int agree_on_address(nt_place *place) {
 static void meet(nt_group *group) {
     nt_place *place = &group->place;
     const bool on_mpi = group->backend == NT_BACKEND_MPI;
-    if (on_mpi && !place->has_mpi_launcher)
+    if (on_mpi && !place->mpi_launcher)
         nt_fail(NT_ERROR_RUNTIME,
                 "init_process_group: this is rank %d of %d, but a CPU group runs on MPI and no "
-                "launcher of MPICH's "
-                "kind started it; use `novatorch run --nproc %d`, mpiexec or `srun --mpi=pmi2`",
+                "MPI launcher started it; use `novatorch run --nproc %d`, mpirun or "
+                "`srun --mpi=pmi2`",
                 place->rank, place->size, place->size);
     if (nt_failed() || (!on_mpi && !nt_nccl_open(place, group->nccl_id))) return;
     const int listener = agree_on_address(place);
     /* The ranks meet before MPI starts, where they can, because MPI would wait for ever. */
     if (!nt_failed()) group->watch = nt_watch_start(place, listener, group->nccl_id);
     nt_socket_close(listener);
-    if (!nt_failed() && on_mpi) nt_mpi_open(place);
+    if (!nt_failed() && on_mpi && nt_mpi_open(place)) group->mpi_communicator = nt_mpi_world();
     atexit(say_goodbye); /* again each time, so that it runs before MPI's own, which waits */
+}
+
+nt_group *nt_group_allocate(nt_backend backend, const nt_place *place, int member_count) {
+    nt_group *group = nt_object_new(sizeof *group + (size_t)member_count * sizeof(int), destroy);
+    if (!group) return NULL;
+    group->backend = backend;
+    group->place = *place;
+    group->generation = nt_fork_generation();
+    group->older = newest;
+    return newest = group;
 }
 
 nt_group *nt_group_new(const nt_group_options *options) {
     nt_startup();
-    if (current) nt_fail(NT_ERROR_VALUE, "init_process_group: this process is in a group already");
+    if (newest) nt_fail(NT_ERROR_VALUE, "init_process_group: this process is in a group already");
     nt_place place;
     if (nt_failed() || !nt_find_place(&place, options ? options : &(nt_group_options){0}))
         return NULL;
-    nt_group *group = current = nt_object_new(sizeof *group, destroy);
+    nt_group *group = nt_group_allocate(options ? options->backend : NT_BACKEND_MPI, &place, 0);
     if (!group) return NULL;
-    group->backend = options ? options->backend : NT_BACKEND_MPI;
-    group->place = place;
-    group->generation = nt_fork_generation();
     nt_register_kernel(NT_DEVICE_CPU, NT_OP_COLLECTIVE, (nt_kernel){nt_mpi_begin, NULL});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_COLLECTIVE, (nt_kernel){nt_nccl_begin, NULL});
     if (place.size > 1) meet(group);
@@ -110,6 +127,8 @@ bool nt_group_ok(const char *op, const nt_group *group) {
     else if (group->generation != nt_fork_generation())
         nt_fail(NT_ERROR_RUNTIME,
                 "%s: a forked child, such as a DataLoader's worker, is not in the group", op);
+    else if (group->place.rank < 0)
+        nt_fail(NT_ERROR_VALUE, "%s: this rank is not in the group", op);
     return !nt_failed();
 }
 

@@ -2,6 +2,7 @@
 #ifndef NT_DIST_GROUP_H
 #define NT_DIST_GROUP_H
 
+#include "dist/gpu_watch.h"
 #include "dist/transport.h"
 
 struct nt_group {
@@ -10,12 +11,22 @@ struct nt_group {
     nt_place place;
     unsigned generation; /* a forked child is no member */
     bool has_left;
+    nt_group *older; /* among those that this process has not left; the last is the world */
     nt_watch *watch; /* NULL with one rank */
+
     char nccl_id[NT_GREETING_BYTES];
-    void *communicator;
-    nt_stream *stream;       /* NCCL's, from the first collective on */
-    nt_transfer *unfinished; /* MPI's, newest first; the list holds a reference to each */
+    void *nccl_communicator; /* these three from the first collective on */
+    nt_stream *stream;
+    nt_gpu_watch *gpu_watch;
+
+    nt_mpi_handle mpi_communicator;
+    nt_transfer *unfinished; /* newest first; the list holds a reference to each */
+
+    int members[]; /* of a subgroup */
 };
+
+/* A group that has met nobody yet, with room for `member_count` members. The caller releases it. */
+nt_group *nt_group_allocate(nt_backend backend, const nt_place *place, int member_count);
 
 /* False, with an error, unless the group can be used. */
 bool nt_group_ok(const char *op, const nt_group *group);

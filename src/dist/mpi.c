@@ -1,55 +1,14 @@
-/* Collectives on host memory, through any MPI with MPICH's binary interface. */
-#include <stdio.h>
+/* Collectives on host memory, through MPI. */
 #include <stdlib.h>
 
-#include "base/compiler.h"
-#include "base/files.h"
-#include "dist/transport.h"
+#include "dist/mpi_library.h"
 
-/* The constants of that interface, whose handles are all int. */
-enum {
-    WORLD = 0x44000000,
-    ERRORS_RETURN = 0x54000001,
-    THREAD_SERIALIZED = 2,
-    MAX_ERROR_BYTES = 512,
-    BYTE = 0x4c00010d,
-};
-static const int datatypes[NT_DTYPE_COUNT] = {[NT_UINT8] = 0x4c00013b,
-                                              [NT_INT32] = 0x4c000439,
-                                              [NT_INT64] = 0x4c00083a,
-                                              [NT_FLOAT32] = 0x4c00040a,
-                                              [NT_FLOAT64] = 0x4c00080b};
-static const int operations[] = {[NT_RANKS_SUM] = 0x58000003,
-                                 [NT_RANKS_MEAN] = 0x58000003,
-                                 [NT_RANKS_PRODUCT] = 0x58000004,
-                                 [NT_RANKS_MIN] = 0x58000002,
-                                 [NT_RANKS_MAX] = 0x58000001};
-#define IN_PLACE ((void *)-1)
-#define NO_STATUS ((void *)1)
+/* The same in MPICH and Open MPI, or the larger. */
+enum { THREAD_SERIALIZED = 2, UNDEFINED = -32766, MAX_ERROR_BYTES = 512 };
 
-/* Those that end in _c are MPI 4's, whose counts have 64 bits. */
-#define FUNCTIONS(X)                                                        \
-    X(Initialized, int *)                                                   \
-    X(Init_thread, int *, char ***, int, int *)                             \
-    X(Finalize, void)                                                       \
-    X(Comm_rank, int, int *)                                                \
-    X(Comm_size, int, int *)                                                \
-    X(Comm_set_errhandler, int, int)                                        \
-    X(Error_string, int, char *, int *)                                     \
-    X(Test, int *, int *, void *)                                           \
-    X(Ibcast_c, void *, int64_t, int, int, int, int *)                      \
-    X(Iallreduce_c, void *, void *, int64_t, int, int, int, int *)          \
-    X(Ireduce_c, void *, void *, int64_t, int, int, int, int, int *)        \
-    X(Iallgather_c, void *, int64_t, int, void *, int64_t, int, int, int *) \
-    X(Ireduce_scatter_block_c, void *, void *, int64_t, int, int, int, int *)
-#define MEMBER(name, ...) int (*name)(__VA_ARGS__);
-#define BIND(name, ...) mpi.name = (int (*)(__VA_ARGS__))nt_required_symbol(library, "MPI_" #name);
-
-static struct {
-    FUNCTIONS(MEMBER)
-    bool ready;
-    unsigned generation;
-} mpi;
+static nt_mpi_library mpi;
+static bool is_ready;
+static unsigned generation;
 
 static bool check(int code) {
     if (code == 0) return true;
@@ -58,51 +17,38 @@ static bool check(int code) {
     return nt_fail(NT_ERROR_RUNTIME, "MPI failed: %s", text);
 }
 
-/* The wheel puts it in the environment's lib/, two folders above site-packages. */
-static void *open_library(void) {
-    char folder[NT_PATH_BYTES], path[NT_PATH_BYTES];
-    void *library = nt_env("NOVATORCH_MPI") ? nt_library_open(nt_env("NOVATORCH_MPI")) : NULL;
-    if (nt_env("NOVATORCH_MPI")) return library;
-    for (int i = 0; !library && nt_package_folder(i); i++)
-        if (snprintf(folder, sizeof folder, "%s/../..", nt_package_folder(i)) < NT_PATH_BYTES)
-            library = nt_library_open_in(folder, "libmpi.so.12", path);
-    if (!library) library = nt_library_open("libmpich.so.12");
-    return library ? library : nt_library_open("libmpi.so.12");
+static void finalize(void) {
+    if (nt_fork_generation() == generation) mpi.Finalize();
 }
 
-static void finalize(void) {
-    if (nt_fork_generation() == mpi.generation) mpi.Finalize();
+/* Messages then go through shared memory, so no port need be reachable. */
+static void keep_to_this_machine(void) {
+    nt_env_default("UCX_TLS", "self,sm");
+    nt_env_default("FI_PROVIDER", "tcp");
+    nt_env_default("FI_TCP_IFACE", "lo");
+    nt_env_default("OMPI_MCA_pml", "ob1");
+    nt_env_default("OMPI_MCA_btl", "^tcp,ofi,openib,uct,usnic");
 }
 
 static bool start(const nt_place *place) {
-    if (place->one_machine) { /* messages go through shared memory, so no port need be reachable */
-        nt_env_default("UCX_TLS", "self,sm");
-        nt_env_default("FI_PROVIDER", "tcp");
-        nt_env_default("FI_TCP_IFACE", "lo");
-    }
-    void *library = open_library();
-    if (!library)
-        return nt_fail(
-            NT_ERROR_RUNTIME,
-            "init_process_group: found no MPI (%s); run `pip install 'novatorch[distributed]'`, "
-            "or set NOVATORCH_MPI to the libmpi.so.12 of MPICH 4 or newer",
-            nt_library_problem());
-    FUNCTIONS(BIND)
+    if (place->one_machine) keep_to_this_machine();
     int started = 0;
-    if (nt_failed() || !check(mpi.Initialized(&started))) return false;
+    if (!nt_mpi_library_open(&mpi, place->mpi_launcher) || !check(mpi.Initialized(&started)))
+        return false;
     if (started) return true; /* by the program itself, which will also end it */
     nt_blocking_begin();
     const int code = mpi.Init_thread(NULL, NULL, THREAD_SERIALIZED, &(int){0});
     nt_blocking_end();
-    mpi.generation = nt_fork_generation();
+    generation = nt_fork_generation();
     return check(code) && atexit(finalize) == 0 &&
-           check(mpi.Comm_set_errhandler(WORLD, ERRORS_RETURN));
+           check(mpi.Comm_set_errhandler(mpi.world, mpi.errors_return));
 }
 
 bool nt_mpi_open(const nt_place *place) {
-    if (!mpi.ready && !(mpi.ready = start(place))) return false;
+    if (!is_ready && !(is_ready = start(place))) return false;
     int rank = 0, size = 0;
-    if (!check(mpi.Comm_rank(WORLD, &rank)) || !check(mpi.Comm_size(WORLD, &size))) return false;
+    if (!check(mpi.Comm_rank(mpi.world, &rank)) || !check(mpi.Comm_size(mpi.world, &size)))
+        return false;
     return (rank == place->rank && size == place->size) ||
            nt_fail(NT_ERROR_RUNTIME,
                    "init_process_group: this is rank %d of %d, but to MPI rank %d of %d; use the "
@@ -110,38 +56,59 @@ bool nt_mpi_open(const nt_place *place) {
                    place->rank, place->size, rank, size);
 }
 
+nt_mpi_handle nt_mpi_world(void) { return mpi.world; }
+
 void nt_mpi_share(void *data, int bytes) {
-    int request = 0;
-    if (check(mpi.Ibcast_c(data, bytes, BYTE, 0, WORLD, &request))) nt_mpi_wait(&request);
+    nt_mpi_handle request = 0;
+    if (check(mpi.Ibcast(data, bytes, mpi.byte, 0, mpi.world, &request))) nt_mpi_wait(&request);
 }
 
-static int begin(const nt_collective_attrs *a, const nt_array *in, const nt_array *out) {
-    const int64_t count = nt_array_count(out),
-                  bytes = nt_array_count(in) * (int64_t)nt_dtype_size(in->dtype);
-    const int type = datatypes[in->dtype], op = operations[a->how];
+nt_mpi_handle nt_mpi_split(int rank) {
+    nt_mpi_handle made = 0;
+    nt_blocking_begin();
+    const int code = mpi.Comm_split(mpi.world, rank < 0 ? UNDEFINED : 0, rank, &made);
+    nt_blocking_end();
+    return check(code) && rank >= 0 ? made : 0;
+}
+
+void nt_mpi_close(nt_mpi_handle communicator) { mpi.Comm_free(&communicator); }
+
+/* `count` is of the smaller array. Values that are only moved go as bytes if MPI lacks their type.
+ */
+static int begin(const nt_collective_attrs *a, void *in, void *out, int64_t count,
+                 nt_mpi_handle type) {
+    const nt_mpi_handle op = mpi.operations[a->how], ranks = a->mpi_communicator;
     switch (a->kind) {
-    case NT_BROADCAST: return mpi.Ibcast_c(out->data, bytes, BYTE, a->root, WORLD, a->request);
+    case NT_BROADCAST: return mpi.Ibcast(out, count, type, a->root, ranks, a->request);
     case NT_ALL_REDUCE:
-        return mpi.Iallreduce_c(IN_PLACE, out->data, count, type, op, WORLD, a->request);
+        return mpi.Iallreduce(mpi.in_place, out, count, type, op, ranks, a->request);
     case NT_REDUCE:
-        return mpi.Ireduce_c(a->root == a->place->rank ? IN_PLACE : in->data, out->data, count,
-                             type, op, a->root, WORLD, a->request);
-    case NT_ALL_GATHER:
-        return mpi.Iallgather_c(in->data, bytes, BYTE, out->data, bytes, BYTE, WORLD, a->request);
-    default:
-        return mpi.Ireduce_scatter_block_c(in->data, out->data, count, type, op, WORLD, a->request);
+        if (a->root == a->place->rank) in = mpi.in_place;
+        else out = NULL;
+        return mpi.Ireduce(in, out, count, type, op, a->root, ranks, a->request);
+    case NT_ALL_GATHER: return mpi.Iallgather(in, count, type, out, count, type, ranks, a->request);
+    default: return mpi.Ireduce_scatter_block(in, out, count, type, op, ranks, a->request);
     }
 }
 
-void nt_mpi_begin(const nt_call *call) { check(begin(call->attrs, call->in, call->out)); }
+void nt_mpi_begin(const nt_call *call) {
+    const nt_mpi_handle type = mpi.datatypes[call->in->dtype];
+    const int64_t count = nt_min64(nt_array_count(call->in), nt_array_count(call->out)) *
+                          (type ? 1 : (int64_t)nt_dtype_size(call->in->dtype));
+    if (count > mpi.max_count)
+        nt_fail(NT_ERROR_VALUE, "%s: got %lld values, and this MPI takes %lld; send them in parts",
+                call->name, (long long)count, (long long)mpi.max_count);
+    else check(begin(call->attrs, call->in->data, call->out->data, count, type ? type : mpi.byte));
+}
 
-bool nt_mpi_done(int *request) {
+bool nt_mpi_done(nt_mpi_handle *request) {
     int done = 0;
-    return !*request || (check(mpi.Test(request, &done, NO_STATUS)) && done);
+    if (*request && check(mpi.Test(request, &done, mpi.no_status)) && done) *request = 0;
+    return !*request;
 }
 
 /* MPI_Wait would spin for as long as another rank takes, and could not be interrupted. */
-void nt_mpi_wait(int *request) {
+void nt_mpi_wait(nt_mpi_handle *request) {
     const double began = nt_seconds();
     nt_blocking_begin();
     for (unsigned polls = 1; !nt_mpi_done(request) && !nt_failed(); polls++) {

@@ -61,16 +61,17 @@ bool nt_nccl_open(const nt_place *place, char id[NT_GREETING_BYTES]) {
 
 static int begin(const nt_collective_attrs *a, const nt_array *in, const nt_array *out,
                  void *stream) {
-    if (!*a->communicator) {
+    if (!*a->nccl_communicator) {
         unique_id id;
         memcpy(id.bytes, a->nccl_id, sizeof id);
-        const int code = nccl.CommInitRank(a->communicator, a->place->size, id, a->place->rank);
+        const int code =
+            nccl.CommInitRank(a->nccl_communicator, a->place->size, id, a->place->rank);
         if (code) return code;
     }
     const size_t count = (size_t)nt_array_count(out),
                  bytes = (size_t)nt_array_count(in) * nt_dtype_size(in->dtype);
     const int type = datatypes[in->dtype], byte = datatypes[NT_UINT8], op = operations[a->how];
-    void *ranks = *a->communicator;
+    void *ranks = *a->nccl_communicator;
     switch (a->kind) {
     case NT_BROADCAST:
         return nccl.Broadcast(in->data, out->data, bytes, byte, a->root, ranks, stream);

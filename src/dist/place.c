@@ -8,6 +8,10 @@
 
 #define DEFAULT_TIMEOUT_SECONDS 600
 #define MAX_RANKS 65536
+/* Jobs of Slurm that share a machine get ports of their own, below those that Linux hands out. */
+#define FIRST_SLURM_PORT 20000
+#define SLURM_PORTS 9000
+#define PORTS_FOR_EACH_JOB 16
 
 typedef struct {
     const char *rank, *size, *local_rank, *local_size;
@@ -23,6 +27,23 @@ static const launcher launchers[] = {
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
 };
 
+/* The first that has set its size; NULL if none has. */
+static const launcher *launcher_at_work(void) {
+    for (int i = 0; i < NT_COUNT_OF(launchers); i++)
+        if (nt_env(launchers[i].size)) return &launchers[i];
+    return NULL;
+}
+
+int nt_world_rank(void) {
+    const launcher *by = launcher_at_work();
+    return by ? (int)nt_env_integer(by->rank, 0) : 0;
+}
+
+int nt_world_size(void) {
+    const launcher *by = launcher_at_work();
+    return by ? (int)nt_env_integer(by->size, 1) : 1;
+}
+
 int nt_local_rank(void) {
     for (int i = 0; i < NT_COUNT_OF(launchers); i++)
         if (nt_env(launchers[i].local_rank)) return (int)nt_env_integer(launchers[i].local_rank, 0);
@@ -31,13 +52,13 @@ int nt_local_rank(void) {
 
 static bool find_rank(nt_place *place, const nt_group_options *options) {
     int64_t rank = options->rank, size = options->size;
-    for (int i = 0; size == 0 && i < NT_COUNT_OF(launchers); i++) {
-        if (!nt_env(launchers[i].size)) continue;
-        size = nt_env_integer(launchers[i].size, -1);
-        rank = nt_env_integer(launchers[i].rank, size == 1 ? 0 : -1);
+    const launcher *by = size == 0 ? launcher_at_work() : NULL;
+    if (by) {
+        size = nt_env_integer(by->size, -1);
+        rank = nt_env_integer(by->rank, size == 1 ? 0 : -1);
         if (size < 1 || rank < 0)
             return nt_fail(NT_ERROR_VALUE, "init_process_group: set both %s and %s, to numbers",
-                           launchers[i].rank, launchers[i].size);
+                           by->rank, by->size);
     }
     size = size ? size : 1;
     if (rank < 0 || rank >= size || size > MAX_RANKS)
@@ -48,6 +69,35 @@ static bool find_rank(nt_place *place, const nt_group_options *options) {
     place->rank = (int)rank;
     place->size = (int)size;
     return true;
+}
+
+/* Of a list such as "gpu[03-05,9]-ib,login", the first name: "gpu03-ib". */
+static void first_host(const char *list, char name[NT_HOST_NAME_BYTES]) {
+    size_t length = 0;
+    bool in_brackets = false, skips = false;
+    for (; *list && (in_brackets || *list != ',') && length + 1 < NT_HOST_NAME_BYTES; list++) {
+        if (*list == '[' || *list == ']') in_brackets = *list == '[';
+        skips = in_brackets && (skips || *list == '-' || *list == ',');
+        if (!skips && *list != '[' && *list != ']') name[length++] = *list;
+    }
+    name[length] = '\0';
+}
+
+/* Where srun itself started the ranks, rank 0 is on the step's first machine. */
+static void complete_from_slurm(nt_place *place) {
+    const char *hosts = nt_env("SLURM_STEP_NODELIST");
+    if (!hosts || nt_env_integer("SLURM_STEP_NUM_TASKS", 0) != place->size ||
+        nt_env("MPI_LOCALNRANKS") || nt_env("OMPI_COMM_WORLD_SIZE"))
+        return;
+    if (!place->address[0]) first_host(hosts, place->address);
+    const uint64_t step = (uint64_t)nt_env_integer("SLURM_JOB_ID", 0) * PORTS_FOR_EACH_JOB +
+                          (uint64_t)nt_env_integer("SLURM_STEP_ID", 0);
+    if (!place->port) place->port = FIRST_SLURM_PORT + (int)(step % SLURM_PORTS);
+}
+
+static nt_mpi_launcher mpi_launcher(void) {
+    if (nt_env("PMI_FD") || nt_env("PMI_PORT")) return NT_MPICH_LAUNCHER;
+    return nt_env("PMIX_RANK") ? NT_OPEN_MPI_LAUNCHER : NT_NO_MPI_LAUNCHER;
 }
 
 bool nt_find_place(nt_place *place, const nt_group_options *options) {
@@ -64,7 +114,8 @@ bool nt_find_place(nt_place *place, const nt_group_options *options) {
         return nt_fail(NT_ERROR_VALUE, "init_process_group: got port %lld; pass one up to 65534",
                        (long long)port);
     place->port = port ? (int)port + 1 : 0; /* torchrun itself listens on MASTER_PORT */
-    place->has_mpi_launcher = nt_env("PMI_FD") || nt_env("PMI_PORT");
+    complete_from_slurm(place);
+    place->mpi_launcher = mpi_launcher();
     place->timeout_seconds =
         options->timeout_seconds > 0
             ? options->timeout_seconds

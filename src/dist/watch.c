@@ -37,23 +37,34 @@ struct nt_watch {
     message own; /* under the mutex */
     atomic_bool stopping;
     nt_thread *thread;
+    nt_watch *next;
     int peer_count; /* by rank: rank 0 has all the others, and they have rank 0 */
     peer peers[];
 };
+
+/* All that are under way. */
+static struct {
+    nt_mutex mutex;
+    nt_watch *first;
+} watches;
+
+static int named(const nt_watch *w, int rank) { return nt_rank_in_world(&w->place, rank); }
 
 static void tell_peers(const nt_watch *w, const message *m) {
     for (int i = 0; i < w->peer_count; i++)
         if (w->peers[i].socket != NT_NO_SOCKET) nt_socket_send(w->peers[i].socket, m, sizeof *m);
 }
 
-static NT_PRINTF(2) void end_job(const nt_watch *w, const char *format, ...) {
-    message verdict = {MARK, VERDICT, w->place.rank, 0, ""};
+/* The mutex is never released, so that one cause alone is printed. */
+void nt_end_job(const nt_place *place, const char *format, ...) {
+    nt_lock(&watches.mutex);
+    message verdict = {MARK, VERDICT, nt_rank_in_world(place, place->rank), 0, ""};
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(verdict.text, sizeof verdict.text, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "novatorch: rank %d stops: %s\n", w->place.rank, verdict.text);
-    tell_peers(w, &verdict);
+    fprintf(stderr, "novatorch: rank %d stops: %s\n", verdict.rank, verdict.text);
+    for (const nt_watch *w = watches.first; w; w = w->next) tell_peers(w, &verdict);
     _Exit(1);
 }
 
@@ -62,9 +73,9 @@ static void listen_to(nt_watch *w, int rank, double now) {
     for (message m; p->socket != NT_NO_SOCKET;) {
         const nt_receipt receipt = nt_socket_receive(p->socket, &m, sizeof m, 0);
         if (receipt == NT_NOT_YET) return;
-        if (receipt == NT_CLOSED) end_job(w, "rank %d died", rank);
+        if (receipt == NT_CLOSED) nt_end_job(&w->place, "rank %d died", named(w, rank));
         m.text[TEXT_BYTES - 1] = '\0';
-        if (m.kind == VERDICT) end_job(w, "%s", m.text);
+        if (m.kind == VERDICT) nt_end_job(&w->place, "%s", m.text);
         if (m.count > p->last.count) p->kept_pace = now;
         p->last = m;
         p->heard = now;
@@ -77,18 +88,20 @@ static void listen_to(nt_watch *w, int rank, double now) {
 
 static void judge(nt_watch *w, int rank, const message *own, double now) {
     peer *p = &w->peers[rank];
-    const double limit = w->place.timeout_seconds;
+    const nt_place *place = &w->place;
+    const int name = named(w, rank);
+    const double limit = place->timeout_seconds;
     if (p->last.count == own->count && strcmp(p->last.text, own->text) != 0)
-        end_job(w, "the ranks are out of step: rank %d called %s, but rank %d called %s", rank,
-                p->last.text, w->place.rank, own->text);
+        nt_end_job(place, "the ranks are out of step: rank %d called %s, but rank %d called %s",
+                   name, p->last.text, named(w, place->rank), own->text);
     if (p->last.count >= own->count) p->kept_pace = now;
     else if (p->last.kind == GOODBYE)
-        end_job(w, "rank %d ended while the others wait for it in %s", rank, own->text);
+        nt_end_job(place, "rank %d ended while the others wait for it in %s", name, own->text);
     if (p->last.kind != GOODBYE && now - p->heard > limit)
-        end_job(w, "rank %d has not been heard from for %g seconds", rank, limit);
+        nt_end_job(place, "rank %d has not been heard from for %g seconds", name, limit);
     if (now - p->kept_pace > limit)
-        end_job(w, "rank %d has kept the others waiting in %s for the timeout of %g seconds", rank,
-                own->text, limit);
+        nt_end_job(place, "rank %d has kept the others waiting in %s for the timeout of %g seconds",
+                   name, own->text, limit);
 }
 
 static message own_message(nt_watch *w) {
@@ -139,8 +152,8 @@ static void host_meeting(nt_watch *w, int listener, const char *greeting, double
             absent++;
         } else if (!keeps_waiting(deadline)) {
             nt_fail(NT_ERROR_RUNTIME,
-                    "init_process_group: rank %d did not arrive within %g seconds", absent,
-                    w->place.timeout_seconds);
+                    "init_process_group: rank %d did not arrive within %g seconds",
+                    named(w, absent), w->place.timeout_seconds);
         } else {
             const int socket = nt_socket_accept(listener, TICK_SECONDS);
             if (socket != NT_NO_SOCKET) admit(w, socket);
@@ -197,9 +210,21 @@ nt_watch *nt_watch_start(const nt_place *place, int listener, char greeting[NT_G
     for (int i = 0; i < peer_count; i++) w->peers[i].heard = w->peers[i].kept_pace = nt_seconds();
     if (!nt_failed() && !(w->thread = nt_thread_start(keep_watch, w)))
         nt_fail(NT_ERROR_RUNTIME, "init_process_group: cannot start a thread");
-    if (!nt_failed()) return w;
-    free_watch(w);
-    return NULL;
+    if (nt_failed()) {
+        free_watch(w);
+        return NULL;
+    }
+    nt_lock(&watches.mutex);
+    w->next = watches.first;
+    watches.first = w;
+    nt_unlock(&watches.mutex);
+    return w;
+}
+
+void nt_watch_own_address(const nt_watch *watch, char address[NT_HOST_NAME_BYTES]) {
+    address[0] = '\0';
+    if (watch->place.rank > 0) nt_socket_own_address(watch->peers[0].socket, address);
+    if (strncmp(address, "127.", 4) == 0) address[0] = '\0';
 }
 
 void nt_watch_note(nt_watch *watch, const char *collective) {
@@ -212,6 +237,11 @@ void nt_watch_note(nt_watch *watch, const char *collective) {
 void nt_watch_stop(nt_watch *watch) {
     watch->stopping = true;
     nt_thread_join(watch->thread);
+    nt_lock(&watches.mutex);
+    nt_watch **link = &watches.first;
+    while (*link != watch) link = &(*link)->next;
+    *link = watch->next;
+    nt_unlock(&watches.mutex);
     message goodbye = own_message(watch);
     goodbye.kind = GOODBYE;
     tell_peers(watch, &goodbye);

@@ -1,4 +1,4 @@
-"""What each rank runs in test_ranks.py: `rank_programs.py BACKEND DEVICE PROGRAM...`."""
+"""What each rank of a test runs: `rank_programs.py [--spawn PORT] BACKEND DEVICE PROGRAM...`."""
 
 import contextlib
 import copy
@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 
 import novatorch
 from novatorch import distributed as dist
@@ -139,13 +140,56 @@ def batch_norm():
     assert_identical_on_all_ranks(separate.buffers())
 
 
-def different_models():
+def error_of(function, *arguments):
     try:
-        DistributedDataParallel(nn.Linear(2, 3 if rank == 1 else 2))
-    except RuntimeError as error:
-        assert "rank 1 has 2 with 9" in str(error)
-    else:
-        raise AssertionError("they were taken for alike")
+        function(*arguments)
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+    return "no error"
+
+
+def different_models():
+    model = nn.Linear(2, 3 if rank == 1 else 2)
+    assert "rank 1 has 2 with 9" in error_of(DistributedDataParallel, model)
+
+
+def subgroups():
+    """The even ranks make one group, and the odd ones another."""
+    halves = [dist.new_group(range(parity, size, 2)) for parity in (0, 1)]
+    own, other = halves[rank % 2], halves[1 - rank % 2]
+    members = dist.get_process_group_ranks(own)
+    assert members == list(range(rank % 2, size, 2))
+    assert (dist.get_rank(own), dist.get_world_size(own)) == (rank // 2, size // 2)
+    assert dist.get_global_rank(own, rank // 2) == rank
+    assert other is dist.GroupMember.NON_GROUP_MEMBER
+    assert (dist.get_rank(other), dist.get_world_size(other)) == (-1, -1)
+    x = novatorch.tensor([rank + 1.0])
+    with warnings.catch_warnings(record=True) as caught:
+        dist.all_reduce(x, dist.ReduceOp.SUM, other)
+    assert "not in the group" in str(caught[0].message)
+    for _ in range(1 + rank % 2):  # the groups need not keep step with each other
+        dist.all_reduce(x.fill_(rank), group=own)
+    assert x.item() == sum(members)
+    dist.broadcast(x.fill_(rank), members[-1], own)
+    names = [rank]
+    dist.broadcast_object_list(names, members[-1], own)
+    assert x.item() == names[0] == members[-1]
+
+    model = DistributedDataParallel(nn.Linear(1, 1), process_group=own)
+    model(x.fill_(rank)).sum().backward()
+    assert model.module.weight.grad.item() == sum(members) / len(members)
+    dist.destroy_process_group(own)
+
+    everyone = dist.new_group(timeout=datetime.timedelta(minutes=5))
+    dist.all_reduce(x.fill_(1), group=everyone)
+    assert x.item() == size
+    for ranks, message in ([rank], "different groups"), ([0, 0], "each once"), ([size], "from 0"):
+        assert message in error_of(dist.new_group, ranks)
+
+
+def launchers_variables():
+    assert [os.environ[name] for name in ("RANK", "WORLD_SIZE")] == [str(rank), str(size)]
+    assert int(os.environ["LOCAL_RANK"]) <= rank
 
 
 def report_listeners():
@@ -161,7 +205,20 @@ def report_listeners():
                     os.write(1, f"listens on {fields[1].partition(':')[0]}\n".encode())
 
 
+def stall_the_gpu():
+    """For some 20 seconds, unless the process ends."""
+    loop = "for (const long long start = clock64(); clock64() - start < 40000000000;) {}"
+    novatorch.cuda.Kernel(f'extern "C" __global__ void f() {{ {loop} }}', "f")(grid=1, block=1)
+
+
+def stuck_in_a_subgroup():
+    pair = dist.new_group([size - 2, size - 1], datetime.timedelta(seconds=3))
+    time.sleep(0 if rank == size - 2 else 600)
+    dist.barrier(pair)
+
+
 FAULTS = {
+    "gpu_stalls": stall_the_gpu,
     "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "stopped": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "stuck": lambda: time.sleep(600),
@@ -184,8 +241,9 @@ def fail(fault):
     total.tolist()
 
 
-if __name__ == "__main__":
-    backend, device, *programs = sys.argv[1:]
+def main(backend_name, device_name, *programs):
+    global backend, device, rank, size
+    backend, device = backend_name, device_name
     if backend == "nccl":  # ranks may share a GPU if NCCL takes them for separate machines
         os.environ.update(NCCL_HOSTID=f"host-{os.getpid()}", NCCL_IB_DISABLE="1")
     dist.init_process_group(backend)
@@ -196,3 +254,15 @@ if __name__ == "__main__":
     for program in programs:
         fail(program) if program in FAULTS else globals()[program]()
         os.write(1, f"rank {rank} passed {program}\n".encode())
+
+
+def spawned(index, port, *arguments):
+    os.environ.update(RANK=str(index), WORLD_SIZE="2", MASTER_ADDR="localhost", MASTER_PORT=port)
+    main(*arguments)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--spawn":
+        novatorch.multiprocessing.spawn(spawned, tuple(sys.argv[2:]), nprocs=2)
+    else:
+        main(*sys.argv[1:])

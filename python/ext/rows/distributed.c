@@ -3,18 +3,23 @@
 
 #define GROUP HANDLE(0)
 #define COMBINER(at) (nt_combiner) choose("distributed", "op", TEXT(at), "SUM AVG PRODUCT MIN MAX")
+#define BACKEND(at) (BOOL(at) ? NT_BACKEND_NCCL : NT_BACKEND_MPI)
 #define TRANSFER(begun) from_handle(begun, "Transfer")
 
 ROW(INTERNAL,
     "_group_new(bool nccl, int rank, int size, str? address, int port, float timeout) -> object",
     "Joins a group. Zeros come from the environment.",
-    from_handle(nt_group_new(&(nt_group_options){BOOL(0) ? NT_BACKEND_NCCL : NT_BACKEND_MPI,
-                                                 (int)INT(1), (int)INT(2), TEXT(3), (int)INT(4),
-                                                 FLOAT(5)}),
+    from_handle(nt_group_new(&(nt_group_options){BACKEND(0), (int)INT(1), (int)INT(2), TEXT(3),
+                                                 (int)INT(4), FLOAT(5)}),
                 "Group"))
+ROW(INTERNAL, "_subgroup_new(Group world, int[] ranks, bool nccl, float timeout) -> object",
+    "Makes a group of some ranks.",
+    from_handle(nt_subgroup_new(GROUP, INTS(1), BACKEND(2), FLOAT(3)), "Group"))
 ACTION(INTERNAL, "_group_leave(Group group)", "Leaves it.", nt_group_leave(GROUP))
 ROW(INTERNAL, "_group_place(Group group) -> tuple[int, ...]", "This rank, and the size.",
     from_ints(NT_INTS(nt_group_rank(GROUP), nt_group_size(GROUP))))
+ROW(INTERNAL, "_world_rank() -> int", "The rank that the launcher gave.", nt_world_rank())
+ROW(INTERNAL, "_world_size() -> int", "How many ranks the launcher started.", nt_world_size())
 ROW(INTERNAL, "_local_rank() -> int", "The rank on this machine.", nt_local_rank())
 
 ROW(INTERNAL, "_broadcast(Group group, Tensor tensor, int root) -> object", "Begins it.",

@@ -14,6 +14,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from novatorch import _C
+
 ALIASES = Path(__file__).resolve().parents[1] / "_aliases" / "path"
 
 
@@ -50,10 +52,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command_line", nargs="+", metavar="SCRIPT", help=argparse.SUPPRESS)
 
 
+def _ranks_by_pytorchs_names() -> dict[str, str]:
+    """Under mpirun or srun, the variables that programs written for torchrun read."""
+    if _C._world_size() == 1:
+        return {}
+    rank, size, local_rank = _C._world_rank(), _C._world_size(), _C._local_rank()
+    return {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": str(local_rank)}
+
+
 def run(arguments: argparse.Namespace) -> int:
     """Become Python, so that `__main__`, signals and the exit status are all as they would be."""
     search_path = [str(ALIASES), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(search_path)}
+    environment = {
+        **_ranks_by_pytorchs_names(),
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(search_path),
+    }
     command = [*([] if arguments.no_python else [sys.executable]), *arguments.command_line]
     if arguments.nproc or arguments.nnodes > 1 or arguments.no_python:
         from novatorch.cli._launch import launch  # here, so that one process starts sooner

@@ -16,9 +16,13 @@ from novatorch.distributed._collectives import (
     scatter,
 )
 from novatorch.distributed._group import (
+    GroupMember,
     ProcessGroup,
     destroy_process_group,
     get_backend,
+    get_global_rank,
+    get_group_rank,
+    get_process_group_ranks,
     get_rank,
     get_world_size,
     group,
@@ -30,6 +34,7 @@ from novatorch.distributed._group import (
 )
 
 __all__ = [
+    "GroupMember",
     "ProcessGroup",
     "ReduceOp",
     "Work",
@@ -43,6 +48,9 @@ __all__ = [
     "destroy_process_group",
     "gather",
     "get_backend",
+    "get_global_rank",
+    "get_group_rank",
+    "get_process_group_ranks",
     "get_rank",
     "get_world_size",
     "group",

@@ -1,16 +1,19 @@
-"""The calls that every rank makes together."""
+"""The calls that every rank of a group makes together. `src` and `dst` count in the whole job."""
 
 from __future__ import annotations
 
+import functools
+import warnings
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import novatorch
 from novatorch import _C, Tensor
-from novatorch.distributed._group import ProcessGroup, chosen
+from novatorch.distributed._group import GroupMember, ProcessGroup, chosen, get_group_rank
 
 Group = ProcessGroup | None
+Collective = TypeVar("Collective", bound=Callable[..., Any])
 
 
 class ReduceOp(Enum):
@@ -48,19 +51,37 @@ def _begun(handle: object, async_op: bool, then: Callable[[], object] | None = N
     return None
 
 
+def _for_members(collective: Collective) -> Collective:
+    """A rank that is not in the group does nothing, and gets a warning."""
+    position = collective.__code__.co_varnames.index("group")
+
+    @functools.wraps(collective)
+    def guarded(*arguments: Any, **keywords: Any) -> Any:
+        group = arguments[position] if position < len(arguments) else keywords.get("group")
+        if group is not GroupMember.NON_GROUP_MEMBER:
+            return collective(*arguments, **keywords)
+        warnings.warn(f"{collective.__name__}: this rank is not in the group", stacklevel=2)
+        return None
+
+    return cast(Collective, guarded)
+
+
+@_for_members
 def barrier(group: Group = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
     """Wait for every rank."""
     token = novatorch.zeros(1, device=f"cuda:{device_ids[0]}" if device_ids else "cpu")
     return _begun(_C._all_reduce(chosen(group), token, "MAX"), async_op, token.item)
 
 
+@_for_members
 def broadcast(
     tensor: Tensor, src: int = 0, group: Group = None, async_op: bool = False
 ) -> Work | None:
     """Give every rank the values of the rank `src`."""
-    return _begun(_C._broadcast(chosen(group), tensor, src), async_op)
+    return _begun(_C._broadcast(chosen(group), tensor, get_group_rank(group, src)), async_op)
 
 
+@_for_members
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -68,6 +89,7 @@ def all_reduce(
     return _begun(_C._all_reduce(chosen(group), tensor, op.name), async_op)
 
 
+@_for_members
 def reduce(
     tensor: Tensor,
     dst: int = 0,
@@ -76,9 +98,11 @@ def reduce(
     async_op: bool = False,
 ) -> Work | None:
     """Combine the ranks' values, in place, on the rank `dst`."""
-    return _begun(_C._reduce(chosen(group), tensor, dst, op.name), async_op)
+    root = get_group_rank(group, dst)
+    return _begun(_C._reduce(chosen(group), tensor, root, op.name), async_op)
 
 
+@_for_members
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -86,6 +110,7 @@ def all_gather_into_tensor(
     return _begun(_C._all_gather(chosen(group), output_tensor, input_tensor), async_op)
 
 
+@_for_members
 def reduce_scatter_tensor(
     output: Tensor,
     input: Tensor,
@@ -112,9 +137,7 @@ def _one_for_each_rank(
 
 
 def _is_root(root: int, group: Group) -> bool:
-    if not 0 <= root < chosen(group).size():
-        raise ValueError(f"there is no rank {root}; the last is {chosen(group).size() - 1}")
-    return chosen(group).rank() == root
+    return chosen(group).rank() == get_group_rank(group, root)
 
 
 def _gather(targets: Sequence[Tensor], tensor: Tensor, group: Group, async_op: bool) -> Work | None:
@@ -127,6 +150,7 @@ def _gather(targets: Sequence[Tensor], tensor: Tensor, group: Group, async_op: b
     return _begun(_C._all_gather(chosen(group), parts, tensor), async_op, hand_out)
 
 
+@_for_members
 def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -134,6 +158,7 @@ def all_gather(
     return _gather(_one_for_each_rank(tensor_list, group, tensor), tensor, group, async_op)
 
 
+@_for_members
 def gather(
     tensor: Tensor,
     gather_list: Sequence[Tensor] | None = None,
@@ -146,6 +171,7 @@ def gather(
     return _gather(targets, tensor, group, async_op)
 
 
+@_for_members
 def scatter(
     tensor: Tensor,
     scatter_list: Sequence[Tensor] | None = None,
@@ -159,7 +185,7 @@ def scatter(
     if _is_root(src, group):
         for part, item in zip(parts, _one_for_each_rank(scatter_list, group, tensor), strict=True):
             part.copy_(item.detach().reshape(part.shape))
-    handle = _C._broadcast(ranks, parts, src)
+    handle = _C._broadcast(ranks, parts, get_group_rank(group, src))
     return _begun(handle, async_op, lambda: tensor.detach().copy_(parts[ranks.rank()]))
 
 
@@ -175,17 +201,19 @@ def _exchange_objects(value: Any, group: Group) -> list[Any]:
     return [pickle.loads(row.numpy()) for row in pickles]
 
 
+@_for_members
 def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> None:
     """Fill the list with each rank's object. They travel as pickles, so trust every rank."""
     _one_for_each_rank(object_list, group)
     object_list[:] = _exchange_objects(obj, group)
 
 
+@_for_members
 def broadcast_object_list(
     object_list: list[Any], src: int = 0, group: Group = None, device: Any = None
 ) -> None:
     """Give every rank the objects of the rank `src`. They travel as pickles."""
     sends = _is_root(src, group)
-    received = _exchange_objects(object_list if sends else None, group)[src]
+    received = _exchange_objects(object_list if sends else None, group)[get_group_rank(group, src)]
     if not sends:
         object_list[:] = received

@@ -1,4 +1,4 @@
-"""Joining and leaving the group of all ranks."""
+"""Joining and leaving groups of ranks."""
 
 from __future__ import annotations
 
@@ -17,29 +17,32 @@ _BACKENDS = "nccl", "mpi", "gloo"
 
 
 class ProcessGroup:
-    """The ranks that take part in a collective."""
+    """The ranks that take part in a collective. `members` has their numbers in the whole job."""
 
-    def __init__(self, handle: object, backend: str) -> None:
+    def __init__(self, handle: object, backend: str, members: Sequence[int]) -> None:
         self._handle = handle
-        self.backend = backend
+        self.backend, self.members = backend, members
 
     def rank(self) -> int:
-        return _C._group_place(self)[0]
+        return -1 if self._handle is None else _C._group_place(self)[0]
 
     def size(self) -> int:
-        return _C._group_place(self)[1]
+        return -1 if self._handle is None else len(self.members)
 
     def __deepcopy__(self, memo: object) -> ProcessGroup:
         return self
 
 
-class group:
-    """`group.WORLD` is the default group, or None before `init_process_group`."""
+class GroupMember:
+    """The default group, or None before `init_process_group`; and a group without this rank."""
 
     WORLD: ProcessGroup | None = None
+    NON_GROUP_MEMBER = ProcessGroup(None, "undefined", ())
 
 
-_default = group  # functions have a parameter of that name
+group = _default = GroupMember  # functions have a parameter of the first name
+# A group is left when the program says so, and not when one rank drops its last reference.
+_subgroups: list[ProcessGroup] = []
 
 
 def chosen(group: ProcessGroup | None) -> ProcessGroup:
@@ -69,6 +72,10 @@ def _checked_backend(backend: str) -> str:
     if any(part.rpartition(":")[2] not in _BACKENDS for part in backend.lower().split(",")):
         raise ValueError(f"backend is {backend!r}; choose from {', '.join(_BACKENDS)}")
     return backend.lower()
+
+
+def _means_nccl(backend: str) -> bool:
+    return backend == "nccl" or ("nccl" in backend and novatorch.cuda.is_available())
 
 
 def _meeting_point(init_method: str | None) -> tuple[str | None, int]:
@@ -112,18 +119,22 @@ def init_process_group(
     if store is not None:
         raise NotImplementedError("init_process_group: there are no stores; pass an init_method")
     backend = _checked_backend(backend or ("nccl" if novatorch.cuda.is_available() else "gloo"))
-    nccl = backend == "nccl" or ("nccl" in backend and novatorch.cuda.is_available())
-    seconds = timeout.total_seconds() if timeout else 0
-    handle = _C._group_new(nccl, *_place(rank, world_size), *_meeting_point(init_method), seconds)
-    _default.WORLD = ProcessGroup(handle, backend)
+    where = *_place(rank, world_size), *_meeting_point(init_method)
+    handle = _C._group_new(_means_nccl(backend), *where, timeout.total_seconds() if timeout else 0)
+    _default.WORLD = ProcessGroup(handle, backend, range(_C._group_place(handle)[1]))
     if device_id is not None:  # the first collective binds the group to its GPU
         _C._transfer_wait(_C._all_reduce(handle, novatorch.zeros(1, device=device_id), "SUM"))
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
     """Leave a group. After leaving the default one, `init_process_group` can be called again."""
-    if chosen(group) is _default.WORLD:
-        leaving, _default.WORLD = _default.WORLD, None
+    leaving = chosen(group)
+    if leaving is _default.WORLD:
+        _default.WORLD = None
+        _C._group_leave(leaving)
+        _subgroups.clear()
+    elif leaving in _subgroups:
+        _subgroups.remove(leaving)
         _C._group_leave(leaving)
 
 
@@ -134,17 +145,50 @@ def _leave_at_exit() -> None:
 
 
 def new_group(
-    ranks: Sequence[int] | None = None, timeout: Any = None, backend: str | None = None
+    ranks: Sequence[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    *,
+    group_desc: str | None = None,
 ) -> ProcessGroup:
-    """Another name for the group of all ranks, which takes tensors on any device."""
+    """A group of these ranks, or of all. Every rank of the job must call it, in the same order.
+
+    Those that are left out get `GroupMember.NON_GROUP_MEMBER`. In a job on NCCL every group is on
+    NCCL, which takes host tensors through a copy.
+    """
     world = chosen(None)
-    if ranks is not None and sorted(ranks) != list(range(world.size())):
-        raise NotImplementedError(
-            f"new_group: got ranks {list(ranks)}, but a group must have all {world.size()}"
-        )
-    if timeout is not None and world.size() > 1:
-        raise NotImplementedError("new_group: a job has one timeout; pass it to init_process_group")
-    return ProcessGroup(world._handle, _checked_backend(backend or world.backend))
+    members = list(world.members) if ranks is None else sorted(ranks)
+    backend = _checked_backend(backend or world.backend)
+    nccl = _means_nccl(backend) or _means_nccl(world.backend)
+    if members == list(world.members) and not timeout and nccl == _means_nccl(world.backend):
+        return ProcessGroup(world._handle, backend, members)
+    handle = _C._subgroup_new(world, members, nccl, timeout.total_seconds() if timeout else 0)
+    if world.rank() not in members:
+        return GroupMember.NON_GROUP_MEMBER
+    _subgroups.append(ProcessGroup(handle, backend, members))
+    return _subgroups[-1]
+
+
+def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    """The numbers that its ranks have in the whole job."""
+    return list(chosen(group).members)
+
+
+def get_group_rank(group: ProcessGroup | None, global_rank: int) -> int:
+    """The number in the group of a rank of the job."""
+    members = chosen(group).members
+    if global_rank not in members:
+        raise ValueError(f"there is no rank {global_rank} in the group, which has {members}")
+    return members.index(global_rank)
+
+
+def get_global_rank(group: ProcessGroup | None, group_rank: int) -> int:
+    """The number in the job of a rank of the group."""
+    members = chosen(group).members
+    if not 0 <= group_rank < len(members):
+        raise ValueError(f"there is no rank {group_rank} in a group of {len(members)}")
+    return members[group_rank]
 
 
 def get_rank(group: ProcessGroup | None = None) -> int:

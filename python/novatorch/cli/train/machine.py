@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import novatorch
@@ -52,8 +51,7 @@ def describe(device: novatorch.device, dtype: novatorch.dtype) -> str:
 
 def join_ranks(device: novatorch.device) -> int:
     """This process's rank, which is 0 if no launcher started several."""
-    sizes = "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
-    if all(os.environ.get(name, "1") == "1" for name in sizes):
+    if _C._world_size() == 1:
         return 0
     if device.type == "cuda":
         novatorch.cuda.set_device(device)
