@@ -1,4 +1,5 @@
-/* A matrix product with a formula, and which kernel multiplies matrices on a GPU. */
+/* Matrix products with a formula and of narrow numbers, and which kernel multiplies matrices on a
+ * GPU. */
 #ifndef NOVATORCH_MATMUL_H
 #define NOVATORCH_MATMUL_H
 
@@ -9,6 +10,27 @@
  * if no gradient is needed, there are at most 8 operands, and none is larger than the product. */
 NT_API nt_tensor *nt_linear_evaluate(nt_tensor *x, nt_tensor *weight, nt_tensor *bias,
                                      const char *text, const char *names, nt_tensors operands);
+
+/* a [m, k] times b [k, n], both int8, summed in int32, which wraps. On a GPU the narrow products
+ * are fastest when b is the transpose of a contiguous [n, k], as a layer's weight is. */
+NT_API nt_tensor *nt_int_mm(nt_tensor *a, nt_tensor *b);
+
+typedef struct {
+    nt_tensor *bias;         /* [n], or NULL */
+    nt_tensor *result_scale; /* one float32 that a float8 result is divided by, or NULL */
+    nt_dtype dtype;          /* of the result; by default a's, or float32 for int8 */
+    bool fast_accumulation;  /* a GPU may keep only some 14 bits of the sums of float8 */
+} nt_scaled_mm_options;
+
+/* (a b) * a_scale * b_scale + bias, with no gradient. a [m, k] and b [k, n] are both int8, or of
+ * either float8. The scales are float32: one value, or [m, 1] and [1, n]. */
+NT_API nt_tensor *nt_scaled_mm(nt_tensor *a, nt_tensor *b, nt_tensor *a_scale, nt_tensor *b_scale,
+                               nt_scaled_mm_options options);
+
+/* nt_linear, with x and the weight scaled and rounded to float8_e4m3fn, and the result's gradient
+ * to float8_e5m2. Each is float32, bfloat16 or float16; the result is like x, or as autocast says.
+ * `bias` may be NULL. It has no second gradient. */
+NT_API nt_tensor *nt_float8_linear(nt_tensor *x, nt_tensor *weight, nt_tensor *bias);
 
 /* The name of each kernel, such as "mma_128x128"; NULL past the last. */
 NT_API const char *nt_matmul_kernel_name(int index);

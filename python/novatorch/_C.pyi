@@ -1311,6 +1311,8 @@ def _group_place(group: Any) -> tuple[_int, ...]:
     r"""This rank, and the size."""
 def _has_blas() -> _bool:
     r"""Whether CPU products use OpenBLAS."""
+def _int_mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
+    r"""The product of two int8 matrices, in int32."""
 def _kernel_cache_clear() -> _int:
     r"""Empties the cache."""
 def _kernel_cache_export(folder: Any) -> _int:
@@ -1377,6 +1379,8 @@ def _reset_peak_memory(device: Device) -> None:
     r"""Starts the peaks afresh."""
 def _rows() -> list[tuple[_int, str]]:
     r"""The forms and the text of every row, checked. An alias has no forms."""
+def _scaled_mm(input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None = None, scale_result: Tensor | None = None, out_dtype: _dtype | None = None, use_fast_accum: _bool = False, *, out: Any = None) -> Tensor:
+    r"""(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices."""
 def _set_autocast(device: Device, enabled: _bool, dtype: _dtype) -> tuple[_bool, _dtype]:
     r"""Sets the mode and returns the old one."""
 def _set_flag(name: str, on: _bool) -> None:
@@ -1856,6 +1860,8 @@ def fliplr(input: Tensor, *, out: Any = None) -> Tensor:
     r"""flip(1)."""
 def flipud(input: Tensor, *, out: Any = None) -> Tensor:
     r"""flip(0)."""
+def float8_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    r"""input @ weight.T + bias, with that product and those of its gradients in float8."""
 def floor(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: floor(a)"""
 def floor_(input: Tensor) -> Tensor:
@@ -2598,6 +2604,8 @@ def zeros_like(input: Tensor, *, dtype: _dtype | None = None, device: Device | N
     r"""Zeros, with the shape, and by default the dtype and device, of `input`."""
 
 __all__ = [
+    "_int_mm",
+    "_scaled_mm",
     "abs",
     "abs_",
     "absolute",

@@ -16,7 +16,7 @@ if _typing.TYPE_CHECKING:
 
 from novatorch import _C
 from novatorch._C import *  # type: ignore[no-redef]
-from novatorch._C import OutOfMemoryError, Size
+from novatorch._C import OutOfMemoryError, Size, _int_mm, _scaled_mm
 from novatorch._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._expressions import JITCompiler
 from novatorch._foreach import *

@@ -13,6 +13,7 @@ void nt_cuda_register(void) {
     nt_cuda_register_channel_norm();
     nt_cuda_register_matmul();
     nt_cuda_register_matmul_loss();
+    nt_cuda_register_float8_cast();
     nt_cuda_register_attention();
     nt_cuda_register_conv();
     nt_cuda_register_custom();

@@ -33,6 +33,7 @@ static double attention_flops(const nt_call *call) {
 static double flops_of(nt_op_id op, const nt_call *call) {
     switch (op) {
     case NT_OP_MATMUL:
+    case NT_OP_SCALED_MATMUL:
     case NT_OP_MATMUL_POINTWISE:
     case NT_OP_MATMUL_CROSS_ENTROPY:
         return 2 * (double)nt_array_count(&call->in[0]) *
@@ -53,6 +54,8 @@ static double flops_per_clock(const nt_gpu_peaks *gpu, nt_dtype dtype, bool tf32
     const bool for_servers = gpu->capability % 10 == 0 && gpu->capability <= 100;
     const double of_half = for_servers ? 2048 << (gpu->capability / 10 - 8) : 1024;
     if (dtype == NT_FLOAT64) return !for_servers ? 4 : gpu->capability == 90 ? 256 : 128;
+    if (dtype == NT_INT8 || (nt_dtype_is_float8(dtype) && gpu->capability >= 89))
+        return 2 * of_half;
     if (dtype != NT_FLOAT32) return of_half;
     if (tf32 && gpu->capability >= 80) return of_half / 2;
     return gpu->capability <= 80 ? 128 : 256;

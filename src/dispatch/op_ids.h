@@ -41,7 +41,9 @@ typedef enum {
 
     /* attrs/products.h */
     NT_OP_MATMUL,
+    NT_OP_SCALED_MATMUL,
     NT_OP_MATMUL_POINTWISE,
+    NT_OP_FLOAT8_CAST,
     NT_OP_ATTENTION,
     NT_OP_ATTENTION_BACKWARD,
 

@@ -8,13 +8,13 @@
 /* Small products are not worth a kernel of their own for each epilogue. */
 static bool suits_an_epilogue(const nt_step *product) {
     const nt_layout *out = &product->out->layout;
-    return product->id == NT_OP_MATMUL && nt_dtype_size(out->dtype) == 2 && out->ndim == 2 &&
+    return (product->id == NT_OP_MATMUL || product->id == NT_OP_SCALED_MATMUL) &&
+           nt_dtype_size(out->dtype) == 2 && out->ndim == 2 &&
            nt_layout_count(out) >= nt_env_integer("NOVATORCH_EPILOGUE_FROM", 1 << 22);
 }
 
 static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, int link) {
-    enum { MATRICES = 3 };
-    nt_operand operands[NT_POINTWISE_OPERANDS], in[MATRICES + NT_EXPR_MAX_INPUTS];
+    nt_operand operands[NT_POINTWISE_OPERANDS], in[NT_PRODUCT_INPUTS + NT_EXPR_MAX_INPUTS];
     const bool stored =
         !nt_is_temporary(program, product->out) || program->buffers[product->out->buffer].reads > 1;
     if (step->in_count > NT_MATMUL_MAX_OPERANDS ||
@@ -29,8 +29,9 @@ static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, 
             return;
     nt_builder builder;
     nt_builder_init(&builder, "compile");
-    memcpy(in, product->in, MATRICES * sizeof *in);
-    int inputs[NT_EXPR_MAX_INPUTS], results[NT_EXPR_MAX_RESULTS + 1] = {0}, in_count = MATRICES;
+    memcpy(in, product->in, (size_t)product->in_count * sizeof *in);
+    int inputs[NT_EXPR_MAX_INPUTS], results[NT_EXPR_MAX_RESULTS + 1] = {0},
+                                                                  in_count = product->in_count;
     inputs[link] = nt_builder_input(&builder, product->out->layout.dtype, NT_RANK_TENSOR);
     for (int i = 0; i < step->in_count; i++) {
         if (i == link) continue;

@@ -72,7 +72,8 @@ static nt_tensor *as_matrix(nt_tensor *x) {
 static nt_tensor *fused(const request *asked, nt_ints shape) {
     const int64_t depth = nt_size(asked->x, -1), rows = nt_numel(asked->x) / depth;
     const nt_ints flat = NT_SHAPE(rows, nt_size(asked->weight, 0));
-    const nt_matmul_pointwise_attrs attrs = {{nt_flag_get(NT_FLAG_MATMUL_TF32)}, parse(asked)};
+    const nt_matmul_pointwise_attrs attrs = {{.tf32 = nt_flag_get(NT_FLAG_MATMUL_TF32)},
+                                             parse(asked)};
     nt_tensor *in[3 + NT_MATMUL_MAX_OPERANDS] = {
         as_matrix(nt_reshape(asked->x, NT_SHAPE(rows, depth))),
         as_matrix(nt_transpose(asked->weight, 0, 1)),

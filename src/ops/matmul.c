@@ -47,7 +47,7 @@ static nt_tensor *product(nt_tensor *a, nt_tensor *b, nt_tensor *bias) {
         return nt_cast(product(nt_cast(a, NT_INT64), nt_cast(b, NT_INT64),
                                bias ? nt_cast(bias, NT_INT64) : NULL),
                        dtype);
-    const nt_matmul_attrs attrs = {dtype == NT_FLOAT32 && nt_flag_get(NT_FLAG_MATMUL_TF32)};
+    const nt_matmul_attrs attrs = {.tf32 = dtype == NT_FLOAT32 && nt_flag_get(NT_FLAG_MATMUL_TF32)};
     return nt_apply_one(&matmul_op, &attrs,
                         NT_LIST(for_blas(a), for_blas(b), bias ? nt_contiguous(bias) : NULL));
 }

@@ -155,7 +155,7 @@ static void multiply(operands *x, problem p, precision kind) {
                      {.data = &(double){2}, .dtype = NT_FLOAT64, .on_host = true}};
     if (!(p.traits & BIAS)) in[2].dtype = NT_DTYPE_DEFAULT;
     const nt_array out = upload(&x->out);
-    const nt_matmul_pointwise_attrs attrs = {{kind.tf32},
+    const nt_matmul_pointwise_attrs attrs = {{.tf32 = kind.tf32},
                                              p.traits & FORMULA ? formula_in(kind.dtype) : NULL};
     nt_call call = test_call();
     call.attrs = &attrs;

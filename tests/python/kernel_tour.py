@@ -5,6 +5,7 @@ import novatorch.nn.functional as F
 from novatorch.cuda import matmul
 from novatorch.nn.utils import clip_grad_norm_
 from novatorch.optim import AdamW
+from novatorch.quant import float8_linear
 
 HALF = novatorch.bfloat16 if novatorch.cuda.is_bf16_supported() else novatorch.float16
 
@@ -58,6 +59,12 @@ def products():
     empty(64, 64, dtype=novatorch.float64) @ empty(64, 64, dtype=novatorch.float64)
 
 
+def narrow_products():
+    codes = empty(256, 200, dtype=novatorch.int8)
+    novatorch._int_mm(codes.t(), codes)
+    differentiate(float8_linear(empty(256, 256, dtype=HALF), empty(256, 256)))
+
+
 def attention():
     q = empty(1, 2, 256, 64, dtype=HALF)
     differentiate(F.scaled_dot_product_attention(q, q, q, is_causal=True))
@@ -86,7 +93,16 @@ def images():
 
 
 novatorch.set_default_device("cuda")
-for family in elementwise, indexing, rows, products, attention, convolutions, images:
+for family in (
+    elementwise,
+    indexing,
+    rows,
+    products,
+    narrow_products,
+    attention,
+    convolutions,
+    images,
+):
     family()
 novatorch.cuda.synchronize()
 print(novatorch.get_recommended_arch())

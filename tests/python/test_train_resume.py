@@ -87,6 +87,16 @@ def test_a_run_that_is_stopped_and_killed_ends_like_an_unbroken_one(device, dtyp
     assert resumed.stdout.partition("\n\n")[2] == unbroken.stdout.partition("\n\n")[2] != ""
 
 
+def test_a_run_in_float8_stays_so_when_it_is_resumed(monkeypatch):
+    start = [*TRAIN, "--device=cpu", "--steps=6"]
+    assert main([*start, "--out=plain"]) == main([*start, "--float8", "--out=unbroken"]) == 0
+    after_step(monkeypatch, 3, sending(signal.SIGTERM))
+    assert main([*start, "--float8", "--out=run"]) == 128 + signal.SIGTERM
+    assert main(["train", "--resume=run"]) == 0
+    assert contents("run") == contents("unbroken")
+    assert contents("run")[folder.WEIGHTS] != contents("plain")[folder.WEIGHTS]
+
+
 @needs_mpi
 def test_ranks_stop_together_and_go_on_bit_for_bit():
     ranks, start = ["-m", "novatorch", "run", "--nproc=2"], [*TRAIN, "--device=cpu"]

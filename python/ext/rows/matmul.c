@@ -1,4 +1,4 @@
-/* The choice of kernel for matrix products, and a product with a formula. */
+/* The choice of kernel for matrix products, a product with a formula, and narrow ones. */
 #include "rows.h"
 
 static PyObject *kernel_names(void) {
@@ -22,3 +22,15 @@ ROW(FUNCTION,
     "operands) -> Tensor",
     "A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`.",
     nt_linear_evaluate(TENSOR(0), TENSOR(1), TENSOR(2), TEXT(3), TEXT(4), TENSORS(5)))
+
+ROW(FUNCTION, "_int_mm(Tensor input, Tensor mat2) -> Tensor",
+    "The product of two int8 matrices, in int32.", nt_int_mm(TENSOR(0), TENSOR(1)))
+ROW(FUNCTION,
+    "_scaled_mm(Tensor input, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
+    "Tensor? scale_result=None, dtype? out_dtype=None, bool use_fast_accum=False) -> Tensor",
+    "(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices.",
+    nt_scaled_mm(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3),
+                 (nt_scaled_mm_options){TENSOR(4), TENSOR(5), DTYPE(6), BOOL(7)}))
+ROW(INTERNAL, "float8_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
+    "input @ weight.T + bias, with that product and those of its gradients in float8.",
+    nt_float8_linear(TENSOR(0), TENSOR(1), TENSOR(2)))

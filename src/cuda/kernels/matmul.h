@@ -16,6 +16,15 @@ typedef struct {
     int64_t pitch, batch_stride;
 } nt_matmul_operand;
 
+/* What the sums of narrow operands are multiplied by: nothing, one factor for each operand, or
+ * one for each row of a and each column of b. */
+enum { NT_UNSCALED, NT_SCALED_WHOLE, NT_SCALED_BY_LINE };
+
+typedef struct {
+    const float *data;
+    int64_t stride; /* zero if one factor serves all lines */
+} nt_matmul_scale;
+
 #define NT_EPILOGUE_INPUTS 8
 #define NT_EPILOGUE_RESULTS 4
 
@@ -36,7 +45,8 @@ typedef struct {
  * partial sums as [splits, batch, m, n], and matmul_sum_splits ends the work. */
 typedef struct {
     nt_matmul_operand a, b;
-    const void *bias; /* may be NULL */
+    nt_matmul_scale a_scale, b_scale;
+    const void *bias; /* of the result's dtype; may be NULL */
     void *out;
     int64_t m, n, k;
     int64_t split_depth; /* how much of k each split takes; the last takes what is left */

@@ -1,11 +1,15 @@
-// matmul_hopper: out = a b + bias in float16, bfloat16 or TF32, by wgmma.
+// matmul_hopper: out = a b + bias in int8, float8, float16, bfloat16 or TF32, by wgmma.
 // Tiling:  one block an SM, which walks through tiles of TILE_ROWS x TILE_COLUMNS. One thread feeds
 //          a ring of STAGES buffers by TMA, each with 128 bytes of k; one warpgroup for each 64
 //          rows multiplies. The CLUSTER blocks of a cluster take tiles below each other, and each
 //          loads its share of b for all.
-// Assumes: sizes below 2^31; TF32 operands are k-major. The TMA deals with every edge.
-// Why:     with a short k, writing a tile takes a good part of the time of computing it. So 16-bit
+// Assumes: sizes below 2^31; only 16-bit operands may be other than k-major. The TMA deals with
+// every edge. Why:     with a short k, writing a tile takes a good part of the time of computing
+// it. So 16-bit
 //          results are packed into spare registers, and leave during the next tile's products.
+//          The tensor cores keep only some 14 bits of a sum of float8. With PROMOTES each step's
+//          sums start afresh in those spare registers, and are then added to the tile's as floats,
+//          while the other warpgroup multiplies.
 #include "cuda/kernels/matmul_tile.cuh"
 #include "cuda/kernels/ptx_hopper.cuh"
 
@@ -16,6 +20,7 @@ constexpr int A_BYTES = TILE_ROWS * NT_LINE_BYTES,
               STAGE_BYTES = A_BYTES + TILE_COLUMNS * NT_LINE_BYTES;
 constexpr int SUMS = TILE_COLUMNS / 2, CHUNKS = TILE_COLUMNS / CHUNK_COLUMNS;
 constexpr bool PACKED = sizeof(result) == 2;
+constexpr int PROMOTED_COLUMNS = TILE_COLUMNS == 256 ? 128 : TILE_COLUMNS; // at a time
 static_assert(TILE_ROWS % 64 == 0 && CONSUMERS <= 3 && TILE_COLUMNS % 64 == 0 && STAGES >= 2);
 
 // Shared memory holds the ring, SLOTS chunks of results for each warp, and the barriers.
@@ -91,7 +96,7 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
 // What a warp does to packed results as they leave. A file that includes this one may have its own.
 struct pair_filter {
     static NT_DEVICE bool has_work(const nt_matmul_args &) { return true; }
-    NT_DEVICE void begin(const nt_matmul_args &, float *, int, int) {}
+    NT_DEVICE void begin(const nt_matmul_args &, accumulator *, int, int) {}
     NT_DEVICE uint32_t apply(uint32_t pair, int) { return pair; }
     NT_DEVICE void end(const nt_matmul_args &, int, int) {}
 };
@@ -110,14 +115,14 @@ struct outbox {
     uint32_t pairs[SUMS / 2];
     pair_filter filter;
 
-    NT_DEVICE void accept(const nt_matmul_hopper_args &args, float (&sums)[SUMS],
+    NT_DEVICE void accept(const nt_matmul_hopper_args &args, accumulator (&sums)[SUMS],
                           const work_item &item, int warp) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column, next = 0;
         if constexpr (PACKED) {
             filter.begin(args.product, sums, row, column);
 #pragma unroll
             for (int i = 0; i < SUMS / 2; i++)
-                pairs[i] = pack_pair<result>(sums[2 * i], sums[2 * i + 1]);
+                pairs[i] = pack_pair<result>(value_of(sums[2 * i]), value_of(sums[2 * i + 1]));
         } else {
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -184,17 +189,22 @@ struct outbox {
     }
 };
 
-// Starts the products of one stage, for the 64 rows of warpgroup `consumer`.
-NT_DEVICE void multiply_stage(float (&sums)[SUMS], uint32_t stage, int consumer, bool add) {
+// Starts the products of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
+template <class T, int N>
+NT_DEVICE void multiply_stage(T (&sums)[N], uint32_t stage, int consumer, int column, bool add) {
     const uint32_t address = shared_at(stage * STAGE_BYTES);
     const wgmma_tile a(address + consumer * PANEL_BYTES, A_K_MAJOR ? 16 : PANEL_BYTES);
-    const wgmma_tile b(address + A_BYTES, B_K_MAJOR ? 16 : PANEL_BYTES);
+    const wgmma_tile b(address + A_BYTES + column * NT_LINE_BYTES, B_K_MAJOR ? 16 : PANEL_BYTES);
     constexpr int A_STEP = A_K_MAJOR ? 32 : 16 * NT_LINE_BYTES,
                   B_STEP = B_K_MAJOR ? 32 : 16 * NT_LINE_BYTES;
     wgmma_begin();
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        wgmma<operand, !A_K_MAJOR, !B_K_MAJOR>(sums, a + i * A_STEP, b + i * B_STEP, add || i > 0);
+    for (int i = 0; i < 4; i++) {
+        const wgmma_tile a_part = a + i * A_STEP, b_part = b + i * B_STEP;
+        if constexpr (sizeof(operand) == 1)
+            wgmma_narrow<operand, b_operand>(sums, a_part, b_part, add || i > 0);
+        else wgmma<operand, !A_K_MAJOR, !B_K_MAJOR>(sums, a_part, b_part, add || i > 0);
+    }
     wgmma_commit();
 }
 
@@ -206,20 +216,41 @@ NT_DEVICE void release(uint32_t stage) {
     else barrier_arrive(empty_barrier(stage));
 }
 
+template <class T> NT_DEVICE void add_stage(T (&sums)[SUMS], uint32_t stage, int consumer) {
+#pragma unroll
+    for (int column = 0; column < TILE_COLUMNS; column += PROMOTED_COLUMNS) {
+        T part[PROMOTED_COLUMNS / 2];
+        multiply_stage(part, stage, consumer, column, false);
+        wgmma_wait<0>();
+        pin_registers(part);
+        if (column + PROMOTED_COLUMNS == TILE_COLUMNS) release(stage);
+#pragma unroll
+        for (int i = 0; i < PROMOTED_COLUMNS / 2; i++) sums[column / 2 + i] += part[i];
+        pin_registers(sums);
+    }
+}
+
 NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
     ring_position<STAGES> ring;
     outbox finished;
     finished.slots = dynamic_shared() + SLOTS_AT + warp * SLOTS * NT_CHUNK_BYTES;
-    float sums[SUMS];
+    accumulator sums[SUMS];
     schedule work(args);
     work_item next = work.item(args.product);
     while (work.index < work.end) {
         const work_item item = next;
         uint32_t previous = 0;
+#pragma unroll
+        for (int i = 0; PROMOTES && i < SUMS; i++) sums[i] = 0;
 #pragma unroll 1
         for (int step = 0; step < steps_of(item); step++) {
             barrier_wait(full_barrier(ring.stage), ring.parity);
-            multiply_stage(sums, ring.stage, warp / 4, step > 0);
+            if constexpr (PROMOTES) {
+                add_stage(sums, ring.stage, warp / 4);
+                ring.advance();
+                continue;
+            }
+            multiply_stage(sums, ring.stage, warp / 4, 0, step > 0);
             wgmma_wait<1>();
             if (step > 0) release(previous);
             previous = ring.stage;
@@ -229,18 +260,22 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
                 finished.send_packed(args);
         }
         // All that needs no sums is done while the last products run.
-        while (finished.waiting()) finished.send_packed(args);
+        while (!PROMOTES && finished.waiting()) finished.send_packed(args);
+        warp_scales<TILE_COLUMNS> scales;
+        scales.load(args.product, item.row + 16 * warp, item.column);
         lane_bias<TILE_COLUMNS> bias;
         bias.load(args.product, item.column);
         work.index += work.stride;
         next = work.item(args.product);
         wgmma_wait<0>();
         pin_registers(sums);
-        release(previous);
-        if (args.product.bias) bias.add_to(sums);
+        if constexpr (!PROMOTES) release(previous);
+        scales.multiply(sums);
+        if (has_bias(args.product)) bias.add_to(sums);
         finished.accept(args, sums, item, warp);
+        while (PROMOTES && finished.waiting()) finished.send_packed(args);
     }
-    while (finished.waiting()) finished.send_packed(args);
+    while (!PROMOTES && finished.waiting()) finished.send_packed(args);
     if constexpr (STORE_BY_TMA) stores_wait_read<0>();
 }
 

@@ -5,11 +5,12 @@
 //          for each thread. Passing through shared memory lets the copy be written in whole runs.
 #include "cuda/kernels/matmul.h"
 
-using bits = choose<BYTES == 2, uint16_t, choose<BYTES == 4, uint32_t, uint64_t>::type>::type;
+using bits = choose<BYTES <= 2, choose<BYTES == 1, uint8_t, uint16_t>::type,
+                    choose<BYTES == 4, uint32_t, uint64_t>::type>::type;
 constexpr int TILE = NT_PACK_TILE, THREADS = 256, RUN = 16 / BYTES;
 
 extern "C" __global__ void __launch_bounds__(THREADS) matmul_pack(const nt_matmul_pack_args args) {
-    __shared__ bits tile[TILE][TILE + (BYTES == 2 ? 2 : 1)];
+    __shared__ bits tile[TILE][TILE + (BYTES < 4 ? 4 / BYTES : 1)];
     const uint32_t strip = blockIdx.x / args.length_tiles;
     const int64_t batch = strip / args.line_tiles,
                   first_line = (int64_t)(strip % args.line_tiles) * TILE;

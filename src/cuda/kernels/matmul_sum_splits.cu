@@ -4,6 +4,8 @@
 #include "cuda/kernels/matmul_tile.cuh"
 #include "cuda/kernels/ptx_overlap.cuh"
 
+using partial = choose<INTEGER_RESULT, int32_t, sum>::type;
+
 extern "C" __global__ void __launch_bounds__(256) matmul_sum_splits(const nt_matmul_args args) {
     follow_previous_kernel();
     const int64_t count = args.batch * args.m * args.n;
@@ -13,7 +15,7 @@ extern "C" __global__ void __launch_bounds__(256) matmul_sum_splits(const nt_mat
 #pragma unroll 8
     for (uint32_t split = 0; split < args.splits; split++) {
         sum values[NEIGHBOURS];
-        packet<sum, NEIGHBOURS>::load((const sum *)args.a.data + split * count + index)
+        packet<partial, NEIGHBOURS>::load((const partial *)args.a.data + split * count + index)
             .unpack(values);
 #pragma unroll
         for (int i = 0; i < NEIGHBOURS; i++) totals[i] += values[i];

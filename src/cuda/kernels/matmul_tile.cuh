@@ -1,13 +1,22 @@
 // What the matrix-product kernels share: finding a work item, and delivering its results.
 // Defines: DTYPE of the operands; RESULT_DTYPE, which is wider for partial sums; ALIGNED_OUT if the
-//          bias and each row of the result are whole runs of 16 aligned bytes.
+//          bias and each row of the result are whole runs of 16 aligned bytes. For operands of one
+//          byte also B_DTYPE, SCALING, and PROMOTES if sums of float8 must keep a float's accuracy.
 #pragma once
 
 #include "cuda/kernels/matmul.h"
 
+#ifndef B_DTYPE
+#define B_DTYPE DTYPE
+#define SCALING NT_UNSCALED
+#define PROMOTES false
+#endif
+
 using operand = element<DTYPE>;
+using b_operand = element<B_DTYPE>;
 using result = element<RESULT_DTYPE>;
-using sum = wide<operand>;
+using sum = wide<result>;
+constexpr bool INTEGER_RESULT = same_type<result, int32_t>;
 
 constexpr int CHUNK_COLUMNS = NT_LINE_BYTES / sizeof(result);
 constexpr int CHUNK_SUMS = 16 * CHUNK_COLUMNS / 32; // of each lane
@@ -89,7 +98,7 @@ NT_DEVICE void finish(const nt_matmul_args &args, uint32_t matrix, int64_t row, 
         if (row >= args.m || column + i >= args.n) return;
         sum values[RUN] = {};
         if (args.bias)
-            packet<operand, RUN>::load((const operand *)args.bias + column + i).unpack(values);
+            packet<result, RUN>::load((const result *)args.bias + column + i).unpack(values);
 #pragma unroll
         for (int j = 0; j < RUN; j++) values[j] += sums[i + j];
         delivery<RUN> out;
@@ -103,40 +112,96 @@ NT_DEVICE void finish(const nt_matmul_args &args, uint32_t matrix, int64_t row, 
 // A warp holds 16 rows, each lane pairs of columns: sums[i] is row lane / 4 + 8 (i / 2 % 2), column
 // 8 (i / 4) + 2 (lane % 4) + i % 2. They pass through shared memory to leave as whole lines.
 
+// Sums of int8 are integers. Scaling leaves the bits of floats in the same registers, since there
+// are too few for a second set.
+using accumulator = choose<same_type<operand, int8_t>, uint32_t, float>::type;
+
+NT_DEVICE float value_of(float held) { return held; }
+NT_DEVICE void set_value(float &held, float value) { held = value; }
+NT_DEVICE void set_value(uint32_t &held, float value) { held = __float_as_uint(value); }
+
+NT_DEVICE sum value_of(uint32_t held) {
+    return INTEGER_RESULT ? (sum)(int32_t)held : (sum)__uint_as_float(held);
+}
+
 // Where a byte of a line lies. The exchange of 16-byte pieces puts those of one column in different
 // banks, and is the one that the TMA and wgmma know as the 128-byte swizzle.
 NT_DEVICE int swizzled(int line, int byte) { return line * NT_LINE_BYTES + (byte ^ line % 8 * 16); }
 
-// The bias of a lane's columns. Loading it is apart from adding it, so that the wait can be hidden.
+// The scales of a warp's 16 rows and its columns. Each lane holds every 32nd column's, and the
+// lanes exchange them. Loading is apart from using, so that the wait can be hidden.
+template <int COLUMNS> struct warp_scales {
+    static constexpr bool BY_LINE = SCALING == NT_SCALED_BY_LINE;
+    float rows[2], columns[COLUMNS / 32];
+
+    static NT_DEVICE float scale_at(const nt_matmul_scale &scale, int64_t line, int64_t lines) {
+        return scale.data[BY_LINE ? min(line, lines - 1) * scale.stride : 0];
+    }
+
+    NT_DEVICE void load(const nt_matmul_args &args, int64_t row, int64_t column) {
+        if constexpr (SCALING == NT_UNSCALED) return;
+        const int lane = threadIdx.x % 32;
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            rows[i] = scale_at(args.a_scale, row + lane / 4 + 8 * i, args.m);
+#pragma unroll
+        for (int j = 0; j < COLUMNS / 32; j++)
+            columns[j] = scale_at(args.b_scale, column + 32 * j + lane, args.n);
+    }
+
+    NT_DEVICE void multiply(accumulator *sums) const {
+#pragma unroll
+        for (int i = 0; SCALING != NT_UNSCALED && i < COLUMNS / 2; i++) {
+            if (i / 2 % 2) continue; // the lower row goes with the upper
+            const int holder = i / 4 % 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+            const float across = BY_LINE ? __shfl_sync(ALL_LANES, columns[i / 16], holder) : 0;
+#pragma unroll
+            for (int row = 0; row < 2; row++) {
+                accumulator &held = sums[i + 2 * row];
+                const float value =
+                    same_type<accumulator, float> ? (float)held : (float)(int32_t)held;
+                set_value(held,
+                          BY_LINE ? value * rows[row] * across : value * (rows[0] * columns[0]));
+            }
+        }
+    }
+};
+
+// Integers never have one.
+NT_DEVICE bool has_bias(const nt_matmul_args &args) { return !INTEGER_RESULT && args.bias; }
+
+// The bias of a lane's columns, in the same two steps.
 template <int COLUMNS> struct lane_bias {
-    packet<operand, 2> pairs[COLUMNS / 8];
+    packet<result, 2> pairs[COLUMNS / 8];
 
     NT_DEVICE void load(const nt_matmul_args &args, int64_t first_column) {
         const int64_t column = first_column + threadIdx.x % 4 * 2;
-        const int count = args.bias ? inside(args.n - column, COLUMNS) : 0;
+        const int count = has_bias(args) ? inside(args.n - column, COLUMNS) : 0;
 #pragma unroll
         for (int j = 0; j < COLUMNS / 8; j++)
-            pairs[j] = load_some<2, ALIGNED_OUT>((const operand *)args.bias + column + 8 * j,
+            pairs[j] = load_some<2, ALIGNED_OUT>((const result *)args.bias + column + 8 * j,
                                                  count - 8 * j);
     }
 
-    NT_DEVICE void add_to(float *sums) const {
+    NT_DEVICE void add_to(accumulator *sums) const {
 #pragma unroll
         for (int j = 0; j < COLUMNS / 8; j++) {
             sum pair[2];
             pairs[j].unpack(pair);
 #pragma unroll
-            for (int i = 0; i < 4; i++) sums[4 * j + i] += pair[i % 2];
+            for (int i = 0; i < 4; i++)
+                set_value(sums[4 * j + i], value_of(sums[4 * j + i]) + pair[i % 2]);
         }
     }
 };
 
-NT_DEVICE void stage_chunk(char *chunk, const sum *sums) {
+NT_DEVICE void stage_chunk(char *chunk, const accumulator *sums) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < CHUNK_SUMS; i += 2) {
         const int line = lane / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + lane % 4 * 2;
-        packet<result, 2>::pack(sums + i).store(
+        const sum pair[] = {(sum)value_of(sums[i]), (sum)value_of(sums[i + 1])};
+        packet<result, 2>::pack(pair).store(
             (result *)(chunk + swizzled(line, column * sizeof(result))));
     }
 }

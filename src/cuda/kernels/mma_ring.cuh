@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/kernels/matmul_tile.cuh"
+#include "cuda/kernels/mma_float8.cuh"
 
 constexpr int THREADS = 32 * (TILE_ROWS / WARP_ROWS) * (TILE_COLUMNS / 64);
 constexpr int DEPTH = NT_LINE_BYTES / sizeof(operand), RUN = 16 / sizeof(operand), SLICES = 4;
@@ -43,7 +44,12 @@ NT_DEVICE void load_fragment(uint32_t (&fragment)[4], const char *tile, int inde
     }
 }
 
+NT_DEVICE void mma(uint32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    mma_int8(sums, a, b0, b1);
+}
+
 NT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    if constexpr (sizeof(operand) == 1) return multiply_float8(sums, a, b0, b1);
 #if __CUDA_ARCH__ >= 800
     if constexpr (same_type<operand, float>) return mma_tf32(sums, a, b0, b1);
     if constexpr (same_type<operand, bfloat16>) return mma_bfloat16(sums, a, b0, b1);
@@ -73,7 +79,7 @@ struct fragments {
 #endif
     }
 
-    NT_DEVICE void multiply(float (&sums)[WARP_ROWS / 16][8][4]) {
+    NT_DEVICE void multiply(accumulator (&sums)[WARP_ROWS / 16][8][4]) {
         round(a);
         round(b);
 #pragma unroll
@@ -116,7 +122,7 @@ template <class A, class B> struct pipeline {
 };
 
 template <class Ring>
-NT_DEVICE void multiply_tiles(Ring &ring, float (&sums)[WARP_ROWS / 16][8][4]) {
+NT_DEVICE void multiply_tiles(Ring &ring, accumulator (&sums)[WARP_ROWS / 16][8][4]) {
 #pragma unroll
     for (int step = 0; step < STAGES - 1; step++) ring.start_copies();
     ring.await_next_stage();

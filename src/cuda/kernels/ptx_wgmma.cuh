@@ -47,20 +47,18 @@ template <int N> NT_DEVICE void pin_registers(uint32_t (&values)[N]) {
     for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory");
 }
 
-// An `asm` operand cannot be an array, so each width lists its sums.
-// clang-format off
-#define NT_EIGHT_SUMS(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-    "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-// clang-format on
-#define NT_SIXTEEN_SUMS(i) NT_EIGHT_SUMS(i), NT_EIGHT_SUMS(i + 8)
-#define NT_SUMS_32 NT_SIXTEEN_SUMS(0)
-#define NT_SUMS_64 NT_SUMS_32, NT_SIXTEEN_SUMS(16)
-#define NT_SUMS_80 NT_SUMS_64, NT_EIGHT_SUMS(32)
-#define NT_SUMS_96 NT_SUMS_80, NT_EIGHT_SUMS(40)
-#define NT_SUMS_128 NT_SUMS_96, NT_SIXTEEN_SUMS(48)
-#define NT_SUMS_160 NT_SUMS_128, NT_SIXTEEN_SUMS(64)
-#define NT_SUMS_192 NT_SUMS_160, NT_SIXTEEN_SUMS(80)
-#define NT_SUMS_256 NT_SUMS_192, NT_SIXTEEN_SUMS(96), NT_SIXTEEN_SUMS(112)
+// An `asm` operand cannot be an array, so each width lists its sums, under the constraint C.
+#define NT_FOUR_SUMS(C, i) C(d[i]), C(d[i + 1]), C(d[i + 2]), C(d[i + 3])
+#define NT_EIGHT_SUMS(C, i) NT_FOUR_SUMS(C, i), NT_FOUR_SUMS(C, i + 4)
+#define NT_SIXTEEN_SUMS(C, i) NT_EIGHT_SUMS(C, i), NT_EIGHT_SUMS(C, i + 8)
+#define NT_SUMS_32(C) NT_SIXTEEN_SUMS(C, 0)
+#define NT_SUMS_64(C) NT_SUMS_32(C), NT_SIXTEEN_SUMS(C, 16)
+#define NT_SUMS_80(C) NT_SUMS_64(C), NT_EIGHT_SUMS(C, 32)
+#define NT_SUMS_96(C) NT_SUMS_80(C), NT_EIGHT_SUMS(C, 40)
+#define NT_SUMS_128(C) NT_SUMS_96(C), NT_SIXTEEN_SUMS(C, 48)
+#define NT_SUMS_160(C) NT_SUMS_128(C), NT_SIXTEEN_SUMS(C, 64)
+#define NT_SUMS_192(C) NT_SUMS_160(C), NT_SIXTEEN_SUMS(C, 80)
+#define NT_SUMS_256(C) NT_SUMS_192(C), NT_SIXTEEN_SUMS(C, 96), NT_SIXTEEN_SUMS(C, 112)
 
 #define NT_SUMS_TEXT_32              \
     "%0, %1, %2, %3, %4, %5, %6, %7" \
@@ -85,12 +83,13 @@ template <int N> NT_DEVICE void pin_registers(uint32_t (&values)[N]) {
                      ", %112, %113, %114, %115, %116, %117, %118, %119" \
                      ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define NT_WGMMA(N, TYPES, ADD, OPERANDS, ...)                                                     \
+#define NT_WGMMA_INTO(C, N, TYPES, ADD, OPERANDS, ...)                                             \
     asm volatile("{ .reg .pred add; setp.ne.b32 add, " ADD ", 0; "                                 \
                  "wgmma.mma_async.sync.aligned.m64n" #N TYPES " {" NT_SUMS_TEXT_##N "}, " OPERANDS \
                                                                                     "; }"          \
-                 : NT_SUMS_##N                                                                     \
+                 : NT_SUMS_##N(C)                                                                  \
                  : __VA_ARGS__)
+#define NT_WGMMA(...) NT_WGMMA_INTO("+f", __VA_ARGS__)
 
 // TF32 has no transposed forms.
 #define NT_WGMMA_OF_TYPE(N, ADD, A_AND_B, TRANSPOSES, ...)                                      \
@@ -128,3 +127,29 @@ NT_WGMMA_WIDTH(128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
 NT_WGMMA_WIDTH(160, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
 NT_WGMMA_WIDTH(192, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
 NT_WGMMA_WIDTH(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
+
+#define NT_WGMMA_FLOAT8(N, TYPES, P0, P1, P2)                                             \
+    NT_WGMMA_INTO("+f", N, "k32.f32." TYPES, P0, P1 ", " P2 ", add, 1, 1", "r"((int)add), \
+                  "l"(a.descriptor()), "l"(b.descriptor()))
+
+// The same for operands of one byte, which lie along k. With int8 the sums are 32-bit integers.
+// With float8 they are floats, but the tensor cores keep only some 14 bits of them while they add.
+#define NT_WGMMA_NARROW_WIDTH(N, P0, P1, P2)                                                       \
+    template <class A, class B>                                                                    \
+    NT_DEVICE void wgmma_narrow(float(&d)[N / 2], wgmma_tile a, wgmma_tile b, bool add) {          \
+        constexpr bool A_E4M3 = same_type<A, float8_e4m3fn>, B_E4M3 = same_type<B, float8_e4m3fn>; \
+        if constexpr (A_E4M3 && B_E4M3) NT_WGMMA_FLOAT8(N, "e4m3.e4m3", P0, P1, P2);               \
+        else if constexpr (A_E4M3) NT_WGMMA_FLOAT8(N, "e4m3.e5m2", P0, P1, P2);                    \
+        else if constexpr (B_E4M3) NT_WGMMA_FLOAT8(N, "e5m2.e4m3", P0, P1, P2);                    \
+        else NT_WGMMA_FLOAT8(N, "e5m2.e5m2", P0, P1, P2);                                          \
+    }                                                                                              \
+    template <class A, class B>                                                                    \
+    NT_DEVICE void wgmma_narrow(uint32_t(&d)[N / 2], wgmma_tile a, wgmma_tile b, bool add) {       \
+        NT_WGMMA_INTO("+r", N, "k32.s32.s8.s8", P0, P1 ", " P2 ", add", "r"((int)add),             \
+                      "l"(a.descriptor()), "l"(b.descriptor()));                                   \
+    }
+
+NT_WGMMA_NARROW_WIDTH(64, "%32", "%33", "%34")
+NT_WGMMA_NARROW_WIDTH(128, "%64", "%65", "%66")
+NT_WGMMA_NARROW_WIDTH(192, "%96", "%97", "%98")
+NT_WGMMA_NARROW_WIDTH(256, "%128", "%129", "%130")

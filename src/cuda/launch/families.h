@@ -10,6 +10,7 @@ void nt_cuda_register_spatial(void);
 void nt_cuda_register_channel_norm(void);
 void nt_cuda_register_matmul(void);
 void nt_cuda_register_matmul_loss(void);
+void nt_cuda_register_float8_cast(void);
 void nt_cuda_register_attention(void);
 void nt_cuda_register_conv(void);
 void nt_cuda_register_custom(void);

@@ -19,7 +19,7 @@ static nt_matmul_operand operand_of(const nt_array *array, int k_dim, int other_
     form->k_major = (k == 1 || along_k == 1) && (extent == 1 || across >= k) &&
                     !(k == 1 && extent > 1 && across == 1);
     const int64_t lines = form->k_major ? extent : k, length = form->k_major ? k : extent;
-    const int64_t pitch = lines == 1 ? nt_round_up(length, 8) : form->k_major ? across : along_k;
+    const int64_t pitch = lines == 1 ? nt_round_up(length, 16) : form->k_major ? across : along_k;
     form->aligned = is_aligned((uintptr_t)array->data, pitch | batch_stride, item_bytes);
     form->same_matrix = batch_stride == 0;
     return (nt_matmul_operand){array->data, pitch, batch_stride};
@@ -29,12 +29,26 @@ static bool results_are_aligned(const nt_product *product) {
     uintptr_t addresses = (uintptr_t)product->bias;
     for (int j = 0; j < product->call->out_count; j++)
         addresses |= (uintptr_t)product->call->out[j].data;
-    return is_aligned(addresses, product->shape.n, nt_dtype_size(product->shape.dtype));
+    return is_aligned(addresses, product->shape.n, nt_dtype_size(product->shape.result_dtype));
+}
+
+static nt_matmul_scale scale_of(const nt_array *array) {
+    return (nt_matmul_scale){array->data, nt_array_count(array) > 1};
+}
+
+static void read_scales(nt_product *product) {
+    const nt_array *in = product->call->in;
+    if (nt_dtype_size(in->dtype) > 1 || !nt_array_present(&in[NT_PRODUCT_A_SCALE])) return;
+    product->a_scale = scale_of(&in[NT_PRODUCT_A_SCALE]);
+    product->b_scale = scale_of(&in[NT_PRODUCT_B_SCALE]);
+    product->shape.scaling =
+        product->a_scale.stride || product->b_scale.stride ? NT_SCALED_BY_LINE : NT_SCALED_WHOLE;
 }
 
 bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product) {
     const nt_array *a = &call->in[0], *b = &call->in[1];
     const bool has_bias = call->in_count > 2 && nt_array_present(&call->in[2]);
+    const nt_matmul_attrs *attrs = call->attrs;
     const int last = a->ndim - 1;
     *product = (nt_product){.call = call,
                             .device = nt_cuda_device_of(call),
@@ -47,12 +61,16 @@ bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *pro
     shape->n = b->shape[last];
     shape->k = a->shape[last];
     shape->dtype = a->dtype;
-    shape->tf32 = a->dtype == NT_FLOAT32 && ((const nt_matmul_attrs *)call->attrs)->tf32;
+    shape->b_dtype = b->dtype;
+    shape->result_dtype = epilogue ? epilogue->nodes[0].dtype : call->out[0].dtype;
+    shape->tf32 = a->dtype == NT_FLOAT32 && attrs->tf32;
+    shape->promotes = nt_dtype_is_float8(a->dtype) && !attrs->fast_sums;
     shape->has_bias = has_bias;
     shape->has_epilogue = epilogue != NULL;
     shape->aligned_out = results_are_aligned(product);
     product->a = operand_of(a, last, last - 1, &shape->a);
     product->b = operand_of(b, last - 1, last, &shape->b);
+    read_scales(product);
     return product->device != NULL;
 }
 
@@ -77,5 +95,6 @@ static void fused(const nt_call *call) { run_with(call, expr_of(call)); }
 
 void nt_cuda_register_matmul(void) {
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL, (nt_kernel){matmul, matmul_workspace});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SCALED_MATMUL, (nt_kernel){matmul, matmul_workspace});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_POINTWISE, (nt_kernel){fused, fused_workspace});
 }

@@ -15,12 +15,13 @@ typedef struct {
 /* All that a plan depends on. It is compared as bytes, so it has no padding. */
 typedef struct {
     int64_t batch, m, n, k;
-    nt_dtype dtype;
+    nt_dtype dtype, b_dtype, result_dtype; /* the first is that of a; b's has the same size */
     nt_operand_form a, b;
     bool tf32; /* only ever with float32 */
     bool has_bias, has_epilogue;
     bool aligned_out; /* the bias and each row of the result are whole runs of 16 aligned bytes */
-    uint8_t unused[2];
+    uint8_t scaling;  /* see kernels/matmul.h */
+    bool promotes;    /* sums of float8 must keep a float's accuracy */
 } nt_product_shape;
 
 typedef struct {
@@ -28,12 +29,14 @@ typedef struct {
     const nt_cuda_device *device;
     nt_product_shape shape;
     nt_matmul_operand a, b;
+    nt_matmul_scale a_scale, b_scale;
     const void *bias;
     void *out;
     const nt_expr *epilogue; /* may be NULL */
 } nt_product;
 
-/* From a call of NT_OP_MATMUL or, with its expression, NT_OP_MATMUL_POINTWISE. False on error. */
+/* From a call of NT_OP_MATMUL, NT_OP_SCALED_MATMUL or, with its expression, NT_OP_MATMUL_POINTWISE.
+ * False on error. */
 bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product);
 
 /* What is done to an operand that a kernel cannot read where it lies: a copy in the workspace. */

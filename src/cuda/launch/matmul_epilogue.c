@@ -11,8 +11,6 @@ static_assert(NT_EPILOGUE_INPUTS == NT_MATMUL_MAX_OPERANDS &&
                   NT_EPILOGUE_RESULTS == NT_MATMUL_MAX_RESULTS,
               "the kernels have room for what the op allows");
 
-#define FIRST_OPERAND 3 /* among the call's inputs */
-
 /* It has no padding. */
 typedef struct {
     const char *file;
@@ -97,7 +95,7 @@ static uint8_t describe_input(const nt_product_shape *shape, const nt_array *ope
     input->batch_stride = stride_of(operand, 2);
     input->row_stride = stride_of(operand, 1);
     input->column_stride = stride_of(operand, 0);
-    const int64_t run = 16 / (int64_t)nt_dtype_size(shape->dtype);
+    const int64_t run = 16 / (int64_t)nt_dtype_size(shape->result_dtype);
     const bool whole_runs = shape->aligned_out && input->column_stride == 1 &&
                             (uintptr_t)operand->data % 16 == 0 &&
                             (input->batch_stride | input->row_stride) % run == 0;
@@ -109,9 +107,10 @@ nt_cuda_function *nt_epilogue_kernel(const nt_product *product, const char *file
     const nt_call *call = product->call;
     source_key key = {.file = file, .expr = product->epilogue};
     memcpy(key.defines, defines.items, (size_t)defines.count * sizeof *defines.items);
-    for (int i = 0; i < call->in_count - FIRST_OPERAND; i++)
-        key.accesses[i] =
-            describe_input(&product->shape, &call->in[FIRST_OPERAND + i], &args->inputs[i]);
+    const int operand_count = key.expr->input_count - 1;
+    const nt_array *operands = call->in + call->in_count - operand_count;
+    for (int i = 0; i < operand_count; i++)
+        key.accesses[i] = describe_input(&product->shape, &operands[i], &args->inputs[i]);
     for (int j = 0; j < call->out_count; j++) args->results[j] = call->out[j].data;
     return nt_cuda_generated(call, entry, write_source, &key, sizeof key);
 }

@@ -10,11 +10,12 @@
 
 typedef struct {
     int rows, columns, cluster, stages, slots;
-    double step_clocks; /* as measured with every SM at work */
+    /* As measured with every SM at work. The second is with promotion, or 0 if that lacks room. */
+    double step_clocks, promoting_step_clocks;
 } hopper_variant;
 
 static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form) {
-    if (shape->tf32 && !form.k_major) return NT_PACK_K_MAJOR;
+    if (nt_dtype_size(shape->dtype) != 2 && !form.k_major) return NT_PACK_K_MAJOR;
     return form.aligned ? NT_PACK_NONE : NT_PACK_ALIGNED;
 }
 
@@ -22,8 +23,10 @@ static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
     const nt_product_shape *shape = &product->shape;
     const hopper_variant *variant = plan->candidate->variant;
     const int item_bytes = (int)nt_dtype_size(shape->dtype);
-    if (!product->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
-        (item_bytes != 2 && !shape->tf32) ||
+    const double step_clocks =
+        shape->promotes ? variant->promoting_step_clocks : variant->step_clocks;
+    if (step_clocks == 0 || !product->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
+        (item_bytes > 2 && !shape->tf32) ||
         nt_max64(nt_max64(shape->m, shape->n), shape->k) > MAX_SIZE)
         return false;
     plan->tiling = (nt_tiling){.rows = variant->rows * variant->cluster,
@@ -32,7 +35,7 @@ static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
                                .cluster = variant->cluster,
                                .resident = 1,
                                .persistent = true,
-                               .step_clocks = variant->step_clocks,
+                               .step_clocks = step_clocks,
                                .item_clocks = 300 + variant->rows * variant->columns / 64.0,
                                .pack_a = packing_of(shape, shape->a),
                                .pack_b = packing_of(shape, shape->b)};
@@ -112,12 +115,12 @@ static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
     }
 
 const nt_matmul_candidate nt_hopper_candidates[] = {
-    HOPPER("hopper_128x256_paired", 128, 256, 2, 4, 2, 1024),
-    HOPPER("hopper_128x256", 128, 256, 1, 4, 2, 1055),
-    HOPPER("hopper_192x192_paired", 192, 192, 2, 4, 1, 1175),
-    HOPPER("hopper_128x192_paired", 128, 192, 2, 5, 1, 810),
-    HOPPER("hopper_128x128", 128, 128, 1, 6, 2, 590),
-    HOPPER("hopper_64x128", 64, 128, 1, 8, 2, 450),
-    HOPPER("hopper_64x64", 64, 64, 1, 8, 2, 300),
+    HOPPER("hopper_128x256_paired", 128, 256, 2, 4, 2, 1024, 1200),
+    HOPPER("hopper_128x256", 128, 256, 1, 4, 2, 1055, 1230),
+    HOPPER("hopper_192x192_paired", 192, 192, 2, 4, 1, 1175, 0),
+    HOPPER("hopper_128x192_paired", 128, 192, 2, 5, 1, 810, 870),
+    HOPPER("hopper_128x128", 128, 128, 1, 6, 2, 590, 640),
+    HOPPER("hopper_64x128", 64, 128, 1, 8, 2, 450, 600),
+    HOPPER("hopper_64x64", 64, 64, 1, 8, 2, 300, 400),
     {0},
 };

@@ -19,13 +19,19 @@ static size_t shared_bytes_of(const mma_variant *variant) {
     return (size_t)variant->stages * (size_t)(variant->rows + variant->columns) * NT_LINE_BYTES;
 }
 
+static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form, bool whole_runs) {
+    if (nt_dtype_size(shape->dtype) == 1 && !form.k_major) return NT_PACK_K_MAJOR;
+    return whole_runs ? NT_PACK_NONE : NT_PACK_ALIGNED;
+}
+
 static bool plan_mma(const nt_product *product, nt_matmul_plan *plan) {
     const nt_product_shape *shape = &product->shape;
     const mma_variant *variant = plan->candidate->variant;
     const int sm = product->device->sm;
-    const bool needs_sm_80 = shape->dtype != NT_FLOAT16 || !variant->through_registers;
     const int item_bytes = (int)nt_dtype_size(shape->dtype);
-    if ((item_bytes != 2 && !shape->tf32) || (needs_sm_80 && sm < 80) ||
+    const bool needs_sm_80 =
+        (item_bytes > 1 && shape->dtype != NT_FLOAT16) || !variant->through_registers;
+    if ((item_bytes > 2 && !shape->tf32) || (needs_sm_80 && sm < 80) ||
         shared_bytes_of(variant) > product->device->shared_bytes)
         return false;
     const double area = variant->rows * variant->columns;
@@ -37,8 +43,8 @@ static bool plan_mma(const nt_product *product, nt_matmul_plan *plan) {
                     .resident = variant->resident,
                     .step_clocks = area * 64 / (multiply_adds_a_clock(sm) * variant->efficiency),
                     .item_clocks = 800 + area / 8,
-                    .pack_a = nt_a_is_whole_runs(shape) ? NT_PACK_NONE : NT_PACK_ALIGNED,
-                    .pack_b = nt_b_is_whole_runs(shape) ? NT_PACK_NONE : NT_PACK_ALIGNED};
+                    .pack_a = packing_of(shape, shape->a, nt_a_is_whole_runs(shape)),
+                    .pack_b = packing_of(shape, shape->b, nt_b_is_whole_runs(shape))};
     return nt_plan_tiles(product, plan);
 }
 

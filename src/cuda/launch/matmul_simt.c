@@ -26,6 +26,7 @@ static int sum_bytes(const nt_product *product) {
 static bool plan_simt(const nt_product *product, nt_matmul_plan *plan) {
     const simt_variant *variant = plan->candidate->variant;
     const int area = variant->rows * variant->columns;
+    if (nt_dtype_size(product->shape.dtype) == 1) return false;
     if (area * sum_bytes(product) > THREADS * 128 * 4) return false; /* half of all registers */
     plan->tiling =
         (nt_tiling){.rows = variant->rows,
@@ -70,6 +71,7 @@ static bool plan_skinny(const nt_product *product, nt_matmul_plan *plan) {
     const nt_product_shape *shape = &product->shape;
     const int thin = *(const int *)plan->candidate->variant,
               item_bytes = (int)nt_dtype_size(shape->dtype);
+    if (item_bytes == 1) return false;
     const bool is_a = thin_is_a(shape), along_k = (is_a ? shape->b : shape->a).k_major;
     const int run = broad_is_whole_runs(shape) ? 16 / item_bytes : 1;
     const int broad = along_k ? 16 : 32 * run, depth = along_k ? 32 * run : 8;

@@ -51,9 +51,13 @@ static int64_t result_count(const nt_product_shape *shape) {
     return shape->batch * shape->m * shape->n;
 }
 
+static nt_dtype partial_dtype(const nt_product_shape *shape) {
+    return shape->result_dtype == NT_INT32 ? NT_INT32 : nt_compute_dtype(shape->result_dtype);
+}
+
 static size_t partial_bytes(const nt_product_shape *shape, int64_t splits) {
     if (splits == 1) return 0;
-    return (size_t)(splits * result_count(shape)) * nt_dtype_size(nt_compute_dtype(shape->dtype));
+    return (size_t)(splits * result_count(shape)) * nt_dtype_size(partial_dtype(shape));
 }
 
 /* ---- Planning ---- */
@@ -81,8 +85,8 @@ static void offer(const nt_product *product, nt_matmul_plan *plan, int64_t split
     if (split_depth > MAX_SPLIT_DEPTH || (splits > 1 && result_count(shape) > INT32_MAX)) return;
     const int64_t a_count = (shape->a.same_matrix ? 1 : shape->batch) * shape->m * shape->k;
     const int64_t b_count = (shape->b.same_matrix ? 1 : shape->batch) * shape->n * shape->k;
-    const double bytes =
-        (double)(a_count + b_count + result_count(shape)) * (double)nt_dtype_size(shape->dtype);
+    const double bytes = (double)(a_count + b_count) * (double)nt_dtype_size(shape->dtype) +
+                         (double)result_count(shape) * (double)nt_dtype_size(shape->result_dtype);
     /* The longer of arithmetic and traffic counts most, but they never overlap perfectly. */
     const double clocks = hypot(busy_clocks, memory_clocks(product, bytes)) +
                           pass_clocks(product, partial_bytes(shape, splits));
@@ -184,19 +188,21 @@ static nt_cuda_function *kernel_with_result(nt_tile_work *work, const char *file
 
 nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const char *entry,
                                  nt_defines defines) {
+    const nt_product_shape *shape = &work->product->shape;
     const nt_tiling *tiling = &work->plan->tiling;
-    nt_define all[NT_MAX_MATMUL_DEFINES] = {{"A_K_MAJOR", work->a_k_major},
-                                            {"B_K_MAJOR", work->b_k_major},
-                                            {"TILE_ROWS", tiling->rows / tiling->cluster},
-                                            {"TILE_COLUMNS", tiling->columns}};
-    memcpy(all + 4, defines.items, (size_t)defines.count * sizeof *all);
-    return kernel_with_result(work, file, entry, (nt_defines){all, 4 + defines.count});
+    nt_define all[NT_MAX_MATMUL_DEFINES] = {
+        {"B_DTYPE", shape->b_dtype},      {"SCALING", shape->scaling},
+        {"PROMOTES", shape->promotes},    {"A_K_MAJOR", work->a_k_major},
+        {"B_K_MAJOR", work->b_k_major},   {"TILE_ROWS", tiling->rows / tiling->cluster},
+        {"TILE_COLUMNS", tiling->columns}};
+    memcpy(all + 7, defines.items, (size_t)defines.count * sizeof *all);
+    return kernel_with_result(work, file, entry, (nt_defines){all, 7 + defines.count});
 }
 
 /* `whole` is the work as if there were no splits. */
 static void sum_splits(nt_tile_work whole, const void *partials) {
     const nt_product *product = whole.product;
-    const int64_t count = whole.aligned_out ? run_of(nt_compute_dtype(product->shape.dtype)) : 1;
+    const int64_t count = whole.aligned_out ? run_of(partial_dtype(&product->shape)) : 1;
     whole.args.a.data = partials;
     nt_cuda_function *kernel = kernel_with_result(
         &whole, "matmul_sum_splits.cu", "matmul_sum_splits", NT_DEFINES({"NEIGHBOURS", count}));
@@ -215,7 +221,9 @@ bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
     char *workspace = product->call->workspace;
     nt_tile_work work = {product,
                          plan,
-                         {.bias = product->bias,
+                         {.a_scale = product->a_scale,
+                          .b_scale = product->b_scale,
+                          .bias = product->bias,
                           .out = product->out,
                           .m = shape->m,
                           .n = shape->n,
@@ -230,7 +238,7 @@ bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
                          b.k_major,
                          shape->aligned_out,
                          shape->has_epilogue,
-                         shape->dtype,
+                         shape->result_dtype,
                          tile_count(shape, tiling) * plan->splits};
     work.args.a = pack(product, product->a, &a, workspace);
     work.args.b = pack(product, product->b, &b, a.bytes ? workspace + a.bytes : workspace);
@@ -242,7 +250,7 @@ bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
     partial.has_epilogue = false;
     partial.args.bias = NULL;
     partial.args.out = workspace + a.bytes + b.bytes;
-    partial.result_dtype = nt_compute_dtype(shape->dtype);
+    partial.result_dtype = partial_dtype(shape);
     partial.aligned_out = shape->n % run_of(partial.result_dtype) == 0;
     launch(&partial);
     sum_splits(work, partial.args.out);

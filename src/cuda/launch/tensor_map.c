@@ -3,7 +3,14 @@
 #include "cuda/runtime/driver.h"
 
 /* CUtensorMapDataType, and the values that we use of the call's other enums. */
-enum { MAP_FLOAT16 = 6, MAP_FLOAT32 = 7, MAP_BFLOAT16 = 9, MAP_TF32 = 11 };
+enum {
+    MAP_BYTE = 0,
+    MAP_INT32 = 3,
+    MAP_FLOAT16 = 6,
+    MAP_FLOAT32 = 7,
+    MAP_BFLOAT16 = 9,
+    MAP_TF32 = 11
+};
 enum { NO_INTERLEAVE = 0, SWIZZLE_128 = 3, PROMOTE_TO_L2_256 = 3, FILL_WITH_ZEROS = 0 };
 
 typedef int encode_call(nt_tensor_map *map, int type, uint32_t rank, const void *data,
@@ -25,6 +32,8 @@ bool nt_cuda_has_tensor_maps(void) {
 
 static int type_of(const nt_tensor_layout *layout) {
     if (layout->dtype == NT_FLOAT32) return layout->tf32 ? MAP_TF32 : MAP_FLOAT32;
+    if (layout->dtype == NT_INT32) return MAP_INT32;
+    if (nt_dtype_size(layout->dtype) == 1) return MAP_BYTE;
     return layout->dtype == NT_FLOAT16 ? MAP_FLOAT16 : MAP_BFLOAT16;
 }
 

@@ -10,7 +10,7 @@
 /* Dimension 0 is the innermost, and is contiguous. A size or a box side of 0 stands for 1. */
 typedef struct {
     const void *data; /* aligned to 16 bytes */
-    nt_dtype dtype;   /* float16, bfloat16 or float32 */
+    nt_dtype dtype;   /* one of a byte, float16, bfloat16, float32 or int32 */
     bool tf32;        /* loads round float32 to TF32 */
     int64_t sizes[NT_MAP_DIMS];
     /* In elements; whole multiples of 16 bytes. Those of dimension 0 and of size 1 are ignored. */

@@ -11,20 +11,49 @@
  * All have one dtype: a float, or on the CPU int64 too. k is at least 1. Batch strides are free,
  * zero included. Each matrix is as BLAS wants it; nt_matrix_of tells which way. */
 typedef struct {
-    bool tf32; /* float32 operands may be rounded to TF32 */
+    bool tf32;      /* float32 operands may be rounded to TF32 */
+    bool fast_sums; /* sums of float8 may keep only what the tensor cores do, some 14 bits */
 } nt_matmul_attrs;
+
+/* NT_OP_SCALED_MATMUL: out = (a b) * a_scale * b_scale + bias, with the same attributes.
+ * in:  a [m, k] and b [k, n] as above, bias? [n] of out's dtype, then contiguous float32 a_scale?
+ * of 1 or m values, and b_scale? of 1 or n. out: [m, n], contiguous. | a and b         | scales |
+ * out                          | | int8            | none   | int32, which wraps; no bias  | |
+ * int8, or float8 | both   | float16, bfloat16 or float32 | | bfloat16        | none   | float16,
+ * bfloat16 or float32 | a and b may be different kinds of float8. */
+enum {
+    NT_PRODUCT_A,
+    NT_PRODUCT_B,
+    NT_PRODUCT_BIAS,
+    NT_PRODUCT_A_SCALE,
+    NT_PRODUCT_B_SCALE,
+    NT_PRODUCT_INPUTS
+};
 
 #define NT_MATMUL_MAX_OPERANDS 8
 #define NT_MATMUL_MAX_RESULTS 4
 
 /* NT_OP_MATMUL_POINTWISE: an expression of a product, which itself never reaches memory.
- * in:  a, b, bias? as above, then the expression's inputs from 1 on, each of which broadcasts to
- * the product's shape or is on the host. Input 0 is the product, rounded to its dtype. out: one for
- * each result, of the product's shape, contiguous. None overlaps an input. */
+ * in:  those of either op above, then the expression's inputs from 1 on, each of which broadcasts
+ * to the product's shape or is on the host. Input 0 is the product, rounded to its dtype. out: one
+ * for each result, of the product's shape, contiguous. None overlaps an input. */
 typedef struct {
     nt_matmul_attrs product;
     const nt_expr *expr;
 } nt_matmul_pointwise_attrs;
+
+/* NT_OP_FLOAT8_CAST: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
+ * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.
+ * out: straight? [rows, columns] and its transpose, turned?, both contiguous and of one float8
+ * dtype, with their rows filled up with zeros to a multiple of NT_FLOAT8_RUN; then 0-d float32
+ * scale. At least one of the first two is there. If x is not all finite, neither is the scale, and
+ * their values mean nothing. */
+enum { NT_FLOAT8_STRAIGHT, NT_FLOAT8_TURNED, NT_FLOAT8_SCALE, NT_FLOAT8_CAST_RESULTS };
+#define NT_FLOAT8_RUN 16
+
+static inline float nt_float8_largest(nt_dtype dtype) {
+    return dtype == NT_FLOAT8_E5M2 ? 57344.0f : 448.0f;
+}
 
 typedef struct {
     bool valid;      /* false if neither dimension has unit stride, or its lines overlap */

@@ -43,6 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["bfloat16", "float16", "float32"],
         help="of the matrix products (default: the device's best)",
     )
+    add(
+        "--float8",
+        action=argparse.BooleanOptionalAction,
+        help="multiply in float8 in the linear layers, which pays only in wide models",
+    )
     add("--encoding", help="of TEXT (default: found from the file)")
     add("--seed", type=int, help="for weights, batches and the sample (default: 0)")
     add("--deterministic", action="store_true", default=None, help="repeat bit for bit")
@@ -66,6 +71,7 @@ def _settings(
         dtype=dtype._name,
         seed=arguments.seed or 0,
         deterministic=bool(arguments.deterministic),
+        float8=bool(arguments.float8),
     )
 
 
@@ -89,7 +95,7 @@ def _prepare(arguments: argparse.Namespace) -> tuple[Loop, int, checkpoint.Check
     if settings.deterministic:
         novatorch.use_deterministic_algorithms(True)
     novatorch.manual_seed(settings.seed + rank)
-    trainer = Trainer(recipe, corpus, dtype)
+    trainer = Trainer(recipe, corpus, dtype, settings.float8)
     if saved:
         checkpoint.restore(saved, trainer, rank)
     if rank == 0:
@@ -97,6 +103,7 @@ def _prepare(arguments: argparse.Namespace) -> tuple[Loop, int, checkpoint.Check
             f"text: {arguments.text or 'the help of Python'}, {len(text):,} characters, "
             f"{len(corpus.characters):,} different\n"
             f"model: {describe_model(recipe.model)}, {trainer.model.num_params():,} parameters"
+            + (", with linear layers in float8" if settings.float8 else "")
         )
     return Loop(trainer, settings, None), rank, saved
 

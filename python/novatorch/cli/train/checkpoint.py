@@ -32,6 +32,7 @@ class Settings:
     dtype: str
     seed: int
     deterministic: bool
+    float8: bool = False
 
 
 @dataclass(frozen=True)

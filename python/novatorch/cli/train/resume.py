@@ -42,7 +42,7 @@ def find(arguments: argparse.Namespace) -> Checkpoint:
         arguments.encoding = arguments.encoding or saved.settings.encoding
         if not arguments.text.is_file():
             raise CommandError(f"the run's text is no longer at {arguments.text}; pass it as TEXT")
-    for name in "device", "dtype", "seed", "deterministic":
+    for name in "device", "dtype", "float8", "seed", "deterministic":
         if getattr(arguments, name) is None:
             setattr(arguments, name, getattr(saved.settings, name))
     return saved

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import novatorch
-from novatorch import GPT, Tensor, distributed, nn, optim, safetensors
+from novatorch import GPT, Tensor, distributed, nn, optim, quant, safetensors
 from novatorch.cli import CommandError
 from novatorch.cli.train.corpus import Corpus
 from novatorch.cli.train.recipe import Recipe
@@ -22,11 +22,15 @@ SAMPLE_CHARACTERS, SAMPLE_TEMPERATURE = 400, 0.8
 class Trainer:
     """A model with its optimizer, and the best validation loss that it has reached."""
 
-    def __init__(self, recipe: Recipe, corpus: Corpus, dtype: novatorch.dtype) -> None:
+    def __init__(
+        self, recipe: Recipe, corpus: Corpus, dtype: novatorch.dtype, float8: bool = False
+    ) -> None:
         self.recipe, self.corpus, self.dtype = recipe, corpus, dtype
         self.ranks = distributed.get_world_size() if distributed.is_initialized() else 1
         self.device, self.batch = corpus.training.device, math.ceil(recipe.batch / self.ranks)
         self.model = GPT(recipe.model).to(self.device)
+        if float8:
+            quant.float8_training(self.model)
         self._forward: nn.Module = self.model
         if self.ranks > 1:
             self._forward = nn.parallel.DistributedDataParallel(self.model, broadcast_buffers=False)
