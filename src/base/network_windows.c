@@ -38,7 +38,7 @@ static int prepared(SOCKET socket) {
 static bool becomes_ready(int socket, bool to_write, double seconds) {
     fd_set ready = {1, {(SOCKET)socket}}, failed = ready;
     const int64_t microseconds = seconds > 0 ? (int64_t)(1e6 * seconds) : 0;
-    const struct timeval wait = {(long)(microseconds / 1000000), (long)(microseconds % 1000000)};
+    struct timeval wait = {(long)(microseconds / 1000000), (long)(microseconds % 1000000)};
     errno = ETIMEDOUT;
     return select(0, to_write ? NULL : &ready, to_write ? &ready : NULL, &failed, &wait) > 0;
 }
