@@ -8,6 +8,7 @@ import argparse
 import ctypes
 import fcntl
 import hashlib
+import http.client
 import json
 import os
 import shlex
@@ -24,7 +25,8 @@ from pathlib import Path
 
 PROJECT = tomllib.loads(Path("pyproject.toml").read_text())
 PIP_ZIPAPP = "https://bootstrap.pypa.io/pip/pip.pyz"
-BUILD_INPUTS = ("CMakeLists.txt", "pyproject.toml", "include", "src", "python")
+SYSTEM_WHEELS = Path("/usr/share/python-wheels")
+BUILD_INPUTS = ("CMakeLists.txt", "cmake", "pyproject.toml", "include", "src", "python")
 TEST_INPUTS = ("tests/CMakeLists.txt", "tests/c", "examples/c", "bench")
 LARGE = {"torch": "about 3 GB with its CUDA libraries", "nvidia-cublas": "about 500 MB"}
 
@@ -79,14 +81,14 @@ def succeeds(*command: str | Path) -> bool:
 def other_pips(folder: Path) -> Iterator[list[str]]:
     """Commands that may run a pip from outside the environment, the nearest first."""
     yield [sys.executable, "-m", "pip"]
-    for wheel in sorted(Path("/usr/share/python-wheels").glob("pip-*.whl")):
+    for wheel in sorted(SYSTEM_WHEELS.glob("pip-*.whl")):
         yield [sys.executable, str(wheel / "pip")]
     yield from (["pip3"], ["pip"])
     print(f"This Python has no pip, so it is fetched from {PIP_ZIPAPP}", flush=True)
     try:
         with urllib.request.urlopen(PIP_ZIPAPP, timeout=30) as response:
             (folder / "pip.pyz").write_bytes(response.read())
-    except OSError:
+    except (OSError, http.client.HTTPException):
         return
     yield [sys.executable, str(folder / "pip.pyz")]
 
@@ -122,7 +124,8 @@ class Environment:
         if succeeds(self.python, "-m", "ensurepip"):
             return
         for pip in other_pips(self.folder):
-            if succeeds(*pip, "--python", self.python, "install", "pip"):
+            # A pip that runs from an archive would count itself as installed.
+            if succeeds(*pip, "--python", self.python, "install", "--ignore-installed", "pip"):
                 return
         raise SetupError("novatorch needs pip, and could not fetch it: install python3-venv")
 

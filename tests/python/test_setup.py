@@ -1,9 +1,16 @@
-"""The set-up behind the make targets. Nothing here downloads: pip is recorded and not run."""
+"""The set-up behind the make targets. Nothing here leaves this machine."""
 
+import functools
+import http.server
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
+import threading
+import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -69,7 +76,49 @@ def test_without_ensurepip_another_pip_installs_one(setup, monkeypatch):
     monkeypatch.setattr(setup, "succeeds", lambda *words: tried.append(words) or words[0] == "pip3")
     environment = setup.Environment(Path(".venv"))
     environment.create()
-    assert tried[-1] == ("pip3", "--python", environment.python, "install", "pip")
+    assert tried[-1][:4] == ("pip3", "--python", environment.python, "install")
+
+
+@pytest.fixture
+def served_without_pip(setup, monkeypatch, tmp_path):
+    """A Python with no pip within reach. The folder stands for both pip's site and the index."""
+    bare, served = tmp_path / "bare", tmp_path / "served"
+    served.mkdir()
+    venv.create(bare, symlinks=True)
+    (bare / "ensurepip.py").write_text("raise SystemExit(1)")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        address = f"http://127.0.0.1:{server.server_port}/"
+        settings = {"PATH": bare / "bin", "PYTHONPATH": bare, "no_proxy": "127.0.0.1"}
+        for name, value in (settings | {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": address}).items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.setattr(sys, "executable", str(bare / "bin/python"))
+        monkeypatch.setattr(setup, "SYSTEM_WHEELS", bare)
+        monkeypatch.setattr(setup, "PIP_ZIPAPP", address + "pip.pyz")
+        yield served
+        server.shutdown()
+
+
+def test_with_no_pip_at_all_one_is_fetched(setup, served_without_pip):
+    wheels = list(Path(sysconfig.get_path("stdlib"), "ensurepip").rglob("pip-*.whl"))
+    if not wheels:
+        pytest.skip("needs the wheel of pip that comes with Python")
+    shutil.copy(wheels[0], served_without_pip)
+    with zipfile.ZipFile(shutil.copy(wheels[0], served_without_pip / "pip.pyz"), "a") as zipapp:
+        zipapp.writestr("__main__.py", "import runpy; runpy.run_module('pip', run_name='__main__')")
+    environment = setup.Environment(Path(".venv"))
+    environment.create()
+    assert Path(".venv/pip.pyz").exists()
+    assert b".venv" in subprocess.check_output([environment.python, "-m", "pip", "--version"])
+
+
+@pytest.mark.parametrize("answer", [None, "<html>Please sign in</html>"])
+def test_a_pip_that_cannot_be_fetched_is_named(setup, served_without_pip, answer):
+    if answer:
+        (served_without_pip / "pip.pyz").write_text(answer)
+    with pytest.raises(setup.SetupError, match="install python3-venv"):
+        setup.Environment(Path(".venv")).create()
 
 
 def test_a_missing_compiler_is_named_in_one_line(tmp_path):
