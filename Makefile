@@ -1,5 +1,5 @@
 # Each target installs what it needs into a local environment first: see tools/environment.py.
-.PHONY: run test test-quick asan lint bench clean
+.PHONY: run test test-quick test-install test-windows test-aarch64 asan lint bench dist gpu-remote clean
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 IN_TEST_ENV = PATH="$(CURDIR)/.venv-test/bin:$$PATH"
@@ -21,6 +21,16 @@ test-quick:
 	@tools/setup .venv-test quick --build tests
 	$(CTEST) --test-dir build/venv-test --exclude-regex cuda
 	$(PYTEST) --quick
+
+# The wheel, a git URL and `cmake --install`, each used from outside the checkout; and gpu-remote.
+test-install:
+	@tools/setup .venv-test quick dist remote --build nothing
+	$(IN_TEST_ENV) $(PYTEST) --dist loadfile tests/install
+
+# The C tests under Wine, and under qemu.
+test-windows test-aarch64:
+	@tools/setup .venv-test --build nothing
+	$(IN_TEST_ENV) JOBS=$(JOBS) tools/cross-check $(@:test-%=%)
 
 # The C tests, then a slice of the parity table on the stand-in driver. Python itself is not built
 # with ASan, so its runtime is preloaded; -S keeps the ordinary build of the package out of sight.
@@ -48,6 +58,21 @@ lint:
 bench:
 	@tools/setup .venv-test quick reference --build tests
 	.venv-test/bin/python examples/benchmark.py $(ARGS)
+
+# The source archive and the wheel, in dist/.
+dist:
+	@tools/setup .venv-test dist --build nothing
+	$(IN_TEST_ENV) PYTHON=python tools/make-dist
+
+# make gpu-remote HOST=me@box RUN="python examples/gpt_lm.py"; or MODAL=H100 in place of HOST.
+# Only what is given on make's command line counts, since some shells set HOST to this machine.
+given = $(if $(filter command,$(origin $1)),$(if $(value $1),$2='$(subst ','\'',$(value $1))'))
+unexport RUN
+gpu-remote:
+	@$(if $(call given,HOST)$(call given,MODAL),,$(error give HOST=user@machine, or MODAL=H100))
+	@$(if $(call given,MODAL),tools/setup .venv remote --build nothing && .venv/bin/python,$(or $(PYTHON),python3)) \
+		tools/gpu_remote.py $(call given,HOST,--host) $(call given,MODAL,--modal) \
+		$(call given,RUN,--run) $(call given,FOLDER,--folder) $(call given,MINUTES,--minutes)
 
 clean:
 	rm -rf build .venv .venv-test
