@@ -216,3 +216,12 @@ def test_the_short_api():
     novatorch.functional.clip_grad_norm(model, 1e-3)
     assert novatorch.nn.utils.get_total_norm([p.grad for p in model.parameters()]) <= 1.001e-3
     assert novatorch.AdamW(model).param_groups[0]["params"][0] is model[0].weight
+
+
+def test_parameter_containers_hold_other_objects_too():
+    inner = novatorch.nn.ParameterList([novatorch.ones(1)])
+    outer = novatorch.nn.ParameterList([inner, "note", novatorch.ones(2)])
+    assert outer[0] is inner and outer[1] == "note"
+    assert list(outer.state_dict()) == ["2", "0.0"]
+    del outer[0]
+    assert list(outer.state_dict()) == ["1"] and len(outer) == 2

@@ -68,7 +68,9 @@ def test_steps_and_state_match_pytorch(name, settings, device, torch):
     assert_same(ours[1], theirs[1], 1e-5)
 
 
-@pytest.mark.parametrize("name", sorted({name for name, _ in OPTIMIZERS} | {"LBFGS"}))
+@pytest.mark.parametrize(
+    "name", sorted({name for name, _ in OPTIMIZERS} | {"LBFGS", "Muon", "SparseAdam"})
+)
 def test_signatures_are_pytorchs(name, torch):
     def describe(fw):
         parameters = inspect.signature(getattr(fw.optim, name)).parameters.values()
@@ -176,3 +178,48 @@ def test_a_scaler_that_is_off_passes_everything_through():
     scaler.step(optim.SGD([p], lr=1))
     scaler.update()
     assert (p.item(), scaler.get_scale(), scaler.state_dict()) == (-1, 1, {})
+
+
+@pytest.mark.parametrize("name", ["SparseAdam", "SGD", "Adagrad"])
+def test_sparse_embeddings_train_as_in_pytorch(name, device, torch):
+    def trained(fw, device):
+        table = fw.nn.Embedding.from_pretrained(normal(fw, 6, 3, device=device), False, sparse=True)
+        optimizer = getattr(fw.optim, name)(table.parameters(), lr=0.1)
+        for ids in [1, 4, 1], [0, 4], [1, 2]:
+            optimizer.zero_grad()
+            table(fw.tensor(ids, device=device)).square().sum().backward()
+            optimizer.step()
+        return table.weight
+
+    assert_same(trained(novatorch, device), trained(torch, "cpu"), 1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"}])
+def test_muon(settings, device, torch):
+    def trained(fw, device):
+        matrices = [
+            fw.nn.Parameter(normal(fw, *shape, device=device)) for shape in [(9, 4), (3, 5)]
+        ]
+        train(fw, fw.optim.Muon(matrices, lr=0.1, **settings), matrices, range(4))
+        return matrices
+
+    assert_same(trained(novatorch, device), trained(torch, "cpu"), 1e-2)  # its step is bfloat16
+
+
+@pytest.mark.parametrize("moving", [False, True])
+def test_weight_averaging(moving, device, torch):
+    def averaged(fw, device):
+        swa, model = fw.optim.swa_utils, fw.nn.BatchNorm1d(3).to(device)
+        optimizer = fw.optim.SGD(model.parameters(), lr=0.5)
+        schedule = swa.SWALR(optimizer, 0.1, 3, "linear" if moving else "cos")
+        average = swa.AveragedModel(
+            model, multi_avg_fn=swa.get_ema_multi_avg_fn(0.7) if moving else None
+        )
+        optimizer.register_step_post_hook(lambda *_: average.update_parameters(model))
+        for step in range(5):
+            train(fw, optimizer, list(model.parameters()), [step])
+            schedule.step()
+        swa.update_bn([[normal(fw, 4, 3, seed=seed)] for seed in (1, 2)], average, device)
+        return average.state_dict()
+
+    assert_same(averaged(novatorch, device), averaged(torch, "cpu"), 1e-5)

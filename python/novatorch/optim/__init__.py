@@ -1,13 +1,15 @@
 """Optimizers and learning-rate schedules, with PyTorch's names."""
 
 # ruff: noqa: F401
-from novatorch.optim import lr_scheduler
+from novatorch.optim import lr_scheduler, swa_utils
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop
 from novatorch.optim.lbfgs import LBFGS
 from novatorch.optim.lr_scheduler import LinearWarmupCosineDecay
+from novatorch.optim.muon import Muon
 from novatorch.optim.optimizer import Optimizer
 from novatorch.optim.sgd import SGD
+from novatorch.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "LBFGS",
@@ -18,8 +20,10 @@ __all__ = [
     "AdamW",
     "Adamax",
     "LinearWarmupCosineDecay",
+    "Muon",
     "NAdam",
     "Optimizer",
     "RAdam",
     "RMSprop",
+    "SparseAdam",
 ]

@@ -23,14 +23,23 @@ _NOT_NEGATIVE = [
 ]
 
 
-def _check(settings: dict[str, Any]) -> None:
+def check_settings(settings: dict[str, Any]) -> None:
+    """Refuse those that make no sense for any optimizer."""
     for name in _NOT_NEGATIVE:
         if not settings.get(name, 0) >= 0:
             raise ValueError(f"Invalid {name}: {settings[name]}; it cannot be negative")
     if not all(0 <= beta < 1 for beta in settings.get("betas", ())):
         raise ValueError(f"Invalid betas: {settings['betas']}; each must be in [0, 1)")
-    if settings["differentiable"]:
+    if settings.get("differentiable"):
         raise NotImplementedError("steps record no gradients; leave out differentiable=True")
+
+
+def loss_of(closure: Callable[[], Any] | None) -> Any:
+    """Run a step's closure, if it has one."""
+    if closure is None:
+        return None
+    with novatorch.enable_grad():
+        return closure()
 
 
 def _counter(steps: Any = 0) -> Tensor:
@@ -45,7 +54,7 @@ class FusedOptimizer(Optimizer):
     _fields: ClassVar[dict[str, str]]
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
-        _check(defaults)
+        check_settings(defaults)
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,10 +104,7 @@ class FusedOptimizer(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Returns the result of `closure`, if given."""
-        loss = None
-        if closure is not None:
-            with novatorch.enable_grad():
-                loss = closure()
+        loss = loss_of(closure)
         for group in self.param_groups:
             settings = self._settings(group)
             slots = _C.update_slots(**settings)

@@ -9,6 +9,7 @@ from typing import Any
 
 from novatorch import _C, Tensor
 from novatorch.nn import Module
+from novatorch.utils.hooks import RemovableHandle, add_hook
 
 ParamsT = Module | Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group = dict[str, Any]
@@ -40,6 +41,24 @@ def _restored(value: Any, parameter: Tensor, key: Any = None) -> Any:
         return copy.deepcopy(value)
     dtype = parameter.dtype if value.is_floating_point() else None
     return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
+
+
+class _HookedStep:
+    """Takes the place of `step` on an optimizer that has hooks, whichever class defines it."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer, self._step = optimizer, optimizer.step
+        self.before: dict[int, Callable[..., Any]] = {}
+        self.after: dict[int, Callable[..., Any]] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = self._optimizer, *args
+        for hook in tuple(self.before.values()):
+            args, kwargs = hook(self._optimizer, args, kwargs) or (args, kwargs)
+        result = self._step(*args[1:], **kwargs)
+        for hook in tuple(self.after.values()):
+            hook(self._optimizer, args, kwargs)
+        return result
 
 
 class Optimizer:
@@ -94,6 +113,19 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. `closure`, if given, computes the loss and its gradients."""
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def _hooked_step(self) -> _HookedStep:
+        if "_hooks" not in vars(self):
+            self._hooks = vars(self)["step"] = _HookedStep(self)
+        return self._hooks
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before `step`. It may return other arguments."""
+        return add_hook(self._hooked_step().before, hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after `step`."""
+        return add_hook(self._hooked_step().after, hook)
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its number."""

@@ -106,6 +106,9 @@ CASES = {
     ),
     "affine_grid": call("affine_grid", (2, 2, 3), size=(2, 1, 4, 5)),
     "affine_grid-volume": call("affine_grid", (2, 3, 4), size=(2, 1, 3, 1, 5), align_corners=True),
+    "embedding-by-frequency": call(
+        "embedding", integers((2, 7), 0, 4), (4, 3), scale_grad_by_freq=True
+    ),
     "embedding": call("embedding", integers((2, 7), 0, 4), (4, 3), padding_idx=-1),
     "attention-mask": call("scaled_dot_product_attention", *QKV, mask((5, 6)), scale=0.3),
     "attention-by-math": Case(attention_by_math, *QKV),

@@ -38,16 +38,18 @@ def embedding(
     """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
 
     With `max_norm`, those rows are first shrunk to that norm, in the table itself.
+    `sparse` changes nothing: the gradient is a whole table, with zeros in the other rows.
     """
-    if scale_grad_by_freq or sparse:
-        raise NotImplementedError(
-            "embedding: gradients are dense and unscaled; leave out sparse and scale_grad_by_freq"
-        )
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
     if padding_idx is not None:
         padding_idx = row_number(padding_idx, len(weight))
-    return _C.embedding(input, weight, padding_idx)
+    rows = _C.embedding(input, weight, padding_idx)
+    if scale_grad_by_freq and rows.requires_grad:
+        ids = input.flatten().long()
+        uses = ids.new_zeros(len(weight)).index_add_(0, ids, novatorch.ones_like(ids))
+        rows.register_hook(lambda gradient: gradient / uses[input].unsqueeze(-1))
+    return rows
 
 
 def _bag_starts(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:

@@ -12,6 +12,7 @@ from novatorch.nn.modules.dropout import *
 from novatorch.nn.modules.flatten import *
 from novatorch.nn.modules.fold import *
 from novatorch.nn.modules.instancenorm import *
+from novatorch.nn.modules.lazy import *
 from novatorch.nn.modules.likelihood import *
 from novatorch.nn.modules.linear import *
 from novatorch.nn.modules.loss import *

@@ -18,30 +18,71 @@ class _Container(Module):
     """What all containers share. These hold modules; `_HoldsParameters` changes that."""
 
     @property
-    def _items(self) -> dict[str, Any]:
+    def _items(self) -> Mapping[str, Any]:
         return self._modules
 
     def _put(self, key: str, item: Any) -> None:
         self.add_module(key, item)
 
+    def _take(self, key: str) -> Any:
+        return self._modules.pop(key)
+
+    def _clear(self) -> None:
+        for key in list(self._items):
+            self._take(key)
+
     def __len__(self) -> int:
         return len(self._items)
 
 
+class _Attributes(Mapping[str, Any]):
+    """A container's items, wherever the module keeps each."""
+
+    def __init__(self, owner: _HoldsParameters) -> None:
+        self._owner = owner
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._owner._keys:
+            raise KeyError(key)
+        return getattr(self._owner, key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owner._keys)
+
+    def __len__(self) -> int:
+        return len(self._owner._keys)
+
+
 class _HoldsParameters(_Container):
+    """As in PyTorch, an item may also be a module or any other object."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._keys: dict[str, None] = {}
+
     @property
-    def _items(self) -> dict[str, Any]:
-        return self._parameters
+    def _items(self) -> Mapping[str, Any]:
+        return _Attributes(self)
 
     def _put(self, key: str, item: Any) -> None:
         is_plain = isinstance(item, Tensor) and not isinstance(item, Parameter)
-        self.register_parameter(key, Parameter(item) if is_plain else item)
+        if key not in self._keys and hasattr(self, key):
+            raise KeyError(f"attribute '{key}' already exists")
+        setattr(self, key, Parameter(item) if is_plain else item)
+        self._keys[key] = None
+
+    def _take(self, key: str) -> Any:
+        del self._keys[key]
+        item = getattr(self, key)
+        delattr(self, key)
+        return item
 
     def _child_reprs(self) -> list[str]:
         return [
             f"({key}): Parameter containing: [{x.dtype} of size {'x'.join(map(str, x.shape))}]"
+            if isinstance(x, Tensor)
+            else f"({key}): Object of type: {type(x).__name__}"
             for key, x in self._items.items()
-            if x is not None
         ]
 
 
@@ -75,7 +116,7 @@ class _List(_Container):
         return kind([item for _, item in named])
 
     def _renumber(self, items: list[Any]) -> None:
-        self._items.clear()
+        self._clear()
         self.extend(items)
 
     def append(self, item: Any) -> Self:
@@ -180,7 +221,7 @@ class _Dict(_Container):
         self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
-        del self._items[key]
+        self._take(key)
 
     def keys(self) -> KeysView[str]:
         return self._items.keys()
@@ -192,10 +233,10 @@ class _Dict(_Container):
         return self._items.items()
 
     def pop(self, key: str) -> Any:
-        return self._items.pop(key)
+        return self._take(key)
 
     def clear(self) -> None:
-        self._items.clear()
+        self._clear()
 
     def update(self, items: Any) -> None:
         """Add the entries of a mapping, or of a sequence of pairs."""

@@ -10,6 +10,7 @@ import novatorch
 from novatorch import Tensor
 from novatorch.nn.modules.backward_hooks import BackwardWatch
 from novatorch.nn.modules.state import StatefulTree
+from novatorch.nn.parameter import is_lazy
 from novatorch.utils.hooks import RemovableHandle, add_hook
 
 __all__ = ["Module"]
@@ -137,7 +138,9 @@ class Module(StatefulTree):
             parameter.data = converted
             parameter.grad = gradient
         for name, buffer in self._buffers.items():
-            if buffer is not None:
+            if buffer is not None and is_lazy(buffer):
+                buffer.data = fn(buffer)
+            elif buffer is not None:
                 self._buffers[name] = fn(buffer)
         return self
 

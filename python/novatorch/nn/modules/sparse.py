@@ -62,6 +62,7 @@ class _Table(Module):
 
     def extra_repr(self) -> str:
         given = [name for name in ("padding_idx", "max_norm") if getattr(self, name) is not None]
+        given += [name for name in ("scale_grad_by_freq", "sparse") if getattr(self, name)]
         sizes = f"{self.num_embeddings}, {self.embedding_dim}"
         return f"{sizes}, {self._settings_repr(*given)}" if given else sizes
 

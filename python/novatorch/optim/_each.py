@@ -1,0 +1,32 @@
+"""The base of optimizers whose step is more than a formula of each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import novatorch
+from novatorch import Tensor
+from novatorch.optim._fused import check_settings, loss_of
+from novatorch.optim.optimizer import Group, Optimizer, ParamsT
+
+
+class EachParameterOptimizer(Optimizer):
+    """Subclasses define `_update`, for one parameter."""
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        check_settings(defaults)
+        super().__init__(params, defaults)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, group: Group) -> None:
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. Returns the result of `closure`, if given."""
+        loss = loss_of(closure)
+        with novatorch.no_grad():
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        self._update(parameter, parameter.grad, group)
+        return loss
