@@ -26,6 +26,7 @@
 #include "novatorch/pointwise.h"
 #include "novatorch/products.h"
 #include "novatorch/profiler.h"
+#include "novatorch/quant.h"
 #include "novatorch/random.h"
 #include "novatorch/reduce.h"
 #include "novatorch/selection.h"

@@ -1335,6 +1335,16 @@ def _memory_info(device: Device) -> tuple[_int, _int]:
     r"""The free and the total bytes."""
 def _memory_stats(device: Device) -> tuple[_int, ...]:
     r"""The members of nt_memory_stats, in order."""
+def _pack(input: Tensor, format: str, group_size: _int) -> tuple[Tensor, Tensor]:
+    r"""Codes and scales."""
+def _pack_mxfp8(input: Tensor, dtype: _dtype) -> tuple[Tensor, Tensor]:
+    r"""Values and scales."""
+def _pack_scaled(input: Tensor, format: str, scales: Tensor) -> tuple[Tensor, Tensor]:
+    r"""Codes and scales."""
+def _packed_format(name: str) -> str:
+    r"""The format's own name."""
+def _packed_linear(input: Tensor, format: str, columns: _int, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
+    r"""input @ weight.T + bias."""
 def _parse_device(text: str) -> tuple[str, _int]:
     r"""The type and the index."""
 def _pinv(a: Tensor, atol: _float | Tensor, rtol: _float | Tensor) -> Tensor:
@@ -1434,6 +1444,10 @@ def _transfer_done(transfer: Any) -> _bool:
     r"""Whether it has finished."""
 def _transfer_wait(transfer: Any) -> None:
     r"""Makes its result usable."""
+def _unpack(format: str, columns: _int, codes: Tensor, scales: Tensor, dtype: _dtype | None) -> Tensor:
+    r"""Codes times scales."""
+def _unpack_mxfp8(values: Tensor, scales: Tensor, dtype: _dtype) -> Tensor:
+    r"""Values times scales."""
 def _world_rank() -> _int:
     r"""The rank that the launcher gave."""
 def _world_size() -> _int:

@@ -133,12 +133,12 @@ from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 if _typing.TYPE_CHECKING:
-    from novatorch import data, distributions, llm, multiprocessing, vision
+    from novatorch import data, distributions, llm, multiprocessing, quant, vision
 else:
 
     def __getattr__(name: str) -> object:
         # These load on first use, to keep the import short.
-        if name in ("data", "distributions", "llm", "multiprocessing", "vision"):
+        if name in ("data", "distributions", "llm", "multiprocessing", "quant", "vision"):
             return _importlib.import_module(f"novatorch.{name}")
         raise AttributeError(f"module 'novatorch' has no attribute {name!r}")
 

@@ -27,6 +27,10 @@ BY_DTYPE(channel_norm_backward, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(cross_entropy, NT_FLOAT_VARIANT, in[0])
 BY_DTYPE(cross_entropy_backward, NT_FLOAT_VARIANT, out[0])
 
+static void pack(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_pack)(call); }
+static void unpack(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_unpack)(call); }
+static void packed_linear(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_packed_linear)(call); }
+
 static void draw(const nt_call *call) { NT_FLOAT_VARIANT(nt_cpu_random, call->out->dtype)(call); }
 
 static void reduce(const nt_call *call) {
@@ -57,6 +61,9 @@ static const struct {
     {NT_OP_INDEX_PUT, nt_cpu_index_put},
     {NT_OP_EMBEDDING, nt_cpu_embedding},
     {NT_OP_EMBEDDING_BACKWARD, embedding_backward},
+    {NT_OP_PACK, pack},
+    {NT_OP_UNPACK, unpack},
+    {NT_OP_PACKED_LINEAR, packed_linear},
     {NT_OP_SOFTMAX, softmax},
     {NT_OP_SOFTMAX_BACKWARD, softmax_backward},
     {NT_OP_NORM, norm},

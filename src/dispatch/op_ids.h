@@ -50,6 +50,11 @@ typedef enum {
     /* attrs/conv.h */
     NT_OP_CONV,
 
+    /* attrs/packed.h */
+    NT_OP_PACK,
+    NT_OP_UNPACK,
+    NT_OP_PACKED_LINEAR,
+
     /* attrs/spatial.h */
     NT_OP_MAX_POOL,
     NT_OP_MAX_POOL_BACKWARD,

@@ -1,6 +1,20 @@
-"""Narrow numbers."""
+"""Narrow numbers: packed INT8, INT4 and FP6, MXFP8, and linear layers that use them."""
 
-from novatorch._C import float8_linear
+from novatorch.quant._formats import MXFP8, Packed, linear, pack, pack_mxfp8, unpack, unpack_mxfp8
+from novatorch.quant._layers import QuantizedLinear, load_state_dict, quantize
 from novatorch.quant._training import Float8Linear, float8_training
 
-__all__ = ["Float8Linear", "float8_linear", "float8_training"]
+__all__ = [
+    "MXFP8",
+    "Float8Linear",
+    "Packed",
+    "QuantizedLinear",
+    "float8_training",
+    "linear",
+    "load_state_dict",
+    "pack",
+    "pack_mxfp8",
+    "quantize",
+    "unpack",
+    "unpack_mxfp8",
+]

@@ -53,6 +53,30 @@ NT_DEVICE uint16_t pack_e5m2(float low, float high) {
 }
 #endif
 
+// a * b + c in each half, rounded once. Subnormals count.
+NT_DEVICE uint32_t fma_float16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+}
+
+#if __CUDA_ARCH__ >= 800
+NT_DEVICE uint32_t fma_bfloat16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+}
+#endif
+
+// (a & b) | c and (a & b) ^ c. Given two constants, the compiler would take two instructions.
+NT_DEVICE uint32_t and_or(uint32_t a, uint32_t b, uint32_t c) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+NT_DEVICE uint32_t and_xor(uint32_t a, uint32_t b, uint32_t c) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
 // One instruction each, good to about 2^-22; subnormals count as zero.
 NT_DEVICE float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -32,6 +32,28 @@ inline uint16_t pack_e5m2(float low, float high) {
 }
 #endif
 
+// A float holds the product exactly, but the sum may be rounded twice.
+__attribute__((noinline)) inline uint32_t fma_float16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    const auto half = [=](int shift) {
+        return float_of_float16(a >> shift) * float_of_float16(b >> shift) +
+               float_of_float16(c >> shift);
+    };
+    return pack_float16(half(0), half(16));
+}
+
+#if __CUDA_ARCH__ >= 800
+__attribute__((noinline)) inline uint32_t fma_bfloat16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    const auto half = [=](int shift) {
+        return __uint_as_float(a >> shift << 16) * __uint_as_float(b >> shift << 16) +
+               __uint_as_float(c >> shift << 16);
+    };
+    return pack_bfloat16(half(0), half(16));
+}
+#endif
+
+inline uint32_t and_or(uint32_t a, uint32_t b, uint32_t c) { return (a & b) | c; }
+inline uint32_t and_xor(uint32_t a, uint32_t b, uint32_t c) { return (a & b) ^ c; }
+
 __attribute__((noinline)) inline float standin_flush(float x) {
     return fabsf(x) < __FLT_MIN__ ? copysignf(0.0f, x) : x;
 }

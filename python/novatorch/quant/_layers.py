@@ -1,0 +1,146 @@
+"""The linear layer with a packed weight, and the conversion of models to it."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import novatorch
+from novatorch import _C, Tensor, nn
+from novatorch.quant._formats import Packed, pack, unpack
+
+M = TypeVar("M", bound=nn.Module)
+_CODES, _SCALES = "weight_", "weight_scales"  # the format's name follows the first
+
+
+class QuantizedLinear(nn.Module):
+    """A Linear whose weight is packed and frozen. Its input and its bias get gradients.
+
+    The buffers are `weight_<format>` and `weight_scales`. A new layer's weight is zero.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        format: str = "int8",
+        group_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        shape = out_features, in_features
+        outline = pack(novatorch.empty(shape, dtype=dtype, device="meta"), format, group_size)
+        codes, scales = (
+            novatorch.zeros(x.shape, dtype=x.dtype, device=device) for x in outline[2:]
+        )
+        self._hold(outline._replace(codes=codes, scales=scales))
+        zeros = nn.Parameter(scales.new_zeros(out_features)) if bias else None
+        self.register_parameter("bias", zeros)
+
+    def _hold(self, weight: Packed) -> None:
+        self.in_features, self.out_features = weight.columns, len(weight.codes)
+        self.format = weight.format
+        self.register_buffer(_CODES + weight.format, weight.codes)
+        self.register_buffer(_SCALES, weight.scales)
+
+    @property
+    def packed(self) -> Packed:
+        """The weight, over this layer's buffers."""
+        buffers: Any = self._buffers
+        return Packed(
+            self.format, self.in_features, buffers[_CODES + self.format], buffers[_SCALES]
+        )
+
+    @property
+    def weight(self) -> Tensor:
+        """An unpacked copy of the weight. Writing to it changes nothing."""
+        return unpack(self.packed)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _C._packed_linear(input, *self.packed, self._parameters["bias"])
+
+    def extra_repr(self) -> str:
+        settings = self._settings_repr("in_features", "out_features", "format")
+        return f"{settings}, groups={self.packed.scales.shape[1]}, bias={self.bias is not None}"
+
+
+def _become_quantized(layer: Any, weight: Packed) -> None:
+    """The layer stays the same object, so its hooks and all references to it hold."""
+    del layer.weight
+    layer.__class__ = QuantizedLinear
+    layer._hold(weight)
+
+
+def _plain_layers(model: nn.Module) -> dict[str, nn.Linear]:
+    """The layers that compute nothing but their product, from a weight of their own."""
+    owners = Counter(id(p) for module in model.modules() for p in module._parameters.values())
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear)
+        and type(layer).forward is nn.Linear.forward
+        and (weight := layer._parameters.get("weight")) is not None
+        and owners[id(weight)] == 1
+        and weight.numel() > 0
+        and not layer._modules
+    }
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, glob) for glob in (pattern, f"{pattern}.*"))
+
+
+def quantize(
+    model: M, format: str, group_size: int | None = None, *, skip: Iterable[str] | str = ()
+) -> M:
+    """Turns the model's Linear layers into QuantizedLinear, in place, and returns the model.
+
+    `format` and `group_size` are those of `pack`. `skip` names modules to leave, with `*` for any
+    text. A layer that shares or computes its weight, or has its own `forward`, is left too.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"quantize: got {type(model).__name__}; pass a module, or call pack")
+    pack(novatorch.empty(1, device="meta"), format, group_size)  # refuses bad settings
+    layers, names = _plain_layers(model), [name for name, _ in model.named_modules()]
+    for pattern in [skip] if isinstance(skip, str) else skip:
+        if not any(_matches(name, pattern) for name in names):
+            raise ValueError(f"quantize: skip has {pattern!r}, which names no module of the model")
+        layers = {name: layer for name, layer in layers.items() if not _matches(name, pattern)}
+    if not layers:
+        raise ValueError("quantize: the model has no Linear layer left that can be converted")
+    for name, layer in layers.items():  # before any is changed
+        weight = layer.weight.detach()
+        if not weight.is_floating_point() or not (weight.is_meta or weight.isfinite().all()):
+            raise ValueError(f"quantize: the weight of {name or 'the layer'} is not finite floats")
+    for layer in layers.values():
+        _become_quantized(layer, pack(layer.weight, format, group_size))
+    return model
+
+
+def _group_size(columns: int, groups: int) -> int:
+    size = 32
+    while size < columns and -(-columns // size) > groups:
+        size *= 2
+    return size
+
+
+def load_state_dict(
+    model: nn.Module, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+) -> Any:
+    """`model.load_state_dict`, after converting each Linear that is quantised in the state."""
+    formats = {}
+    for key in state_dict:
+        name, _, last = key.rpartition(".")
+        if last.startswith(_CODES) and last != _SCALES and state_dict[key].dtype is novatorch.uint8:
+            formats[name] = last.removeprefix(_CODES)
+    for name, layer in _plain_layers(model).items():
+        scales = state_dict.get(f"{name}.{_SCALES}".removeprefix("."))
+        if name in formats and scales is not None:
+            group_size = _group_size(layer.in_features, scales.shape[-1] if scales.ndim else 1)
+            _become_quantized(layer, pack(layer.weight, formats[name], group_size))
+    return model.load_state_dict(state_dict, strict, assign)

@@ -1,0 +1,49 @@
+// pack, unpack: between values of DTYPE and codes of FORMAT, with scales of SCALE_DTYPE.
+// Tiling:  pack gives a thread a run of 32. unpack gives it a quarter of one, so that its stores,
+//          which are most of the traffic, coalesce.
+// Assumes: contiguous matrices of whole runs, aligned to 16 bytes.
+#include "cuda/kernels/packed_run.cuh"
+
+using T = element<DTYPE>;
+using run = packed_run<FORMAT>;
+constexpr int BITS = NT_CODE_BITS(FORMAT), QUARTER = NT_RUN_CODES / 4;
+
+NT_DEVICE float scale_of(const nt_packed_arguments &args, int64_t index) {
+    const int64_t row = index >> 32 ? index / args.runs : (uint32_t)index / (uint32_t)args.runs;
+    const int group = (int)(index - row * args.runs) >> args.group_shift;
+    return widen(((const element<SCALE_DTYPE> *)args.scales)[row * args.groups + group]);
+}
+
+extern "C" __global__ void __launch_bounds__(NT_PACKED_THREADS)
+    pack(const nt_packed_arguments args) {
+    const int64_t index = (int64_t)blockIdx.x * NT_PACKED_THREADS + threadIdx.x;
+    if (index >= args.rows * args.runs) return;
+    const float scale = scale_of(args, index);
+    float values[NT_RUN_CODES];
+    packet<T, NT_RUN_CODES>::load((const T *)args.values + index * NT_RUN_CODES).unpack(values);
+    run codes = {};
+#pragma unroll
+    for (int i = 0; i < NT_RUN_CODES; i++)
+        nt_put_in_run(FORMAT, codes.words, i, nt_code_of_value(FORMAT, values[i] / scale));
+    ((run *)args.codes)[index] = codes;
+}
+
+extern "C" __global__ void __launch_bounds__(NT_PACKED_THREADS)
+    unpack(const nt_packed_arguments args) {
+    const int64_t index = (int64_t)blockIdx.x * NT_PACKED_THREADS + threadIdx.x;
+    if (index >= args.rows * args.runs * 4) return;
+    uint32_t words[2];
+    if constexpr (BITS == 6) {
+        const uint16_t *halves = (const uint16_t *)args.codes + 3 * index;
+        words[0] = halves[0] | (uint32_t)halves[1] << 16, words[1] = halves[2];
+    } else {
+        using part = packet<uint32_t, BITS / 4>;
+        const part loaded = ((const part *)args.codes)[index];
+        memcpy(words, &loaded, sizeof loaded);
+    }
+    const float scale = scale_of(args, index / 4);
+    float values[QUARTER];
+#pragma unroll
+    for (int i = 0; i < QUARTER; i++) values[i] = nt_value_in_run(FORMAT, words, i) * scale;
+    packet<T, QUARTER>::pack(values).store_global((T *)args.values + index * QUARTER);
+}

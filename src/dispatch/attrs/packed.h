@@ -1,0 +1,24 @@
+/* Packed matrices. both/packed.h has the codes. */
+#ifndef NT_DISPATCH_ATTRS_PACKED_H
+#define NT_DISPATCH_ATTRS_PACKED_H
+
+#include "dispatch/both/packed.h"
+#include "novatorch/quant.h"
+
+/* NT_OP_PACK           in: values, scales                     out: codes
+ * NT_OP_UNPACK         in: codes, scales                      out: values
+ * NT_OP_PACKED_LINEAR  in: codes, scales, x, bias? [rows]     out: [batch, rows]
+ * values are [rows, 32 * runs], codes uint8 [rows, 4 * bits * runs], scales [rows, groups] and x
+ * [batch, 32 * runs]. No size is 0. All are contiguous, and on a GPU all but the scales and the
+ * bias start on 16 bytes. The floats are float32, float16 or bfloat16; those of the linear op have
+ * one dtype. It sums in float32 in a fixed order, and may round each weight to that dtype. */
+typedef struct {
+    nt_packed_format format;
+} nt_packed_attrs;
+
+_Static_assert((int)NT_PACKED_INT8 == NT_CODES_INT8 && (int)NT_PACKED_INT4 == NT_CODES_INT4 &&
+                   (int)NT_PACKED_FP6_E3M2 == NT_CODES_FP6_E3M2 &&
+                   (int)NT_PACKED_FP6_E2M3 == NT_CODES_FP6_E2M3,
+               "kernels number the formats as the API does");
+
+#endif
