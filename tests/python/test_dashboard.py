@@ -91,7 +91,7 @@ def process(folder, *arguments, **environment):
 @contextlib.contextmanager
 def dashboard(folder, *options):
     """Its address."""
-    for module in "fastapi", "uvicorn", "websockets", "psutil", "pynvml":
+    for module in "fastapi", "uvicorn", "websockets", "psutil", "pynvml", "orjson":
         pytest.importorskip(module)
     with process(folder, "-m", "novatorch", "dashboard", "--port", "0", *options) as server:
         yield next(line.strip() for line in server.stdout if line.startswith("http"))

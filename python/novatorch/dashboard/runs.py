@@ -8,10 +8,12 @@ import math
 import os
 import threading
 from collections import OrderedDict
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from novatorch._run_log import FORMAT
 
@@ -21,18 +23,25 @@ MAX_RUNS = 200
 MAX_OPEN_RUNS = 16
 MAX_METRICS = 64
 BUCKETS = 600
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 17  # whose records fit in the processor's cache
 EDGE_BYTES = 1 << 16  # of a file's head and tail, which are enough for its summary
 KERNEL_NUMBERS = ("calls", "timed_calls", "seconds", "bytes", "flops", "limit_seconds")
+
+
+def _parse_line(line: bytes) -> object:
+    """Unlike orjson, it takes a name that came from a path and is no Unicode."""
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _parse(lines: bytes) -> list[Record]:
     """The records of whole lines. Damaged ones are left out."""
     try:
-        records = json.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]")
-    except (ValueError, RecursionError):
-        parts = lines.splitlines()
-        return [record for line in parts for record in _parse(line)] if len(parts) > 1 else []
+        records = orjson.loads(b"[" + lines.rstrip().replace(b"\n", b",") + b"]")
+    except ValueError:
+        records = [_parse_line(line) for line in lines.splitlines()]
     return [record for record in records if type(record) is dict]
 
 
@@ -43,11 +52,20 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def _column(values: list[Any]) -> np.ndarray:
+def _column(records: list[Record], key: str) -> np.ndarray:
     try:
-        return np.fromiter(values, float, len(values))
-    except (TypeError, ValueError, OverflowError):
-        return np.array([_number(value) for value in values])
+        return np.fromiter(map(itemgetter(key), records), float, len(records))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return np.array([_number(record.get(key)) for record in records])
+
+
+def _piece(steps: list[Record], when: np.ndarray, name: str) -> np.ndarray:
+    """The columns of `when` whose records have this number, with a row of its values."""
+    try:
+        return np.vstack([when, np.fromiter(map(itemgetter(name), steps), float, len(steps))])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        having = [position for position, record in enumerate(steps) if name in record]
+        return np.vstack([when[:, having], _column([steps[i] for i in having], name)])
 
 
 def _for_json(value: object) -> float | str:
@@ -131,7 +149,9 @@ class _Follower:
         self.details: Record = {"metrics": {}, "rate": None, "kernels": []}
 
     def _take(self, records: list[Record]) -> None:
-        for table in [r.get("rows") for r in records if r.get("event") == "kernels"][-1:]:
+        steps = [record for record in records if "step" in record]
+        events = records if len(steps) < len(records) else []
+        for table in [r.get("rows") for r in events if r.get("event") == "kernels"][-1:]:
             self.kernels = [
                 {"name": str(row.get("name")), "shapes": str(row.get("shapes", ""))}
                 | {"on_gpu": bool(row.get("on_gpu"))}
@@ -139,13 +159,10 @@ class _Follower:
                 for row in (table if isinstance(table, list) else [])
                 if isinstance(row, dict)
             ]
-        steps = [record for record in records if "step" in record]
+        when = np.stack([_column(steps, "step"), _column(steps, "time")])
         for name in sorted(set().union(*steps) - {"step", "time"}):
             if name in self.metrics or len(self.metrics) < MAX_METRICS:
-                having = [record for record in steps if name in record]
-                piece = np.stack(
-                    [_column([r.get(key) for r in having]) for key in ("step", "time", name)]
-                )
+                piece = _piece(steps, when, name)
                 self.metrics.setdefault(name, []).append(piece[:, np.isfinite(piece[:2]).all(0)])
 
     def _describe(self) -> Record:
