@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -22,11 +23,12 @@ def run(scratch):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     # Each build lies two folders below its sources, so with ccache all share their objects.
     environment |= {"TMPDIR": str(scratch), "CCACHE_BASEDIR": str(scratch)}
+    environment.setdefault("CC", sysconfig.get_config_var("CC"))  # the one that pip would take
     environment |= {"SKBUILD_BUILD_DIR": "build/wheel", "NOVATORCH_RUNS_DIR": str(scratch / "logs")}
 
     def run(*command, cwd=scratch, **settings):
         result = subprocess.run(
-            command, cwd=cwd, env=environment | settings, capture_output=True, text=True
+            command, cwd=cwd, env=environment | settings, capture_output=True, errors="replace"
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
