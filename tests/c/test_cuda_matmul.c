@@ -1,4 +1,5 @@
-/* Each kernel for matrix products, against sums in double. An argument is the start of their names.
+/* Each kernel for matrix products, against sums in double. An argument is the start of their names,
+ * or a share such as 2/8, so that several processes can divide the compiling.
  *
  * The operands are small integers, so every order of summing is exact and results must be equal.
  * NaN fills the memory around them, so reading or writing past an edge shows. */
@@ -10,6 +11,7 @@
 #include "dispatch/builder.h"
 #include "gpu.h"
 #include "tensor/half.h"
+#include "tensor/minifloat.h"
 
 typedef enum {
     PLAIN = 0,
@@ -20,7 +22,6 @@ typedef enum {
     PADDED = 16,
     ONE_B = 32,
     FORMULA = 64 /* the result is relu(product) * 2 + skip */
-
 } trait;
 
 typedef struct {
@@ -30,12 +31,18 @@ typedef struct {
 
 typedef struct {
     nt_dtype dtype;
-    bool tf32;
+    nt_dtype result;
+    bool rough; /* TF32, or fast sums of float8 */
 } precision;
 
-static const precision BFLOAT16 = {NT_BFLOAT16, false}, FLOAT16 = {NT_FLOAT16, false},
-                       TF32 = {NT_FLOAT32, true}, FLOAT32 = {NT_FLOAT32, false},
-                       FLOAT64 = {NT_FLOAT64, false};
+static const precision BFLOAT16 = {NT_BFLOAT16, NT_BFLOAT16, false}, FLOAT16 = {NT_FLOAT16, NT_FLOAT16, false},
+                       TF32 = {NT_FLOAT32, NT_FLOAT32, true}, FLOAT32 = {NT_FLOAT32, NT_FLOAT32, false},
+                       FLOAT64 = {NT_FLOAT64, NT_FLOAT64, false}, INT8 = {NT_INT8, NT_INT32, false},
+                       FLOAT8 = {NT_FLOAT8_E4M3FN, NT_BFLOAT16, false},
+                       FAST_FLOAT8 = {NT_FLOAT8_E5M2, NT_FLOAT16, true};
+
+/* What stands for NaN among integers. */
+enum { INT8_GUARD = 99, INT32_GUARD = INT32_MIN };
 
 /* Matrices in a block of their own, with its twin on the host. */
 typedef struct {
@@ -56,7 +63,11 @@ static void store(void *to, nt_dtype dtype, double value) {
     if (dtype == NT_FLOAT64) *(double *)to = value;
     else if (dtype == NT_FLOAT32) *(float *)to = (float)value;
     else if (dtype == NT_FLOAT16) *(uint16_t *)to = nt_narrow_float16((float)value);
-    else *(uint16_t *)to = nt_narrow_bfloat16((float)value);
+    else if (dtype == NT_BFLOAT16) *(uint16_t *)to = nt_narrow_bfloat16((float)value);
+    else if (dtype == NT_FLOAT8_E4M3FN) *(uint8_t *)to = nt_narrow_float8_e4m3fn((float)value);
+    else if (dtype == NT_FLOAT8_E5M2) *(uint8_t *)to = nt_narrow_float8_e5m2((float)value);
+    else if (dtype == NT_INT8) *(int8_t *)to = (int8_t)(isnan(value) ? INT8_GUARD : value);
+    else *(int32_t *)to = (int32_t)(isnan(value) ? INT32_GUARD : value);
 }
 
 static double rounded(nt_dtype dtype, double value) {
@@ -77,11 +88,12 @@ static double *at(const matrices *x, int64_t batch, int64_t row, int64_t column)
 static matrices lay_out(nt_dtype dtype, int64_t batch, int64_t rows, int64_t columns, bool turned,
                         int traits) {
     const int64_t length = turned ? rows : columns, lines = turned ? columns : rows;
-    const int64_t pitch = traits & PADDED ? nt_round_up(length + 1, 8) : length;
+    const int64_t run = nt_dtype_size(dtype) == 1 ? 16 : 8;
+    const int64_t pitch = traits & PADDED ? nt_round_up(length + 1, run) : length;
     matrices x = {{batch, rows, columns},
                   {traits & ONE_B ? 0 : lines * pitch, turned ? 1 : pitch, turned ? pitch : 1},
-                  traits & SHIFTED ? 9 : 8,
-                  batch * lines * pitch + 16,
+                  traits & SHIFTED ? run + 1 : run,
+                  batch * lines * pitch + 2 * run,
                   dtype,
                   NULL,
                   NULL};
@@ -114,20 +126,29 @@ static void download(matrices *x) {
     char *host = nt_scope_alloc(bytes, 1);
     nt_gpu->copy(host, x->device, bytes, NT_DEVICE_TO_HOST, nt_default_stream(NT_CUDA(0)));
     nt_synchronize(NT_CUDA(0));
-    for (int64_t i = 0; host && i < x->count; i++)
-        x->values[i] = nt_load_double(host + (size_t)i * item_bytes, x->dtype);
+    for (int64_t i = 0; host && i < x->count; i++) {
+        const double value = nt_load_double(host + (size_t)i * item_bytes, x->dtype);
+        x->values[i] = value == INT32_GUARD ? (double)NAN : value;
+    }
 }
 
 typedef struct {
-    matrices a, b, bias, out, skip;
+    matrices a, b, bias, out, skip, a_scale, b_scale;
+    bool scaled;
 } operands;
 
-static operands operands_of(problem p, nt_dtype dtype, double unit, int64_t levels) {
+static operands operands_of(problem p, precision kind, double unit, int64_t levels) {
+    const nt_dtype dtype = kind.dtype;
     operands x = {lay_out(dtype, p.batch, p.m, p.k, p.traits & A_TURNED, p.traits & ~ONE_B),
                   lay_out(dtype, p.batch, p.k, p.n, p.traits & B_TURNED, p.traits),
-                  lay_out(dtype, 1, 1, p.n, false, p.traits & SHIFTED),
-                  lay_out(dtype, p.batch, p.m, p.n, false, p.traits & SHIFTED),
-                  lay_out(dtype, p.batch, p.m, p.n, false, p.traits)};
+                  lay_out(kind.result, 1, 1, p.n, false, p.traits & SHIFTED),
+                  lay_out(kind.result, p.batch, p.m, p.n, false, p.traits & SHIFTED),
+                  lay_out(kind.result, p.batch, p.m, p.n, false, p.traits),
+                  lay_out(NT_FLOAT32, 1, 1, p.m, false, p.traits & SHIFTED),
+                  lay_out(NT_FLOAT32, 1, 1, p.n, false, p.traits & SHIFTED),
+                  nt_dtype_is_float8(dtype)};
+    fill(&x.a_scale, 0.5, 3);
+    fill(&x.b_scale, 0.5, 3);
     fill(&x.skip, 1, 8);
     fill(&x.a, unit, levels);
     fill(&x.b, unit, levels);
@@ -148,19 +169,24 @@ static const nt_expr *formula_in(nt_dtype dtype) {
 }
 
 static void multiply(operands *x, problem p, precision kind) {
-    nt_array in[] = {upload(&x->a),
-                     upload(&x->b),
-                     upload(&x->bias),
-                     upload(&x->skip),
-                     {.data = &(double){2}, .dtype = NT_FLOAT64, .on_host = true}};
-    if (!(p.traits & BIAS)) in[2].dtype = NT_DTYPE_DEFAULT;
+    nt_array in[NT_PRODUCT_INPUTS + 2] = {upload(&x->a), upload(&x->b)};
+    int in_count = nt_dtype_size(kind.dtype) == 1 ? NT_PRODUCT_INPUTS : NT_PRODUCT_BIAS + 1;
+    if (p.traits & BIAS) in[NT_PRODUCT_BIAS] = upload(&x->bias);
+    if (x->scaled) {
+        in[NT_PRODUCT_A_SCALE] = upload(&x->a_scale);
+        in[NT_PRODUCT_B_SCALE] = upload(&x->b_scale);
+    }
+    if (p.traits & FORMULA) {
+        in[in_count++] = upload(&x->skip);
+        in[in_count++] = (nt_array){.data = &(double){2}, .dtype = NT_FLOAT64, .on_host = true};
+    }
     const nt_array out = upload(&x->out);
-    const nt_matmul_pointwise_attrs attrs = {{.tf32 = kind.tf32},
-                                             p.traits & FORMULA ? formula_in(kind.dtype) : NULL};
+    const nt_matmul_pointwise_attrs attrs = {{kind.rough, kind.rough},
+                                             p.traits & FORMULA ? formula_in(kind.result) : NULL};
     nt_call call = test_call();
     call.attrs = &attrs;
     call.in = in;
-    call.in_count = attrs.expr ? NT_COUNT_OF(in) : 3;
+    call.in_count = in_count;
     call.out = &out;
     call.out_count = 1;
     nt_product product;
@@ -169,10 +195,12 @@ static void multiply(operands *x, problem p, precision kind) {
         nt_matmul_run_best(&product);
     }
     download(&x->out);
-    void *blocks[] = {x->a.device,   x->b.device,    x->bias.device,
-                      x->out.device, x->skip.device, call.workspace};
-    for (int i = 0; i < NT_COUNT_OF(blocks); i++)
-        if (blocks[i]) nt_gpu->release(0, blocks[i]);
+    if (call.workspace) nt_gpu->release(0, call.workspace);
+    matrices *all[] = {&x->a, &x->b, &x->bias, &x->out, &x->skip, &x->a_scale, &x->b_scale};
+    for (int i = 0; i < NT_COUNT_OF(all); i++) {
+        if (all[i]->device) nt_gpu->release(0, all[i]->device);
+        all[i]->device = NULL;
+    }
 }
 
 /* The greatest error, or infinity if anything outside the result was written. */
@@ -185,9 +213,11 @@ static double error_of(const operands *x, problem p) {
             if (!isnan(got)) return (double)INFINITY;
             continue;
         }
-        double want = *at(&x->bias, 0, 0, column);
+        double want = 0;
         for (int64_t k = 0; k < p.k; k++)
             want += *at(&x->a, batch, row, k) * *at(&x->b, batch, k, column);
+        if (x->scaled) want *= *at(&x->a_scale, 0, 0, row) * *at(&x->b_scale, 0, 0, column);
+        want += *at(&x->bias, 0, 0, column);
         if (p.traits & FORMULA)
             want = fmax(rounded(x->out.dtype, want), 0) * 2 + *at(&x->skip, batch, row, column);
         if (isnan(got)) return (double)INFINITY;
@@ -199,12 +229,13 @@ static double error_of(const operands *x, problem p) {
 /* False if the forced kernel left the product to another. */
 static bool check_product(const char *kernel, problem p, precision kind) {
     const nt_scope scope = nt_scope_begin();
-    operands x = operands_of(p, kind.dtype, 1, 3);
+    if (kind.result == NT_INT32) p.traits &= ~(BIAS | FORMULA);
+    operands x = operands_of(p, kind, 1, 3);
     multiply(&x, p, kind);
     const double error = nt_failed() ? (double)NAN : error_of(&x, p);
     if (!CHECK(error == 0))
         printf("  %s is off by %g: %s%s, %d of %d x %d x %d, traits %d\n", nt_last_matmul_kernel(),
-               error, nt_dtype_name(kind.dtype), kind.tf32 ? " as TF32" : "", (int)p.batch,
+               error, nt_dtype_name(kind.dtype), kind.rough ? ", roughly" : "", (int)p.batch,
                (int)p.m, (int)p.n, (int)p.k, p.traits);
     nt_scope_end(scope);
     return strcmp(nt_last_matmul_kernel(), kernel) == 0;
@@ -238,22 +269,34 @@ static const problem LARGE_PROBLEMS[] = {{40, 264, 392, 72, B_TURNED | BIAS},
 
 static const char *wanted = "";
 
-static bool is_wanted(const char *kernel) { return strncmp(kernel, wanted, strlen(wanted)) == 0; }
+static bool is_wanted(int kernel) {
+    char *end;
+    const int64_t share = strtoll(wanted, &end, 10);
+    if (*end == '/') return kernel % nt_max64(strtoll(end + 1, NULL, 10), 1) + 1 == share;
+    return strncmp(nt_matmul_kernel_name(kernel), wanted, strlen(wanted)) == 0;
+}
 
 /* Float32 keeps its digits unless TF32 is allowed. Cutting operands to TF32, and not rounding them,
  * would double the second error. */
 static void check_rounding(void) {
     const problem p = PROBLEMS[0];
-    operands x = operands_of(p, NT_FLOAT32, 0x1p-20, 1 << 20);
+    operands x = operands_of(p, FLOAT32, 0x1p-20, 1 << 20);
     multiply(&x, p, FLOAT32);
     CHECK(error_of(&x, p) < 3e-5);
     multiply(&x, p, TF32);
     CHECK(error_of(&x, p) < 8e-3);
 }
 
+/* Operands of one byte are always turned k-major, so few forms of a kernel serve them. */
+static int check_narrow_products(const char *kernel) {
+    if (!check_product(kernel, PROBLEMS[0], FAST_FLOAT8)) return 0;
+    return 1 + check_product(kernel, PROBLEMS[0], INT8) + check_product(kernel, PROBLEMS[2], INT8) +
+           check_product(kernel, PROBLEMS[1], FLOAT8) + check_product(kernel, PROBLEMS[13], FLOAT8);
+}
+
 static void test_thoroughly(const char *kernel) {
     const precision kinds[] = {BFLOAT16, TF32, FLOAT16, FLOAT32, FLOAT64};
-    int done = 0, taken = 0;
+    int done = check_narrow_products(kernel), taken = 0;
     for (int i = 0; i < NT_COUNT_OF(kinds); i++) {
         if (!check_product(kernel, PROBLEMS[0], kinds[i])) continue;
         for (int j = 1; j < (taken < 2 ? NT_COUNT_OF(PROBLEMS) : 3); j++)
@@ -268,7 +311,7 @@ static void test_thoroughly(const char *kernel) {
 
 static void test_every_kernel(void) {
     for (int i = 0; nt_matmul_kernel_name(i); i++) {
-        if (!is_wanted(nt_matmul_kernel_name(i))) continue;
+        if (!is_wanted(i)) continue;
         nt_force_matmul_kernel(nt_matmul_kernel_name(i));
         test_thoroughly(nt_matmul_kernel_name(i));
     }
@@ -283,7 +326,7 @@ static void test_a_sample_of_kernels(void) {
         {"mma_128x256", 0, BFLOAT16},   {"mma_128x128", 1, TF32},     {"mma_64x64", 2, BFLOAT16},
         {"turing_128x128", 4, FLOAT16}, {"simt_128x128", 0, FLOAT32}, {"simt_64x64", 1, FLOAT64},
         {"skinny_4", 3, BFLOAT16},      {"skinny_1", 10, FLOAT32},    {"mma_64x64", 13, FLOAT16},
-        {"simt_64x64", 14, FLOAT32},    {"mma_64x64", 15, BFLOAT16}};
+        {"simt_64x64", 14, FLOAT32},    {"mma_64x64", 15, BFLOAT16}, {"mma_64x64", 1, FLOAT8}, {"turing_64x64", 2, INT8}};
     for (int i = 0; i < NT_COUNT_OF(sample); i++) {
         nt_force_matmul_kernel(sample[i].kernel);
         const bool ran =
