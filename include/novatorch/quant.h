@@ -54,5 +54,8 @@ typedef struct {
 NT_API nt_mxfp8 nt_pack_mxfp8(nt_tensor *x, nt_dtype dtype);
 /* The default dtype is float32. */
 NT_API nt_tensor *nt_unpack_mxfp8(nt_mxfp8 packed, nt_dtype dtype);
+/* nt_linear of x [..., in] and weight [out, in], with no gradient. It is exact for values within
+ * bfloat16's range, and sums in float32, which is the default dtype. `bias` may be NULL. */
+NT_API nt_tensor *nt_mxfp8_linear(nt_mxfp8 x, nt_mxfp8 weight, nt_tensor *bias, nt_dtype dtype);
 
 #endif

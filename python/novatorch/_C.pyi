@@ -1335,6 +1335,8 @@ def _memory_info(device: Device) -> tuple[_int, _int]:
     r"""The free and the total bytes."""
 def _memory_stats(device: Device) -> tuple[_int, ...]:
     r"""The members of nt_memory_stats, in order."""
+def _mxfp8_linear(values: Tensor, scales: Tensor, weight_values: Tensor, weight_scales: Tensor, bias: Tensor | None, dtype: _dtype) -> Tensor:
+    r"""input @ weight.T + bias."""
 def _pack(input: Tensor, format: str, group_size: _int) -> tuple[Tensor, Tensor]:
     r"""Codes and scales."""
 def _pack_mxfp8(input: Tensor, dtype: _dtype) -> tuple[Tensor, Tensor]:

@@ -43,6 +43,8 @@ bool nt_infer_like_first(nt_invocation *call);
 void nt_pass_gradient(nt_gradient *g);
 /* The elementwise copy behind nt_copy_, within one device. Returns `out`. */
 nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source);
+/* x * factors in one pass, computed in the dtype of the factors. x may be float8. */
+nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype);
 /* Takes the next offset of the generator, or of the device's default one. */
 nt_random_state nt_next_random(nt_generator *generator, nt_device device);
 /* For probability p: the threshold of philox.h and the scale of what is kept. */

@@ -198,6 +198,15 @@ nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source) {
     return finish(&builder, 0, NT_LIST(source), out);
 }
 
+nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype) {
+    if (!nt_inputs_ok("mul", x, factors)) return NULL;
+    nt_builder builder;
+    start(&builder, "mul", NT_LIST(x, factors));
+    const int arguments[] = {nt_builder_cast(&builder, 0, factors->layout.dtype), 1};
+    const int product = nt_builder_call(&builder, NT_ROW_mul, arguments);
+    return finish(&builder, nt_builder_cast(&builder, product, dtype), NT_LIST(x, factors), NULL);
+}
+
 nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands) {
     nt_names bound;
     nt_startup();

@@ -102,7 +102,7 @@ static nt_tensor *multiply_to_floats(nt_scaled_product product, nt_tensor *resul
     const int64_t n = nt_size(product.b, 1);
     if (!nt_dtype_is_float(dtype) || dtype == NT_FLOAT64)
         return nt_fail(NT_ERROR_RUNTIME,
-                       "%s: got out_dtype %s; pass float32, bfloat16, float16 or a float8",
+                       "%s: got the result dtype %s; pass float32, bfloat16, float16 or a float8",
                        product.name, nt_dtype_name(dtype));
     if (product.bias && nt_numel(product.bias) != n)
         return nt_fail(NT_ERROR_SHAPE, "%s: got bias %s; pass one value for each of %lld columns",
@@ -131,4 +131,28 @@ nt_tensor *nt_scaled_mm(nt_tensor *a, nt_tensor *b, nt_tensor *a_scale, nt_tenso
     const nt_scaled_product product = {
         op, a, b, options.bias, a_scale, b_scale, options.dtype, options.fast_accumulation};
     return nt_scope_end_keeping(scope, multiply_to_floats(product, options.result_scale));
+}
+
+/* Scaling each sum of 32 products in the kernel would take two instructions a result, which is more
+ * than Hopper can issue in the time of the bfloat16 product. */
+nt_tensor *nt_mxfp8_linear(nt_mxfp8 x, nt_mxfp8 weight, nt_tensor *bias, nt_dtype dtype) {
+    const char *op = "mxfp8_linear";
+    if (!nt_inputs_ok(op, x.values, weight.values)) return NULL;
+    if (nt_ndim(x.values) < 1 || nt_ndim(weight.values) != 2 ||
+        nt_size(x.values, -1) != nt_size(weight.values, 1))
+        return nt_fail(NT_ERROR_SHAPE,
+                       "%s: got x %s and weight %s; pass x as [..., in] and weight as [out, in], "
+                       "with the same 'in'",
+                       op, nt_shape_text(x.values).str, nt_shape_text(weight.values).str);
+    const nt_scope scope = nt_scope_begin();
+    nt_layout shape = x.values->layout;
+    shape.shape[shape.ndim - 1] = 1;
+    nt_tensor *a = nt_reshape(nt_unpack_mxfp8(x, NT_BFLOAT16),
+                              NT_SHAPE(nt_layout_count(&shape), nt_size(x.values, -1)));
+    nt_tensor *b = nt_transpose(nt_unpack_mxfp8(weight, NT_BFLOAT16), 0, 1);
+    const nt_scaled_product product = {op, a, b, bias,
+                                       .dtype = dtype == NT_DTYPE_DEFAULT ? NT_FLOAT32 : dtype};
+    shape.shape[shape.ndim - 1] = nt_size(weight.values, 0);
+    nt_tensor *y = nt_failed() ? NULL : multiply_to_floats(product, NULL);
+    return nt_scope_end_keeping(scope, nt_reshape_result(y, nt_layout_shape(&shape)));
 }

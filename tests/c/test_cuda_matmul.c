@@ -35,8 +35,10 @@ typedef struct {
     bool rough; /* TF32, or fast sums of float8 */
 } precision;
 
-static const precision BFLOAT16 = {NT_BFLOAT16, NT_BFLOAT16, false}, FLOAT16 = {NT_FLOAT16, NT_FLOAT16, false},
-                       TF32 = {NT_FLOAT32, NT_FLOAT32, true}, FLOAT32 = {NT_FLOAT32, NT_FLOAT32, false},
+static const precision BFLOAT16 = {NT_BFLOAT16, NT_BFLOAT16, false},
+                       FLOAT16 = {NT_FLOAT16, NT_FLOAT16, false},
+                       TF32 = {NT_FLOAT32, NT_FLOAT32, true},
+                       FLOAT32 = {NT_FLOAT32, NT_FLOAT32, false},
                        FLOAT64 = {NT_FLOAT64, NT_FLOAT64, false}, INT8 = {NT_INT8, NT_INT32, false},
                        FLOAT8 = {NT_FLOAT8_E4M3FN, NT_BFLOAT16, false},
                        FAST_FLOAT8 = {NT_FLOAT8_E5M2, NT_FLOAT16, true};
@@ -326,7 +328,8 @@ static void test_a_sample_of_kernels(void) {
         {"mma_128x256", 0, BFLOAT16},   {"mma_128x128", 1, TF32},     {"mma_64x64", 2, BFLOAT16},
         {"turing_128x128", 4, FLOAT16}, {"simt_128x128", 0, FLOAT32}, {"simt_64x64", 1, FLOAT64},
         {"skinny_4", 3, BFLOAT16},      {"skinny_1", 10, FLOAT32},    {"mma_64x64", 13, FLOAT16},
-        {"simt_64x64", 14, FLOAT32},    {"mma_64x64", 15, BFLOAT16}, {"mma_64x64", 1, FLOAT8}, {"turing_64x64", 2, INT8}};
+        {"simt_64x64", 14, FLOAT32},    {"mma_64x64", 15, BFLOAT16},  {"mma_64x64", 1, FLOAT8},
+        {"turing_64x64", 2, INT8}};
     for (int i = 0; i < NT_COUNT_OF(sample); i++) {
         nt_force_matmul_kernel(sample[i].kernel);
         const bool ran =

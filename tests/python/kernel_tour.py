@@ -81,6 +81,7 @@ def convolutions():
     differentiate(F.conv2d(x, empty(64, 1, 3, 3, dtype=HALF), groups=64))
     differentiate(F.conv2d(empty(4, 3, 16, 16, dtype=HALF), empty(64, 3, 3, 3, dtype=HALF)))
     differentiate(F.conv2d(empty(4, 3, 16, 16), empty(8, 3, 3, 3)))
+    F.conv2d(empty(1, 2, 8, 8).double(), empty(3, 2, 3, 3).double())
 
 
 def images():

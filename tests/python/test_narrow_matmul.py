@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import novatorch as nt
+from novatorch import quant
 from novatorch.cuda import matmul
 
 E4M3, E5M2 = nt.float8_e4m3fn, nt.float8_e5m2
@@ -167,6 +168,23 @@ def test_compile_puts_a_formula_into_the_product(device, monkeypatch):
     assert device == "cpu" or "_scaled_mm + relu + add" in nt.compiler.explain()
 
 
+@kernels("simt_64x64")
+@pytest.mark.parametrize("dtype", [nt.float32, nt.float16])
+def test_each_block_of_mxfp8_has_its_own_scale(device, kernel, dtype):
+    def operand(shape, float8, exponent):
+        values, exponents = integers(shape, 3), integers((*shape[:-1], 4), 2) + exponent
+        packed = tensor_of(values, float8, device), tensor_of(exponents + 127, nt.uint8, device)
+        return quant.MXFP8(*packed), values * np.repeat(2.0**exponents, 32, -1)[..., : shape[-1]]
+
+    (x, a), (weight, b) = operand((2, 70, 104), E5M2, 100), operand((72, 104), E4M3, -100)
+    bias = integers((72,), 8)
+    got = quant.mxfp8_linear(x, weight, tensor_of(bias, dtype, device), dtype)
+    assert got.dtype == dtype
+    np.testing.assert_array_equal(
+        values_of(got), values_of(tensor_of(a @ b.T + bias, dtype, "cpu"))
+    )
+
+
 def test_bad_operands_are_named():
     x, one = nt.ones(4, 4), nt.ones(())
     codes = x.to(E4M3)
@@ -176,8 +194,11 @@ def test_bad_operands_are_named():
         "float8_e4m3fn and int8": lambda: nt._scaled_mm(codes, x.to(nt.int8), one, one),
         r"scale_a .* as \[4, 1\]": lambda: nt._scaled_mm(codes, codes, x[0], one),
         "scale_b of float64": lambda: nt._scaled_mm(codes, codes, one, one.double()),
+        r"x \[4, 4\] and weight \[4\]": lambda: quant.mxfp8_linear(
+            *map(quant.pack_mxfp8, (x, x[0]))
+        ),
         "each of 4 columns": lambda: nt._scaled_mm(codes, codes, one, one, x),
-        "out_dtype int32": lambda: nt._scaled_mm(codes, codes, one, one, out_dtype=nt.int32),
+        "result dtype int32": lambda: nt._scaled_mm(codes, codes, one, one, out_dtype=nt.int32),
     }.items():
         with pytest.raises(RuntimeError, match=message):
             call()

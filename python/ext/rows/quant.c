@@ -29,3 +29,9 @@ ROW(INTERNAL, "_pack_mxfp8(Tensor input, dtype dtype) -> tuple[Tensor, Tensor]",
     "Values and scales.", from_mxfp8(nt_pack_mxfp8(TENSOR(0), DTYPE(1))))
 ROW(INTERNAL, "_unpack_mxfp8(Tensor values, Tensor scales, dtype dtype) -> Tensor",
     "Values times scales.", nt_unpack_mxfp8((nt_mxfp8){TENSOR(0), TENSOR(1)}, DTYPE(2)))
+ROW(INTERNAL,
+    "_mxfp8_linear(Tensor values, Tensor scales, Tensor weight_values, Tensor weight_scales, "
+    "Tensor? bias, dtype dtype) -> Tensor",
+    "input @ weight.T + bias.",
+    nt_mxfp8_linear((nt_mxfp8){TENSOR(0), TENSOR(1)}, (nt_mxfp8){TENSOR(2), TENSOR(3)}, TENSOR(4),
+                    DTYPE(5)))

@@ -61,3 +61,13 @@ def unpack_mxfp8(
 ) -> Tensor:
     """Each value times the scale of its block."""
     return _C._unpack_mxfp8(values, scales, dtype)
+
+
+def mxfp8_linear(
+    input: MXFP8,
+    weight: MXFP8,
+    bias: Tensor | None = None,
+    dtype: novatorch.dtype = novatorch.float32,
+) -> Tensor:
+    """input @ weight.T + bias, with the scale of each block applied and sums in float32."""
+    return _C._mxfp8_linear(*input, *weight, bias, dtype)

@@ -116,7 +116,7 @@ NT_DEVICE void finish(const nt_matmul_args &args, uint32_t matrix, int64_t row, 
 // are too few for a second set.
 using accumulator = choose<same_type<operand, int8_t>, uint32_t, float>::type;
 
-NT_DEVICE float value_of(float held) { return held; }
+template <class T> NT_DEVICE T value_of(T held) { return held; }
 NT_DEVICE void set_value(float &held, float value) { held = value; }
 NT_DEVICE void set_value(uint32_t &held, float value) { held = __float_as_uint(value); }
 
@@ -195,7 +195,7 @@ template <int COLUMNS> struct lane_bias {
     }
 };
 
-NT_DEVICE void stage_chunk(char *chunk, const accumulator *sums) {
+template <class T> NT_DEVICE void stage_chunk(char *chunk, const T *sums) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < CHUNK_SUMS; i += 2) {

@@ -80,7 +80,7 @@ nt_tensor *nt_unpack_mxfp8(nt_mxfp8 packed, nt_dtype dtype) {
                        nt_shape_text(scales).str, nt_shape_text(values).str,
                        nt_ints_text(nt_layout_shape(&wanted)).str);
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *wide = nt_cast(in_blocks(values), dtype == NT_FLOAT64 ? dtype : NT_FLOAT32);
-    return nt_scope_end_keeping(
-        scope, in_rows(nt_mul(wide, powers_of_two(scales)), nt_size(values, -1), dtype));
+    nt_tensor *factors = nt_cast(powers_of_two(scales), nt_compute_dtype(dtype));
+    nt_tensor *blocks = nt_widened_times(in_blocks(values), factors, dtype);
+    return nt_scope_end_keeping(scope, in_rows(blocks, nt_size(values, -1), dtype));
 }
