@@ -89,11 +89,14 @@ typedef struct {
 
 /* How a host language lets its other threads run while we wait, compile or compute at length.
  * `resume` gets what `pause` returned. Pairs never nest, and no callback runs between the two.
- * `interrupted` is polled between them; it returns true after calling nt_fail. */
+ * `interrupted` is polled between them; it returns true after calling nt_fail. `cancelled` is the
+ * same for waits on the GPU and the compiler. Those may be in the middle of an op, so it must not
+ * run the user's code. */
 typedef struct {
     void *(*pause)(void);
     void (*resume)(void *token);
     bool (*interrupted)(void);
+    bool (*cancelled)(void);
 } nt_host_hooks;
 
 /* Call it before any other thread uses the library. Each member may be NULL. */

@@ -1,6 +1,7 @@
 /* Where the library meets the interpreter: errors become exceptions, and the GIL changes hands. */
 #include "binding.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 enum { MAX_MESSAGE_BYTES = 2048 };
@@ -113,6 +114,31 @@ static bool signal_raised(void) {
     return raised;
 }
 
+/* These are written in C, so no Python code runs. */
+static bool has_default_sigint_handler(void) {
+    PyObject *module = PyImport_ImportModule("_signal");
+    PyObject *usual = module ? PyObject_GetAttrString(module, "default_int_handler") : NULL;
+    PyObject *handler = usual ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
+    const bool is_default = handler && handler == usual;
+    Py_XDECREF(handler);
+    Py_XDECREF(usual);
+    Py_XDECREF(module);
+    PyErr_Clear();
+    return is_default;
+}
+
+/* A handler of the program's own, which may well use tensors, runs when the op has ended. */
+static bool ctrl_c_raised(void) {
+    if (!Py_IsInitialized() || !PyGILState_GetThisThreadState() || nt_failed()) return false;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const bool raised =
+        !PyErr_Occurred() && has_default_sigint_handler() && PyOS_InterruptOccurred();
+    if (raised) PyErr_SetNone(PyExc_KeyboardInterrupt);
+    PyGILState_Release(state);
+    if (raised) nt_fail(NT_ERROR_CALLBACK, "Ctrl-C interrupted the op that was to compute this");
+    return raised;
+}
+
 void install_host_hooks(void) {
-    nt_set_host_hooks((nt_host_hooks){pause_python, resume_python, signal_raised});
+    nt_set_host_hooks((nt_host_hooks){pause_python, resume_python, signal_raised, ctrl_c_raised});
 }

@@ -51,3 +51,5 @@ void nt_blocking_end(void) {
 }
 
 bool nt_interrupted(void) { return host.interrupted && host.interrupted(); }
+
+bool nt_cancelled(void) { return host.cancelled && host.cancelled(); }

@@ -42,5 +42,7 @@ void nt_blocking_begin(void);
 void nt_blocking_end(void);
 /* Polled by long waits, between the two. True, with the error set, if the user interrupted. */
 bool nt_interrupted(void);
+/* The same for the middle of an op, where no handler of the user's may run. */
+bool nt_cancelled(void);
 
 #endif

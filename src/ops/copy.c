@@ -24,8 +24,9 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
     if (source.type == NT_DEVICE_META)
         return nt_fail(NT_ERROR_UNSUPPORTED, "copy: a meta tensor has no values to copy");
     const nt_copy_direction direction = source.type == NT_DEVICE_CPU   ? NT_HOST_TO_DEVICE
-                                        : target.type == NT_DEVICE_CPU ? NT_DEVICE_TO_HOST
-                                                                       : NT_DEVICE_TO_DEVICE;
+                                        : target.type != NT_DEVICE_CPU ? NT_DEVICE_TO_DEVICE
+                                        : to->storage->pinned          ? NT_DEVICE_TO_PINNED
+                                                                       : NT_DEVICE_TO_HOST;
     const nt_device device = target.type == NT_DEVICE_CPU ? source : target;
     nt_stream *stream = nt_stream_for(device);
     const bool between_gpus = source.type == target.type;

@@ -285,6 +285,8 @@ static void empty_heap(heap *h) {
     bool busy[NT_MAX_GPUS] = {false};
     nt_lock(&h->mutex);
     for (size_t i = 0; i < h->pending_count; i++) busy[h->pending[i].gpu] = true;
+    /* Releasing waits for the GPU anyway, but with our lock held and deaf to Ctrl-C. */
+    if (h->kind == GPU && h->stats.reserved_bytes > h->stats.allocated_bytes) busy[h->gpu] = true;
     nt_unlock(&h->mutex);
     for (int gpu = 0; gpu < NT_MAX_GPUS; gpu++)
         if (busy[gpu]) nt_gpu->synchronize(gpu);

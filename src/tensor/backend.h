@@ -18,7 +18,12 @@ struct nt_stream {
 
 typedef struct nt_capture nt_capture;
 
-typedef enum { NT_HOST_TO_DEVICE, NT_DEVICE_TO_HOST, NT_DEVICE_TO_DEVICE } nt_copy_direction;
+typedef enum {
+    NT_HOST_TO_DEVICE,
+    NT_DEVICE_TO_HOST, /* waits for the stream */
+    NT_DEVICE_TO_PINNED,
+    NT_DEVICE_TO_DEVICE
+} nt_copy_direction;
 
 typedef struct {
     int capability; /* 10 * major + minor, of the card itself */
@@ -27,12 +32,16 @@ typedef struct {
 
 /* Each function makes GPU `index` current on the calling thread if it must, and reports failure
  * through nt_fail. Those marked "always" also run after an error, and set none. Those marked
- * "waits" bracket themselves with nt_blocking_begin, and report a bad index that a kernel met. */
+ * "waits" bracket themselves with nt_blocking_begin, can be cancelled, and report a bad index that
+ * a kernel met. */
 typedef struct {
     int (*count)(void);      /* always; 0 if the GPUs cannot be used */
     bool (*open)(int index); /* cheap when repeated; its error gives cause and cure */
     /* Other code is to see our memory or streams, so from now on no launch may be put off. */
     void (*share)(void);
+    /* Waits for launches that were put off until their kernels compile. The others do too where
+     * they must, but some of them without pausing the host language. */
+    void (*await_compiler)(void);
     void (*describe)(int index, nt_device_properties *properties);
     nt_gpu_peaks (*peaks)(int index);
     bool (*has_matmul_loss)(int index); /* see dispatch/attrs/rows.h */

@@ -147,6 +147,7 @@ void nt_event_record(nt_event *event, nt_stream *stream) {
     }
     event->device = stream->device;
     if (on_gpu(stream)) {
+        nt_gpu->await_compiler();
         if (!event->handle)
             event->handle = nt_gpu->event_create(event->device.index, event->timing);
         if (event->handle) nt_gpu->event_record(event->handle, stream);

@@ -31,6 +31,10 @@ def test_data_parallel_on_two_gpus():
     run_tests(TESTS / "test_data_parallel.py")
 
 
+def test_mishaps():
+    run_tests(TESTS / "test_mishaps.py", "-k", "on_a_gpu")
+
+
 def test_a_slice_of_the_parity_table(torch):
     names = [name for name in CASES if zlib.crc32(name.encode()) % ONE_IN == 0]
     run_tests(*(f"{TESTS}/test_parity.py::test_parity[cuda-{name}]" for name in names))

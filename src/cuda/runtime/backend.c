@@ -1,14 +1,27 @@
 /* The device interface of tensor/backend.h, over the driver. */
+#include <stdlib.h>
+
 #include "cuda/runtime/backlog.h"
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/nvtx.h"
 #include "cuda/runtime/replay.h"
+#include "cuda/runtime/waiting.h"
 #include "dispatch/profile.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
 #define STAGED_COPY_BYTES (64 << 10)
 
-static bool open_card(int index) { return !nt_failed() && nt_card_at(index); }
+/* Streams are never destroyed. */
+typedef struct made_stream {
+    void *handle;
+    struct made_stream *next;
+} made_stream;
+
+static _Atomic(made_stream *) made_streams[NT_MAX_GPUS];
+
+static bool open_card(int index) {
+    return !nt_failed() && nt_card_at(index) && nt_driver_is_sound();
+}
 
 static void share(void) {
     nt_profiler_note_sharing();
@@ -44,11 +57,23 @@ static void memory_info(int index, size_t *free_bytes, size_t *total_bytes) {
         nt_driver_ok(nt_cu.cuMemGetInfo_v2(free_bytes, total_bytes), "mem_get_info");
 }
 
-static void wait_on(int index, int (*wait)(void *handle), void *handle) {
+static bool poll_until_done(int (*query)(void *handle), void *handle) {
+    nt_wait wait = {0};
+    int result;
+    while ((result = query(handle)) == NT_CU_NOT_READY)
+        if (!nt_wait_for_gpu(&wait)) return false;
+    return nt_driver_ok(result, "waiting for the GPU");
+}
+
+/* After the polling, `wait` only prints what kernels wrote and waits for other libraries. */
+static void wait_on(int index, int (*query)(void *handle), int (*wait)(void *handle),
+                    void *handle) {
     if (nt_failed()) return;
     nt_blocking_begin();
+    nt_backlog_await();
     nt_card *card = enter_after_backlog(index);
-    if (card && nt_driver_ok(wait(handle), "waiting for the GPU")) nt_card_check_fault(card);
+    if (card && poll_until_done(query, handle) && nt_driver_ok(wait(handle), "waiting for the GPU"))
+        nt_card_check_fault(card);
     nt_blocking_end();
 }
 
@@ -63,7 +88,16 @@ static int wait_for_context(void *unused) {
     return nt_cu.cuCtxSynchronize();
 }
 
-static void synchronize(int index) { wait_on(index, wait_for_context, NULL); }
+static int query_our_streams(void *made) {
+    int result = nt_cu.cuStreamQuery(NULL);
+    for (const made_stream *stream = made; stream && result == NT_CU_SUCCESS; stream = stream->next)
+        result = nt_cu.cuStreamQuery(stream->handle);
+    return result;
+}
+
+static void synchronize(int index) {
+    wait_on(index, query_our_streams, wait_for_context, made_streams[index]);
+}
 
 static bool allocated(int result) {
     return result != NT_CU_OUT_OF_MEMORY && nt_driver_ok(result, "allocating memory");
@@ -93,31 +127,38 @@ static void copy(void *to, const void *from, size_t bytes, nt_copy_direction dir
                  const nt_stream *stream) {
     if (bytes == 0 || nt_failed()) return;
     int (*const start)(void *, const void *, size_t, void *) =
-        direction == NT_HOST_TO_DEVICE   ? nt_cu.cuMemcpyHtoDAsync_v2
-        : direction == NT_DEVICE_TO_HOST ? nt_cu.cuMemcpyDtoHAsync_v2
-                                         : nt_cu.cuMemcpyDtoDAsync_v2;
+        direction == NT_HOST_TO_DEVICE     ? nt_cu.cuMemcpyHtoDAsync_v2
+        : direction == NT_DEVICE_TO_DEVICE ? nt_cu.cuMemcpyDtoDAsync_v2
+                                           : nt_cu.cuMemcpyDtoHAsync_v2;
     const bool may_wait = direction == NT_DEVICE_TO_HOST ||
                           (direction == NT_HOST_TO_DEVICE && bytes > STAGED_COPY_BYTES);
     if (may_wait) nt_blocking_begin();
-    if (enter_after_backlog(stream->device.index))
+    nt_backlog_await();
+    if (enter_after_backlog(stream->device.index) &&
+        (direction != NT_DEVICE_TO_HOST || poll_until_done(nt_cu.cuStreamQuery, stream->handle)))
         nt_driver_ok(start(to, from, bytes, stream->handle), "copy");
     if (may_wait) nt_blocking_end();
 }
 
 static void *stream_create(int index, int priority) {
-    void *handle = NULL;
-    if (nt_card_enter(index))
-        nt_driver_ok(nt_cu.cuStreamCreateWithPriority(&handle, NT_CU_STREAM_NON_BLOCKING, priority),
-                     "Stream");
-    return handle;
+    made_stream *made = nt_card_enter(index) ? nt_allocate(1, sizeof *made) : NULL;
+    if (!made || !nt_driver_ok(nt_cu.cuStreamCreateWithPriority(
+                                   &made->handle, NT_CU_STREAM_NON_BLOCKING, priority),
+                               "Stream")) {
+        free(made);
+        return NULL;
+    }
+    while (!atomic_compare_exchange_weak(&made_streams[index], &made->next, made)) continue;
+    return made->handle;
 }
 
 static bool stream_done(const nt_stream *stream) {
+    nt_backlog_await();
     return nt_backlog_drain() && is_done(stream->device.index, nt_cu.cuStreamQuery, stream->handle);
 }
 
 static void stream_synchronize(const nt_stream *stream) {
-    wait_on(stream->device.index, nt_cu.cuStreamSynchronize, stream->handle);
+    wait_on(stream->device.index, nt_cu.cuStreamQuery, nt_cu.cuStreamSynchronize, stream->handle);
 }
 
 static void stream_wait_event(const nt_stream *stream, void *event) {
@@ -145,7 +186,7 @@ static void event_record(void *event, const nt_stream *stream) {
 static bool event_done(int index, void *event) { return is_done(index, nt_cu.cuEventQuery, event); }
 
 static void event_synchronize(int index, void *event) {
-    wait_on(index, nt_cu.cuEventSynchronize, event);
+    wait_on(index, nt_cu.cuEventQuery, nt_cu.cuEventSynchronize, event);
 }
 
 static double event_elapsed_ms(int index, void *start, void *end) {
@@ -162,6 +203,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .count = nt_card_count,
     .open = open_card,
     .share = share,
+    .await_compiler = nt_backlog_await,
     .batch_begin = nt_batch_begin,
     .batch_end = nt_batch_end,
     .batch_forget = nt_replay_free,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cuda/runtime/replay.h"
+#include "cuda/runtime/waiting.h"
 
 /* Beyond this the program waits, rather than run whole epochs ahead of the GPU. */
 #define MAX_LENGTH 16384
@@ -26,15 +27,23 @@ static bool is_ready(const nt_stream_work *work) {
     return !work->function || nt_function_is_compiled(work->function);
 }
 
-/* Issues what is ready, and more until at most `length` items are left. Needs the lock. */
-static void advance(int length) {
-    while (backlog.first && (backlog.length > length || is_ready(&backlog.first->work)) &&
+static void issue_what_is_ready(void) {
+    nt_lock(&backlog.lock);
+    if (backlog.batch) nt_replay_submit(backlog.batch);
+    while (backlog.first && is_ready(&backlog.first->work) &&
            nt_work_perform(&backlog.first->work)) {
         item *done = backlog.first;
         backlog.first = done->next;
         backlog.length--;
         free(done);
     }
+    nt_unlock(&backlog.lock);
+}
+
+/* Issues what is ready, and waits for more until at most `length` items are left. */
+static void shorten(int length, nt_wait wait) {
+    do issue_what_is_ready();
+    while (backlog.length > length && !nt_failed() && nt_wait_for_compiler(&wait));
 }
 
 static void put_off(const nt_stream_work *work) {
@@ -48,8 +57,8 @@ static void put_off(const nt_stream_work *work) {
     *(backlog.first ? &backlog.last->next : &backlog.first) = fresh;
     backlog.last = fresh;
     backlog.length++;
-    advance(backlog.is_closed ? 0 : MAX_LENGTH);
     nt_unlock(&backlog.lock);
+    shorten(backlog.is_closed ? 0 : MAX_LENGTH, (nt_wait){0});
     nt_blocking_end();
 }
 
@@ -74,20 +83,20 @@ void nt_backlog_issue(const nt_stream_work *work) {
 }
 
 bool nt_backlog_drain(void) {
-    if (backlog.length > 0 || backlog.batch) {
-        nt_lock(&backlog.lock);
-        if (backlog.batch) nt_replay_submit(backlog.batch);
-        advance(0);
-        nt_unlock(&backlog.lock);
-    }
+    if (backlog.length > 0 || backlog.batch) shorten(0, (nt_wait){.is_deaf = true});
     return !nt_failed();
 }
 
+void nt_backlog_await(void) {
+    if (backlog.length == 0 || nt_failed()) return;
+    nt_blocking_begin();
+    shorten(0, (nt_wait){0});
+    nt_blocking_end();
+}
+
 bool nt_cuda_flush(const nt_call *call) {
-    const bool may_wait = backlog.length > 0;
-    if (may_wait) nt_blocking_begin();
+    nt_backlog_await();
     nt_backlog_drain();
-    if (may_wait) nt_blocking_end();
     return nt_card_enter(call->device.index) != NULL;
 }
 
@@ -95,6 +104,7 @@ bool nt_backlog_is_open(void) { return !backlog.is_closed; }
 
 void nt_backlog_close(void) {
     backlog.is_closed = true;
+    nt_backlog_await();
     nt_backlog_drain();
 }
 

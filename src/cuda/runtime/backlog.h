@@ -16,6 +16,8 @@ void nt_backlog_issue(const nt_stream_work *work);
 /* Waits for the compiler and issues everything. It does not pause the host language, since callers
  * may hold the allocator's lock. It may change the thread's current GPU. False after an error. */
 bool nt_backlog_drain(void);
+/* Does the waiting of a drain beforehand, so that other threads run and Ctrl-C can end it. */
+void nt_backlog_await(void);
 
 /* Whether launches may be put off. They may not, once other code can reach our memory or streams.
  */

@@ -156,7 +156,7 @@ static int make_current(const nt_card *card) {
 
 nt_card *nt_card_enter(int index) {
     nt_card *card = nt_failed() ? NULL : nt_card_at(index);
-    if (!card || (!card->context && !create_context(card))) return NULL;
+    if (!card || !nt_driver_is_sound() || (!card->context && !create_context(card))) return NULL;
     return nt_driver_ok(make_current(card), "selecting the GPU") ? card : NULL;
 }
 

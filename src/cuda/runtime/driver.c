@@ -14,6 +14,7 @@ static struct {
     int version;
     bool saw_card; /* though perhaps one that cannot be used */
     unsigned generation;
+    atomic_int fatal; /* a CUresult */
     char problem[1024];
 } driver;
 
@@ -109,9 +110,28 @@ nt_symbol nt_driver_symbol(const char *name) {
     return nt_driver_problem() ? NULL : nt_library_symbol(driver.library, name);
 }
 
+/* Those after which, by the driver's documentation, the process must be started anew. */
+static bool is_fatal(int result) {
+    switch (result) {
+    case NT_CU_CONTAINED:
+    case NT_CU_ILLEGAL_ADDRESS:
+    case NT_CU_LAUNCH_TIMEOUT:
+    case NT_CU_ASSERT:
+    case NT_CU_TENSOR_MEMORY_LEAK:
+    case NT_CU_MPS_CLIENT_TERMINATED:
+    case NT_CU_EXTERNAL_DEVICE: return true;
+    default: return result >= NT_CU_HARDWARE_STACK_ERROR && result <= NT_CU_LAUNCH_FAILED;
+    }
+}
+
+bool nt_driver_is_sound(void) {
+    const int fatal = atomic_load_explicit(&driver.fatal, memory_order_relaxed);
+    return !fatal || nt_driver_fail(fatal, "an earlier call");
+}
+
 bool nt_driver_fail(int result, const char *what) {
-    const bool poisons = result == NT_CU_ILLEGAL_ADDRESS ||
-                         (result >= NT_CU_ASSERT && result <= NT_CU_LAUNCH_FAILED);
+    const bool poisons = is_fatal(result);
+    if (poisons) driver.fatal = result;
     nt_fail(result == NT_CU_OUT_OF_MEMORY ? NT_ERROR_MEMORY : NT_ERROR_DEVICE,
             "%s: CUDA error %d: %s%s", what, result, describe(result),
             poisons ? "; a kernel failed, perhaps an earlier one, and this process can no longer "

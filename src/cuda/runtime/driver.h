@@ -22,14 +22,20 @@ enum {
     NT_CU_JIT_COMPILER_NOT_FOUND = 221,
     NT_CU_UNSUPPORTED_PTX_VERSION = 222,
     NT_CU_JIT_DISABLED = 223,
+    NT_CU_CONTAINED = 226,
     NT_CU_INVALID_SOURCE = 300,
     NT_CU_INVALID_HANDLE = 400,
     NT_CU_NOT_FOUND = 500,
     NT_CU_NOT_READY = 600,
     NT_CU_ILLEGAL_ADDRESS = 700,
+    NT_CU_LAUNCH_TIMEOUT = 702,
     NT_CU_ASSERT = 710,
+    NT_CU_HARDWARE_STACK_ERROR = 714,
     NT_CU_MISALIGNED_ADDRESS = 716,
-    NT_CU_LAUNCH_FAILED = 719
+    NT_CU_LAUNCH_FAILED = 719,
+    NT_CU_TENSOR_MEMORY_LEAK = 721,
+    NT_CU_MPS_CLIENT_TERMINATED = 810,
+    NT_CU_EXTERNAL_DEVICE = 911
 };
 
 /* CUdevice_attribute */
@@ -165,6 +171,8 @@ nt_symbol nt_driver_symbol(const char *name);
 
 /* Sets the thread's error from a CUresult. `what` names the op or the step. Returns false. */
 bool nt_driver_fail(int result, const char *what);
+/* False, with an error that names it, once a call has met an error that ends all use of the GPU. */
+bool nt_driver_is_sound(void);
 
 static inline bool nt_driver_ok(int result, const char *what) {
     return result == NT_CU_SUCCESS || nt_driver_fail(result, what);

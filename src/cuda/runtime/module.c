@@ -4,9 +4,8 @@
 
 #include "base/map.h"
 #include "cuda/runtime/cache.h"
+#include "cuda/runtime/waiting.h"
 #include "cuda/runtime/workers.h"
-
-#define POLL_SECONDS 5e-4
 
 struct nt_module {
     nt_chore chore;
@@ -23,6 +22,7 @@ static nt_map modules[NT_MAX_GPUS]; /* by digest */
 /* NVRTC registers destructors during its first compilation. Workers start only after it, so that
  * the exit handler which stops them runs before those. */
 static atomic_bool compiler_has_run;
+static char probe_label[] = "probe", probe_text[] = "extern \"C\" __global__ void probe() {}\n";
 
 static nt_digest digest_of(const char *text, const nt_target *target) {
     const nt_source source = nt_source_of("", text);
@@ -90,13 +90,14 @@ static void set_target(nt_card *card, const nt_target *target) {
 /* Launchers choose their kernels by the target, so it cannot change under them. An empty kernel
  * finds out beforehand what the driver loads or, without NVRTC, what was exported. */
 static bool settle_target(nt_card *card) {
-    static char label[] = "probe", text[] = "extern \"C\" __global__ void probe() {}\n";
     const nt_targets targets = nt_card_targets(card);
     int refusal = NT_CU_SUCCESS;
     for (int i = 0; i < targets.count && !nt_failed(); i++) {
         const nt_target *target = &targets.items[i];
-        nt_module probe = {
-            .target = *target, .digest = digest_of(text, target), .label = label, .text = text};
+        nt_module probe = {.target = *target,
+                           .digest = digest_of(probe_text, target),
+                           .label = probe_label,
+                           .text = probe_text};
         nt_blocking_begin();
         const int result = load(&probe);
         nt_blocking_end();
@@ -113,7 +114,7 @@ static bool settle_target(nt_card *card) {
                 "the driver loads kernels for no architecture of %s (CUDA error %d). It runs CUDA "
                 "%d.%d; update it, or compile with an NVRTC no newer than that",
                 card->properties.name, refusal, driver / 1000, driver % 1000 / 10);
-    else fail_to_load(NT_CU_NOT_FOUND, label, &targets.items[0]);
+    else fail_to_load(NT_CU_NOT_FOUND, probe_label, &targets.items[0]);
     return false;
 }
 
@@ -144,9 +145,25 @@ static nt_module *add_module(const nt_card *card, const char *label, const char 
     return NULL;
 }
 
+/* The probe may have come from the cache. A real kernel would be slow, and deaf to Ctrl-C. */
+static void run_compiler_once(const nt_target *target) {
+    const nt_source source = nt_source_of(probe_label, probe_text);
+    const nt_image image = nt_nvrtc_compile(&source, target);
+    if (image.data) compiler_has_run = true;
+    free(image.data);
+}
+
 static void hand_to_worker_unless_cached(nt_module *module) {
     module->image = nt_cache_find(module->digest, &module->target);
-    if (!module->image.data) nt_workers_take(&module->chore);
+    if (module->image.data || nt_nvrtc_problem() || !nt_workers_are_allowed()) return;
+    if (!compiler_has_run) run_compiler_once(&module->target);
+    if (compiler_has_run) nt_workers_take(&module->chore);
+}
+
+static bool await_worker(const nt_module *module) {
+    for (nt_wait wait = {0}; module->chore.is_pending;)
+        if (!nt_wait_for_compiler(&wait)) return false;
+    return true;
 }
 
 nt_module *nt_module_of(const nt_card *card, const char *label, const char *text,
@@ -156,16 +173,16 @@ nt_module *nt_module_of(const nt_card *card, const char *label, const char *text
     nt_module *module = nt_map_get(&modules[card->facts.index], &digest, sizeof digest);
     if (!module) {
         module = add_module(card, label, text, digest);
-        if (module && in_background && compiler_has_run) hand_to_worker_unless_cached(module);
+        if (module) hand_to_worker_unless_cached(module);
     }
     nt_unlock(&lock);
-    return module;
+    return module && (in_background || await_worker(module)) ? module : NULL;
 }
 
 bool nt_module_is_compiled(const nt_module *module) { return !module->chore.is_pending; }
 
 void *nt_module_load(nt_module *module) {
-    while (module->chore.is_pending) nt_sleep(POLL_SECONDS);
+    if (!await_worker(module)) return NULL;
     nt_lock(&module->mutex);
     const int result = module->handle ? NT_CU_SUCCESS : load(module);
     void *handle = module->handle;

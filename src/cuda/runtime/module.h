@@ -10,7 +10,8 @@ nt_card *nt_card_for_kernels(int index);
 /* A source on its way to such a card. There is one for each, which lasts for good. */
 typedef struct nt_module nt_module;
 
-/* It copies both strings. With `in_background`, a worker starts to compile what the cache lacks. */
+/* It copies both strings. A worker compiles what the cache lacks, so that a wait for it can be
+ * cancelled. Unless `in_background`, this waits. */
 nt_module *nt_module_of(const nt_card *card, const char *label, const char *text,
                         bool in_background);
 /* False while a worker is to compile it. */

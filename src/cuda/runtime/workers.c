@@ -51,12 +51,17 @@ static void stop(void) {
         if (pool.workers[i].thread) nt_thread_join(pool.workers[i].thread);
 }
 
-static void start(void) {
+static int most_workers(void) {
     const int64_t usual =
         nt_env_integer("CUDA_LAUNCH_BLOCKING", 0) ? 0 : nt_min64(nt_usable_cores(), USUAL_WORKERS);
+    return (int)nt_min64(nt_env_integer("NOVATORCH_COMPILE_THREADS", usual), MAX_WORKERS);
+}
+
+bool nt_workers_are_allowed(void) { return most_workers() > 0; }
+
+static void start(void) {
     pool.generation = nt_fork_generation();
-    if (atexit(stop) == 0)
-        pool.limit = (int)nt_min64(nt_env_integer("NOVATORCH_COMPILE_THREADS", usual), MAX_WORKERS);
+    if (atexit(stop) == 0) pool.limit = most_workers();
 }
 
 /* Adds a worker if the limit allows. Returns whether any is at work. */

@@ -15,4 +15,7 @@ typedef struct nt_chore {
  * no workers to be had, the chore is left as it is, and no error is set. */
 void nt_workers_take(nt_chore *chore);
 
+/* False if NOVATORCH_COMPILE_THREADS or CUDA_LAUNCH_BLOCKING asks for none. */
+bool nt_workers_are_allowed(void);
+
 #endif
