@@ -1,0 +1,69 @@
+"""10,000 steps of training take no more memory than the first 1,000."""
+
+import ctypes
+import gc
+import itertools
+import sys
+
+import pytest
+
+import novatorch
+from novatorch import GPTConfig, _run_log, cuda, nn
+from novatorch.cli.train.corpus import Corpus
+from novatorch.cli.train.recipe import Recipe
+from novatorch.cli.train.trainer import Trainer
+from novatorch.data import DataLoader, RandomDataset
+
+FIRST, REST = 1000, 9000
+
+
+class Heap(ctypes.Structure):
+    """glibc's struct mallinfo2."""
+
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+
+def memory_in_use(device):
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc 2.33")
+    mallinfo.restype = Heap
+    gc.collect()
+    on_gpu = cuda.memory_allocated() + cuda.memory_reserved() if device == "cuda" else 0
+    mapped, in_arenas = (mallinfo().counts[place] for place in (4, 7))
+    return mapped + in_arenas, sys.getallocatedblocks(), on_gpu
+
+
+def compiled_gpt(device):
+    corpus = Corpus("to be or not to be " * 50, novatorch.device(device))
+    model = GPTConfig(len(corpus.characters), 8, 16, 2, 1, dropout=0.1)
+    return Trainer(Recipe(model, 2, 1e-3, FIRST + REST, 1, 1), corpus, novatorch.bfloat16).step
+
+
+def eager_cnn(device):
+    layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 10)
+    model = nn.Sequential(*layers).to(device)
+    optimizer = novatorch.optim.SGD(model.parameters(), 0.01, 0.9)
+    loader = DataLoader(RandomDataset(40, (1, 4, 4)), 4, True, pin_memory=device == "cuda")
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+
+    def step():
+        images, labels = (part.to(device, non_blocking=True) for part in next(batches))
+        optimizer.zero_grad()
+        (loss := nn.functional.cross_entropy(model(images), labels)).backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+@pytest.mark.parametrize("make", [compiled_gpt, eager_cnn])
+def test_memory_does_not_grow(make, device):
+    step, readings = make(device), []
+    for count in FIRST, REST:
+        with _run_log.run_named("long"):
+            for _ in range(count):
+                novatorch.log(loss=step())
+        readings.append(memory_in_use(device))
+    host_bytes, objects, gpu_bytes = (b - a for a, b in zip(*readings, strict=True))
+    print(f"grew by {host_bytes} host bytes, {objects} Python objects, {gpu_bytes} GPU bytes")
+    # The least that malloc hands out is 32 bytes, so one leak in each step would show.
+    assert host_bytes < 16 * REST and objects < REST / 20 and gpu_bytes == 0
