@@ -2,6 +2,7 @@
 
 import novatorch
 import novatorch.nn.functional as F
+from novatorch import quant
 from novatorch.cuda import matmul
 from novatorch.nn.utils import clip_grad_norm_
 from novatorch.optim import AdamW
@@ -65,6 +66,13 @@ def narrow_products():
     differentiate(float8_linear(empty(256, 256, dtype=HALF), empty(256, 256)))
 
 
+def packed_weights():
+    for dtype, format in (HALF, "int4"), (novatorch.float16, "fp6"), (novatorch.float32, "int8"):
+        weight = novatorch.quant.pack(empty(64, 256, dtype=dtype), format)
+        novatorch.quant.linear(empty(1, 256, dtype=dtype), weight)
+    novatorch.quant.unpack(weight)
+
+
 def attention():
     q = empty(1, 2, 256, 64, dtype=HALF)
     differentiate(F.scaled_dot_product_attention(q, q, q, is_causal=True))
@@ -100,6 +108,7 @@ for family in (
     rows,
     products,
     narrow_products,
+    packed_weights,
     attention,
     convolutions,
     images,

@@ -127,7 +127,7 @@ def close(got, want, tolerance):
 @pytest.mark.parametrize(
     ("batch", "rows", "columns", "group_size"),
     [
-        (1, 37, 2304, None),
+        (1, 37, 4384, None),
         (5, 70, 100, 64),
         (16, 33, 1184, None),
         (35, 20, 96, -1),

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import novatorch
 from novatorch import _C, Tensor
 
+FORMATS = "int8", "int4", "fp6_e3m2", "fp6_e2m3"
+
 
 class Packed(NamedTuple):
     """Values [..., columns]: uint8 `codes` [..., bytes] times `scales` [..., groups]."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import novatorch
 from novatorch import _C, Tensor, nn
-from novatorch.quant._formats import Packed, pack, unpack
+from novatorch.quant._formats import FORMATS, Packed, pack, unpack
 
 M = TypeVar("M", bound=nn.Module)
 _CODES, _SCALES = "weight_", "weight_scales"  # the format's name follows the first
@@ -83,7 +83,7 @@ def _plain_layers(model: nn.Module) -> dict[str, nn.Linear]:
         name: layer
         for name, layer in model.named_modules()
         if isinstance(layer, nn.Linear)
-        and type(layer).forward is nn.Linear.forward
+        and getattr(layer.forward, "__func__", None) is nn.Linear.forward
         and (weight := layer._parameters.get("weight")) is not None
         and owners[id(weight)] == 1
         and weight.numel() > 0
@@ -122,25 +122,37 @@ def quantize(
     return model
 
 
-def _group_size(columns: int, groups: int) -> int:
-    size = 32
-    while size < columns and -(-columns // size) > groups:
-        size *= 2
-    return size
+def _stored_weight(name: str, layer: nn.Linear, state: Mapping[str, Any]) -> Packed | None:
+    """The layer's weight in the state, if it is packed there. One that does not fit is an error."""
+    prefix = f"{name}." if name else ""
+    format = next((format for format in FORMATS if prefix + _CODES + format in state), None)
+    if format is None:
+        return None
+    codes, scales = state[prefix + _CODES + format], state.get(prefix + _SCALES)
+    try:
+        if not isinstance(codes, Tensor) or not isinstance(scales, Tensor):
+            raise RuntimeError(f"{_CODES}{format} and {_SCALES} must both be there, as tensors")
+        shape = unpack(Packed(format, layer.in_features, codes.to("meta"), scales.to("meta"))).shape
+        if shape != layer.weight.shape:
+            raise RuntimeError(f"it is {list(shape)}, and the layer's {list(layer.weight.shape)}")
+    except RuntimeError as error:
+        raise RuntimeError(f"load_state_dict: {prefix}weight does not fit: {error}") from None
+    return Packed(format, layer.in_features, codes, scales)
 
 
 def load_state_dict(
     model: nn.Module, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
 ) -> Any:
-    """`model.load_state_dict`, after converting each Linear that is quantised in the state."""
-    formats = {}
-    for key in state_dict:
-        name, _, last = key.rpartition(".")
-        if last.startswith(_CODES) and last != _SCALES and state_dict[key].dtype is novatorch.uint8:
-            formats[name] = last.removeprefix(_CODES)
-    for name, layer in _plain_layers(model).items():
-        scales = state_dict.get(f"{name}.{_SCALES}".removeprefix("."))
-        if name in formats and scales is not None:
-            group_size = _group_size(layer.in_features, scales.shape[-1] if scales.ndim else 1)
-            _become_quantized(layer, pack(layer.weight, formats[name], group_size))
+    """`model.load_state_dict`, after converting each Linear that is packed in the state."""
+    stored = [
+        (layer, weight)
+        for name, layer in _plain_layers(model).items()
+        if (weight := _stored_weight(name, layer, state_dict))
+    ]
+    for layer, weight in stored:
+        if not assign:
+            old = layer.weight
+            codes, scales = weight.codes.to(old.device, copy=True), weight.scales.to(old, copy=True)
+            weight = weight._replace(codes=codes, scales=scales.detach())
+        _become_quantized(layer, weight)
     return model.load_state_dict(state_dict, strict, assign)

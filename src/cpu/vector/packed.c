@@ -1,4 +1,4 @@
-/* Packed matrices. A row is unpacked in chunks that stay in the first-level cache. */
+/* Packed matrices. A row is taken in chunks, whose scales are converted together. */
 #include "dispatch/attrs/packed.h"
 
 #include "cpu/kernels.h"
@@ -6,9 +6,11 @@
 #include "cpu/vector/real.h"
 
 #ifdef NT_BUILDING_FLOAT32
+#include "cpu/vector/packed_run.h"
 
 enum { CODES, SCALES, X, BIAS };
-enum { CHUNK_RUNS = 32, CHUNK = CHUNK_RUNS * NT_RUN_CODES, MOST_AT_ONCE = 16 };
+enum { CHUNK_RUNS = 128, CHUNK = CHUNK_RUNS * NT_RUN_CODES };
+enum { X_ROWS = 4, BAND_ROWS = 32, PREFETCH_BYTES = 2048 };
 
 typedef struct {
     const nt_call *call;
@@ -29,7 +31,9 @@ typedef struct {
     int64_t column;  /* of its first value, in its row */
     int64_t element; /* the same, in the whole matrix */
     uint8_t *codes;
-    float scales[CHUNK_RUNS]; /* one for each run */
+    const float *scales; /* run r has scales[r >> group_shift] */
+    int group_shift;
+    float scale_buffer[CHUNK_RUNS];
 } chunk;
 
 /* Sets `c` to the chunk that starts at this run of the row. False at the row's end. */
@@ -40,55 +44,36 @@ static NT_ALWAYS_INLINE bool find_chunk(const matrix *m, int64_t row, int64_t ru
     c->element = (row * m->runs + run) * NT_RUN_CODES;
     c->codes = m->codes + c->element / 8 * NT_CODE_BITS(m->format);
     const nt_array *all = &m->call->in[SCALES];
-    float buffer[CHUNK_RUNS];
-    const float *scales =
-        nt_read_run(all->data, all->dtype, row * m->groups + (run >> m->group_shift),
-                    ((c->runs - 1) >> m->group_shift) + 1, buffer);
-    for (int64_t r = 0; r < c->runs; r++) c->scales[r] = scales[r >> m->group_shift];
+    c->group_shift = m->group_shift;
+    c->scales = nt_read_run(all->data, all->dtype, row * m->groups + (run >> m->group_shift),
+                            ((c->runs - 1) >> m->group_shift) + 1, c->scale_buffer);
     return true;
 }
 
-/* A byte for each code, whose low bits it is. Loops over whole bytes vectorise. */
-static NT_ALWAYS_INLINE const uint8_t *spread(const chunk *c, int bits, uint8_t *restrict bytes) {
-    const uint8_t *restrict from = c->codes;
-    if (bits == 8) return from;
-    if (bits == 4) {
-        NT_VECTOR_LOOP
-        for (int64_t i = 0; i < c->runs * 16; i++)
-            bytes[2 * i] = from[i], bytes[2 * i + 1] = from[i] >> 4;
-    } else {
-        NT_VECTOR_LOOP
-        for (int64_t i = 0; i < c->runs * 8; i++) {
-            const uint8_t first = from[3 * i], second = from[3 * i + 1], third = from[3 * i + 2];
-            bytes[4 * i] = first;
-            bytes[4 * i + 1] = (uint8_t)(first >> 6 | second << 2);
-            bytes[4 * i + 2] = (uint8_t)(second >> 4 | third << 4);
-            bytes[4 * i + 3] = third >> 2;
-        }
-    }
-    return bytes;
-}
-
-static NT_ALWAYS_INLINE void unpack_as(int format, const chunk *c, float *restrict values) {
-    uint8_t buffer[CHUNK];
-    const uint8_t *codes = spread(c, NT_CODE_BITS(format), buffer);
-    for (int64_t r = 0; r < c->runs; r++, codes += NT_RUN_CODES, values += NT_RUN_CODES) {
-        const float scale = c->scales[r];
-        NT_VECTOR_LOOP
-        for (int i = 0; i < NT_RUN_CODES; i++)
-            values[i] = nt_value_of_code(format, codes[i]) * scale;
+static NT_ALWAYS_INLINE void unpack_as(int format, const chunk *c, float *values) {
+    for (int64_t r = 0; r < c->runs; r++, values += NT_RUN_CODES) {
+        const float scale = c->scales[r >> c->group_shift];
+        real_vector run[NT_RUN_VECTORS];
+        nt_unpack_run(format, c->codes + r * 4 * NT_CODE_BITS(format), run);
+        NT_UNROLLED
+        for (int j = 0; j < NT_RUN_VECTORS; j++)
+            nt_store_vector(values + j * NT_LANES, run[j] * scale);
     }
 }
 
 static NT_ALWAYS_INLINE void pack_as(int format, const chunk *c, const float *values) {
     const size_t run_bytes = (size_t)4 * NT_CODE_BITS(format);
     for (int64_t r = 0; r < c->runs; r++, values += NT_RUN_CODES) {
-        const float scale = c->scales[r];
+        const float scale = c->scales[r >> c->group_shift];
         uint32_t codes[NT_RUN_CODES], words[NT_MAX_RUN_WORDS] = {0};
         NT_VECTOR_LOOP
         for (int i = 0; i < NT_RUN_CODES; i++)
             codes[i] = nt_code_of_value(format, values[i] / scale);
-        for (int i = 0; i < NT_RUN_CODES; i++) nt_put_in_run(format, words, i, codes[i]);
+        NT_UNROLLED
+        for (int i = 0; i < NT_RUN_CODES / 2; i++) {
+            nt_put_in_run(format, words, 2 * i, codes[2 * i]);
+            nt_put_in_run(format, words, 2 * i + 1, codes[2 * i + 1]);
+        }
         memcpy(c->codes + (size_t)r * run_bytes, words, run_bytes);
     }
 }
@@ -100,10 +85,6 @@ static NT_ALWAYS_INLINE void pack_as(int format, const chunk *c, const float *va
     case NT_CODES_FP6_E3M2: function(NT_CODES_FP6_E3M2, __VA_ARGS__); break; \
     default: function(NT_CODES_FP6_E2M3, __VA_ARGS__);                       \
     }
-
-static void unpack_chunk(int format, const chunk *c, float *values) {
-    FOR_FORMAT(format, unpack_as, c, values)
-}
 
 static void pack_rows(const void *context, nt_share share) {
     const matrix *m = context;
@@ -126,35 +107,46 @@ static void unpack_rows(const void *context, nt_share share) {
     for (int64_t row = share.begin; row < share.end; row++)
         for (int64_t run = 0; find_chunk(m, row, run, &c); run += CHUNK_RUNS) {
             float *values = nt_run_target(out->data, out->dtype, c.element, buffer);
-            unpack_chunk(m->format, &c, values);
+            FOR_FORMAT(m->format, unpack_as, &c, values)
             nt_write_run(out->data, out->dtype, c.element, c.runs * NT_RUN_CODES, values);
         }
 }
 
-static float dot(const float *a, const float *b, int64_t count) {
-    enum { PARTS = NT_RUN_CODES / NT_LANES };
-    real_vector sums[PARTS] = {0};
-    for (int64_t i = 0; i < count; i += NT_RUN_CODES) {
+/* Adds the chunk's products with `count` rows of x, a constant, to their sums. */
+static NT_ALWAYS_INLINE void multiply_as(int format, int count, const chunk *c,
+                                         const float *const *x, float *sums) {
+    real_vector totals[X_ROWS] = {0};
+    const uint8_t *codes = c->codes;
+    for (int64_t r = 0; r < c->runs; r++, codes += 4 * NT_CODE_BITS(format)) {
+        NT_PREFETCH((const void *)((uintptr_t)codes + PREFETCH_BYTES));
+        real_vector run[NT_RUN_VECTORS];
+        nt_unpack_run(format, codes, run);
         NT_UNROLLED
-        for (int64_t j = 0; j < PARTS; j++)
-            sums[j] += nt_load_vector(a + i + j * NT_LANES) * nt_load_vector(b + i + j * NT_LANES);
+        for (int i = 0; i < count; i++) {
+            const float *values = x[i] + c->column + r * NT_RUN_CODES;
+            real_vector sum = run[0] * nt_load_vector(values);
+            NT_UNROLLED
+            for (int j = 1; j < NT_RUN_VECTORS; j++)
+                sum += run[j] * nt_load_vector(values + j * NT_LANES);
+            totals[i] += sum * c->scales[r >> c->group_shift];
+        }
     }
-    for (int j = 1; j < PARTS; j++) sums[0] += sums[j];
-    return nt_sum_lanes(sums[0]);
+    NT_UNROLLED
+    for (int i = 0; i < count; i++) sums[i] += nt_sum_lanes(totals[i]);
 }
 
-/* One row of the weight times `count` rows of x, from row `first` on. */
-static void multiply_row(const matrix *m, int64_t row, const float *x, int64_t first,
-                         int64_t count) {
+/* One row of the weight times up to X_ROWS rows of x, from row `first` on. */
+static void multiply_row(const matrix *m, int64_t row, const float *x, int64_t first) {
     const nt_array *bias = &m->call->in[BIAS], *out = m->call->out;
-    const int64_t columns = m->runs * NT_RUN_CODES;
-    _Alignas(64) float weights[CHUNK];
-    float sums[MOST_AT_ONCE] = {0}, spare;
+    const int64_t count = nt_min64(X_ROWS, out->shape[0] - first);
+    const float *rows[X_ROWS];
+    for (int i = 0; i < X_ROWS; i++)
+        rows[i] = x + (first + nt_min64(i, count - 1)) * m->runs * NT_RUN_CODES;
+    float sums[X_ROWS] = {0}, spare;
     chunk c;
     for (int64_t run = 0; find_chunk(m, row, run, &c); run += CHUNK_RUNS) {
-        unpack_chunk(m->format, &c, weights);
-        for (int64_t i = 0; i < count; i++)
-            sums[i] += dot(weights, x + (first + i) * columns + c.column, c.runs * NT_RUN_CODES);
+        if (count == 1) FOR_FORMAT(m->format, multiply_as, 1, &c, rows, sums)
+        else FOR_FORMAT(m->format, multiply_as, X_ROWS, &c, rows, sums)
     }
     const float shift =
         nt_array_present(bias) ? *nt_read_run(bias->data, bias->dtype, row, 1, &spare) : 0;
@@ -164,13 +156,15 @@ static void multiply_row(const matrix *m, int64_t row, const float *x, int64_t f
     }
 }
 
+/* A band of the weight stays in the cache while all of x passes it. */
 static void multiply_rows(const void *context, nt_share share) {
     const matrix *m = context;
     const nt_array *in = &m->call->in[X];
     const float *x = nt_read_run(in->data, in->dtype, 0, nt_array_count(in), share.scratch);
-    for (int64_t first = 0; first < in->shape[0]; first += MOST_AT_ONCE)
-        for (int64_t row = share.begin; row < share.end; row++)
-            multiply_row(m, row, x, first, nt_min64(MOST_AT_ONCE, in->shape[0] - first));
+    for (int64_t band = share.begin; band < share.end; band += BAND_ROWS)
+        for (int64_t first = 0; first < in->shape[0]; first += X_ROWS)
+            for (int64_t row = band; row < nt_min64(band + BAND_ROWS, share.end); row++)
+                multiply_row(m, row, x, first);
 }
 
 void NT_VARIANT(nt_cpu_pack)(const nt_call *call) {

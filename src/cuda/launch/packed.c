@@ -57,29 +57,32 @@ static void launch_simt(const nt_call *call, const nt_packed_arguments *argument
 }
 
 typedef struct {
-    int tiles, warps, depth, staged;
+    int tiles, x_tiles, warps;
 } tiling;
 
-static tiling tiling_for(const nt_packed_arguments *arguments) {
+/* Each block reads all of its x, so a larger batch wants more rows in a block, while there are
+ * enough blocks for the GPU. Few blocks get more warps, to keep as many loads in flight. */
+static tiling tiling_for(const nt_cuda_device *device, const nt_packed_arguments *arguments) {
     const int forced = (int)nt_env_integer("NOVATORCH_PACKED_TILING", 0);
-    if (forced) return (tiling){forced / 10000, forced / 100 % 100, forced / 10 % 10, forced % 10};
-    return (tiling){arguments->batch > 4 ? 2 : 1, 8, 2, 0};
+    if (forced) return (tiling){forced / 1000, forced / 100 % 10, forced % 100};
+    const int x_tiles = arguments->batch > 8 ? 2 : 1;
+    const int64_t blocks =
+        nt_ceil_div(arguments->rows, 16) * nt_ceil_div(arguments->batch, 8 * x_tiles);
+    const bool is_few = blocks < 2 * device->processors;
+    return (tiling){arguments->batch > 4 && !is_few ? 2 : 1, x_tiles,
+                    is_few && arguments->runs > 32 ? 16 : 8};
 }
 
-static void launch_mma(const nt_call *call, const nt_packed_arguments *arguments) {
-    const tiling shape = tiling_for(arguments);
-    const int x_tiles = arguments->batch > 8 ? 2 : 1, rows = 16 * shape.tiles;
+static void launch_mma(const nt_call *call, const nt_packed_arguments *arguments, tiling shape) {
+    const int rows = 16 * shape.tiles, batch = 8 * shape.x_tiles;
     const nt_defines defines =
         NT_DEFINES({"FORMAT", format_of(call)}, {"DTYPE", call->out->dtype},
-                   {"GROUPED", arguments->groups > 1}, {"TILES", shape.tiles}, {"X_TILES", x_tiles},
-                   {"WARPS", shape.warps}, {"DEPTH", shape.depth}, {"STAGED", shape.staged});
-    const int bits = NT_CODE_BITS(format_of(call));
-    const int64_t sums = (int64_t)sizeof(float) * 8 * x_tiles * (rows + 4);
-    const int64_t stages = shape.staged * shape.depth * rows * (bits == 8 ? 144 : 16 * bits);
+                   {"GROUPED", arguments->groups > 1}, {"TILES", shape.tiles},
+                   {"X_TILES", shape.x_tiles}, {"WARPS", shape.warps});
     const nt_cuda_grid grid = {
-        .blocks = {nt_ceil_div(arguments->rows, rows) * nt_ceil_div(arguments->batch, 8 * x_tiles)},
+        .blocks = {nt_ceil_div(arguments->rows, rows) * nt_ceil_div(arguments->batch, batch)},
         .threads = {32 * shape.warps},
-        .shared_bytes = (size_t)(shape.warps * nt_max64(sums, stages))};
+        .shared_bytes = sizeof(float) * (size_t)(shape.warps * batch * (rows + NT_PACKED_PADDING))};
     nt_cuda_launch_early(call,
                          nt_cuda_kernel(call, "packed_linear_mma.cu", "packed_linear_mma", defines),
                          grid, arguments, sizeof *arguments);
@@ -94,7 +97,7 @@ static void linear(const nt_call *call) {
     arguments.out = call->out->data;
     arguments.batch = (int32_t)x->shape[0];
     if (x->dtype == NT_FLOAT16 || (x->dtype == NT_BFLOAT16 && device->sm >= 80))
-        launch_mma(call, &arguments);
+        launch_mma(call, &arguments, tiling_for(device, &arguments));
     else launch_simt(call, &arguments);
 }
 
