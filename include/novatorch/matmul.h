@@ -16,10 +16,9 @@ NT_API nt_tensor *nt_linear_evaluate(nt_tensor *x, nt_tensor *weight, nt_tensor 
 NT_API nt_tensor *nt_int_mm(nt_tensor *a, nt_tensor *b);
 
 typedef struct {
-    nt_tensor *bias;         /* [n], or NULL */
-    nt_tensor *result_scale; /* one float32 that a float8 result is divided by, or NULL */
-    nt_dtype dtype;          /* of the result; by default a's, or float32 for int8 */
-    bool fast_accumulation;  /* a GPU may keep only some 14 bits of the sums of float8 */
+    nt_tensor *bias;        /* [n], or NULL */
+    nt_dtype dtype;         /* of the result; by default a's, or float32 for int8 */
+    bool fast_accumulation; /* a GPU may keep only some 14 bits of the sums of float8 */
 } nt_scaled_mm_options;
 
 /* (a b) * a_scale * b_scale + bias, with no gradient. a [m, k] and b [k, n] are both int8, or of

@@ -1392,7 +1392,7 @@ def _reset_peak_memory(device: Device) -> None:
 def _rows() -> list[tuple[_int, str]]:
     r"""The forms and the text of every row, checked. An alias has no forms."""
 def _scaled_mm(input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None = None, scale_result: Tensor | None = None, out_dtype: _dtype | None = None, use_fast_accum: _bool = False, *, out: Any = None) -> Tensor:
-    r"""(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices."""
+    r"""(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices. As in PyTorch, `scale_result` has no effect."""
 def _set_autocast(device: Device, enabled: _bool, dtype: _dtype) -> tuple[_bool, _dtype]:
     r"""Sets the mode and returns the old one."""
 def _set_flag(name: str, on: _bool) -> None:

@@ -97,7 +97,7 @@ static bool scale_ok(const char *op, const char *name, const nt_tensor *scale, n
 }
 
 /* Checks what follows the sums, and rounds them last if the result is float8. */
-static nt_tensor *multiply_to_floats(nt_scaled_product product, nt_tensor *result_scale) {
+static nt_tensor *multiply_to_floats(nt_scaled_product product) {
     const nt_dtype dtype = product.dtype;
     const int64_t n = nt_size(product.b, 1);
     if (!nt_dtype_is_float(dtype) || dtype == NT_FLOAT64)
@@ -110,9 +110,7 @@ static nt_tensor *multiply_to_floats(nt_scaled_product product, nt_tensor *resul
     if (product.bias) product.bias = nt_reshape(product.bias, NT_SHAPE(n));
     if (!nt_dtype_is_float8(dtype)) return nt_multiply_scaled(product);
     product.dtype = NT_FLOAT32;
-    nt_tensor *y = nt_multiply_scaled(product);
-    if (result_scale) y = nt_div(y, nt_reshape(result_scale, NT_SHAPE(1)));
-    return nt_cast(y, dtype);
+    return nt_cast(nt_multiply_scaled(product), dtype);
 }
 
 nt_tensor *nt_scaled_mm(nt_tensor *a, nt_tensor *b, nt_tensor *a_scale, nt_tensor *b_scale,
@@ -121,16 +119,14 @@ nt_tensor *nt_scaled_mm(nt_tensor *a, nt_tensor *b, nt_tensor *a_scale, nt_tenso
     if (!matrices_ok(op, a, b) || !nt_inputs_ok(op, a_scale, b_scale)) return NULL;
     if (!are_int8(a, b) && !are_float8(a, b)) return refuse_dtypes(op, a, b, "float8, or of int8");
     if (!scale_ok(op, "scale_a", a_scale, NT_SHAPE(nt_size(a, 0), 1)) ||
-        !scale_ok(op, "scale_b", b_scale, NT_SHAPE(1, nt_size(b, 1))) ||
-        (options.result_scale &&
-         !scale_ok(op, "scale_result", options.result_scale, NT_SHAPE(1, 1))))
+        !scale_ok(op, "scale_b", b_scale, NT_SHAPE(1, nt_size(b, 1))))
         return NULL;
     if (options.dtype == NT_DTYPE_DEFAULT)
         options.dtype = are_int8(a, b) ? NT_FLOAT32 : nt_dtype_of(a);
     const nt_scope scope = nt_scope_begin();
     const nt_scaled_product product = {
         op, a, b, options.bias, a_scale, b_scale, options.dtype, options.fast_accumulation};
-    return nt_scope_end_keeping(scope, multiply_to_floats(product, options.result_scale));
+    return nt_scope_end_keeping(scope, multiply_to_floats(product));
 }
 
 /* Scaling each sum of 32 products in the kernel would take two instructions a result, which is more
@@ -153,6 +149,6 @@ nt_tensor *nt_mxfp8_linear(nt_mxfp8 x, nt_mxfp8 weight, nt_tensor *bias, nt_dtyp
     const nt_scaled_product product = {op, a, b, bias,
                                        .dtype = dtype == NT_DTYPE_DEFAULT ? NT_FLOAT32 : dtype};
     shape.shape[shape.ndim - 1] = nt_size(weight.values, 0);
-    nt_tensor *y = nt_failed() ? NULL : multiply_to_floats(product, NULL);
+    nt_tensor *y = nt_failed() ? NULL : multiply_to_floats(product);
     return nt_scope_end_keeping(scope, nt_reshape_result(y, nt_layout_shape(&shape)));
 }

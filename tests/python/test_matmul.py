@@ -119,9 +119,9 @@ def test_the_winner_is_remembered_but_never_timed_when_deterministic(tmp_path):
         return subprocess.check_output([sys.executable, "-c", CONTEST, mode], env=env, text=True)
 
     favourite = run("deterministic")
-    assert not list(tmp_path.glob("choices/*"))
+    assert not list(tmp_path.glob("kernels/choices/*"))
     winner = run("timed")
-    (record,) = tmp_path.glob("choices/*")
+    (record,) = tmp_path.glob("kernels/choices/*")
     written = record.stat().st_mtime_ns
     assert record.read_text() == winner.strip()
     assert (run("timed"), record.stat().st_mtime_ns) == (winner, written)

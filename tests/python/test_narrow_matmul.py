@@ -140,12 +140,13 @@ def test_views_with_offsets_and_steps(device):
 def test_scaled_mm_is_pytorchs(device, torch, out_dtype):
     def run(fw, where):
         a, b = (fw.tensor(integers((16, 32), 4, seed), device=where) for seed in range(2))
-        scales = [fw.tensor(value, device=where) for value in (0.5, 3.0)]
+        scales = [fw.tensor(value, device=where) for value in (0.5, 3.0, 4.0)]
         y = fw._scaled_mm(
             a.to(fw.float8_e4m3fn),
             b.to(fw.float8_e5m2).t(),
             scale_a=scales[0],
             scale_b=scales[1],
+            scale_result=scales[2],
             out_dtype=out_dtype and getattr(fw, out_dtype),
         )
         return str(y.dtype), y.float().tolist()

@@ -28,9 +28,10 @@ ROW(FUNCTION, "_int_mm(Tensor input, Tensor mat2) -> Tensor",
 ROW(FUNCTION,
     "_scaled_mm(Tensor input, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
     "Tensor? scale_result=None, dtype? out_dtype=None, bool use_fast_accum=False) -> Tensor",
-    "(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices.",
+    "(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices. As in PyTorch, "
+    "`scale_result` has no effect.",
     nt_scaled_mm(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3),
-                 (nt_scaled_mm_options){TENSOR(4), TENSOR(5), DTYPE(6), BOOL(7)}))
+                 (nt_scaled_mm_options){TENSOR(4), DTYPE(6), BOOL(7)}))
 ROW(INTERNAL, "float8_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
     "input @ weight.T + bias, with that product and those of its gradients in float8.",
     nt_float8_linear(TENSOR(0), TENSOR(1), TENSOR(2)))

@@ -58,7 +58,6 @@ typedef struct {
     const nt_matmul_candidate *candidate;
     double clocks;
     size_t workspace_bytes;
-    bool only_if_forced;
     /* The rest is for our own kernels, whose arguments have the same names. */
     nt_tiling tiling;
     int64_t split_depth;

@@ -124,8 +124,7 @@ static rival_plans rivals_among(const nt_product *product, candidate_set allowed
     rival_plans rivals = {0};
     nt_matmul_plan plan;
     for (int i = 0; candidate_at(i); i++)
-        if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan) &&
-            (allowed != EVERY_CANDIDATE || !plan.only_if_forced))
+        if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan))
             insert_by_estimate(&rivals, &plan);
     while (rivals.count > 1 &&
            rivals.plans[rivals.count - 1].clocks > CLOSE_RIVAL * rivals.plans[0].clocks)

@@ -40,8 +40,6 @@ static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
                                .pack_a = packing_of(shape, shape->a),
                                .pack_b = packing_of(shape, shape->b)};
     if (!nt_plan_tiles(product, plan)) return false;
-    /* The estimates of these small tiles have not been held against a GPU's times. */
-    plan->only_if_forced = variant->rows == 64;
     if (variant->cluster > 1) plan->clocks += CLUSTER_CLOCKS;
     return true;
 }
