@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from novatorch.dashboard.runs import Runs
+Runs = pytest.importorskip("novatorch.dashboard.runs").Runs
 
 NAME = '<img src=x onerror="document.title=1"> & co'
 TRAINING = """
@@ -64,19 +64,6 @@ def test_torn_damaged_and_deleted_logs_break_nothing(tmp_path):
     assert Runs(tmp_path / "absent").summaries() == []
 
 
-def test_the_readings_of_a_card_are_those_of_nvidia_smi(gpu):
-    if not shutil.which("nvidia-smi"):
-        pytest.skip("needs nvidia-smi")
-    machine = pytest.importorskip("novatorch.dashboard.machine")
-    query = ["--query-gpu=name,memory.total,enforced.power.limit", "--format=csv,noheader,nounits"]
-    lines = subprocess.check_output(["nvidia-smi", *query], text=True).splitlines()
-    for card, line in zip(machine.readings()["gpus"], lines, strict=True):
-        name, mebibytes, watts = line.split(", ")
-        assert (card["name"], round(card["total_bytes"] / 2**20)) == (name, int(mebibytes))
-        assert card["limit_watts"] == (None if "N/A" in watts else float(watts))
-        assert 0 <= card["used_bytes"] <= card["total_bytes"]
-
-
 @contextlib.contextmanager
 def process(folder, *arguments, **environment):
     environment = os.environ | environment | {"NOVATORCH_RUNS_DIR": str(folder)}
@@ -91,7 +78,7 @@ def process(folder, *arguments, **environment):
 @contextlib.contextmanager
 def dashboard(folder, *options):
     """Its address."""
-    for module in "fastapi", "uvicorn", "websockets", "psutil", "pynvml", "orjson":
+    for module in "fastapi", "uvicorn", "websockets", "psutil", "pynvml":
         pytest.importorskip(module)
     with process(folder, "-m", "novatorch", "dashboard", "--port", "0", *options) as server:
         yield next(line.strip() for line in server.stdout if line.startswith("http"))

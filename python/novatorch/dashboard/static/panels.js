@@ -14,10 +14,11 @@ const COLUMNS = [
   { title: "% of limit", of: (row) => (100 * row.limit_seconds) / row.seconds, digits: 0 },
 ];
 
-function cellText(value, { digits }) {
-  if (digits === undefined) return value;
-  if (!value) return "–";
-  return value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+// A long name breaks after an underscore.
+function cellParts(value, { digits }) {
+  if (digits === undefined) return String(value).split(/(?<=_)/).flatMap((word) => [word, element("wbr", "")]);
+  if (!value) return ["–"];
+  return [value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })];
 }
 
 export class KernelTable {
@@ -51,7 +52,7 @@ export class KernelTable {
     const lines = rows.map((row) => COLUMNS.map(({ of }) => of(row, total) || 0));
     const compare = (a, b) => (a[column] > b[column]) - (a[column] < b[column]);
     lines.sort((a, b) => (descending ? compare(b, a) : compare(a, b)));
-    const cells = (line) => line.map((value, i) => element("td", "", cellText(value, COLUMNS[i])));
+    const cells = (line) => line.map((value, i) => element("td", "", ...cellParts(value, COLUMNS[i])));
     this.body.replaceChildren(...lines.map((line) => element("tr", "", ...cells(line))));
   }
 }
