@@ -38,27 +38,30 @@ def seconds_of(step: Callable[[], None]) -> float:
 
 
 def describe_trace(path: Path) -> str:
-    events = [e for e in json.loads(path.read_text())["traceEvents"] if e.get("ph") == "X"]
-    reductions = [e for e in events if e["name"] == "all_reduce"]
-    backward = [e for e in events if e["name"].endswith("backward")]
+    """Of the GPU's kernels, and not of the host's calls, which run far ahead."""
+    kernels = [e for e in json.loads(path.read_text())["traceEvents"] if e.get("cat") == "kernel"]
+    reductions = [e for e in kernels if e["name"] == "all_reduce"]
+    backward = [e for e in kernels if e["name"].endswith("backward")]
     first, last = min(e["ts"] for e in backward), max(e["ts"] + e["dur"] for e in backward)
     spans = ", ".join(f"{(e['ts'] - first) / 1e3:.1f}+{e['dur'] / 1e3:.1f}" for e in reductions)
-    early = sum(e["ts"] < last for e in reductions)
+    overlap = sum(max(min(e["ts"] + e["dur"], last) - e["ts"], 0) for e in reductions)
     return (
-        f"{early} of {len(reductions)} reductions began within the backward pass of "
-        f"{(last - first) / 1e3:.1f} ms; start+length in ms: {spans}"
+        f"reductions ran beside {overlap / 1e3:.1f} ms of a backward pass of "
+        f"{(last - first) / 1e3:.1f} ms; start+length of all {len(reductions)}, in ms: {spans}"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--batch", type=int, default=8, help="sequences for each rank")
+    parser.add_argument("--batch", type=int, default=32, help="sequences for each rank")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--trace", type=Path, help="keep the trace here, for Perfetto")
     options = parser.parse_args()
     novatorch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     distributed.init_process_group("nccl")
     model = GPT(VOCABULARY, CONTEXT, 768, 12, 12).cuda()
+    model = novatorch.compile(model, disable=not options.compile)
     wrapped = nn.parallel.DistributedDataParallel(model)
     optimizer = novatorch.optim.AdamW(model.parameters())
     ids = novatorch.randint(VOCABULARY, (options.batch, CONTEXT), device="cuda")

@@ -230,13 +230,15 @@ FAULTS = {
 
 def fail(fault):
     """The ranks start at different speeds, so the short timeout is only for a second group."""
+    novatorch.ones(2).tolist()
     dist.barrier()
     dist.destroy_process_group()
     dist.init_process_group(backend, timeout=datetime.timedelta(seconds=3))
+    total = novatorch.ones(2)
+    dist.all_reduce(total)  # the first one loads kernels, for which the host waits
     dist.barrier()
     if rank == 1:
         FAULTS[fault]()
-    total = novatorch.ones(2)
     dist.all_reduce(total)
     total.tolist()
 

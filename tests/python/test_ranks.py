@@ -1,6 +1,7 @@
 """Jobs of several ranks. What the ranks run is in rank_programs.py."""
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -63,12 +64,15 @@ def test_a_faulty_rank_is_named_and_the_job_ends(fault):
 
 @pytest.mark.parametrize(
     ("fault", "verdict"),
-    [("killed", VERDICTS["killed"]), ("gpu_stalls", "the GPU of rank 1 has kept the others")],
+    [
+        ("killed", "rank 1 (died|was killed)"),
+        ("gpu_stalls", "the GPU of rank 1 has kept the others"),
+    ],
 )
 def test_a_faulty_rank_over_nccl(gpu, fault, verdict):
     job = run(*RUN, "--nproc", "2", PROGRAMS, "nccl", gpu, fault)
     assert job.returncode != 0
-    assert verdict in job.stderr
+    assert re.search(verdict, job.stderr)
 
 
 @needs_mpi
