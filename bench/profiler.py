@@ -113,15 +113,16 @@ def seconds_by_nsight(arguments: list[str]) -> dict[str, float]:
 def nsight(step: Step, arguments: list[str]) -> None:
     """Nsight runs each kernel on a rested card, so the profiled steps come after a pause too."""
     theirs, profiler = seconds_by_nsight(arguments), Profiler.instance()
-    steps = 5
+    steps, filler = 5, novatorch.empty(2**32, dtype=novatorch.uint8, device="cuda")
     for _ in range(steps):
         time.sleep(0.2)
+        filler.fill_(1)  # lets the host get ahead of the GPU, as it is in the midst of training
         profiler.enable()
         milliseconds_of(step, 1)
         profiler.disable()
     print(f"{'kernel':40} {'calls':>5} {'mean us':>9} {'Nsight':>9} {'differs':>8}")
     for row in profiler.kernels():
-        if row.timed_calls and row.name in theirs:
+        if row.on_gpu and row.timed_calls and row.name in theirs:
             calls = row.calls // steps
             ours, other = 1e6 * row.seconds / row.timed_calls, 1e6 * theirs[row.name] / calls
             print(f"{row.name:40} {calls:5} {ours:9.1f} {other:9.1f} {ours / other - 1:+8.1%}")

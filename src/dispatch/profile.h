@@ -10,10 +10,6 @@ extern atomic_bool nt_kernels_are_observed;
 
 void nt_profiler_register(void);
 void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call);
-/* Work that the profiler does not see must not count as part of the next kernel. So a GPU's back
- * end says when a stream waits for an event, and when other code gets hold of our streams. */
-void nt_profiler_note_wait(void);
-void nt_profiler_note_sharing(void);
 
 /* One call, on a thread of the host or on a stream. */
 typedef struct {

@@ -64,7 +64,8 @@ typedef struct {
     struct {
         int gpu;
         uintptr_t lane;
-    } lanes[MAX_LANES];
+        int64_t end_nanoseconds; /* of a stream's last kernel */
+    } lanes[MAX_LANES + 1];      /* the last is for all that find no room */
     int lane_count;
 } trace;
 
@@ -85,8 +86,7 @@ static int lane_number(trace *out, const nt_span *span) {
 }
 
 /* Microseconds with three decimals, whatever the locale's decimal point. */
-static void add_time(nt_text *text, const char *key, double seconds) {
-    const long long nanoseconds = seconds > 0 ? (long long)(1e9 * seconds) : 0;
+static void add_time(nt_text *text, const char *key, long long nanoseconds) {
     nt_text_printf(text, ",\"%s\":%lld.%03lld", key, nanoseconds / 1000, nanoseconds % 1000);
 }
 
@@ -100,8 +100,14 @@ static void add_span(const nt_span *span, void *context) {
                    ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":1,\"tid\":%d,\"name\":", category,
                    lane);
     nt_json_add_string(&out->text, span->row->name);
-    add_time(&out->text, "ts", span->start);
-    add_time(&out->text, "dur", span->seconds);
+    int64_t start = (int64_t)(1e9 * span->start),
+            end = (int64_t)(1e9 * (span->start + span->seconds));
+    if (span->gpu >= 0) { /* Perfetto drops a span that overlaps the last, if only by rounding */
+        start = nt_max64(start, out->lanes[lane - 1].end_nanoseconds);
+        out->lanes[lane - 1].end_nanoseconds = end = nt_max64(start, end);
+    }
+    add_time(&out->text, "ts", start);
+    add_time(&out->text, "dur", end - start);
     if (span->row->shapes[0])
         nt_text_printf(&out->text, ",\"args\":{\"shapes\":\"%s\"}", span->row->shapes);
     nt_text_printf(&out->text, "}");

@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/system.h"
 #include "dispatch/cost.h"
+#include "dispatch/laps.h"
 #include "dispatch/profile.h"
 #include "tensor/layout.h"
 
@@ -28,40 +29,25 @@ typedef struct entry {
     } key;
 } entry;
 
-/* An event on a stream. Each costs the GPU microseconds, so a kernel that is queued right behind
- * another starts at the mark where that one ends. */
-typedef struct mark {
-    void *event;
-    int users;
-    struct mark *next_spare;
-} mark;
-
-/* A call of a kernel. On a GPU it waits in a queue until its `end` has happened. */
+/* A call of a kernel. On a GPU it waits in a queue until its lap is over. */
 typedef struct sample {
     entry *kernel, *range;
     nt_cost cost;
     double host_seconds;
     bool is_timed;
-    const nt_stream *stream;
-    mark *start, *end;
+    nt_lap lap; /* with no stream on the CPU */
     struct sample *next;
 } sample;
 
 typedef struct {
-    nt_gpu_peaks peaks;
-    nt_stream idle; /* has no work, so an event on it tells the GPU's time */
-    void *origin;   /* such an event */
-    double origin_seconds;
-    sample *first, *last, *spare;
-    mark *spare_marks;
+    nt_gpu_peaks peaks; /* known once a kernel has been profiled there */
+    sample *first, *last;
     int queued;
-    bool last_is_open; /* nothing has followed `last` on its stream */
 } gpu_state;
 
 static struct {
     nt_mutex lock;
     atomic_bool is_enabled;
-    atomic_bool has_waited, is_shared; /* see nt_profiler_note_wait and _sharing */
     bool has_nvtx;
     nt_profiler_options options;
     nt_map entries;
@@ -127,112 +113,45 @@ static void add_up(const sample *call, double seconds) {
     row->flops += call->cost.flops;
     row->limit_seconds += call->cost.limit_seconds;
     for (entry *range = call->range; range; range = range->key.parent) {
-        if (call->stream && !range->row.on_gpu) range->row.seconds = 0;
-        range->row.on_gpu |= call->stream != NULL;
-        if (range->row.on_gpu == (call->stream != NULL)) range->row.seconds += seconds;
+        if (row->on_gpu && !range->row.on_gpu) range->row.seconds = 0;
+        range->row.on_gpu |= row->on_gpu;
+        if (range->row.on_gpu == row->on_gpu) range->row.seconds += seconds;
     }
-}
-
-static void release_mark(gpu_state *gpu, mark *used) {
-    if (!used || --used->users > 0) return;
-    used->next_spare = gpu->spare_marks;
-    gpu->spare_marks = used;
-}
-
-static void retire(gpu_state *gpu, sample *call) {
-    release_mark(gpu, call->start);
-    release_mark(gpu, call->end);
-    call->next = gpu->spare;
-    gpu->spare = call;
 }
 
 static void retire_first(gpu_state *gpu) {
     sample *call = gpu->first;
     gpu->first = call->next;
-    retire(gpu, call);
+    nt_lap_free(&call->lap);
+    free(call);
 }
 
 static void collect(int index) {
     gpu_state *gpu = &profiler.gpus[index];
-    while (gpu->first && nt_gpu->event_done(index, gpu->first->end->event)) {
+    while (gpu->first && nt_lap_is_over(&gpu->first->lap)) {
         const sample *call = gpu->first;
-        void *start = call->start->event;
-        const double seconds = 1e-3 * nt_gpu->event_elapsed_ms(index, start, call->end->event);
+        const double seconds = nt_lap_seconds(&call->lap);
         add_up(call, seconds);
-        if (profiler.options.trace && call->is_timed) {
-            const double since = 1e-3 * nt_gpu->event_elapsed_ms(index, gpu->origin, start);
-            keep_span((nt_span){&call->kernel->row, gpu->origin_seconds + since, seconds, index,
-                                (uintptr_t)call->stream});
-        }
+        if (profiler.options.trace && call->is_timed)
+            keep_span((nt_span){&call->kernel->row, nt_lap_start_seconds(&call->lap), seconds,
+                                index, (uintptr_t)call->lap.stream});
         retire_first(gpu);
     }
 }
 
-/* It spins for the few microseconds that the event takes, since a wait must not hold the lock. */
-static void set_origin(gpu_state *gpu, nt_device device) {
-    if (!gpu->origin) {
-        gpu->peaks = nt_gpu->peaks(device.index);
-        gpu->idle.device = device;
-        gpu->idle.handle = nt_gpu->stream_create(device.index, 0);
-        gpu->origin = nt_gpu->event_create(device.index, true);
-    }
-    nt_gpu->event_record(gpu->origin, &gpu->idle);
-    while (!nt_failed() && !nt_gpu->event_done(device.index, gpu->origin)) continue;
-    gpu->origin_seconds = nt_failed() ? 0 : nt_seconds();
-}
-
-static mark *new_mark(int index) {
-    mark **spares = &profiler.gpus[index].spare_marks, *fresh = *spares;
-    if (fresh) {
-        *spares = fresh->next_spare;
-    } else if ((fresh = nt_allocate(1, sizeof *fresh)) &&
-               !(fresh->event = nt_gpu->event_create(index, true))) {
-        free(fresh);
-        return NULL;
-    }
-    if (fresh) fresh->users = 1;
-    return fresh;
-}
-
-/* The end of the last kernel, if the next one on `stream` will start just then; else NULL. */
-static mark *mark_to_share(const nt_stream *stream) {
-    if (atomic_exchange(&profiler.has_waited, false))
-        for (int index = 0; index < NT_MAX_GPUS; index++) profiler.gpus[index].last_is_open = false;
-    gpu_state *gpu = &profiler.gpus[stream->device.index];
-    const bool follows = gpu->first && gpu->last_is_open && gpu->last->stream == stream;
-    gpu->last_is_open = false;
-    if (!follows || profiler.is_shared ||
-        nt_gpu->event_done(stream->device.index, gpu->last->end->event))
-        return NULL;
-    gpu->last->end->users++;
-    return gpu->last->end;
-}
-
-/* With `*has_started`, its start is on the stream already. */
-static sample *new_sample(const nt_stream *stream, bool *has_started) {
-    const int index = stream->device.index;
-    gpu_state *gpu = &profiler.gpus[index];
-    if (gpu->origin_seconds == 0) set_origin(gpu, stream->device);
-    sample *call = gpu->spare ? gpu->spare : nt_allocate(1, sizeof *call);
-    if (!call) return NULL;
-    gpu->spare = call->next;
-    *has_started = (call->start = mark_to_share(stream)) != NULL;
-    if (!*has_started) call->start = new_mark(index);
-    call->end = new_mark(index);
-    if (!nt_failed()) return call;
-    retire(gpu, call);
-    return NULL;
-}
-
 static void enqueue(sample *call, int index) {
     gpu_state *gpu = &profiler.gpus[index];
-    call->next = NULL;
     *(gpu->first ? &gpu->last->next : &gpu->first) = call;
     gpu->last = call;
-    gpu->last_is_open = true;
     if (++gpu->queued < COLLECT_EVERY) return;
     gpu->queued = 0;
     collect(index);
+}
+
+static const nt_gpu_peaks *peaks_of(int index) {
+    nt_gpu_peaks *peaks = &profiler.gpus[index].peaks;
+    if (!peaks->capability) *peaks = nt_gpu->peaks(index);
+    return peaks;
 }
 
 /* ---- Measuring ---- */
@@ -250,45 +169,33 @@ static void list_shapes(const nt_call *call, nt_label *shapes) {
                 nt_ints_text((nt_ints){call->in[i].shape, call->in[i].ndim}).str);
 }
 
-static void discard(sample *call, int index) {
-    nt_lock(&profiler.lock);
-    retire(&profiler.gpus[index], call);
-    nt_unlock(&profiler.lock);
-}
-
 static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
     const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
     nt_label shapes = {""};
-    sample on_host = {0};
-    bool has_started = !on_gpu;
+    sample measured = {.range = innermost_range()};
     nt_lock(&profiler.lock);
     if (profiler.options.shapes) list_shapes(call, &shapes);
-    entry *owner = entry_for(call->name, shapes.str, on_gpu, false, NULL);
-    sample *measured = on_gpu ? new_sample(call->stream, &has_started) : &on_host;
+    measured.kernel = entry_for(call->name, shapes.str, on_gpu, false, NULL);
+    const nt_gpu_peaks *peaks = on_gpu ? peaks_of(call->device.index) : NULL;
     nt_unlock(&profiler.lock);
-    if (!measured) return;
 
-    if (!has_started) nt_gpu->event_record(measured->start->event, call->stream);
+    if (on_gpu) measured.lap = nt_lap_start(call->stream);
     const double started = nt_seconds();
     if (!nt_failed()) kernel->run(call);
-    if (on_gpu) nt_gpu->event_record(measured->end->event, call->stream);
-    if (nt_failed()) {
-        if (on_gpu) discard(measured, call->device.index);
-        return;
-    }
-    measured->host_seconds = nt_seconds() - started;
-    measured->is_timed = !on_gpu || op == NT_OP_TRANSFER ||
-                         measured->host_seconds < SET_UP_SECONDS ||
-                         !nt_gpu->event_done(call->device.index, measured->start->event);
-    measured->kernel = owner;
-    measured->range = innermost_range();
-    measured->stream = on_gpu ? call->stream : NULL;
-    measured->cost = nt_cost_of(op, call, on_gpu ? &profiler.gpus[call->device.index].peaks : NULL);
+    if (on_gpu) nt_lap_stop(&measured.lap);
+    measured.host_seconds = nt_seconds() - started;
+    sample *queued = on_gpu && !nt_failed() ? nt_allocate(1, sizeof *queued) : NULL;
+    if (on_gpu && !queued) nt_lap_free(&measured.lap);
+    if (on_gpu ? !queued : nt_failed()) return;
+    measured.is_timed = !on_gpu || op == NT_OP_TRANSFER || measured.host_seconds < SET_UP_SECONDS ||
+                        !nt_lap_has_begun(&measured.lap);
+    measured.cost = nt_cost_of(op, call, peaks);
+    if (queued) *queued = measured;
 
     nt_lock(&profiler.lock);
-    keep_host_span(owner, started, measured->host_seconds);
-    if (on_gpu) enqueue(measured, call->device.index);
-    else add_up(measured, measured->host_seconds);
+    keep_host_span(measured.kernel, started, measured.host_seconds);
+    if (queued) enqueue(queued, call->device.index);
+    else add_up(&measured, measured.host_seconds);
     nt_unlock(&profiler.lock);
 }
 
@@ -298,9 +205,6 @@ void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call) 
     else kernel->run(call);
     if (profiler.has_nvtx) nt_gpu->range_end();
 }
-
-void nt_profiler_note_wait(void) { profiler.has_waited = true; }
-void nt_profiler_note_sharing(void) { profiler.is_shared = true; }
 
 void nt_range_begin(const char *name) {
     nt_startup();
@@ -334,7 +238,7 @@ void nt_profiler_enable(nt_profiler_options options) {
     nt_startup();
     nt_lock(&profiler.lock);
     profiler.options = options;
-    profiler.has_waited = true; /* kernels may have run unseen */
+    nt_laps_interrupt();
     nt_kernels_are_observed = profiler.is_enabled = true;
     nt_unlock(&profiler.lock);
 }
@@ -348,10 +252,9 @@ bool nt_profiler_is_enabled(void) { return profiler.is_enabled; }
 
 void nt_profiler_reset(void) {
     nt_lock(&profiler.lock);
-    for (gpu_state *gpu = profiler.gpus; gpu < profiler.gpus + NT_MAX_GPUS; gpu++) {
+    for (gpu_state *gpu = profiler.gpus; gpu < profiler.gpus + NT_MAX_GPUS; gpu++)
         while (gpu->first) retire_first(gpu);
-        gpu->origin_seconds = 0;
-    }
+    nt_laps_forget_clocks();
     for (entry *item = profiler.first; item; item = item->next)
         item->row = (nt_profile_row){item->row.name, item->row.shapes, item->key.is_range,
                                      .on_gpu = item->key.on_gpu};

@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import itertools
 import json
+from decimal import Decimal
 
 import pytest
 
@@ -83,6 +85,19 @@ def test_a_kernel_is_not_charged_for_a_wait(gpu, tmp_path):
     kernels = {event["name"]: event for event in events if event.get("cat") == "kernel"}
     assert kernels["abs"]["ts"] > kernels["matmul"]["ts"] + kernels["matmul"]["dur"] - 1
     assert kernels["abs"]["ts"] > kernels["neg"]["ts"] + kernels["neg"]["dur"] + 0.01
+
+
+def test_kernels_on_one_stream_do_not_overlap_in_the_trace(gpu, tmp_path):
+    x = novatorch.ones(256, 256, device=gpu)
+    x.neg().tolist()
+    with profile() as session:
+        for _ in range(100):
+            x.neg()
+    session.export_chrome_trace(tmp_path / "trace.json")
+    trace = json.loads((tmp_path / "trace.json").read_bytes(), parse_float=Decimal)
+    kernels = [event for event in trace["traceEvents"] if event.get("cat") == "kernel"]
+    assert len(kernels) > 1
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(kernels))
 
 
 def test_an_error_leaves_it_working(profiler, device):

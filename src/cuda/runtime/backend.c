@@ -6,6 +6,7 @@
 #include "cuda/runtime/nvtx.h"
 #include "cuda/runtime/replay.h"
 #include "cuda/runtime/waiting.h"
+#include "dispatch/laps.h"
 #include "dispatch/profile.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
@@ -24,8 +25,13 @@ static bool open_card(int index) {
 }
 
 static void share(void) {
-    nt_profiler_note_sharing();
+    nt_laps_keep_apart();
     nt_backlog_close();
+}
+
+/* The profiler's events and NVTX's ranges need each kernel to be launched by itself. */
+static bool batch_begin(void **memory) {
+    return !nt_kernels_are_observed && nt_batch_begin(memory);
 }
 
 /* For what must follow the launches so far. */
@@ -162,7 +168,7 @@ static void stream_synchronize(const nt_stream *stream) {
 }
 
 static void stream_wait_event(const nt_stream *stream, void *event) {
-    nt_profiler_note_wait();
+    nt_laps_interrupt();
     if (nt_card_enter(stream->device.index))
         nt_driver_ok(nt_cu.cuStreamWaitEvent(stream->handle, event, 0), "wait_event");
 }
@@ -204,7 +210,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .open = open_card,
     .share = share,
     .await_compiler = nt_backlog_await,
-    .batch_begin = nt_batch_begin,
+    .batch_begin = batch_begin,
     .batch_end = nt_batch_end,
     .batch_forget = nt_replay_free,
     .capture_begin = nt_capture_begin,

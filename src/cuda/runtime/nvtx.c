@@ -3,13 +3,15 @@
 #include <stdio.h>
 
 #include "base/system.h"
+#include "cuda/runtime/backlog.h"
 #include "cuda/runtime/libraries.h"
 
 static int (*push)(const char *name), (*pop)(void);
 
-/* The library was renamed for CUDA 13. */
 static void open_library(void) {
+    nt_backlog_close(); /* a launch that is put off would fall in a later op's range */
     char path[NT_PATH_BYTES];
+    /* The library was renamed for CUDA 13. */
     void *library = nt_cuda_open_library_version("nvtx3interop", "cu13", 1, path);
     if (!library) library = nt_cuda_open_library_version("nvToolsExt", "nvtx", 1, path);
     if (library) {
