@@ -1,8 +1,13 @@
 /* The kernel cache gives back the very image that was stored, or nothing, whatever has happened to
  * its file. Files of any name may lie in its folder. */
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for putenv */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for setenv */
 #include "cuda/runtime/cache.h"
 #include "scratch.h"
+
+#ifdef _WIN32
+#include "base/wide_text.h"
+#define setenv(name, value, replace) _wputenv_s(nt_widen(name).str, nt_widen(value).str)
+#endif
 
 #define ENTRY "00000000000000010000000000000002-sm_80"
 
@@ -18,10 +23,9 @@ static const nt_target target = {.name = "sm_80"};
 
 /* Without NVRTC an entry is named like an exported one, so one folder serves as both. */
 static void use_scratch_folder(void) {
-    static char cache[2 * NT_PATH_BYTES], exported[2 * NT_PATH_BYTES], off[] = "NOVATORCH_NVRTC=0";
-    snprintf(cache, sizeof cache, "NOVATORCH_CACHE_DIR=%s", scratch_path(".").str);
-    snprintf(exported, sizeof exported, "NOVATORCH_KERNELS=%s", scratch_path("kernels").str);
-    CHECK(putenv(cache) == 0 && putenv(exported) == 0 && putenv(off) == 0);
+    CHECK(setenv("NOVATORCH_CACHE_DIR", scratch_path(".").str, 1) == 0);
+    CHECK(setenv("NOVATORCH_KERNELS", scratch_path("kernels").str, 1) == 0);
+    CHECK(setenv("NOVATORCH_NVRTC", "0", 1) == 0);
 }
 
 static bool finds(const char *data, size_t bytes) {
