@@ -85,12 +85,9 @@ class RunLog:
         self._queue: collections.deque[dict[str, Any]] = collections.deque(maxlen=MAX_QUEUED)
         self._file: IO[bytes] | None = None
         self._ending, self._is_open = threading.Event(), True
-        self.event(
-            "start",
-            format=FORMAT,
-            name=os.environ.get("NOVATORCH_RUN_NAME") or name or _script_name(),
-            started=self._started,
-        )
+        name = os.environ.get("NOVATORCH_RUN_NAME") or name or _script_name()
+        rank = f", rank {_C._world_rank()}" if _C._world_rank() else ""
+        self.event("start", format=FORMAT, name=name + rank, started=self._started)
         self._writer = threading.Thread(target=self._write, name="novatorch-log", daemon=True)
         self._writer.start()
         atexit.register(self._end_with_process)

@@ -110,9 +110,10 @@ def test_the_api_answers_only_its_own_site(tmp_path):
             )
 
 
-def test_a_token_is_demanded(tmp_path):
-    with dashboard(tmp_path, "--token") as address:
-        query = urlsplit(address).query
+@pytest.mark.parametrize("option", ["--token", "--host=0.0.0.0"])
+def test_a_token_is_demanded(tmp_path, option):
+    with dashboard(tmp_path, option) as link:
+        address, query = f"http://127.0.0.1:{urlsplit(link).port}", urlsplit(link).query
         assert get(address, "/api/runs")[0] == get(address, "/?token=wr%C3%B6ng")[0] == 403
         assert get(address, f"/api/runs?{query}") == (200, b"[]")
 

@@ -5,6 +5,7 @@ import re
 import select
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +43,21 @@ def test_the_train_command_reports_and_saves_once(tmp_path):
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("on 2 ranks") == job.stdout.count("best validation loss") == 1
     assert (tmp_path / "model.safetensors").exists()
+
+
+@needs_mpi
+def test_the_c_example_reports_once():
+    root = Path(__file__).parents[2]
+    builds = [*root.glob("build/*/examples/c/gpt_lm"), *root.glob("build/examples/c/gpt_lm")]
+    if not builds:
+        pytest.skip("needs the C examples, which `make test` builds")
+    program = next((path for path in builds if "venv-test" in path.parts), builds[0])
+    on_the_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = *RUN, "--nproc=2", "--no-python", program, root / "README.md", "2"
+    job = run(*command, env=on_the_cpu, errors="replace")
+    assert job.returncode == 0, job.stderr
+    first, second = map(float, re.findall(r"step \d: validation loss (\S+)", job.stdout))
+    assert second < first
 
 
 VERDICTS = {

@@ -83,3 +83,10 @@ def test_a_named_run_gets_the_last_table_and_is_the_only_one(tmp_path):
     named = "with nt._run_log.run_named('mine'):\n" + textwrap.indent("for step" + body, "    ")
     assert run(start + named, tmp_path).returncode == 0
     assert [record.get("event") for record in records_in(tmp_path)[-2:]] == ["kernels", "end"]
+
+
+def test_a_ranks_run_has_its_number(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setenv("RANK", "3")
+    run(TRAINING, tmp_path)
+    assert records_in(tmp_path)[0]["name"] == "python, rank 3"
