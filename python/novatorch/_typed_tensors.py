@@ -34,7 +34,7 @@ def construct(arguments: tuple[Any, ...], dtype: _types.dtype, device: _types.De
 
 
 def type_name(dtype: _types.dtype, is_cuda: bool) -> str:
-    prefix = PREFIXES.get(dtype._name, dtype._name.replace("uint", "UInt").replace("float", "Float"))
+    prefix = PREFIXES.get(dtype._name, dtype._name.capitalize().replace("Uint", "UInt"))
     return f"torch.{'cuda.' if is_cuda else ''}{prefix}Tensor"
 
 

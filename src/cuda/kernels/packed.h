@@ -3,8 +3,8 @@
 #define NT_CUDA_KERNELS_PACKED_H
 
 #define NT_PACKED_THREADS 256
-#define NT_PACKED_PADDING 4 /* floats after each line of sums, so that stores meet no bank twice \
-                             */
+/* Floats after each line of sums, so that stores meet no bank twice. */
+#define NT_PACKED_PADDING 4
 
 typedef struct {
     void *codes;

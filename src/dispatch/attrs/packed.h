@@ -16,9 +16,9 @@ typedef struct {
     nt_packed_format format;
 } nt_packed_attrs;
 
-_Static_assert((int)NT_PACKED_INT8 == NT_CODES_INT8 && (int)NT_PACKED_INT4 == NT_CODES_INT4 &&
-                   (int)NT_PACKED_FP6_E3M2 == NT_CODES_FP6_E3M2 &&
-                   (int)NT_PACKED_FP6_E2M3 == NT_CODES_FP6_E2M3,
+_Static_assert(NT_PACKED_INT8 - NT_CODES_INT8 == 0 && NT_PACKED_INT4 - NT_CODES_INT4 == 0 &&
+                   NT_PACKED_FP6_E3M2 - NT_CODES_FP6_E3M2 == 0 &&
+                   NT_PACKED_FP6_E2M3 - NT_CODES_FP6_E2M3 == 0,
                "kernels number the formats as the API does");
 
 #endif

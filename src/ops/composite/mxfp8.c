@@ -1,4 +1,4 @@
-/* MXFP8, as section 6.3 of the OCP Microscaling Formats specification 1.0 converts to it. */
+/* MXFP8, with the conversion that the OCP Microscaling Formats specification recommends. */
 #include <math.h>
 
 #include "ops/ops.h"
