@@ -15,14 +15,15 @@ static const row_case common_cases[] = {
     {37, 65, 0, NT_BFLOAT16, false},    {9, 1, 0, NT_BFLOAT16, false},
     {70, 384, 0, NT_BFLOAT16, false},   {5, 3000, 0, NT_BFLOAT16, false},
     {2, 120007, 0, NT_BFLOAT16, false}, {2, 16392, 0, NT_BFLOAT16, false},
-    {19, 768, 1, NT_FLOAT32, true}};
+    {19, 768, 1, NT_FLOAT32, true},     {11, 300, 0, NT_BFLOAT16, false}};
 
 /* The stand-in takes too long to compile these. */
 static const row_case further_cases[] = {
     {1500, 768, 0, NT_FLOAT32, false}, {4099, 384, 0, NT_FLOAT32, false},
     {9, 50257, 0, NT_BFLOAT16, true},  {9, 50304, 0, NT_FLOAT32, false},
     {300, 4096, 0, NT_FLOAT16, true},  {33, 10, 3, NT_FLOAT16, false},
-    {21, 130, 0, NT_FLOAT64, false},   {3, 9001, 0, NT_FLOAT64, true}};
+    {21, 130, 0, NT_FLOAT64, false},   {3, 9001, 0, NT_FLOAT64, true},
+    {21, 1023, 0, NT_FLOAT32, false},  {21, 131, 0, NT_FLOAT16, true}};
 
 static nt_tensor *rows_of(nt_tensor *flat, const row_case *c) {
     return nt_view(nt_narrow(flat, 0, c->skipped, c->rows * c->width), NT_SHAPE(c->rows, c->width));

@@ -8,6 +8,7 @@
 enum {
     SMALL_BLOCK = 128,       /* teams smaller than this share a block */
     RESERVED_BYTES = 2048,   /* of an SM's shared memory, for each block, beside its cache */
+    LEAST_RAGGED_NORM = 64,  /* a narrower row would be mostly strays */
     NORM_SUMS = 3,           /* over rows: dweight, dbias and narrow_sum */
     NORM_BACKWARD_BYTES = 64 /* of wide values that a thread holds of each operand */
 };
@@ -106,11 +107,11 @@ static void launch_cross_entropy(const nt_call *call, const char *entry, loss_op
     reader how = reader_for(x, !dx || shifted || aligned_alike(x, dx), 1);
     how.revisits = both && !shifted;
     const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
-    nt_cuda_function *kernel = nt_cuda_kernel(
-        call, "cross_entropy.cu", entry,
-        NT_DEFINES({"DTYPE", x->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
-                   {"SMOOTHING", attrs->label_smoothing != 0}, {"BOTH", both},
-                   {"SHIFTED", shifted}));
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(call, "cross_entropy.cu", entry,
+                       NT_DEFINES({"DTYPE", x->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                                  {"SMOOTHING", attrs->label_smoothing != 0}, {"BOTH", both},
+                                  {"SHIFTED", shifted}));
     nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
@@ -133,13 +134,19 @@ static void cross_entropy_both(const nt_call *call) {
                          (loss_operands){&in[1], &in[2], &in[0], &out[1], NULL, &out[0]});
 }
 
-/* Parameters are indexed by column, so a norm's packets need every row to start on a boundary. */
-static bool rows_are_aligned(const nt_call *call, const nt_array *x) {
+static bool operands_are_aligned(const nt_call *call) {
     for (int i = 0; i < call->in_count + call->out_count; i++) {
         const nt_array *array = i < call->in_count ? &call->in[i] : &call->out[i - call->in_count];
         if (nt_misalignment(nt_optional_data(array))) return false;
     }
-    return shape_of(x).width % nt_packet_elements(x->dtype) == 0;
+    return true;
+}
+
+/* The elements of the widest packets that start on a boundary in every row. */
+static int aligned_vector(const nt_call *call, const nt_array *x) {
+    int vector = operands_are_aligned(call) ? nt_packet_elements(x->dtype) : 1;
+    while (shape_of(x).width % vector != 0) vector /= 2;
+    return vector;
 }
 
 /* The plain norms lack the last operands of those with an addend. */
@@ -160,8 +167,11 @@ static void norm(const nt_call *call) {
                    *y = &call->out[0];
     const nt_array *addend = operand_at(call->in, call->in_count, 3),
                    *sum = operand_at(call->out, call->out_count, 3);
-    reader how = reader_for(x, rows_are_aligned(call, x), 1);
-    how.ragged = false;
+    const bool whole = aligned_vector(call, x) == nt_packet_elements(x->dtype);
+    const bool ragged = !whole && operands_are_aligned(call) && !nt_array_present(addend) &&
+                        shape_of(x).width >= LEAST_RAGGED_NORM;
+    reader how = reader_for(x, whole || ragged, 1);
+    how.ragged = ragged;
     nt_norm_arguments args = {.shape = shape_of(x),
                               .x = x->data,
                               .weight = nt_optional_data(weight),
@@ -178,7 +188,8 @@ static void norm(const nt_call *call) {
         call, "norm.cu", "normalize",
         NT_DEFINES({"DTYPE", x->dtype}, {"PARAMETER_DTYPE", parameters}, {"OUT_DTYPE", y->dtype},
                    {"ADDEND_DTYPE", addend->dtype}, {"STORES_SUM", nt_array_present(sum)},
-                   {"VECTOR", how.vector}, {"BATCH", how.batch}, {"RMS", attrs->rms}));
+                   {"VECTOR", how.vector}, {"BATCH", how.batch}, {"RMS", attrs->rms},
+                   {"RAGGED_ROWS", ragged}));
     nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
@@ -197,8 +208,7 @@ static bool plan_norm_backward(const nt_call *call, norm_backward_plan *plan) {
     const nt_array *x = &call->in[1];
     const size_t wide_bytes = nt_dtype_size(nt_compute_dtype(x->dtype));
     const nt_row_shape shape = shape_of(x);
-    const bool aligned = rows_are_aligned(call, x);
-    const int vector = aligned ? nt_packet_elements(x->dtype) : 1;
+    const int vector = aligned_vector(call, x);
     /* An addend and a third sum need more registers than a full block leaves a thread. */
     const int resident_threads =
         call->out_count > 3 ? NT_ROW_MAX_THREADS * 3 / 4 : NT_ROW_MAX_THREADS;
@@ -212,7 +222,7 @@ static bool plan_norm_backward(const nt_call *call, norm_backward_plan *plan) {
     *plan = (norm_backward_plan){
         .shape = shape,
         .vector = vector,
-        .held = (int)(aligned ? nt_ceil_div(packets, team * tiles) : most_held),
+        .held = (int)(vector > 1 ? nt_ceil_div(packets, team * tiles) : most_held),
         .team = team,
         .teams = teams,
         .groups = (int)groups,
