@@ -15,7 +15,7 @@ import novatorch
 from ._collate import default_collate
 from ._fetch import Recipe
 from ._in_memory import InMemory, in_memory_form
-from ._prefetch import Prefetcher, move, pin, split_groups, upload_groups
+from ._prefetch import Prefetcher, gather_to_gpu, move, pin
 from .dataset import IterableDataset
 from .sampler import draw_seed, index_batches
 
@@ -48,8 +48,7 @@ class _Pipeline:
         device = loader._target_device()
         uploader = loader._uploader_for(device) if device and device.type == "cuda" else None
         if form and uploader and loader.num_prefetch:
-            groups = self._ahead(upload_groups(form, self._tasks, uploader))
-            return split_groups(form, groups, uploader)
+            return gather_to_gpu(form, self._tasks, uploader)
         pinned = bool(uploader) or (loader.pin_memory and novatorch.cuda.is_available())
         batches = map(form.batch, self._tasks) if form else self._assembled(pinned)
         if uploader:

@@ -76,24 +76,32 @@ class Uploader:
         return upload.batch
 
 
-def upload_groups(
+def gather_to_gpu(
     form: InMemory, tasks: Iterator[Any], uploader: Uploader
-) -> Iterator[tuple[Upload, list[int]]]:
-    """Groups of an in-memory data set's batches, on their way to the GPU, with their sizes."""
-    item_bytes = form.item_bytes()
-    for first in tasks:
-        group = [form.locate(first)]
-        count = min(_UPLOAD_BATCHES, _UPLOAD_BYTES // max(1, len(group[0]) * item_bytes))
-        group += map(form.locate, itertools.islice(tasks, max(0, count - 1)))
-        yield uploader.start(form.gather(novatorch.cat(group))), list(map(len, group))
-
-
-def split_groups(
-    form: InMemory, groups: Iterator[tuple[Upload, list[int]]], uploader: Uploader
 ) -> Iterator[list[Tensor]]:
-    """The batches of `upload_groups`, finished on the caller's stream."""
-    for upload, sizes in groups:
+    """Batches of an in-memory data set, uploaded in groups, one group ahead of the caller.
+
+    The work is so small that a thread loses more to Python's lock than it hides, and waking the
+    CPU's pool would cost more than it saves.
+    """
+
+    def start_group() -> tuple[Upload, list[int]] | None:
+        group = [form.locate(task) for task in itertools.islice(tasks, 1)]
+        if not group:
+            return None
+        count = min(_UPLOAD_BATCHES, _UPLOAD_BYTES // max(1, len(group[0]) * form.item_bytes()))
+        group += map(form.locate, itertools.islice(tasks, max(0, count - 1)))
+        was_single_threaded = _C._set_single_threaded(True)
+        try:
+            return uploader.start(form.gather(novatorch.cat(group))), list(map(len, group))
+        finally:
+            _C._set_single_threaded(was_single_threaded)
+
+    following = start_group()
+    while following:
+        upload, sizes = following
         columns = form.finish(uploader.claim(upload))
+        following = start_group()
         for parts in zip(*(column.split(sizes) for column in columns), strict=True):
             # `.data` has its own version, so editing one batch in place does not void another.
             yield [part.data for part in parts]
