@@ -101,15 +101,20 @@ from novatorch import (
     _missing,
     compiler,
     distributed,
+    fft,
+    func,
     functional,
+    fx,
     nn,
     optim,
     safetensors,
     serialization,
     utils,
 )
+from novatorch._spectrogram import *
 from novatorch.compiler import compile
 from novatorch.contexts import Context, context_session, create_context, current_context
+from novatorch.func import vmap
 from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 
 # The short API: layers, losses and optimizers stand at the top level too.
@@ -133,12 +138,12 @@ from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 if _typing.TYPE_CHECKING:
-    from novatorch import data, distributions, llm, multiprocessing, quant, vision
+    from novatorch import data, distributions, hub, llm, multiprocessing, quant, vision
 else:
 
     def __getattr__(name: str) -> object:
         # These load on first use, to keep the import short.
-        if name in ("data", "distributions", "llm", "multiprocessing", "quant", "vision"):
+        if name in ("data", "distributions", "hub", "llm", "multiprocessing", "quant", "vision"):
             return _importlib.import_module(f"novatorch.{name}")
         raise AttributeError(f"module 'novatorch' has no attribute {name!r}")
 

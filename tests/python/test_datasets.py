@@ -227,3 +227,40 @@ def test_random_data_repeats_by_seed():
     assert images.shape == (20, 3, 4, 4)
     assert 0 <= images.min() < images.max() < 1
     assert set(labels.tolist()) <= set(range(5))
+
+
+def test_cifar100_loose_packed_or_downloaded(served, tmp_path, monkeypatch):
+    kind = pytest.importorskip("novatorch.vision").datasets.CIFAR100
+    split = pickle.dumps({"data": PHOTOS.reshape(8, -1), "fine_labels": (LABELS * 11).tolist()})
+    files = {"train": split, "test": split, "meta": pickle.dumps({"fine_label_names": ["apple"]})}
+    files = {f"cifar-100-python/{name}": content for name, content in files.items()}
+    packed = archive(files)
+    write(served, {"cifar.tgz": packed})
+    monkeypatch.setattr(kind, "url", CIFAR10Dataset.url)
+    monkeypatch.setattr(kind, "tgz_md5", hashlib.md5(packed).hexdigest())
+    with pytest.raises(FileNotFoundError, match="CIFAR-100"):
+        kind(tmp_path / "new")
+    loose = write(tmp_path / "loose", files)
+    for dataset in (
+        kind(loose),
+        kind(tmp_path / "new", download=True),
+        kind(tmp_path / "new", False),
+    ):
+        image, label = dataset[4]
+        assert (label, dataset.class_to_idx) == (99, {"apple": 0})
+        numpy.testing.assert_array_equal(image, PHOTOS[4].transpose(1, 2, 0))
+
+
+def test_the_hub_checks_weights_and_keeps_them(served, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    novatorch.save({"x": novatorch.ones(2)}, served / "net-00.pth")
+    content = (served / "net-00.pth").read_bytes()
+    name = f"net-{hashlib.sha256(content).hexdigest()[:8]}.pth"
+    write(served, {name: content, "net-00.pth": b"other"})
+    load = functools.partial(novatorch.hub.load_state_dict_from_url, check_hash=True)
+    with pytest.raises(DownloadError, match="SHA256"):
+        load(MNISTDataset.mirrors[1] + "net-00.pth")
+    for _ in range(2):
+        assert load(MNISTDataset.mirrors[1] + name)["x"].tolist() == [1, 1]
+        (served / name).unlink(missing_ok=True)
+    assert os.listdir(tmp_path / "hub" / "checkpoints") == [name]

@@ -36,6 +36,14 @@ GEOMETRY = {
     "random-crop-of-all": lambda t: t.RandomCrop((17, 22), padding=2),
     "resized-crop-of-all": lambda t: t.RandomResizedCrop(5, (2, 2), (0.5, 2)),
     "flips": lambda t: t.Compose([t.RandomHorizontalFlip(1), t.RandomVerticalFlip(1)]),
+    "rotation": lambda t: t.RandomRotation((33, 33), fill=1),
+    "rotation-expanded": lambda t: t.RandomRotation((-70, -70), t.InterpolationMode.BILINEAR, True),
+    "rotation-off-centre": lambda t: t.RandomRotation((20, 20), center=(3, 4)),
+    "affine": lambda t: t.RandomAffine((25, 25), None, (1.2, 1.2), (9, 9, -14, -14), fill=1),
+    "affine-shifted": lambda t: (
+        lambda x: t.functional.affine(x, 10, [2, -1], 0.9, 5, center=[4, 5])
+    ),
+    "choices": lambda t: t.RandomApply([t.RandomChoice([t.Pad(1), t.Pad(2)], [0, 1])], 1),
     "grayscale": lambda t: t.Grayscale(3),
 }
 
@@ -55,6 +63,37 @@ def test_geometry_of_tensors(torchvision, name):
         GEOMETRY[name](t)(t.ToTensor()(PHOTO)[None]) for t in (transforms, torchvision.transforms)
     )
     numpy.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-6)
+
+
+COLOURS = {
+    "brightness": lambda t: t.ColorJitter(brightness=(1.3, 1.3)),
+    "contrast": lambda t: t.ColorJitter(contrast=(0.6, 0.6)),
+    "saturation": lambda t: t.ColorJitter(saturation=(1.7, 1.7)),
+    "hue": lambda t: t.ColorJitter(hue=(-0.2, -0.2)),
+    "grey": lambda t: t.RandomGrayscale(1),
+    "blur": lambda t: t.GaussianBlur((3, 5), 1.5),
+}
+
+
+@pytest.mark.parametrize("name", COLOURS)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("form", ["Pillow", "PILToTensor", "ToTensor"])
+def test_colours(torchvision, name, mode, form):
+    def changed(t):
+        image = PHOTO.convert(mode)
+        result = COLOURS[name](t)(image if form == "Pillow" else getattr(t, form)()(image))
+        return numpy.asarray(result if form == "Pillow" else result.numpy(), float)
+
+    rounding = 1e-5 if form == "ToTensor" else 1
+    numpy.testing.assert_allclose(changed(transforms), changed(torchvision.transforms), 0, rounding)
+
+
+def test_erasing_fills_one_window():
+    image = novatorch.ones(3, 20, 20)
+    erased = transforms.RandomErasing(1, (0.08, 0.08), (2, 2), value=(2, 3, 4))(image)
+    changed = erased[0] != 1
+    assert (changed.any(1).sum(), changed.any(0).sum(), changed.sum()) == (8, 4, 32)
+    assert erased.amax((1, 2)).tolist() == [2, 3, 4] and image.max() == 1
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "1", "P", "I", "F"])

@@ -7,15 +7,16 @@ import gzip
 import shutil
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy
 
 from ._download import download, written_whole
 from ._files import (
     Bytes,
+    Content,
     DatasetFileError,
     Labels,
     Location,
@@ -52,23 +53,25 @@ def _parse_binary(content: bytes) -> Batch:
     return records[:, 1:], checked_labels(records[:, 0])
 
 
-def _parse_python(content: bytes) -> Batch:
-    batch = load_plain(content)
-    if not isinstance(batch, dict) or not {"data", "labels"} <= batch.keys():
-        raise ValueError("it is not a CIFAR-10 batch, with 'data' and 'labels'")
-    images, labels = numpy.asarray(batch["data"]), numpy.asarray(batch["labels"])
+def batch_of(fields: Any, key: str, classes: int) -> Batch:
+    """From the dict of a Python batch, which has its labels under `key`."""
+    if not isinstance(fields, dict) or not {"data", key} <= fields.keys():
+        raise ValueError(f"it is not a CIFAR-{classes} batch, with 'data' and '{key}'")
+    images, labels = numpy.asarray(fields["data"]), numpy.asarray(fields[key])
     if labels.ndim != 1 or labels.dtype.kind not in "iu":
         raise ValueError("its labels are not a list of integers")
     if images.dtype != numpy.uint8 or images.shape != (len(labels), _IMAGE_BYTES):
         raise ValueError(
             f"it has {len(labels)} labels but {images.dtype} data {list(images.shape)}"
         )
-    return images, checked_labels(labels)
+    return images, checked_labels(labels, classes)
 
 
 def _parse(content: bytes) -> Batch:
     """A binary batch starts with a label, and no pickle starts with so small a byte."""
-    return _parse_binary(content) if content[0] < ord("(") else _parse_python(content)
+    if content[0] < ord("("):
+        return _parse_binary(content)
+    return batch_of(load_plain(content), "labels", len(CLASSES))
 
 
 def _read_loose(base: Path, name: str) -> Batch | None:
@@ -77,22 +80,24 @@ def _read_loose(base: Path, name: str) -> Batch | None:
     return first_readable(paths, lambda path: parse_file(path, _parse))
 
 
-def _batch_files(archive: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
+def _batch_files(archive: tarfile.TarFile, names: list[str]) -> Iterator[tuple[str, IO[bytes]]]:
     """Only known names are taken, so a member cannot choose where it is written."""
     for member in archive:
         name = member.name.rpartition("/")[2].removesuffix(".bin")
-        wanted = member.isfile() and name in _TRAIN_BATCHES + _TEST_BATCHES
+        wanted = member.isfile() and name in names
         if wanted and (file := archive.extractfile(member)):
             yield name, file
 
 
-def _read_archive(path: Path, names: list[str]) -> dict[str, Batch]:
+def read_archive(
+    path: Path, names: list[str], parse: Callable[[bytes], Content]
+) -> dict[str, Content]:
+    """The members of these names that it has, parsed."""
     try:
         with tarfile.open(path) as archive:
             return {
-                name: parse_stream(f"{name} in {path}", file, _parse)
-                for name, file in _batch_files(archive)
-                if name in names
+                name: parse_stream(f"{name} in {path}", file, parse)
+                for name, file in _batch_files(archive, names)
             }
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile):
         raise damaged(path, "it is cut short, or not a tar archive") from None
@@ -106,7 +111,7 @@ def _read_split(base: Path, train: bool) -> Batch:
         archives = (base / name for name in _ARCHIVES)
         with contextlib.suppress(*([DatasetFileError] if found else [])):
             found = (
-                first_readable(archives, lambda path: _read_archive(path, names)) or {}
+                first_readable(archives, lambda path: read_archive(path, names, _parse)) or {}
             ) | found
     needed = names[: max(len(found), 1)]
     for name in needed:
@@ -126,7 +131,7 @@ def _download(base: Path, url: str, md5: str) -> None:
     path = base / _ARCHIVES[0]
     download([url], path, md5)
     with tarfile.open(path) as archive:
-        for name, file in _batch_files(archive):
+        for name, file in _batch_files(archive, _TRAIN_BATCHES + _TEST_BATCHES):
             if not _is_readable(base, name):
                 with written_whole(base / _FOLDERS[0] / f"{name}.bin") as target:
                     shutil.copyfileobj(file, target)

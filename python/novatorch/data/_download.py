@@ -15,7 +15,7 @@ _TIMEOUT_SECONDS = 30  # of silence, not of the whole download
 
 
 class DownloadError(OSError):
-    """A data set could not be downloaded."""
+    """A file could not be downloaded."""
 
 
 @contextlib.contextmanager
@@ -34,37 +34,43 @@ def written_whole(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _fetch(url: str, path: Path, md5: str) -> None:
+def _fetch(url: str, path: Path, checksum: str, algorithm: str, shown: bool) -> None:
     import urllib.request  # these two are slow to import, and seldom needed
 
     from tqdm import tqdm
 
-    digest = hashlib.md5(usedforsecurity=False)
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     with (
         urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply,
         written_whole(path) as file,
     ):
         length = reply.headers.get("Content-Length", "")
         total = int(length) if length.isdigit() else None
-        with tqdm(desc=path.name, total=total, unit="B", unit_scale=True) as progress:
+        with tqdm(
+            desc=path.name, total=total, unit="B", unit_scale=True, disable=not shown
+        ) as progress:
             while part := reply.read(2**16):
                 file.write(part)
                 digest.update(part)
                 progress.update(len(part))
         if total and file.tell() < total:
             raise OSError(f"the connection closed after {file.tell()} of {total} bytes")
-        if digest.hexdigest() != md5:
-            raise OSError(f"its MD5 checksum is {digest.hexdigest()}, not the official {md5}")
+        if not (found := digest.hexdigest()).startswith(checksum):
+            raise OSError(
+                f"its {algorithm.upper()} checksum is {found}, not the official {checksum}"
+            )
 
 
-def download(urls: Sequence[str], path: Path, md5: str) -> None:
-    """Save the first of `urls` that gives the right bytes."""
+def download(
+    urls: Sequence[str], path: Path, checksum: str, algorithm: str = "md5", progress: bool = True
+) -> None:
+    """Save the first of `urls` whose checksum starts so."""
     from http.client import HTTPException
 
     failures = []
     for url in urls:
         try:
-            return _fetch(url, path, md5)
+            return _fetch(url, path, checksum, algorithm, progress)
         except (OSError, HTTPException) as error:
             failures.append(f"{url}: {getattr(error, 'reason', None) or error}")
     raise DownloadError(

@@ -101,9 +101,11 @@ def missing(what: str, folders: Iterable[Path]) -> FileNotFoundError:
     )
 
 
-def checked_labels(labels: NDArray[numpy.integer]) -> Labels:
-    """Labels as int64, all from 0 to 9."""
-    wrong = numpy.flatnonzero((labels < 0) | (labels > 9))
+def checked_labels(labels: NDArray[numpy.integer], classes: int = 10) -> Labels:
+    """Labels as int64, each the number of a class."""
+    wrong = numpy.flatnonzero((labels < 0) | (labels >= classes))
     if wrong.size:
-        raise ValueError(f"item {wrong[0]} has label {labels[wrong[0]]}, not one from 0 to 9")
+        raise ValueError(
+            f"item {wrong[0]} has label {labels[wrong[0]]}, not one from 0 to {classes - 1}"
+        )
     return labels.astype(numpy.int64)

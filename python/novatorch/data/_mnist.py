@@ -1,4 +1,4 @@
-"""Reads MNIST and Fashion-MNIST from IDX files."""
+"""Reads MNIST, Fashion-MNIST and Kuzushiji-MNIST from IDX files."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Edition(NamedTuple):
     classes: list[str]
     mirrors: Sequence[str]
     resources: Sequence[tuple[str, str]]  # each file's name and MD5
-    openings: tuple[str, str]  # the first labels of the two splits, by which it is recognised
+    openings: tuple[str, ...] = ()  # the first labels of each split, by which it is recognised
 
 
 def _resources(*checksums: str) -> list[tuple[str, str]]:
@@ -78,6 +78,17 @@ FASHION = Edition(
     ),
     ("90030272", "92116146"),
 )
+KUZUSHIJI = Edition(
+    "KMNIST",
+    ["o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"],
+    ["http://codh.rois.ac.jp/kmnist/dataset/kmnist/"],
+    _resources(
+        "bdb82020997e1d708af4cf47b453dcf7",
+        "e144d726b3acfaa3e44228e80efcd344",
+        "5c965bf0a639b31b8f53240b1b52f4d7",
+        "7320c461ea6c1c855c0b718fb2a4b134",
+    ),
+)
 
 
 def _parse_idx(ndim: int, content: bytes) -> Any:
@@ -114,10 +125,11 @@ def _read_or_none(folders: Sequence[Path], name: str) -> Any:
 
 
 def _holds_other_edition(folder: Path, edition: Edition) -> bool:
-    other = FASHION if edition.name == DIGITS.name else DIGITS
-    for (_, name), opening in zip((_TRAIN_FILES, _TEST_FILES), other.openings, strict=True):
+    others = [other for other in (DIGITS, FASHION) if other.name != edition.name]
+    for split, (_, name) in enumerate((_TRAIN_FILES, _TEST_FILES)):
         labels = _read_or_none([folder], name)
-        if labels is not None and "".join(map(str, labels[: len(opening)])) == opening:
+        opening = "" if labels is None else "".join(map(str, labels[:8]))
+        if any(opening == other.openings[split] for other in others):
             return True
     return False
 

@@ -1,7 +1,16 @@
 """Data sets of Pillow images."""
 
-from .builtin import CIFAR10, MNIST, FashionMNIST
+from .builtin import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST
 from .folder import DatasetFolder, ImageFolder
 from .vision import VisionDataset
 
-__all__ = ["CIFAR10", "MNIST", "DatasetFolder", "FashionMNIST", "ImageFolder", "VisionDataset"]
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "KMNIST",
+    "MNIST",
+    "DatasetFolder",
+    "FashionMNIST",
+    "ImageFolder",
+    "VisionDataset",
+]

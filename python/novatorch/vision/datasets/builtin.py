@@ -9,7 +9,7 @@ from PIL import Image
 
 import novatorch
 from novatorch import Tensor
-from novatorch.data import _cifar, _mnist
+from novatorch.data import _cifar, _cifar100, _mnist
 from novatorch.data._files import Location
 from novatorch.utils.data._in_memory import InMemory
 
@@ -78,6 +78,13 @@ class FashionMNIST(MNIST):
     classes, mirrors, resources = _edition.classes, _edition.mirrors, _edition.resources
 
 
+class KMNIST(MNIST):
+    """Cursive Japanese characters, in the format of MNIST."""
+
+    _edition = _mnist.KUZUSHIJI
+    classes, mirrors, resources = _edition.classes, _edition.mirrors, _edition.resources
+
+
 class CIFAR10(_InMemoryImages):
     """Small photographs. `data` is a uint8 array [count, 32, 32, 3] and `targets` a list."""
 
@@ -85,6 +92,19 @@ class CIFAR10(_InMemoryImages):
 
     def _load(self, download: bool) -> None:
         source = (self.url, self.tgz_md5) if download else None
-        images, labels = _cifar.load(self.root, self.train, source)
-        self.data = numpy.ascontiguousarray(images.transpose(0, 2, 3, 1))
+        images, labels = self._read(source)
+        self.data = numpy.ascontiguousarray(images.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         self.targets = labels.tolist()
+
+    def _read(self, source: tuple[str, str] | None) -> _cifar.Batch:
+        return _cifar.load(self.root, self.train, source)
+
+
+class CIFAR100(CIFAR10):
+    """The same kind of photographs, in a hundred classes."""
+
+    url, tgz_md5 = _cifar100.URL, _cifar100.MD5
+
+    def _read(self, source: tuple[str, str] | None) -> _cifar.Batch:
+        batch, self.classes = _cifar100.load(self.root, self.train, source)
+        return batch

@@ -1,13 +1,17 @@
 """Transforms of Pillow images and of tensors [..., channels, height, width]."""
 
 from . import functional
+from ._chance import RandomApply, RandomChoice
+from .appearance import ColorJitter, GaussianBlur, RandomErasing, RandomGrayscale
 from .functional import InterpolationMode
 from .geometry import (
     CenterCrop,
     Pad,
+    RandomAffine,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomRotation,
     RandomVerticalFlip,
     Resize,
 )
@@ -15,16 +19,24 @@ from .values import Compose, Grayscale, Lambda, Normalize, PILToTensor, ToPILIma
 
 __all__ = [
     "CenterCrop",
+    "ColorJitter",
     "Compose",
+    "GaussianBlur",
     "Grayscale",
     "InterpolationMode",
     "Lambda",
     "Normalize",
     "PILToTensor",
     "Pad",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomVerticalFlip",
     "Resize",
     "ToPILImage",

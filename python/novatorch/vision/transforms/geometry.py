@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import novatorch
-from novatorch.utils.data._worker_info import this_thread
-
 from . import functional
+from ._chance import Range, Sometimes, as_range, draw, draw_within
 from .functional import InterpolationMode, Size, get_image_size, height_and_width
 from .values import Transform
 
 
-def _draw(count: int) -> list[float]:
-    """Uniform in [0, 1), from the generator that `manual_seed` and the DataLoader seed."""
-    options: dict[str, Any] = {"dtype": novatorch.float64, "device": "cpu"}
-    drawn: list[float] = novatorch.rand(count, generator=this_thread.generator, **options).tolist()
-    return drawn
-
-
 def _place(rows: int, columns: int, height: int, width: int) -> tuple[int, int, int, int]:
     """A window of this size, anywhere in the image: top, left, rows and columns."""
-    down, across = _draw(2)
+    down, across = draw(2)
     return int(down * (height - rows + 1)), int(across * (width - columns + 1)), rows, columns
+
+
+def random_window(
+    height: int, width: int, scale: tuple[float, float], ratio: tuple[float, float]
+) -> tuple[int, int, int, int] | None:
+    """Of a random share of the area, and width over height. None after ten that do not fit."""
+    for _ in range(10):
+        size_draw, shape_draw = draw(2)
+        area = width * height * (scale[0] + size_draw * (scale[1] - scale[0]))
+        aspect = ratio[0] * (ratio[1] / ratio[0]) ** shape_draw
+        rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+        if 0 < rows <= height and 0 < columns <= width:
+            return _place(rows, columns, height, width)
+    return None
 
 
 class Resize(Transform):
@@ -134,13 +140,8 @@ class RandomResizedCrop(Transform):
     ) -> tuple[int, int, int, int]:
         """Draw a window: top, left, height and width. After ten that do not fit, the middle."""
         width, height = get_image_size(img)
-        for _ in range(10):
-            size_draw, shape_draw = _draw(2)
-            area = width * height * (scale[0] + size_draw * (scale[1] - scale[0]))
-            aspect = ratio[0] * (ratio[1] / ratio[0]) ** shape_draw
-            rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-            if 0 < rows <= height and 0 < columns <= width:
-                return _place(rows, columns, height, width)
+        if window := random_window(height, width, scale, ratio):
+            return window
         rows, columns = (
             min(height, round(width / min(ratio))),
             min(width, round(height * max(ratio))),
@@ -148,31 +149,78 @@ class RandomResizedCrop(Transform):
         return (height - rows) // 2, (width - columns) // 2, rows, columns
 
     def forward(self, img: Any) -> Any:
-        window = functional.crop(img, *self.get_params(img, self.scale, self.ratio))
-        return functional.resize(window, self.size, self.interpolation, antialias=self.antialias)
+        window = self.get_params(img, self.scale, self.ratio)
+        return functional.resized_crop(img, *window, self.size, self.interpolation, self.antialias)
 
 
-class _RandomFlip(Transform):
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__()
-        if not 0 <= p <= 1:
-            raise ValueError(f"{type(self).__name__}: got p={p}; pass a probability from 0 to 1")
-        self.p = p
-
-    def _flips(self, img: Any) -> bool:
-        get_image_size(img)  # a wrong type must fail every time, and not by chance
-        return _draw(1)[0] < self.p
-
-
-class RandomHorizontalFlip(_RandomFlip):
+class RandomHorizontalFlip(Sometimes):
     """Mirrors left and right, with probability `p`."""
 
-    def forward(self, img: Any) -> Any:
-        return functional.hflip(img) if self._flips(img) else img
+    def _change(self, img: Any) -> Any:
+        return functional.hflip(img)
 
 
-class RandomVerticalFlip(_RandomFlip):
+class RandomVerticalFlip(Sometimes):
     """Mirrors top and bottom, with probability `p`."""
 
+    def _change(self, img: Any) -> Any:
+        return functional.vflip(img)
+
+
+class RandomRotation(Transform):
+    """Turns by an angle from the range `degrees`, or up to so many either way."""
+
+    def __init__(
+        self,
+        degrees: Range,
+        interpolation: InterpolationMode | int = InterpolationMode.NEAREST,
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: Any = 0,
+    ) -> None:
+        super().__init__()
+        self.degrees = as_range("degrees", degrees)
+        self.interpolation, self.expand, self.center, self.fill = (
+            interpolation,
+            expand,
+            center,
+            fill,
+        )
+
+    get_params = staticmethod(draw_within)
+
     def forward(self, img: Any) -> Any:
-        return functional.vflip(img) if self._flips(img) else img
+        angle = self.get_params(self.degrees)
+        return functional.rotate(
+            img, angle, self.interpolation, self.expand, self.center, self.fill
+        )
+
+
+class RandomAffine(Transform):
+    """Turns, shifts by up to `translate` of the width and the height, scales and shears."""
+
+    def __init__(
+        self,
+        degrees: Range,
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: Range | None = None,
+        interpolation: InterpolationMode | int = InterpolationMode.NEAREST,
+        fill: Any = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.degrees, self.translate, self.scale = as_range("degrees", degrees), translate, scale
+        has_both_axes = isinstance(shear, Sequence) and len(shear) == 4
+        self.shear: Any = shear if shear is None or has_both_axes else as_range("shear", shear)
+        self.interpolation, self.fill, self.center = interpolation, fill, center
+
+    def forward(self, img: Any) -> Any:
+        reaches = zip(self.translate or (0, 0), get_image_size(img), strict=True)
+        shift = [round(draw_within((-share, share)) * side) for share, side in reaches]
+        slants = *(self.shear or (0, 0)), 0, 0
+        shear = draw_within(slants[:2]), draw_within(slants[2:])
+        angle, scale = draw_within(self.degrees), draw_within(self.scale or (1, 1))
+        return functional.affine(
+            img, angle, shift, scale, shear, self.interpolation, self.fill, self.center
+        )

@@ -1,0 +1,48 @@
+from parity import Case, positive
+
+# There is no complex128, and PyTorch's CPU has no narrow transforms. It refuses empty ones.
+SKIP = "float64 bfloat16 0-d"
+
+
+def case(call, *inputs, skip=""):
+    return Case(call, *inputs, skip=f"{SKIP} {skip}", tolerance=3)
+
+
+def one_dimension(fw, x):
+    spectrum = fw.fft.fft(x, norm="ortho")
+    half = fw.fft.rfft(x)
+    return spectrum, fw.fft.ifft(spectrum * spectrum), half, fw.fft.irfft(half * (1 + 2j))
+
+
+def resized(fw, x):
+    half = fw.fft.rfft(x, 12, dim=0, norm="forward")
+    return half, fw.fft.irfft(half, 9, 0), fw.fft.irfft(half, 17, 0, "ortho"), fw.fft.ifft(x, 3)
+
+
+def several(fw, x):
+    f = fw.fft
+    half = f.rfftn(x, (4, 7), (2, 0))
+    inverses = f.irfftn(half), f.irfft2(half, (3, 5), norm="ortho"), f.ifftn(half), f.ifft2(half)
+    return half, f.fft2(x), f.fftn(x, s=(-1, 2)), f.rfft2(x), inverses
+
+
+def frequencies(fw, x):
+    f = fw.fft
+    return f.fftshift(x), f.ifftshift(x, 1), f.fftfreq(5, 0.1), f.fftfreq(4), f.rfftfreq(7)
+
+
+def spectrogram(fw, x, window):
+    spectra = fw.stft(x, 16, 3, 12, window, normalized=True, return_complex=True)
+    plain = fw.stft(x[0], 8, center=False, onesided=False, return_complex=True)
+    signal = fw.istft(spectra * 1j, 16, 3, 12, window, normalized=True, length=37)
+    return spectra, plain, signal, fw.istft(plain, 8, center=False)
+
+
+CASES = {
+    # Direct, split, prime, and split with a prime part.
+    **{f"length-{n}": case(one_dimension, (2, n)) for n in (2, 15, 360, 67, 134)},
+    "resized": case(resized, (10, 4)),
+    "several": case(several, (5, 3, 6)),
+    "frequencies": case(frequencies, (4, 5)),
+    "spectrogram": case(spectrogram, (2, 40), positive((12,)), skip="int64 empty"),
+}
