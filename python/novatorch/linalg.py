@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,17 +15,20 @@ from novatorch._tensor import Tensor
 __all__ = [
     "LinAlgError",
     "cholesky",
+    "cond",
     "cross",
     "det",
     "diagonal",
     "eigh",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_exp",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
+    "multi_dot",
     "norm",
     "pinv",
     "qr",
@@ -55,6 +59,13 @@ class SVD(NamedTuple):
     U: Tensor
     S: Tensor
     Vh: Tensor
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
 
 
 def _check_choice(op: str, name: str, value: Any, *choices: Any) -> None:
@@ -207,3 +218,33 @@ def matrix_rank(A: Tensor, *, atol: float | None = None, rtol: float | None = No
     """How many singular values exceed max(atol, rtol * the largest)."""
     values, (atol, rtol) = svdvals(A.detach()), _tolerances(A, atol, rtol)
     return (values > (rtol * values[..., :1]).clamp_min(atol)).sum(-1)
+
+
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The shortest X that minimises the norm of A @ X - B. The SVD serves for every `driver`."""
+    are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    columns = B.unsqueeze(-1) if are_vectors else B
+    X, rank, nothing = pinv(A, rtol=rcond) @ columns, matrix_rank(A, rtol=rcond), A.new_empty(0)
+    is_determined = A.size(-2) > A.size(-1) and bool((rank == A.size(-1)).all())
+    has_residuals = is_determined and driver in ("gels", "gelsd", "gelss")
+    return LeastSquares(
+        X.squeeze(-1) if are_vectors else X,
+        (A @ X - columns).square().sum(-2) if has_residuals else nothing,
+        rank,
+        svdvals(A.detach()) if driver in ("gelsd", "gelss") else nothing,
+    )
+
+
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """The `p`-norm of each matrix times that of its inverse, by default with the 2-norm."""
+    if p not in (None, 2, -2):
+        return matrix_norm(A, p) * matrix_norm(inv(A), p)
+    values = svdvals(A)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of matrices, from left to right. The first and the last may be vectors."""
+    return functools.reduce(matmul, tensors)

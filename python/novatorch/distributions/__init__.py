@@ -5,13 +5,20 @@ from novatorch.distributions import constraints, kl, transforms
 from novatorch.distributions.bernoulli import Bernoulli
 from novatorch.distributions.beta import Beta
 from novatorch.distributions.categorical import Categorical, OneHotCategorical
+from novatorch.distributions.counts import Binomial, Geometric, Poisson
 from novatorch.distributions.distribution import Distribution
 from novatorch.distributions.gamma import Dirichlet, Exponential, Gamma
 from novatorch.distributions.independent import Independent
 from novatorch.distributions.kl import kl_divergence, register_kl
+from novatorch.distributions.location_scale import Cauchy, Gumbel, Laplace, StudentT
+from novatorch.distributions.mixture_same_family import MixtureSameFamily
 from novatorch.distributions.multivariate_normal import MultivariateNormal
 from novatorch.distributions.normal import Normal
-from novatorch.distributions.transformed_distribution import LogNormal, TransformedDistribution
+from novatorch.distributions.transformed_distribution import (
+    LogNormal,
+    Pareto,
+    TransformedDistribution,
+)
 from novatorch.distributions.transforms import (
     AffineTransform,
     ExpTransform,

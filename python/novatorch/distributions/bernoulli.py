@@ -12,17 +12,17 @@ from novatorch.distributions.utils import broadcast_all, clamp_probs
 from novatorch.nn import functional as F
 
 
-class Bernoulli(Distribution):
-    """1 with the probability `probs`, or sigmoid(`logits`), and otherwise 0."""
+class Trials(Distribution):
+    """About trials that each succeed with the probability `probs`, or sigmoid(`logits`)."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
-    support = constraints.boolean
 
     def __init__(
         self,
         probs: float | Tensor | None = None,
         logits: float | Tensor | None = None,
         validate_args: bool | None = None,
+        _batch_shape: Shape = (),
     ) -> None:
         if probs is not None and logits is None:
             (self.probs,) = (given,) = broadcast_all(probs)
@@ -30,7 +30,7 @@ class Bernoulli(Distribution):
             (self.logits,) = (given,) = broadcast_all(logits)
         else:
             raise ValueError("Either `probs` or `logits` must be specified, but not both.")
-        super().__init__(given.shape, (), validate_args)
+        super().__init__(novatorch.broadcast_shapes(given.shape, _batch_shape), (), validate_args)
 
     @cached_property
     def probs(self) -> Tensor:
@@ -42,6 +42,16 @@ class Bernoulli(Distribution):
         with novatorch.enable_grad():
             probs = clamp_probs(self.probs)
             return probs.log() - (-probs).log1p()
+
+
+class Bernoulli(Trials):
+    """1 with the probability `probs`, or sigmoid(`logits`), and otherwise 0."""
+
+    support = constraints.boolean
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.probs > 0.5).to(self.probs.dtype).masked_fill(self.probs == 0.5, novatorch.nan)
 
     @property
     def mean(self) -> Tensor:

@@ -24,7 +24,7 @@ def interval(lower_bound: float | Tensor, upper_bound: float | Tensor) -> Constr
     return Constraint("within its bounds", lambda x: (x >= lower_bound) & (x <= upper_bound))
 
 
-def integer_interval(lower_bound: int, upper_bound: int) -> Constraint:
+def integer_interval(lower_bound: int, upper_bound: int | Tensor) -> Constraint:
     """The whole numbers from one bound to the other."""
     inside = interval(lower_bound, upper_bound).check
     return Constraint(
@@ -35,6 +35,7 @@ def integer_interval(lower_bound: int, upper_bound: int) -> Constraint:
 real = Constraint("a number, not NaN", lambda x: ~x.isnan())
 positive = Constraint("positive", lambda x: x > 0)
 nonnegative = Constraint("0 or more", lambda x: x >= 0)
+nonnegative_integer = Constraint("whole, and 0 or more", lambda x: (x >= 0) & (x % 1 == 0))
 unit_interval = Constraint("from 0 to 1", interval(0, 1).check)
 boolean = integer_interval(0, 1)
 simplex = Constraint(

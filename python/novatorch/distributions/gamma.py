@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from novatorch import Tensor, finfo, xlogy
+from novatorch import Tensor, digamma, finfo, lgamma, xlogy
 from novatorch.distributions import constraints
-from novatorch.distributions._gamma_function import StandardGamma, digamma, lgamma
+from novatorch.distributions._gamma_draws import StandardGamma
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.utils import broadcast_all
 

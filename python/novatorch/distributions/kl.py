@@ -7,14 +7,15 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any
 
-from novatorch import Tensor
-from novatorch.distributions._gamma_function import digamma, lgamma
+from novatorch import Tensor, digamma, lgamma
 from novatorch.distributions.bernoulli import Bernoulli
 from novatorch.distributions.beta import Beta
 from novatorch.distributions.categorical import Categorical
+from novatorch.distributions.counts import Poisson
 from novatorch.distributions.distribution import Distribution
 from novatorch.distributions.gamma import Dirichlet, Gamma
 from novatorch.distributions.independent import Independent
+from novatorch.distributions.location_scale import Laplace
 from novatorch.distributions.multivariate_normal import MultivariateNormal
 from novatorch.distributions.normal import Normal
 from novatorch.distributions.transformed_distribution import LogNormal
@@ -74,6 +75,17 @@ def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
 @register_kl(Uniform, Uniform)
 def _uniforms(p: Uniform, q: Uniform) -> Tensor:
     return (q.entropy() - p.entropy()).masked_fill((q.low > p.low) | (q.high < p.high), math.inf)
+
+
+@register_kl(Laplace, Laplace)
+def _laplaces(p: Laplace, q: Laplace) -> Tensor:
+    gap, ratio = (p.loc - q.loc).abs(), p.scale / q.scale
+    return gap / q.scale + ratio * (-gap / p.scale).exp() - ratio.log() - 1
+
+
+@register_kl(Poisson, Poisson)
+def _poissons(p: Poisson, q: Poisson) -> Tensor:
+    return p.rate.xlogy(p.rate / q.rate) + q.rate - p.rate
 
 
 @register_kl(Gamma, Gamma)

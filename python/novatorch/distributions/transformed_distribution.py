@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import novatorch
 from novatorch import Tensor
 from novatorch.distributions.distribution import Distribution, Shape
+from novatorch.distributions.gamma import Exponential
 from novatorch.distributions.normal import Normal
-from novatorch.distributions.transforms import ExpTransform, Transform
-from novatorch.distributions.utils import sum_last
+from novatorch.distributions.transforms import AffineTransform, ExpTransform, Transform
+from novatorch.distributions.utils import broadcast_all, sum_last
 
 
 class TransformedDistribution(Distribution):
@@ -67,3 +68,25 @@ class LogNormal(TransformedDistribution):
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc
+
+
+class Pareto(TransformedDistribution):
+    """From `scale` up, with a tail that falls as the power `alpha`."""
+
+    def __init__(
+        self, scale: float | Tensor, alpha: float | Tensor, validate_args: bool | None = None
+    ) -> None:
+        self.scale, self.alpha = broadcast_all(scale, alpha)
+        steps = [ExpTransform(), AffineTransform(0, self.scale)]
+        super().__init__(Exponential(self.alpha, validate_args), steps, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * self.alpha / (self.alpha - 1).clamp(min=0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean.square() / (self.alpha * (self.alpha - 2).clamp(min=0))
+
+    def entropy(self) -> Tensor:
+        return (self.scale / self.alpha).log() + 1 + 1 / self.alpha

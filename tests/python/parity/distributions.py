@@ -63,7 +63,46 @@ def quantiles(fw, x, scale):
     return normal.cdf(x), normal.icdf(x)
 
 
+def described(make, value):
+    def run(fw, x, a, b):
+        p = make(fw.distributions, a, b)
+        facts = [p.log_prob(x.to(a.dtype).detach()), p.sample((2,)).shape]
+        facts += [p.mean.detach(), p.variance.detach()]
+        for method, arguments in ("entropy", ()), ("cdf", (a,)), ("icdf", (b,)):
+            if method in METHODS.get(type(p).__name__, ""):
+                facts.append(getattr(p, method)(*arguments))
+        return facts
+
+    return Case(run, value, positive(SHAPE), SHARES, skip="int64 bfloat16 empty 0-d", tolerance=5)
+
+
+def mixture(d, a, b):
+    return d.MixtureSameFamily(d.Categorical(b[:, 0]), d.Independent(d.Normal(a, b), 1))
+
+
+def divergences(fw, a, b):
+    d = fw.distributions
+    return [
+        d.kl_divergence(make(a, b), make(b, a)) for make in (d.Laplace, lambda x, _: d.Poisson(x))
+    ]
+
+
+COUNTS = integers(SHAPE, 0, 6)
+METHODS = {
+    **dict.fromkeys(["Laplace", "Cauchy", "Gumbel"], "entropy cdf icdf"),
+    **dict.fromkeys(["StudentT", "Pareto", "Geometric"], "entropy"),
+}
 CASES = {
+    "Laplace": described(lambda d, a, b: d.Laplace(b, a), SHAPE),
+    "Cauchy": described(lambda d, a, b: d.Cauchy(b, a), SHAPE),
+    "Gumbel": described(lambda d, a, b: d.Gumbel(b, a), SHAPE),
+    "StudentT": described(lambda d, a, b: d.StudentT(a, 1.0, b), SHAPE),
+    "Pareto": described(lambda d, a, b: d.Pareto(b, a), uniform(SHAPE, 1, 5)),
+    "Poisson": described(lambda d, a, b: d.Poisson(a), COUNTS),
+    "Binomial": described(lambda d, a, b: d.Binomial(7, b), COUNTS),
+    "Geometric": described(lambda d, a, b: d.Geometric(logits=a), COUNTS),
+    "MixtureSameFamily": described(mixture, SHAPE),
+    "divergences": Case(divergences, SHARES, positive(SHAPE), skip="int64 bfloat16"),
     **{name: family(name, *row) for name, row in FAMILIES.items()},
     "transformed": Case(squashed, SHARES, SHAPE, skip="int64 bfloat16"),
     "quantiles": Case(quantiles, SHARES, SHARES, skip="int64 bfloat16"),

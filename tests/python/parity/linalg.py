@@ -27,6 +27,11 @@ def eigh(fw, x):
     return values, vectors.square(), fw.linalg.eigh(x, UPLO="U").eigenvalues, fw.linalg.eigvalsh(x)
 
 
+def least_squares(fw, x):
+    full = fw.linalg.lstsq(x.detach(), x.detach().cos(), driver="gelsd")
+    return fw.linalg.lstsq(x, x.sin()).solution, fw.linalg.lstsq(x, x[..., 0].exp())[0], full
+
+
 def svd(fw, x):
     u, s, vh = fw.linalg.svd(x, full_matrices=False)
     full = fw.linalg.svd(x.detach())
@@ -87,6 +92,12 @@ CASES = {
         lambda fw, x: (fw.linalg.qr(x.detach(), "complete"), fw.linalg.qr(x.detach(), mode="r").R),
         TALL,
     ),
+    "lstsq": case(least_squares, TALL),
+    "cond": case(
+        lambda fw, x: [fw.linalg.cond(x), fw.linalg.cond(x, -2), fw.linalg.cond(x.detach(), 1)],
+        SQUARE,
+    ),
+    "multi_dot": case(lambda fw, x: fw.linalg.multi_dot([x[0], x.T, x]), (3, 4)),
     **{f"svd-{shape}": case(svd, shape) for shape in (SQUARE, TALL, WIDE)},
     **{f"pinv-{shape}": case(lambda fw, x: fw.linalg.pinv(x), shape) for shape in (TALL, WIDE)},
     "rank-deficient": case(rank_deficient, (5, 5)),

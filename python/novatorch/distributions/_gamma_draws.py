@@ -1,4 +1,4 @@
-"""The gamma function for positive arguments, and draws from the gamma distribution."""
+"""Draws from the gamma distribution, and their gradient."""
 
 from __future__ import annotations
 
@@ -6,35 +6,10 @@ from itertools import count
 from typing import Any
 
 import novatorch
-from novatorch import _C, Tensor
-from novatorch.distributions.normal import LOG_SQRT_2PI
-
-# Stirling's series is good to 1e-13 from 12 on, and the recurrence takes any x there.
-_SHIFT = 12
-_LGAMMA_SERIES = "(z - 0.5) * log(z) - z + c + (1/12 - (1/360 - (1/1260 - w/1680) * w) * w) / z"
-_DIGAMMA_SERIES = "log(z) - 0.5 / z - (1/12 - (1/120 - (1/252 - w/240) * w) * w) * w"
+from novatorch import Tensor, digamma
 
 
-def _shifted(series: str, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The series at x + _SHIFT, and x, x + 1, ... below that along a new dimension."""
-    z = x.double() + _SHIFT
-    passed = x.double()[..., None] + novatorch.arange(_SHIFT, device=x.device)
-    return _C.evaluate(series, "z w c", [z, z**-2, LOG_SQRT_2PI]), passed
-
-
-def lgamma(x: Tensor) -> Tensor:
-    """The logarithm of the gamma function."""
-    far, passed = _shifted(_LGAMMA_SERIES, x)
-    return (far - passed.log().sum(-1)).to(x.dtype)
-
-
-def digamma(x: Tensor) -> Tensor:
-    """The slope of `lgamma`."""
-    far, passed = _shifted(_DIGAMMA_SERIES, x)
-    return (far - passed.reciprocal().sum(-1)).to(x.dtype)
-
-
-def _draw(shape: Tensor) -> Tensor:
+def draw_gamma(shape: Tensor) -> Tensor:
     """Marsaglia and Tsang, "A Simple Method for Generating Gamma Variables", for shape + 1."""
     d = shape + 2 / 3
     draws = novatorch.full_like(d, novatorch.nan)
@@ -66,7 +41,9 @@ class StandardGamma(novatorch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, shape: Tensor) -> Tensor:
-        draws = _draw(shape.double()).to(shape.dtype).clamp(min=novatorch.finfo(shape.dtype).tiny)
+        draws = (
+            draw_gamma(shape.double()).to(shape.dtype).clamp(min=novatorch.finfo(shape.dtype).tiny)
+        )
         ctx.save_for_backward(shape, draws)
         return draws
 

@@ -1,0 +1,131 @@
+"""Distributions of whole numbers from 0 up."""
+
+from __future__ import annotations
+
+import novatorch
+from novatorch import Tensor, xlogy
+from novatorch.distributions import constraints
+from novatorch.distributions._gamma_draws import draw_gamma
+from novatorch.distributions.bernoulli import Trials
+from novatorch.distributions.distribution import Distribution, Shape
+from novatorch.distributions.utils import broadcast_all, clamp_probs
+from novatorch.nn import functional as F
+
+
+def _draw_binomial(trials: Tensor, chance: Tensor) -> Tensor:
+    """Counts uniform draws below `chance`, by drawing only their median and halving the rest."""
+    successes = novatorch.zeros_like(trials)
+    while (left := trials > 0).any():
+        rank = trials // 2 + 1
+        lower = draw_gamma(rank)
+        median = lower / (lower + draw_gamma((trials + 1 - rank).clamp(min=1)))
+        below = left & (median < chance)
+        successes += rank * below
+        trials = (trials - rank).where(below, rank - 1)
+        chance = ((chance - median) / (1 - median)).where(below, chance / median)
+    return successes
+
+
+def _draw_poisson(time: Tensor) -> Tensor:
+    """Counts arrivals before `time`, by leaping over many until one leap passes it."""
+    arrivals, trials, chance = (novatorch.zeros_like(time) for _ in range(3))
+    while (left := (time > 0) & time.isfinite()).any():
+        leap = time.floor() + 1
+        taken = draw_gamma(leap)
+        passed = left & (taken >= time)
+        trials, chance = (leap - 1).where(passed, trials), (time / taken).where(passed, chance)
+        arrivals += leap * (left & ~passed)
+        time = (time - taken).clamp(min=0)
+    return arrivals + _draw_binomial(trials, chance)
+
+
+class Poisson(Distribution):
+    """How many events come in a unit of time, at this rate."""
+
+    arg_constraints = {"rate": constraints.nonnegative}
+    support = constraints.nonnegative_integer
+
+    def __init__(self, rate: float | Tensor, validate_args: bool | None = None) -> None:
+        (self.rate,) = broadcast_all(rate)
+        super().__init__(self.rate.shape, (), validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.rate
+
+    variance = mean
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        rates = self.rate.detach().double().expand(self._extended_shape(sample_shape))
+        return _draw_poisson(rates).to(self.rate.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return xlogy(value, self.rate) - self.rate - (value + 1.0).lgamma()
+
+
+class Binomial(Trials):
+    """How many of `total_count` trials succeed."""
+
+    def __init__(
+        self,
+        total_count: float | Tensor = 1,
+        probs: float | Tensor | None = None,
+        logits: float | Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        counts = novatorch.as_tensor(total_count)
+        super().__init__(probs, logits, validate_args, counts.shape)
+        self.total_count = counts.to(self.probs).expand(self.batch_shape)
+        self._check("total_count", self.total_count, constraints.nonnegative_integer)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self.total_count)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        trials = self.total_count.double().expand(self._extended_shape(sample_shape))
+        return _draw_binomial(trials, self.probs.detach().double()).to(self.probs.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        trials = self.total_count
+        ways = (trials + 1).lgamma() - (value + 1.0).lgamma() - (trials - value + 1).lgamma()
+        return ways + value * self.logits + trials * F.logsigmoid(-self.logits)
+
+
+class Geometric(Trials):
+    """How many trials fail before the first succeeds."""
+
+    support = constraints.nonnegative_integer
+
+    @property
+    def mean(self) -> Tensor:
+        return 1 / self.probs - 1
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean / self.probs
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        probs = self.probs.detach()
+        shares = clamp_probs(probs.new_empty(self._extended_shape(sample_shape)).uniform_())
+        return (shares.log() / (-probs).log1p()).floor()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return xlogy(value, 1 - self.probs) + self.probs.log()
+
+    def entropy(self) -> Tensor:
+        return (
+            F.binary_cross_entropy_with_logits(self.logits, self.probs, reduction="none")
+            / self.probs
+        )
