@@ -171,6 +171,7 @@ static const nt_expr *formula_in(nt_dtype dtype) {
 }
 
 static void multiply(operands *x, problem p, precision kind) {
+    double two = 2;
     nt_array in[NT_PRODUCT_INPUTS + 2] = {upload(&x->a), upload(&x->b)};
     int in_count = nt_dtype_size(kind.dtype) == 1 ? NT_PRODUCT_INPUTS : NT_PRODUCT_BIAS + 1;
     if (p.traits & BIAS) in[NT_PRODUCT_BIAS] = upload(&x->bias);
@@ -180,7 +181,7 @@ static void multiply(operands *x, problem p, precision kind) {
     }
     if (p.traits & FORMULA) {
         in[in_count++] = upload(&x->skip);
-        in[in_count++] = (nt_array){.data = &(double){2}, .dtype = NT_FLOAT64, .on_host = true};
+        in[in_count++] = (nt_array){.data = &two, .dtype = NT_FLOAT64, .on_host = true};
     }
     const nt_array out = upload(&x->out);
     const nt_matmul_pointwise_attrs attrs = {{kind.rough, kind.rough},
