@@ -145,6 +145,13 @@ def test_linear(format, dtype, batch, rows, columns, group_size, device):
     close(got, want, TOLERANCES[dtype._name])
 
 
+@pytest.mark.parametrize(("batch", "rows"), [(12, 4001), (40, 8001)])
+def test_linear_with_enough_rows_for_large_blocks(batch, rows, device):
+    x = normal(batch, 1056, dtype=novatorch.float16, device=device)
+    weight = quant.pack(normal(rows, 1056, dtype=x.dtype, device=device), "int4")
+    close(quant.linear(x, weight), F.linear(x.float(), quant.unpack(weight).float()), 1e-3)
+
+
 @pytest.mark.parametrize("batch", [2, 30])
 def test_gradients_and_odd_layouts(batch, device):
     weight = quant.pack(normal(50, 24, device=device).t(), "int4")

@@ -6,7 +6,8 @@
 
 using T = element<DTYPE>;
 using run = packed_run<FORMAT>;
-constexpr int BITS = NT_CODE_BITS(FORMAT), QUARTER = NT_RUN_CODES / 4;
+using quarter = packed_quarter<FORMAT>;
+constexpr int QUARTER = quarter::COUNT;
 
 NT_DEVICE float scale_of(const nt_packed_arguments &args, int64_t index) {
     const int64_t row = index >> 32 ? index / args.runs : (uint32_t)index / (uint32_t)args.runs;
@@ -32,18 +33,11 @@ extern "C" __global__ void __launch_bounds__(NT_PACKED_THREADS)
     unpack(const nt_packed_arguments args) {
     const int64_t index = (int64_t)blockIdx.x * NT_PACKED_THREADS + threadIdx.x;
     if (index >= args.rows * args.runs * 4) return;
-    uint32_t words[2];
-    if constexpr (BITS == 6) {
-        const uint16_t *halves = (const uint16_t *)args.codes + 3 * index;
-        words[0] = halves[0] | (uint32_t)halves[1] << 16, words[1] = halves[2];
-    } else {
-        using part = packet<uint32_t, BITS / 4>;
-        const part loaded = ((const part *)args.codes)[index];
-        memcpy(words, &loaded, sizeof loaded);
-    }
+    quarter codes;
+    codes.load(args.codes, index);
     const float scale = scale_of(args, index / 4);
     float values[QUARTER];
 #pragma unroll
-    for (int i = 0; i < QUARTER; i++) values[i] = nt_value_in_run(FORMAT, words, i) * scale;
+    for (int i = 0; i < QUARTER; i++) values[i] = codes[i] * scale;
     packet<T, QUARTER>::pack(values).store_global((T *)args.values + index * QUARTER);
 }

@@ -1,13 +1,13 @@
 // packed_linear_simt: out = x weight^T + bias for codes of FORMAT, in float32 arithmetic.
-// Tiling:  a warp takes ROWS rows of the weight and BATCH rows of x, with its lanes along the runs.
+// Tiling:  a warp takes ROWS rows of the weight and BATCH rows of x, with its lanes along k.
 //          Blocks that are neighbours share the weights and differ in x.
 // Assumes: contiguous matrices of whole runs, aligned to 16 bytes.
 // Why:     it serves the dtypes that the GPU's tensor cores do not take.
 #include "cuda/kernels/packed_run.cuh"
 
 using T = element<DTYPE>;
-using run = packed_run<FORMAT>;
-constexpr int PART = 8;
+using quarter = packed_quarter<FORMAT>;
+constexpr int COUNT = quarter::COUNT;
 
 extern "C" __global__ void __launch_bounds__(NT_PACKED_THREADS)
     packed_linear_simt(const nt_packed_arguments args) {
@@ -18,28 +18,28 @@ extern "C" __global__ void __launch_bounds__(NT_PACKED_THREADS)
     if (first_row >= args.rows) return;
 
     float sums[BATCH][ROWS] = {};
-    for (int r = lane; r < args.runs; r += 32) {
-        run codes[ROWS];
-        float scales[ROWS];
+    const int quarters = 4 * args.runs;
+#pragma unroll(BATCH == 1 ? 4 : 2)
+    for (int q = lane; q < quarters; q += 32) {
+        float weights[ROWS][COUNT];
 #pragma unroll
         for (int j = 0; j < ROWS; j++) { // rows past the end repeat the last one
             const int64_t row = min(first_row + j, args.rows - 1);
-            codes[j] = ((const run *)args.codes)[row * args.runs + r];
-            scales[j] =
-                widen(((const T *)args.scales)[row * args.groups + (r >> args.group_shift)]);
+            quarter codes;
+            codes.load(args.codes, row * quarters + q);
+            const float scale =
+                widen(((const T *)args.scales)[row * args.groups + (q / 4 >> args.group_shift)]);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) weights[j][i] = codes[i] * scale;
         }
 #pragma unroll
-        for (int at = 0; at < NT_RUN_CODES; at += PART) {
+        for (int b = 0; b < BATCH; b++) {
+            const int64_t at = (int64_t)min(first_x + b, args.batch - 1) * quarters + q;
+            float x[COUNT];
+            packet<T, COUNT>::load((const T *)args.values + at * COUNT).unpack(x);
 #pragma unroll
-            for (int b = 0; b < BATCH; b++) {
-                const int64_t x_run = (int64_t)min(first_x + b, args.batch - 1) * args.runs + r;
-                float x[PART];
-                packet<T, PART>::load((const T *)args.values + x_run * NT_RUN_CODES + at).unpack(x);
-#pragma unroll
-                for (int i = 0; i < ROWS * PART; i++)
-                    sums[b][i / PART] +=
-                        codes[i / PART][at + i % PART] * scales[i / PART] * x[i % PART];
-            }
+            for (int i = 0; i < ROWS * COUNT; i++)
+                sums[b][i % ROWS] += weights[i % ROWS][i / ROWS] * x[i / ROWS];
         }
     }
 

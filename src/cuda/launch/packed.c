@@ -45,7 +45,8 @@ static void pack(const nt_call *call) { convert(call, "pack", call->out, call->i
 static void unpack(const nt_call *call) { convert(call, "unpack", call->in, call->out, 4); }
 
 static void launch_simt(const nt_call *call, const nt_packed_arguments *arguments) {
-    const int batch = arguments->batch == 1 ? 1 : 4, rows = 2;
+    const int batch = arguments->batch == 1 ? 1 : arguments->batch <= 4 ? 4 : 8;
+    const int rows = (int)nt_env_integer("NOVATORCH_PACKED_ROWS", 4);
     const nt_defines defines = NT_DEFINES({"FORMAT", format_of(call)}, {"DTYPE", call->out->dtype},
                                           {"BATCH", batch}, {"ROWS", rows});
     const int64_t blocks = nt_ceil_div(arguments->rows, rows * NT_PACKED_THREADS / 32) *
@@ -60,17 +61,20 @@ typedef struct {
     int tiles, x_tiles, warps;
 } tiling;
 
-/* Each block reads all of its x, so a larger batch wants more rows in a block, while there are
- * enough blocks for the GPU. Few blocks get more warps, to keep as many loads in flight. */
+static int64_t blocks_for(const nt_packed_arguments *arguments, int tiles, int x_tiles) {
+    return nt_ceil_div(arguments->rows, 16 * tiles) * nt_ceil_div(arguments->batch, 8 * x_tiles);
+}
+
+/* Each block reads all of its x, so a larger batch wants larger blocks, while there are enough of
+ * them for the GPU. Few blocks get more warps, to keep as many loads in flight. */
 static tiling tiling_for(const nt_cuda_device *device, const nt_packed_arguments *arguments) {
-    const int forced = (int)nt_env_integer("NOVATORCH_PACKED_TILING", 0);
-    if (forced) return (tiling){forced / 1000, forced / 100 % 10, forced % 100};
+    const int most_processors = device->processors * 9 / 10;
+    if (arguments->batch > 16 && blocks_for(arguments, 4, 4) >= 2 * most_processors)
+        return (tiling){4, 4, 4};
     const int x_tiles = arguments->batch > 8 ? 2 : 1;
-    const int64_t blocks =
-        nt_ceil_div(arguments->rows, 16) * nt_ceil_div(arguments->batch, 8 * x_tiles);
-    const bool is_few = blocks < 2 * device->processors;
-    return (tiling){arguments->batch > 4 && !is_few ? 2 : 1, x_tiles,
-                    is_few && arguments->runs > 32 ? 16 : 8};
+    const int tiles = x_tiles == 2 && blocks_for(arguments, 2, 2) >= most_processors ? 2 : 1;
+    const bool is_few = blocks_for(arguments, tiles, x_tiles) <= device->processors * 2 / x_tiles;
+    return (tiling){tiles, x_tiles, is_few && arguments->runs > 32 ? 16 : 8};
 }
 
 static void launch_mma(const nt_call *call, const nt_packed_arguments *arguments, tiling shape) {
@@ -80,7 +84,7 @@ static void launch_mma(const nt_call *call, const nt_packed_arguments *arguments
                    {"GROUPED", arguments->groups > 1}, {"TILES", shape.tiles},
                    {"X_TILES", shape.x_tiles}, {"WARPS", shape.warps});
     const nt_cuda_grid grid = {
-        .blocks = {nt_ceil_div(arguments->rows, rows) * nt_ceil_div(arguments->batch, batch)},
+        .blocks = {blocks_for(arguments, shape.tiles, shape.x_tiles)},
         .threads = {32 * shape.warps},
         .shared_bytes = sizeof(float) * (size_t)(shape.warps * batch * (rows + NT_PACKED_PADDING))};
     nt_cuda_launch_early(call,
