@@ -68,9 +68,9 @@ def narrow_products():
 
 def packed_weights():
     for dtype, format in (HALF, "int4"), (novatorch.float16, "fp6"), (novatorch.float32, "int8"):
-        weight = novatorch.quant.pack(empty(64, 256, dtype=dtype), format)
-        novatorch.quant.linear(empty(1, 256, dtype=dtype), weight)
-    novatorch.quant.unpack(weight)
+        weight = quant.pack(empty(64, 256, dtype=dtype), format)
+        quant.linear(empty(1, 256, dtype=dtype), weight)
+    quant.unpack(weight)
 
 
 def attention():
