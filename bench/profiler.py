@@ -31,6 +31,7 @@ from workloads import GPT
 
 VOCABULARY, CONTEXT = 50304, 1024
 WARM_UP_STEPS = 3
+EXACT_CALLS = 10_000  # after which the profiler samples
 RANGE = "measured"
 
 Step = Callable[[], None]
@@ -70,20 +71,34 @@ def nanoseconds_of_a_tiny_op() -> float:
     return min(timeit.repeat(x.neg, number=2000, repeat=50)) / 2000 * 1e9
 
 
-def cost(step: Step, pairs: int) -> None:
+def print_added_time(title: str, step: Step, pairs: int, afresh: bool) -> None:
     """Off and on take turns, since the card's clock drifts as it warms."""
-    profiler, tiny_before = Profiler.instance(), nanoseconds_of_a_tiny_op()
-    off, on = [], []
+    profiler, off, on = Profiler.instance(), [], []
     for _ in range(pairs):
         off.append(milliseconds_of(step))
+        if afresh:
+            profiler.reset()
         profiler.enable()
         on.append(milliseconds_of(step))
         profiler.disable()
     added = [slow / fast - 1 for fast, slow in zip(off, on, strict=True)]
     low, middle, high = statistics.quantiles(added, n=4)
     print(
-        f"a step takes {statistics.median(off):.2f} ms, and {statistics.median(on):.2f} ms with "
-        f"the profiler: {middle:+.1%} (quartiles {low:+.1%} and {high:+.1%}, {pairs} pairs)\n"
+        f"{title}, a step takes {statistics.median(on):.2f} ms for {statistics.median(off):.2f}: "
+        f"{middle:+.1%} (quartiles {low:+.1%} and {high:+.1%}, {pairs} pairs)"
+    )
+
+
+def cost(step: Step, pairs: int) -> None:
+    profiler, tiny_before = Profiler.instance(), nanoseconds_of_a_tiny_op()
+    print_added_time("while every call is timed", step, pairs, afresh=True)
+    profiler.enable()
+    while sum(row.calls for row in profiler.kernels() if row.on_gpu) < EXACT_CALLS:
+        step()
+    profiler.disable()
+    profiler.print_report()
+    print_added_time("once calls are sampled", step, pairs, afresh=False)
+    print(
         f"a tiny op takes {tiny_before:.0f} ns before the profiler was ever on, "
         f"and {nanoseconds_of_a_tiny_op():.0f} ns once it is off again"
     )

@@ -1,13 +1,14 @@
 /* Where the time goes, kernel by kernel, on the CPU and on GPUs, in eager and compiled code. There
  * is one profiler in a process, and it sees every thread. A GPU kernel is timed by two events,
- * which are read later, so profiling makes nothing wait. */
+ * which are read later, so profiling makes nothing wait. After 10,000 such calls only a quarter are
+ * timed, and the rest count with the mean time of like calls. */
 #ifndef NOVATORCH_PROFILER_H
 #define NOVATORCH_PROFILER_H
 
 #include "novatorch/device.h"
 
 typedef struct {
-    bool trace;  /* keep each call, up to a million, for nt_profiler_trace */
+    bool trace;  /* time every call, and keep up to a million for nt_profiler_trace */
     bool shapes; /* give each set of input shapes a row of its own */
 } nt_profiler_options;
 

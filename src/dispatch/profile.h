@@ -11,6 +11,9 @@ extern atomic_bool nt_kernels_are_observed;
 void nt_profiler_register(void);
 void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call);
 
+/* How many calls were given the mean time of others. */
+int64_t nt_profiler_estimated_calls(void);
+
 /* One call, on a thread of the host or on a stream. */
 typedef struct {
     const nt_profile_row *row;

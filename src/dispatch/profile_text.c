@@ -56,6 +56,10 @@ const char *nt_profiler_report(void) {
         nt_text_printf(&text,
                        "%lld calls are not timed, since they compiled, loaded or chose a kernel\n",
                        (long long)untimed);
+    const int64_t estimated = nt_profiler_estimated_calls();
+    if (estimated > 0)
+        nt_text_printf(&text, "%lld calls count with the mean time of like calls that were timed\n",
+                       (long long)estimated);
     return into_scope(&text);
 }
 

@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/system.h"
 #include "dispatch/cost.h"
+#include "dispatch/estimates.h"
 #include "dispatch/laps.h"
 #include "dispatch/profile.h"
 #include "tensor/layout.h"
@@ -52,6 +53,7 @@ static struct {
     nt_profiler_options options;
     nt_map entries;
     entry *first;
+    int64_t estimated_calls;
     nt_span *spans;
     size_t span_count, span_capacity;
     gpu_state gpus[NT_MAX_GPUS];
@@ -132,6 +134,7 @@ static void collect(int index) {
         const sample *call = gpu->first;
         const double seconds = nt_lap_seconds(&call->lap);
         add_up(call, seconds);
+        if (call->is_timed) nt_estimates_learn(call->kernel, call->cost, seconds);
         if (profiler.options.trace && call->is_timed)
             keep_span((nt_span){&call->kernel->row, nt_lap_start_seconds(&call->lap), seconds,
                                 index, (uintptr_t)call->lap.stream});
@@ -169,6 +172,43 @@ static void list_shapes(const nt_call *call, nt_label *shapes) {
                 nt_ints_text((nt_ints){call->in[i].shape, call->in[i].ndim}).str);
 }
 
+/* On the CPU, or on a GPU for a call whose time is estimated. */
+static void run_without_events(sample *measured, const nt_kernel *kernel, const nt_call *call,
+                               double estimate) {
+    if (estimate > 0) nt_laps_interrupt();
+    const double started = nt_seconds();
+    kernel->run(call);
+    if (nt_failed()) return;
+    measured->host_seconds = nt_seconds() - started;
+    measured->is_timed = true;
+    nt_lock(&profiler.lock);
+    keep_host_span(measured->kernel, started, measured->host_seconds);
+    add_up(measured, estimate > 0 ? estimate : measured->host_seconds);
+    profiler.estimated_calls += estimate > 0;
+    nt_unlock(&profiler.lock);
+}
+
+static void run_in_a_lap(sample *measured, const nt_kernel *kernel, const nt_call *call,
+                         bool may_set_up) {
+    measured->lap = nt_lap_start(call->stream);
+    const double started = nt_seconds();
+    if (!nt_failed()) kernel->run(call);
+    nt_lap_stop(&measured->lap);
+    measured->host_seconds = nt_seconds() - started;
+    sample *queued = nt_failed() ? NULL : nt_allocate(1, sizeof *queued);
+    if (!queued) {
+        nt_lap_free(&measured->lap);
+        return;
+    }
+    *queued = *measured;
+    queued->is_timed =
+        !may_set_up || queued->host_seconds < SET_UP_SECONDS || !nt_lap_has_begun(&queued->lap);
+    nt_lock(&profiler.lock);
+    keep_host_span(queued->kernel, started, queued->host_seconds);
+    enqueue(queued, call->device.index);
+    nt_unlock(&profiler.lock);
+}
+
 static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
     const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
     nt_label shapes = {""};
@@ -176,27 +216,16 @@ static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
     nt_lock(&profiler.lock);
     if (profiler.options.shapes) list_shapes(call, &shapes);
     measured.kernel = entry_for(call->name, shapes.str, on_gpu, false, NULL);
-    const nt_gpu_peaks *peaks = on_gpu ? peaks_of(call->device.index) : NULL;
+    measured.cost = nt_cost_of(op, call, on_gpu ? peaks_of(call->device.index) : NULL);
+    /* How long these two take depends on more than the GPU. */
+    const bool is_steady = op != NT_OP_TRANSFER && op != NT_OP_COLLECTIVE;
+    const double estimate = on_gpu && is_steady && !profiler.options.trace
+                                ? nt_estimate_seconds(measured.kernel, measured.cost)
+                                : 0;
     nt_unlock(&profiler.lock);
-
-    if (on_gpu) measured.lap = nt_lap_start(call->stream);
-    const double started = nt_seconds();
-    if (!nt_failed()) kernel->run(call);
-    if (on_gpu) nt_lap_stop(&measured.lap);
-    measured.host_seconds = nt_seconds() - started;
-    sample *queued = on_gpu && !nt_failed() ? nt_allocate(1, sizeof *queued) : NULL;
-    if (on_gpu && !queued) nt_lap_free(&measured.lap);
-    if (on_gpu ? !queued : nt_failed()) return;
-    measured.is_timed = !on_gpu || op == NT_OP_TRANSFER || measured.host_seconds < SET_UP_SECONDS ||
-                        !nt_lap_has_begun(&measured.lap);
-    measured.cost = nt_cost_of(op, call, peaks);
-    if (queued) *queued = measured;
-
-    nt_lock(&profiler.lock);
-    keep_host_span(measured.kernel, started, measured.host_seconds);
-    if (queued) enqueue(queued, call->device.index);
-    else add_up(&measured, measured.host_seconds);
-    nt_unlock(&profiler.lock);
+    if (nt_failed()) return;
+    if (on_gpu && estimate == 0) run_in_a_lap(&measured, kernel, call, op != NT_OP_TRANSFER);
+    else run_without_events(&measured, kernel, call, estimate);
 }
 
 void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
@@ -255,6 +284,8 @@ void nt_profiler_reset(void) {
     for (gpu_state *gpu = profiler.gpus; gpu < profiler.gpus + NT_MAX_GPUS; gpu++)
         while (gpu->first) retire_first(gpu);
     nt_laps_forget_clocks();
+    nt_estimates_reset();
+    profiler.estimated_calls = 0;
     for (entry *item = profiler.first; item; item = item->next)
         item->row = (nt_profile_row){item->row.name, item->row.shapes, item->key.is_range,
                                      .on_gpu = item->key.on_gpu};
@@ -292,6 +323,13 @@ const nt_profile_row *nt_profiler_rows(bool wait, int *count) {
     nt_unlock(&profiler.lock);
     if (rows) qsort(rows, (size_t)*count, sizeof *rows, longest_first);
     return rows;
+}
+
+int64_t nt_profiler_estimated_calls(void) {
+    nt_lock(&profiler.lock);
+    const int64_t count = profiler.estimated_calls;
+    nt_unlock(&profiler.lock);
+    return count;
 }
 
 void nt_profiler_visit_spans(void (*visit)(const nt_span *span, void *context), void *context) {
