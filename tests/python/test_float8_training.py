@@ -99,13 +99,13 @@ def test_conversion_keeps_parameters_and_leaves_the_head():
     assert {name: id(p) for name, p in model.state_dict(keep_vars=True).items()} == before
     assert len(converted(model)) == 4
     assert type(model.head) is nt.nn.Linear
-    chosen = quant.float8_training(small_gpt("cpu"), lambda name, layer: name == "head")
-    assert converted(chosen) == ["head"]
+    assert converted(quant.float8_training(small_gpt("cpu"), skip="blocks")) == ["head"]
+    assert not converted(quant.quantize(model, "int8"))
 
 
 def test_what_cannot_be_done_is_refused():
     x = nt.ones(2, 2, requires_grad=True)
-    with pytest.raises(ValueError, match="no Linear to convert in ReLU"):
+    with pytest.raises(ValueError, match="no Linear layer left"):
         quant.float8_training(nt.nn.ReLU())
     with pytest.raises(RuntimeError, match="weight of float64"):
         quant.float8_linear(x, x.double())

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import novatorch
 from novatorch import _C, Tensor, nn
+from novatorch.quant._choosing import not_skipped
 from novatorch.quant._formats import FORMATS, Packed, pack, unpack
+from novatorch.quant._training import Float8Linear
 
 M = TypeVar("M", bound=nn.Module)
 _CODES, _SCALES = "weight_", "weight_scales"  # the format's name follows the first
@@ -83,16 +84,12 @@ def _plain_layers(model: nn.Module) -> dict[str, nn.Linear]:
         name: layer
         for name, layer in model.named_modules()
         if isinstance(layer, nn.Linear)
-        and getattr(layer.forward, "__func__", None) is nn.Linear.forward
+        and getattr(layer.forward, "__func__", None) in (nn.Linear.forward, Float8Linear.forward)
         and (weight := layer._parameters.get("weight")) is not None
         and owners[id(weight)] == 1
         and weight.numel() > 0
         and not layer._modules
     }
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, glob) for glob in (pattern, f"{pattern}.*"))
 
 
 def quantize(
@@ -106,13 +103,7 @@ def quantize(
     if not isinstance(model, nn.Module):
         raise TypeError(f"quantize: got {type(model).__name__}; pass a module, or call pack")
     pack(novatorch.empty(1, device="meta"), format, group_size)  # refuses bad settings
-    layers, names = _plain_layers(model), [name for name, _ in model.named_modules()]
-    for pattern in [skip] if isinstance(skip, str) else skip:
-        if not any(_matches(name, pattern) for name in names):
-            raise ValueError(f"quantize: skip has {pattern!r}, which names no module of the model")
-        layers = {name: layer for name, layer in layers.items() if not _matches(name, pattern)}
-    if not layers:
-        raise ValueError("quantize: the model has no Linear layer left that can be converted")
+    layers = not_skipped("quantize", model, _plain_layers(model), skip)
     for name, layer in layers.items():  # before any is changed
         weight = layer.weight.detach()
         if not weight.is_floating_point() or not (weight.is_meta or weight.isfinite().all()):

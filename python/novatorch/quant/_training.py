@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TypeVar
 
 from novatorch import _C, Tensor, nn
+from novatorch.quant._choosing import not_skipped
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -20,23 +21,21 @@ class Float8Linear(nn.Linear):
         return _C.float8_linear(input, self.weight, self.bias)
 
 
-def float8_training(model: Model, include: Callable[[str, nn.Module], bool] | None = None) -> Model:
+def float8_training(model: Model, *, skip: Iterable[str] | str | None = None) -> Model:
     """Turns the model's Linear layers into Float8Linear, in place, and returns the model.
 
-    `include(name, layer)` chooses them. By default the last of several is left as it is, since it
-    usually gives the logits. Subclasses of Linear are always left.
+    `skip` names modules to leave, with `*` for any text. By default it is the last of several
+    Linear layers, which usually gives the logits. Subclasses of Linear are always left.
     """
-    layers = [
-        (name, layer)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"float8_training: got {type(model).__name__}; pass a module")
+    layers = {
+        name: layer
         for name, layer in model.named_modules()
-        if type(layer) in (nn.Linear, Float8Linear)
-    ]
-    if include is not None:
-        layers = [(name, layer) for name, layer in layers if include(name, layer)]
-    elif len(layers) > 1:
-        layers.pop()
-    if not layers:
-        raise ValueError(f"float8_training: found no Linear to convert in {type(model).__name__}")
-    for _, layer in layers:
+        if isinstance(layer, nn.Linear) and type(layer) in (nn.Linear, Float8Linear)
+    }
+    if skip is None and len(layers) > 1:
+        layers.popitem()
+    for layer in not_skipped("float8_training", model, layers, skip or ()).values():
         layer.__class__ = Float8Linear
     return model
