@@ -30,6 +30,7 @@ def make_problem(name: str) -> tuple[Any, list[Any]]:
     from workloads import GPT, digits_cnn, torch
 
     random = numpy.random.default_rng(0)
+    model: torch.nn.Module
     if name == "gpt":
         model = GPT(vocab=65, context=128, width=128, heads=4, layers=4)
         batch = list(random.integers(65, size=(2, 16, 128)))
@@ -53,7 +54,8 @@ def train(name: str, threads: int | None, seconds: float) -> dict[str, Any]:
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
     # One thread's own time is not disturbed by other work on the machine.
     clock = time.thread_time if threads == 1 else time.perf_counter
-    losses, times = [], []
+    losses: list[float] = []
+    times: list[float] = []
     while len(times) < COMPARED_STEPS or sum(times[1:]) < seconds:
         start = clock()
         optimizer.zero_grad()

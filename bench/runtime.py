@@ -67,7 +67,7 @@ def launch() -> None:
     """What the host spends on work too small to matter."""
     x = novatorch.ones(16, device="cuda")
     kernel = novatorch.cuda.Kernel('extern "C" __global__ void idle(const float *x) {}', "idle")
-    works = {
+    works: dict[str, Callable[[], object]] = {
         "x + x": lambda: x + x,
         "a formula": partial(novatorch.JITCompiler.instance().execute, FORMULA, {"x": x}),
         "an empty custom kernel": lambda: kernel(x, grid=1, block=32),
