@@ -112,6 +112,7 @@ from novatorch import (
     utils,
 )
 from novatorch._spectrogram import *
+from novatorch.autograd import profiler as _older_profiler
 from novatorch.compiler import compile
 from novatorch.contexts import Context, context_session, create_context, current_context
 from novatorch.func import vmap
@@ -120,10 +121,15 @@ from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 # The short API: layers, losses and optimizers stand at the top level too.
 from novatorch.nn import Parameter
 from novatorch.nn.functional import (
+    adaptive_avg_pool1d,
+    avg_pool1d,
     celu,
     channel_shuffle,
+    max_pool1d,
     max_pool2d,
+    max_pool3d,
     pairwise_distance,
+    pdist,
     pixel_shuffle,
     pixel_unshuffle,
     prelu,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,12 +14,14 @@ from novatorch._tensor import Tensor
 __all__ = [
     "_assert",
     "broadcast_shapes",
+    "combinations",
+    "fill",
     "from_file",
     "get_device_module",
     "hsplit",
-    "vsplit",
     "svd",
     "tensordot",
+    "vsplit",
 ]
 
 
@@ -43,6 +46,20 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:
     """The shape that tensors of these shapes broadcast to."""
     tensors = [_C.empty(shape, device="meta") for shape in [(), *shapes]]
     return _C.broadcast_tensors(tensors)[0].shape
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """Each choice of r values of a vector, as a row."""
+    if input.ndim != 1:
+        raise RuntimeError(f"combinations: got input {list(input.shape)}; pass a vector")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    places = list(choose(range(len(input)), r))
+    return input[_C.tensor(places, dtype=_types.DTYPES["int64"], device=input.device).view(-1, r)]
+
+
+def fill(input: Tensor, value: Any) -> Tensor:
+    """A tensor like `input` that is all `value`."""
+    return input.clone().fill_(value)
 
 
 def from_file(

@@ -215,6 +215,12 @@ class Tensor(_C.TensorBase):
 
         return storage_of(self)
 
+    def apply_(self, callable: Callable[[Any], Any]) -> Self:
+        """Replaces each value by the result of a Python function of it. This is slow."""
+        results = [callable(value) for value in self.flatten().tolist()]
+        self.copy_(self.new_tensor(results).view(self.shape))
+        return self
+
     def new(self, *arguments: Any, device: _types.Device | None = None) -> Tensor:
         """Like Tensor(...), with this tensor's dtype and device."""
         from novatorch._typed_tensors import construct

@@ -86,6 +86,7 @@ ONE_INPUT = {
     "Softmax": (1,),
     "LogSoftmax": (-1,),
     "Softmin": (0,),
+    "Softmax2d": (),
     "GLU": (),
     "PReLU": (4,),
     "Identity": (1,),
@@ -108,12 +109,18 @@ TWO_INPUTS = [
     "L1Loss",
     "SmoothL1Loss",
     "HuberLoss",
+    "MultiLabelSoftMarginLoss",
     "CosineSimilarity",
     "PairwiseDistance",
 ]
 LAYERS = {
     **{name: (make(name, *args), on((3, 4, 2, 6))) for name, args in ONE_INPUT.items()},
     **{name: (make(name), on((3, 4), (3, 4))) for name in TWO_INPUTS},
+    "MultiMarginLoss": (make("MultiMarginLoss"), on((2, 3), [2, 0])),
+    "TripletMarginWithDistanceLoss": (
+        make("TripletMarginWithDistanceLoss", swap=True),
+        on(*[(3, 4)] * 3),
+    ),
     "Fold": (make("Fold", (3, 3), 2), on((2, 8, 4))),
     "MaxUnpool2d": (make("MaxUnpool2d", 2), on((1, 1, 2), [[[4, 3]]])),
     "SyncBatchNorm-converted": (

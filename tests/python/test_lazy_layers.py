@@ -18,7 +18,8 @@ LAYERS = [
 
 
 @pytest.mark.parametrize(("name", "args", "keywords", "shape"), LAYERS)
-def test_they_become_pytorchs_layers(torch, device, name, args, keywords, shape):
+def test_they_become_pytorchs_layers(torch, device, name, args, keywords, shape, monkeypatch):
+    monkeypatch.setattr(novatorch.backends.cudnn, "allow_tf32", False)
     theirs, fresh = (getattr(fw.nn, name)(*args, **keywords) for fw in (torch, novatorch))
     loaded = copy.deepcopy(fresh).to(device)
     x = normal(novatorch, *shape, device=device)

@@ -85,6 +85,25 @@ def test_torchvision_is_novatorch_vision(run):
     run(source)
 
 
+@pytest.mark.parametrize("package", ["torch", "novatorch"])
+def test_deep_import_paths_work_and_hide_no_function(run, package):
+    source = """
+        from torch.autograd.gradcheck import gradcheck
+        from torch.cuda.amp.autocast_mode import autocast
+        from torch.distributions.dirichlet import Dirichlet
+        from torch.nn.modules.pixelshuffle import PixelShuffle
+        from torch.nn.parallel.data_parallel import DataParallel
+        from torch.nn.utils.weight_norm import weight_norm
+        import torch.optim.adamw
+        assert torch.optim.adamw.AdamW is torch.optim.AdamW
+        assert torch.autograd.gradcheck is gradcheck and torch.nn.utils.weight_norm is weight_norm
+        nvtx = torch.cuda.nvtx
+        assert [nvtx.range_push("a"), nvtx.range_pop(), nvtx.range_pop()] == [0, 0, -1]
+        assert torch.nn.utils.skip_init(torch.nn.Linear, 2, 3).weight.is_cpu
+    """
+    run(source.replace("torch", package))
+
+
 def test_a_missing_name_is_explained(run):
     source = """
         import torch

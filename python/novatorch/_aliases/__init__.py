@@ -83,6 +83,11 @@ def _stand_in(name: str) -> ModuleType:
     """An import returns whatever is in sys.modules once the module has run."""
     module = sys.modules[name] = importlib.import_module(str(_our_name(name)))
     _missing.explain_missing_names()
+    # A fresh import would also set the module on its parent, over a function of the same name.
+    for loaded, other in list(sys.modules.items()):
+        for package, (ours, _) in PACKAGES.items():
+            if loaded.startswith(f"{ours}.") and package in sys.modules:
+                sys.modules.setdefault(package + loaded.removeprefix(ours), other)
     return module
 
 

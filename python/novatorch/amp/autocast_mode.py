@@ -11,7 +11,14 @@ from novatorch import _C, _types
 from novatorch._tensor import Tensor
 from novatorch.autograd.grad_mode import Mode
 
-__all__ = ["autocast", "get_autocast_dtype", "get_autocast_gpu_dtype", "is_autocast_enabled"]
+__all__ = [
+    "autocast",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "is_autocast_cpu_enabled",
+    "is_autocast_enabled",
+]
 
 _NARROW_DTYPES = _types.DTYPES["float16"], _types.DTYPES["bfloat16"]
 
@@ -34,6 +41,16 @@ def get_autocast_dtype(device_type: str) -> _types.dtype:
 def get_autocast_gpu_dtype() -> _types.dtype:
     """get_autocast_dtype("cuda")."""
     return get_autocast_dtype("cuda")
+
+
+def get_autocast_cpu_dtype() -> _types.dtype:
+    """get_autocast_dtype("cpu")."""
+    return get_autocast_dtype("cpu")
+
+
+def is_autocast_cpu_enabled() -> bool:
+    """is_autocast_enabled("cpu")."""
+    return is_autocast_enabled("cpu")
 
 
 class autocast(Mode):

@@ -30,7 +30,8 @@ __all__ = [
 
 
 class _VariableType(type):
-    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        """As in PyTorch, `volatile` no longer has any effect."""
         return data.detach().requires_grad_(requires_grad)
 
     def __instancecheck__(cls, instance: Any) -> bool:

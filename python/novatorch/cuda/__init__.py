@@ -2,7 +2,7 @@
 
 from novatorch._C import OutOfMemoryError, empty_cache
 from novatorch._typed_tensors import type_named as _type_named
-from novatorch.cuda import amp, kernel_cache, matmul
+from novatorch.cuda import amp, kernel_cache, matmul, nvtx
 from novatorch.cuda._warmup import get_warmup_error, is_warmup_done, warmup
 from novatorch.cuda.compatibility import (
     check_driver_compatibility,
@@ -25,6 +25,7 @@ from novatorch.cuda.devices import (
 )
 from novatorch.cuda.kernel import Kernel
 from novatorch.cuda.memory import (
+    ipc_collect,
     max_memory_allocated,
     max_memory_reserved,
     mem_get_info,
@@ -45,6 +46,7 @@ from novatorch.cuda.random import (
 )
 from novatorch.cuda.streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
+memory_cached, max_memory_cached = memory_reserved, max_memory_reserved
 reset_max_memory_allocated = reset_peak_memory_stats
 BoolTensor = _type_named("torch.cuda.BoolTensor")
 ByteTensor = _type_named("torch.cuda.ByteTensor")
@@ -86,21 +88,25 @@ __all__ = [
     "get_rng_state_all",
     "get_warmup_error",
     "initial_seed",
+    "ipc_collect",
     "is_available",
     "is_bf16_supported",
     "is_tf32_supported",
     "is_warmup_done",
     "kernel_cache",
-    "matmul",
     "manual_seed",
     "manual_seed_all",
+    "matmul",
     "max_memory_allocated",
+    "max_memory_cached",
     "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
+    "memory_cached",
     "memory_reserved",
     "memory_stats",
     "memory_summary",
+    "nvtx",
     "reset_max_memory_allocated",
     "reset_peak_memory_stats",
     "set_device",

@@ -1,9 +1,11 @@
 """The older spellings of novatorch.amp, which need no device type."""
 
 import functools
+import sys
 from typing import Any
 
 from novatorch import _types, amp
+from novatorch._paths import also_import_as as _also_import_as
 
 
 class autocast(amp.autocast):
@@ -24,3 +26,5 @@ class GradScaler(amp.GradScaler):
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
 custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")
+
+_also_import_as(sys.modules[__name__], __name__, "autocast_mode", "grad_scaler")

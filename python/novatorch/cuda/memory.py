@@ -58,3 +58,7 @@ def reset_peak_memory_stats(device: _types.Device | None = None) -> None:
 def mem_get_info(device: _types.Device | None = None) -> tuple[int, int]:
     """The free and the total memory of the GPU, as its driver reports them."""
     return _C._memory_info(devices.gpu(device))
+
+
+def ipc_collect() -> None:
+    """Does nothing, since no GPU memory is shared with other processes."""

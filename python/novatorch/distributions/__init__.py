@@ -1,7 +1,17 @@
 """Probability distributions, with PyTorch's names."""
 
 # ruff: noqa: F401
-from novatorch.distributions import constraints, kl, transforms
+from novatorch._paths import also_import_as as _also_import_as
+from novatorch.distributions import (
+    categorical,
+    constraints,
+    counts,
+    gamma,
+    kl,
+    location_scale,
+    transformed_distribution,
+    transforms,
+)
 from novatorch.distributions.bernoulli import Bernoulli
 from novatorch.distributions.beta import Beta
 from novatorch.distributions.categorical import Categorical, OneHotCategorical
@@ -27,3 +37,9 @@ from novatorch.distributions.transforms import (
     Transform,
 )
 from novatorch.distributions.uniform import Uniform
+
+_also_import_as(categorical, __name__, "one_hot_categorical")
+_also_import_as(counts, __name__, "binomial", "geometric", "poisson")
+_also_import_as(gamma, __name__, "dirichlet", "exponential")
+_also_import_as(location_scale, __name__, "cauchy", "gumbel", "laplace", "studentT")
+_also_import_as(transformed_distribution, __name__, "log_normal", "pareto")

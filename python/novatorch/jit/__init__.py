@@ -10,6 +10,7 @@ __all__ = [
     "is_scripting",
     "is_tracing",
     "script",
+    "script_method",
     "unused",
 ]
 
@@ -36,5 +37,5 @@ def is_scripting() -> bool:
     return False
 
 
-export = unused = script
+export = unused = script_method = script
 is_tracing = is_scripting

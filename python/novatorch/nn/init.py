@@ -136,3 +136,4 @@ def reset_affine(weight: Tensor, bias: Tensor | None) -> None:
 uniform, normal, constant, orthogonal = uniform_, normal_, constant_, orthogonal_
 xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
 kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_
+eye, dirac = eye_, dirac_

@@ -1,7 +1,8 @@
 """Optimizers and learning-rate schedules, with PyTorch's names."""
 
 # ruff: noqa: F401
-from novatorch.optim import lr_scheduler, swa_utils
+from novatorch._paths import also_import_as as _also_import_as
+from novatorch.optim import adam, adaptive, lr_scheduler, swa_utils
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop
 from novatorch.optim.lbfgs import LBFGS
@@ -27,3 +28,6 @@ __all__ = [
     "RMSprop",
     "SparseAdam",
 ]
+
+_also_import_as(adam, __name__, "adamw", "adamax", "nadam", "radam")
+_also_import_as(adaptive, __name__, "adadelta", "adagrad", "rmsprop")

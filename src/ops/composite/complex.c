@@ -54,6 +54,9 @@ nt_tensor *nt_angle(nt_tensor *x) {
     return nt_scope_end_keeping(scope, nt_atan2(imaginary, nt_real(x)));
 }
 
+#define POWER_SIZE "pow(a * a + b * b, c / 2) * exp(-d * atan2(b, a))"
+#define POWER_ANGLE "c * atan2(b, a) + d * log(d == 0 ? 1 : a * a + b * b) / 2"
+
 /* The operands are a + bi, c + di and e + fi. With no `imaginary`, the result is real. */
 static const struct {
     const char *real, *imaginary;
@@ -62,6 +65,10 @@ static const struct {
     [NT_ROW_neg] = {"-a", "-b"},
     [NT_ROW_abs] = {"a == 0 && b == 0 ? 0 : sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", NULL},
     [NT_ROW_exp] = {"exp(a) * cos(b)", "exp(a) * sin(b)"},
+    [NT_ROW_log] = {"log(a * a + b * b) / 2", "atan2(b, a)"},
+    [NT_ROW_sqrt] = {"sqrt(sqrt(a * a + b * b)) * cos(atan2(b, a) / 2)",
+                     "sqrt(sqrt(a * a + b * b)) * sin(atan2(b, a) / 2)"},
+    [NT_ROW_pow] = {POWER_SIZE " * cos(" POWER_ANGLE ")", POWER_SIZE " * sin(" POWER_ANGLE ")"},
     [NT_ROW_square] = {"a * a - b * b", "2 * a * b"},
     [NT_ROW_reciprocal] = {"a / (a * a + b * b)", "-b / (a * a + b * b)"},
     [NT_ROW_add] = {"a + c", "b + d"},

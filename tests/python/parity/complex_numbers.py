@@ -39,6 +39,7 @@ CASES = {
     "with-reals": case(
         lambda fw, x, r: (x * r, r + x, 2 * x, x / 3, r * 1j, (1j * r).exp()), PAIRS, (4,)
     ),
+    "powers": case(lambda fw, x, y: (x**2, x**0.5, x**y, x.sqrt(), x.log()), PAIRS, (4, 2)),
     "in-place": case(in_place, PAIRS, (4, 2)),
     "moving": case(
         lambda fw, x: (

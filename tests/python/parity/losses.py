@@ -28,6 +28,8 @@ LOSSES = {  # name: (function, inputs, keywords)
     ),
     "poisson_nll": ("poisson_nll_loss", [SHAPE, uniform(SHAPE, 0.1, 5)], {"full": True}),
     "poisson_nll-rates": ("poisson_nll_loss", [PROBABILITIES, PROBABILITIES], {"log_input": False}),
+    "multi_margin": ("multi_margin_loss", [(3, 5), integers((3,), 0, 5)], {"p": 2, "margin": 0.5}),
+    "multilabel_soft_margin": ("multilabel_soft_margin_loss", [SHAPE, PROBABILITIES], {}),
     "soft_margin": ("soft_margin_loss", [(3,), SIGNS], {}),
     "hinge_embedding": ("hinge_embedding_loss", [(3,), SIGNS], {"margin": 0.5}),
     "margin_ranking": ("margin_ranking_loss", [(3,), (3,), SIGNS], {"margin": 0.5}),

@@ -15,6 +15,11 @@ def reshaped_in_place(fw, x):
 
 
 CASES = {
+    "combinations": Case(lambda fw, x: (fw.combinations(x), fw.combinations(x, 3, True)), (4,)),
+    "pdist": Case(lambda fw, x: fw.pdist(x), (4, 3), skip="empty"),  # PyTorch crashes on that
+    "fill-and-apply": Case(
+        lambda fw, x: (fw.fill(x, 2), x.detach().cpu().clone().apply_(abs)), (2, 3)
+    ),
     "view": case(lambda fw, x: (x.contiguous().view(-1), x.view(x.shape), x.view_as(x))),
     "view-spread": case(lambda fw, x: x.contiguous().view(3, -1, 2)),
     "view-dtype": Case(lambda fw, x: x.contiguous().view(fw.int16), SHAPE, gradient=False),

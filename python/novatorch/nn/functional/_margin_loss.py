@@ -1,6 +1,8 @@
-"""Losses that pull pairs together or push them a margin apart. Their targets are 1 or -1."""
+"""Losses that pull pairs together or push them a margin apart."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from novatorch import _C, Tensor
 from novatorch.nn.functional._loss import choose_reduction
@@ -9,9 +11,13 @@ __all__ = [
     "cosine_embedding_loss",
     "hinge_embedding_loss",
     "margin_ranking_loss",
+    "multi_margin_loss",
+    "multilabel_soft_margin_loss",
     "pairwise_distance",
+    "pdist",
     "soft_margin_loss",
     "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
 ]
 
 
@@ -20,6 +26,12 @@ def pairwise_distance(
 ) -> Tensor:
     """The p-norm of x1 - x2 + eps along the last dimension."""
     return (x1 - x2 + eps).norm(p, dim=-1, keepdim=keepdim)
+
+
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """The distance between each pair of rows, in the order of a matrix's upper triangle."""
+    first, second = _C.triu_indices(len(input), len(input), 1, device=input.device)
+    return (input[first] - input[second]).norm(p, dim=-1)
 
 
 def _margin_loss(formula: str, x: Tensor, t: Tensor, margin: float, reduction: str) -> Tensor:
@@ -96,14 +108,63 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
-    near = pairwise_distance(anchor, positive, p, eps)
-    far = pairwise_distance(anchor, negative, p, eps)
-    if swap:
-        far = _C.minimum(far, pairwise_distance(positive, negative, p, eps))
-    return _margin_loss(
-        "clamp_min(margin + x - t, 0)",
-        near,
-        far,
-        margin,
-        choose_reduction(size_average, reduce, reduction),
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=choose_reduction(size_average, reduce, reduction),
     )
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """triplet_margin_loss with a distance of your own."""
+    distance = distance_function or pairwise_distance
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = _C.minimum(far, distance(positive, negative))
+    return _margin_loss("clamp_min(margin + x - t, 0)", near, far, margin, reduction)
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The hinge loss of classes: how far the target's score is from leading each by `margin`."""
+    if p not in (1, 2):
+        raise ValueError(f"multi_margin_loss: got p={p}; pass 1 or 2")
+    chosen = target.view(*input.shape[:-1], 1)
+    gaps = (margin - input.gather(-1, chosen) + input).relu().scatter(-1, chosen, 0) ** p
+    losses = (gaps if weight is None else gaps * weight[chosen]).mean(-1)
+    return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The binary cross-entropy of logits, averaged over each sample's classes."""
+    each = _C.evaluate("-t * logsigmoid(x) - (1 - t) * logsigmoid(-x)", "x t", [input, target])
+    losses = (each if weight is None else each * weight).mean(-1)
+    return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))

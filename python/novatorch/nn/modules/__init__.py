@@ -1,6 +1,8 @@
 """One file for each family of layers. Each lists its own in `__all__`."""
 
 # ruff: noqa: F403
+from novatorch._paths import also_import_as as _also_import_as
+from novatorch.nn.modules import fold
 from novatorch.nn.modules.activation import *
 from novatorch.nn.modules.attention import *
 from novatorch.nn.modules.batchnorm import *
@@ -28,3 +30,5 @@ from novatorch.nn.modules.upsampling import *
 # Only the classes go on to `nn` and the top level, where files such as `utils` would hide others.
 # Type checkers cannot read a computed list, and without one they find the same classes.
 globals()["__all__"] = [name for name in dir() if name[0].isupper()]
+
+_also_import_as(fold, __name__, "channelshuffle", "pixelshuffle")

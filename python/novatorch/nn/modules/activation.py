@@ -32,6 +32,7 @@ __all__ = [
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "Softmax2d",
     "Softmin",
     "Softplus",
     "Softshrink",
@@ -294,6 +295,13 @@ class LogSoftmax(_AlongDim):
     """The logarithm of softmax, computed stably."""
 
     _function = F.log_softmax
+
+
+class Softmax2d(Module):
+    """The softmax over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.softmax(-3)
 
 
 class Softmin(_AlongDim):

@@ -1,5 +1,7 @@
 """Wrappers that spread a batch over devices or ranks."""
 
+from novatorch._paths import also_import_as as _also_import_as
+from novatorch.nn.parallel import _data_parallel, _spreading
 from novatorch.nn.parallel._data_parallel import DataParallel, data_parallel
 from novatorch.nn.parallel._spreading import gather, parallel_apply, replicate, scatter
 from novatorch.nn.parallel.distributed import DistributedDataParallel
@@ -13,3 +15,6 @@ __all__ = [
     "replicate",
     "scatter",
 ]
+
+_also_import_as(_data_parallel, __name__, "data_parallel")
+_also_import_as(_spreading, __name__, "parallel_apply", "replicate", "scatter_gather")

@@ -1,7 +1,8 @@
 """Tools that act on parameters, gradients and batches of sequences."""
 
 # ruff: noqa: F401
-from novatorch.nn.utils import parametrizations, parametrize, rnn
+from novatorch._paths import also_import_as as _also_import_as
+from novatorch.nn.utils import parametrizations, parametrize, rnn, weight_hooks
 from novatorch.nn.utils.clip_grad import (
     clip_grad_norm,
     clip_grad_norm_,
@@ -10,9 +11,12 @@ from novatorch.nn.utils.clip_grad import (
     get_total_norm,
 )
 from novatorch.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from novatorch.nn.utils.init import skip_init
 from novatorch.nn.utils.weight_hooks import (
     remove_spectral_norm,
     remove_weight_norm,
     spectral_norm,
     weight_norm,
 )
+
+_also_import_as(weight_hooks, __name__, "spectral_norm", "weight_norm")

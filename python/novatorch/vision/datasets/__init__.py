@@ -1,5 +1,8 @@
 """Data sets of Pillow images."""
 
+from novatorch._paths import also_import_as as _also_import_as
+
+from . import builtin
 from .builtin import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST
 from .folder import DatasetFolder, ImageFolder
 from .vision import VisionDataset
@@ -14,3 +17,5 @@ __all__ = [
     "ImageFolder",
     "VisionDataset",
 ]
+
+_also_import_as(builtin, __name__, "cifar", "mnist")

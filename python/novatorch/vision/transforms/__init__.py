@@ -1,5 +1,9 @@
 """Transforms of Pillow images and of tensors [..., channels, height, width]."""
 
+import sys as _sys
+
+from novatorch._paths import also_import_as as _also_import_as
+
 from . import functional
 from ._chance import RandomApply, RandomChoice
 from .appearance import ColorJitter, GaussianBlur, RandomErasing, RandomGrayscale
@@ -43,3 +47,5 @@ __all__ = [
     "ToTensor",
     "functional",
 ]
+
+_also_import_as(_sys.modules[__name__], __name__, "transforms")
