@@ -4,12 +4,17 @@
 #define NOVATORCH_LLM_H
 
 #include "novatorch/nn.h"
+#include "novatorch/quant.h"
 
 /* Loads a GPT-2, Llama or Qwen2 from a folder as `transformers` writes it: config.json, and
  * model.safetensors or its shards. Another architecture, or a setting that would change the
  * result, is NT_ERROR_UNSUPPORTED. The default dtype is the file's on a GPU, and float32 elsewhere.
  * Limits: 16 MiB for each JSON file, and 1,024 shards. */
 NT_API nt_decoder *nt_llm_load(const char *folder, nt_options options);
+/* The same, but it packs the weight of each linear layer as it reads it. A tied head stays whole.
+ */
+NT_API nt_decoder *nt_llm_load_packed(const char *folder, nt_options options,
+                                      nt_packed_format format);
 /* Writes the weights under the names of `transformers`. With the config.json that they were loaded
  * by, and named model.safetensors, they are a checkpoint again. */
 NT_API void nt_llm_save_weights(const nt_decoder *decoder, const char *path);

@@ -94,12 +94,13 @@ NT_API nt_decoder_config nt_gpt_config(int64_t vocab_size, int64_t max_seq_len, 
 typedef struct nt_decoder nt_decoder;
 
 NT_API nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options);
-/* A decoder whose parameters are the very tensors that `state` has under their names. */
+/* A decoder whose parameters are the very tensors that `state` has under their names. A
+ * linear layer may have a packed weight: "weight_int8", say, and "weight_scales". */
 NT_API nt_decoder *nt_decoder_over(const nt_decoder_config *config, nt_named_tensors state);
 NT_API const nt_decoder_config *nt_decoder_config_of(const nt_decoder *decoder); /* borrowed */
 /* Gives the decoder's parameter of this name its first values, and returns it. */
 NT_API nt_tensor *nt_decoder_init_(nt_tensor *parameter, const char *name, int64_t num_layers);
-/* Borrowed. Each parameter once. */
+/* Borrowed. Each parameter once, with the codes and scales of packed weights. */
 NT_API nt_tensors nt_decoder_parameters(const nt_decoder *decoder);
 /* Borrowed. The names and order of Python's `GPT.state_dict()`, where a tied weight has two. */
 NT_API nt_named_tensors nt_decoder_state(const nt_decoder *decoder);

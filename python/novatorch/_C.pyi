@@ -2065,8 +2065,8 @@ def linear_evaluate(input: Tensor, weight: Tensor, bias: Tensor | None, text: st
     r"""A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`."""
 def linspace(start: _float | Tensor, end: _float | Tensor, steps: _int, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""`steps` evenly spaced values from `start` to `end`, both included."""
-def llm_load(folder: Any, dtype: _dtype | None, device: Device) -> tuple[Any, list[str], tuple[Tensor, ...]]:
-    r"""The configuration, names and parameters of a checkpoint."""
+def llm_load(folder: Any, dtype: _dtype | None, device: Device, packing: str) -> tuple[Any, list[str], tuple[Tensor, ...]]:
+    r"""The configuration, names and parameters of a checkpoint. `packing` may be empty."""
 def llm_save_weights(decoder: Any, path: Any) -> None:
     r"""Writes the weights under the names of `transformers`."""
 def log(input: Tensor, *, out: Any = None) -> Tensor:

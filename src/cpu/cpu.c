@@ -44,6 +44,14 @@ static void attention_backward(const nt_call *call) {
     NT_FLOAT32_VARIANT(nt_cpu_attention_backward)(call);
 }
 
+static void decode_embed(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_decode_embed)(call); }
+static void decode_linear(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_decode_linear)(call); }
+static void sample(const nt_call *call) { NT_FLOAT32_VARIANT(nt_cpu_sample)(call); }
+
+static void decode_attention(const nt_call *call) {
+    NT_FLOAT32_VARIANT(nt_cpu_decode_attention)(call);
+}
+
 static const struct {
     nt_op_id op;
     nt_kernel_function *run;
@@ -78,6 +86,10 @@ static const struct {
     {NT_OP_MATMUL, nt_cpu_matmul},
     {NT_OP_ATTENTION, attention},
     {NT_OP_ATTENTION_BACKWARD, attention_backward},
+    {NT_OP_DECODE_EMBED, decode_embed},
+    {NT_OP_DECODE_LINEAR, decode_linear},
+    {NT_OP_DECODE_ATTENTION, decode_attention},
+    {NT_OP_SAMPLE, sample},
 };
 
 void nt_cpu_register(void) {

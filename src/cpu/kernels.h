@@ -35,5 +35,9 @@ NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_cross_entropy);
 NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_cross_entropy_backward);
 NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_attention);
 NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_attention_backward);
+NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_decode_embed);
+NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_decode_linear);
+NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_decode_attention);
+NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_sample);
 
 #endif

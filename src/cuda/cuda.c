@@ -17,5 +17,6 @@ void nt_cuda_register(void) {
     nt_cuda_register_float8_cast();
     nt_cuda_register_attention();
     nt_cuda_register_conv();
+    nt_cuda_register_decode();
     nt_cuda_register_custom();
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "base/object.h"
 #include "llm/config.h"
 #include "nn/decoder.h"
 #include "novatorch/novatorch.h"
@@ -63,6 +64,7 @@ typedef struct {
     const char *folder;
     nt_decoder_config config;
     nt_options options;
+    nt_packed_format packing;
     nt_safetensors *shards[MAX_SHARDS];
     int shard_count;
 } checkpoint;
@@ -132,6 +134,21 @@ static nt_tensor *fetch(const void *context, const char *name, nt_ints shape) {
                                 nt_parameter(nt_contiguous(nt_cast(x, from->options.dtype))));
 }
 
+/* Only one layer's floats are in memory at a time. */
+static nt_packed fetch_packed(const void *context, const char *name, nt_ints shape) {
+    const checkpoint *from = context;
+    if (!from->packing) return (nt_packed){0};
+    const nt_scope scope = nt_scope_begin();
+    const nt_packed packed = nt_pack(fetch(context, name, shape), from->packing, NT_DEFAULT_GROUP);
+    if (!nt_failed() && packed.columns != shape.items[1])
+        nt_fail(NT_ERROR_SHAPE, "%s: '%s' has %lld columns, but the configuration makes it %lld",
+                from->folder, name, (long long)packed.columns, (long long)shape.items[1]);
+    nt_retain(packed.scales);
+    nt_scope_end_keeping(scope, packed.codes);
+    nt_scope_adopt(packed.scales);
+    return packed;
+}
+
 /* One dtype for all, since some checkpoints keep their norms wider than the rest. */
 static nt_dtype default_dtype(const checkpoint *from) {
     if (from->options.device.type != NT_DEVICE_CUDA) return NT_FLOAT32;
@@ -142,8 +159,11 @@ static nt_dtype default_dtype(const checkpoint *from) {
     return NT_FLOAT32;
 }
 
-nt_decoder *nt_llm_load(const char *folder, nt_options options) {
-    checkpoint from = {.folder = folder, .config = nt_read_llm_config(folder), .options = options};
+nt_decoder *nt_llm_load_packed(const char *folder, nt_options options, nt_packed_format format) {
+    checkpoint from = {.folder = folder,
+                       .config = nt_read_llm_config(folder),
+                       .options = options,
+                       .packing = format};
     if (nt_failed()) return NULL;
     const nt_scope scope = nt_scope_begin();
     open_shards(&from);
@@ -152,8 +172,12 @@ nt_decoder *nt_llm_load(const char *folder, nt_options options) {
     if (!nt_dtype_is_float(from.options.dtype))
         nt_fail(NT_ERROR_DTYPE, "llm_load: got the dtype %s; pass a float one",
                 nt_dtype_name(options.dtype));
-    return nt_scope_end_keeping(scope,
-                                nt_decoder_from(&from.config, (nt_parameter_source){fetch, &from}));
+    return nt_scope_end_keeping(
+        scope, nt_decoder_from(&from.config, (nt_parameter_source){fetch, &from, fetch_packed}));
+}
+
+nt_decoder *nt_llm_load(const char *folder, nt_options options) {
+    return nt_llm_load_packed(folder, options, NT_PACKED_NONE);
 }
 
 static bool has_known_design(const nt_decoder_config *c) {
@@ -186,6 +210,13 @@ void nt_llm_save_weights(const nt_decoder *decoder, const char *path) {
     nt_tensor **tensors = nt_scope_alloc((size_t)own * MAX_PARTS, sizeof(nt_tensor *));
     int count = 0;
     for (int i = 0; i < own && !nt_failed(); i++) {
+        if (!nt_dtype_is_float(nt_dtype_of(state.items[i]))) {
+            nt_fail(NT_ERROR_UNSUPPORTED,
+                    "llm_save_weights: '%s' is packed, and `transformers` has no such form; save "
+                    "the model's state instead",
+                    state.names[i]);
+            break;
+        }
         forms[i] = stored_form_of(c, state.names[i], nt_ndim(state.items[i]));
         for (int part = 0; part < forms[i].count; part++, count++) {
             names[count] = forms[i].names[part];

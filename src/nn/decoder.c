@@ -12,24 +12,22 @@
 
 #define MAX_LAYERS 4096
 #define MAX_SIZE INT32_MAX /* so that no product of two sizes overflows */
-#define TENSORS_PER_BLOCK 12
-#define TENSORS_OUTSIDE_BLOCKS 5
+#define TENSORS_PER_BLOCK 16
+#define TENSORS_OUTSIDE_BLOCKS 6
 #define INITIAL_STD 0.02 /* GPT-2's */
 
-typedef struct {
-    nt_tensor *weight, *bias;
-} layer;
+typedef nt_decoder_layer layer;
+typedef nt_decoder_block block;
 
 typedef struct {
-    layer attention_norm, qkv, out, feed_forward_norm, up, down;
-} block;
+    char str[2 * NT_NAME_BYTES];
+} long_name;
 
 struct nt_decoder {
     nt_object object;
     nt_decoder_config config;
     nt_parameter_source source; /* while it is being built */
-    layer token_embedding, position_embedding, final_norm, head;
-    block *blocks;
+    nt_decoder_layers layers;
     /* The state owns the tensors. The head comes last, so a tied one is easy to leave out. */
     char **names;
     nt_tensor **tensors;
@@ -94,21 +92,53 @@ static nt_tensor *add_to_state(nt_decoder *d, const char *name, nt_tensor *tenso
     return tensor;
 }
 
+static void check_shape(const char *name, const nt_tensor *parameter, nt_ints shape) {
+    const nt_tensor *wanted = nt_empty(shape, (nt_options){.device = {NT_DEVICE_META, 0}});
+    if (wanted && !nt_same_shape(parameter, wanted))
+        nt_fail(NT_ERROR_SHAPE, "decoder: '%s' is %s, but the configuration makes it %s", name,
+                nt_shape_text(parameter).str, nt_shape_text(wanted).str);
+}
+
 static nt_tensor *new_parameter(nt_decoder *d, const char *prefix, const char *layer_name,
                                 const char *role, nt_ints shape) {
     char name[NT_NAME_BYTES];
     snprintf(name, sizeof name, "%s%s.%s", prefix, layer_name, role);
     nt_tensor *parameter = nt_failed() ? NULL : d->source.fetch(d->source.context, name, shape);
-    const nt_tensor *wanted = nt_empty(shape, (nt_options){.device = {NT_DEVICE_META, 0}});
-    if (wanted && !nt_same_shape(parameter, wanted))
-        nt_fail(NT_ERROR_SHAPE, "decoder: '%s' is %s, but the configuration makes it %s", name,
-                nt_shape_text(parameter).str, nt_shape_text(wanted).str);
+    check_shape(name, parameter, shape);
     return add_to_state(d, name, parameter);
 }
 
 static layer new_layer(nt_decoder *d, const char *prefix, const char *name, nt_ints shape,
                        bool has_bias) {
-    layer made = {new_parameter(d, prefix, name, "weight", shape), NULL};
+    layer made = {.weight = new_parameter(d, prefix, name, "weight", shape)};
+    if (has_bias) made.bias = new_parameter(d, prefix, name, "bias", NT_SHAPE(shape.items[0]));
+    return made;
+}
+
+static long_name suffixed(const char *name, const char *suffix) {
+    long_name whole;
+    snprintf(whole.str, sizeof whole.str, "%s_%s", name, suffix);
+    return whole;
+}
+
+static layer new_linear(nt_decoder *d, const char *prefix, const char *name, nt_ints shape,
+                        bool has_bias) {
+    char weight_name[NT_NAME_BYTES];
+    snprintf(weight_name, sizeof weight_name, "%s%s.weight", prefix, name);
+    layer made = {0};
+    if (d->source.fetch_packed && !nt_failed())
+        made.packed = d->source.fetch_packed(d->source.context, weight_name, shape);
+    if (!made.packed.format || nt_failed()) return new_layer(d, prefix, name, shape, has_bias);
+
+    /* Unpacking on the meta device checks the codes against the scales. */
+    const nt_options meta = {.device = {NT_DEVICE_META, 0}};
+    const nt_packed outline = {made.packed.format, shape.items[1],
+                               nt_empty_like(made.packed.codes, meta, NT_CONTIGUOUS_FORMAT),
+                               nt_empty_like(made.packed.scales, meta, NT_CONTIGUOUS_FORMAT)};
+    check_shape(weight_name, nt_unpack(&outline, NT_DTYPE_DEFAULT), shape);
+    add_to_state(d, suffixed(weight_name, nt_packed_format_name(made.packed.format)).str,
+                 made.packed.codes);
+    add_to_state(d, suffixed(weight_name, "scales").str, made.packed.scales);
     if (has_bias) made.bias = new_parameter(d, prefix, name, "bias", NT_SHAPE(shape.items[0]));
     return made;
 }
@@ -128,11 +158,11 @@ static block new_block(nt_decoder *d, int index) {
     block b;
     b.attention_norm = new_norm(d, prefix, "attention_norm");
     b.qkv =
-        new_layer(d, prefix, "attention.qkv", NT_SHAPE(qkv_width, width), c->bias || c->qkv_bias);
-    b.out = new_layer(d, prefix, "attention.out", NT_SHAPE(width, width), c->bias);
+        new_linear(d, prefix, "attention.qkv", NT_SHAPE(qkv_width, width), c->bias || c->qkv_bias);
+    b.out = new_linear(d, prefix, "attention.out", NT_SHAPE(width, width), c->bias);
     b.feed_forward_norm = new_norm(d, prefix, "feed_forward_norm");
-    b.up = new_layer(d, prefix, "feed_forward.up", NT_SHAPE(up_width, width), c->bias);
-    b.down = new_layer(d, prefix, "feed_forward.down", NT_SHAPE(width, c->d_ff), c->bias);
+    b.up = new_linear(d, prefix, "feed_forward.up", NT_SHAPE(up_width, width), c->bias);
+    b.down = new_linear(d, prefix, "feed_forward.down", NT_SHAPE(width, c->d_ff), c->bias);
     return b;
 }
 
@@ -141,18 +171,18 @@ static void build(nt_decoder *d) {
     const size_t most = (size_t)c->num_layers * TENSORS_PER_BLOCK + TENSORS_OUTSIDE_BLOCKS;
     d->names = nt_allocate(most, sizeof(char *));
     d->tensors = nt_allocate(most, sizeof(nt_tensor *));
-    d->blocks = nt_allocate((size_t)c->num_layers, sizeof(block));
+    d->layers.blocks = nt_allocate((size_t)c->num_layers, sizeof(block));
     if (nt_failed()) return;
     const nt_ints table = NT_SHAPE(c->vocab_size, c->d_model);
-    d->token_embedding = new_layer(d, "", "token_embedding", table, false);
+    d->layers.token_embedding = new_layer(d, "", "token_embedding", table, false);
     if (c->positions == NT_POSITIONS_LEARNED)
-        d->position_embedding =
+        d->layers.position_embedding =
             new_layer(d, "", "position_embedding", NT_SHAPE(c->max_seq_len, c->d_model), false);
-    for (int i = 0; i < c->num_layers; i++) d->blocks[i] = new_block(d, i);
-    d->final_norm = new_norm(d, "", "final_norm");
+    for (int i = 0; i < c->num_layers; i++) d->layers.blocks[i] = new_block(d, i);
+    d->layers.final_norm = new_norm(d, "", "final_norm");
     if (c->tie_embeddings)
-        d->head.weight = add_to_state(d, "head.weight", d->token_embedding.weight);
-    else d->head = new_layer(d, "", "head", table, false);
+        d->layers.head.weight = add_to_state(d, "head.weight", d->layers.token_embedding.weight);
+    else d->layers.head = new_linear(d, "", "head", table, false);
 }
 
 static void destroy(void *object) {
@@ -163,7 +193,7 @@ static void destroy(void *object) {
     }
     free((void *)d->names);
     free((void *)d->tensors);
-    free(d->blocks);
+    free(d->layers.blocks);
     free(d);
 }
 
@@ -189,23 +219,45 @@ static nt_tensor *fetch_fresh(const void *context, const char *name, nt_ints sha
 
 nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options) {
     const fresh_values how = {options, config->num_layers};
-    return nt_decoder_from(config, (nt_parameter_source){fetch_fresh, &how});
+    return nt_decoder_from(config, (nt_parameter_source){fetch_fresh, &how, NULL});
+}
+
+static nt_tensor *find_named(const nt_named_tensors *state, const char *name) {
+    for (int i = 0; i < state->count; i++)
+        if (strcmp(state->names[i], name) == 0) return state->items[i];
+    return NULL;
 }
 
 static nt_tensor *fetch_named(const void *context, const char *name, nt_ints shape) {
     (void)shape;
-    const nt_named_tensors *state = context;
-    for (int i = 0; i < state->count; i++)
-        if (strcmp(state->names[i], name) == 0) return state->items[i];
-    return nt_fail(NT_ERROR_VALUE, "decoder: the state has no '%s'", name);
+    nt_tensor *found = find_named(context, name);
+    return found ? found : nt_fail(NT_ERROR_VALUE, "decoder: the state has no '%s'", name);
+}
+
+static nt_packed fetch_named_packed(const void *context, const char *name, nt_ints shape) {
+    nt_tensor *scales = find_named(context, suffixed(name, "scales").str);
+    for (nt_packed_format format = NT_PACKED_NONE + 1; scales && format < NT_PACKED_FORMAT_COUNT;
+         format++) {
+        nt_tensor *codes = find_named(context, suffixed(name, nt_packed_format_name(format)).str);
+        if (codes) return (nt_packed){format, shape.items[1], codes, scales};
+    }
+    return (nt_packed){0};
 }
 
 nt_decoder *nt_decoder_over(const nt_decoder_config *config, nt_named_tensors state) {
-    return nt_decoder_from(config, (nt_parameter_source){fetch_named, &state});
+    return nt_decoder_from(config, (nt_parameter_source){fetch_named, &state, fetch_named_packed});
 }
 
 const nt_decoder_config *nt_decoder_config_of(const nt_decoder *decoder) {
     return decoder ? &decoder->config : nt_fail(NT_ERROR_VALUE, "decoder: got NULL");
+}
+
+const nt_decoder_layers *nt_decoder_layers_of(const nt_decoder *decoder) {
+    return &decoder->layers;
+}
+
+nt_options nt_decoder_options(const nt_decoder *decoder) {
+    return nt_options_of(decoder->layers.final_norm.weight);
 }
 
 nt_tensors nt_decoder_parameters(const nt_decoder *decoder) {
@@ -220,7 +272,8 @@ nt_named_tensors nt_decoder_state(const nt_decoder *decoder) {
 }
 
 static nt_tensor *project(nt_tensor *x, layer linear) {
-    return nt_linear(x, linear.weight, linear.bias);
+    return linear.packed.format ? nt_packed_linear(x, &linear.packed, linear.bias)
+                                : nt_linear(x, linear.weight, linear.bias);
 }
 
 static nt_tensor *normalize(const nt_decoder_config *c, nt_tensor *x, layer norm) {
@@ -232,7 +285,7 @@ static nt_tensor *normalize(const nt_decoder_config *c, nt_tensor *x, layer norm
 static nt_tensor *attend(const nt_decoder *d, int index, nt_tensor *x,
                          const nt_decoder_pass *pass) {
     const nt_decoder_config *c = &d->config;
-    const block *b = &d->blocks[index];
+    const block *b = &d->layers.blocks[index];
     nt_tensor *qkv = project(normalize(c, x, b->attention_norm), b->qkv);
     if (pass->attend) return project(pass->attend(pass->context, index, qkv), b->out);
     const nt_attention_options options = {.causal = true,
@@ -249,8 +302,9 @@ static nt_tensor *feed_forward(const nt_decoder_config *c, const block *b, nt_te
 }
 
 static nt_tensor *embed(const nt_decoder *d, nt_tensor *tokens, nt_tensor *positions) {
-    nt_tensor *x = nt_embedding(nt_as_ids(tokens), d->token_embedding.weight, NT_NO_PADDING_INDEX);
-    nt_tensor *table = d->position_embedding.weight;
+    nt_tensor *x =
+        nt_embedding(nt_as_ids(tokens), d->layers.token_embedding.weight, NT_NO_PADDING_INDEX);
+    nt_tensor *table = d->layers.position_embedding.weight;
     if (!table) return x;
     return nt_add(x, positions ? nt_embedding(positions, table, NT_NO_PADDING_INDEX)
                                : nt_narrow(table, 0, 0, nt_size(tokens, 1)));
@@ -264,13 +318,13 @@ nt_tensor *nt_decoder_run(const nt_decoder *decoder, nt_tensor *tokens,
     for (int i = 0; i < c->num_layers; i++) {
         const nt_scope inner = nt_scope_begin();
         x = nt_add(x, nt_dropout(attend(decoder, i, x, pass), c->dropout, pass->training));
-        x = nt_add(x,
-                   nt_dropout(feed_forward(c, &decoder->blocks[i], x), c->dropout, pass->training));
+        x = nt_add(x, nt_dropout(feed_forward(c, &decoder->layers.blocks[i], x), c->dropout,
+                                 pass->training));
         x = nt_scope_end_keeping(inner, x);
     }
     if (pass->last_only) x = nt_select(x, 1, -1);
-    return nt_scope_end_keeping(scope,
-                                project(normalize(c, x, decoder->final_norm), decoder->head));
+    return nt_scope_end_keeping(
+        scope, project(normalize(c, x, decoder->layers.final_norm), decoder->layers.head));
 }
 
 static bool tokens_ok(const nt_decoder *decoder, nt_tensor *tokens) {
@@ -300,7 +354,7 @@ nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int
     const nt_scope scope = nt_scope_begin();
     const bool grad_was_on = nt_set_grad_enabled(false);
     nt_tensor *tokens = nt_empty(NT_SHAPE(nt_size(prompt, 0), given + count),
-                                 (nt_options){NT_INT64, nt_device_of(decoder->head.weight)});
+                                 (nt_options){NT_INT64, nt_decoder_options(decoder).device});
     nt_copy_(nt_narrow(tokens, 1, 0, given), nt_as_ids(prompt), false);
     for (int64_t end = given; end < given + count && !nt_failed(); end++) {
         const nt_scope step = nt_scope_begin();

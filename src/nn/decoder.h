@@ -1,18 +1,39 @@
-/* The two places where other rooms reach into the decoder: its parameters, and its attention. */
+/* Where other rooms reach into the decoder: its parameters, its layers and its attention. */
 #ifndef NT_NN_DECODER_H
 #define NT_NN_DECODER_H
 
 #include "novatorch/nn.h"
+#include "novatorch/quant.h"
 
 #define NT_NAME_BYTES 64 /* of a parameter's name */
 
-/* `fetch` returns the parameter of a name, which must have that shape, or fails. */
+/* `fetch` returns the parameter of a name, which must have that shape, or fails.
+ * `fetch_packed`, unless NULL, is asked first for the weight of each linear layer, and may return
+ * one of no format. */
 typedef struct {
     nt_tensor *(*fetch)(const void *context, const char *name, nt_ints shape);
     const void *context;
+    nt_packed (*fetch_packed)(const void *context, const char *name, nt_ints shape);
 } nt_parameter_source;
 
 nt_decoder *nt_decoder_from(const nt_decoder_config *config, nt_parameter_source source);
+
+typedef struct {
+    nt_tensor *weight, *bias;
+    nt_packed packed; /* if it has a format, it stands for the weight */
+} nt_decoder_layer;
+
+typedef struct {
+    nt_decoder_layer attention_norm, qkv, out, feed_forward_norm, up, down;
+} nt_decoder_block;
+
+typedef struct {
+    nt_decoder_layer token_embedding, position_embedding, final_norm, head;
+    nt_decoder_block *blocks;
+} nt_decoder_layers;
+
+const nt_decoder_layers *nt_decoder_layers_of(const nt_decoder *decoder); /* borrowed */
+nt_options nt_decoder_options(const nt_decoder *decoder); /* those of its activations */
 
 typedef struct {
     bool training;

@@ -53,8 +53,13 @@ void nt_manual_seed(uint64_t seed) {
         nt_generator_set_state(&defaults[i], (nt_random_state){seed, (uint64_t)1 << 48});
 }
 
-nt_random_state nt_next_random(nt_generator *generator, nt_device device) {
+nt_random_state nt_take_random(nt_generator *generator, nt_device device, int64_t count) {
     if (!generator) generator = nt_default_generator(device);
     if (nt_failed() || device.type == NT_DEVICE_META) return (nt_random_state){0};
-    return (nt_random_state){generator->seed, generator->offset++};
+    return (nt_random_state){generator->seed,
+                             atomic_fetch_add(&generator->offset, (uint64_t)count)};
+}
+
+nt_random_state nt_next_random(nt_generator *generator, nt_device device) {
+    return nt_take_random(generator, device, 1);
 }

@@ -47,6 +47,8 @@ nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source);
 nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype);
 /* Takes the next offset of the generator, or of the device's default one. */
 nt_random_state nt_next_random(nt_generator *generator, nt_device device);
+/* The same for `count` offsets in a row, of which it returns the first. */
+nt_random_state nt_take_random(nt_generator *generator, nt_device device, int64_t count);
 /* For probability p: the threshold of philox.h and the scale of what is kept. */
 bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *scale);
 

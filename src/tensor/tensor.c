@@ -8,6 +8,7 @@ static void destroy_storage(void *object) {
     nt_storage *storage = object;
     nt_block_free(storage->block);
     nt_release(storage->failure);
+    nt_release(storage->narrow_copy);
     if (storage->release) storage->release(storage->owner);
     free(storage);
 }

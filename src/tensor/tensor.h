@@ -21,6 +21,8 @@ typedef struct {
     nt_block *block;
     void (*release)(void *owner); /* for memory that is not ours */
     void *owner;
+    nt_tensor *narrow_copy; /* see llm/narrow.h */
+    uint64_t writes_when_copied;
     max_align_t small[1]; /* the bytes of a host number */
 
     /* While one of these is set, `data` cannot be used before nt_storage_settle. */

@@ -101,6 +101,15 @@ def images():
     differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
 
 
+def decoding():
+    model = novatorch.llm.LanguageModel(novatorch.GPTConfig(64, 16, 64, 1, 1, 64)).to(HALF)
+    for prompts in ([[1]], [[1]] * 8):
+        try:
+            model.generate_ids(prompts, 2, top_k=2)
+        except RuntimeError as error:  # where launches do nothing, no token is drawn
+            assert "NaN" in str(error)
+
+
 novatorch.set_default_device("cuda")
 for family in (
     elementwise,
@@ -112,6 +121,7 @@ for family in (
     attention,
     convolutions,
     images,
+    decoding,
 ):
     family()
 novatorch.cuda.synchronize()

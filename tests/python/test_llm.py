@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import novatorch
-from novatorch import llm, nn
+from novatorch import llm, nn, quant
 from novatorch.cli import main
 from novatorch.llm.tokenizer import TextStream
 from twins import assert_same
@@ -125,6 +125,22 @@ def test_a_fine_tuned_model_loads_in_transformers(name, checkpoints, transformer
     assert llm.load(tmp_path, "cpu").generate("a", 5, seed=1) == model.generate("a", 5, seed=1)
 
 
+@pytest.mark.parametrize("name,format", [("gpt2", "int8"), ("qwen2", "int4"), ("llama3", "fp6")])
+def test_quantising_while_loading_equals_doing_it_after(
+    name, format, checkpoints, device, tmp_path
+):
+    folder = checkpoints[name][0]
+    model = llm.load(folder, device, quantize=format)
+    later = quant.quantize(llm.load(folder, device), format)
+    state, want = model.state_dict(), later.state_dict()
+    assert list(state) == list(want) and all(state[key].equal(want[key]) for key in want)
+    assert model.generate_ids(PROMPTS, 8, 0) == later.generate_ids(PROMPTS, 8, 0)
+    with pytest.raises(ValueError, match="quantised"):
+        model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="int3"):
+        llm.load(folder, device, quantize="int3")
+
+
 def test_text_streams_in_whole_characters(folder, device):
     model = llm.load(folder, device)
     text, prompt = "naïve 日本語 😀", model.tokenizer.encode("é")
@@ -210,6 +226,42 @@ def test_the_older_form_of_rotary_settings_reads_alike(folder, tmp_path):
 def test_what_we_do_not_handle_is_refused_by_name(change, message, folder, tmp_path):
     with pytest.raises((RuntimeError, ValueError), match=message):
         llm.load(edited_copy(folder, tmp_path, **change), "cpu")
+
+
+@pytest.mark.parametrize(
+    "name,contents,message",
+    [
+        ("tokenizer.json", b"", "tokenizer.json"),
+        ("tokenizer.json", b"\xff{", "tokenizer.json"),
+        ("tokenizer_config.json", b'{"eos_token": {"text": "x"}}', "tokenizer_config.json"),
+        ("chat_template.jinja", b"{% for", "chat template"),
+        ("generation_config.json", b'{"eos_token_id": ["7"]}', "generation_config.json"),
+    ],
+)
+def test_a_damaged_file_is_named(name, contents, message, folder, tmp_path):
+    (edited_copy(folder, tmp_path) / name).write_bytes(contents)
+    with pytest.raises(ValueError, match=message):
+        llm.load(tmp_path, "cpu").generate([{"role": "user", "content": "Hi"}], 2)
+
+
+@pytest.mark.parametrize(
+    "change,vocabulary,message",
+    [
+        ({"colour": 1}, {"a": 0, "b": 1}, "config.json.*colour"),
+        ({"max_seq_len": "8"}, {"a": 0, "b": 1}, "config.json"),
+        ({"max_seq_len": 8.0}, {"a": 0, "b": 1}, "config.json"),
+        ({"dropout": None}, {"a": 0, "b": 1}, "config.json"),
+        ({}, {"a": 0, "b": 2}, "vocab.json"),
+        ({}, {"a": 0, "b": "1"}, "vocab.json"),
+        ({}, {"a": 0}, "vocab.json"),
+    ],
+)
+def test_a_damaged_training_run_is_named(change, vocabulary, message, tmp_path):
+    settings = {"vocab_size": 2, "max_seq_len": 8, "d_model": 8, "num_heads": 1, "num_layers": 1}
+    (tmp_path / "config.json").write_text(json.dumps(settings | change))
+    (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
+    with pytest.raises(ValueError, match=message):
+        llm.load(tmp_path, "cpu")
 
 
 def test_two_models_at_once_give_the_tokens_of_each_alone(checkpoints, device):

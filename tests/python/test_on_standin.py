@@ -35,6 +35,11 @@ def test_a_layer_in_float8():
     run_tests(TESTS / "test_float8_training.py", "-k", "all_three")
 
 
+def test_decoding():
+    cases = "(likeliest and split and not groups) or tiles-bfloat16 or float16-int4 or rule3"
+    run_tests(TESTS / "test_decoding.py", "-k", f"cuda and ({cases})")
+
+
 def test_mishaps():
     run_tests(TESTS / "test_mishaps.py", "-k", "on_a_gpu")
 

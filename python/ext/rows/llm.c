@@ -43,7 +43,8 @@ static nt_decoder_config config_from_tuple(PyObject *fields) {
 
 static PyObject *load(const argument *arguments) {
     const char *folder = path_of(OBJECT(0));
-    const nt_decoder *decoder = folder ? nt_llm_load(folder, OPTIONS(1)) : NULL;
+    const nt_packed_format format = *TEXT(3) ? nt_packed_format_named(TEXT(3)) : NT_PACKED_NONE;
+    const nt_decoder *decoder = folder ? nt_llm_load_packed(folder, OPTIONS(1), format) : NULL;
     if (!decoder) return NULL;
     const nt_named_tensors state = nt_decoder_state(decoder);
     return Py_BuildValue("NNN", config_to_tuple(nt_decoder_config_of(decoder)),
@@ -81,9 +82,11 @@ static PyObject *next_tokens(nt_generation *generation) {
 }
 
 ROW(INTERNAL,
-    "llm_load(object folder, dtype? dtype, device device) -> tuple[Any, list[str], tuple[Tensor, "
+    "llm_load(object folder, dtype? dtype, device device, str packing) -> tuple[Any, list[str], "
+    "tuple[Tensor, "
     "...]]",
-    "The configuration, names and parameters of a checkpoint.", load(arguments))
+    "The configuration, names and parameters of a checkpoint. `packing` may be empty.",
+    load(arguments))
 ROW(INTERNAL, "decoder_over(object config, object names, Tensor[] tensors) -> object",
     "A C decoder over these very tensors.", bind_decoder(arguments))
 ACTION(INTERNAL, "llm_save_weights(Decoder decoder, object path)",

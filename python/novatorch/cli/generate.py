@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="to repeat a sample")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if one is usable)")
     add("--dtype", choices=["bfloat16", "float16", "float32"])
+    add("--quantize", metavar="FORMAT", help="pack the weights as int8, fp6 or int4")
 
 
 def _write(model: Any, prompt: Any, arguments: argparse.Namespace) -> str:
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.reconfigure(errors="replace")  # the terminal may lack the model's script
     try:
         dtype = arguments.dtype and getattr(novatorch, arguments.dtype)
-        model = novatorch.llm.load(arguments.model, arguments.device, dtype)
+        model = novatorch.llm.load(arguments.model, arguments.device, dtype, arguments.quantize)
         if not arguments.chat:
             _write(model, arguments.prompt or "", arguments)
         elif arguments.prompt is None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import novatorch
-from novatorch import _C, nn
+from novatorch import _C, Tensor, nn
 from novatorch.gpt import CHOICES, GPT, GPTConfig
+from novatorch.quant import QuantizedLinear
 
 # The fields in the groups and the order that python/ext/rows/llm.c reads.
 _SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers", "d_ff", "num_kv_heads"
@@ -45,11 +46,16 @@ def skeleton(kind: type[GPT], config: GPTConfig) -> Any:
         return kind(config)
 
 
+def _kind(module: nn.Module) -> tuple[type, list[str]]:
+    if type(module) is QuantizedLinear:
+        return nn.Linear, ["weight", *module._parameters]
+    return type(module), list(module._parameters)
+
+
 def outline(model: nn.Module) -> list[tuple[Any, ...]]:
     """What must stay as it was built, for the C decoder to compute what the tree does."""
     return [
-        (name, type(module), list(module._parameters), "forward" in vars(module))
-        for name, module in model.named_modules()
+        (name, *_kind(module), "forward" in vars(module)) for name, module in model.named_modules()
     ]
 
 
@@ -59,5 +65,6 @@ def has_hooks(model: nn.Module) -> bool:
 
 def bind(model: GPT) -> object:
     """The C decoder. It shares the parameters, so it sees their training."""
-    state = dict(model.named_parameters(remove_duplicate=False))
+    state: dict[str, Tensor] = dict(model.named_parameters(remove_duplicate=False))
+    state |= model.named_buffers(remove_duplicate=False)
     return _C.decoder_over(_config_to_c(model.config), list(state), list(state.values()))

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import novatorch
-from novatorch import _C, GPTConfig, Tensor, safetensors
+from novatorch import _C, GPTConfig, Tensor, quant, safetensors
 from novatorch.contexts import chosen_device
 from novatorch.llm import _binding
 from novatorch.llm.model import COMPANION_FILES, LanguageModel
-from novatorch.llm.tokenizer import CharacterTokenizer, needing, read_json, read_tokenizer
+from novatorch.llm.tokenizer import CharacterTokenizer, blaming, needing, read_json, read_tokenizer
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHT_FILES = "model.safetensors", "model-*.safetensors", "model.safetensors.index.json"
@@ -32,10 +32,9 @@ def _find_folder(name: str | os.PathLike[str]) -> Path:
         raise OSError(f"{name} is no folder here, and the hub did not give it: {error}") from error
 
 
-def _assemble(config: GPTConfig, state: dict[str, Tensor]) -> LanguageModel:
-    model: LanguageModel = _binding.skeleton(LanguageModel, config)
-    model.load_state_dict(state, assign=True)
-    if config.tie_embeddings:
+def _fill(model: LanguageModel, state: dict[str, Tensor]) -> LanguageModel:
+    quant.load_state_dict(model, state, assign=True)
+    if model.config.tie_embeddings:
         model.head.weight = model.token_embedding.weight
     return model.eval()
 
@@ -43,22 +42,35 @@ def _assemble(config: GPTConfig, state: dict[str, Tensor]) -> LanguageModel:
 def _load_training_run(
     folder: Path, settings: dict[str, Any], device: Any, dtype: Any
 ) -> LanguageModel:
-    model = _assemble(
-        GPTConfig(**settings), safetensors.load_file(folder / "model.safetensors", device)
-    )
-    model.tokenizer = CharacterTokenizer(read_json(folder / "vocab.json"))
+    with blaming(folder / "config.json", TypeError, ValueError):
+        model: LanguageModel = _binding.skeleton(LanguageModel, GPTConfig(**settings))
+    vocabulary = read_json(folder / "vocab.json")
+    with blaming(folder / "vocab.json", ValueError):
+        model.tokenizer = CharacterTokenizer(vocabulary)
+        if len(vocabulary) != model.config.vocab_size:
+            raise ValueError(f"the model has {model.config.vocab_size} characters, not these")
+    _fill(model, safetensors.load_file(folder / "model.safetensors", device))
     model.from_training_run = True
     return model.to(dtype=dtype)
 
 
-def _load_pretrained(folder: Path, device: Any, dtype: Any) -> LanguageModel:
-    fields, names, tensors = _C.llm_load(os.fsencode(folder), dtype, device)
+def _read_stop_tokens(folder: Path) -> list[int]:
+    for path in folder / "generation_config.json", folder / "config.json":
+        if (stops := read_json(path).get("eos_token_id")) is None:
+            continue
+        tokens = stops if isinstance(stops, list) else [stops]
+        if not all(type(token) is int and abs(token) < 1 << 62 for token in tokens):
+            raise ValueError(f"{path}: eos_token_id must be a token's id, or a list of them")
+        return tokens
+    return []
+
+
+def _load_pretrained(folder: Path, device: Any, dtype: Any, quantize: str | None) -> LanguageModel:
+    fields, names, tensors = _C.llm_load(os.fsencode(folder), dtype, device, quantize or "")
     state = {name: tensor.detach() for name, tensor in zip(names, tensors, strict=True)}
-    model = _assemble(_binding.config_from_c(fields), state)
+    model = _fill(_binding.skeleton(LanguageModel, _binding.config_from_c(fields)), state)
     model.tokenizer = read_tokenizer(folder)
-    settings = read_json(folder / "config.json") | read_json(folder / "generation_config.json")
-    stops = settings.get("eos_token_id")
-    model.stop_tokens = [stops] if isinstance(stops, int) else list(stops or ())
+    model.stop_tokens = _read_stop_tokens(folder)
     return model
 
 
@@ -71,10 +83,11 @@ def load(
     """A model by its name on the hub, or from a folder of `transformers` or `novatorch train`.
 
     It goes to the current context's device, or else to a GPU if there is one. Its dtype is the
-    checkpoint's on a GPU, and float32 on the CPU. It starts in evaluation mode.
+    checkpoint's on a GPU, and float32 on the CPU. It starts in evaluation mode. `quantize` packs
+    the weights of its linear layers: "int8", "fp6", "int4" or another format of `quant.pack`.
     """
     if quantize is not None:
-        raise NotImplementedError(f"load: got quantize={quantize!r}; weights cannot be quantised")
+        quant.pack(novatorch.empty(1, device="meta"), quantize)  # refuses it before any download
     folder = _find_folder(name_or_folder)
     if not (folder / "config.json").is_file():
         raise FileNotFoundError(f"{folder} has no config.json, so it is no checkpoint")
@@ -82,8 +95,10 @@ def load(
     settings = read_json(folder / "config.json")
     if "model_type" not in settings and "d_model" in settings:
         model = _load_training_run(folder, settings, device, dtype)
+        if quantize:
+            quant.quantize(model, quantize)
     else:
-        model = _load_pretrained(folder, device, dtype)
+        model = _load_pretrained(folder, device, dtype, quantize)
     model.companions = {
         name: (folder / name).read_bytes() for name in COMPANION_FILES if (folder / name).is_file()
     }

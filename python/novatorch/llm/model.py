@@ -13,6 +13,7 @@ from novatorch import _C, Tensor, safetensors
 from novatorch.gpt import GPT, GPTConfig
 from novatorch.llm import _binding
 from novatorch.llm.tokenizer import Messages, TextStream, Tokenizer
+from novatorch.quant import QuantizedLinear
 
 COMPANION_FILES = [
     "config.json",
@@ -50,9 +51,8 @@ class LanguageModel(GPT):
         self._as_built = _binding.outline(self)
 
     def _is_as_built(self) -> bool:
-        is_tied = getattr(self.head, "weight", None) is getattr(
-            self.token_embedding, "weight", None
-        )
+        head, table = (part._parameters.get("weight") for part in (self.head, self.token_embedding))
+        is_tied = head is table
         return _binding.outline(self) == self._as_built and is_tied == self.config.tie_embeddings
 
     def _steps_in_c(self, prompts: Rows, count: int, *sampling: Any) -> Iterator[Sequence[int]]:
@@ -180,6 +180,11 @@ class LanguageModel(GPT):
                 "save_pretrained: the model's layers were changed; "
                 "merge them back, or save state_dict()"
             )
+        if any(isinstance(module, QuantizedLinear) for module in self.modules()):
+            raise ValueError(
+                "save_pretrained: `transformers` has no form for these quantised layers; "
+                "save state_dict(), and read it with quant.load_state_dict"
+            )
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         files = dict(self.companions)
@@ -187,7 +192,7 @@ class LanguageModel(GPT):
             safetensors.save_file(self.state_dict(), folder / "model.safetensors")
         else:
             _C.llm_save_weights(_binding.bind(self), os.fsencode(folder / "model.safetensors"))
-            dtype = str(self.head.weight.dtype).rpartition(".")[2]
+            dtype = str(self.token_embedding.weight.dtype).rpartition(".")[2]
             settings = json.loads(files["config.json"])
             settings |= {key: dtype for key in ("dtype", "torch_dtype") if key in settings}
             files["config.json"] = json.dumps(settings, indent=2).encode()

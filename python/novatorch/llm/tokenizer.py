@@ -34,6 +34,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+@contextmanager
+def blaming(source: object, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns such errors into a ValueError that names the file at fault."""
+    try:
+        yield
+    except kinds as error:
+        raise ValueError(f"{source} cannot be used: {error}") from None
+
+
 class Tokenizer:
     """What a model needs of one. This one stands for a checkpoint that has none."""
 
@@ -58,6 +67,10 @@ class CharacterTokenizer(Tokenizer):
     """That of `novatorch train`."""
 
     def __init__(self, vocabulary: dict[str, int]) -> None:
+        if {*map(type, vocabulary.values())} != {int} or sorted(vocabulary.values()) != list(
+            range(len(vocabulary))
+        ):
+            raise ValueError("it must number its characters from 0, with no gap")
         self.vocabulary = vocabulary
         self._characters = {number: character for character, number in vocabulary.items()}
 
@@ -102,7 +115,8 @@ class PretrainedTokenizer(Tokenizer):
         """Made at first use, so that a program that has token ids needs no library."""
         with needing("tokenizers"):
             import tokenizers
-        engine = tokenizers.Tokenizer.from_str(self._definition)
+        with blaming("the checkpoint's tokenizer.json", Exception):  # it raises no narrower class
+            engine = tokenizers.Tokenizer.from_str(self._definition)
         engine.no_truncation()
         engine.no_padding()
         return engine
@@ -120,6 +134,7 @@ class PretrainedTokenizer(Tokenizer):
         if self.chat_template is None:
             return super().apply_chat_template(messages)
         with needing("jinja2"):
+            from jinja2 import TemplateError
             from jinja2.sandbox import ImmutableSandboxedEnvironment
         # The template comes with the checkpoint, so it must not be able to run code.
         jinja = ImmutableSandboxedEnvironment(
@@ -129,14 +144,15 @@ class PretrainedTokenizer(Tokenizer):
         jinja.filters["tojson"] = lambda value, **options: json.dumps(
             value, **{"ensure_ascii": False, **options}
         )
-        return str(
-            jinja.from_string(self.chat_template).render(
-                messages=messages,
-                tools=None,
-                add_generation_prompt=add_generation_prompt,
-                **self.special_tokens,
-            )
-        )
+        with blaming("the checkpoint's chat template", TemplateError):
+            template = jinja.from_string(self.chat_template)
+            settings = {"tools": None, "add_generation_prompt": add_generation_prompt}
+            return str(template.render(messages=messages, **settings, **self.special_tokens))
+
+
+def _read_text(path: Path) -> str:
+    with blaming(path, UnicodeError):
+        return path.read_text("utf-8-sig")
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
@@ -147,8 +163,10 @@ def read_tokenizer(folder: Path) -> Tokenizer:
         folder / "tokenizer_config.json"
     )
     if (template := folder / "chat_template.jinja").is_file():
-        settings["chat_template"] = template.read_text("utf-8-sig")
-    return PretrainedTokenizer((folder / "tokenizer.json").read_text("utf-8-sig"), settings)
+        settings["chat_template"] = _read_text(template)
+    definition = _read_text(folder / "tokenizer.json")
+    with blaming(folder / "tokenizer_config.json", KeyError, TypeError):
+        return PretrainedTokenizer(definition, settings)
 
 
 class TextStream:

@@ -195,3 +195,10 @@ NT_DEVICE uint32_t round_tf32(float value) {
     return bits;
 }
 #endif
+
+// 16 aligned bytes that are read once, and should be the first to leave the caches.
+NT_DEVICE void load_streaming_words(uint32_t *words, const void *from) {
+    asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+}

@@ -8,3 +8,18 @@ NT_DEVICE void follow_previous_kernel() {
     asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
+
+// The two halves of that, for a kernel that reads constants in between. The next kernel can start
+// once every block has allowed it. In a chain of these, the wait covers all earlier kernels only if
+// each of them has a block that waits too.
+NT_DEVICE void allow_next_kernel() {
+#ifdef NT_HAS_WGMMA
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+NT_DEVICE void await_previous_kernel() {
+#ifdef NT_HAS_WGMMA
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

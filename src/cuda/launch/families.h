@@ -14,6 +14,7 @@ void nt_cuda_register_matmul_loss(void);
 void nt_cuda_register_float8_cast(void);
 void nt_cuda_register_attention(void);
 void nt_cuda_register_conv(void);
+void nt_cuda_register_decode(void);
 void nt_cuda_register_custom(void);
 
 #endif

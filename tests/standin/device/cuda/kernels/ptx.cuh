@@ -107,3 +107,8 @@ inline uint32_t round_tf32(float value) {
     return isfinite(value) ? (bits + 0x1000u) & ~0x1fffu : bits;
 }
 #endif
+
+NT_DEVICE void load_streaming_words(uint32_t *words, const void *from) {
+    const uint4 data = *(const uint4 *)from;
+    words[0] = data.x, words[1] = data.y, words[2] = data.z, words[3] = data.w;
+}
