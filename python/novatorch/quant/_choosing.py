@@ -15,7 +15,7 @@ def _matches(name: str, pattern: str) -> bool:
 def not_skipped(
     op: str, model: nn.Module, layers: dict[str, nn.Linear], skip: Iterable[str] | str
 ) -> dict[str, nn.Linear]:
-    """The layers that no pattern names. A pattern that names nothing is an error, as is no layer."""
+    """The layers that no pattern names. Each pattern must name a module, and a layer remain."""
     names = [name for name, _ in model.named_modules()]
     for pattern in [skip] if isinstance(skip, str) else skip:
         if not any(_matches(name, pattern) for name in names):
