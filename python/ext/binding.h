@@ -69,8 +69,6 @@ static inline nt_tensor *tensor_of(PyObject *object) { return ((tensor_object *)
 extern const PyType_Slot operator_slots[];
 PyObject *tensor_subscript(PyObject *self, PyObject *key);
 int tensor_assign_subscript(PyObject *self, PyObject *key, PyObject *value);
-/* The items of `key`, in the current scope. NULL on failure. */
-const nt_subscript *parse_subscript(PyObject *key, int *count);
 
 /* size.c */
 PyTypeObject *make_size_type(void);

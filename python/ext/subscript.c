@@ -62,7 +62,8 @@ static bool is_list_of_items(PyObject *key) {
     return false;
 }
 
-const nt_subscript *parse_subscript(PyObject *key, int *count) {
+/* The items of `key`, in the current scope. NULL on failure. */
+static const nt_subscript *parse_subscript(PyObject *key, int *count) {
     const bool is_tuple = PyTuple_Check(key), is_list = !is_tuple && is_list_of_items(key);
     *count = is_tuple || is_list ? (int)PyObject_Size(key) : 1;
     nt_subscript *items = nt_scope_alloc((size_t)*count + 1, sizeof *items);

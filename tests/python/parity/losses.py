@@ -28,7 +28,6 @@ LOSSES = {  # name: (function, inputs, keywords)
     ),
     "poisson_nll": ("poisson_nll_loss", [SHAPE, uniform(SHAPE, 0.1, 5)], {"full": True}),
     "poisson_nll-rates": ("poisson_nll_loss", [PROBABILITIES, PROBABILITIES], {"log_input": False}),
-    "multi_margin": ("multi_margin_loss", [(3, 5), integers((3,), 0, 5)], {"p": 2, "margin": 0.5}),
     "multilabel_soft_margin": ("multilabel_soft_margin_loss", [SHAPE, PROBABILITIES], {}),
     "soft_margin": ("soft_margin_loss", [(3,), SIGNS], {}),
     "hinge_embedding": ("hinge_embedding_loss", [(3,), SIGNS], {"margin": 0.5}),
@@ -72,6 +71,13 @@ def ctc(targets, steps, lengths, **keywords):
 
 
 CASES = {
+    "multi_margin": Case(
+        lambda fw, x, t, w: fw.nn.functional.multi_margin_loss(
+            x, t, 2, 0.5, w.detach(), reduction="none"
+        ),
+        *((3, 5), integers((3,), 0, 5), (5,)),
+        skip="int64 empty",
+    ),
     "ctc-padded": ctc([[1, 1, 2], [3, 0, 0], [0, 0, 0]], [6, 4, 2], [3, 1, 0]),
     "ctc-joined": ctc(
         [0, 1, 0, 2, 2, 1], [5, 2, 6], [3, 2, 1], blank=3, reduction="none", zero_infinity=True
