@@ -1,5 +1,5 @@
 # Each target installs what it needs into a local environment first: see tools/environment.py.
-.PHONY: run test test-quick test-install test-windows test-aarch64 asan lint bench dist gpu-remote clean
+.PHONY: run test test-quick test-install test-windows test-aarch64 asan tsan fuzz lint bench dist gpu-remote clean
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 IN_TEST_ENV = PATH="$(CURDIR)/.venv-test/bin:$$PATH"
@@ -49,6 +49,21 @@ asan:
 		PYTHONPATH="build/asan/site:$$(echo .venv-test/lib/python3*/site-packages)" \
 		.venv-test/bin/python -S -m pytest -q tests/python/test_parity.py \
 		-k "softmax or layer_norm or gather or gelu or logsumexp or embedding"
+
+# Without OpenMP, whose barriers ThreadSanitizer cannot see. setarch is for kernels that randomise
+# addresses more widely than it expects.
+tsan:
+	@tools/setup .venv-test --build nothing
+	$(IN_TEST_ENV) cmake -S . -B build/tsan -G Ninja -DNOVATORCH_SANITIZE=thread \
+		-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-O0 -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON
+	$(IN_TEST_ENV) cmake --build build/tsan -j $(JOBS) --target test_threads -- --quiet
+	$(IN_TEST_ENV) $$(setarch -R true 2>/dev/null && echo setarch -R) \
+		ctest --output-on-failure --test-dir build/tsan -R test_threads
+
+# make fuzz ARGS="json cache" SECONDS_EACH=60. It needs clang and its sanitizer runtimes.
+fuzz:
+	@tools/setup .venv-test fuzz --build nothing
+	$(IN_TEST_ENV) PYTHON=python tools/fuzz $(ARGS)
 
 lint:
 	@tools/setup .venv-test lint --build nothing

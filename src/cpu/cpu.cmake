@@ -53,7 +53,8 @@ endfunction()
 add_cpu_variant(baseline vector_sources)
 add_cpu_variant(float64 vector_sources)
 add_cpu_variant(int64 integer_sources -fwrapv)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+# Wider vectors would show ThreadSanitizer nothing new.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT NOVATORCH_SANITIZE MATCHES thread)
   add_cpu_variant(avx2 vector_sources -mavx2 -mfma)
   add_cpu_variant(avx512 vector_sources -mavx2 -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq
     -mprefer-vector-width=512)
