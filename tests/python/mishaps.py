@@ -161,6 +161,30 @@ def out_of_memory():
         assert attempt(64) == 64 and cuda.memory_allocated() == held
 
 
+def python_runs_out_of_memory():
+    """test_allocation_failures.c does the same to the C library's allocations."""
+    import _testcapi
+
+    def job():
+        x = novatorch.tensor([[1.0, 2], [3, 4]], requires_grad=True)
+        x.register_hook(lambda gradient: gradient * 2)
+        y = x[[0, 1], None, ...].max(dim=-1).values
+        sum(novatorch.cat([y, y]).split(x.shape[0])).sum().backward()
+        return novatorch.from_numpy(x.grad.numpy()).tolist()
+
+    want, failures = job(), 0
+    for place in range(500):
+        _testcapi.set_nomemory(place, place + 1)
+        try:
+            got = job()
+        except (MemoryError, SystemError):  # the interpreter itself sometimes loses the first
+            got, failures = want, failures + 1
+        finally:
+            _testcapi.remove_mem_hooks()
+        assert got == want
+    assert 0 < failures < 250 and novatorch._C._memory_stats("cpu")[0] == 0
+
+
 def exit_with_everything_alive():
     global kept
     device = "cuda" if cuda.is_available() else "cpu"

@@ -27,7 +27,7 @@ def pattern(*shape):
 
 def attend(x):
     heads = x.view(-1, 16, TAIL, 64)
-    return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).view(-1, WIDTH)
+    return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).reshape_as(x)
 
 
 # Each treats every TAIL rows by themselves.

@@ -45,6 +45,11 @@ def test_either_may_be_imported_first(first, torch):
     assert_silent_success("-c", start)
 
 
+def test_each_allocation_of_the_interpreter_may_fail():
+    pytest.importorskip("_testcapi")
+    assert_silent_success(PROGRAMS, "python_runs_out_of_memory")
+
+
 def test_lack_of_host_memory_gives_the_sizes():
     with pytest.raises(novatorch.OutOfMemoryError, match=r"allocate 1048576.00 GiB on cpu, where"):
         novatorch.empty(1 << 48, device="cpu")
