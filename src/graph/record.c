@@ -13,7 +13,8 @@ enum { MAX_OPS = 16384, MAX_CALLS = 64 };
 /* Storages point to it, so it is never freed: a thread that ends leaves it to the next. */
 typedef struct recorder {
     nt_list list;
-    nt_mutex mutex; /* another thread may run the list */
+    nt_mutex mutex;      /* another thread may run the list */
+    atomic_bool has_ops; /* the one thing that is read without the lock */
     bool has_gradients, touches_exposed;
     const void *calls[MAX_CALLS]; /* the identities of the calls in the list */
     int call_count;
@@ -37,7 +38,7 @@ static void lock(recorder *r) {
 }
 
 static void update_recording(void) {
-    nt_recording = call_depth > 0 || backward_depth > 0 || (own && own->list.op_count > 0);
+    nt_recording = call_depth > 0 || backward_depth > 0 || (own && own->has_ops);
 }
 
 static void run_list(recorder *r, const char *reason) {
@@ -59,6 +60,7 @@ static void run_list(recorder *r, const char *reason) {
     list->buffer_count = list->buffer_capacity = list->key_length = list->attrs_length = 0;
     list->op_count = r->call_count = 0;
     r->has_gradients = r->touches_exposed = false;
+    r->has_ops = false;
     nt_unlock(&r->mutex);
     update_recording();
     for (size_t i = 0; i < count; i++) nt_release(buffers[i]); /* which may call the host */
@@ -193,36 +195,41 @@ static void append(recorder *r, const nt_invocation *call, const bool *in_place)
     list->attrs_length += (call->op->attrs_bytes + sizeof *list->attrs - 1) / sizeof *list->attrs;
 }
 
-/* Runs the lists that must come before the op can join this thread's. */
-static void clear_the_way(recorder *r, const nt_invocation *call, const nt_stream *stream) {
-    if (r->list.op_count >= MAX_OPS) run_list(r, "it reached its greatest length");
-    if (r->list.op_count && r->list.stream != stream)
-        run_list(r, "the stream or the device changed");
-    for (int i = 0; i < operand_count(call); i++) {
-        nt_storage *storage = operand_at(call, i) ? operand_at(call, i)->storage : NULL;
-        if (storage && storage->list && storage->list != &r->list)
-            run_recorded(storage, "another thread needed one of its tensors");
-    }
-}
-
-static bool record(const nt_invocation *call, const bool *in_place) {
-    recorder *r = own_recorder();
-    update_recording();
-    if (!r || !can_wait(call)) return false;
-    nt_list *list = &r->list;
+static bool should_join(const nt_list *list, const nt_invocation *call) {
+    if (nt_failed() || !can_wait(call)) return false;
     if (call_depth == 0 && backward_depth == 0 && !depends_on(list, call)) return false;
     /* Work on the host beside a GPU's list is small, such as arithmetic on a step count. */
-    if (call->device.type == NT_DEVICE_CPU && list->op_count &&
-        list->stream->device.type != NT_DEVICE_CPU)
-        return false;
+    return call->device.type != NT_DEVICE_CPU || !list->op_count ||
+           list->stream->device.type == NT_DEVICE_CPU;
+}
+
+/* Why the list must run before an op on that stream can join it, or NULL. */
+static const char *reason_to_cut(const nt_list *list, const nt_stream *stream) {
+    if (list->op_count >= MAX_OPS) return "it reached its greatest length";
+    return list->op_count && list->stream != stream ? "the stream or the device changed" : NULL;
+}
+
+/* An op on a storage that another thread's list has is run at once. That runs the other list only
+ * if one of the two writes it, so threads that share a model leave each other's lists alone. */
+static bool record(const nt_invocation *call, const bool *in_place) {
+    recorder *r = own_recorder();
+    if (!r) return false;
+    nt_list *list = &r->list;
     nt_stream *stream = nt_stream_for(call->device);
-    clear_the_way(r, call, stream);
     lock(r);
-    const bool joins =
-        !nt_failed() && can_wait(call) && reserve(list, call) && claim_storages(r, call);
+    bool joins = should_join(list, call);
+    const char *reason = joins ? reason_to_cut(list, stream) : NULL;
+    if (reason) {
+        nt_unlock(&r->mutex);
+        run_list(r, reason);
+        lock(r);
+        joins = !nt_failed() && can_wait(call);
+    }
+    joins = joins && reserve(list, call) && claim_storages(r, call);
     if (joins) {
         if (!list->stream) list->stream = nt_retain(stream);
         append(r, call, in_place);
+        atomic_store_explicit(&r->has_ops, true, memory_order_relaxed);
     }
     nt_unlock(&r->mutex);
     update_recording();
@@ -260,9 +267,13 @@ void nt_compile_begin(const void *identity) {
 
 void nt_compile_end(void) {
     if (call_depth > 0 && --call_depth == 0 && backward_depth == 0 && own) {
-        if (!own->has_gradients) run_list(own, "a call without gradients ended");
-        else if (own->touches_exposed)
-            run_list(own, "it touches memory that another library shares");
+        lock(own);
+        const char *reason = !own->has_gradients ? "a call without gradients ended"
+                             : own->touches_exposed
+                                 ? "it touches memory that another library shares"
+                                 : NULL;
+        nt_unlock(&own->mutex);
+        if (reason) run_list(own, reason);
     }
     update_recording();
 }

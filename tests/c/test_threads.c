@@ -11,7 +11,7 @@ typedef struct {
 
 static nt_device device;
 static const nt_decoder *shared_model;
-static _Atomic(nt_tensor *) passed_on;
+static _Atomic(nt_tensor *) passed_on, pending;
 
 /* It only reads the model: the gradients are returned, not stored. */
 static nt_tensor *use_shared_model(void) {
@@ -41,6 +41,21 @@ static void use_process_wide_state(int number) {
     nt_scope_end(scope);
 }
 
+/* One thread reads a result that another's list has yet to compute, while that one records on. */
+static void hand_over_a_pending_result(void) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *theirs = atomic_exchange(&pending, NULL), *x = nt_parameter(wavy(NT_SHAPE(4, 4)));
+    if (theirs && !is_near(nt_item(theirs), 16)) nt_fail(NT_ERROR_RUNTIME, "a wrong result came");
+    nt_release(theirs);
+    nt_compile_begin(x);
+    nt_tensor *sum = total(nt_evaluate("sin(x) ** 2 + cos(x) ** 2", "x", NT_LIST(x)));
+    nt_release(atomic_exchange(&pending, nt_retain(nt_detach(sum))));
+    for (int i = 0; i < 50; i++) x = nt_sin(x);
+    nt_compile_end();
+    nt_scope_end(scope);
+    nt_synchronize(device);
+}
+
 static void work(void *argument) {
     worker *self = argument;
     nt_set_default_device(device);
@@ -49,6 +64,7 @@ static void work(void *argument) {
         for (int job = 0; job < workload_count(); job++) {
             self->results[round][job] = result_of(&workloads[job]);
             use_process_wide_state(self->number);
+            hand_over_a_pending_result();
             if (shared_model) self->shared_result = result_of(&sharing);
         }
     }
@@ -65,6 +81,7 @@ static void run_threads(void) {
     for (int i = 0; i < THREADS; i++) nt_thread_join(threads[i]);
     nt_profiler_disable();
     nt_release(atomic_exchange(&passed_on, NULL));
+    nt_release(atomic_exchange(&pending, NULL));
     nt_set_default_device(device);
     for (int job = 0; job < workload_count(); job++) {
         const double want = result_of(&workloads[job]);
