@@ -102,4 +102,8 @@ typedef struct {
 /* Call it before any other thread uses the library. Each member may be NULL. */
 NT_API void nt_set_host_hooks(nt_host_hooks hooks);
 
+/* Call it last before the process exits, if other threads may be inside the library. It ends their
+ * waits, and waits up to 10 s for their long ops and for kernels that are compiling. */
+NT_API void nt_prepare_to_exit(void);
+
 #endif

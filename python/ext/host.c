@@ -141,4 +141,5 @@ static bool ctrl_c_raised(void) {
 
 void install_host_hooks(void) {
     nt_set_host_hooks((nt_host_hooks){pause_python, resume_python, signal_raised, ctrl_c_raised});
+    Py_AtExit(nt_prepare_to_exit); /* daemon threads run on in C after Python has ended */
 }

@@ -1,4 +1,4 @@
-/* The thread's sticky error, and the hooks that let a host language run while we block. */
+/* The thread's sticky error. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -35,21 +35,3 @@ void nt_error_put_back(const nt_saved_error *saved) {
     error_kind = saved->kind;
     if (error_kind != NT_OK) memcpy(error_message, saved->message, sizeof error_message);
 }
-
-static nt_host_hooks host;
-static _Thread_local int blocking_depth;
-static _Thread_local void *pause_token;
-
-void nt_set_host_hooks(nt_host_hooks hooks) { host = hooks; }
-
-void nt_blocking_begin(void) {
-    if (blocking_depth++ == 0 && host.pause) pause_token = host.pause();
-}
-
-void nt_blocking_end(void) {
-    if (--blocking_depth == 0 && host.resume) host.resume(pause_token);
-}
-
-bool nt_interrupted(void) { return host.interrupted && host.interrupted(); }
-
-bool nt_cancelled(void) { return host.cancelled && host.cancelled(); }

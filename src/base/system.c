@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/blocking.h"
 #include "base/platform.h"
 
 enum { EXIT_SLOTS = 8 };
@@ -11,11 +12,14 @@ static _Thread_local void (*exit_functions[EXIT_SLOTS])(void);
 
 void nt_thread_is_ending(void *unused) {
     (void)unused;
-    for (int i = EXIT_SLOTS - 1; i >= 0; i--) {
+    if (nt_thread_was_cut_off()) return;
+    const bool has_time = nt_busy_begin();
+    for (int i = EXIT_SLOTS - 1; i >= 0 && has_time; i--) {
         void (*function)(void) = exit_functions[i];
         exit_functions[i] = NULL;
         if (function) function();
     }
+    nt_busy_end();
 }
 
 void nt_at_thread_exit(void (*function)(void)) {

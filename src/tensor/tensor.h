@@ -30,7 +30,7 @@ typedef struct {
     _Atomic(struct nt_list *) list; /* the recorded ops that touch it and have yet to run */
     nt_failure *failure;            /* why the ops that were to write it did not */
     int list_index;
-    bool list_writes;
+    atomic_bool list_writes;
 } nt_storage;
 
 /* Whether this thread is in a compiled call or has recorded ops. New storages are then deferred. */
@@ -92,9 +92,11 @@ nt_options nt_options_resolve(nt_options options, nt_dtype fallback);
 /* Defaults in `options` stand for x's dtype and device. */
 nt_options nt_options_resolve_like(nt_options options, const nt_tensor *x);
 
-/* Where x starts, or would if deferred memory were at 0. For checks of alignment and overlap. */
+/* Where x starts, if memory that only we know were at 0: that is aligned, and may be yet to come.
+ * For checks of alignment and overlap. */
 static inline uintptr_t nt_address_of(const nt_tensor *x) {
-    return (uintptr_t)x->storage->data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
+    const uintptr_t base = x->storage->exposed ? (uintptr_t)x->storage->data : 0;
+    return base + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
 }
 
 /* Settles x's storage. NULL if it has no memory, or after an error. */

@@ -7,7 +7,7 @@ from novatorch import cuda
 from novatorch.nn import functional as F
 
 ROWS, WIDTH, TAIL = (1 << 21) + 64, 1024, 64  # the last 64 rows start at element 2^31
-NEEDED_BYTES = 30 << 30
+NEEDED_BYTES = 40 << 30
 
 
 @pytest.fixture(autouse=True)

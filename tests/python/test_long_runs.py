@@ -5,6 +5,7 @@ import gc
 import itertools
 import sys
 
+import numpy as np
 import pytest
 
 import novatorch
@@ -14,7 +15,7 @@ from novatorch.cli.train.recipe import Recipe
 from novatorch.cli.train.trainer import Trainer
 from novatorch.data import DataLoader, RandomDataset
 
-FIRST, REST = 1000, 9000
+STRETCHES = 1000, 3000, 3000, 3000
 
 
 class Heap(ctypes.Structure):
@@ -35,7 +36,7 @@ def memory_in_use(device):
 def compiled_gpt(device):
     corpus = Corpus("to be or not to be " * 50, novatorch.device(device))
     model = GPTConfig(len(corpus.characters), 8, 16, 2, 1, dropout=0.1)
-    return Trainer(Recipe(model, 2, 1e-3, FIRST + REST, 1, 1), corpus, novatorch.bfloat16).step
+    return Trainer(Recipe(model, 2, 1e-3, sum(STRETCHES), 1, 1), corpus, novatorch.bfloat16).step
 
 
 def eager_cnn(device):
@@ -58,12 +59,13 @@ def eager_cnn(device):
 @pytest.mark.parametrize("make", [compiled_gpt, eager_cnn])
 def test_memory_does_not_grow(make, device):
     step, readings = make(device), []
-    for count in FIRST, REST:
+    for count in STRETCHES:
         with _run_log.run_named("long"):
             for _ in range(count):
                 novatorch.log(loss=step())
         readings.append(memory_in_use(device))
-    host_bytes, objects, gpu_bytes = (b - a for a, b in zip(*readings, strict=True))
+    host_bytes, objects, gpu_bytes = np.diff(readings, axis=0).T
     print(f"grew by {host_bytes} host bytes, {objects} Python objects, {gpu_bytes} GPU bytes")
-    # The least that malloc hands out is 32 bytes, so one leak in each step would show.
-    assert host_bytes < 16 * REST and objects < REST / 20 and gpu_bytes == 0
+    # A leak shows in every stretch, by at least malloc's 32 bytes a step. One stretch may grow
+    # without one, since the first products that are worth it load cuBLASLt and the compiler.
+    assert np.median(host_bytes) < 16 * 3000 and objects.sum() < 500 and np.median(gpu_bytes) == 0

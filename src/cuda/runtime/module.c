@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/blocking.h"
 #include "base/map.h"
 #include "cuda/runtime/cache.h"
 #include "cuda/runtime/waiting.h"
@@ -31,7 +32,9 @@ static nt_digest digest_of(const char *text, const nt_target *target) {
 
 static void compile(nt_module *module) {
     const nt_source source = nt_source_of(module->label, module->text);
-    module->image = nt_nvrtc_compile(&source, &module->target);
+    if (nt_busy_begin()) module->image = nt_nvrtc_compile(&source, &module->target);
+    else nt_fail(NT_ERROR_RUNTIME, "the process is exiting");
+    nt_busy_end();
     if (!module->image.data) return;
     nt_cache_store(module->digest, &module->target, module->image);
     compiler_has_run = true;
