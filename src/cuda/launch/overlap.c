@@ -4,7 +4,7 @@
 
 static bool enabled;
 
-static void read_switch(void) { enabled = nt_env_integer("NOVATORCH_EARLY_LAUNCH", 0) != 0; }
+static void read_switch(void) { enabled = nt_env_integer("NOVATORCH_EARLY_LAUNCH", 1) != 0; }
 
 void nt_cuda_launch_early(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                           const void *arguments, size_t argument_bytes) {

@@ -5,7 +5,7 @@
 #include "cuda/runtime/launch.h"
 
 /* nt_cuda_launch for a kernel that begins with follow_previous_kernel (kernels/ptx_overlap.cuh).
- * On Hopper, NOVATORCH_EARLY_LAUNCH=1 lets it start while the previous one ends. */
+ * On Hopper it starts while the previous one ends, unless NOVATORCH_EARLY_LAUNCH=0. */
 void nt_cuda_launch_early(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                           const void *arguments, size_t argument_bytes);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/runtime/chain.h"
 #include "cuda/runtime/replay.h"
 #include "cuda/runtime/waiting.h"
 
@@ -109,7 +110,7 @@ void nt_backlog_close(void) {
 }
 
 bool nt_batch_begin(void **memory) {
-    if (nt_failed() || backlog.batch || !nt_replay_is_allowed()) return false;
+    if (nt_failed() || backlog.batch || !nt_graphs_are_allowed()) return false;
     nt_lock(&backlog.lock);
     if (!*memory) *memory = nt_replay_new();
     const bool begins = *memory && !backlog.batch;

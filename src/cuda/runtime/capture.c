@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cuda/runtime/backlog.h"
+#include "cuda/runtime/chain.h"
 
 struct nt_capture {
     nt_object object;
@@ -13,16 +14,6 @@ struct nt_capture {
     void *executable;
     int device;
 };
-
-/* CUgraphEdgeData, since CUDA 12.3 */
-typedef struct {
-    unsigned char from_port, to_port, type, reserved[5];
-} edge_data;
-
-enum { PROGRAMMATIC_PORT = 1, PROGRAMMATIC_EDGE = 1 };
-
-typedef int add_edges(void *graph, void *const *from, void *const *to, const edge_data *data,
-                      size_t count);
 
 static _Thread_local nt_capture *collecting;
 
@@ -58,42 +49,27 @@ bool nt_capture_takes(const nt_stream_work *work) {
     return true;
 }
 
-/* Puts a kernel after `*last`, and makes it the last. */
-static bool append(void *graph, void **last, nt_stream_work *work) {
-    const nt_cuda_grid grid = work->grid;
-    const nt_cu_kernel_node kernel = nt_kernel_node_of(work->function, grid, &work->memory);
-    add_edges *const link =
-        *last && grid.overlaps ? (add_edges *)nt_driver_symbol("cuGraphAddDependencies_v2") : NULL;
-    void *const before = *last;
-    const size_t plain_edges = before && !link;
-    if (nt_cu.cuGraphAddKernelNode(last, graph, plain_edges ? &before : NULL, plain_edges, &kernel))
-        return false;
-    const edge_data early = {.from_port = PROGRAMMATIC_PORT, .type = PROGRAMMATIC_EDGE};
-    return !link || !link(graph, &before, last, &early, 1);
-}
-
 /* It sets no error if the driver refuses. */
-static void instantiate(nt_capture *capture) {
-    void *graph = NULL, *last = NULL;
-    if (nt_cu.cuGraphCreate(&graph, 0)) return;
+static void instantiate(nt_capture *capture, const nt_card *card) {
+    nt_chain chain = {0};
+    if (nt_cu.cuGraphCreate(&chain.graph, 0)) return;
     bool built = true;
     for (size_t i = 0; built && i < capture->count; i++)
-        built = append(graph, &last, &capture->launches[i]);
-    if (built && nt_cu.cuGraphInstantiateWithFlags(&capture->executable, graph, 0))
+        built = nt_chain_append(&chain, &capture->launches[i], card) != NULL;
+    if (built && nt_cu.cuGraphInstantiateWithFlags(&capture->executable, chain.graph, 0))
         capture->executable = NULL;
-    nt_cu.cuGraphDestroy(graph);
+    nt_cu.cuGraphDestroy(chain.graph);
 }
 
 static void settle(nt_capture *capture, int device) {
     nt_blocking_begin();
-    bool ready = nt_card_enter(device) != NULL;
+    const nt_card *card = nt_card_enter(device);
+    bool ready = card != NULL;
     for (size_t i = 0; ready && i < capture->count; i++)
         ready = nt_function_load(capture->launches[i].function);
     capture->device = device;
     capture->is_settled = ready;
-    if (ready && nt_env_integer("NOVATORCH_CUDA_GRAPHS", 1) &&
-        !nt_env_integer("CUDA_LAUNCH_BLOCKING", 0))
-        instantiate(capture);
+    if (ready && nt_graphs_are_allowed()) instantiate(capture, card);
     nt_blocking_end();
 }
 

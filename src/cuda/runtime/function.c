@@ -89,18 +89,6 @@ bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid
     return false;
 }
 
-nt_cu_kernel_node nt_kernel_node_of(const nt_cuda_function *function, nt_cuda_grid grid,
-                                    void **arguments) {
-    grid = nt_grid_without_zeros(grid);
-    nt_cu_kernel_node node = {function->handle, .shared_bytes = (unsigned)grid.shared_bytes,
-                              .arguments = arguments};
-    for (int axis = 0; axis < 3; axis++) {
-        node.blocks[axis] = (unsigned)grid.blocks[axis];
-        node.threads[axis] = (unsigned)grid.threads[axis];
-    }
-    return node;
-}
-
 bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,
                         const nt_stream *stream, void **arguments) {
     if (!nt_grid_fits(op, function, grid)) return false;

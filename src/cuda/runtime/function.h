@@ -27,10 +27,6 @@ nt_cuda_grid nt_grid_without_zeros(nt_cuda_grid grid);
 /* False, with an error that names `op`, if the GPU cannot run such a grid. */
 bool nt_grid_fits(const char *op, const nt_cuda_function *function, nt_cuda_grid grid);
 
-/* A launch of a loaded function, as a node of a graph. */
-nt_cu_kernel_node nt_kernel_node_of(const nt_cuda_function *function, nt_cuda_grid grid,
-                                    void **arguments);
-
 /* Launches a loaded function, with the address of each argument. The stream's card is current, and
  * nothing that must come first is left in the backlog. */
 bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cuda_grid grid,

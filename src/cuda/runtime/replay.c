@@ -3,9 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cuda/runtime/chain.h"
+
 /* Launching a graph costs about as much as two kernels. */
 #define SHORTEST_GRAPH 4
-/* The GPU can start on one part while the host collects the next. */
+/* The GPU can start on one part while the host collects the next, and may be idle until the first.
+ */
+#define LONGEST_FIRST_GRAPH 12
 #define LONGEST_GRAPH 128
 /* Building a graph costs as much as many launches, so a part must first recur this often. */
 #define REPEATS_BEFORE_BUILDING 2
@@ -33,19 +37,6 @@ struct nt_replay {
     size_t current, collected; /* the part being filled, and how many of its nodes are */
     bool has_failed;
 };
-
-static bool allowed;
-
-static void read_switches(void) {
-    allowed =
-        nt_env_integer("NOVATORCH_CUDA_GRAPHS", 0) && !nt_env_integer("CUDA_LAUNCH_BLOCKING", 0);
-}
-
-bool nt_replay_is_allowed(void) {
-    static nt_once once;
-    nt_run_once(&once, read_switches);
-    return allowed;
-}
 
 nt_replay *nt_replay_new(void) { return nt_allocate(1, sizeof(nt_replay)); }
 
@@ -96,7 +87,7 @@ static node *next_node(nt_replay *replay) {
 /* Whether a node for the one can be updated to do the other. */
 static bool same_kind(const nt_stream_work *a, const nt_stream_work *b) {
     return a->function == b->function && a->stream == b->stream && a->bytes == b->bytes &&
-           a->grid.cluster == b->grid.cluster;
+           a->grid.cluster == b->grid.cluster && a->grid.overlaps == b->grid.overlaps;
 }
 
 static bool same_arguments(const nt_stream_work *a, const nt_stream_work *b) {
@@ -118,7 +109,7 @@ static bool store(node *slot, const nt_stream_work *work) {
 }
 
 static bool must_divide(const nt_replay *replay, const nt_stream_work *work) {
-    return replay->collected == LONGEST_GRAPH ||
+    return replay->collected == (replay->current ? LONGEST_GRAPH : LONGEST_FIRST_GRAPH) ||
            (replay->collected > 0 &&
             replay->parts[replay->current].nodes[0].work.stream != work->stream);
 }
@@ -135,57 +126,21 @@ void nt_replay_add(nt_replay *replay, const nt_stream_work *work) {
 
 /* ---- Graphs. These return false, and set no error, if the driver refuses. ---- */
 
-static nt_cu_kernel_node kernel_node(node *slot) {
-    const nt_cuda_grid grid = nt_grid_without_zeros(slot->work.grid);
-    nt_cu_kernel_node kernel = {slot->work.function->handle,
-                                .shared_bytes = (unsigned)grid.shared_bytes,
-                                .arguments = &slot->arguments};
-    for (int axis = 0; axis < 3; axis++) {
-        kernel.blocks[axis] = (unsigned)grid.blocks[axis];
-        kernel.threads[axis] = (unsigned)grid.threads[axis];
-    }
-    return kernel;
-}
-
-static nt_cu_memset_node memset_node(const node *slot) {
-    return (nt_cu_memset_node){slot->work.memory, .element_bytes = 1, .width = slot->work.bytes,
-                               .height = 1};
-}
-
-static bool add_node(const part *series, node *slot, const nt_card *card) {
-    const size_t earlier = slot != series->nodes;
-    void *const *after = earlier ? &slot[-1].handle : NULL;
-    slot->is_stale = false;
-    if (!slot->work.function) {
-        const nt_cu_memset_node fill = memset_node(slot);
-        return !nt_cu.cuGraphAddMemsetNode(&slot->handle, series->graph, after, earlier, &fill,
-                                           card->context);
-    }
-    const nt_cu_kernel_node kernel = kernel_node(slot);
-    const nt_cu_launch_attribute cluster = {NT_CU_CLUSTER_DIMENSION,
-                                            {(unsigned)slot->work.grid.cluster, 1, 1}};
-    return !nt_cu.cuGraphAddKernelNode(&slot->handle, series->graph, after, earlier, &kernel) &&
-           (slot->work.grid.cluster <= 1 ||
-            !nt_cu.cuGraphKernelNodeSetAttribute(slot->handle, cluster.id, cluster.value));
-}
-
 static bool update_node(const part *series, node *slot, const nt_card *card) {
     slot->is_stale = false;
-    if (!slot->work.function) {
-        const nt_cu_memset_node fill = memset_node(slot);
-        return !nt_cu.cuGraphExecMemsetNodeSetParams(series->executable, slot->handle, &fill,
-                                                     card->context);
-    }
-    const nt_cu_kernel_node kernel = kernel_node(slot);
-    return !nt_cu.cuGraphExecKernelNodeSetParams(series->executable, slot->handle, &kernel);
+    return nt_chain_update(series->executable, slot->handle, &slot->work, card);
 }
 
 static bool build(part *series, const nt_card *card) {
     series->device = card->facts.index;
-    bool built = !nt_cu.cuGraphCreate(&series->graph, 0);
-    for (size_t i = 0; built && i < series->count; i++)
-        built = add_node(series, &series->nodes[i], card);
-    return built && !nt_cu.cuGraphInstantiateWithFlags(&series->executable, series->graph, 0);
+    if (nt_cu.cuGraphCreate(&series->graph, 0)) return false;
+    nt_chain chain = {.graph = series->graph};
+    for (node *slot = series->nodes; slot < series->nodes + series->count; slot++) {
+        slot->is_stale = false;
+        slot->handle = nt_chain_append(&chain, &slot->work, card);
+        if (!slot->handle) return false;
+    }
+    return !nt_cu.cuGraphInstantiateWithFlags(&series->executable, series->graph, 0);
 }
 
 static bool launch_as_graph(part *series) {

@@ -12,9 +12,6 @@
 
 typedef struct nt_replay nt_replay;
 
-/* False under NOVATORCH_CUDA_GRAPHS=0 or CUDA_LAUNCH_BLOCKING=1. */
-bool nt_replay_is_allowed(void);
-
 nt_replay *nt_replay_new(void);
 void nt_replay_free(void *memory); /* takes an nt_replay, or NULL */
 
