@@ -18,6 +18,7 @@ typedef enum {
     /* attrs/reduce.h */
     NT_OP_REDUCE,
     NT_OP_POINTWISE_SUM,
+    NT_OP_ROW_FORMULA,
     NT_OP_SCAN,
     NT_OP_SORT,
 

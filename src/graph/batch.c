@@ -52,7 +52,7 @@ static void gather(nt_program *program, nt_step *first, cast_kind kind, nt_step 
 }
 
 void nt_batch_casts(nt_program *program) {
-    if (program->device == NT_DEVICE_CPU) return;
+    if (program->device.type == NT_DEVICE_CPU) return;
     nt_step **members = nt_allocate((size_t)program->step_count, sizeof(nt_step *));
     for (nt_step *step = program->steps;
          step < program->steps + program->step_count && !nt_failed(); step++) {

@@ -162,7 +162,7 @@ static void take_gradient_sum(nt_program *program, nt_step *norm) {
 }
 
 void nt_fuse_channel_norms(nt_program *program) {
-    if (!nt_kernel_for(program->device, NT_OP_CHANNEL_NORM_RELU)) return;
+    if (!nt_kernel_for(program->device.type, NT_OP_CHANNEL_NORM_RELU)) return;
     for (int s = 0; s < program->step_count && !nt_failed(); s++) {
         nt_step *step = &program->steps[s];
         if (step->id == NT_OP_CHANNEL_NORM) take_relu(program, take_residual(program, step));

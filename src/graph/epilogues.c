@@ -5,8 +5,7 @@
 #include "dispatch/attrs/products.h"
 #include "graph/program.h"
 
-/* Small products are not worth a kernel of their own for each epilogue. */
-static bool suits_an_epilogue(const nt_step *product) {
+bool nt_suits_an_epilogue(const nt_step *product) {
     const nt_layout *out = &product->out->layout;
     return (product->id == NT_OP_MATMUL || product->id == NT_OP_SCALED_MATMUL) &&
            nt_dtype_size(out->dtype) == 2 && out->ndim == 2 &&
@@ -53,14 +52,14 @@ static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, 
 }
 
 void nt_fuse_epilogues(nt_program *program) {
-    if (!nt_kernel_for(program->device, NT_OP_MATMUL_POINTWISE)) return;
+    if (!nt_kernel_for(program->device.type, NT_OP_MATMUL_POINTWISE)) return;
     for (nt_step *step = program->steps;
          step < program->steps + program->step_count && !nt_failed(); step++) {
         if (nt_is_copy(step)) continue; /* the casts of gradients are batched instead */
         for (int i = 0; step->id == NT_OP_POINTWISE && i < step->in_count; i++) {
             int output;
             nt_step *product = nt_last_writer(program, step, step->in[i].buffer, &output);
-            if (product && suits_an_epilogue(product)) fuse_epilogue(program, product, step, i);
+            if (product && nt_suits_an_epilogue(product)) fuse_epilogue(program, product, step, i);
         }
     }
 }

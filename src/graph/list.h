@@ -8,8 +8,8 @@
  *     op:       id, name, detail, in_count, out_count, then each operand
  *     operand:  buffer (-1 ends an absent one), dtype, flags, ndim, offset, sizes..., strides...
  * and, once the list runs, for each buffer its bytes and flags. `detail` is the one attribute that
- * rewrites look at: a pointwise op's expression, or a reduction's nt_sum_kind. All other
- * attributes, and all addresses, are arguments of a run. */
+ * rewrites look at: a pointwise op's expression, a reduction's nt_sum_kind, or whether
+ * cross-entropy smooths labels. All other attributes, and all addresses, are arguments of a run. */
 typedef enum { NT_NOT_A_SUM, NT_PLAIN_SUM, NT_DIVIDED_SUM } nt_sum_kind;
 enum { NT_OPERAND_ON_HOST = 1, NT_OPERAND_ALSO_READ = 2 };
 enum { NT_BUFFER_HAS_MEMORY = 1, NT_BUFFER_HELD = 2 };

@@ -143,7 +143,7 @@ static void take_bias_gradient(norm *n) {
 }
 
 void nt_fuse_norms(nt_program *program) {
-    if (!nt_kernel_for(program->device, NT_OP_ADD_NORM)) return;
+    if (!nt_kernel_for(program->device.type, NT_OP_ADD_NORM)) return;
     for (nt_step *step = program->steps;
          step < program->steps + program->step_count && !nt_failed(); step++) {
         if (step->id == NT_OP_NORM) {

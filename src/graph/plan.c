@@ -34,9 +34,15 @@ static void rewrite(nt_program *program) {
     static void (*const passes[])(nt_program *) = {nt_split_overwritten_buffers,
                                                    nt_drop_dead_steps,
                                                    nt_share_repeated_steps,
+                                                   nt_fuse_losses,
                                                    nt_fuse_norms,
                                                    nt_fuse_channel_norms,
+                                                   nt_recompute_cheap_steps,
+                                                   nt_drop_dead_steps,
+                                                   nt_cut_into_halves,
+                                                   nt_skip_casts_before_sums,
                                                    nt_fuse_pointwise,
+                                                   nt_fuse_rows,
                                                    nt_forward_copies,
                                                    nt_fuse_epilogues,
                                                    nt_fuse_sums,
@@ -96,7 +102,7 @@ static nt_plan *look_up(const nt_list *list, uint64_t hash, bool *worth_planning
     for (int i = cache.count - 1; i >= 0 && !found; i--) {
         const nt_plan *plan = cache.plans[i];
         if (plan->hash == hash && plan->key_length == list->key_length &&
-            plan->program.device == list->stream->device.type &&
+            nt_same_device(plan->program.device, list->stream->device) &&
             memcmp(plan->key, list->key, list->key_length * sizeof *list->key) == 0)
             put_last(found = take_out(i));
     }
@@ -142,7 +148,7 @@ static void describe(nt_text *text, const nt_plan *plan, int number) {
     for (int s = 0; s < program->step_count; s++) kernels += program->steps[s].id != NT_OP_NONE;
     nt_text_printf(text, "plan %d: %d ops in %d kernels on %s; runs: %llu; cut because %s\n",
                    number, plan->op_count, kernels,
-                   nt_device_text((nt_device){program->device, -1}).str,
+                   nt_device_text((nt_device){program->device.type, -1}).str,
                    (unsigned long long)plan->runs, plan->reason);
     for (const nt_step *step = program->steps; step < program->steps + program->step_count;
          step++) {

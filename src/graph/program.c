@@ -2,6 +2,7 @@
 #include "graph/program.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void count_uses(nt_program *program, const nt_step *step, int change) {
     for (int i = 0; i < step->in_count + step->out_count; i++) {
@@ -39,6 +40,7 @@ static const int64_t *take_step(const int64_t *word, nt_step *step) {
     step->id = (nt_op_id)*word++;
     step->name = (const char *)(intptr_t)*word++;
     if (step->id == NT_OP_POINTWISE) step->expr = (const nt_expr *)(intptr_t)*word++;
+    else if (step->id == NT_OP_CROSS_ENTROPY) step->smoothed = *word++;
     else step->sum = (nt_sum_kind)*word++;
     step->in = nt_allocate((size_t)(word[0] + word[1]), sizeof *step->in);
     if (!step->in) return NULL;
@@ -53,7 +55,7 @@ static const int64_t *take_step(const int64_t *word, nt_step *step) {
 }
 
 bool nt_program_decode(nt_program *program, const nt_list *list) {
-    *program = (nt_program){.device = list->stream->device.type};
+    *program = (nt_program){.device = list->stream->device};
     program->steps = nt_allocate((size_t)list->op_count, sizeof *program->steps);
     const int64_t *word = program->steps ? list->key : NULL;
     for (int i = 0; word && i < list->op_count; i++) {
@@ -86,6 +88,16 @@ int nt_program_new_buffer(nt_program *program, size_t bytes) {
         return -1;
     program->buffers[program->buffer_count] = (nt_buffer){.storage = -1, .bytes = bytes};
     return (int)program->buffer_count++;
+}
+
+nt_step *nt_program_insert(nt_program *program, int index) {
+    nt_step *steps = nt_reallocate(program->steps, (size_t)program->step_count + 1, sizeof *steps);
+    if (!steps) return NULL;
+    program->steps = steps;
+    memmove(steps + index + 1, steps + index,
+            (size_t)(program->step_count++ - index) * sizeof *steps);
+    steps[index] = (nt_step){.id = NT_OP_NONE};
+    return &steps[index];
 }
 
 void nt_step_set_operands(nt_program *program, nt_step *step, const nt_operand *in, int in_count,
@@ -126,6 +138,18 @@ void nt_step_absorb(nt_program *program, nt_step *step, nt_step *other) {
 bool nt_same_operand(const nt_operand *a, const nt_operand *b) {
     return a->buffer == b->buffer && a->layout.dtype == b->layout.dtype &&
            a->layout.offset == b->layout.offset && nt_same_strides(&a->layout, &b->layout);
+}
+
+bool nt_layouts_apart(const nt_layout *a, const nt_layout *b) {
+    if (a->dtype != b->dtype) return false;
+    if (a->offset + nt_layout_span(a) <= b->offset || b->offset + nt_layout_span(b) <= a->offset)
+        return true;
+    /* Like blocks of columns of one matrix: together they are one layout that does not overlap. */
+    nt_layout both = *a;
+    if (!nt_same_strides(a, b) || both.ndim == NT_MAX_DIMS) return false;
+    both.shape[both.ndim] = 2;
+    both.strides[both.ndim++] = llabs(a->offset - b->offset);
+    return !nt_layout_may_overlap(&both);
 }
 
 bool nt_covers_buffer(const nt_program *program, const nt_operand *operand) {
@@ -198,16 +222,39 @@ static bool touches_outputs(const nt_step *step, const nt_step *of) {
     return false;
 }
 
+static bool must_keep_order(const nt_step *a, const nt_step *b) {
+    return touches_outputs(a, b) || touches_outputs(b, a);
+}
+
 bool nt_can_move(const nt_step *step, const nt_step *other) {
     const int direction = other > step ? 1 : -1;
     for (const nt_step *passed = step + direction; passed != other; passed += direction)
-        if (touches_outputs(step, passed) || touches_outputs(passed, step)) return false;
+        if (must_keep_order(step, passed)) return false;
     return true;
 }
 
 nt_step *nt_meeting_place(nt_step *earlier, nt_step *later) {
     if (later - earlier > NT_REACH) return NULL;
     return nt_can_move(later, earlier) ? earlier : nt_can_move(earlier, later) ? later : NULL;
+}
+
+nt_step *nt_sink_to(nt_step *earlier, nt_step *later) {
+    if (later - earlier > NT_REACH) return NULL;
+    nt_step sinking[NT_REACH] = {*earlier}, staying[NT_REACH];
+    size_t sinking_count = 1, staying_count = 0;
+    for (const nt_step *step = earlier + 1; step < later; step++) {
+        bool sinks = false;
+        for (size_t i = 0; i < sinking_count; i++) sinks |= must_keep_order(step, &sinking[i]);
+        if (sinks && must_keep_order(step, later)) return NULL;
+        if (sinks) sinking[sinking_count++] = *step;
+        else staying[staying_count++] = *step;
+    }
+    memcpy(earlier, staying, staying_count * sizeof *staying);
+    nt_step *place = earlier + staying_count;
+    place[0] = sinking[0];
+    place[1] = *later;
+    memcpy(place + 2, sinking + 1, (sinking_count - 1) * sizeof *sinking);
+    return place;
 }
 
 /* The dimensions by falling stride. */

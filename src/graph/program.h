@@ -10,6 +10,7 @@ typedef struct {
     int buffer;     /* -1 if it is absent */
     bool on_host;   /* a number that is passed by value */
     bool also_read; /* of an output: the step may read it */
+    int summed_by;  /* of an output of NT_OP_ROW_FORMULA: 1 + the recorded sum that it is, or 0 */
     nt_layout layout;
 } nt_operand;
 
@@ -22,11 +23,12 @@ typedef struct {
 
 /* The inputs of a pointwise step, but for those on the host, are expanded to its outputs' shape. */
 typedef struct {
-    nt_op_id id; /* NT_OP_NONE once it is removed */
     const char *name;
+    nt_op_id id;         /* NT_OP_NONE once it is removed */
     int source;          /* the recorded op whose attributes it runs with */
     const nt_expr *expr; /* of a step that evaluates one */
     nt_sum_kind sum;
+    bool smoothed;        /* of cross-entropy: its labels are */
     nt_operand *in, *out; /* one allocation; the outputs follow the inputs */
     int in_count, out_count;
     nt_text parts; /* the names of the ops in it, if they are more than one */
@@ -41,7 +43,7 @@ typedef struct {
 } nt_buffer;
 
 typedef struct {
-    nt_device_type device;
+    nt_device device;
     nt_step *steps;
     int step_count;
     nt_buffer *buffers;
@@ -54,6 +56,8 @@ void nt_program_free(nt_program *program);
 
 /* A buffer that nobody holds, or -1 after an error. */
 int nt_program_new_buffer(nt_program *program, size_t bytes);
+/* An empty step, before the one at `index`. All steps may move. NULL after an error. */
+nt_step *nt_program_insert(nt_program *program, int index);
 /* Gives the step copies of these operands, which may be its own, and keeps the buffers' counts. */
 void nt_step_set_operands(nt_program *program, nt_step *step, const nt_operand *in, int in_count,
                           const nt_operand *out, int out_count);
@@ -62,6 +66,8 @@ void nt_step_remove(nt_program *program, nt_step *step);
 void nt_step_absorb(nt_program *program, nt_step *step, nt_step *other);
 
 bool nt_same_operand(const nt_operand *a, const nt_operand *b);
+/* True proves that two layouts over one buffer have no element in common. */
+bool nt_layouts_apart(const nt_layout *a, const nt_layout *b);
 bool nt_covers_buffer(const nt_program *program, const nt_operand *operand);
 /* Whether its buffer is a value that one step makes and nothing outside the list sees. */
 bool nt_is_temporary(const nt_program *program, const nt_operand *operand);
@@ -74,6 +80,9 @@ bool nt_can_move(const nt_step *step, const nt_step *other);
 /* Makes the two neighbours, by moving one of them, and returns the step that stayed in its place.
  * NULL if neither can move. The caller then merges the other into it. */
 nt_step *nt_meeting_place(nt_step *earlier, nt_step *later);
+/* Brings `earlier` just before `later`, by moving the steps between that must follow it to after
+ * both. Returns its new place, or NULL, with nothing moved, if `later` must follow one of those. */
+nt_step *nt_sink_to(nt_step *earlier, nt_step *later);
 
 /* `from` and `to` are layouts of the same elements in memory, with any shapes. Turns `layout`,
  * which has from's shape, into one of to's shape, such that positions that address one element
@@ -87,9 +96,14 @@ bool nt_carry_operands(const nt_step *step, const nt_layout *from, const nt_layo
 void nt_split_overwritten_buffers(nt_program *program);
 void nt_drop_dead_steps(nt_program *program);
 void nt_share_repeated_steps(nt_program *program);
+void nt_fuse_losses(nt_program *program);
 void nt_fuse_norms(nt_program *program);
 void nt_fuse_channel_norms(nt_program *program);
+void nt_recompute_cheap_steps(nt_program *program);
+void nt_cut_into_halves(nt_program *program);
+void nt_skip_casts_before_sums(nt_program *program);
 void nt_fuse_pointwise(nt_program *program);
+void nt_fuse_rows(nt_program *program);
 void nt_forward_copies(nt_program *program);
 void nt_fuse_epilogues(nt_program *program);
 void nt_fuse_sums(nt_program *program);
@@ -99,6 +113,10 @@ void nt_batch_casts(nt_program *program);
 void nt_load_step(nt_builder *builder, const nt_step *step, int *results);
 /* The value that a later step would have loaded: rounded to its dtype, as the store did. */
 int nt_as_stored(nt_builder *builder, int node, nt_dtype dtype);
+/* Whether the step is a product that is worth a kernel of its own for what follows it. */
+bool nt_suits_an_epilogue(const nt_step *product);
+/* A sum's input as a contiguous [rows, width], and its output to match, if it has many rows. */
+bool nt_sum_as_matrix(const nt_step *sum, nt_layout *matrix, nt_layout *totals);
 /* Whether the step only copies its one input to its one output, converting the dtype or not. */
 bool nt_is_copy(const nt_step *step);
 

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "dispatch/attrs/elementwise.h"
 #include "dispatch/attrs/reduce.h"
+#include "dispatch/attrs/rows.h"
 #include "graph/plan.h"
 #include "novatorch/compile.h"
 
@@ -151,6 +152,8 @@ static bool claim_storages(recorder *r, const nt_invocation *call) {
 static int64_t detail_of(const nt_invocation *call) {
     if (call->op->id == NT_OP_POINTWISE)
         return (intptr_t)((const nt_pointwise_attrs *)call->attrs)->expr;
+    if (call->op->id == NT_OP_CROSS_ENTROPY)
+        return ((const nt_cross_entropy_attrs *)call->attrs)->label_smoothing != 0;
     const nt_reduce_attrs *reduce = call->attrs;
     if (call->op->id != NT_OP_REDUCE || reduce->kind != NT_REDUCE_SUM) return NT_NOT_A_SUM;
     return reduce->divisor == 1 ? NT_PLAIN_SUM : NT_DIVIDED_SUM;

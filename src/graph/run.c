@@ -34,7 +34,8 @@ static slot *donor(const run *r, int s, const nt_operand *out) {
     const nt_program *program = &r->plan->program;
     const nt_step *step = &program->steps[s];
     const bool over_logits =
-        step->id == NT_OP_CROSS_ENTROPY_BACKWARD && program->device == NT_DEVICE_CUDA;
+        (step->id == NT_OP_CROSS_ENTROPY_BACKWARD || step->id == NT_OP_CROSS_ENTROPY_BOTH) &&
+        out == step->out && program->device.type == NT_DEVICE_CUDA;
     if (step->id != NT_OP_POINTWISE && !over_logits) return NULL;
     for (const nt_operand *in = step->in; in < step->out; in++) {
         if (!dies_at(r, in->buffer, s) || !r->slots[in->buffer].block ||
@@ -68,10 +69,23 @@ typedef union {
     nt_pointwise_attrs pointwise;
     nt_matmul_pointwise_attrs epilogue;
     nt_pointwise_sum_attrs sum;
+    nt_row_formula_attrs rows;
 } fused_attrs;
 
+static nt_row_formula_attrs row_formula_attrs(const nt_list *list, const nt_step *step) {
+    nt_row_formula_attrs attrs = {.expr = step->expr};
+    for (int j = 0; j < step->out_count; j++) {
+        if (!step->out[j].summed_by) continue;
+        const nt_reduce_attrs *sum = nt_list_attrs(list, step->out[j].summed_by - 1);
+        attrs.sums |= 1U << j;
+        attrs.divisors[j] = sum->divisor;
+    }
+    return attrs;
+}
+
 /* The plan has a step's expression, and this run's list all its other attributes. */
-static const void *attrs_of(const nt_step *step, const void *recorded, fused_attrs *fused) {
+static const void *attrs_of(const nt_list *list, const nt_step *step, fused_attrs *fused) {
+    const void *recorded = nt_list_attrs(list, step->source);
     if (!step->expr) return recorded;
     if (step->id == NT_OP_MATMUL_POINTWISE)
         fused->epilogue =
@@ -79,6 +93,7 @@ static const void *attrs_of(const nt_step *step, const void *recorded, fused_att
     else if (step->id == NT_OP_POINTWISE_SUM)
         fused->sum =
             (nt_pointwise_sum_attrs){step->expr, ((const nt_reduce_attrs *)recorded)->divisor};
+    else if (step->id == NT_OP_ROW_FORMULA) fused->rows = row_formula_attrs(list, step);
     else fused->pointwise = (nt_pointwise_attrs){step->expr, 0};
     return fused;
 }
@@ -103,7 +118,7 @@ static void run_step(const run *r, int s) {
     }
     fused_attrs fused;
     nt_call call = {.name = step->name,
-                    .attrs = attrs_of(step, nt_list_attrs(r->list, step->source), &fused),
+                    .attrs = attrs_of(r->list, step, &fused),
                     .in = r->arrays,
                     .out = r->arrays + step->in_count,
                     .in_count = step->in_count,

@@ -120,24 +120,12 @@ static bool may_write(const nt_step *step, const nt_layout *old, const nt_layout
     return layout->offset == 0 && nt_same_strides(old, layout);
 }
 
-static bool apart(const nt_layout *a, const nt_layout *b) {
-    if (a->dtype != b->dtype) return false;
-    if (a->offset + nt_layout_span(a) <= b->offset || b->offset + nt_layout_span(b) <= a->offset)
-        return true;
-    /* Like blocks of columns of one matrix: together they are one layout that does not overlap. */
-    nt_layout both = *a;
-    if (!nt_same_strides(a, b) || both.ndim == NT_MAX_DIMS) return false;
-    both.shape[both.ndim] = 2;
-    both.strides[both.ndim++] = llabs(a->offset - b->offset);
-    return !nt_layout_may_overlap(&both);
-}
-
 /* Whether `target` can be written as early as `writer`, and not only at `copy`. */
 static bool free_from(const nt_step *writer, const nt_step *copy, const nt_operand *target) {
     for (const nt_step *step = writer; step < copy; step++)
         for (int i = 0; i < step->in_count + step->out_count; i++)
             if (step->in[i].buffer == target->buffer &&
-                !apart(&step->in[i].layout, &target->layout))
+                !nt_layouts_apart(&step->in[i].layout, &target->layout))
                 return false;
     return true;
 }

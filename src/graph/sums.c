@@ -5,8 +5,7 @@
 /* With fewer rows, summing each in one block would leave most of a GPU idle. */
 enum { LEAST_ROWS = 128 };
 
-/* The sum's input as a contiguous [rows, width], and its output to match. */
-static bool as_matrix(const nt_step *sum, nt_layout *matrix, nt_layout *totals) {
+bool nt_sum_as_matrix(const nt_step *sum, nt_layout *matrix, nt_layout *totals) {
     const nt_layout *in = &sum->in->layout, *out = &sum->out->layout;
     int64_t sizes[2] = {1, 1};
     bool reduced[2] = {false, false};
@@ -31,7 +30,7 @@ static void fuse_sum(nt_program *program, nt_step *step, int output, nt_step *su
     nt_operand operands[NT_POINTWISE_OPERANDS + 1], totals = *sum->out;
     nt_layout matrix;
     if (step->out_count == NT_EXPR_MAX_RESULTS || step->expr->node_count + 2 > NT_EXPR_MAX_NODES ||
-        !as_matrix(sum, &matrix, &totals.layout) ||
+        !nt_sum_as_matrix(sum, &matrix, &totals.layout) ||
         !nt_carry_operands(step, &step->out[output].layout, &matrix, operands))
         return;
     bool has_array = false;
@@ -62,8 +61,27 @@ static void fuse_sum(nt_program *program, nt_step *step, int output, nt_step *su
     nt_step_absorb(program, place, place == sum ? step : sum);
 }
 
+/* A sum accumulates in float32, so it can read the 16-bit values that were widened for it. */
+void nt_skip_casts_before_sums(nt_program *program) {
+    for (nt_step *sum = program->steps; sum < program->steps + program->step_count && !nt_failed();
+         sum++) {
+        if (sum->id != NT_OP_REDUCE || !sum->sum || sum->in->layout.dtype != NT_FLOAT32 ||
+            !nt_is_temporary(program, sum->in) || program->buffers[sum->in->buffer].reads != 1)
+            continue;
+        int output;
+        nt_step *cast = nt_last_writer(program, sum, sum->in->buffer, &output);
+        nt_operand operands[2];
+        if (!cast || !nt_is_copy(cast) || program->device.type == NT_DEVICE_CPU ||
+            nt_compute_dtype(cast->in->layout.dtype) != NT_FLOAT32 || !nt_can_move(cast, sum) ||
+            !nt_carry_operands(cast, &cast->out->layout, &sum->in->layout, operands))
+            continue;
+        nt_step_set_operands(program, sum, operands, 1, sum->out, 1);
+        nt_step_absorb(program, sum, cast);
+    }
+}
+
 void nt_fuse_sums(nt_program *program) {
-    if (!nt_kernel_for(program->device, NT_OP_POINTWISE_SUM)) return;
+    if (!nt_kernel_for(program->device.type, NT_OP_POINTWISE_SUM)) return;
     for (nt_step *sum = program->steps; sum < program->steps + program->step_count && !nt_failed();
          sum++) {
         int output;

@@ -45,10 +45,21 @@ def rows():
     long.sum(), long.view(-1, 64).argmax(0), long.cumsum(0), long.sort()
     x = empty(64, 768, dtype=HALF)
     differentiate(x.softmax(-1))
-    novatorch.compile(lambda y: y.square().mean(-1))(long.view(-1, 1024))
+    novatorch.compile(lambda y: y.square().mean(-1))(long.view(-1, 8))
     differentiate(F.cross_entropy(x, empty(64, dtype=novatorch.int64)))
     for width in 768, 1 << 16:
         differentiate(F.layer_norm(empty(64, width), (width,), empty(width), empty(width)))
+
+
+def compiled():
+    x, weight = empty(2048, 64, dtype=HALF), empty(2049, 64, dtype=HALF)
+    targets = empty(2048, dtype=novatorch.int64)
+
+    def loss(logits):
+        return F.cross_entropy(logits, targets)
+
+    novatorch.compile(lambda: loss(F.linear(x * x.square().mean(-1, True), weight)))().backward()
+    novatorch.compile(loss)(x).backward()
 
 
 def products():
@@ -115,6 +126,7 @@ for family in (
     elementwise,
     indexing,
     rows,
+    compiled,
     products,
     narrow_products,
     packed_weights,

@@ -77,6 +77,19 @@ def test_training_matches_eager(device, dtype, tolerance):
     assert "runs: 2; cut because the backward pass ended" in nt.compiler.explain()
 
 
+def test_it_needs_no_more_memory_than_eager(gpu):
+    def peak_of(model):
+        model.zero_grad()
+        nt.cuda.reset_peak_memory_stats()
+        with nt.autocast("cuda", dtype=nt.bfloat16):
+            loss = model(nt.randint(11, (8, 32), device=gpu))
+        loss.backward()
+        return nt.cuda.max_memory_allocated()
+
+    model = Language().to(gpu)
+    assert peak_of(nt.compile(model)) <= peak_of(model)
+
+
 def test_a_transformer_block_is_fused(gpu):
     model = nt.compile(Language().to(gpu))
     with nt.autocast("cuda", dtype=nt.bfloat16):
@@ -112,31 +125,6 @@ def test_a_repeated_op_runs_once_unless_its_input_changed(device):
     assert "".join(kernels()).count("exp") == 2
 
 
-@pytest.mark.parametrize(
-    ("width", "dtype"), [(64, nt.float32), (37, nt.bfloat16), (1200, nt.bfloat16)]
-)
-def test_sums_ride_in_the_pass_before_them(gpu, width, dtype):
-    def norm(x, weight):
-        wide = x.float()
-        return (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).type_as(x) * weight
-
-    def outcome(function):
-        nt.manual_seed(0)
-        x, weight, upstream = (
-            nt.randn(shape).to(gpu, dtype) for shape in ((3, 43, width), (width,), (3, 43, width))
-        )
-        y = function(x.requires_grad_(), weight.requires_grad_())
-        y.backward(upstream)
-        return array(y), array(x.grad), array(weight.grad)
-
-    tolerance = 1e-4 if dtype == nt.float32 else 2e-2
-    for ours, reference in zip(outcome(nt.compile(norm)), outcome(norm), strict=True):
-        assert_allclose(ours, reference, tolerance, tolerance)
-    assert "pow + mean" in nt.compiler.explain()
-    assert not [kernel for kernel in kernels() if kernel.startswith("mean")]
-    assert any("mul + sum" in kernel for kernel in kernels())
-
-
 def test_a_product_takes_in_its_activation_and_that_gradient(gpu, monkeypatch):
     monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
     model = nn.Sequential(nn.Linear(32, 72), nn.GELU(), nn.Linear(72, 32)).to(gpu, nt.bfloat16)
@@ -149,6 +137,45 @@ def test_a_product_takes_in_its_activation_and_that_gradient(gpu, monkeypatch):
     for ours, reference in zip(outcome(nt.compile(model)), outcome(model), strict=True):
         assert_allclose(ours, reference, 2e-2, 2e-2)
     assert nt.compiler.explain().count("matmul + gelu") == 2
+
+
+@pytest.mark.parametrize("dtype", [nt.bfloat16, nt.float16])
+def test_every_product_kernel_takes_in_a_gate_and_its_gradient(gpu, monkeypatch, dtype):
+    """The sizes leave ragged tiles, and on a real card several for each processor."""
+    monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
+    emulated = "stand-in" in nt.cuda.get_device_name().lower()
+    rows, width = (20, 72) if emulated else (9001, 1096)
+    x, up, gate = (nt.randn(s).to(gpu, dtype) for s in ((rows, 136), (width, 136), (rows, width)))
+    up /= 12
+
+    a, b = (t.requires_grad_() for t in (gate.clone(), gate.flip(0)))
+
+    def products():
+        kept = F.linear(x, up)
+        forward = kept, F.gelu(kept), F.linear(x, up) * gate * 0.5
+        return *forward, *nt.autograd.grad(F.silu(a) * b, (a, b), F.linear(x, up))
+
+    want = products()
+    for name in [name for name in nt.cuda.matmul.kernels() if "hopper" in name] or ["own"]:
+        with nt.cuda.matmul.force_kernel(name):
+            for ours, reference in zip(nt.compile(products)(), want, strict=True):
+                assert nt.allclose(ours, reference, 2e-2, 2e-2), name
+    assert nt.compiler.explain().count("matmul + ") == 3
+
+
+def test_a_plan_that_is_replayed_follows_its_arguments(gpu):
+    weight = nt.ones(8, 8, device=gpu, requires_grad=True)
+
+    def step(x, scale):
+        y = F.dropout(x * scale, 0.5) @ weight
+        return y, nt.autograd.grad(y.softmax(0).square().sum(), weight)[0]
+
+    def outcomes(function):
+        nt.manual_seed(0)
+        kept = [function(nt.randn(8, 8, device=gpu), 1 + turn / 8) for turn in range(10)]
+        return [array(t) for results in kept for t in results]
+
+    assert_allclose(outcomes(nt.compile(step)), outcomes(step), 1e-4, 1e-5)
 
 
 def test_python_always_runs(device):

@@ -40,6 +40,11 @@ def test_decoding():
     run_tests(TESTS / "test_decoding.py", "-k", f"cuda and ({cases})")
 
 
+def test_the_fusions_of_compiled_calls():
+    files = (TESTS / f"test_compile{part}.py" for part in ("", "_losses", "_rows"))
+    run_tests(*files, "-k", "block_is_fused or replayed or 37 or cheap_result or 65-dtype0")
+
+
 def test_mishaps():
     run_tests(TESTS / "test_mishaps.py", "-k", "on_a_gpu")
 

@@ -15,9 +15,8 @@ NT_DEVICE bool counts(const arguments &args, int64_t target) {
 NT_DEVICE W store_loss(const arguments &args, row_reader<1> &reader, int64_t target) {
     // It is read before the team meets, after which the gradient may overwrite it.
     const bool reports = threadIdx.x == 0 && reader.exists;
-    const W own = reports && counts(args, target)
-                      ? widen(((const T *)args.x)[reader.start + target])
-                      : 0;
+    const W own =
+        reports && counts(args, target) ? widen(((const T *)args.x)[reader.start + target]) : 0;
     exp_sum total;
     W plain_sum = 0;
     reader.read([&](auto piece) {

@@ -4,6 +4,7 @@
 //          are of the rounded values, so that each row of the gradient adds up to zero.
 #include "cuda/kernels/matmul.h"
 #include "cuda/kernels/matmul_loss.h"
+#include "cuda/kernels/ptx_hopper.cuh"
 
 #define HAS_PAIR_FILTER
 
@@ -25,7 +26,8 @@ struct pair_filter {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int row = row_of(first_row, half);
-            shifts[half] = row < args.m ? ((const float *)args.inputs[NT_LOSS_SHIFTS].data)[row] : 0;
+            shifts[half] =
+                row < args.m ? ((const float *)args.inputs[NT_LOSS_SHIFTS].data)[row] : 0;
             shares[half] = {0.0f, -INFINITY};
         }
         if (column + TILE_COLUMNS <= args.n) return;
@@ -36,8 +38,11 @@ struct pair_filter {
     }
 
     NT_DEVICE uint32_t apply(uint32_t pair, int half) {
+        // Pinned, or the work on all pairs would be hoisted out of the products' loop, and spill.
+        uint32_t pinned[] = {pair};
+        pin_registers(pinned);
         float low, high;
-        unpack_pair<bfloat16>(pair, low, high);
+        unpack_pair<bfloat16>(pinned[0], low, high);
         shares[half].top = fmaxf(shares[half].top, fmaxf(low, high));
         pair = pack_bfloat16(fast_exp2((low - shifts[half]) * LOG2_E),
                              fast_exp2((high - shifts[half]) * LOG2_E));

@@ -65,6 +65,7 @@ static void run_dropout(const nt_call *call) {
 void nt_cuda_register_elementwise(void) {
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_POINTWISE, (nt_kernel){.run = nt_cuda_pointwise});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_POINTWISE_SUM, nt_cuda_pointwise_sum);
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ROW_FORMULA, nt_cuda_row_formula);
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_FOREACH, (nt_kernel){.run = nt_cuda_foreach});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_FOREACH_NORM, nt_cuda_foreach_norm);
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ARANGE, (nt_kernel){.run = run_arange});

@@ -28,11 +28,15 @@ nt_cuda_function *nt_cuda_pointwise_kernel(const nt_call *call,
 int nt_cuda_pointwise_vector(const nt_call *call, const nt_expr *expr);
 int nt_cuda_pointwise_unroll(const nt_pointwise_variant *variant);
 
+/* Sets the vector and the accesses for a call over [rows, width] that stores these outputs. */
+void nt_cuda_choose_row_accesses(nt_pointwise_variant *variant, const nt_call *call,
+                                 const nt_array *stored, int stored_count, int64_t width);
+
 /* The blocks of NT_LAYOUT_FLAT for `count` elements. */
 int64_t nt_cuda_flat_blocks(const nt_pointwise_variant *variant, int64_t count);
 
 void nt_cuda_pointwise(const nt_call *call);
 void nt_cuda_foreach(const nt_call *call);
-extern const nt_kernel nt_cuda_foreach_norm, nt_cuda_pointwise_sum;
+extern const nt_kernel nt_cuda_foreach_norm, nt_cuda_pointwise_sum, nt_cuda_row_formula;
 
 #endif

@@ -65,6 +65,33 @@ int nt_cuda_pointwise_unroll(const nt_pointwise_variant *variant) {
     return unroll;
 }
 
+static bool varies_along_rows(const nt_array *array) {
+    return !array->on_host && array->strides[1] != 0;
+}
+
+static bool has_packets(const nt_array *array, int64_t vector) {
+    return array->strides[1] == 1 && array->strides[0] % vector == 0 &&
+           (uintptr_t)array->data % ((size_t)vector * nt_dtype_size(array->dtype)) == 0;
+}
+
+void nt_cuda_choose_row_accesses(nt_pointwise_variant *variant, const nt_call *call,
+                                 const nt_array *stored, int stored_count, int64_t width) {
+    int64_t vector = PACKET_BYTES / 2;
+    for (int pass = 0; pass < 2; pass++) {
+        for (int o = 0; o < stored_count + call->in_count; o++) {
+            const nt_array *array = o < stored_count ? &stored[o] : &call->in[o - stored_count];
+            if (!varies_along_rows(array)) continue;
+            vector = nt_min64(vector, PACKET_BYTES / (int64_t)nt_dtype_size(array->dtype));
+            if (pass == 1 && !has_packets(array, vector)) vector = 1;
+        }
+    }
+    variant->vector = (uint8_t)(width % vector == 0 ? vector : 1);
+    for (int i = 0; i < call->in_count; i++)
+        variant->accesses[i] = call->in[i].on_host               ? NT_ACCESS_HOST
+                               : varies_along_rows(&call->in[i]) ? NT_ACCESS_RUN
+                                                                 : NT_ACCESS_REPEAT;
+}
+
 int64_t nt_cuda_flat_blocks(const nt_pointwise_variant *variant, int64_t count) {
     return nt_ceil_div(count, (int64_t)variant->vector * variant->unroll * NT_POINTWISE_THREADS);
 }

@@ -37,27 +37,10 @@ static const nt_array *operand(const nt_call *call, int o) {
 
 static int operand_count(const nt_call *call) { return call->out_count - 1 + call->in_count; }
 
-static bool has_packets(const nt_array *array, int vector) {
-    if (array->on_host || array->strides[1] == 0) return true;
-    return array->strides[1] == 1 && array->strides[0] % vector == 0 &&
-           array->shape[1] % vector == 0 &&
-           (uintptr_t)array->data % (vector * nt_dtype_size(array->dtype)) == 0;
-}
-
 static void choose_accesses(const nt_call *call, plan *p) {
     nt_pointwise_variant *v = &p->variant.pointwise;
-    int vector = nt_packet_elements(NT_FLOAT16);
-    for (int o = 0; o < operand_count(call); o++)
-        if (!operand(call, o)->on_host && operand(call, o)->strides[1] != 0)
-            vector = (int)nt_min64(vector, nt_packet_elements(operand(call, o)->dtype));
-    for (int o = 0; o < operand_count(call); o++)
-        if (p->width % vector != 0 || !has_packets(operand(call, o), vector)) vector = 1;
-    v->vector = (uint8_t)vector;
+    nt_cuda_choose_row_accesses(v, call, call->out, call->out_count - 1, p->width);
     for (int j = 0; j < call->out_count - 1; j++) v->output_dtypes[j] = (uint8_t)call->out[j].dtype;
-    for (int i = 0; i < call->in_count; i++)
-        v->accesses[i] = call->in[i].on_host      ? NT_ACCESS_HOST
-                         : call->in[i].strides[1] ? NT_ACCESS_RUN
-                                                  : NT_ACCESS_REPEAT;
     v->unroll = (uint8_t)nt_cuda_pointwise_unroll(v);
 }
 

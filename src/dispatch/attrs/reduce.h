@@ -35,6 +35,19 @@ typedef struct {
     double divisor;
 } nt_pointwise_sum_attrs;
 
+#define NT_ROW_FORMULA_MAX_WIDTH 8192
+
+/* NT_OP_ROW_FORMULA, on a GPU: NT_OP_POINTWISE over [rows, width], with sums along either side.
+ * Every operand is on the host or of that shape, with a column stride of 0 or 1. An output in
+ * `sums` has stride 0 along the side that its result is summed over, in float32; any other with
+ * column stride 0 has one value a row. An input may be the very array of a row sum, if no row sum
+ * up to that one depends on it. */
+typedef struct {
+    const nt_expr *expr;
+    uint32_t sums; /* a bit for each output */
+    double divisors[NT_EXPR_MAX_RESULTS];
+} nt_row_formula_attrs;
+
 /* NT_OP_SCAN: inclusive running SUM or PROD along the middle of [outer, length, inner].
  * in, out: contiguous, of one dtype: a float or int64. */
 typedef struct {

@@ -1,0 +1,28 @@
+/* The arguments of row_formula.cuh. This file is C and CUDA. */
+#ifndef NT_CUDA_KERNELS_ROW_FORMULA_H
+#define NT_CUDA_KERNELS_ROW_FORMULA_H
+
+#include "cuda/kernels/pointwise.h"
+
+#define NT_FORMULA_THREADS 512 /* at most, in a block; an SM holds twice as many */
+
+typedef enum {
+    NT_RESULT_FULL,
+    NT_RESULT_OF_ROW,
+    NT_RESULT_ROW_SUM,
+    NT_RESULT_COLUMN_SUM
+} nt_result;
+
+/* Operands are numbered as in pointwise.h. That of a column sum is a row of float32 for each block.
+ */
+typedef struct {
+    int64_t rows;
+    int packets; /* in a row */
+    struct {
+        uint64_t word;
+        int64_t row_stride;
+        float divisor; /* of a sum */
+    } operands[NT_OPERANDS];
+} nt_row_formula_arguments;
+
+#endif
