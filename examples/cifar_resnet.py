@@ -68,6 +68,7 @@ optimizer = optim.SGD(model.parameters(), lr=0.2, momentum=0.9, weight_decay=5e-
 schedule = optim.lr_scheduler.OneCycleLR(optimizer, 0.2, arguments.epochs * len(training))
 
 
+@novatorch.compile
 def classify(images: Tensor) -> Tensor:
     with novatorch.autocast(device, novatorch.bfloat16, enabled=has_bfloat16):
         logits: Tensor = model(images - 0.5)

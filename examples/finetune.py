@@ -35,6 +35,7 @@ held_out = max(1, min(arguments.batch, len(windows) // 10))
 training, validation = windows[:-held_out], windows[-held_out:]
 
 
+@novatorch.compile
 def loss_of(batch: Tensor) -> Tensor:
     with novatorch.autocast(device.type, novatorch.bfloat16, enabled=has_bfloat16):
         return model.compute_loss(model(batch[:, :-1]), batch[:, 1:])

@@ -31,7 +31,7 @@ def stage(inputs: int, outputs: int) -> nn.Module:
 
 
 head = nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)
-model = nn.Sequential(stage(1, 32), stage(32, 64), *head)
+model = novatorch.compile(nn.Sequential(stage(1, 32), stage(32, 64), *head))
 model.to(device, memory_format=novatorch.channels_last)
 optimizer = optim.AdamW(model.parameters(), weight_decay=0.05)
 schedule = optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, arguments.epochs * len(training))

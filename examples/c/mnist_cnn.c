@@ -150,7 +150,9 @@ static void train(const network *net, digits training, digits test, int64_t epoc
         for (int64_t first = 0; first < count; first += BATCH) {
             const nt_scope scope = nt_scope_begin();
             nt_tensor *chosen = nt_slice(order, 0, first, first + BATCH, 1);
+            nt_compile_begin(net);
             nt_tensor *logits = classify(net, nt_index_select(training.images, 0, chosen), true);
+            nt_compile_end();
             nt_optimizer_set_lr(optimizer, nt_warmup_cosine(step++, steps / 4, steps, 3e-3, 0));
             nt_optimizer_zero_grad(optimizer);
             nt_backward(
