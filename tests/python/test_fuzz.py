@@ -10,7 +10,7 @@ import pytest
 
 import fuzz_targets
 import novatorch
-from novatorch.data import DatasetFileError, MNISTDataset, _files
+from novatorch.data import CIFAR10Dataset, DatasetFileError, MNISTDataset, _files
 from novatorch.serialization import limits
 
 RUNS = {"checkpoints": 4000, "datasets": 600}
@@ -59,6 +59,13 @@ def test_a_small_checkpoint_cannot_ask_for_much(name, wrap):
     instructions, message = PAST_A_LIMIT[name]
     with pytest.raises((RuntimeError, pickle.UnpicklingError), match=message):
         novatorch.load(io.BytesIO(wrap(instructions + b".")))
+
+
+@pytest.mark.parametrize("name", PAST_A_LIMIT)
+def test_nor_can_a_batch_of_cifar(name, tmp_path):
+    (tmp_path / "test_batch").write_bytes(b"\x80\x02" + PAST_A_LIMIT[name][0] + b".")
+    with pytest.raises(DatasetFileError):
+        CIFAR10Dataset(tmp_path, train=False)
 
 
 def test_what_real_checkpoints_hold_is_within_the_limits(tmp_path):

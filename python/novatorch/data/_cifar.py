@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
+import io
 import shutil
 import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -93,13 +92,15 @@ def read_archive(
     path: Path, names: list[str], parse: Callable[[bytes], Content]
 ) -> dict[str, Content]:
     """The members of these names that it has, parsed."""
+    # Unpacked first, so that no size that the archive merely states is set aside.
+    content = io.BytesIO(parse_file(path, bytes))
     try:
-        with tarfile.open(path) as archive:
+        with tarfile.open(fileobj=content, mode="r:") as archive:
             return {
                 name: parse_stream(f"{name} in {path}", file, parse)
                 for name, file in _batch_files(archive, names)
             }
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile):
+    except (tarfile.TarError, OverflowError, RecursionError):
         raise damaged(path, "it is cut short, or not a tar archive") from None
 
 

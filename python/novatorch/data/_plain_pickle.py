@@ -6,10 +6,11 @@ NumPy's own functions are not called either: each name maps to a stand-in that o
 from __future__ import annotations
 
 import io
-import pickle
 from typing import Any
 
 import numpy
+
+from novatorch.serialization.limits import BoundedUnpickler
 
 
 class _Dtype:
@@ -43,7 +44,7 @@ def _text(value: Any) -> Any:
     return value.decode("latin1") if isinstance(value, bytes) else value
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(BoundedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         # Fresh functions for each use, since a pickle can set attributes on what it is given.
         stand_ins = {

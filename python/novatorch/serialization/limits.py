@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import os
 import pickle
+import struct
+from collections.abc import Callable
 from typing import IO, Any
 
 from novatorch import _C
@@ -47,7 +49,7 @@ def check_call(function: Any, arguments: Any) -> None:
         )
 
 
-class Nesting:
+class _Nesting:
     """Follows the depth and the full size of the tuples and slices that a pickle builds."""
 
     def __init__(self) -> None:
@@ -66,3 +68,43 @@ class Nesting:
                 f"{MAX_ITEMS:,} items"
             )
         self._known[id(value)] = depth, items, value
+
+
+def _guarded(opcode: bytes, function_at: int | None = None) -> Callable[[Any], None]:
+    """An instruction that builds a value, by a call if `function_at` is a place in the stack."""
+    build = pickle._Unpickler.dispatch[opcode[0]]
+
+    def load(self: Any) -> None:
+        if function_at is not None:
+            check_call(self.stack[function_at], self.stack[function_at + 1])
+        build(self)
+        self._nesting.check(self.stack[-1])
+
+    return load
+
+
+class BoundedUnpickler(pickle._Unpickler):
+    """The unpickler that is written in Python, since the other's instructions cannot be guarded."""
+
+    def __init__(self, file: Any, encoding: str) -> None:
+        super().__init__(file, encoding=encoding)
+        self._nesting = _Nesting()
+
+    def _load_bytearray(self: Any) -> None:
+        (count,) = struct.unpack("<Q", self.read(8))
+        self.append(bytearray(self.read(count)))
+
+    def _instantiate(self, cls: Any, arguments: list[Any]) -> None:
+        raise pickle.UnpicklingError("load: the file holds an instance of a class of Python 2")
+
+    dispatch = {
+        **pickle._Unpickler.dispatch,
+        **{
+            code[0]: _guarded(code)
+            for code in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
+        },
+        pickle.REDUCE[0]: _guarded(pickle.REDUCE, -2),
+        pickle.NEWOBJ[0]: _guarded(pickle.NEWOBJ, -2),
+        pickle.NEWOBJ_EX[0]: _guarded(pickle.NEWOBJ_EX, -3),
+        pickle.BYTEARRAY8[0]: _load_bytearray,
+    }

@@ -33,25 +33,9 @@ MapLocation = _types.Device | Mapping[str, str] | Callable[[Tensor, str], Tensor
 StorageReader = Callable[[str, _types.dtype, str, int], Tensor]
 
 
-def _guarded(opcode: bytes, function_at: int | None = None) -> Callable[[Any], None]:
-    """An instruction that builds a value, by a call if `function_at` is a place in the stack."""
-    build = pickle._Unpickler.dispatch[opcode[0]]
-
-    def load(self: Any) -> None:
-        if function_at is not None:
-            limits.check_call(self.stack[function_at], self.stack[function_at + 1])
-        build(self)
-        self.nesting.check(self.stack[-1])
-
-    return load
-
-
-class _Unpickler(pickle._Unpickler):
-    """The unpickler that is written in Python, since the other's instructions cannot be guarded."""
-
+class _Unpickler(limits.BoundedUnpickler):
     def __init__(self, file: Any, read: StorageReader, weights_only: bool, encoding: str) -> None:
-        super().__init__(file, encoding=encoding)
-        self.nesting = limits.Nesting()
+        super().__init__(file, encoding)
         self._read_storage = functools.cache(read)
         self._weights_only = weights_only
 
@@ -69,25 +53,7 @@ class _Unpickler(pickle._Unpickler):
             raise pickle.UnpicklingError("load: the file tries to change a class or a function")
         pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
 
-    def _load_bytearray(self: Any) -> None:
-        (count,) = struct.unpack("<Q", self.read(8))
-        self.append(bytearray(self.read(count)))
-
-    def _instantiate(self, cls: Any, arguments: list[Any]) -> None:
-        raise pickle.UnpicklingError("load: the file holds an instance of a class of Python 2")
-
-    dispatch = {
-        **pickle._Unpickler.dispatch,
-        **{
-            code[0]: _guarded(code)
-            for code in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
-        },
-        pickle.REDUCE[0]: _guarded(pickle.REDUCE, -2),
-        pickle.NEWOBJ[0]: _guarded(pickle.NEWOBJ, -2),
-        pickle.NEWOBJ_EX[0]: _guarded(pickle.NEWOBJ_EX, -3),
-        pickle.BUILD[0]: _load_build,
-        pickle.BYTEARRAY8[0]: _load_bytearray,
-    }
+    dispatch = {**limits.BoundedUnpickler.dispatch, pickle.BUILD[0]: _load_build}
 
 
 def _place(values: Tensor, location: str, map_location: MapLocation) -> Tensor:

@@ -98,11 +98,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """A file's text, composed (NFC), with no byte order mark and with LF as its line end."""
     try:
         with path.open("rb") as file:
-            is_too_large = path.stat().st_size > MAX_BYTES
-            data = b"" if is_too_large else file.read(MAX_BYTES + 1)  # a pipe has no size
+            size = path.stat().st_size  # a pipe has none
+            data = b"" if size > MAX_BYTES else file.read(-1 if size else MAX_BYTES + 1)
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
-    if is_too_large or len(data) > MAX_BYTES:
+    if max(size, len(data)) > MAX_BYTES:
         raise CommandError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB; use a part of it")
     text = _decode(data, path, encoding).replace("\ufeff", "").rstrip("\0\x1a")
     text = unicodedata.normalize("NFC", _LINE_ENDS.sub("\n", text))
