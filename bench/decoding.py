@@ -12,6 +12,7 @@ import argparse
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def bandwidth() -> None:
     def report(label: str, model: Any, length: int = 16, rows: int = 1, **sampling: Any) -> None:
         prompts, settings = [list(range(length))] * rows, {"temperature": 0} | sampling
         whole, first = (
-            best_time(lambda count=count: model.generate_ids(prompts, count, **settings))[0]
+            best_time(partial(model.generate_ids, prompts, count, **settings))[0]
             for count in (GPU_STEPS, 1)
         )
         share = sum(x.nbytes for x in (*model.parameters(), *model.buffers())) / ceiling
