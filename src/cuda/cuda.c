@@ -8,7 +8,9 @@ void nt_cuda_register(void) {
     nt_cuda_register_elementwise();
     nt_cuda_register_indexing();
     nt_cuda_register_reduce();
-    nt_cuda_register_rows();
+    nt_cuda_register_scan();
+    nt_cuda_register_softmax();
+    nt_cuda_register_norm();
     nt_cuda_register_packed();
     nt_cuda_register_spatial();
     nt_cuda_register_channel_norm();

@@ -1,4 +1,4 @@
-/* Random draws, and dropout. */
+/* Random draws. */
 #include <math.h>
 
 #include "dispatch/attrs/elementwise.h"
@@ -82,16 +82,12 @@ nt_tensor *nt_exponential_(nt_tensor *x, double rate, nt_generator *generator) {
     return x;
 }
 
-static bool probability_ok(const char *op, double p, nt_error_kind kind) {
-    return (p >= 0 && p <= 1) ||
-           nt_fail(kind, "%s: the probability has to be between 0 and 1, but got %g", op, p);
-}
-
 nt_tensor *nt_bernoulli_(nt_tensor *x, nt_tensor *probability, nt_generator *generator) {
-    if (!nt_inputs_ok("bernoulli_", x, probability) ||
-        (probability->is_number &&
-         !probability_ok("bernoulli_", nt_item(probability), NT_ERROR_RUNTIME)))
-        return NULL;
+    if (!nt_inputs_ok("bernoulli_", x, probability)) return NULL;
+    const double p = probability->is_number ? nt_item(probability) : 0;
+    if (!(p >= 0 && p <= 1))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "bernoulli_: the probability has to be between 0 and 1, but got %g", p);
     const nt_scope scope = nt_scope_begin();
     x = nt_copy_(x, nt_lt(unit_draws_for(x, generator), probability), false);
     nt_scope_end(scope);
@@ -118,96 +114,4 @@ nt_tensor *nt_randperm(int64_t count, nt_options options, nt_generator *generato
     nt_tensor *keys = nt_randint(0, INT64_MAX, NT_SHAPE(count),
                                  (nt_options){NT_INT64, options.device}, generator);
     return nt_scope_end_keeping(scope, nt_cast(nt_sort(keys, 0, false).indices, options.dtype));
-}
-
-/* For each draw, the first class whose running total passes it, by bisection. */
-static nt_tensor *draw_with_replacement(nt_tensor *weights, int64_t samples,
-                                        nt_generator *generator) {
-    const int64_t classes = nt_size(weights, 1);
-    nt_tensor *totals = nt_cumsum(weights, 1, NT_FLOAT64);
-    nt_tensor *draws =
-        nt_rand(NT_SHAPE(nt_size(weights, 0), samples), nt_options_of(totals), generator);
-    draws = nt_mul(draws, nt_narrow(totals, 1, classes - 1, 1));
-    nt_tensor *passed = nt_zeros(nt_shape(draws), (nt_options){NT_INT64, nt_device_of(weights)});
-    int64_t step = 1;
-    while (2 * step < classes) step *= 2;
-    for (; step > 0; step /= 2) {
-        nt_tensor *probe =
-            nt_clamp_max(nt_add(passed, nt_integer(step - 1)), nt_integer(classes - 1));
-        passed = nt_evaluate("total <= draw ? probe + 1 : passed", "total draw probe passed",
-                             NT_LIST(nt_gather(totals, 1, probe), draws, probe, passed));
-    }
-    return nt_clamp_max(passed, nt_integer(classes - 1));
-}
-
-/* Each class runs a race of exponential length, at its weight as the rate. The first home win. */
-static nt_tensor *draw_by_race(nt_tensor *weights, int64_t samples, nt_generator *generator) {
-    const nt_options wide = {nt_compute_dtype(nt_dtype_of(weights)), nt_device_of(weights)};
-    nt_tensor *speeds =
-        nt_div(weights, nt_exponential_(nt_empty(nt_shape(weights), wide), 1, generator));
-    return samples == 1 ? nt_argmax(speeds, NT_INTS(1), true)
-                        : nt_topk(speeds, samples, 1, true).indices;
-}
-
-static void check_weights(nt_tensor *weights) {
-    if (nt_device_of(weights).type == NT_DEVICE_META) return;
-    nt_tensor *sound = nt_evaluate(
-        "least >= 0 && most > 0 && isfinite(most)", "least most",
-        NT_LIST(nt_amin(weights, NT_INTS(1), false), nt_amax(weights, NT_INTS(1), false)));
-    if (nt_item(nt_all(sound, NT_NO_INTS, false)) == 0)
-        nt_fail(NT_ERROR_RUNTIME, "multinomial: the probability tensor contains inf, nan or an "
-                                  "element < 0, or a row of zeros alone");
-}
-
-nt_tensor *nt_multinomial(nt_tensor *weights, int64_t samples, bool replacement,
-                          nt_generator *generator) {
-    if (!nt_inputs_ok("multinomial", weights) || !nt_check_float("multinomial", "weights", weights))
-        return NULL;
-    const int ndim = weights->layout.ndim;
-    if (ndim < 1 || ndim > 2 || samples < 1 || nt_size(weights, -1) < (replacement ? 1 : samples))
-        return nt_fail(NT_ERROR_RUNTIME,
-                       "multinomial: cannot draw %lld samples from weights %s; pass a vector or a "
-                       "matrix, and without replacement no more samples than classes",
-                       (long long)samples, nt_shape_text(weights).str);
-    const nt_scope scope = nt_scope_begin();
-    nt_tensor *rows = ndim == 1 ? nt_unsqueeze(nt_detach(weights), 0) : nt_detach(weights);
-    check_weights(rows);
-    nt_tensor *drawn = replacement && samples > 1 ? draw_with_replacement(rows, samples, generator)
-                                                  : draw_by_race(rows, samples, generator);
-    return nt_scope_end_keeping(scope,
-                                ndim == 1 ? nt_reshape_result(drawn, NT_SHAPE(samples)) : drawn);
-}
-
-bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *scale) {
-    if (!probability_ok(op, p, NT_ERROR_VALUE)) return false;
-    *threshold = (uint32_t)lround(p * 65536);
-    *scale = p < 1 ? 1 / (1 - p) : 0;
-    return true;
-}
-
-static void dropout_gradient(nt_gradient *g);
-
-static const nt_op dropout_op = {.name = "dropout",
-                                 .id = NT_OP_DROPOUT,
-                                 .attrs_bytes = sizeof(nt_dropout_attrs),
-                                 .infer = nt_infer_like_first,
-                                 .gradient = dropout_gradient};
-
-/* The mask is not saved: the same seed and offset give it again. */
-static void dropout_gradient(nt_gradient *g) {
-    g->input_gradients[0] =
-        nt_apply_one(&dropout_op, g->attrs, NT_LIST(nt_contiguous(g->output_gradients[0])));
-}
-
-nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
-    nt_dropout_attrs attrs = {0};
-    if (!nt_inputs_ok("dropout", x) ||
-        !nt_dropout_terms("dropout", p, &attrs.threshold, &attrs.scale))
-        return NULL;
-    if (!training || p == 0) return nt_scope_hold(x);
-    if (!nt_check_float("dropout", "an input", x)) return NULL;
-    const nt_scope scope = nt_scope_begin();
-    attrs.random = nt_next_random(NULL, nt_device_of(x));
-    return nt_scope_end_keeping(scope,
-                                nt_apply_one(&dropout_op, &attrs, NT_LIST(nt_contiguous(x))));
 }

@@ -5,7 +5,9 @@
 void nt_cuda_register_elementwise(void);
 void nt_cuda_register_indexing(void);
 void nt_cuda_register_reduce(void);
-void nt_cuda_register_rows(void);
+void nt_cuda_register_scan(void);
+void nt_cuda_register_softmax(void);
+void nt_cuda_register_norm(void);
 void nt_cuda_register_packed(void);
 void nt_cuda_register_spatial(void);
 void nt_cuda_register_channel_norm(void);

@@ -1,138 +1,14 @@
-/* Launches softmax, cross-entropy and the norms. */
-#include "cuda/kernels/rows.h"
+/* Launches LayerNorm and RMSNorm. */
 #include "cuda/launch/families.h"
 #include "cuda/launch/overlap.h"
-#include "cuda/launch/teams.h"
+#include "cuda/launch/row_reader.h"
 #include "dispatch/attrs/rows.h"
 
 enum {
-    SMALL_BLOCK = 128,       /* teams smaller than this share a block */
-    RESERVED_BYTES = 2048,   /* of an SM's shared memory, for each block, beside its cache */
-    LEAST_RAGGED_NORM = 64,  /* a narrower row would be mostly strays */
-    NORM_SUMS = 3,           /* over rows: dweight, dbias and narrow_sum */
-    NORM_BACKWARD_BYTES = 64 /* of wide values that a thread holds of each operand */
+    LEAST_RAGGED_NORM = 64,   /* a narrower row would be mostly strays */
+    NORM_SUMS = 3,            /* over rows: dweight, dbias and narrow_sum */
+    NORM_BACKWARD_BYTES = 64, /* of wide values that a thread holds of each operand */
 };
-
-static nt_row_shape shape_of(const nt_array *x) {
-    nt_row_shape shape = {.rows = 1, .width = x->ndim ? x->shape[x->ndim - 1] : 1};
-    for (int d = 0; d < x->ndim - 1; d++) shape.rows *= x->shape[d];
-    return shape;
-}
-
-/* ---- Kernels built on row_reader.cuh ---- */
-
-typedef struct {
-    int vector, batch, operands;
-    bool ragged;   /* rows may have strays */
-    bool revisits; /* the kernel goes over a row more than once */
-} reader;
-
-/* Single elements need a longer batch to keep as many loads in flight. */
-static reader reader_for(const nt_array *x, bool packets, int operands) {
-    return (reader){.vector = packets ? nt_packet_elements(x->dtype) : 1,
-                    .batch = (packets ? 4 : 8) / operands,
-                    .operands = operands,
-                    .ragged = packets,
-                    .revisits = true};
-}
-
-static bool aligned_alike(const nt_array *a, const nt_array *b) {
-    return nt_misalignment(a->data) == nt_misalignment(b->data);
-}
-
-/* Also sets how many batches `shape` caches. */
-static nt_cuda_grid reader_grid(const nt_call *call, reader how, nt_row_shape *shape) {
-    const nt_cuda_device *device = nt_cuda_device_of(call);
-    if (!device) return (nt_cuda_grid){0};
-    const int64_t packets = nt_max64(1, shape->width / how.vector);
-    const int64_t batches = nt_ceil_div(packets, (int64_t)how.batch * NT_ROW_MAX_THREADS);
-    const int strays = how.ragged ? 2 * (how.vector - 1) : 0;
-    const int team = nt_team_for(nt_max64(strays, nt_ceil_div(packets, how.batch * batches)));
-    const int teams = team < SMALL_BLOCK ? SMALL_BLOCK / team : 1;
-
-    /* Two blocks an SM, so that one loads while the other stores. */
-    const size_t budget = device->shared_bytes / 2 - RESERVED_BYTES;
-    const size_t batch_bytes = (size_t)team * (size_t)(how.batch * how.operands * how.vector) *
-                               nt_dtype_size(call->in[0].dtype);
-    shape->cached_batches =
-        how.revisits ? (int)nt_min64(batches - 1, (int64_t)(budget / batch_bytes)) : 0;
-    return (nt_cuda_grid){.blocks = {nt_ceil_div(shape->rows, teams)},
-                          .threads = {team, teams},
-                          .shared_bytes = (size_t)shape->cached_batches * batch_bytes};
-}
-
-static void launch_softmax(const nt_call *call, int operands) {
-    const nt_softmax_attrs *attrs = call->attrs;
-    const nt_array *first = &call->in[0], *last = &call->in[operands - 1], *out = &call->out[0];
-    const reader how =
-        reader_for(out, aligned_alike(first, out) && aligned_alike(last, out), operands);
-    nt_softmax_arguments args = {shape_of(out), {first->data, last->data}, out->data};
-    const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
-    nt_cuda_function *kernel = nt_cuda_kernel(
-        call, "softmax.cu", "softmax",
-        NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
-                   {"LOG", attrs->log}, {"BACKWARD", operands == 2}));
-    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
-}
-
-static void softmax(const nt_call *call) { launch_softmax(call, 1); }
-static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
-
-/* The operands of any of the three ops. Those that it lacks are NULL. */
-typedef struct {
-    const nt_array *x, *targets, *dloss, *loss, *logsumexp, *dx;
-} loss_operands;
-
-static void launch_cross_entropy(const nt_call *call, const char *entry, loss_operands given) {
-    const nt_cross_entropy_attrs *attrs = call->attrs;
-    const nt_cuda_device *device = nt_cuda_device_of(call);
-    if (!device) return;
-    const nt_array *x = given.x, *dx = given.dx;
-    nt_cross_entropy_arguments args = {.shape = shape_of(x),
-                                       .x = x->data,
-                                       .targets = given.targets->data,
-                                       .ignore_index = attrs->ignore_index,
-                                       .smoothing = attrs->label_smoothing,
-                                       .loss = given.loss ? given.loss->data : NULL,
-                                       .logsumexp = given.logsumexp ? given.logsumexp->data : NULL,
-                                       .sink = {device->fault, call->name}};
-    const bool both = given.loss && dx;
-    if (dx) {
-        args.dx = dx->data;
-        args.dx_pitch = both ? dx->strides[0] : args.shape.width;
-        args.dloss = given.dloss->data;
-        args.dloss_stride = given.dloss->ndim ? given.dloss->strides[given.dloss->ndim - 1] : 0;
-    }
-    const bool shifted = both && args.dx_pitch != args.shape.width;
-    reader how = reader_for(x, !dx || shifted || aligned_alike(x, dx), 1);
-    how.revisits = both && !shifted;
-    const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
-    nt_cuda_function *kernel =
-        nt_cuda_kernel(call, "cross_entropy.cu", entry,
-                       NT_DEFINES({"DTYPE", x->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
-                                  {"SMOOTHING", attrs->label_smoothing != 0}, {"BOTH", both},
-                                  {"SHIFTED", shifted}));
-    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
-}
-
-static void cross_entropy(const nt_call *call) {
-    const nt_array *in = call->in, *out = call->out;
-    launch_cross_entropy(
-        call, "cross_entropy",
-        (loss_operands){.x = &in[0], .targets = &in[1], .loss = &out[0], .logsumexp = &out[1]});
-}
-
-static void cross_entropy_backward(const nt_call *call) {
-    const nt_array *in = call->in;
-    launch_cross_entropy(call, "cross_entropy_backward",
-                         (loss_operands){&in[1], &in[2], &in[0], NULL, &in[3], &call->out[0]});
-}
-
-static void cross_entropy_both(const nt_call *call) {
-    const nt_array *in = call->in, *out = call->out;
-    launch_cross_entropy(call, "cross_entropy_both",
-                         (loss_operands){&in[1], &in[2], &in[0], &out[1], NULL, &out[0]});
-}
 
 static bool operands_are_aligned(const nt_call *call) {
     for (int i = 0; i < call->in_count + call->out_count; i++) {
@@ -145,7 +21,7 @@ static bool operands_are_aligned(const nt_call *call) {
 /* The elements of the widest packets that start on a boundary in every row. */
 static int aligned_vector(const nt_call *call, const nt_array *x) {
     int vector = operands_are_aligned(call) ? nt_packet_elements(x->dtype) : 1;
-    while (shape_of(x).width % vector != 0) vector /= 2;
+    while (nt_row_shape_of(x).width % vector != 0) vector /= 2;
     return vector;
 }
 
@@ -169,10 +45,10 @@ static void norm(const nt_call *call) {
                    *sum = operand_at(call->out, call->out_count, 3);
     const bool whole = aligned_vector(call, x) == nt_packet_elements(x->dtype);
     const bool ragged = !whole && operands_are_aligned(call) && !nt_array_present(addend) &&
-                        shape_of(x).width >= LEAST_RAGGED_NORM;
-    reader how = reader_for(x, whole || ragged, 1);
+                        nt_row_shape_of(x).width >= LEAST_RAGGED_NORM;
+    nt_row_reader how = nt_reader_for(x, whole || ragged, 1);
     how.ragged = ragged;
-    nt_norm_arguments args = {.shape = shape_of(x),
+    nt_norm_arguments args = {.shape = nt_row_shape_of(x),
                               .x = x->data,
                               .weight = nt_optional_data(weight),
                               .bias = nt_optional_data(bias),
@@ -182,7 +58,7 @@ static void norm(const nt_call *call) {
                               .rstd = call->out[2].data,
                               .sum = nt_optional_data(sum),
                               .eps = attrs->eps};
-    const nt_cuda_grid grid = reader_grid(call, how, &args.shape);
+    const nt_cuda_grid grid = nt_reader_grid(call, how, &args.shape);
     const nt_dtype parameters = first_dtype((const nt_array *[]){weight, bias, x});
     nt_cuda_function *kernel = nt_cuda_kernel(
         call, "norm.cu", "normalize",
@@ -193,7 +69,7 @@ static void norm(const nt_call *call) {
     nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
 }
 
-/* ---- The backward pass of a norm ---- */
+/* ---- The backward pass ---- */
 
 typedef struct {
     nt_row_shape shape;
@@ -207,7 +83,7 @@ static bool plan_norm_backward(const nt_call *call, norm_backward_plan *plan) {
     if (!device) return false;
     const nt_array *x = &call->in[1];
     const size_t wide_bytes = nt_dtype_size(nt_compute_dtype(x->dtype));
-    const nt_row_shape shape = shape_of(x);
+    const nt_row_shape shape = nt_row_shape_of(x);
     const int vector = aligned_vector(call, x);
     /* An addend and a third sum need more registers than a full block leaves a thread. */
     const int resident_threads =
@@ -294,15 +170,7 @@ static void norm_backward(const nt_call *call) {
             {"TILED", plan.tiles > 1}, {"RESIDENT_THREADS", plan.resident_threads}));
 }
 
-void nt_cuda_register_rows(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX, (nt_kernel){.run = softmax});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX_BACKWARD,
-                       (nt_kernel){.run = softmax_backward});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY, (nt_kernel){.run = cross_entropy});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BACKWARD,
-                       (nt_kernel){.run = cross_entropy_backward});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BOTH,
-                       (nt_kernel){.run = cross_entropy_both});
+void nt_cuda_register_norm(void) {
     const nt_kernel forward = {.run = norm}, backward = {norm_backward, norm_backward_workspace};
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM, forward);
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM_BACKWARD, backward);

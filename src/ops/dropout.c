@@ -1,0 +1,41 @@
+/* Dropout. */
+#include <math.h>
+
+#include "dispatch/attrs/elementwise.h"
+#include "ops/ops.h"
+
+bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *scale) {
+    if (!(p >= 0 && p <= 1))
+        return nt_fail(NT_ERROR_VALUE, "%s: the probability has to be between 0 and 1, but got %g",
+                       op, p);
+    *threshold = (uint32_t)lround(p * 65536);
+    *scale = p < 1 ? 1 / (1 - p) : 0;
+    return true;
+}
+
+static void dropout_gradient(nt_gradient *g);
+
+static const nt_op dropout_op = {.name = "dropout",
+                                 .id = NT_OP_DROPOUT,
+                                 .attrs_bytes = sizeof(nt_dropout_attrs),
+                                 .infer = nt_infer_like_first,
+                                 .gradient = dropout_gradient};
+
+/* The mask is not saved: the same seed and offset give it again. */
+static void dropout_gradient(nt_gradient *g) {
+    g->input_gradients[0] =
+        nt_apply_one(&dropout_op, g->attrs, NT_LIST(nt_contiguous(g->output_gradients[0])));
+}
+
+nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
+    nt_dropout_attrs attrs = {0};
+    if (!nt_inputs_ok("dropout", x) ||
+        !nt_dropout_terms("dropout", p, &attrs.threshold, &attrs.scale))
+        return NULL;
+    if (!training || p == 0) return nt_scope_hold(x);
+    if (!nt_check_float("dropout", "an input", x)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    attrs.random = nt_next_random(NULL, nt_device_of(x));
+    return nt_scope_end_keeping(scope,
+                                nt_apply_one(&dropout_op, &attrs, NT_LIST(nt_contiguous(x))));
+}
