@@ -153,9 +153,9 @@ static const workload workloads[] = {
     WORKLOAD(generation),
 };
 
-/* The stand-in driver is slow, so it gets only the first three, which have few kernels. */
+/* A GPU gets only the first three, which have few kernels to compile. */
 static inline int workload_count(void) {
-    return nt_env("STANDIN_HEADERS") ? 3 : NT_COUNT_OF(workloads);
+    return nt_default_device().type == NT_DEVICE_CUDA ? 3 : NT_COUNT_OF(workloads);
 }
 
 /* A number that stands for the result. NaN after an error. */

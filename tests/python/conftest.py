@@ -3,6 +3,7 @@
 NOVATORCH_TEST_DEVICES, such as "cpu" or "cuda", narrows the devices that the tests run on.
 """
 
+import fcntl
 import os
 
 import pytest
@@ -49,6 +50,14 @@ def gpu():
     if "cuda" not in DEVICES:
         pytest.skip("needs a GPU")
     return "cuda"
+
+
+@pytest.fixture
+def most_of_the_gpu(gpu):
+    """Tests that take much of the GPU's memory run one at a time, also under pytest-xdist."""
+    with open(__file__) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture(scope="session")

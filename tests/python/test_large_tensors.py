@@ -11,7 +11,7 @@ NEEDED_BYTES = 40 << 30
 
 
 @pytest.fixture(autouse=True)
-def room(gpu):
+def room(most_of_the_gpu):
     cuda.empty_cache()
     if cuda.mem_get_info()[0] < NEEDED_BYTES:
         pytest.skip(f"needs a GPU with {NEEDED_BYTES >> 30} GiB free")

@@ -28,7 +28,9 @@ def assert_silent_success(*arguments):
 
 
 @pytest.mark.parametrize("name", ON_A_GPU)
-def test_on_a_gpu(name, gpu, monkeypatch):
+def test_on_a_gpu(name, gpu, monkeypatch, request):
+    if name == "out_of_memory":
+        request.getfixturevalue("most_of_the_gpu")
     monkeypatch.setenv("NOVATORCH_COMPILE_THREADS", "2")
     monkeypatch.setenv("STANDIN_MEMORY_MB", "256")
     assert_silent_success(PROGRAMS, name)

@@ -12,7 +12,7 @@ st, arrays = hypothesis.strategies, pytest.importorskip("hypothesis.extra.numpy"
 
 def for_many(test):
     settings = hypothesis.settings(
-        max_examples=150,
+        max_examples=10 if novatorch.cuda.is_available() else 150,  # a GPU compiles for each
         derandomize=True,
         database=None,
         deadline=None,
