@@ -11,8 +11,7 @@
  * result, is NT_ERROR_UNSUPPORTED. The default dtype is the file's on a GPU, and float32 elsewhere.
  * Limits: 16 MiB for each JSON file, and 1,024 shards. */
 NT_API nt_decoder *nt_llm_load(const char *folder, nt_options options);
-/* The same, but it packs the weight of each linear layer as it reads it. A tied head stays whole.
- */
+/* The same, but it packs each linear layer as it reads it. A tied head stays whole. */
 NT_API nt_decoder *nt_llm_load_packed(const char *folder, nt_options options,
                                       nt_packed_format format);
 /* Writes the weights under the names of `transformers`. With the config.json that they were loaded

@@ -9,7 +9,7 @@
 #include "nn/decoder.h"
 #include "novatorch/novatorch.h"
 
-/* With more rows, the general matrix products are faster. */
+/* These kernels read the weights again for each few rows, so many go to the general products. */
 #define MAX_ROWS 16
 #define MAX_TILED_ROWS 256
 /* From here on the tensor cores repay a launch for each norm. */
@@ -119,8 +119,8 @@ static bool uses_tensor_cores(const nt_kv_cache *cache) {
         return false;
     const nt_packed_format format =
         nt_decoder_layers_of(cache->decoder)->blocks[0].up.packed.format;
-    if (format && NT_CODE_BITS((int)format) == 6)
-        return true; /* they unpack quickly only in pairs */
+    /* FP6 codes unpack quickly only in pairs. */
+    if (format == NT_PACKED_FP6_E2M3 || format == NT_PACKED_FP6_E3M2) return true;
     return nt_size(cache->entries, 1) >= (format ? LEAST_TILED_PACKED_ROWS : LEAST_TILED_ROWS);
 }
 
@@ -164,9 +164,9 @@ static bool can_fuse(const nt_kv_cache *cache) {
         (dtype != NT_FLOAT32 && dtype != NT_FLOAT16 && dtype != NT_BFLOAT16))
         return false;
     const nt_tensors parameters = nt_decoder_parameters(cache->decoder);
+    const bool has_whole_runs = c->d_model % NT_RUN_CODES == 0 && c->d_ff % NT_RUN_CODES == 0;
     for (int i = 0; i < parameters.count; i++) {
         const nt_tensor *x = parameters.items[i];
-        const bool has_whole_runs = c->d_model % NT_RUN_CODES == 0 && c->d_ff % NT_RUN_CODES == 0;
         const bool is_codes = nt_dtype_of(x) == NT_UINT8;
         if ((is_codes ? !has_whole_runs : nt_dtype_of(x) != dtype) ||
             !nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT) || nt_address_of(x) % ALIGNMENT_BYTES != 0)

@@ -51,6 +51,23 @@ static void a_loaded_model_with_a_cache_writes_what_the_saved_one_does_without(v
     }
 }
 
+static void a_packed_model_computes_with_rounded_weights_and_is_no_checkpoint(void) {
+    const nt_decoder *whole = small_llama();
+    nt_llm_save_weights(whole, FOLDER "/model.safetensors");
+    const nt_decoder *packed = nt_llm_load_packed(FOLDER, NT_DEFAULTS, NT_PACKED_INT8);
+    const nt_tensors parameters = nt_decoder_parameters(whole);
+    for (int i = 1; i < parameters.count; i++) { /* the first is the embedding */
+        if (nt_ndim(parameters.items[i]) != 2) continue;
+        const nt_packed rounded = nt_pack(parameters.items[i], NT_PACKED_INT8, NT_DEFAULT_GROUP);
+        nt_copy_(nt_detach(parameters.items[i]), nt_unpack(&rounded, NT_DTYPE_DEFAULT), false);
+    }
+    nt_tensor *tokens = nt_unsqueeze(nt_arange(0, 5, 1, (nt_options){.dtype = NT_INT64}), 0);
+    CHECK_CLOSE(nt_decoder_forward(packed, tokens, false), nt_decoder_forward(whole, tokens, false),
+                1e-4);
+    nt_llm_save_weights(packed, FOLDER "/model.safetensors");
+    CHECK_ERROR(NT_ERROR_UNSUPPORTED, "qkv.weight_int8");
+}
+
 static void bad_input_is_named(void) {
     CHECK(!nt_generation_new(small_llama(), &NT_INTS(1, 50), 1, &(nt_generation_options){0}));
     CHECK_ERROR(NT_ERROR_INDEX, "token 50");
@@ -74,6 +91,7 @@ static void a_budget_outlasts_its_context_and_fails_only_there(void) {
 
 int main(void) {
     RUN(a_loaded_model_with_a_cache_writes_what_the_saved_one_does_without);
+    RUN(a_packed_model_computes_with_rounded_weights_and_is_no_checkpoint);
     RUN(bad_input_is_named);
     RUN(a_budget_outlasts_its_context_and_fails_only_there);
     nt_remove_file(FOLDER "/model.safetensors");

@@ -28,8 +28,7 @@ static NT_ALWAYS_INLINE float weight_at(const void *line, nt_dtype dtype, int64_
     return nt_float_of_bits((uint32_t)((const uint16_t *)line)[i] << 16);
 }
 
-/* Compilers widen a plain loop in halves, and join them through memory, which is ten times slower.
- */
+/* GCC widens a plain loop in halves and joins them through memory, which is ten times slower. */
 static NT_ALWAYS_INLINE real_vector weights_at(const void *line, nt_dtype dtype, int64_t start) {
     if (dtype == NT_FLOAT32) return nt_load_vector((const float *)line + start);
 #if defined(NT_BUILDING_AVX512)

@@ -1,7 +1,6 @@
 // decode_linear: y = ending(norm(x) weight^T + bias), for a few rows of x.
 // Tiling:  a block takes LINES lines of the weight and ROWS rows of x. Its THREADS lie along k,
-// each
-//          with STEPS runs of every line at a time, and go over k in PASSES. Blocks that share
+//          each with STEPS runs of every line at a time, and go over k in PASSES. Blocks that share
 //          lines are neighbours.
 // Assumes: k is whole runs.
 // Why:     the time is that of reading the weight, and between two small kernels memory would idle.

@@ -3,10 +3,9 @@
 //          turns along k, 128 at a step: lane (g, t) has a quarter of that for lines g and g + 8,
 //          and keeps the loads of DEPTH steps in flight. Blocks that share lines are neighbours.
 // Assumes: K is a multiple of 8, or of 32 for codes. Unless GROUPED, a packed line has one scale.
-// Why:     as in decode_linear.cu, weights are fetched before the wait for x. They are operand A,
-// so
-//          they pass through registers alone, and a lane multiplies just what it loaded. With a
-//          gate, lines g and g + 8 are the two halves of one output.
+// Why:     as in decode_linear.cu, weights are fetched before the wait for x. As operand A they
+//          pass through registers alone, and a lane multiplies just what it loaded. With a gate,
+//          lines g and g + 8 are the two halves of one output.
 #include "cuda/kernels/decode_ending.cuh"
 #include "cuda/kernels/packed_pairs.cuh"
 #include "cuda/kernels/ptx_overlap.cuh"

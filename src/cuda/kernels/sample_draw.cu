@@ -1,6 +1,6 @@
 // sample_draw: the winning token of each row, as dispatch/both/sampling.h tells.
-// Tiling:  rows along x, and several blocks for each along y. The last to end compares their
-// winners. Assumes: sample_cutoff ran before it, if the rule has a top_k or a top_p.
+// Tiling:  rows along x, and several blocks for each along y. The last to end compares the winners.
+// Assumes: sample_cutoff ran before it, if the rule has a top_k or a top_p.
 #include "cuda/kernels/decode.h"
 #include "cuda/kernels/last_block.cuh"
 #include "cuda/kernels/team.cuh"

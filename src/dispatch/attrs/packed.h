@@ -11,8 +11,7 @@
  * values are [rows, 32 * runs], codes uint8 [rows, 4 * bits * runs], scales [rows, groups] and x
  * [batch, 32 * runs]. No size is 0. All are contiguous, and on a GPU all but the scales and the
  * bias start on 16 bytes. The floats are float32, float16 or bfloat16; those of the linear op have
- * one dtype on a GPU. It sums in float32 in a fixed order, and may round each weight to that of x.
- */
+ * one dtype on a GPU. It sums in float32 in a fixed order, and may round weights to x's. */
 typedef struct {
     nt_packed_format format;
 } nt_packed_attrs;
