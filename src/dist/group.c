@@ -22,8 +22,16 @@ static void say_goodbye(void) {
         if (group->generation == nt_fork_generation()) stop_watching(group);
 }
 
+static void strike_off(nt_group *group) {
+    group->has_left = true;
+    nt_group **link = &newest;
+    while (*link != group) link = &(*link)->older;
+    *link = group->older;
+}
+
 void nt_group_leave(nt_group *group) {
-    if (!group || group->has_left || group->generation != nt_fork_generation()) return;
+    if (group && !group->has_left && group->generation != nt_fork_generation()) strike_off(group);
+    if (!group || group->has_left) return;
     while (!group->older && newest != group) nt_group_leave(newest);
     nt_saved_error earlier;
     nt_error_set_aside(&earlier);
@@ -33,10 +41,7 @@ void nt_group_leave(nt_group *group) {
     stop_watching(group);
     if (group->nccl_communicator) nt_nccl_close(group->nccl_communicator);
     if (group->older && group->mpi_communicator) nt_mpi_close(group->mpi_communicator);
-    group->has_left = true;
-    nt_group **link = &newest;
-    while (*link != group) link = &(*link)->older;
-    *link = group->older;
+    strike_off(group);
     if (earlier.kind) nt_error_put_back(&earlier);
 }
 

@@ -88,7 +88,7 @@ def train_beside_one_process(wrap, context=contextlib.nullcontext, tolerance=1e-
         novatorch.optim.SGD(m.parameters(), 0.1, 0.9, weight_decay=0.1) for m in (model, alone)
     ]
     novatorch.manual_seed(0)
-    for step in range(3):
+    for step in range(6):
         for optimizer in optimizers:
             optimizer.zero_grad(set_to_none=step != 2)
         for ids, synchronise in zip(novatorch.randint(7, (2, BATCH)), (False, True), strict=True):
