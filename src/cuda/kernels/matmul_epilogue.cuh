@@ -12,13 +12,10 @@ template <class T, int N, int ACCESS> struct epilogue_input {
     packet<T, N> run;
     T values[N];
 
-    static NT_DEVICE const T *row_of(const nt_epilogue_input &input, const result_place &at) {
-        return (const T *)input.data + at.matrix * input.batch_stride + at.row * input.row_stride;
-    }
-
     NT_DEVICE void fetch(const nt_epilogue_input &input, const result_place &at) {
         if constexpr (ACCESS == NT_ACCESS_VALUE) return;
-        const T *row = row_of(input, at);
+        const T *row =
+            (const T *)input.data + at.matrix * input.batch_stride + at.row * input.row_stride;
         if constexpr (ACCESS == NT_ACCESS_RUNS) run = packet<T, N>::load(row + at.column);
 #pragma unroll
         for (int i = 0; ACCESS == NT_ACCESS_STRIDED && i < N; i++)

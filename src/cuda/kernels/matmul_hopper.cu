@@ -189,20 +189,6 @@ struct outbox {
     }
 };
 
-// A warp that waited for a formula's operands could start no products meanwhile. So in a tile's
-// last steps it calls them into L2, a piece a step.
-NT_DEVICE void prefetch_operands(const nt_matmul_args &args, const work_item &item, int warp,
-                                 int step) {
-#ifdef HAS_EPILOGUE
-    const int lane = threadIdx.x % 32, piece = step + outbox::PIECES - steps_of(item);
-    const int row = (int)item.row + 16 * warp + piece % 2 * 8 + lane / 4;
-    const int column = (int)item.column + piece / 2 * CHUNK_COLUMNS + lane % 4 * CHUNK_COLUMNS / 4;
-    if (piece >= 0 && row < args.m && column < args.n)
-        delivery<1>::each_run(args, {item.matrix, row, column},
-                              [](const void *address) { prefetch_line(address); });
-#endif
-}
-
 // Starts the products of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
 template <class T, int N>
 NT_DEVICE void multiply_stage(T (&sums)[N], uint32_t stage, int consumer, int column, bool add) {
@@ -258,7 +244,6 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         for (int i = 0; PROMOTES && i < SUMS; i++) sums[i] = 0;
 #pragma unroll 1
         for (int step = 0; step < steps_of(item); step++) {
-            prefetch_operands(args.product, item, warp, step);
             barrier_wait(full_barrier(ring.stage), ring.parity);
             if constexpr (PROMOTES) {
                 add_stage(sums, ring.stage, warp / 4);

@@ -17,3 +17,13 @@ NT_DEVICE void add_four_floats(float4 *to, const float *values) {
                  "f"(values[1]), "f"(values[2]), "f"(values[3])
                  : "memory");
 }
+
+// These two bring data into L2, and nothing waits for them.
+NT_DEVICE void prefetch_box(const nt_tensor_map &map, box_corner at) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                 NT_CORNER(at));
+}
+
+NT_DEVICE void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}

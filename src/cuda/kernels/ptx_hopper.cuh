@@ -153,16 +153,6 @@ NT_DEVICE void load_box(uint32_t to, const nt_tensor_map &map, box_corner at, ui
                  : "memory");
 }
 
-// These two bring data into L2, and nothing waits for them.
-NT_DEVICE void prefetch_box(const nt_tensor_map &map, box_corner at) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-                 NT_CORNER(at));
-}
-
-NT_DEVICE void prefetch_line(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Fills that address and signals that barrier in each block whose rank's bit is in `ranks`.
 NT_DEVICE void load_box_multicast(uint32_t to, const nt_tensor_map &map, box_corner at,
                                   uint32_t barrier, uint16_t ranks) {

@@ -31,20 +31,6 @@ static void write_fetch(nt_text *source, const source_key *key) {
     nt_text_printf(source, "    }\n");
 }
 
-/* Calls use(address) with where each input that lies in runs has that place. */
-static void write_each_run(nt_text *source, const source_key *key) {
-    nt_text_printf(source,
-                   "    template <class F> static NT_DEVICE void each_run(\n"
-                   "        const nt_matmul_args &args, const result_place &at, F use) {\n");
-    for (int i = 1; i < key->expr->input_count; i++)
-        if (key->accesses[i - 1] == NT_ACCESS_RUNS)
-            nt_text_printf(
-                source,
-                "        use(decltype(input%d)::row_of(args.inputs[%d], at) + at.column);\n", i,
-                i - 1);
-    nt_text_printf(source, "    }\n");
-}
-
 static void write_send(nt_text *source, const nt_expr *expr) {
     nt_text_printf(source, "    template <class P>\n"
                            "    NT_DEVICE void send(const nt_matmul_args &args, const result_place "
@@ -80,7 +66,6 @@ static void write_source(nt_text *source, const void *bytes) {
         source,
         "#include \"cuda/kernels/matmul_epilogue.cuh\"\ntemplate <int N> struct delivery {\n");
     write_fetch(source, &key);
-    write_each_run(source, &key);
     write_send(source, key.expr);
     nt_text_printf(source, "};\n");
     for (int i = 0; i < NT_MAX_MATMUL_DEFINES && key.defines[i].name; i++)
