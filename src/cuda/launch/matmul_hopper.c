@@ -10,7 +10,8 @@
 
 typedef struct {
     int rows, columns, cluster, stages, slots;
-    /* As measured with every SM at work. The second is with promotion, or 0 if that lacks room. */
+    /* As measured with every SM at work. The second is with promotion, or 0 if that lacks room;
+     * for 64 rows it is an estimate. */
     double step_clocks, promoting_step_clocks;
 } hopper_variant;
 
@@ -117,7 +118,7 @@ const nt_matmul_candidate nt_hopper_candidates[] = {
     HOPPER("hopper_128x256", 128, 256, 1, 4, 2, 1055, 1230),
     HOPPER("hopper_192x192_paired", 192, 192, 2, 4, 1, 1175, 0),
     HOPPER("hopper_128x192_paired", 128, 192, 2, 5, 1, 810, 870),
-    HOPPER("hopper_128x128", 128, 128, 1, 6, 2, 590, 640),
+    HOPPER("hopper_128x128", 128, 128, 1, 6, 2, 590, 720),
     HOPPER("hopper_64x128", 64, 128, 1, 8, 2, 450, 600),
     HOPPER("hopper_64x64", 64, 64, 1, 8, 2, 300, 400),
     {0},
