@@ -16,6 +16,8 @@ from novatorch import cuda, nn
 from novatorch.utils.data import DataLoader
 
 ON_STANDIN = "STANDIN_HEADERS" in os.environ
+# Enough for a second or so of compiling.
+STEPS, TERMS = (1500, 60) if ON_STANDIN else (50, 15)
 # It spins until the host's Ctrl-C has been seen, or for about 20 s.
 SPIN = """extern "C" __global__ void spin(const volatile int *done) {
     for (long long start = clock64(); !*done && clock64() - start < 30000000000;) {}
@@ -74,7 +76,7 @@ def ctrl_c_in_a_wait():
 
 
 def slow_source(salt):
-    steps = "".join(f"v = v > {i} ? sinf(v) : v + {salt}u % 2;" for i in range(1, 1500))
+    steps = "".join(f"v = v > {i} ? sinf(v) : v + {salt}u % 2;" for i in range(1, STEPS))
     return f'extern "C" __global__ void slow(float *x) {{ float v = *x; {steps} *x = v; }}'
 
 
@@ -92,7 +94,7 @@ def ctrl_c_in_a_compile():
 
     # An op's launch waits for its kernel in the background, and so survives.
     before = compiled()
-    formula = "".join(f"tan(x * {salt + i}) + " for i in range(60)) + "7"
+    formula = "".join(f"tan(x * {salt + i}) + " for i in range(TERMS)) + "7"
     y = novatorch.JITCompiler().execute(formula, {"x": x})
     ctrl_c_during(y.item)
     assert compiled() == before

@@ -1,5 +1,6 @@
 /* The device interface of tensor/backend.h, over the driver. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda/runtime/backlog.h"
 #include "cuda/runtime/capture.h"
@@ -11,6 +12,7 @@
 
 /* A larger copy from pageable memory may wait for the stream. */
 #define STAGED_COPY_BYTES (64 << 10)
+#define RELAY_BYTES 4096
 
 /* Streams are never destroyed. */
 typedef struct made_stream {
@@ -129,6 +131,28 @@ static void release_pinned(int index, void *memory) {
     if (enter_to_release(index)) nt_cu.cuMemFreeHost(memory);
 }
 
+/* A copy to pageable memory waits inside the driver, where Ctrl-C cannot end it, so the waiting is
+ * done beforehand. That takes two trips to the GPU; a few bytes save one by way of pinned memory.
+ */
+static void read_back(void *to, const void *from, size_t bytes, const nt_stream *stream) {
+    static nt_mutex in_use;
+    static void *pinned;
+    if (bytes > RELAY_BYTES || !nt_try_lock(&in_use)) {
+        if (poll_until_done(nt_cu.cuStreamQuery, stream->handle))
+            nt_driver_ok(nt_cu.cuMemcpyDtoHAsync_v2(to, from, bytes, stream->handle), "copy");
+        return;
+    }
+    if (!pinned) pinned = allocate_pinned(stream->device.index, RELAY_BYTES);
+    /* After a failure the lock stays taken, since the copy may yet arrive. */
+    if (!pinned) read_back(to, from, bytes, stream);
+    else if (nt_driver_ok(nt_cu.cuMemcpyDtoHAsync_v2(pinned, from, bytes, stream->handle),
+                          "copy") &&
+             poll_until_done(nt_cu.cuStreamQuery, stream->handle)) {
+        memcpy(to, pinned, bytes);
+        nt_unlock(&in_use);
+    }
+}
+
 static void copy(void *to, const void *from, size_t bytes, nt_copy_direction direction,
                  const nt_stream *stream) {
     if (bytes == 0 || nt_failed()) return;
@@ -140,9 +164,10 @@ static void copy(void *to, const void *from, size_t bytes, nt_copy_direction dir
                           (direction == NT_HOST_TO_DEVICE && bytes > STAGED_COPY_BYTES);
     if (may_wait) nt_blocking_begin();
     nt_backlog_await();
-    if (enter_after_backlog(stream->device.index) &&
-        (direction != NT_DEVICE_TO_HOST || poll_until_done(nt_cu.cuStreamQuery, stream->handle)))
-        nt_driver_ok(start(to, from, bytes, stream->handle), "copy");
+    if (enter_after_backlog(stream->device.index)) {
+        if (direction == NT_DEVICE_TO_HOST) read_back(to, from, bytes, stream);
+        else nt_driver_ok(start(to, from, bytes, stream->handle), "copy");
+    }
     if (may_wait) nt_blocking_end();
 }
 
