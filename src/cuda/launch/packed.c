@@ -2,7 +2,6 @@
 #include "dispatch/attrs/packed.h"
 
 #include "base/compiler.h"
-#include "base/system.h"
 #include "cuda/kernels/packed.h"
 #include "cuda/launch/families.h"
 #include "cuda/launch/overlap.h"
@@ -46,7 +45,7 @@ static void unpack(const nt_call *call) { convert(call, "unpack", call->in, call
 
 static void launch_simt(const nt_call *call, const nt_packed_arguments *arguments) {
     const int batch = arguments->batch == 1 ? 1 : arguments->batch <= 4 ? 4 : 8;
-    const int rows = (int)nt_env_integer("NOVATORCH_PACKED_ROWS", 4);
+    const int rows = 4;
     const nt_defines defines = NT_DEFINES({"FORMAT", format_of(call)}, {"DTYPE", call->out->dtype},
                                           {"BATCH", batch}, {"ROWS", rows});
     const int64_t blocks = nt_ceil_div(arguments->rows, rows * NT_PACKED_THREADS / 32) *
