@@ -102,7 +102,8 @@ nt_options nt_options_resolve(nt_options options, nt_dtype fallback) {
                         nt_device_resolve(options.device)};
 }
 
-nt_options nt_options_resolve_like(nt_options options, const nt_tensor *x) {
+/* Defaults in `options` stand for x's dtype and device. */
+static nt_options resolve_like(nt_options options, const nt_tensor *x) {
     if (options.device.type == NT_DEVICE_DEFAULT) options.device = x->storage->device;
     return nt_options_resolve(options, x->layout.dtype);
 }
@@ -124,7 +125,7 @@ nt_tensor *nt_empty_strided(nt_ints shape, nt_ints strides, nt_options options) 
 
 nt_tensor *nt_empty_like(const nt_tensor *x, nt_options options, nt_memory_format format) {
     if (!nt_inputs_ok("empty_like", (nt_tensor *)x)) return NULL;
-    options = nt_options_resolve_like(options, x);
+    options = resolve_like(options, x);
     nt_layout layout;
     if (!nt_layout_like(&layout, "empty_like", &x->layout, options.dtype, format)) return NULL;
     return nt_tensor_new(&layout, options.device);

@@ -89,8 +89,6 @@ void nt_tensor_restart_version(nt_tensor *x);
 
 /* The dtype and device that `options` stand for, given the dtype to use by default. */
 nt_options nt_options_resolve(nt_options options, nt_dtype fallback);
-/* Defaults in `options` stand for x's dtype and device. */
-nt_options nt_options_resolve_like(nt_options options, const nt_tensor *x);
 
 /* Where x starts, if memory that only we know were at 0: that is aligned, and may be yet to come.
  * For checks of alignment and overlap. */

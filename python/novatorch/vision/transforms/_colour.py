@@ -11,14 +11,8 @@ from PIL import Image, ImageEnhance
 import novatorch
 from novatorch import Tensor, nn
 
-from ._basic import (
-    Size,
-    height_and_width,
-    pil_to_tensor,
-    rgb_to_grayscale,
-    scale_bytes,
-    to_pil_image,
-)
+from ._conversion import pil_to_tensor, rgb_to_grayscale, scale_bytes, to_pil_image
+from ._framing import Size, height_and_width
 
 __all__ = [
     "adjust_brightness",

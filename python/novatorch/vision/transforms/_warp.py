@@ -12,7 +12,8 @@ from PIL import Image
 import novatorch
 from novatorch import Tensor, nn
 
-from ._basic import InterpolationMode, fill_colour, for_each_channel, get_image_size, pillow_filter
+from ._conversion import for_each_channel
+from ._framing import InterpolationMode, fill_colour, get_image_size, pillow_filter
 
 __all__ = ["affine", "rotate"]
 

@@ -10,8 +10,9 @@ from novatorch import Tensor
 from novatorch.utils.data._worker_info import this_thread
 
 from . import functional
-from ._basic import for_each_channel, height_and_width
 from ._chance import Range, Sometimes, as_range, draw, draw_within
+from ._conversion import for_each_channel
+from ._framing import height_and_width
 from .geometry import random_window
 from .values import Transform
 

@@ -2,6 +2,7 @@
 
 # mypy: implicit-reexport
 # ruff: noqa: F403
-from ._basic import *
 from ._colour import *
+from ._conversion import *
+from ._framing import *
 from ._warp import *
