@@ -3,6 +3,7 @@
 python bench/unsteady.py
 """
 
+import statistics
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -39,9 +40,10 @@ def race(title: str, lengths: list[int], batch: int, backward: bool) -> None:
         batches = [novatorch.randint(VOCABULARY, shape, device="cuda") for shape in shapes]
         seconds_for(eager, batches, backward)  # the first meeting chooses each product's kernel
         seconds = [seconds_for(model, batches, backward) for model in (eager, compiled)]
-        ratios.append(f"{seconds[0] / seconds[1]:.2f}")
+        ratios.append(seconds[0] / seconds[1])
         reserved.append(f"{novatorch.cuda.memory_reserved() / 2**30:.2f}")
-    print(f"{title}, by round: {', '.join(ratios)} x eager, in {', '.join(reserved)} GiB")
+    print(f"{title}: {statistics.median(ratios[1:]):.2f}x eager, the median of", end=" ")
+    print(*(f"{ratio:.2f}" for ratio in ratios[1:]), "- GiB by round:", *reserved)
     novatorch.empty_cache()
 
 
