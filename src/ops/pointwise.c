@@ -116,17 +116,25 @@ static void start(nt_builder *builder, const char *name, nt_tensors operands) {
         nt_builder_input(builder, operands.items[i]->layout.dtype, nt_rank_of(operands.items[i]));
 }
 
-static nt_tensor *finish(nt_builder *builder, int result, nt_tensors operands, nt_tensor *out) {
+static const nt_expr *expr_for(nt_builder *builder, int result, const nt_tensor *out) {
     result = nt_builder_cast(builder, result,
                              out ? out->layout.dtype : nt_builder_dtype(builder, result));
-    const nt_expr *expr = nt_builder_finish(builder, &result, 1, NULL);
-    if (!out) return run(builder->op, expr, operands, NULL);
+    return nt_builder_finish(builder, &result, 1, NULL);
+}
+
+static nt_tensor *run_unaliased(const char *name, const nt_expr *expr, nt_tensors operands,
+                                nt_tensor *out) {
+    if (!out) return run(name, expr, operands, NULL);
     const nt_scope scope = nt_scope_begin();
     nt_tensor *safe[NT_EXPR_MAX_INPUTS];
     for (int i = 0; i < operands.count; i++) safe[i] = nt_unaliased(operands.items[i], out);
-    out = run(builder->op, expr, (nt_tensors){safe, operands.count}, out);
+    out = run(name, expr, (nt_tensors){safe, operands.count}, out);
     nt_scope_end(scope);
     return out;
+}
+
+static nt_tensor *finish(nt_builder *builder, int result, nt_tensors operands, nt_tensor *out) {
+    return run_unaliased(builder->op, expr_for(builder, result, out), operands, out);
 }
 
 /* The rows that autocast runs in float32 on a GPU, as PyTorch does. */
@@ -169,18 +177,16 @@ static bool row_accepts(nt_row row, nt_tensors operands) {
     return true;
 }
 
-nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
-    if ((unsigned)row >= NT_ROW_COUNT) return nt_fail(NT_ERROR_VALUE, "pointwise: no row %d", row);
-    if (!row_accepts(row, operands)) return NULL;
-    for (int i = 0; i < operands.count; i++)
-        if (operands.items[i]->layout.dtype == NT_COMPLEX64)
-            return nt_complex_pointwise(nt_rows[row].name, row, operands, out);
+static bool is_widened(nt_row row, nt_tensor *operand, const nt_tensor *out) {
+    return !out && nt_autocast_widens(operand, NT_AUTOCAST_GPU_FLOAT32) && needs_range(row);
+}
+
+static const nt_expr *build_row(nt_row row, nt_tensors operands, nt_tensor *out) {
     nt_builder builder;
     start(&builder, nt_rows[row].name, operands);
     int arguments[NT_SLOT_Y] = {0, 1, 2};
     for (int i = 0; i < operands.count; i++)
-        if (!out && nt_autocast_widens(operands.items[i], NT_AUTOCAST_GPU_FLOAT32) &&
-            needs_range(row))
+        if (is_widened(row, operands.items[i], out))
             arguments[i] = nt_builder_cast(&builder, i, NT_FLOAT32);
     int result = row == NT_ROW_pow ? cheap_power(&builder, arguments[0], operands.items[1]) : -1;
     if (result < 0) result = nt_builder_call(&builder, row, arguments);
@@ -188,7 +194,39 @@ nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
     if (out && nt_check_real(builder.op, out) && nt_kind_of(dtype) > nt_kind_of(out->layout.dtype))
         return nt_fail(NT_ERROR_DTYPE, "%s: a result of %s can't be cast to the output's %s",
                        builder.op, nt_dtype_name(dtype), nt_dtype_name(out->layout.dtype));
-    return finish(&builder, result, operands, out);
+    return expr_for(&builder, result, out);
+}
+
+/* Building takes a good part of a small op's time, so each thread remembers its latest. The key has
+ * all that build_row looks at, but for the value of pow's exponent. */
+static const nt_expr *row_expression(nt_row row, nt_tensors operands, nt_tensor *out) {
+    enum { REMEMBERED = 61 };
+    static _Thread_local struct remembered {
+        uint64_t key;
+        const nt_expr *expr;
+    } latest[REMEMBERED];
+    if (row == NT_ROW_pow) return build_row(row, operands, out);
+    uint64_t key = (uint64_t)row << 16 | (uint64_t)nt_default_dtype() << 8 |
+                   (out ? out->layout.dtype : NT_DTYPE_DEFAULT);
+    for (int i = 0; i < NT_SLOT_Y; i++) {
+        nt_tensor *x = i < operands.count ? operands.items[i] : NULL;
+        key <<= 11;
+        if (x) key |= x->layout.dtype << 3 | nt_rank_of(x) << 1 | is_widened(row, x, out);
+    }
+    struct remembered *entry = &latest[key % REMEMBERED];
+    if (entry->key != key || !entry->expr)
+        *entry = (struct remembered){key, build_row(row, operands, out)};
+    return entry->expr;
+}
+
+nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
+    if ((unsigned)row >= NT_ROW_COUNT) return nt_fail(NT_ERROR_VALUE, "pointwise: no row %d", row);
+    if (!row_accepts(row, operands)) return NULL;
+    for (int i = 0; i < operands.count; i++)
+        if (operands.items[i]->layout.dtype == NT_COMPLEX64)
+            return nt_complex_pointwise(nt_rows[row].name, row, operands, out);
+    const nt_expr *expr = row_expression(row, operands, out);
+    return expr ? run_unaliased(nt_rows[row].name, expr, operands, out) : NULL;
 }
 
 nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source) {
