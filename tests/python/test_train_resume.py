@@ -29,7 +29,9 @@ def story(tmp_path, monkeypatch):
     make_small(monkeypatch.setattr)
     monkeypatch.chdir(tmp_path)
     Path("story.txt").write_text(STORY, encoding="utf-8")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     yield
+    signal.signal(signal.SIGINT, before)
     novatorch.use_deterministic_algorithms(False)
 
 
