@@ -135,6 +135,13 @@ nt_plan *nt_plan_for(const nt_list *list, const char *reason) {
     return plan;
 }
 
+bool nt_keys_keep_changing(void) {
+    nt_lock(&cache.mutex);
+    const bool changing = cache.misses_in_a_row > PATIENCE;
+    nt_unlock(&cache.mutex);
+    return changing;
+}
+
 void nt_plans_clear(void) {
     nt_lock(&cache.mutex);
     while (cache.count) nt_release(take_out(0));

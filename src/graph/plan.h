@@ -22,6 +22,8 @@ typedef struct {
 
 /* The plan for a list whose key is complete. Release it. */
 nt_plan *nt_plan_for(const nt_list *list, const char *reason);
+/* Whether the latest lists all had new keys, and so ran as they were recorded. */
+bool nt_keys_keep_changing(void);
 void nt_plans_clear(void);
 
 /* Completes the key, and runs the list. If that fails, marks the storages that it left unwritten.

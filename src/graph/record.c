@@ -10,6 +10,9 @@
 #include "novatorch/compile.h"
 
 enum { MAX_OPS = 16384, MAX_CALLS = 64 };
+/* While keys keep changing, recording only costs time. Two calls in a row, out of this many, are
+ * enough to see that they have settled; the others run eagerly. */
+enum { CALLS_A_PROBE = 8 };
 
 /* Storages point to it, so it is never freed: a thread that ends leaves it to the next. */
 typedef struct recorder {
@@ -24,6 +27,9 @@ typedef struct recorder {
 
 static _Thread_local recorder *own;
 static _Thread_local int call_depth, backward_depth;
+static _Thread_local unsigned unsettled_calls; /* since keys began to change */
+
+static bool in_recorded_call(void) { return call_depth > 0 && unsettled_calls % CALLS_A_PROBE < 2; }
 
 static struct {
     nt_mutex mutex;
@@ -39,7 +45,7 @@ static void lock(recorder *r) {
 }
 
 static void update_recording(void) {
-    nt_recording = call_depth > 0 || backward_depth > 0 || (own && own->has_ops);
+    nt_recording = in_recorded_call() || backward_depth > 0 || (own && own->has_ops);
 }
 
 static void run_list(recorder *r, const char *reason) {
@@ -200,7 +206,7 @@ static void append(recorder *r, const nt_invocation *call, const bool *in_place)
 
 static bool should_join(const nt_list *list, const nt_invocation *call) {
     if (nt_failed() || !can_wait(call)) return false;
-    if (call_depth == 0 && backward_depth == 0 && !depends_on(list, call)) return false;
+    if (!in_recorded_call() && backward_depth == 0 && !depends_on(list, call)) return false;
     /* Work on the host beside a GPU's list is small, such as arithmetic on a step count. */
     return call->device.type != NT_DEVICE_CPU || !list->op_count ||
            list->stream->device.type == NT_DEVICE_CPU;
@@ -263,6 +269,7 @@ void nt_compile_begin(const void *identity) {
         lock(r);
         r->calls[r->call_count++] = identity;
         nt_unlock(&r->mutex);
+        unsettled_calls = nt_keys_keep_changing() ? unsettled_calls + 1 : 0;
     }
     call_depth++;
     update_recording();

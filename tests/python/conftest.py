@@ -60,6 +60,12 @@ def most_of_the_gpu(gpu):
         yield
 
 
+@pytest.fixture(autouse=True)
+def fresh_plans():
+    """What `compile` plans depends on the lists that it has met before."""
+    novatorch.compiler.reset()
+
+
 @pytest.fixture(scope="session")
 def torch():
     """PyTorch, the reference. Without it the test is skipped."""

@@ -12,11 +12,6 @@ from novatorch import nn
 from novatorch.nn import functional as F
 
 
-@pytest.fixture(autouse=True)
-def fresh_plans():
-    nt.compiler.reset()
-
-
 def array(x):
     return x.detach().double().cpu().numpy()
 
@@ -256,7 +251,10 @@ def test_a_failed_list_marks_what_it_left_unwritten():
 
 def test_plans_and_memory_stay_bounded_with_new_shapes_and_no_backward():
     f, w = nt.compile(lambda x: (x * w).exp().sum()), nt.ones(1, requires_grad=True)
-    for size in [*range(8, 200), *range(8, 200)]:
+    for size in range(8, 200):
+        assert f(nt.zeros(size)).item() == size
+    assert nt.compiler.explain().count("plan ") == 8
+    for size in np.repeat(range(200, 300), 10).tolist():
         assert f(nt.zeros(size)).item() == size
     assert nt.compiler.explain().count("plan ") == 64
 

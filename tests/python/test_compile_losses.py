@@ -13,7 +13,6 @@ JOINED = "cross_entropy + cross_entropy_backward"
 @pytest.fixture(autouse=True)
 def every_product_suits_an_epilogue(monkeypatch):
     monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
-    nt.compiler.reset()
 
 
 def operands(rows, classes, spread):
