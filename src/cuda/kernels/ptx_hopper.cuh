@@ -34,10 +34,6 @@ NT_DEVICE void named_barrier_sync(int name, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
-NT_DEVICE void named_barrier_arrive(int name, int threads) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
 // The reverse of load_matrices.
 template <bool TRANSPOSE = false>
 NT_DEVICE void store_matrices(uint32_t row_address, const uint32_t *r) {
@@ -179,29 +175,10 @@ NT_DEVICE void load_bytes(uint32_t to, const void *from, uint32_t bytes, uint32_
         : "memory");
 }
 
-NT_DEVICE void store_bytes(void *to, uint32_t from, uint32_t bytes) {
-    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),
-                 "r"(bytes)
-                 : "memory");
-}
-
-// Adds atomically, in no fixed order. It counts as a store.
-NT_DEVICE void add_floats(float *to, uint32_t from, uint32_t bytes) {
-    asm volatile(
-        "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
-        "r"(from), "r"(bytes)
-        : "memory");
-}
-
 NT_DEVICE void stores_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until at most PENDING of this thread's committed groups still read shared memory. A block
 // must not end before they have read it.
 template <int PENDING> NT_DEVICE void stores_wait_read() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
-}
-
-// The same, until they have also reached global memory.
-template <int PENDING> NT_DEVICE void stores_wait_written() {
-    asm volatile("cp.async.bulk.wait_group %0;" ::"n"(PENDING) : "memory");
 }
