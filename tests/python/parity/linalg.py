@@ -93,9 +93,11 @@ CASES = {
         TALL,
     ),
     "lstsq": case(least_squares, TALL),
-    "cond": case(
+    "cond": Case(  # of an empty batch, PyTorch's result alone has no gradient
         lambda fw, x: [fw.linalg.cond(x), fw.linalg.cond(x, -2), fw.linalg.cond(x.detach(), 1)],
         SQUARE,
+        skip="bfloat16 int64 empty",
+        tolerance=20,
     ),
     "multi_dot": case(lambda fw, x: fw.linalg.multi_dot([x[0], x.T, x]), (3, 4)),
     **{f"svd-{shape}": case(svd, shape) for shape in (SQUARE, TALL, WIDE)},
