@@ -218,3 +218,15 @@ def test_editing_one_batch_leaves_anothers_graph_valid(device):
     next(batches)[1].zero_()
     product.backward(novatorch.ones_like(product))
     assert weight.grad.tolist() == [[0, 1], [2, 3]]
+
+
+def test_a_gather_takes_any_dtype_layout_and_sampler(device):
+    grid = novatorch.arange(12.0).view(4, 3)
+    dataset = TensorDataset(grid.bfloat16(), grid.t().contiguous().t(), grid > 4, grid[:, :0])
+    order = [[3, -4], range(1, 4), novatorch.tensor([2])]
+    want = DataLoader(list(dataset), batch_sampler=order)
+    assert describe(list(DataLoader(dataset, batch_sampler=order, device_str=device))) == describe(
+        list(want)
+    )
+    with pytest.raises(IndexError):
+        list(DataLoader(dataset, batch_sampler=[[4]], device_str=device))

@@ -15,9 +15,10 @@ import novatorch
 from ._collate import default_collate
 from ._fetch import Recipe
 from ._in_memory import InMemory, in_memory_form
-from ._prefetch import Prefetcher, gather_to_gpu, move, pin
+from ._prefetch import Prefetcher
+from ._upload import gather_to_gpu, move, pin
 from .dataset import IterableDataset
-from .sampler import draw_seed, index_batches
+from .sampler import draw_seed, index_groups
 
 if TYPE_CHECKING:
     from .dataloader import DataLoader
@@ -38,9 +39,7 @@ class _Pipeline:
         )
         self._form = self._in_memory_form()
         self._tasks: Iterator[Any] = itertools.repeat(None)
-        if self._form:
-            self._tasks = index_batches(loader.batch_sampler)
-        elif not streams:
+        if not streams and not self._form:
             self._tasks = iter(loader.batch_sampler if batched else loader.sampler)
 
     def batches(self) -> Iterator[Any]:
@@ -48,9 +47,13 @@ class _Pipeline:
         device = loader._target_device()
         uploader = loader._uploader_for(device) if device and device.type == "cuda" else None
         if form and uploader and loader.num_prefetch:
-            return gather_to_gpu(form, self._tasks, uploader)
+            return gather_to_gpu(form, loader.batch_sampler, uploader, self._ahead)
         pinned = bool(uploader) or (loader.pin_memory and novatorch.cuda.is_available())
-        batches = map(form.batch, self._tasks) if form else self._assembled(pinned)
+        if form:
+            groups = index_groups(loader.batch_sampler)
+            batches: Iterator[Any] = map(form.batch, (indices for indices, _ in groups))
+        else:
+            batches = self._assembled(pinned)
         if uploader:
             return map(uploader.claim, self._ahead(map(uploader.start, batches)))
         if device:

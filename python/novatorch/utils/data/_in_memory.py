@@ -22,22 +22,37 @@ class InMemory(NamedTuple):
 
     def locate(self, indices: Any) -> Tensor:
         """The rows of the columns that hold these items."""
-        if not isinstance(indices, Tensor | Sequence):
-            indices = list(indices)
         index = novatorch.as_tensor(indices, dtype=novatorch.int64, device="cpu")
         return index if self.rows is None else self.rows[index]
 
-    def gather(self, rows: Tensor) -> list[Tensor]:
-        """These rows of the unfinished columns."""
-        return [column[rows] for column in self.columns]
-
     def batch(self, indices: Any) -> list[Tensor]:
         """What collating the items would give."""
-        return self.finish(self.gather(self.locate(indices)))
+        rows = self.locate(indices)
+        return self.finish([column[rows] for column in self.columns])
+
+    def gather_pinned(self, indices: Any) -> list[Tensor]:
+        """The items' unfinished columns, in pinned memory unless they are on a GPU."""
+        rows = self.locate(indices)
+        return [_pinned_rows(column, rows) for column in self.columns]
 
     def item_bytes(self) -> int:
         """The size of one unfinished item."""
         return sum(column.shape[1:].numel() * column.element_size() for column in self.columns)
+
+
+def _pinned_rows(column: Tensor, rows: Tensor) -> Tensor:
+    """NumPy can gather straight into pinned memory, which saves a pass over the bytes."""
+    places, count = rows.numpy(), len(column)
+    in_range = places.size and -count <= places.min() and places.max() < count
+    if not (in_range and column.is_cpu and column.numel() and column.is_contiguous()):
+        return column[rows]
+    shape = len(places), *column.shape[1:]
+    picked = novatorch.empty(shape, dtype=column.dtype, device="cpu", pin_memory=True)
+    source, target = (
+        x.view(-1).view(novatorch.uint8).view(len(x), -1).numpy() for x in (column, picked)
+    )
+    source.take(places, 0, target, "wrap")  # with "raise" it would go through a buffer
+    return picked
 
 
 def in_memory_form(dataset: object) -> InMemory | None:

@@ -14,7 +14,7 @@ from .sampler import BatchSampler, RandomSampler, SequentialSampler, checked_cou
 
 if TYPE_CHECKING:
     from ._pool import Pool
-    from ._prefetch import Uploader
+    from ._upload import Uploader
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
@@ -154,7 +154,7 @@ class DataLoader(Generic[Item_co]):
 
     def _uploader_for(self, device: novatorch.device) -> Uploader:
         """One for all epochs, since cached memory belongs to the stream that allocated it."""
-        from ._prefetch import Uploader
+        from ._upload import Uploader
 
         if self._uploader is None or self._uploader.device != device:
             self._uploader = Uploader(device)

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import novatorch
 
 Index_co = TypeVar("Index_co", covariant=True)
+IndexGroup = tuple[Any, list[int]]  # the indices of some batches, end to end, and their sizes
 
 _DRAWS_AT_ONCE = 65536  # num_samples may be huge, to mean "for ever"
 
@@ -170,14 +171,34 @@ class BatchSampler(Sampler[list[int]]):
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
 
 
-def index_batches(batch_sampler: Any) -> Iterator[Any]:
-    """Like `iter`, but a loader's own samplers give tensors, with no Python int for each item."""
-    sampler = batch_sampler.sampler if type(batch_sampler) is BatchSampler else None
+def _whole_order(sampler: Any) -> novatorch.Tensor | None:
+    """What a loader's own samplers would yield, with no Python int for each item."""
     if type(sampler) is SequentialSampler:
-        order = novatorch.arange(len(sampler), device="cpu")
-    elif type(sampler) is RandomSampler and not sampler.replacement and not sampler._num_samples:
-        order = novatorch.randperm(len(sampler), generator=sampler._epoch_generator(), device="cpu")
-    else:
-        return iter(batch_sampler)
+        return novatorch.arange(len(sampler), device="cpu")
+    if type(sampler) is RandomSampler and not sampler.replacement and not sampler._num_samples:
+        return novatorch.randperm(len(sampler), generator=sampler._epoch_generator(), device="cpu")
+    return None
+
+
+def _joined(batches: Iterator[Any], items: int, most_batches: int) -> Iterator[IndexGroup]:
+    for first in batches:
+        group = [list(first)]
+        count = min(most_batches, items // max(1, len(group[0])))
+        group += map(list, itertools.islice(batches, max(0, count - 1)))
+        yield list(itertools.chain.from_iterable(group)), list(map(len, group))
+
+
+def index_groups(batch_sampler: Any, items: int = 0, most_batches: int = 1) -> Iterator[IndexGroup]:
+    """An epoch's batches, as many at a time as have about `items` items, and at least one."""
+    order = _whole_order(batch_sampler.sampler) if type(batch_sampler) is BatchSampler else None
+    if order is None:
+        return _joined(iter(batch_sampler), items, most_batches)
     size = batch_sampler.batch_size
-    return (order[start : start + size] for start in range(0, len(batch_sampler) * size, size))
+    step = size * max(1, min(most_batches, items // size))
+    order = order[: len(batch_sampler) * size]
+    groups = (order[start : start + step] for start in range(0, len(order), step))
+    return ((group, _batch_sizes(len(group), size)) for group in groups)
+
+
+def _batch_sizes(items: int, size: int) -> list[int]:
+    return [size] * (items // size) + [items % size] * (items % size > 0)
