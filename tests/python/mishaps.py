@@ -164,15 +164,21 @@ def out_of_memory():
 
 
 def python_runs_out_of_memory():
-    """test_allocation_failures.c does the same to the C library's allocations."""
+    """test_allocation_failures.c does the same to the C library's allocations.
+
+    The job makes no lambda or generator: Python 3.12.3 itself crashes if that fails.
+    """
     import _testcapi
+
+    def doubled(gradient):
+        return gradient * 2
 
     def job():
         x = novatorch.tensor([[1.0, 2], [3, 4]], requires_grad=True)
-        x.register_hook(lambda gradient: gradient * 2)
+        x.register_hook(doubled)
         y = x[[0, 1], None, ...].max(dim=-1).values
         sum(novatorch.cat([y, y]).split(x.shape[0])).sum().backward()
-        return novatorch.from_numpy(x.grad.numpy()).tolist()
+        return novatorch.from_dlpack(x.grad).tolist()
 
     want, failures = job(), 0
     for place in range(500):

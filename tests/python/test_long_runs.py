@@ -66,6 +66,6 @@ def test_memory_does_not_grow(make, device):
         readings.append(memory_in_use(device))
     host_bytes, objects, gpu_bytes = np.diff(readings, axis=0).T
     print(f"grew by {host_bytes} host bytes, {objects} Python objects, {gpu_bytes} GPU bytes")
-    # A leak shows in every stretch, by at least malloc's 32 bytes a step. One stretch may grow
-    # without one, since the first products that are worth it load cuBLASLt and the compiler.
-    assert np.median(host_bytes) < 16 * 3000 and objects.sum() < 500 and np.median(gpu_bytes) == 0
+    # A leak shows in every stretch, by at least malloc's 32 bytes a step. A single stretch may grow
+    # without one: a library is loaded once, and the log's queue of events has a high-water mark.
+    assert host_bytes.min() < 16 * 3000 and objects.sum() < 500 and np.median(gpu_bytes) == 0

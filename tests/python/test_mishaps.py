@@ -38,7 +38,8 @@ def test_on_a_gpu(name, gpu, monkeypatch, request):
 
 def test_exit_is_silent_with_no_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert_silent_success("-X", "dev", PROGRAMS, "exit_with_everything_alive")
+    about_fork = "ignore:This process:DeprecationWarning"  # from Python 3.12 on, as workers start
+    assert_silent_success("-X", "dev", "-W", about_fork, PROGRAMS, "exit_with_everything_alive")
 
 
 @pytest.mark.parametrize("first", ["torch", "novatorch"])
