@@ -1,7 +1,9 @@
-"""Times the dashboard in Chromium, and fails if it takes over two seconds for either of these:
+"""Times the dashboard in Chromium, and fails if a part takes over two seconds.
 
-- from the start of a training process until its curve has appeared and grown;
-- from asking for the page until it shows a run of a million steps, with its one spike.
+    python bench/dashboard.py [live] [long]
+
+`live` runs from the start of a training process until its curve has appeared and grown. `long` runs
+from asking for the page until it shows a run of a million steps, with its one spike.
 
 Each is the best of three, so that a busy machine does not fail it. It needs Playwright.
 """
@@ -18,7 +20,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from playwright.sync_api import Page, sync_playwright
 
@@ -54,7 +58,11 @@ def python(folder: Path, *arguments: str) -> Iterator[subprocess.Popen[str]]:
 def dashboard(folder: Path) -> Iterator[str]:
     """The address of a new server, which has read nothing yet."""
     with python(folder, "-m", "novatorch", "dashboard", "--port", "0") as server:
-        yield next(line.strip() for line in server.stdout or () if line.startswith("http"))
+        address = next(line.strip() for line in server.stdout or () if line.startswith("http"))
+        with contextlib.closing(HTTPConnection(urlsplit(address).netloc)) as connection:
+            connection.request("GET", "/api/machine")  # answered once the server has started
+            connection.getresponse().read()
+        yield address
 
 
 def seconds_until_a_curve_grows(page: Page, folder: Path) -> float:
@@ -90,16 +98,27 @@ def seconds_to_open(page: Page, folder: Path) -> float:
         return seconds
 
 
+def live(page: Page, folder: Path) -> float:
+    seconds = min(seconds_until_a_curve_grows(page, folder / str(n)) for n in range(TRIES))
+    print(f"a curve has appeared and grown {seconds:.2f} s after its process starts")
+    return seconds
+
+
+def long(page: Page, folder: Path) -> float:
+    write_long_run(folder / "long.jsonl")
+    seconds = min(seconds_to_open(page, folder) for _ in range(TRIES))
+    print(f"a run of {STEPS:,} steps opens in {seconds:.2f} s")
+    return seconds
+
+
 def main() -> int:
-    with sync_playwright() as driver, tempfile.TemporaryDirectory() as name:
+    parts = {"live": live, "long": long}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    with sync_playwright() as driver, tempfile.TemporaryDirectory() as folder:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        folder = Path(name)
-        growing = min(seconds_until_a_curve_grows(page, folder / str(n)) for n in range(TRIES))
-        print(f"a curve has appeared and grown {growing:.2f} s after its process starts")
-        write_long_run(folder / "long.jsonl")
-        opening = min(seconds_to_open(page, folder) for _ in range(TRIES))
-        print(f"a run of {STEPS:,} steps opens in {opening:.2f} s")
-    return max(growing, opening) > TARGET_SECONDS
+        times = [parts[name](page, Path(folder)) for name in sys.argv[1:] or parts]
+    return max(times) > TARGET_SECONDS
 
 
 if __name__ == "__main__":
