@@ -26,7 +26,8 @@ nt_plan *nt_plan_for(const nt_list *list, const char *reason);
 bool nt_keys_keep_changing(void);
 void nt_plans_clear(void);
 
-/* Completes the key, and runs the list. If that fails, marks the storages that it left unwritten.
+/* Completes the key, and runs the list. If that fails, marks the new storages that it left
+ * unwritten.
  */
 void nt_list_run(nt_list *list, const char *reason);
 

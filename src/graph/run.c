@@ -159,6 +159,7 @@ static int run_plan(const nt_list *list, nt_plan *plan) {
     return done;
 }
 
+/* What had values before the list keeps them, as it would if an eager op had failed before it. */
 static void mark_unwritten(const nt_list *list, const nt_plan *plan, int steps_done) {
     /* For when not even the message can be kept. */
     static nt_failure no_memory = {{1, NULL}, {NT_ERROR_MEMORY, "out of host memory"}};
@@ -169,9 +170,10 @@ static void mark_unwritten(const nt_list *list, const nt_plan *plan, int steps_d
     nt_error_put_back(&error);
     for (size_t b = 0; b < list->buffer_count; b++) {
         nt_storage *storage = list->buffers[b];
-        bool unwritten = !plan && storage->list_writes;
-        for (int s = steps_done;
-             plan && storage->list_writes && !unwritten && s < plan->program.step_count; s++)
+        const bool is_new = plan ? !plan->program.buffers[b].has_memory : storage->deferred;
+        if (!is_new || !storage->list_writes) continue;
+        bool unwritten = !plan;
+        for (int s = steps_done; plan && !unwritten && s < plan->program.step_count; s++)
             for (int i = 0; i < plan->program.steps[s].out_count; i++)
                 unwritten |= plan->program.steps[s].out[i].buffer == (int)b;
         if (unwritten) storage->failure = nt_retain(failure ? failure : &no_memory);

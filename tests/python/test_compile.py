@@ -249,6 +249,14 @@ def test_a_failed_list_marks_what_it_left_unwritten():
     assert y.detach().fill_(3).tolist() == [[3.0] * 8] * 3
 
 
+def test_a_failed_list_leaves_older_tensors_usable():
+    table, total = nt.ones(4, 8), nt.full((8,), 5.0)
+    add_rows = nt.compile(lambda ids: total.add_(F.embedding(ids, table).sum(0)))
+    with pytest.raises(IndexError, match="index 9"):
+        add_rows(nt.tensor([1, 9]))
+    assert add_rows(nt.tensor([1, 2])).tolist() == [7.0] * 8
+
+
 def test_plans_and_memory_stay_bounded_with_new_shapes_and_no_backward():
     f, w = nt.compile(lambda x: (x * w).exp().sum()), nt.ones(1, requires_grad=True)
     for size in range(8, 200):
