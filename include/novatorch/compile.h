@@ -8,7 +8,8 @@
  * the end of a backward pass, or at the end of a call that recorded no gradient.
  *
  * An error that depends on values (a bad index, lack of memory) is therefore reported when the
- * list runs. Each tensor that it had yet to write then repeats the error until it is overwritten.
+ * list runs. Each new tensor that it had yet to write then repeats the error until it is
+ * overwritten. One that it had yet to update keeps its old values.
  */
 #ifndef NOVATORCH_COMPILE_H
 #define NOVATORCH_COMPILE_H

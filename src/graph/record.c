@@ -59,6 +59,7 @@ static void run_list(recorder *r, const char *reason) {
     const size_t count = list->buffer_count;
     for (size_t i = 0; i < count; i++) {
         buffers[i]->list_writes = false;
+        buffers[i]->list_makes = false;
         buffers[i]->list = NULL;
     }
     nt_release(list->stream);
@@ -197,6 +198,7 @@ static void append(recorder *r, const nt_invocation *call, const bool *in_place)
             in_place[i] && call->op->id != NT_OP_POINTWISE && !nt_overwrites(call, x);
         word = put_operand(word, x, also_read ? NT_OPERAND_ALSO_READ : 0);
         if (x) x->storage->list_writes = true;
+        if (x && !in_place[i]) x->storage->list_makes = true;
     }
     list->key_length = (size_t)(word - list->key);
     list->attrs_at[list->op_count++] = list->attrs_length;

@@ -170,8 +170,8 @@ static void mark_unwritten(const nt_list *list, const nt_plan *plan, int steps_d
     nt_error_put_back(&error);
     for (size_t b = 0; b < list->buffer_count; b++) {
         nt_storage *storage = list->buffers[b];
-        const bool is_new = plan ? !plan->program.buffers[b].has_memory : storage->deferred;
-        if (!is_new || !storage->list_writes) continue;
+        const bool had_memory = plan ? plan->program.buffers[b].has_memory : !storage->deferred;
+        if (!storage->list_writes || (had_memory && !storage->list_makes)) continue;
         bool unwritten = !plan;
         for (int s = steps_done; plan && !unwritten && s < plan->program.step_count; s++)
             for (int i = 0; i < plan->program.steps[s].out_count; i++)

@@ -31,6 +31,7 @@ typedef struct {
     nt_failure *failure;            /* why the ops that were to write it did not */
     int list_index;
     atomic_bool list_writes;
+    bool list_makes; /* it is the new result of one of those ops */
 } nt_storage;
 
 /* Whether this thread is in a compiled call or has recorded ops. New storages are then deferred. */
