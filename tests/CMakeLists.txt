@@ -11,8 +11,15 @@ foreach(program ${programs})
   add_executable(${name} ${program})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE novatorch_core)
-  add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  if(name STREQUAL "test_cuda_matmul") # it has hundreds of kernels to compile
+    foreach(share RANGE 1 8)
+      add_test(NAME ${name}_${share} COMMAND ${name} ${share}/8)
+      set_tests_properties(${name}_${share} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+    endforeach()
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  endif()
   # A GPU test runs twice: on the machine's own GPU, if it has one, and on the stand-in driver.
   if(name MATCHES "^test_(cuda_|threads|allocation)" AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
     add_test(NAME ${name}_standin COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/standin/run
