@@ -16,7 +16,8 @@ import novatorch
 ROOT = Path(__file__).resolve().parents[1]
 LIST = ROOT / "tests/python/public_names.txt"
 HEADER = "# Names that programs may rely on. tools/public_names.py adds new ones.\n"
-PROGRAMS = ("novatorch.cli", "novatorch.dashboard")  # their interface is the command line
+# The interface of the first two is the command line.
+INTERNAL = ("novatorch.cli", "novatorch.dashboard", "novatorch.serialization.limits")
 
 Names = dict[str, set[str]]  # by owner: "C", a module or a class
 
@@ -64,7 +65,7 @@ def namespaces(package: ModuleType) -> Iterator[ModuleType]:
     yield package
     gathered = [id(getattr(package, name)) for name in offered(package)]
     for _, name, is_package in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        if "._" in name or name in PROGRAMS:
+        if "._" in name or name in INTERNAL:
             continue
         try:
             module = importlib.import_module(name)

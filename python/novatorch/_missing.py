@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -42,6 +43,9 @@ def _explain_in(module: ModuleType) -> None:
         plain = f"module {module.__name__!r} has no attribute {name!r}"
         if name.startswith("__"):  # Python itself asks for these
             raise AttributeError(plain)
+        folders = vars(module).get("__path__", ())
+        if any(os.path.isfile(f"{folder}/{name}.py") for folder in folders):
+            raise AttributeError(f"{plain}: write `import {module.__name__}.{name}` first")
         offered = (key for key, value in vars(module).items() if _is_offered(value))
         raise AttributeError(f"{plain}: {describe(module.__name__, name, offered)}")
 
