@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/platform.h"
+#include "base/system.h"
 
 /* Others may replace or remove a file that we have open, as they may on POSIX. */
 #define SHARE_ALL (FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE)
@@ -35,11 +36,29 @@ static bool succeeded(bool ok) {
     return false;
 }
 
+/* Replacing a mapped file takes two moves, and between them its name is free. So all processes of
+ * this library take turns to use names. One that is stuck holds the others up only for a while. */
+static HANDLE turn;
+
+static void open_turn(void) { turn = CreateMutexW(NULL, FALSE, L"Local\\novatorch-file-names"); }
+
+static void begin_turn(void) {
+    static nt_once once;
+    nt_run_once(&once, open_turn);
+    WaitForSingleObject(turn, 5000);
+}
+
+static void end_turn(void) { ReleaseMutex(turn); }
+
 /* NULL if it cannot. */
 static HANDLE open_handle(const char *path, DWORD access, DWORD creation) {
-    HANDLE file = CreateFileW(nt_widen(path).str, access, SHARE_ALL, NULL, creation,
-                              FILE_ATTRIBUTE_NORMAL, NULL);
-    return succeeded(file != INVALID_HANDLE_VALUE) ? file : NULL;
+    /* The flag admits folders. */
+    const DWORD flags = access == FILE_READ_ATTRIBUTES ? FILE_FLAG_BACKUP_SEMANTICS : 0;
+    begin_turn();
+    HANDLE file = CreateFileW(nt_widen(path).str, access, SHARE_ALL, NULL, creation, flags, NULL);
+    if (!succeeded(file != INVALID_HANDLE_VALUE)) file = NULL;
+    end_turn();
+    return file;
 }
 
 static HANDLE handle_of(FILE *file) { return (HANDLE)_get_osfhandle(_fileno(file)); }
@@ -52,10 +71,9 @@ static double seconds_of(FILETIME time) {
 }
 
 nt_file_status nt_file_status_of(const char *path) {
-    /* The flag admits folders. Unlike a look at the name, a handle follows links. */
-    HANDLE file = CreateFileW(nt_widen(path).str, FILE_READ_ATTRIBUTES, SHARE_ALL, NULL,
-                              OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
-    if (file == INVALID_HANDLE_VALUE) return (nt_file_status){0};
+    /* Unlike a look at the name, a handle follows links. */
+    HANDLE file = open_handle(path, FILE_READ_ATTRIBUTES, OPEN_EXISTING);
+    if (!file) return (nt_file_status){0};
     BY_HANDLE_FILE_INFORMATION facts;
     const bool known = GetFileInformationByHandle(file, &facts);
     CloseHandle(file);
@@ -110,17 +128,18 @@ void nt_unmap_file(void *memory, size_t bytes) {
 }
 
 bool nt_follow_links(const char *path, char target[NT_PATH_BYTES]) {
-    HANDLE file = open_handle(path, FILE_READ_ATTRIBUTES, OPEN_EXISTING);
-    if (!file) return false;
     nt_wide wide;
-    const DWORD length = GetFinalPathNameByHandleW(file, wide.str, NT_PATH_BYTES, 0);
-    CloseHandle(file);
+    begin_turn();
+    HANDLE file = open_handle(path, FILE_READ_ATTRIBUTES, OPEN_EXISTING);
+    const DWORD length = file ? GetFinalPathNameByHandleW(file, wide.str, NT_PATH_BYTES, 0) : 0;
+    if (file) CloseHandle(file);
+    end_turn();
     return length > 0 && length < NT_PATH_BYTES && nt_narrow_text(wide.str, target, NT_PATH_BYTES);
 }
 
 bool nt_flush_to_disk(FILE *file) { return succeeded(FlushFileBuffers(handle_of(file))); }
 
-bool nt_replace_file(const char *from, const char *to) {
+static bool replace(const char *from, const char *to) {
     const nt_wide source = nt_widen(from), target = nt_widen(to);
     const DWORD flags = MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH;
     if (succeeded(MoveFileExW(source.str, target.str, flags))) return true;
@@ -140,6 +159,13 @@ bool nt_replace_file(const char *from, const char *to) {
                               FILE_FLAG_DELETE_ON_CLOSE, NULL);
     if (last != INVALID_HANDLE_VALUE) CloseHandle(last);
     return true;
+}
+
+bool nt_replace_file(const char *from, const char *to) {
+    begin_turn();
+    const bool replaced = replace(from, to);
+    end_turn();
+    return replaced;
 }
 
 bool nt_make_folder(const char *path) {
