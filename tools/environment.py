@@ -121,7 +121,7 @@ class Environment:
                 shutil.rmtree(path)
         shutil.rmtree(self.build, ignore_errors=True)
         venv.create(self.folder, symlinks=True)
-        if succeeds(self.python, "-m", "ensurepip"):
+        if succeeds(self.python, "-m", "ensurepip", "--default-pip"):
             return
         for pip in other_pips(self.folder):
             # A pip that runs from an archive would count itself as installed.
@@ -154,7 +154,7 @@ class Environment:
         sources = fingerprint(BUILD_INPUTS + (TEST_INPUTS if with_tests else ()))
         if stamp.exists() and stamp.read_text() == sources:
             return
-        print("Building novatorch, which takes about a minute the first time", flush=True)
+        print("Building novatorch, which takes a minute or two the first time", flush=True)
         stamp.unlink(missing_ok=True)
         settings = [f"build-dir={self.build}", f"cmake.define.NOVATORCH_TESTS={with_tests}"]
         flags = [f"--config-settings={setting}" for setting in settings]

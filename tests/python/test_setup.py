@@ -147,3 +147,9 @@ def test_the_extra_suits_driver_and_card(driver, capability, extra):
         text=True,
     )
     assert result.stdout.strip() == extra, result.stderr
+
+
+def test_pip_is_the_environments_own_once_it_is_activated(setup):
+    pytest.importorskip("ensurepip")
+    setup.Environment(Path(".venv")).create()
+    assert Path(".venv/bin/pip").exists()
