@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import novatorch as torch
+from twins import array
 
 DEVICE = "cpu"
 
@@ -24,10 +25,6 @@ def tensor(values, grad=False):
 
 def indices(values):
     return torch.tensor(values, dtype=torch.int64, device=DEVICE)
-
-
-def array(x):
-    return x.detach().cpu().numpy()
 
 
 def normal(seed, *shape):
@@ -222,7 +219,7 @@ def test_a_fully_masked_attention_row_gives_zeros_and_finite_gradients():
 
 @pytest.mark.parametrize("bad", [7, -1])
 def test_embedding_rejects_an_index_outside_the_table(bad):
-    # Always on the CPU: a GPU may report this late and lose its context.
+    # Always on the CPU: a GPU reports this only at the next wait.
     layer = torch.nn.Embedding(7, 4)
     assert tuple(layer(torch.tensor([0, 6])).shape) == (2, 4)
     with pytest.raises(IndexError):

@@ -114,9 +114,8 @@ def test_no_rank_outlives_its_launcher(ending):
         [*RUN, "--nproc", "2", "-c", program],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # a background job ignores it
+        # A background job ignores SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as launcher:
         assert sorted(launcher.stdout.read(2)) == list(b"01")
         launcher.send_signal(ending)

@@ -6,6 +6,7 @@ import pytest
 import novatorch
 from novatorch import nn
 from novatorch.nn import functional as F
+from twins import array
 
 LAYERS = {
     "BatchNorm2d": lambda nn: nn.BatchNorm2d(4, momentum=0.4),
@@ -33,10 +34,6 @@ LAYERS = {
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
-
-
-def array(tensor):
-    return tensor.detach().cpu().numpy()
 
 
 @pytest.mark.parametrize("name", LAYERS)

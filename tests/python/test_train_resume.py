@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 import novatorch
+from jobs import needs_mpi
 from novatorch import safetensors
 from novatorch.cli import main
 from novatorch.cli.train import checkpoint, folder, loop
 from novatorch.cli.train.trainer import Trainer
 from small_training import STORY, make_small
-from test_ranks import needs_mpi
 
 PROGRAM = Path(__file__).with_name("small_training.py")
 FORMAT_1 = Path(__file__).parents[1] / "data" / "train-format-1"
