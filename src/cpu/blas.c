@@ -88,8 +88,8 @@ bool nt_blas_begin(void) {
     nt_run_once(&once, open_blas);
     if (!blas.sgemm) return false;
     nt_lock(&blas.mutex);
-    if (blas.generation != nt_fork_generation())
-        blas.users = 0; /* they were the parent's threads */
+    /* After a fork, the users were the parent's threads. */
+    if (blas.generation != nt_fork_generation()) blas.users = 0;
     blas.generation = nt_fork_generation();
     if (blas.users++ == 0) {
         blas.own_threads = blas.get_threads();

@@ -126,14 +126,6 @@ EXPORTED int cuFuncGetParamInfo(void *function, size_t index, size_t *offset, si
     return NT_CU_SUCCESS;
 }
 
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads,
-                                                size_t shared_bytes) {
-    ENTER();
-    if (!function || threads < 1) return NT_CU_INVALID_VALUE;
-    *blocks = threads <= 512 && 2 * shared_bytes <= block_shared_bytes() ? 2 : 1;
-    return NT_CU_SUCCESS;
-}
-
 typedef struct {
     work work;
     const module *module;

@@ -287,8 +287,8 @@ typedef struct {
     real *dscores;              /* [keys, pitch] */
     real *dk, *dv;              /* [all keys, depth] */
     real shifts[QUERY_BLOCK];
-    real expected[QUERY_BLOCK]; /* do . o: the mean of a query's weight gradients, under its weights
-                                 */
+    /* do . o: the mean of a query's weight gradients, under its weights */
+    real expected[QUERY_BLOCK];
 } gradients;
 
 static nt_tile begin_gradients(const block *b, gradients *g) {

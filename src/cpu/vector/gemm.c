@@ -41,8 +41,8 @@ static NT_ALWAYS_INLINE void multiply_in_registers(const tile *t, int rows, int 
             for (int j = 0; j < vectors; j++) sums[i][j] += factor * line[j];
         }
     }
-    const tile out =
-        *t; /* the stores below could otherwise change it, for all the compiler knows */
+    /* A copy, since for all the compiler knows the stores below could change `t`. */
+    const tile out = *t;
     NT_UNROLLED
     for (int i = 0; i < rows; i++) {
         NT_UNROLLED

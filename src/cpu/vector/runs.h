@@ -55,13 +55,13 @@ static inline real_total nt_run_deviation(const real *x, real centre, int64_t co
     return nt_sum_terms(NT_TERM_DEVIATION, x, x, centre, count);
 }
 
-/* The greater of two values, or the lesser. NaN wins. */
 static NT_ALWAYS_INLINE void nt_run_add_scaled(real *restrict sums, const real *restrict values,
                                                real weight, int64_t count) {
     NT_VECTOR_LOOP
     for (int64_t i = 0; i < count; i++) sums[i] += weight * values[i];
 }
 
+/* The greater of two values, or the lesser. NaN wins. */
 static NT_ALWAYS_INLINE real nt_extreme(real a, real b, bool greatest) {
     const real ordered = (greatest ? b > a : b < a) ? b : a;
     return real_isnan(b) ? b : ordered;

@@ -1,6 +1,6 @@
 // attention_hopper_keys: dk and dv, from the statistics that an earlier kernel left. With the
-// define MAKES_DQ it sums dq too; see attention_shared_dq.cuh. Tiling:  a tile is 64 * CONSUMERS
-// keys of one head, past which stream the queries of every head
+// define MAKES_DQ it sums dq too; see attention_shared_dq.cuh.
+// Tiling:  a tile is 64 * CONSUMERS keys of one head, past which stream the queries of every head
 //          of its group; see attention_pipeline.cuh. Launch at most a block for each SM.
 // Assumes: the contract of NT_OP_ATTENTION_BACKWARD, with 16-bit values and strides that the TMA
 //          takes.

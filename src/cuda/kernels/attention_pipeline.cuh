@@ -219,8 +219,7 @@ template <int OWNED, bool OF_QUERIES> struct consumer_warp {
         pipe.stream.release(pipe.stream.receive());
     }
 
-    // Skips the steps with no key before `end`. Returns the first key of the next; negative if
-    // none.
+    // Skips the steps with no key before `end`. Returns the next one's first key; negative if none.
     NT_DEVICE int skip_keys(const work_tile<true> &tile, int end) {
         int key = last_key_step(args, tile);
 #pragma unroll 1

@@ -1,7 +1,6 @@
 // box_sum: sliding sums of DTYPE along the middle of [outer, length, inner].
 // Tiling:  one thread for each column and each segment of 2 radius + 1 results; a warp's threads
-// are
-//          neighbours along `inner`.
+//          are neighbours along `inner`.
 // Why:     all windows of a segment hold its middle, so each is a running sum down from there plus
 //          one up from there (van Herk's method): two additions a result, and no subtraction.
 #include "cuda/kernels/spatial.h"

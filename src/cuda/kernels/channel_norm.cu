@@ -1,13 +1,12 @@
 // channel_norm: batch, group and instance norm of DTYPE, or with BACKWARD their gradient, in three
 // stages: sum_channels, derive_factors and apply_factors. Vectors have PARAMETER_DTYPE. ADDS and
-// GATE fold in an addition and a ReLU. Tiling:  a team keeps its channels for life, so sums and
-// factors stay in registers. With PLANES
+// GATE fold in an addition and a ReLU.
+// Tiling:  a team keeps its channels for life, so sums and factors stay in registers. With PLANES
 //          (inner > 1), it is a warp on one channel. Otherwise it is a block on a tile of columns,
 //          with x across and y down. Teams take chunks of positions in turn; all fit in one wave.
 // Assumes: whole, aligned packets of VECTOR, along `inner` with PLANES and else along the channels.
 // Why:     the first stage runs from the end, where x's producer has just been, and the last from
-// the
-//          start, where the first has, so that both begin in L2. Sums have a fixed order.
+//          the start, where the first has, so that both begin in L2. Sums have a fixed order.
 #include "cuda/kernels/channel_norm.h"
 #include "cuda/kernels/ptx_overlap.cuh"
 #include "cuda/kernels/team.cuh"

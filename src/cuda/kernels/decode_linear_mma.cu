@@ -93,8 +93,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, MIN_BLOCKS)
     const int groups = (args.rows + BATCH - 1) / BATCH, warp = threadIdx.x / 32;
     const int first = blockIdx.x / groups * OUTPUTS, first_row = blockIdx.x % groups * BATCH;
     constexpr int STRIDE = WARPS * STEP;
-    // Whether the warp has a step this far along. It is known at compile time where all warps
-    // agree.
+    // Whether the warp has a step this far along. It is a constant where all warps agree.
     const auto reaches = [&](int k) {
         return k + STRIDE - STEP < K || (k < K && k + warp * STEP < K);
     };

@@ -1,4 +1,4 @@
-/* The arguments of the kernels of index.cu and embedding.cu. This file is C and CUDA. */
+/* The arguments of index.cu, index_ordered.cu and embedding.cu. This file is C and CUDA. */
 #ifndef NT_CUDA_KERNELS_INDEX_H
 #define NT_CUDA_KERNELS_INDEX_H
 

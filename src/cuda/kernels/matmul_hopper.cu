@@ -4,8 +4,8 @@
 //          rows multiplies. The CLUSTER blocks of a cluster take tiles below each other, and each
 //          loads its share of b for all.
 // Assumes: sizes below 2^31; only 16-bit operands may be other than k-major. The TMA deals with
-// every edge. Why:     with a short k, writing a tile takes a good part of the time of computing
-// it. So 16-bit
+//          every edge.
+// Why:     with a short k, writing a tile takes a good part of the time of computing it. So 16-bit
 //          results are packed into spare registers, and leave during the next tile's products.
 //          The tensor cores keep only some 14 bits of a sum of float8. With PROMOTES each step's
 //          sums start afresh in those spare registers, and are then added to the tile's as floats,
@@ -145,8 +145,7 @@ struct outbox {
         const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int chunk = 0; PACKED && chunk < CHUNKS; chunk++) {
-            // Given a plain comparison, the compiler would index the pairs, and so move them to
-            // memory.
+            // Given a plain comparison, the compiler would index the pairs, and so spill them.
             if (!(1 << next >> chunk * CHUNK_PIECES & 1)) continue;
 #pragma unroll
             for (int i = 0; i < 4; i++) {

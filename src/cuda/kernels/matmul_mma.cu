@@ -1,8 +1,8 @@
 // matmul_mma: out = a b + bias in int8, float8, float16, bfloat16 or TF32, by mma.sync.
 // Tiling:  a block takes TILE_ROWS x TILE_COLUMNS, as mma_ring.cuh describes.
 // Assumes: each line of an operand is whole runs of 16 aligned bytes; those of one byte are
-// k-major. Why:     sm_75 has no asynchronous copy, so with THROUGH_REGISTERS a step's data waits
-// there.
+//          k-major.
+// Why:     sm_75 has no asynchronous copy, so with THROUGH_REGISTERS a step's data waits there.
 #define WIDENS THROUGH_REGISTERS
 #include "cuda/kernels/mma_ring.cuh"
 

@@ -3,8 +3,7 @@
 //          several blocks of 4 x 4 sums, a warp's width apart. Each step brings DEPTH of k.
 // Assumes: nothing, unless ALIGNED: then each line of both operands is whole runs of 16 bytes.
 // Why:     shared memory holds both operands with k outermost, so that a thread reads four values
-// at
-//          once. The next step waits in registers, and two buffers leave one barrier a step.
+//          at once. The next step waits in registers, and two buffers leave one barrier a step.
 #include "cuda/kernels/matmul_tile.cuh"
 
 constexpr int THREADS = 256, ROWS = TILE_ROWS / 16, COLUMNS = TILE_COLUMNS / 16; // of a thread

@@ -1,7 +1,6 @@
 // The main loop of a tiled product by mma.sync, over any source of operands.
 // Tiling:  a block takes TILE_ROWS x TILE_COLUMNS, and each warp WARP_ROWS x 64 of it. Operands
-// pass
-//          through a ring of STAGES buffers, each with 128 bytes of k, laid out as swizzled lines.
+//          pass through a ring of STAGES buffers, each with 128 bytes of k, as swizzled lines.
 //          One that is not A_K_MAJOR or B_K_MAJOR lies in panels, one line wide and DEPTH long.
 // Why:     copies run STAGES - 1 steps ahead of the products, and fragments one slice of k ahead.
 #pragma once

@@ -1,9 +1,9 @@
 // pointwise: the kernel of any expression. Generated text comes first and gives `expression`
 // (launch/expression.h), the lists NT_INPUTS and NT_OUTPUTS, and the constants in capitals.
 // Tiling:  a thread takes UNROLL packets of VECTOR neighbours, and loads them all before it
-// computes. Assumes: the launcher chose each nt_access truthfully; an output is an input exactly,
-// or apart. Why:     memory is the limit, and needs wide accesses and some 32 KB in flight on each
-// SM. Blocks
+//          computes.
+// Assumes: the launcher chose each nt_access truthfully; an output is an input exactly, or apart.
+// Why:     memory is the limit, and needs wide accesses and some 32 KB in flight on each SM. Blocks
 //          are short-lived rather than persistent, which balances the SMs at no cost.
 #include "cuda/kernels/pointwise_operands.cuh"
 #include "cuda/kernels/ptx_overlap.cuh"

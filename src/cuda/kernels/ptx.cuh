@@ -88,12 +88,6 @@ NT_DEVICE float fast_reciprocal(float x) {
     return x;
 }
 
-// Good to about 2^-11.
-NT_DEVICE float fast_tanh(float x) {
-    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 NT_DEVICE void store_global_words(void *to, const uint32_t *words) {
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
                  "r"(words[2]), "r"(words[3]));

@@ -121,11 +121,6 @@ template <int LENGTH> struct ring_position {
     NT_DEVICE void advance() {
         if (++stage == LENGTH) stage = 0, parity ^= 1;
     }
-
-    NT_DEVICE void skip(uint32_t count) {
-        parity ^= (stage + count) / LENGTH & 1;
-        stage = (stage + count) % LENGTH;
-    }
 };
 
 // ---- The TMA. One thread issues each of these. ----
@@ -166,7 +161,7 @@ NT_DEVICE void store_box(const nt_tensor_map &map, box_corner at, uint32_t from)
         : "memory");
 }
 
-// The next three move plain bytes. Both addresses and the size are multiples of 16.
+// Loads plain bytes. Both addresses and the size are multiples of 16.
 NT_DEVICE void load_bytes(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier) {
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::

@@ -13,8 +13,7 @@ typedef enum {
     NT_RESULT_COLUMN_SUM
 } nt_result;
 
-/* Operands are numbered as in pointwise.h. That of a column sum is a row of float32 for each block.
- */
+/* Operands are numbered as in pointwise.h. A column sum's is a row of float32 for each block. */
 typedef struct {
     int64_t rows;
     int packets; /* in a row */

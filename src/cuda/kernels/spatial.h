@@ -8,8 +8,7 @@
 #define NT_SPATIAL_THREADS 256
 #define NT_SITE_PLANES 4
 
-/* The threads of a kernel from [outer, source points, inner] to [outer, destination points, inner].
- */
+/* A kernel's threads, from [outer, source points, inner] to [outer, destination points, inner]. */
 typedef struct {
     int64_t count;
     int64_t outer, inner, source_points, destination_points;

@@ -133,7 +133,6 @@ static nt_cuda_function *compile(const nt_attention_job *job, const hopper_kerne
 /* Runs a kernel that owns `rows` rows of each of `heads` heads. */
 static void launch_persistent(const nt_attention_job *job, hopper_kernel kernel,
                               nt_hopper_attention_args *args, int heads, int rows) {
-
     int slots = MOST_SLOTS;
     while (shared_bytes_of(&kernel, depth_of(job), slots) > job->device->shared_bytes) slots--;
     args->plan = plan_tiles(job, kernel.consumers, heads, rows);

@@ -11,8 +11,7 @@
  *
  * Each member has the wide type (prelude.cuh) of its node's dtype. The kernel sets the inputs,
  * calls evaluate() and narrows the results. A source may hold several expressions, under different
- * names.
- */
+ * names. */
 void nt_cuda_write_expression(nt_text *source, const nt_expr *expr, const char *name);
 
 #endif

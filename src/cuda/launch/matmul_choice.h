@@ -2,8 +2,8 @@
  *
  * Each shape starts on the kernel of ours that should be fastest, which needs no library and no
  * timing. Once a process has done enough products to repay it, each class of shapes that matters is
- * settled: from the cache, or by timing the close rivals and the libraries. That timing is the one
- * place where a launcher waits. Under NT_FLAG_DETERMINISTIC the first choice stands. */
+ * settled: from the cache, or by timing the close rivals and the libraries. That timing waits for
+ * the GPU. Under NT_FLAG_DETERMINISTIC the first choice stands. */
 #ifndef NT_CUDA_LAUNCH_MATMUL_CHOICE_H
 #define NT_CUDA_LAUNCH_MATMUL_CHOICE_H
 

@@ -26,8 +26,7 @@ bool nt_walk_is_wide(const nt_loop *loop);
  * `vector` elements. Packets need no alignment beyond 16 bytes. */
 bool nt_walk_has_packets(const nt_loop *loop, int o, const nt_array *array, int along, int vector);
 
-/* Appends a group, and returns where its `address_count` addresses go. NULL if the table is full.
- */
+/* Appends a group. Returns where its `address_count` addresses go, or NULL if the table is full. */
 uint64_t *nt_group_table_add(nt_group_table *table, int64_t length, int64_t blocks,
                              int address_count);
 

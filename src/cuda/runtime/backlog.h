@@ -19,8 +19,7 @@ bool nt_backlog_drain(void);
 /* Does the waiting of a drain beforehand, so that other threads run and Ctrl-C can end it. */
 void nt_backlog_await(void);
 
-/* Whether launches may be put off. They may not, once other code can reach our memory or streams.
- */
+/* Whether launches may be put off. Not once other code can reach our memory or streams. */
 bool nt_backlog_is_open(void);
 void nt_backlog_close(void);
 

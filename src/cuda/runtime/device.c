@@ -26,8 +26,7 @@ static int attribute(const nt_card *card, int which) {
     return value;
 }
 
-/* NOVATORCH_CUDA_ARCH as "80", "8.0" or "sm_80". 0 if it is unset, and -1 if it is none of these.
- */
+/* NOVATORCH_CUDA_ARCH as "80", "8.0" or "sm_80". 0 if it is unset, and -1 if it is malformed. */
 static int chosen_capability(void) {
     const char *text = nt_env("NOVATORCH_CUDA_ARCH");
     if (!text) return 0;
@@ -63,10 +62,8 @@ static void describe_card(nt_card *card, int index, int chosen) {
     properties->minor = (lowered ? chosen : card->capability) % 10;
     int64_t shared_bytes = attribute(card, NT_CU_BLOCK_SHARED_BYTES);
     if (lowered) shared_bytes = nt_min64(shared_bytes, shared_bytes_of(chosen));
-    card->facts = (nt_cuda_device){.index = index,
-                                   .processors = properties->processors,
-                                   .shared_bytes = (size_t)shared_bytes,
-                                   .l2_bytes = properties->l2_bytes};
+    card->facts = (nt_cuda_device){
+        .index = index, .processors = properties->processors, .shared_bytes = (size_t)shared_bytes};
 }
 
 static void check_kernel_supply(void) {

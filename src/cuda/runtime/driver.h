@@ -127,8 +127,6 @@ typedef struct {
     X(cuModuleGetFunction, (void **function, void *module, const char *name))                   \
     X(cuFuncGetAttribute, (int *value, int attribute, void *function))                          \
     X(cuFuncSetAttribute, (void *function, int attribute, int value))                           \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor,                                              \
-      (int *blocks, void *function, int threads, size_t shared_bytes))                          \
     X(cuGraphCreate, (void **graph, unsigned flags))                                            \
     X(cuGraphDestroy, (void *graph))                                                            \
     X(cuGraphAddKernelNode, (void **node, void *graph, void *const *after, size_t count,        \

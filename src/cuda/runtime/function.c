@@ -7,8 +7,6 @@
 #define MAX_THREADS 1024
 #define MAX_THREADS_Z 64
 #define MAX_BLOCKS_YZ 65535
-/* An answer of nt_cuda_blocks_per_processor fits in the low bits, below its question. */
-#define ANSWER_BITS 16
 
 static bool find_in(void *module, nt_cuda_function *function) {
     const char *entry = function->entry;
@@ -39,20 +37,6 @@ bool nt_function_load(nt_cuda_function *function) {
     if (module && !function->is_loaded) function->is_loaded = find_in(module, function);
     nt_unlock(&function->loading);
     return function->is_loaded;
-}
-
-int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t shared_bytes) {
-    if (!function) return 1;
-    const uint64_t question = (uint64_t)shared_bytes * (MAX_THREADS + 1) + (uint64_t)threads;
-    const uint64_t last = function->occupancy;
-    if (last && last >> ANSWER_BITS == question) return (int)(last % (1U << ANSWER_BITS));
-    if (!nt_card_enter(function->card->facts.index) || !nt_function_load(function)) return 1;
-    int blocks = 0;
-    nt_cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function->handle, threads,
-                                                      shared_bytes);
-    if (blocks < 1) blocks = 1;
-    function->occupancy = question << ANSWER_BITS | (uint64_t)blocks;
-    return blocks;
 }
 
 nt_cuda_grid nt_grid_without_zeros(nt_cuda_grid grid) {

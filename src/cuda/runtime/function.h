@@ -11,9 +11,8 @@ struct nt_cuda_function {
     nt_mutex loading;
     atomic_bool is_loaded; /* and so what follows is known */
     void *handle;
-    size_t argument_bytes;   /* of its first parameter; 0 if the driver cannot tell */
-    size_t shared_bytes;     /* the most dynamic shared memory that a block may have */
-    atomic_ullong occupancy; /* the last question to nt_cuda_blocks_per_processor, and its answer */
+    size_t argument_bytes; /* of its first parameter; 0 if the driver cannot tell */
+    size_t shared_bytes;   /* the most dynamic shared memory that a block may have */
 };
 
 static inline bool nt_function_is_compiled(const nt_cuda_function *function) {

@@ -1,8 +1,8 @@
 /* What a launcher needs: facts about the GPU, a compiled kernel, and a launch.
  *
  * A kernel takes one struct by value. That struct stands in a header in kernels/, which both the
- * launcher and the kernel include. Every file in kernels/, and dispatch/philox.h, is embedded in
- * the library; kernel source includes one by its path below src/, as C does. */
+ * launcher and the kernel include. Every file in kernels/, and each header that cuda.cmake names,
+ * is embedded in the library; kernel source includes one by its path below src/, as C does. */
 #ifndef NT_CUDA_RUNTIME_LAUNCH_H
 #define NT_CUDA_RUNTIME_LAUNCH_H
 
@@ -15,8 +15,7 @@ typedef struct {
     bool has_wgmma; /* they are compiled for sm_90a, and see NT_HAS_WGMMA defined */
     int processors;
     size_t shared_bytes; /* the most that one block may ask for */
-    size_t l2_bytes;
-    void *fault; /* the nt_fault of kernels/fault.h, as kernels address it */
+    void *fault;         /* the nt_fault of kernels/fault.h, as kernels address it */
 } nt_cuda_device;
 
 /* The call's GPU, made current on this thread. NULL after an error. */
@@ -54,9 +53,6 @@ nt_cuda_function *nt_cuda_generated(const nt_call *call, const char *entry,
 
 /* The same on GPU `index` for a whole text, with no prelude. Both strings must last for good. */
 nt_cuda_function *nt_cuda_standalone(int index, const char *text, const char *entry);
-
-/* How many blocks of this kernel one SM holds at once; at least 1. Remembered. */
-int nt_cuda_blocks_per_processor(nt_cuda_function *function, int threads, size_t shared_bytes);
 
 /* A size of 0 stands for 1. Blocks beyond the GPU's limits are an error. */
 typedef struct {

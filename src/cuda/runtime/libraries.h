@@ -1,4 +1,4 @@
-/* Finds NVIDIA's libraries: in their wheels, then under CUDA_HOME, then on the loader's path. */
+/* Finds NVIDIA's libraries: in their wheels, then in a toolkit, then on the loader's path. */
 #ifndef NT_CUDA_RUNTIME_LIBRARIES_H
 #define NT_CUDA_RUNTIME_LIBRARIES_H
 
@@ -8,8 +8,7 @@
  * "cublas". It takes a build that the driver can run, the newest first, and writes its path. NULL,
  * with no error set, if there is none. */
 void *nt_cuda_open_library(const char *name, const char *wheel, char path[NT_PATH_BYTES]);
-/* The same for a library whose versions are not CUDA's. The caller checks that it suits the driver.
- */
+/* The same for a library whose versions are not CUDA's. The caller checks it against the driver. */
 void *nt_cuda_open_library_version(const char *name, const char *wheel, int major,
                                    char path[NT_PATH_BYTES]);
 

@@ -60,8 +60,6 @@ __attribute__((noinline)) inline float standin_flush(float x) {
 
 inline float fast_exp2(float x) { return standin_flush(exp2f(x)); }
 inline float fast_reciprocal(float x) { return standin_flush(1.0f / standin_flush(x)); }
-// As coarse as the instruction, so that a kernel that needs more shows it.
-inline float fast_tanh(float x) { return __uint_as_float(__float_as_uint(tanhf(x)) & ~0xfffu); }
 
 inline void store_global_words(void *to, const uint32_t *words) {
     *(uint4 *)to = {words[0], words[1], words[2], words[3]};
