@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BUILD = Path("build/lint")
-FOLDERS = ("bench", "examples", "include", "python", "src", "tests", "tools")
+FOLDERS = ("bench", "examples", "include", "plugins", "python", "src", "tests", "tools")
 
 # A room includes only from itself and from those on earlier lines.
 ROOMS = (
@@ -50,6 +50,12 @@ def run(*command: str | Path) -> bool:
     return result.returncode == 0
 
 
+def is_python(path: Path) -> bool:
+    if path.suffix or not path.is_file():
+        return path.suffix in (".py", ".pyi")
+    return b"python" in path.read_bytes().partition(b"\n")[0] and os.access(path, os.X_OK)
+
+
 def is_built_here(path: Path) -> bool:
     return path.suffix == ".c" and not path.stem.endswith("_windows")
 
@@ -76,7 +82,7 @@ def main() -> int:
     named = [Path(name) for name in sys.argv[1:]]
     paths = named or sorted(path for folder in FOLDERS for path in Path(folder).rglob("*"))
     native = [path for path in paths if path.suffix in (".c", ".h", ".cu", ".cuh", ".cpp")]
-    python = [path for path in paths if path.suffix in (".py", ".pyi")]
+    python = [path for path in paths if is_python(path)]
     complaints = [complaint for path in native for complaint in misplaced_includes(path)]
     sys.stdout.writelines(f"{complaint}\n" for complaint in complaints)
     verdicts = {"rooms": not complaints}

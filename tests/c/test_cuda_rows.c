@@ -163,7 +163,10 @@ static void rows_reach_past_two_billion_elements(void) {
     const int64_t rows = 45000, width = 50264;
     size_t free_bytes = 0, total_bytes = 0;
     nt_memory_info(NT_CUDA(0), &free_bytes, &total_bytes);
-    if (on_standin() || free_bytes < (size_t)16 << 30) return;
+    if (on_standin() || free_bytes < (size_t)16 << 30) {
+        puts("skipped two billion elements: they need a real GPU with 16 GiB free");
+        return;
+    }
     nt_tensor *x = nt_zeros(NT_SHAPE(rows, width), (nt_options){NT_BFLOAT16, NT_CUDA(0)});
     nt_tensor *row = random_values(NT_SHAPE(width), NT_BFLOAT16), *exact = nt_cast(row, NT_FLOAT64);
     nt_copy_(nt_select(x, 0, -1), row, false);
