@@ -97,17 +97,11 @@ match convert_spread(const parameter *wanted, PyObject *const *values, Py_ssize_
 }
 
 static match convert_list(const parameter *wanted, PyObject *value, argument *result) {
-    if (is_sequence(value)) {
-        const Py_ssize_t count = PyObject_Size(value);
-        if (count != 1 || wanted->repeats == 1)
-            return convert_items(wanted, NULL, value, count, result);
-        value = PyList_Check(value) ? PyList_GetItem(value, 0) : PyTuple_GetItem(value, 0);
-    } else if (wanted->kind != TAKES_INTS && !wanted->spread) {
-        result->object = value;
-        return MISMATCHED;
-    }
-    PyObject *const repeated[] = {value, value, value};
-    return convert_items(wanted, repeated, NULL, wanted->repeats, result);
+    if (is_sequence(value)) return convert_items(wanted, NULL, value, PyObject_Size(value), result);
+    if (wanted->kind == TAKES_INTS || wanted->spread)
+        return convert_items(wanted, &value, NULL, 1, result);
+    result->object = value;
+    return MISMATCHED;
 }
 
 static match convert_dtype(PyObject *value, nt_dtype *result) {
@@ -207,7 +201,7 @@ match convert_value(const parameter *wanted, PyObject *value, argument *result) 
 }
 
 bool convert_tensor_list(PyObject *value, nt_tensors *result) {
-    const parameter wanted = {.kind = TAKES_OPTIONAL_TENSORS, .repeats = 1};
+    const parameter wanted = {.kind = TAKES_OPTIONAL_TENSORS};
     argument converted = {0};
     const match outcome = convert_list(&wanted, value, &converted);
     if (outcome == MISMATCHED) PyErr_SetString(PyExc_TypeError, "expected a list of tensors");

@@ -1,5 +1,4 @@
-/* DLPack: tensors shared with other libraries through capsules. The structs are those of its ABI.
- */
+/* DLPack: tensors shared with other libraries through capsules. The structs follow its ABI. */
 #include "rows.h"
 
 #include <stdlib.h>

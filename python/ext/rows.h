@@ -15,10 +15,10 @@
  *   Tensor?[]        the same, with None too                          TENSORS
  *   int float bool   that, or a tensor of one element                 INT, FLOAT, BOOL
  *   int[]            a sequence of integers, or one                   INTS
- *   int[2]           the same; one integer stands for two of it       INTS
  *   int... Tensor... a sequence, or the remaining arguments           INTS, TENSORS
  *   str object                                                        TEXT, OBJECT
  *   dtype device memory_format                                        DTYPE, DEVICE, FORMAT
+ *   layout           `strided`, the only one                          nothing
  *   Generator, Stream or another capitalised name: see from_handle    HANDLE
  *
  * A type that ends in `?` also takes None, which reads as zero and makes GIVEN false. Defaults are

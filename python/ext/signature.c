@@ -18,9 +18,6 @@ static const struct {
     {"float", TAKES_FLOAT},
     {"bool", TAKES_BOOL},
     {"int[]", TAKES_INTS},
-    {"int[1]", TAKES_INTS},
-    {"int[2]", TAKES_INTS},
-    {"int[3]", TAKES_INTS},
     {"int...", TAKES_INTS},
     {"str", TAKES_TEXT},
     {"object", TAKES_OBJECT},
@@ -46,15 +43,13 @@ static bool parse_type(const char **cursor, parameter *result) {
     result->optional = *last == '?';
     if (result->optional) *last = '\0';
     result->spread = strstr(result->type, "...") != NULL;
-    const char *bracket = strchr(result->type, '[');
-    result->repeats = bracket && isdigit((unsigned char)bracket[1]) ? bracket[1] - '0' : 1;
     for (int i = 0; i < COUNT_OF(known_types); i++) {
         if (strcmp(result->type, known_types[i].type) != 0) continue;
         result->kind = known_types[i].kind;
         return true;
     }
     result->kind = TAKES_HANDLE;
-    return isupper((unsigned char)result->type[0]) && !bracket && !result->spread;
+    return isupper((unsigned char)result->type[0]) && !strchr(result->type, '[') && !result->spread;
 }
 
 static PyObject *parse_literal(const char *text) {

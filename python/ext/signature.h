@@ -28,7 +28,6 @@ typedef enum {
 typedef struct {
     parameter_kind kind;
     bool optional, spread;
-    int repeats;             /* the 2 of int[2] */
     char type[24];           /* as written, without `?` */
     PyObject *name;          /* interned */
     PyObject *default_value; /* NULL if the parameter is required */

@@ -1227,8 +1227,6 @@ def _all_reduce(group: Any, tensor: Tensor, op: str) -> object:
     r"""Begins it."""
 def _backward(roots: Sequence[Tensor], gradients: Sequence[Tensor | None], inputs: Sequence[Tensor], retain_graph: _bool, create_graph: _bool) -> None:
     r"""Adds to the `grad` of leaves, or of `inputs`."""
-def _barrier(group: Any) -> None:
-    r"""Waits for every rank."""
 def _best_device() -> _device:
     r"""The current GPU, or else the CPU."""
 def _broadcast(group: Any, tensor: Tensor, root: _int) -> object:
@@ -1892,8 +1890,6 @@ def fmod(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: fmod(a, b)"""
 def focal_loss(input: Tensor, target: Tensor, alpha: _Operand, gamma: _float | Tensor, ignore_index: _int, reduction: str) -> Tensor:
     r"""Cross-entropy that counts easy examples less."""
-def foreach_norm(tensors: Sequence[Tensor], order: _float | Tensor = 2.0) -> Tensor:
-    r"""The norm of each tensor, as one vector."""
 def foreach_update(text: str, names: str, shared: Sequence[_Operand], lists: Any) -> None:
     r"""Runs assignments over lists of tensors. `names` names `shared`, then each of `lists`."""
 def frac(input: Tensor, *, out: Any = None) -> Tensor:

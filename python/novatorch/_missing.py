@@ -11,7 +11,7 @@ from typing import Any
 
 
 @lru_cache  # programs probe for the same name again and again
-def _nearest(name: str, candidates: tuple[str, ...]) -> list[str]:
+def _nearest(name: str, candidates: tuple[str, ...]) -> str | None:
     import difflib
 
     def likeness(other: str) -> tuple[float, ...]:
@@ -19,15 +19,14 @@ def _nearest(name: str, candidates: tuple[str, ...]) -> list[str]:
         pairs = (name.lower(), other.lower()), (name, other)
         return tuple(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
 
-    return [max(candidates, key=likeness)] if candidates else []
+    return max(candidates, key=likeness, default=None)
 
 
 def describe(parent: str, name: str, candidates: Iterable[str]) -> str:
     """Say that `parent` lacks the name, and which of its own is nearest."""
     public = tuple(other for other in candidates if not other.startswith("_"))
-    nearest = "".join(
-        f" The nearest name that it has is {parent}.{other}." for other in _nearest(name, public)
-    )
+    other = _nearest(name, public)
+    nearest = "" if other is None else f" The nearest name that it has is {parent}.{other}."
     return f"novatorch does not have {parent}.{name}, even if PyTorch does.{nearest}"
 
 

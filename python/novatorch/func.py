@@ -197,10 +197,8 @@ def jacrev(
         def of_output(place: int) -> Any:
             y, zeros = outputs[place], [novatorch.zeros_like(other) for other in outputs]
             basis = novatorch.eye(y.numel(), dtype=y.dtype, device=y.device).view(-1, *y.shape)
-            rows = vmap(lambda unit: pull_back([*zeros[:place], unit, *zeros[place + 1 :]])[0])(
-                basis
-            )
-            return tree_map(lambda x: x.view(y.shape + x.shape[1:]), rows)
+            rows_of = vmap(lambda unit: pull_back([*zeros[:place], unit, *zeros[place + 1 :]])[0])
+            return tree_map(lambda x: x.view(y.shape + x.shape[1:]), rows_of(basis))
 
         jacobians = tree_unflatten(map(of_output, range(len(outputs))), form)
         return (jacobians, *aux) if has_aux else jacobians

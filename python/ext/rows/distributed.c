@@ -36,7 +36,6 @@ ACTION(INTERNAL, "_transfer_wait(Transfer transfer)", "Makes its result usable."
        nt_transfer_wait(HANDLE(0)))
 ROW(INTERNAL, "_transfer_done(Transfer transfer) -> bool", "Whether it has finished.",
     nt_transfer_done(HANDLE(0)))
-ACTION(INTERNAL, "_barrier(Group group)", "Waits for every rank.", nt_barrier(GROUP))
 
 ACTION(INTERNAL, "_check_alike(Group group, Tensor[] tensors)", "Raises unless all ranks' match.",
        nt_check_alike(GROUP, TENSORS(1)))

@@ -96,5 +96,3 @@ ROW(INTERNAL, "evaluate(str text, str names, Operand[] operands) -> Tensor",
 ACTION(INTERNAL, "foreach_update(str text, str names, Operand[] shared, object lists)",
        "Runs assignments over lists of tensors. `names` names `shared`, then each of `lists`.",
        foreach_update(TEXT(0), TEXT(1), TENSORS(2), OBJECT(3)))
-ROW(INTERNAL, "foreach_norm(Tensor[] tensors, float order=2.0) -> Tensor",
-    "The norm of each tensor, as one vector.", nt_foreach_norm(TENSORS(0), FLOAT(1)))

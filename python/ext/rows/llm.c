@@ -83,8 +83,7 @@ static PyObject *next_tokens(nt_generation *generation) {
 
 ROW(INTERNAL,
     "llm_load(object folder, dtype? dtype, device device, str packing) -> tuple[Any, list[str], "
-    "tuple[Tensor, "
-    "...]]",
+    "tuple[Tensor, ...]]",
     "The configuration, names and parameters of a checkpoint. `packing` may be empty.",
     load(arguments))
 ROW(INTERNAL, "decoder_over(object config, object names, Tensor[] tensors) -> object",

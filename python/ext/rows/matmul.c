@@ -1,4 +1,4 @@
-/* The choice of kernel for matrix products, a product with a formula, and narrow ones. */
+/* Rows that choose the kernel of matrix products, and for fused, int8 and float8 products. */
 #include "rows.h"
 
 static PyObject *kernel_names(void) {

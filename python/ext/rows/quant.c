@@ -1,4 +1,4 @@
-/* Packed weights and MXFP8, for novatorch.quant. */
+/* Rows for the packed weights and MXFP8 of novatorch.quant. */
 #include "rows.h"
 
 #define PACKED "str format, int columns, Tensor codes, Tensor scales"

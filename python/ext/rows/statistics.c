@@ -116,9 +116,8 @@ ROW(FUNCTION | METHOD, "cummin(Tensor input, int dim) -> Ranked",
     "The running minimum and its position.", nt_cummin(TENSOR(0), INT(1)))
 
 ROW(FUNCTION,
-    "searchsorted(Tensor sorted_sequence, Operand input, *, bool out_int32=False, bool "
-    "right=False, "
-    "str side='left') -> Tensor",
+    "searchsorted(Tensor sorted_sequence, Operand input, *, bool out_int32=False, "
+    "bool right=False, str side='left') -> Tensor",
     "Where each value would go in the sorted sequence: before its equals, or on the right after "
     "them.",
     search(TENSOR(0), TENSOR(1), BOOL(2),
@@ -135,8 +134,7 @@ ROW(FUNCTION,
 #define UNIQUE_TAIL "bool return_inverse=False, bool return_counts=False, int? dim=None) -> Any"
 ROW(FUNCTION | METHOD, "unique(Tensor input, bool sorted=True, " UNIQUE_TAIL,
     "The distinct values, or slices along `dim`, in order; if asked, also where each of the "
-    "input's "
-    "went, and their counts.",
+    "input's went, and their counts.",
     unique(TENSOR(0), arguments + 2, false))
 ROW(FUNCTION | METHOD, "unique_consecutive(Tensor input, " UNIQUE_TAIL,
     "Like unique(), but it merges only equal neighbours.", unique(TENSOR(0), arguments + 1, true))

@@ -16,10 +16,8 @@ class Independent(Distribution):
         reinterpreted_batch_ndims: int,
         validate_args: bool | None = None,
     ) -> None:
-        base, kept = (
-            base_distribution,
-            len(base_distribution.batch_shape) - reinterpreted_batch_ndims,
-        )
+        base = base_distribution
+        kept = len(base.batch_shape) - reinterpreted_batch_ndims
         if kept < 0:
             raise ValueError(f"Independent: the batch has only {len(base.batch_shape)} dimensions")
         self.base_dist, self.reinterpreted_batch_ndims = base, reinterpreted_batch_ndims

@@ -16,10 +16,8 @@ class MixtureSameFamily(Distribution):
         component_distribution: Distribution,
         validate_args: bool | None = None,
     ) -> None:
-        self.mixture_distribution, self.component_distribution = (
-            mixture_distribution,
-            component_distribution,
-        )
+        self.mixture_distribution = mixture_distribution
+        self.component_distribution = component_distribution
         shape, count = component_distribution.batch_shape, mixture_distribution.logits.size(-1)
         if shape[-1:] != (count,):
             raise ValueError(f"MixtureSameFamily: got {count} weights for a batch {list(shape)}")

@@ -35,10 +35,8 @@ class Trainer:
         if self.ranks > 1:
             self._forward = nn.parallel.DistributedDataParallel(self.model, broadcast_buffers=False)
         self.parameters = list(self.model.parameters())
-        matrices, gains = (
-            [p for p in self.parameters if p.ndim > 1],
-            [p for p in self.parameters if p.ndim == 1],
-        )
+        matrices = [p for p in self.parameters if p.ndim > 1]
+        gains = [p for p in self.parameters if p.ndim == 1]
         groups: list[Group] = [{"params": matrices}, {"params": gains, "weight_decay": 0.0}]
         self.optimizer = optim.AdamW(groups, recipe.lr, BETAS, weight_decay=WEIGHT_DECAY)
         warmup_steps = int(WARMUP_SHARE * recipe.steps)

@@ -1,4 +1,4 @@
-"""Batch norm, and what the other norms with a weight for each channel share with it."""
+"""Batch norm and group norm, and the base that instance norm shares with them."""
 
 from __future__ import annotations
 

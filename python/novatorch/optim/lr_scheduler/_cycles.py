@@ -187,10 +187,8 @@ class CyclicLR(LRScheduler):
         if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
             raise ValueError(f"mode is {mode!r}; choose 'triangular', 'triangular2' or 'exp_range'")
         self.mode, self.gamma, self.scale_mode, self._scale_fn = mode, gamma, scale_mode, scale_fn
-        self._up, self._down = (
-            step_size_up,
-            step_size_up if step_size_down is None else step_size_down,
-        )
+        self._up = step_size_up
+        self._down = step_size_up if step_size_down is None else step_size_down
         self.max_lrs = per_group(optimizer, "max_lr", max_lr)
         self.cycle_momentum = cycle_momentum
         if cycle_momentum:
@@ -210,14 +208,8 @@ class CyclicLR(LRScheduler):
             return height * self._scale_fn(
                 cycle + 1 if self.scale_mode == "cycle" else self.last_epoch
             )
-        return (
-            height
-            * {
-                "triangular": 1,
-                "triangular2": 0.5**cycle,
-                "exp_range": self.gamma**self.last_epoch,
-            }[self.mode]
-        )
+        shrunk = self.gamma**self.last_epoch
+        return height * {"triangular": 1, "triangular2": 0.5**cycle, "exp_range": shrunk}[self.mode]
 
     def get_lr(self) -> Sequence[float]:
         height = self._height()

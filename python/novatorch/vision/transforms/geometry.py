@@ -180,12 +180,8 @@ class RandomRotation(Transform):
     ) -> None:
         super().__init__()
         self.degrees = as_range("degrees", degrees)
-        self.interpolation, self.expand, self.center, self.fill = (
-            interpolation,
-            expand,
-            center,
-            fill,
-        )
+        self.interpolation, self.expand = interpolation, expand
+        self.center, self.fill = center, fill
 
     get_params = staticmethod(draw_within)
 
