@@ -473,7 +473,7 @@ class TensorBase:
     def fill_(self, value: _Operand) -> Tensor:
         r"""Sets every value."""
     def fill_diagonal_(self, fill_value: _Operand) -> Tensor:
-        r"""Sets the diagonal of a matrix."""
+        r"""Sets the values whose indices are all equal."""
     def fix(self) -> Tensor:
         r"""For each value a of `input`: trunc(a)"""
     def fix_(self) -> Tensor:

@@ -24,6 +24,12 @@ static nt_tensors split_by_tensor(nt_tensor *x, nt_tensor *cuts, int64_t dim) {
     return nt_tensor_split_at(x, read_indices(cuts), dim);
 }
 
+static nt_tensor *fill_diagonal(nt_tensor *x, nt_tensor *value) {
+    nt_tensor *line = nt_diagonal(x, 0, 0, 1);
+    while (nt_ndim(line) > 1) line = nt_diagonal(line, 0, 0, 1);
+    return nt_copy_(line, value, false) ? x : NULL;
+}
+
 static nt_ints plane(const argument *dims) {
     static const int64_t first_two[] = {0, 1};
     return dims->given ? dims->ints : (nt_ints){first_two, 2};
@@ -91,8 +97,7 @@ ROW(FUNCTION | METHOD, "diag_embed(Tensor input, int offset=0, int dim1=-2, int 
 ROW(FUNCTION | METHOD, "diagflat(Tensor input, int offset=0) -> Tensor",
     "diag(input.flatten(), offset).", nt_diag(flat(TENSOR(0)), INT(1)))
 ROW(METHOD, "fill_diagonal_(Tensor input, Operand fill_value) -> Tensor",
-    "Sets the diagonal of a matrix.",
-    nt_copy_(nt_diagonal(TENSOR(0), 0, 0, 1), TENSOR(1), false) ? TENSOR(0) : NULL)
+    "Sets the values whose indices are all equal.", fill_diagonal(TENSOR(0), TENSOR(1)))
 ROW(FUNCTION, "block_diag(Tensor... tensors) -> Tensor",
     "A matrix with the tensors along its diagonal.", nt_block_diag(TENSORS(0)))
 ROW(FUNCTION,

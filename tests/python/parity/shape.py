@@ -143,6 +143,9 @@ CASES = {
         (3, 3),
         skip="0-d",
     ),
+    "fill_diagonal-cube": case(
+        lambda fw, x: x.clone().fill_diagonal_(2), (3, 3, 3), gradient=False, skip="empty 0-d"
+    ),
     "storage": case(
         lambda fw, x: (
             x[1:].untyped_storage().nbytes(),
