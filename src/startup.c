@@ -1,5 +1,5 @@
-/* The one place that knows every room. It fills the tables through which a room calls those below.
- */
+/* The one place that knows every room. It fills the tables through which a room calls
+ * those below. */
 #include "autograd/node.h"
 #include "base/system.h"
 #include "cpu/cpu.h"

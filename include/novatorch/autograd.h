@@ -36,8 +36,8 @@ NT_API nt_tensor *nt_detach_(nt_tensor *x);
 NT_API nt_tensor *nt_untracked(nt_tensor *x);
 /* Makes x refer to source's memory, shape, dtype and device. Its history and gradient stay. */
 NT_API void nt_set_data(nt_tensor *x, nt_tensor *source);
-/* Gives x the shape and history of `view`, a view of all its values, as unsqueeze_ does. Returns x.
- */
+/* Gives x the shape and history of `view`, a view of all its values, as unsqueeze_ does.
+ * Returns x. */
 NT_API nt_tensor *nt_become_view_(nt_tensor *x, nt_tensor *view);
 
 /* Adds the gradient of the one-element `loss` to the `grad` of each leaf, and frees the graph. */
@@ -70,8 +70,8 @@ typedef struct {
 
 typedef struct nt_hook_handle nt_hook_handle;
 
-/* The hook sees x's gradient and returns another, or NULL to leave it. On failure it is released.
- */
+/* The hook sees x's gradient and returns another, or NULL to leave it. On failure it
+ * is released. */
 NT_API nt_hook_handle *nt_register_hook(nt_tensor *x, nt_hook hook);
 /* The hook gets the leaf x after its `grad` was updated. Its result is ignored. */
 NT_API nt_hook_handle *nt_register_post_accumulate_hook(nt_tensor *x, nt_hook hook);
@@ -118,8 +118,8 @@ NT_API bool nt_detect_anomaly(void);
 NT_API void nt_set_detect_anomaly(bool on);
 
 /* For a cycle collector: calls `visit` on the context of each hook and function that only x keeps
- * alive, with its `release`, which tells whose it is. Stops at, and returns, a result other than 0.
- */
+ * alive, with its `release`, which tells whose it is. Stops at, and returns, a result other
+ * than 0. */
 NT_API int nt_visit_contexts(nt_tensor *x,
                              int (*visit)(void *context, void (*release)(void *), void *argument),
                              void *argument);

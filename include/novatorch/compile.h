@@ -9,8 +9,7 @@
  *
  * An error that depends on values (a bad index, lack of memory) is therefore reported when the
  * list runs. Each new tensor that it had yet to write then repeats the error until it is
- * overwritten. One that it had yet to update keeps its old values.
- */
+ * overwritten. One that it had yet to update keeps its old values. */
 #ifndef NOVATORCH_COMPILE_H
 #define NOVATORCH_COMPILE_H
 

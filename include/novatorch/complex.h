@@ -1,6 +1,6 @@
 /* Complex numbers, computed on their real and imaginary parts, with gradients. Of the rows of
- * pointwise.h, these take them: add, sub, mul, div, neg, abs, exp, square, reciprocal, add_scaled,
- * eq, ne and where. So do nt_sum, nt_mean and nt_matmul. */
+ * pointwise.h, these take them: identity, add, sub, mul, div, neg, abs, exp, log, sqrt, pow,
+ * square, reciprocal, add_scaled, eq, ne and where. So do nt_sum, nt_mean and nt_matmul. */
 #ifndef NOVATORCH_COMPLEX_H
 #define NOVATORCH_COMPLEX_H
 

@@ -112,7 +112,7 @@ NT_API bool nt_set_single_threaded(bool on);
 /* Whether OpenBLAS was found for products on the CPU, which otherwise use a kernel of ours. */
 NT_API bool nt_has_blas(void);
 
-/* Adds a folder to search for optional libraries (NVRTC, cuBLASLt, OpenBLAS): a Python
+/* Adds a folder to search for optional libraries (such as NVRTC or OpenBLAS): a Python
  * `site-packages`, whose wheels are laid out as their makers publish them. Call it before use. */
 NT_API void nt_add_package_folder(const char *folder);
 

@@ -12,8 +12,7 @@ typedef struct nt_group nt_group;
 
 /* Either takes tensors on any device, through a copy if it must. */
 typedef enum {
-    NT_BACKEND_MPI, /* moves host memory; the ranks must come from `novatorch run`, mpirun or srun
-                     */
+    NT_BACKEND_MPI, /* moves host memory; the ranks come from `novatorch run`, mpirun or srun */
     NT_BACKEND_NCCL /* moves the memory of one GPU in each rank */
 } nt_backend;
 

@@ -51,10 +51,10 @@ typedef struct {
     bool decompose; /* use plain products and softmax, whose memory is quadratic in the length */
 } nt_attention_options;
 
-/* query [..., heads, queries, depth], key [..., heads, keys, depth], value [..., heads, keys,
- * width]
- * -> [..., heads, queries, width]. A query that may see no key gives zeros. NULL `options` are all
- * zero. Float64, heads wider than 256 and a mask that needs a gradient are decomposed. */
+/* query [..., heads, queries, depth], key [..., heads, keys, depth] and
+ * value [..., heads, keys, width] -> [..., heads, queries, width].
+ * A query that may see no key gives zeros. NULL `options` are all zero. Float64, heads wider than
+ * 256 and a mask that needs a gradient are decomposed. */
 NT_API nt_tensor *nt_scaled_dot_product_attention(nt_tensor *query, nt_tensor *key,
                                                   nt_tensor *value,
                                                   const nt_attention_options *options);

@@ -24,9 +24,9 @@ typedef struct {
 } nt_cell;
 
 /* x [rows, in] holds step after step. Step t has the first batch_sizes[t] sequences, and the sizes
- * never grow. `state` is the hidden state [batch, out] and, for an LSTM, the cell's [batch,
- * hidden]. Returns the outputs [rows, out], then the last state of each sequence in the same form.
- */
+ * never grow. `state` is the hidden state [batch, out] and, for an LSTM, also the cell's
+ * [batch, hidden]. Returns the outputs [rows, out], then the last state of each sequence in the
+ * same form. */
 NT_API nt_tensors nt_recurrent(const nt_cell *cell, nt_tensor *x, nt_ints batch_sizes,
                                nt_tensors state, bool reverse);
 

@@ -17,8 +17,8 @@ NT_API nt_tensor *nt_smooth_l1_loss(nt_tensor *input, nt_tensor *target, double 
 /* Half the squared error within `delta` of the target, and of slope `delta` outside. */
 NT_API nt_tensor *nt_huber_loss(nt_tensor *input, nt_tensor *target, double delta,
                                 nt_reduction reduction);
-/* `input` holds log-probabilities; so does `target` if `log_target`, and otherwise probabilities.
- */
+/* `input` holds log-probabilities; so does `target` if `log_target`, and otherwise
+ * probabilities. */
 NT_API nt_tensor *nt_kl_div(nt_tensor *input, nt_tensor *target, bool log_target,
                             nt_reduction reduction);
 

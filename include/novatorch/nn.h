@@ -48,9 +48,9 @@ NT_API nt_tensor *nt_rope(nt_tensor *x, const nt_rotary *rotary, int64_t offset)
 /* x [..., 2 * width] -> [..., width]: silu of the first half, times the second. */
 NT_API nt_tensor *nt_swiglu(nt_tensor *x);
 
-/* Attention for query [batch, queries, heads * depth] on key and value [batch, keys, kv_heads *
- * depth] -> [batch, queries, heads * depth]. It applies nt_rope unless `rotary` is NULL.
- */
+/* Attention for query [batch, queries, heads * depth] on key and value
+ * [batch, keys, kv_heads * depth] -> [batch, queries, heads * depth].
+ * It applies nt_rope unless `rotary` is NULL. */
 NT_API nt_tensor *nt_multi_head_attention(nt_tensor *query, nt_tensor *key, nt_tensor *value,
                                           int64_t heads, const nt_rotary *rotary,
                                           const nt_attention_options *options);
@@ -107,8 +107,7 @@ NT_API nt_named_tensors nt_decoder_state(const nt_decoder *decoder);
 /* tokens [batch, length] -> logits [batch, length, vocab_size]. `training` turns dropout on. */
 NT_API nt_tensor *nt_decoder_forward(const nt_decoder *decoder, nt_tensor *tokens, bool training);
 /* prompt [batch, length] -> int64 [batch, length + count]. Each new token sees the last
- * max_seq_len.
- */
+ * max_seq_len tokens. */
 NT_API nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int64_t count,
                                       const nt_sampling *sampling);
 

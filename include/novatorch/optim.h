@@ -20,8 +20,8 @@ typedef enum {
 
 typedef struct {
     nt_rule rule;
-    /* For every rule. Decoupled decay shrinks the parameter; the other kind adds to its gradient.
-     */
+    /* For every rule. Decoupled decay shrinks the parameter; the other kind adds to
+     * its gradient. */
     double lr, weight_decay;
     bool decoupled_weight_decay, maximize;
 

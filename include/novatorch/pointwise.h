@@ -166,8 +166,8 @@ NT_API nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors op
 NT_API void nt_foreach_update(const char *text, const char *names, nt_tensors shared,
                               const nt_tensors *lists, int list_count);
 /* The norm of each tensor, as one float32 vector (float64 if any is). All are on one device.
- * `order` is positive, or INFINITY. A NaN in a tensor makes its norm NaN. It records no gradients.
- */
+ * `order` is positive, or INFINITY. A NaN in a tensor makes its norm NaN. It records
+ * no gradients. */
 NT_API nt_tensor *nt_foreach_norm(nt_tensors tensors, double order);
 
 #endif

@@ -1,5 +1,5 @@
-/* Views, copies and joining. Names and meanings are PyTorch's; dimensions may count from the end.
- */
+/* Views, copies and joining. Names and meanings are PyTorch's; dimensions may count from
+ * the end. */
 #ifndef NOVATORCH_SHAPE_H
 #define NOVATORCH_SHAPE_H
 

@@ -60,8 +60,8 @@ NT_API nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *opt
 NT_API nt_tensor *nt_box_blur(nt_tensor *images, int64_t radius);
 
 /* `mean` and `var` are contiguous [channels], or both NULL. While training they move by `momentum`
- * towards the input's mean and unbiased variance, and the 0-d int64 `batches`, if given, counts up.
- */
+ * towards the input's mean and unbiased variance, and the 0-d int64 `batches`, if given,
+ * counts up. */
 typedef struct {
     nt_tensor *mean, *var, *batches;
     double momentum;

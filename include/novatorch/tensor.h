@@ -23,8 +23,8 @@ typedef enum {
     NT_UINT16,
     NT_UINT32,
     /* These two are stored, moved, compared and converted. Scaled products are their only
-     * arithmetic. A value beyond the range becomes +-448 in the first and infinity in the second.
-     */
+     * arithmetic. A value beyond the range becomes +-448 in the first and infinity in
+     * the second. */
     NT_FLOAT8_E4M3FN,
     NT_FLOAT8_E5M2,
     NT_DTYPE_COUNT
@@ -88,8 +88,8 @@ NT_API nt_label nt_shape_text(const nt_tensor *x); /* "[2, 3]" */
 /* The dtype of an op on these operands, by PyTorch's rules for 0-d tensors and numbers. */
 NT_API nt_dtype nt_result_type(nt_tensors operands);
 
-/* False, with an error that names `op`, if one of the tensors is NULL. Also false after an error.
- */
+/* False, with an error that names `op`, if one of the tensors is NULL. Also false after
+ * an error. */
 #define nt_inputs_ok(op, ...) nt_all_present(op, NT_LIST(__VA_ARGS__))
 NT_API bool nt_all_present(const char *op, nt_tensors tensors);
 
@@ -119,8 +119,8 @@ NT_API nt_tensor *nt_eye(int64_t rows, int64_t columns, nt_options options);
 /* Copies row-major host values of `options.dtype` into a new tensor. */
 NT_API nt_tensor *nt_from_data(const void *values, nt_ints shape, nt_options options);
 /* A tensor over the caller's memory. `strides` are in elements, not negative; none means row-major.
- * `release(owner)`, if given, runs on any thread once the memory is unused, or at once on failure.
- */
+ * `release(owner)`, if given, runs on any thread once the memory is unused, or at once
+ * on failure. */
 NT_API nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options options,
                           void (*release)(void *owner), void *owner);
 

@@ -61,8 +61,8 @@ void nt_accumulate(nt_grad_cell *cell, nt_tensor *gradient, const nt_layout *lik
         if (!nt_is_private(gradient) || !nt_same_strides(&gradient->layout, &layout))
             gradient = nt_copy_(nt_tensor_new(&layout, nt_device_of(gradient)), gradient, false);
         if (!gradient) return;
-        memcpy(gradient->layout.strides, layout.strides,
-               sizeof layout.strides); /* sizes of 1 too */
+        /* Strides may still differ where a size is 1. */
+        memcpy(gradient->layout.strides, layout.strides, sizeof layout.strides);
         gradient->viewed_without_grad = false;
     }
     if (gradient) fill_cell(cell, gradient);

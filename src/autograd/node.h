@@ -1,5 +1,5 @@
-/* The recorded graph. Edges lead from a node to the older nodes, or leaves, that made its inputs.
- */
+/* The recorded graph. Edges lead from a node to the older nodes, or leaves, that made
+ * its inputs. */
 #ifndef NT_AUTOGRAD_NODE_H
 #define NT_AUTOGRAD_NODE_H
 

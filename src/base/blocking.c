@@ -1,5 +1,5 @@
-/* Long work and waits: the host language runs meanwhile, may end them, and exits only after them.
- */
+/* Long work and waits: the host language runs meanwhile, may end them, and exits only
+ * after them. */
 #include "base/blocking.h"
 
 #include "base/object.h"

@@ -1,5 +1,5 @@
-/* A hash table from strings of bytes, which it copies, to pointers. Start from {0}. It has no lock.
- */
+/* A hash table from strings of bytes, which it copies, to pointers. Start from {0}. It has
+ * no lock. */
 #ifndef NT_BASE_MAP_H
 #define NT_BASE_MAP_H
 

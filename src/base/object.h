@@ -1,4 +1,4 @@
-/* Reference-counted objects, host memory that reports its own failure, and errors set aside. */
+/* Reference-counted objects, checked host memory, errors set aside, and long waits. */
 #ifndef NT_BASE_OBJECT_H
 #define NT_BASE_OBJECT_H
 

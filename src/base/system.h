@@ -1,4 +1,4 @@
-/* Threads, time, processors and shared libraries. With files.h, the only door to the system. */
+/* Threads, time, processors, memory, the environment and shared libraries. */
 #ifndef NT_BASE_SYSTEM_H
 #define NT_BASE_SYSTEM_H
 
@@ -25,11 +25,11 @@ typedef struct {
 void nt_run_once(nt_once *once, void (*function)(void));
 
 typedef struct nt_thread nt_thread;
-nt_thread *nt_thread_start(void (*function)(void *argument),
-                           void *argument); /* NULL if it cannot */
+/* NULL if it cannot. */
+nt_thread *nt_thread_start(void (*function)(void *argument), void *argument);
 void nt_thread_join(nt_thread *thread);
-/* Calls `function` when this thread ends, unless that ends the process. Holds 8, without repeats.
- */
+/* Calls `function` when this thread ends, unless that ends the process. Holds 8,
+ * without repeats. */
 void nt_at_thread_exit(void (*function)(void));
 
 /* How many forks lie between the first use of the library and this process. */

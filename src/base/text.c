@@ -34,3 +34,10 @@ void nt_text_free(nt_text *text) {
     free(text->str);
     *text = (nt_text){0};
 }
+
+const char *nt_text_into_scope(nt_text *text) {
+    char *copy = nt_failed() ? NULL : nt_scope_alloc(text->length + 1, 1);
+    if (copy && text->str) memcpy(copy, text->str, text->length);
+    nt_text_free(text);
+    return copy;
+}

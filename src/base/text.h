@@ -12,5 +12,7 @@ typedef struct {
 void nt_text_add(nt_text *text, const char *bytes, size_t length);
 void nt_text_printf(nt_text *text, const char *format, ...) NT_PRINTF(2);
 void nt_text_free(nt_text *text);
+/* Frees the text, and returns a copy that belongs to the current scope. NULL after an error. */
+const char *nt_text_into_scope(nt_text *text);
 
 #endif

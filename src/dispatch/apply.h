@@ -65,7 +65,7 @@ struct nt_op {
     bool is_view;         /* its outputs are other layouts over input 0's storage */
     bool host_scalars;    /* a 0-d CPU input may stand beside those of a GPU */
     bool crosses_devices; /* its operands may be anywhere, and the caller names the device */
-    bool takes_float8;    /* as views and the ops that only move values do, without saying so */
+    bool takes_float8;    /* views and ops that only move values take it without this */
     bool has_effects;     /* it runs even if no output has elements */
 
     /* Checks the inputs and fills `results`. */
@@ -100,14 +100,14 @@ typedef struct {
     void (*record_backward)(bool begin);
 } nt_apply_hooks;
 
+extern nt_apply_hooks nt_hooks;
+
 /* NULL if the back end has none. */
 const nt_kernel *nt_kernel_for(nt_device_type device, nt_op_id op);
 /* Gives the call its workspace, and runs it. */
 void nt_run_kernel(const nt_kernel *kernel, nt_call *call);
 /* Whether the op sets every byte of the storage of this given output, and reads none. */
 bool nt_overwrites(const nt_invocation *call, const nt_tensor *out);
-
-extern nt_apply_hooks nt_hooks;
 
 /* The modes of this thread. Its public setters are in autograd.h. */
 typedef struct {
@@ -117,8 +117,8 @@ typedef struct {
 
 extern _Thread_local nt_modes nt_thread_modes;
 
-/* Turns autocast off and sets the gradient mode. Assign the result to nt_thread_modes afterwards.
- */
+/* Turns autocast off and sets the gradient mode. Assign the result to
+ * nt_thread_modes afterwards. */
 nt_modes nt_suspend_modes(bool grad_enabled);
 
 #endif

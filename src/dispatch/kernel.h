@@ -26,8 +26,8 @@ static inline int64_t nt_array_count(const nt_array *array) {
     return count;
 }
 
-/* One op to run. It has been checked, and at least one output has elements; inputs may be empty.
- * Outputs hold garbage unless the op says that it works in place. */
+/* One op to run. It has been checked, and unless the op has effects, at least one output has
+ * elements; inputs may be empty. Outputs hold garbage unless the op works in place. */
 typedef struct {
     const char *name; /* for messages; a literal */
     const void *attrs;
@@ -41,8 +41,8 @@ typedef struct {
 /* A kernel never allocates tensor memory and never waits. It reports failure through nt_fail. */
 typedef struct {
     void (*run)(const nt_call *call);
-    size_t (*workspace_bytes)(
-        const nt_call *call); /* may be NULL; sees every field but workspace */
+    /* May be NULL. It sees every field of the call but `workspace`. */
+    size_t (*workspace_bytes)(const nt_call *call);
 } nt_kernel;
 
 void nt_register_kernel(nt_device_type device, nt_op_id op, nt_kernel kernel);

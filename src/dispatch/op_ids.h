@@ -1,5 +1,5 @@
-/* Every op that has kernels. The header of its family has its attributes and the kernel's contract.
- */
+/* Every op that has kernels. The header of its family has its attributes and the
+ * kernel's contract. */
 #ifndef NT_DISPATCH_OP_IDS_H
 #define NT_DISPATCH_OP_IDS_H
 

@@ -1,5 +1,5 @@
-/* Text to expression nodes, by precedence climbing. Nothing of the text reaches a kernel's source.
- */
+/* Text to expression nodes, by precedence climbing. Nothing of the text reaches a
+ * kernel's source. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -20,9 +20,10 @@ typedef struct {
     double start, seconds; /* `start` is on the clock of nt_seconds */
     int gpu;               /* -1 for the host */
     uintptr_t lane;        /* tells threads or streams apart */
-} nt_span;
+} nt_trace_span;
 
 /* Waits for the GPUs, and shows `visit` each span, under the profiler's lock. */
-void nt_profiler_visit_spans(void (*visit)(const nt_span *span, void *context), void *context);
+void nt_profiler_visit_spans(void (*visit)(const nt_trace_span *span, void *context),
+                             void *context);
 
 #endif

@@ -7,14 +7,6 @@
 
 #define MAX_LANES 256
 
-/* Frees the text. */
-static const char *into_scope(nt_text *text) {
-    char *copy = nt_failed() ? NULL : nt_scope_alloc(text->length + 1, 1);
-    if (copy && text->str) memcpy(copy, text->str, text->length);
-    nt_text_free(text);
-    return copy;
-}
-
 static void add_ratio(nt_text *text, int width, int digits, double amount, double seconds,
                       const char *unit) {
     const int room = width - (int)strlen(unit);
@@ -60,7 +52,7 @@ const char *nt_profiler_report(void) {
     if (estimated > 0)
         nt_text_printf(&text, "%lld calls count with the mean time of like calls that were timed\n",
                        (long long)estimated);
-    return into_scope(&text);
+    return nt_text_into_scope(&text);
 }
 
 typedef struct {
@@ -74,7 +66,7 @@ typedef struct {
 } trace;
 
 /* Numbers the threads and streams, and names each when it first appears. */
-static int lane_number(trace *out, const nt_span *span) {
+static int lane_number(trace *out, const nt_trace_span *span) {
     for (int i = 0; i < out->lane_count; i++)
         if (out->lanes[i].gpu == span->gpu && out->lanes[i].lane == span->lane) return i + 1;
     if (out->lane_count == MAX_LANES) return MAX_LANES + 1;
@@ -94,7 +86,7 @@ static void add_time(nt_text *text, const char *key, long long nanoseconds) {
     nt_text_printf(text, ",\"%s\":%lld.%03lld", key, nanoseconds / 1000, nanoseconds % 1000);
 }
 
-static void add_span(const nt_span *span, void *context) {
+static void add_span(const nt_trace_span *span, void *context) {
     trace *out = context;
     const int lane = lane_number(out, span);
     const char *category = span->gpu >= 0        ? "kernel"
@@ -124,5 +116,5 @@ const char *nt_profiler_trace(void) {
                    "\"args\":{\"name\":\"novatorch\"}}");
     nt_profiler_visit_spans(add_span, &out);
     nt_text_printf(&out.text, "\n]}\n");
-    return into_scope(&out.text);
+    return nt_text_into_scope(&out.text);
 }

@@ -54,7 +54,7 @@ static struct {
     nt_map entries;
     entry *first;
     int64_t estimated_calls;
-    nt_span *spans;
+    nt_trace_span *spans;
     size_t span_count, span_capacity;
     gpu_state gpus[NT_MAX_GPUS];
 } profiler;
@@ -94,14 +94,14 @@ static entry *entry_for(const char *name, const char *shapes, bool on_gpu, bool 
     return found;
 }
 
-static void keep_span(nt_span span) {
+static void keep_span(nt_trace_span span) {
     if (profiler.options.trace && profiler.span_count < MAX_SPANS &&
         nt_reserve(&profiler.spans, &profiler.span_capacity, profiler.span_count + 1, sizeof span))
         profiler.spans[profiler.span_count++] = span;
 }
 
 static void keep_host_span(const entry *owner, double start, double seconds) {
-    keep_span((nt_span){&owner->row, start, seconds, -1, (uintptr_t)&ranges});
+    keep_span((nt_trace_span){&owner->row, start, seconds, -1, (uintptr_t)&ranges});
 }
 
 static void add_up(const sample *call, double seconds) {
@@ -136,8 +136,8 @@ static void collect(int index) {
         add_up(call, seconds);
         if (call->is_timed) nt_estimates_learn(call->kernel, call->cost, seconds);
         if (profiler.options.trace && call->is_timed)
-            keep_span((nt_span){&call->kernel->row, nt_lap_start_seconds(&call->lap), seconds,
-                                index, (uintptr_t)call->lap.stream});
+            keep_span((nt_trace_span){&call->kernel->row, nt_lap_start_seconds(&call->lap), seconds,
+                                      index, (uintptr_t)call->lap.stream});
         retire_first(gpu);
     }
 }
@@ -332,7 +332,8 @@ int64_t nt_profiler_estimated_calls(void) {
     return count;
 }
 
-void nt_profiler_visit_spans(void (*visit)(const nt_span *span, void *context), void *context) {
+void nt_profiler_visit_spans(void (*visit)(const nt_trace_span *span, void *context),
+                             void *context) {
     catch_up(true);
     for (size_t i = 0; i < profiler.span_count; i++) visit(&profiler.spans[i], context);
     nt_unlock(&profiler.lock);

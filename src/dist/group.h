@@ -30,8 +30,8 @@ nt_group *nt_group_allocate(nt_backend backend, const nt_place *place, int membe
 
 /* False, with an error, unless the group can be used. */
 bool nt_group_ok(const char *op, const nt_group *group);
-/* Moves MPI's transfers along, and finishes those that are done. With `wait`, that is all of them.
- */
+/* Moves MPI's transfers along, and finishes those that are done. With `wait`, that is all
+ * of them. */
 void nt_group_progress(nt_group *group, bool wait);
 
 #endif

@@ -73,8 +73,8 @@ nt_mpi_handle nt_mpi_split(int rank) {
 
 void nt_mpi_close(nt_mpi_handle communicator) { mpi.Comm_free(&communicator); }
 
-/* `count` is of the smaller array. Values that are only moved go as bytes if MPI lacks their type.
- */
+/* `count` is of the smaller array. Values that are only moved go as bytes if MPI lacks
+ * their type. */
 static int begin(const nt_collective_attrs *a, void *in, void *out, int64_t count,
                  nt_mpi_handle type) {
     const nt_mpi_handle op = mpi.operations[a->how], ranks = a->mpi_communicator;

@@ -17,8 +17,8 @@ typedef struct {
     const char *rank, *size, *local_rank, *local_size;
 } launcher;
 
-/* Ours and torchrun, MPICH, Open MPI, and Slurm's srun, which may have started any of the others.
- */
+/* Ours and torchrun, MPICH, Open MPI, and Slurm's srun, which may have started any of
+ * the others. */
 static const launcher launchers[] = {
     {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},

@@ -110,8 +110,7 @@ static nt_tensor *gradient_arrived(void *context, nt_tensor *parameter) {
     if (s->bucket->flat)
         return nt_fail(NT_ERROR_RUNTIME,
                        "DistributedDataParallel: a parameter %s got a second gradient after its "
-                       "first was sent; "
-                       "with checkpoint, pass use_reentrant=False",
+                       "first was sent; with checkpoint, pass use_reentrant=False",
                        nt_shape_text(parameter).str);
     s->bucket->arrived += !s->arrived;
     s->arrived = true;

@@ -30,13 +30,13 @@ void nt_check_alike(nt_group *group, nt_tensors tensors) {
     for (int rank = 1; rank < group->place.size && !nt_failed(); rank++) {
         const int64_t *other = first + rank * FACTS;
         if (other[DIGEST] == first[DIGEST]) continue;
-        nt_fail(NT_ERROR_RUNTIME,
-                "the ranks' models differ: rank %d has %lld tensors with %lld values, and rank %d "
-                "has %lld with %lld; "
-                "build them with the same shapes, dtypes, order and requires_grad",
-                nt_rank_in_world(&group->place, 0), (long long)first[COUNT],
-                (long long)first[ELEMENTS], nt_rank_in_world(&group->place, rank),
-                (long long)other[COUNT], (long long)other[ELEMENTS]);
+        nt_fail(
+            NT_ERROR_RUNTIME,
+            "the ranks' models differ: rank %d has %lld tensors with %lld values, and rank %d "
+            "has %lld with %lld; build them with the same shapes, dtypes, order and requires_grad",
+            nt_rank_in_world(&group->place, 0), (long long)first[COUNT], (long long)first[ELEMENTS],
+            nt_rank_in_world(&group->place, rank), (long long)other[COUNT],
+            (long long)other[ELEMENTS]);
     }
     nt_scope_end(scope);
 }

@@ -37,7 +37,8 @@ bool nt_mpi_open(const nt_place *place);
 nt_mpi_handle nt_mpi_world(void);
 /* Gives every rank of the world the bytes of rank 0. */
 void nt_mpi_share(void *data, int bytes);
-/* Every rank of the world calls it, with its rank in the new communicator, or -1 to get none: 0. */
+/* Every rank of the world calls it, with its rank in the new communicator, or -1 to stay out.
+ * One that stays out gets 0. */
 nt_mpi_handle nt_mpi_split(int rank);
 void nt_mpi_close(nt_mpi_handle communicator); /* one that nt_mpi_split made */
 void nt_mpi_begin(const nt_call *call);

@@ -139,8 +139,7 @@ static void admit(nt_watch *w, int socket) {
         }
         nt_fail(NT_ERROR_RUNTIME,
                 "init_process_group: a process came as rank %d of %lld, which does not fit this "
-                "group of %d; "
-                "give each job its own MASTER_PORT, and each process its own rank",
+                "group of %d; give each job its own MASTER_PORT, and each process its own rank",
                 hello.rank, (long long)hello.count, w->place.size);
     }
     nt_socket_close(socket);

@@ -50,8 +50,8 @@ static nt_step *join(nt_program *program, nt_step *norm, nt_step *pointwise, con
     return place;
 }
 
-/* The step's one call, if it is this form of this row on operands that are all laid out as `like`.
- */
+/* The step's one call, if it is this form of this row on operands that are all laid out
+ * as `like`. */
 static const nt_expr_node *lone_call(const nt_step *step, nt_row row, int form,
                                      const nt_operand *like) {
     if (!step || step->id != NT_OP_POINTWISE || step->out_count != 1 ||

@@ -29,8 +29,8 @@ static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, 
     nt_builder builder;
     nt_builder_init(&builder, "compile");
     memcpy(in, product->in, (size_t)product->in_count * sizeof *in);
-    int inputs[NT_EXPR_MAX_INPUTS], results[NT_EXPR_MAX_RESULTS + 1] = {0},
-                                                                  in_count = product->in_count;
+    int inputs[NT_EXPR_MAX_INPUTS], results[NT_EXPR_MAX_RESULTS + 1] = {0};
+    int in_count = product->in_count;
     inputs[link] = nt_builder_input(&builder, product->out->layout.dtype, NT_RANK_TENSOR);
     for (int i = 0; i < step->in_count; i++) {
         if (i == link) continue;

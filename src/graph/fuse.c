@@ -1,5 +1,5 @@
-/* Joins pointwise steps into one kernel: each with those that feed it, then those that read alike.
- */
+/* Joins pointwise steps into one kernel: each with those that feed it, then those that
+ * read alike. */
 #include "graph/join.h"
 
 /* Steps that only share an input must be this near, since one's results then live longer. */

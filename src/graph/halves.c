@@ -1,6 +1,6 @@
 /* Cuts pointwise steps in two where their neighbours see a value as two halves, as around the `cat`
- * and the `chunk` of rotary positions. Each half is then a value of its own, which fusion removes.
- */
+ * and the `chunk` of rotary positions. Each half is then a value of its own, which
+ * fusion removes. */
 #include "graph/program.h"
 
 /* A temporary, and the dimension of its layout that is cut. */

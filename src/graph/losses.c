@@ -202,8 +202,8 @@ static void join_projection(nt_program *program, nt_step *product, nt_step *forw
 
 /* ---- Without it ---- */
 
-/* The arithmetic on the loss then follows that on its gradient, unless the second needs the first.
- */
+/* The arithmetic on the loss then follows that on its gradient, unless the second needs
+ * the first. */
 static void join_directions(nt_program *program, nt_step *forward, nt_step *backward) {
     const bool pads = feeds_products(program, backward, true);
     if (backward->in[DLOSS].buffer == forward->out[LOSS].buffer) return;

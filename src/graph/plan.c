@@ -173,8 +173,5 @@ const char *nt_compile_report(void) {
     nt_lock(&cache.mutex);
     for (int i = 0; i < cache.count; i++) describe(&text, cache.plans[i], i + 1);
     nt_unlock(&cache.mutex);
-    char *report = nt_failed() ? NULL : nt_scope_alloc(text.length + 1, 1);
-    if (report && text.length) memcpy(report, text.str, text.length);
-    nt_text_free(&text);
-    return report;
+    return nt_text_into_scope(&text);
 }

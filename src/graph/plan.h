@@ -27,8 +27,7 @@ bool nt_keys_keep_changing(void);
 void nt_plans_clear(void);
 
 /* Completes the key, and runs the list. If that fails, marks the new storages that it left
- * unwritten.
- */
+ * unwritten. */
 void nt_list_run(nt_list *list, const char *reason);
 
 #endif

@@ -28,7 +28,7 @@ typedef struct {
     int source;          /* the recorded op whose attributes it runs with */
     const nt_expr *expr; /* of a step that evaluates one */
     nt_sum_kind sum;
-    bool smoothed;        /* of cross-entropy: its labels are */
+    bool smoothed;        /* of cross-entropy: it smooths its labels */
     nt_operand *in, *out; /* one allocation; the outputs follow the inputs */
     int in_count, out_count;
     nt_text parts; /* the names of the ops in it, if they are more than one */

@@ -1,6 +1,6 @@
 /* Grows a sum along rows into one kernel with the pointwise steps and the other sums around it.
- * That is how a norm or a softmax that was written by hand, or its gradient, reads its rows once.
- */
+ * That is how a norm or a softmax that was written by hand, or its gradient, reads its
+ * rows once. */
 #include "dispatch/attrs/reduce.h"
 #include "graph/join.h"
 

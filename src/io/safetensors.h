@@ -8,8 +8,8 @@
 #define NT_SAFETENSORS_LENGTH_BYTES 8
 #define NT_SAFETENSORS_METADATA_KEY "__metadata__"
 
-/* In the order in which the reference library lays them out: wide ones first, so all are aligned.
- */
+/* In the order in which the reference library lays them out: wide ones first, so all
+ * are aligned. */
 static const struct {
     nt_dtype dtype;
     const char *code;

@@ -74,8 +74,8 @@ static bool ends_with(const char *text, const char *ending) {
 }
 
 nt_tensor *nt_decoder_init_(nt_tensor *parameter, const char *name, int64_t num_layers) {
-    /* Every layer adds two terms to the residual stream, whose variance should not grow with them.
-     */
+    /* Every layer adds two terms to the residual stream, whose variance should not grow
+     * with them. */
     const bool is_residual = ends_with(name, ".out.weight") || ends_with(name, ".down.weight");
     const double std = is_residual ? INITIAL_STD / sqrt(2 * (double)num_layers) : INITIAL_STD;
     const nt_scope scope = nt_scope_begin();

@@ -1,4 +1,4 @@
-/* Between logits and token ids: the loss of a language model. */
+/* Token ids, and the loss of a language model. */
 #include "novatorch/novatorch.h"
 
 nt_tensor *nt_as_ids(nt_tensor *x) {

@@ -155,9 +155,8 @@ static bool find_shape(problem *p, bool grouped) {
     if (!fits)
         return nt_fail(NT_ERROR_SHAPE,
                        OP ": got query %s, key %s and value %s; pass [..., heads, queries, depth], "
-                          "[..., heads, keys, depth] "
-                          "and [..., heads, keys, width]. For fewer key heads, a divisor of the "
-                          "query's, set enable_gqa",
+                          "[..., heads, keys, depth] and [..., heads, keys, width]. For fewer key "
+                          "heads, a divisor of the query's, set enable_gqa",
                        nt_shape_text(query).str, nt_shape_text(key).str, nt_shape_text(value).str);
     p->scores.shape[p->scores.ndim++] = nt_size(query, -2);
     p->scores.shape[p->scores.ndim++] = nt_size(key, -2);

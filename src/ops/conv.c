@@ -9,18 +9,11 @@ enum { FIRST, SECOND, BIAS, UNCAST, INPUTS };
 
 static void conv_gradient(nt_gradient *g);
 
-/* Each factor's gradient needs the other factor. */
-static nt_operand_set conv_saves(const void *attrs, uint32_t needed) {
-    (void)attrs;
-    return (nt_operand_set){.in = (needed & NT_BIT(FIRST) ? NT_BIT(SECOND) : 0) |
-                                  (needed & NT_BIT(SECOND) ? NT_BIT(FIRST) : 0)};
-}
-
 static const nt_op conv_op = {.name = "convolution",
                               .id = NT_OP_CONV,
                               .attrs_bytes = sizeof(nt_conv_attrs),
                               .gradient = conv_gradient,
-                              .saves = conv_saves};
+                              .saves = nt_saves_other_factor};
 
 static void pack_channels_last(nt_layout *layout) {
     int order[NT_MAX_DIMS] = {0};

@@ -115,8 +115,8 @@ static bool arguments_ok(const nt_tensor *logits, const nt_tensor *targets,
         !(logits->layout.ndim == 1 && nt_numel(targets) == 1))
         return nt_fail(NT_ERROR_VALUE,
                        "cross_entropy: got logits %s and targets %s; pass the logits as [batch, "
-                       "classes, ...], and the "
-                       "targets as class numbers %s or as probabilities shaped like the logits",
+                       "classes, ...], and the targets as class numbers %s or as probabilities "
+                       "shaped like the logits",
                        nt_shape_text(logits).str, nt_shape_text(targets).str,
                        nt_ints_text(items).str);
     return nt_kind_of(targets->layout.dtype) == NT_KIND_INTEGER ||

@@ -11,19 +11,13 @@ static bool infer(nt_invocation *call) {
     return nt_layout_init(call->results, call->name, shape.dtype, nt_layout_shape(&shape));
 }
 
-static nt_operand_set saves(const void *attrs, uint32_t needed) {
-    (void)attrs;
-    return (nt_operand_set){.in = (needed & NT_BIT(A) ? NT_BIT(B) : 0) |
-                                  (needed & NT_BIT(B) ? NT_BIT(A) : 0)};
-}
-
 static void gradient(nt_gradient *g);
 
 static const nt_op matmul_op = {.name = "matmul",
                                 .id = NT_OP_MATMUL,
                                 .attrs_bytes = sizeof(nt_matmul_attrs),
                                 .infer = infer,
-                                .saves = saves,
+                                .saves = nt_saves_other_factor,
                                 .gradient = gradient};
 
 static nt_matrix matrix_of(const nt_layout *layout) {

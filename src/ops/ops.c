@@ -44,6 +44,11 @@ nt_tensor *nt_unwritten(nt_tensor *x) {
     return x;
 }
 
+nt_ranked nt_scope_end_keeping_ranked(nt_scope scope, nt_tensor *values, nt_tensor *indices) {
+    const nt_tensors kept = nt_scope_end_keeping_all(scope, NT_LIST(values, indices));
+    return kept.count ? (nt_ranked){kept.items[0], kept.items[1]} : (nt_ranked){0};
+}
+
 nt_tensor *nt_apply_as(const nt_op *op, const void *attrs, nt_tensors in, nt_layout *result) {
     nt_tensor *out = NULL;
     const nt_invocation call = {
@@ -59,6 +64,12 @@ nt_tensor *nt_zeros_for(const nt_port *port) {
 }
 
 void nt_pass_gradient(nt_gradient *g) { g->input_gradients[0] = g->output_gradients[0]; }
+
+nt_operand_set nt_saves_other_factor(const void *attrs, uint32_t needed) {
+    (void)attrs;
+    return (nt_operand_set){.in = (needed & NT_BIT(0) ? NT_BIT(1) : 0) |
+                                  (needed & NT_BIT(1) ? NT_BIT(0) : 0)};
+}
 
 bool nt_infer_like_first(nt_invocation *call) {
     const nt_layout *x = &call->in.items[0]->layout;

@@ -29,6 +29,8 @@ nt_tensor *nt_unaliased(nt_tensor *x, const nt_tensor *out);
 nt_tensor *nt_reshape_result(nt_tensor *x, nt_ints shape);
 /* For a fresh result that was filled in place: to its user it has never been written to. */
 nt_tensor *nt_unwritten(nt_tensor *x);
+/* nt_scope_end_keeping for values and their positions. Both are NULL after an error. */
+nt_ranked nt_scope_end_keeping_ranked(nt_scope scope, nt_tensor *values, nt_tensor *indices);
 /* Applies an op with no `infer`, whose one new result has this layout. */
 nt_tensor *nt_apply_as(const nt_op *op, const void *attrs, nt_tensors in, nt_layout *result);
 /* Any layout over x's storage, even of another float or complex dtype, with a gradient. */
@@ -41,6 +43,8 @@ nt_tensor *nt_zeros_for(const nt_port *port);
 bool nt_infer_like_first(nt_invocation *call);
 /* The gradient rule of an op that only moves or repeats its one input. */
 void nt_pass_gradient(nt_gradient *g);
+/* The `saves` of a product of inputs 0 and 1: each factor's gradient needs the other factor. */
+nt_operand_set nt_saves_other_factor(const void *attrs, uint32_t needed);
 /* The elementwise copy behind nt_copy_, within one device. Returns `out`. */
 nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source);
 /* x * factors in one pass, computed in the dtype of the factors. x may be float8. */

@@ -140,9 +140,7 @@ static nt_ranked pool_maxima(const char *op, nt_tensor *x, const nt_spatial_attr
                              .out_count = 2});
     nt_tensor *values = nt_cast(out[0], dtype);
     if (!with_indices) return (nt_ranked){nt_scope_end_keeping(scope, values), NULL};
-    const nt_tensors kept =
-        nt_scope_end_keeping_all(scope, NT_LIST(values, nt_cast(out[1], NT_INT64)));
-    return kept.count ? (nt_ranked){kept.items[0], kept.items[1]} : (nt_ranked){0};
+    return nt_scope_end_keeping_ranked(scope, values, nt_cast(out[1], NT_INT64));
 }
 
 static nt_ranked max_pool(nt_tensor *x, int rank, const nt_pool_options *options,

@@ -129,8 +129,8 @@ nt_tensor *nt_scaled_mm(nt_tensor *a, nt_tensor *b, nt_tensor *a_scale, nt_tenso
     return nt_scope_end_keeping(scope, multiply_to_floats(product));
 }
 
-/* Scaling each sum of 32 products in the kernel would take two instructions a result, which is more
- * than Hopper can issue in the time of the bfloat16 product. */
+/* It unpacks to bfloat16. Scaling each sum of 32 products in the kernel would take two instructions
+ * a result, which is more than Hopper can issue in the time of the bfloat16 product. */
 nt_tensor *nt_mxfp8_linear(nt_mxfp8 x, nt_mxfp8 weight, nt_tensor *bias, nt_dtype dtype) {
     const char *op = "mxfp8_linear";
     if (!nt_inputs_ok(op, x.values, weight.values)) return NULL;

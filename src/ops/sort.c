@@ -5,11 +5,6 @@
 static const nt_op sort_op = {
     .name = "sort", .id = NT_OP_SORT, .attrs_bytes = sizeof(nt_sort_attrs)};
 
-static nt_ranked keep_pair(nt_scope scope, nt_tensor *values, nt_tensor *indices) {
-    const nt_tensors kept = nt_scope_end_keeping_all(scope, NT_LIST(values, indices));
-    return kept.count ? (nt_ranked){kept.items[0], kept.items[1]} : (nt_ranked){0};
-}
-
 static nt_ranked extreme(nt_tensor *x, int64_t dim, bool keepdim,
                          nt_tensor *(*find)(nt_tensor *, nt_ints, bool)) {
     const nt_scope scope = nt_scope_begin();
@@ -18,7 +13,7 @@ static nt_ranked extreme(nt_tensor *x, int64_t dim, bool keepdim,
         indices = nt_squeeze(indices, NT_INTS(dim));
         values = nt_reshape_result(values, nt_shape(indices));
     }
-    return keep_pair(scope, values, indices);
+    return nt_scope_end_keeping_ranked(scope, values, indices);
 }
 
 nt_ranked nt_max(nt_tensor *x, int64_t dim, bool keepdim) {
@@ -48,7 +43,7 @@ static nt_ranked first_in_order(const char *op, nt_tensor *x, int64_t dim, bool 
     if (count >= 0 && count < length)
         order = nt_clone(nt_narrow(order, along, 0, count), NT_CONTIGUOUS_FORMAT);
     order = nt_contiguous(order);
-    return keep_pair(scope, nt_gather(x, along, order), order);
+    return nt_scope_end_keeping_ranked(scope, nt_gather(x, along, order), order);
 }
 
 nt_ranked nt_sort(nt_tensor *x, int64_t dim, bool descending) {

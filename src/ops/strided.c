@@ -1,5 +1,5 @@
-/* Views with any strides or dtype. Their gradient goes through a buffer laid out like the storage.
- */
+/* Views with any strides or dtype. Their gradient goes through a buffer laid out like
+ * the storage. */
 #include "ops/ops.h"
 
 static bool is_complex(const nt_layout *layout) {

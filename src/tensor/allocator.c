@@ -9,8 +9,8 @@
 
 #define MIB ((size_t)1 << 20)
 #define GRAIN ((size_t)512)
-/* An atomic on a narrower value rewrites the whole word around it, so even an exact block has that.
- */
+/* An atomic on a narrower value rewrites the whole word around it, so even an exact block
+ * has that. */
 #define GPU_WORD ((size_t)4)
 /* Small blocks have segments of their own, so that none pins a large segment. */
 #define SMALL_BLOCK MIB

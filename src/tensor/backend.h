@@ -66,8 +66,8 @@ typedef struct {
     void (*release)(int index, void *memory); /* always */
     void *(*allocate_pinned)(int index, size_t bytes);
     void (*release_pinned)(int index, void *memory); /* always */
-    /* Ordered on the stream. Pageable host memory may be reused on return from a copy to the GPU.
-     */
+    /* Ordered on the stream. Pageable host memory may be reused on return from a copy to
+     * the GPU. */
     void (*copy)(void *to, const void *from, size_t bytes, nt_copy_direction direction,
                  const nt_stream *stream);
 

@@ -69,8 +69,8 @@ void nt_layout_pack(nt_layout *layout, const int *order) {
     }
 }
 
-/* Positive if dimension `a` lies outside `b` in memory, negative if inside, 0 if nobody can tell.
- */
+/* Positive if dimension `a` lies outside `b` in memory, negative if inside, 0 if nobody
+ * can tell. */
 static int compare_dims(int ndim, const nt_layout *const *models, int count, int a, int b) {
     for (int m = 0; m < count; m++) {
         const nt_layout *model = models[m];

@@ -19,8 +19,8 @@ static inline nt_ints nt_layout_strides(const nt_layout *layout) {
     return (nt_ints){layout->strides, layout->ndim};
 }
 
-/* A row-major layout. False, with an error that names `op`, if the shape is negative or too large.
- */
+/* A row-major layout. False, with an error that names `op`, if the shape is negative or
+ * too large. */
 bool nt_layout_init(nt_layout *layout, const char *op, nt_dtype dtype, nt_ints shape);
 /* The same with the caller's strides. */
 bool nt_layout_init_strided(nt_layout *layout, const char *op, nt_dtype dtype, nt_ints shape,

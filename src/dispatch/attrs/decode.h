@@ -74,7 +74,8 @@ typedef struct {
     bool interleaved; /* pairs are neighbours, and not features i and i + depth / 2 */
 } nt_decode_attention_attrs;
 
-/* NT_OP_SAMPLE ends a step. in: float32 logits [rows, vocabulary]
+/* NT_OP_SAMPLE ends a step. Its attributes are an nt_sample_rule.
+ * in: float32 logits [rows, vocabulary]
  * both/sampling.h has the method. A row whose best logit is NaN or infinite gets the token -1. */
 enum {
     NT_SAMPLE_TOKENS,  /* int64 [rows] */
@@ -82,7 +83,5 @@ enum {
     NT_SAMPLE_SCRATCH, /* int32 [rows, NT_SAMPLE_SCRATCH_WORDS]; zeros at first */
     NT_SAMPLE_OUTPUTS
 };
-
-/* Its attributes are an nt_sample_rule. */
 
 #endif

@@ -8,8 +8,8 @@
 /* NT_OP_POINTWISE: out[j] = the expression's result j, converted to out[j]'s dtype. Casts, copies
  * and fills are this op too.
  * in:  the expression's inputs, with any strides; they broadcast to the outputs. Any may be
- * on_host. out: one shape, any strides. An output is an input exactly, or shares no element with
- * it.
+ *      on_host.
+ * out: one shape, any strides. An output is an input exactly, or shares no element with it.
  *
  * NT_OP_FOREACH: the same for each of many groups of tensors.
  * in:  `shared` 0-d operands (on_host or not), then group after group of its other inputs.
@@ -22,8 +22,8 @@ typedef struct {
 } nt_pointwise_attrs;
 
 /* NT_OP_FOREACH_NORM: out[0][i] = the norm of in[i], in a fixed order of summation. NaN wins.
- * in:  flat runs as above, of one float dtype.  out: [in_count] contiguous, of its compute dtype.
- */
+ * in:  flat runs as above, of one float dtype.
+ * out: [in_count] contiguous, of its compute dtype. */
 typedef struct {
     double order; /* positive, or INFINITY */
 } nt_foreach_norm_attrs;

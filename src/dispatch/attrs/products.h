@@ -17,10 +17,15 @@ typedef struct {
 
 /* NT_OP_SCALED_MATMUL: out = (a b) * a_scale * b_scale + bias, with the same attributes.
  * in:  a [m, k] and b [k, n] as above, bias? [n] of out's dtype, then contiguous float32 a_scale?
- * of 1 or m values, and b_scale? of 1 or n. out: [m, n], contiguous. | a and b         | scales |
- * out                          | | int8            | none   | int32, which wraps; no bias  | |
- * int8, or float8 | both   | float16, bfloat16 or float32 | | bfloat16        | none   | float16,
- * bfloat16 or float32 | a and b may be different kinds of float8. */
+ *      of 1 or m values, and b_scale? of 1 or n.
+ * out: [m, n], contiguous.
+ *
+ *     a and b           scales   out
+ *     int8              none     int32, which wraps; no bias
+ *     int8, or float8   both     float16, bfloat16 or float32
+ *     bfloat16          none     float16, bfloat16 or float32
+ *
+ * a and b may be different kinds of float8. */
 enum {
     NT_PRODUCT_A,
     NT_PRODUCT_B,
@@ -35,8 +40,8 @@ enum {
 
 /* NT_OP_MATMUL_POINTWISE: an expression of a product, which itself never reaches memory.
  * in:  those of either op above, then the expression's inputs from 1 on, each of which broadcasts
- * to the product's shape or is on the host. Input 0 is the product, rounded to its dtype. out: one
- * for each result, of the product's shape, contiguous. None overlaps an input. */
+ *      to the product's shape or is on the host. Input 0 is the product, rounded to its dtype.
+ * out: one for each result, of the product's shape, contiguous. None overlaps an input. */
 typedef struct {
     nt_matmul_attrs product;
     const nt_expr *expr;
@@ -45,9 +50,9 @@ typedef struct {
 /* NT_OP_FLOAT8_CAST: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
  * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.
  * out: straight? [rows, columns] and its transpose, turned?, both contiguous and of one float8
- * dtype, with their rows filled up with zeros to a multiple of NT_FLOAT8_RUN; then 0-d float32
- * scale. At least one of the first two is there. If x is not all finite, neither is the scale, and
- * their values mean nothing. */
+ *      dtype, with their rows filled up with zeros to a multiple of NT_FLOAT8_RUN; then 0-d float32
+ *      scale. At least one of the first two is there.
+ * If x is not all finite, neither is the scale, and their values mean nothing. */
 enum { NT_FLOAT8_STRAIGHT, NT_FLOAT8_TURNED, NT_FLOAT8_SCALE, NT_FLOAT8_CAST_RESULTS };
 #define NT_FLOAT8_RUN 16
 

@@ -54,8 +54,8 @@ typedef struct {
  *   in:  dy, x, weight?, mean, rstd      out: dx?, dweight?, dbias?
  * mean and rstd are wide [batch, groups]; dweight and dbias are wide [batch, channels]. The other
  * vectors are [channels], of one float dtype. Running statistics come only with batch norm: they
- * move by `momentum` towards the mean and the unbiased variance, and the int64 `batches` counts up.
- */
+ * move by `momentum` towards the mean and the unbiased variance, and the int64 `batches`
+ * counts up. */
 typedef struct {
     int64_t batch, outer, channels, inner, groups;
     double eps, momentum;

@@ -36,11 +36,13 @@ nt_tensor *nt_lgamma(nt_tensor *x) {
 }
 
 nt_tensor *nt_digamma(nt_tensor *x) {
-    return through_series("digamma", x,
-                          "log(w) - 0.5 / w - r * (1 - r * (1 - r * (10 - r * (10.5 - r * (210 - r "
-                          "* 584.6923076923077) / 11)) / 21) / 10) / 12 - "
-                          "1 / z - 1 / (z + 1) - 1 / (z + 2) - 1 / (z + 3) - 1 / (z + 4) - 1 / (z "
-                          "+ 5) - 1 / (z + 6) - 1 / (z + 7)",
-                          "x >= 0.5 ? y : x < 0 && x == round(x) ? nan : y - " PI " * cos(" PI
-                          " * (x - round(x))) / sin(" PI " * (x < 0.5 ? x - round(x) : 0.5))");
+    return through_series(
+        "digamma", x,
+        "log(w) - 0.5 / w - "
+        "r * (1 - r * (1 - r * (10 - r * (10.5 - r * (210 - r * 584.6923076923077) / 11)) / 21) / "
+        "10) / 12 - "
+        "1 / z - 1 / (z + 1) - 1 / (z + 2) - 1 / (z + 3) - "
+        "1 / (z + 4) - 1 / (z + 5) - 1 / (z + 6) - 1 / (z + 7)",
+        "x >= 0.5 ? y : x < 0 && x == round(x) ? nan : y - " PI " * cos(" PI
+        " * (x - round(x))) / sin(" PI " * (x < 0.5 ? x - round(x) : 0.5))");
 }

@@ -123,8 +123,8 @@ nt_tensor *nt_trace(nt_tensor *matrix) {
 }
 
 static nt_tensor *euclidean_by_product(nt_tensor *a, nt_tensor *b) {
-    const nt_modes modes =
-        nt_suspend_modes(nt_grad_enabled()); /* a narrow product would cancel badly */
+    /* A narrow product would cancel badly. */
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
     b = nt_transpose(b, -2, -1);
     const nt_tensors terms =
         NT_LIST(nt_sum(nt_square(a), NT_INTS(-1), true, NT_DTYPE_DEFAULT),

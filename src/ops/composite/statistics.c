@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-#include "novatorch/novatorch.h"
-#include "tensor/layout.h"
+#include "ops/ops.h"
 
 nt_tensor *nt_nansum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
     const nt_scope scope = nt_scope_begin();
@@ -107,8 +106,7 @@ static nt_ranked keep_ranked(nt_scope scope, nt_tensor *x, int64_t dim, nt_tenso
         values = nt_squeeze(values, NT_INTS(dim));
         indices = nt_squeeze(indices, NT_INTS(dim));
     }
-    const nt_tensors kept = nt_scope_end_keeping_all(scope, NT_LIST(values, indices));
-    return kept.count ? (nt_ranked){kept.items[0], kept.items[1]} : (nt_ranked){0};
+    return nt_scope_end_keeping_ranked(scope, values, indices);
 }
 
 static nt_ranked sort_for(const char *op, nt_tensor *x, int64_t dim) {

@@ -50,8 +50,8 @@ static double reduce_row(nt_dense a, int64_t k, double *update) {
     return scale;
 }
 
-/* One implicit QR step with Wilkinson's shift, on rows `first` to `last` of a tridiagonal matrix.
- */
+/* One implicit QR step with Wilkinson's shift, on rows `first` to `last` of a
+ * tridiagonal matrix. */
 static void shifted_step(double *diagonal, double *beside, int64_t first, int64_t last,
                          nt_dense vectors) {
     const double shift = nearer_eigenvalue(diagonal[last - 1], beside[last - 1], diagonal[last]);
