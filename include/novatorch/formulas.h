@@ -36,7 +36,7 @@ NT_API bool nt_equal(nt_tensor *a, nt_tensor *b);
     X(fmin,      false, "a <= b || isnan(b) ? a : b")                                              \
     X(heaviside, false, "a == 0 ? b : a > 0")                                                      \
     X(copysign,  true,  "b < 0 || 1 / b < 0 ? -abs(a) : abs(a)")                                   \
-    X(xlogy,     true,  "a * log(a == 0 && b <= 0 ? 1 : b)")                                       \
+    X(xlogy,     true,  "a * log(a == 0 && (b <= 0 || isinf(b)) ? 1 : b)")                         \
     X(ldexp,     true,  "a * exp2(b)")                                                             \
     X(logaddexp, true,  "maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))")                    \
     X(hypot,     true,  "maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : "        \

@@ -195,6 +195,7 @@ CASES = {
         *(SHAPE, positive((37,))),
         tolerance=2,
     ),
+    "xlogy-of-zero": Case(lambda fw, x: fw.xlogy(fw.zeros_like(x), x), SPECIAL, gradient=False),
     "unary-neighbours": Case(
         lambda fw, x: (fw.logit(x), x.logit(eps=0.2), fw.deg2rad(x), x.rad2deg(), fw.sinc(x)),
         uniform(SHAPE, 0.1, 0.9),
