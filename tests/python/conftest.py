@@ -5,6 +5,7 @@ NOVATORCH_TEST_DEVICES, such as "cpu" or "cuda", narrows the devices that the te
 
 import fcntl
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,11 @@ import novatorch
 
 PRESENT = ["cpu", *(["cuda"] if novatorch.cuda.is_available() else [])]
 DEVICES = os.environ.get("NOVATORCH_TEST_DEVICES", "").replace(",", " ").split() or PRESENT
+
+
+def pytest_configure():
+    """A background job ignores SIGINT, and so would the children that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,4 @@
-/* The arguments of matmul_loss.cu and matmul_loss_rows.cu. This file is C and CUDA.
+/* The arguments of matmul_hopper_loss.cu and matmul_hopper_loss_rows.cu. This file is C and CUDA.
  *
  * The product stores e = exp(logit - shift) in place of the logits. With the row's sum taken off
  * the target's e, that is the gradient but for a factor for each row, so no pass over it is needed.

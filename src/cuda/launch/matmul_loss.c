@@ -73,8 +73,8 @@ static void launch_on_rows(const nt_call *call, const char *entry, int threads_a
                            const nt_matmul_loss_args *args) {
     const nt_cuda_grid grid = {.blocks = {nt_ceil_div(args->rows * threads_a_row, NT_LOSS_THREADS)},
                                .threads = {NT_LOSS_THREADS}};
-    nt_cuda_launch(call, nt_cuda_kernel(call, "matmul_loss_rows.cu", entry, NT_NO_DEFINES), grid,
-                   args, sizeof *args);
+    nt_cuda_launch(call, nt_cuda_kernel(call, "matmul_hopper_loss_rows.cu", entry, NT_NO_DEFINES),
+                   grid, args, sizeof *args);
 }
 
 static void launch(nt_tile_work *work) {
@@ -85,7 +85,7 @@ static void launch(nt_tile_work *work) {
     launch_on_rows(call, "target_logits", 32, &args);
     for (args.is_repeat = 0; args.is_repeat < 2; args.is_repeat++) {
         work->args.inputs[NT_LOSS_REPEAT].data = args.is_repeat ? args.repeat : NULL;
-        nt_launch_hopper(work, "matmul_loss.cu", args.pitch);
+        nt_launch_hopper(work, "matmul_hopper_loss.cu", args.pitch);
         launch_on_rows(call, "finish_losses", 1, &args);
     }
 }
