@@ -6,10 +6,12 @@ import shlex
 import shutil
 import socket
 import sys
+import threading
 
 import pytest
 
 from jobs import LOOPBACK, MPIEXEC, PROGRAMS, RUN, assert_passed, listeners, needs_mpi, run
+from novatorch.cli._pmi import PmiServer
 
 CHECKS = ["collectives", "training", "subgroups", "launchers_variables"]
 # For a network namespace: UCX looks for devices in /sys, which still shows those of the outer one.
@@ -67,6 +69,17 @@ def test_a_cpu_group_under_spawn_is_refused():
     job = run(sys.executable, PROGRAMS, "--spawn", free_port(), "gloo", "cpu", "training")
     assert "no MPI launcher started it" in job.stderr
     assert "passed" not in job.stdout
+
+
+def test_the_first_machine_waits_to_answer_a_late_rank():
+    server, (ours, rank) = PmiServer(1, 1), socket.socketpair()
+    server.serve(ours)
+    with rank, rank.makefile("rb") as replies:
+        rank.sendall(b"cmd=init\n")
+        replies.readline()
+        threading.Timer(0.2, rank.sendall, [b"cmd=finalize\n"]).start()
+        server.wait_for_last_words(60)
+        assert rank.recv(100, socket.MSG_DONTWAIT) == b"cmd=finalize_ack\n"
 
 
 # Two private network namespaces with a cable between them, and nothing else.

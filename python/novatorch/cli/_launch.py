@@ -18,6 +18,7 @@ from novatorch.cli._pmi import PmiServer
 
 DEFAULT_PORT = 29500
 _GRACE_SECONDS = 5  # between asking a rank to end and killing it
+_LAST_WORDS_SECONDS = 30
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
 
@@ -46,12 +47,11 @@ def _connect(address: str, port: int) -> socket.socket:
             return connection
 
 
-def _pmi_connections(job: argparse.Namespace) -> Iterator[socket.socket]:
+def _pmi_connections(job: argparse.Namespace, server: PmiServer | None) -> Iterator[socket.socket]:
     """One for each rank here. The server is in the launcher of node 0."""
-    if job.node_rank > 0:
+    if server is None:
         yield from (_connect(job.master_addr, job.master_port) for _ in range(job.nproc))
         return
-    server = PmiServer(job.nnodes, job.nproc)
     if job.nnodes > 1:
         try:
             server.serve_all(socket.create_server(("", job.master_port)))
@@ -157,16 +157,20 @@ def launch(job: argparse.Namespace, command: list[str], environment: dict[str, s
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda caught, frame: sys.exit(128 + caught))
     ranks: list[subprocess.Popen[bytes]] = []
+    server = PmiServer(job.nnodes, job.nproc) if job.node_rank == 0 else None
     first_signal = signal.SIGTERM
     try:
-        for local_rank, connection in enumerate(_pmi_connections(job)):
+        for local_rank, connection in enumerate(_pmi_connections(job, server)):
             with connection:
                 ranks.append(
                     _start(
                         command, environment | _variables(job, local_rank, connection), connection
                     )
                 )
-        return _wait(ranks, job.node_rank * job.nproc)
+        status = _wait(ranks, job.node_rank * job.nproc)
+        if server and status == 0:
+            server.wait_for_last_words(_LAST_WORDS_SECONDS)
+        return status
     except KeyboardInterrupt:
         first_signal = signal.SIGINT
         raise

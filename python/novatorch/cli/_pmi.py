@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import socket
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -39,9 +40,10 @@ class PmiServer:
         self._name = uuid.uuid4().hex
         atexit.register(_remove_shared_memory, self._name)
         self._barrier = threading.Barrier(self._size)
+        self._talking: set[threading.Thread] = set()
 
     def serve(self, connection: socket.socket) -> None:
-        """Answer a rank until it closes the connection."""
+        """Answer a rank until it finalizes or closes the connection."""
         threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
 
     def serve_all(self, listener: socket.socket) -> None:
@@ -53,11 +55,20 @@ class PmiServer:
 
         threading.Thread(target=accept, daemon=True).start()
 
+    def wait_for_last_words(self, seconds: float) -> None:
+        """MPICH crashes if its `finalize` gets no answer, and another machine's may come late."""
+        deadline = time.monotonic() + seconds
+        for thread in list(self._talking):
+            thread.join(max(0.0, deadline - time.monotonic()))
+
     def _converse(self, connection: socket.socket) -> None:
         with connection, connection.makefile("rb") as lines, contextlib.suppress(OSError, KeyError):
             while line := lines.readline(_LONGEST_LINE).decode("latin1"):
+                self._talking.add(threading.current_thread())
                 request = dict(word.partition("=")[::2] for word in line.split())
                 connection.sendall(f"cmd={self._reply(request)}\n".encode("latin1"))
+                if request["cmd"] == "finalize":
+                    return
 
     def _reply(self, request: dict[str, str]) -> str:
         """Raises KeyError, which ends the conversation, for an abort or anything unknown."""
