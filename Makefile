@@ -14,7 +14,7 @@ run:
 test:
 	@tools/setup .venv-test quick reference --build tests
 	$(CTEST) --test-dir build/venv-test
-	$(PYTEST)
+	$(PYTEST) --dist worksteal
 
 # No PyTorch, and no kernels on the stand-in driver.
 test-quick:

@@ -26,7 +26,7 @@ static nt_tensor *in_two_steps(const request *asked) {
 }
 
 static bool needs_gradient(const nt_tensor *x) {
-    return x && x->requires_grad && !nt_thread_modes.no_grad;
+    return nt_needs_grad(x) && !nt_thread_modes.no_grad;
 }
 
 /* Fills the product's shape. Anything amiss is left for nt_linear to report. */

@@ -64,3 +64,11 @@ def test_bad_parameters_and_values_are_refused():
     assert d.Normal(0.0, -1.0, validate_args=False).scale == -1
     with pytest.raises(NotImplementedError, match="Normal and q type Beta"):
         d.kl_divergence(d.Normal(0.0, 1.0), d.Beta(1.0, 1.0))
+
+
+def test_a_transform_that_broadcasts_gets_a_draw_for_each_element():
+    shifted = d.TransformedDistribution(
+        d.Normal(0.0, 1.0), d.AffineTransform(novatorch.zeros(3), 1)
+    )
+    assert shifted.batch_shape == (3,)
+    assert len(set(shifted.sample((2,)).flatten().tolist())) == 6

@@ -420,3 +420,11 @@ def test_class_labels_may_be_whole_floats():
     assert loss(logits, novatorch.tensor([2.0, 0.0])) == loss(logits, novatorch.tensor([2, 0]))
     with pytest.raises(ValueError, match=r"whole numbers.*0\.5"):
         loss(logits, novatorch.tensor([2.0, 0.5]))
+
+
+def test_ids_past_the_last_offset_belong_to_no_bag():
+    ids, offsets = novatorch.arange(4), novatorch.tensor([0, 1, 3])
+    bags = novatorch.nn.functional.embedding_bag(
+        ids, ids.float().view(4, 1), offsets, mode="sum", include_last_offset=True
+    )
+    assert bags.tolist() == [[0.0], [3.0]]

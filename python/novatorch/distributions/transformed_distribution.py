@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import novatorch
 from novatorch import Tensor
@@ -24,21 +24,41 @@ class TransformedDistribution(Distribution):
     ) -> None:
         self.base_dist, self.has_rsample = base_distribution, base_distribution.has_rsample
         self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
-        super().__init__(
-            base_distribution.batch_shape, base_distribution.event_shape, validate_args
+        event_shape = base_distribution.event_shape
+        shape = novatorch.broadcast_shapes(
+            (*base_distribution.batch_shape, *event_shape),
+            *(
+                parameter.shape
+                for transform in self.transforms
+                if isinstance(transform, AffineTransform)
+                for parameter in (transform.loc, transform.scale)
+                if isinstance(parameter, Tensor)
+            ),
         )
+        super().__init__(shape[: len(shape) - len(event_shape)], event_shape, validate_args)
 
     def _transform(self, x: Tensor) -> Tensor:
         for transform in self.transforms:
             x = transform(x)
         return x
 
+    def _draw(self, draw: Callable[[Shape], Tensor], sample_shape: Shape) -> Tensor:
+        """Where a transform broadcasts beyond the base's shape, each element gets its own draw."""
+        base = (*self.base_dist.batch_shape, *self.base_dist.event_shape)
+        extra = self.batch_shape[: len(self.batch_shape) - len(self.base_dist.batch_shape)]
+        if (*self.batch_shape, *self.event_shape)[len(extra) :] != base:
+            raise NotImplementedError(
+                f"TransformedDistribution: a transform stretches the base's shape {base}; "
+                "give the base's parameters the full shape"
+            )
+        return self._transform(draw((*sample_shape, *extra)))
+
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         with novatorch.no_grad():
-            return self._transform(self.base_dist.sample(sample_shape))
+            return self._draw(self.base_dist.sample, sample_shape)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._transform(self.base_dist.rsample(sample_shape))
+        return self._draw(self.base_dist.rsample, sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
         stretch = novatorch.zeros_like(value)

@@ -32,7 +32,9 @@ Rows = Sequence[Sequence[int]]
 
 
 def _is_one_prompt(prompt: Any) -> bool:
-    return isinstance(prompt, str) or (len(prompt) > 0 and isinstance(prompt[0], Mapping))
+    if isinstance(prompt, str):
+        return True
+    return isinstance(prompt, Sequence) and len(prompt) > 0 and isinstance(prompt[0], Mapping)
 
 
 class LanguageModel(GPT):

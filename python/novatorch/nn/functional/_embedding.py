@@ -90,9 +90,11 @@ def embedding_bag(
     if per_sample_weights is not None and mode != "sum":
         raise NotImplementedError("embedding_bag: per_sample_weights needs mode='sum'")
     starts, ids = _bag_starts(input, offsets, include_last_offset), input.flatten()
+    if include_last_offset and offsets is not None:
+        ids = ids[: int(offsets[-1])]
     rows = embedding(ids, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(-1, 1)
+        rows = rows * per_sample_weights.reshape(-1, 1)[: len(ids)]
     openings = starts.new_zeros(len(ids) + 1).index_add_(0, starts, novatorch.ones_like(starts))
     bags = openings.cumsum(0)[:-1] - 1
     skipped = -1 if padding_idx is None else row_number(padding_idx, len(weight))
