@@ -1211,9 +1211,9 @@ class TensorBase:
         r"""view(other.shape)."""
     def where(self, condition: Tensor, other: _Operand) -> Tensor: ...
     def xlogy(self, other: _Operand) -> Tensor:
-        r"""For each value a of `input` and b of `other`, which broadcast: a * log(a == 0 && b <= 0 ? 1 : b)"""
+        r"""For each value a of `input` and b of `other`, which broadcast: a * log(a == 0 && (b <= 0 || isinf(b)) ? 1 : b)"""
     def xlogy_(self, other: _Operand) -> Tensor:
-        r"""For each value a of `input` and b of `other`, which broadcast: a * log(a == 0 && b <= 0 ? 1 : b)"""
+        r"""For each value a of `input` and b of `other`, which broadcast: a * log(a == 0 && (b <= 0 || isinf(b)) ? 1 : b)"""
     def zero_(self) -> Tensor:
         r"""Sets every value to zero."""
 
@@ -2602,7 +2602,7 @@ def where(condition: Tensor) -> tuple[Tensor, ...]:
 @overload
 def where(condition: Tensor, input: _Operand, other: _Operand, *, out: Any = None) -> Tensor: ...
 def xlogy(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
-    r"""For each value a of `input` and b of `other`, which broadcast: a * log(a == 0 && b <= 0 ? 1 : b)"""
+    r"""For each value a of `input` and b of `other`, which broadcast: a * log(a == 0 && (b <= 0 || isinf(b)) ? 1 : b)"""
 def zero_(input: Tensor) -> Tensor:
     r"""Sets every value to zero."""
 def zero_grads(parameters: Sequence[Tensor], set_to_none: _bool) -> None:
