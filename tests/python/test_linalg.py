@@ -36,3 +36,35 @@ def test_svd(name):
 def test_svd_refuses_what_is_not_finite():
     with pytest.raises(RuntimeError, match="NaN"):
         linalg.svd(novatorch.tensor([[1.0, np.nan], [0, 1]]))
+
+
+def minors_with_signs(a):
+    without = [np.delete(np.arange(len(a)), i) for i in range(len(a))]
+    minors = np.array([[np.linalg.det(a[np.ix_(i, j)]) for j in without] for i in without])
+    return minors * (-1.0) ** np.indices(a.shape).sum(0)
+
+
+SINGULAR = np.array([[1.0, 2, 3], [2, 4, 6], [1, 0, 5]])
+
+
+def test_det_has_a_gradient_at_singular_matrices(device):
+    batch = np.stack([SINGULAR, SINGULAR[::-1], np.ones((3, 3)), np.zeros((3, 3)), RANDOM[:3, :3]])
+    a = novatorch.tensor(batch, device=device, requires_grad=True)
+    (3 * linalg.det(a)).sum().backward()
+    want = [3 * minors_with_signs(matrix) for matrix in batch]
+    np.testing.assert_allclose(a.grad.cpu().numpy(), want, 0, 1e-12)
+
+
+def test_det_has_second_derivatives():
+    a = novatorch.tensor(RANDOM[:2, :2], requires_grad=True)
+    (gradient,) = novatorch.autograd.grad(linalg.det(a), a, create_graph=True)
+    (second,) = novatorch.autograd.grad(gradient[0, 0] + 2 * gradient[0, 1], a)
+    np.testing.assert_allclose(second.numpy(), [[0, 0], [-2, 1]], 0, 1e-12)
+
+
+def test_a_singular_matrix_spoils_only_its_own_gradient_of_slogdet(device):
+    regular = RANDOM[:3, :3]
+    a = novatorch.tensor(np.stack([SINGULAR, regular]), device=device, requires_grad=True)
+    linalg.slogdet(a).logabsdet.sum().backward()
+    assert not a.grad[0].isfinite().all()
+    np.testing.assert_allclose(a.grad[1].cpu().numpy(), np.linalg.inv(regular).T, 1e-12)

@@ -5,11 +5,14 @@
 
 typedef struct {
     bool triangular, upper, unit_diagonal;
+    bool refuses_singular; /* otherwise such a matrix gives infinities and NaNs */
 } system_kind;
 
-static const system_kind general = {0};
-static const system_kind triangles[2][2] = {{{true, false, false}, {true, false, true}},
-                                            {{true, true, false}, {true, true, true}}};
+static const system_kind general = {.refuses_singular = true}, unchecked = {0};
+static const system_kind triangles[2][2] = {
+    {{.triangular = true}, {.triangular = true, .unit_diagonal = true}},
+    {{.triangular = true, .upper = true},
+     {.triangular = true, .upper = true, .unit_diagonal = true}}};
 
 static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system_kind *kind);
 
@@ -37,7 +40,7 @@ static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system
     for (int64_t i = 0; i < nt_matrices_count(x); i++) {
         const nt_dense matrix = nt_matrix_at(factors, i), solution = nt_matrix_at(x, i);
         if (!kind->triangular) nt_dense_eliminate(matrix, solution);
-        if (!kind->triangular && is_singular(matrix))
+        if (kind->refuses_singular && is_singular(matrix))
             return nt_fail(NT_ERROR_RUNTIME, "%s: matrix %lld of the input is singular", op,
                            (long long)i);
         nt_dense_substitute(matrix, solution, kind->upper || !kind->triangular,
@@ -114,42 +117,78 @@ nt_tensor *nt_matrix_exp(nt_tensor *x) {
     return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(x), NT_PRESERVE_FORMAT, false));
 }
 
-static void log_size_backward(void *context, nt_tensors gradients, nt_tensors saved,
-                              nt_tensor **results) {
-    (void)context;
-    results[0] = nt_mul(gradients.items[0], nt_transposed(nt_inverse(saved.items[0])));
+static nt_tensor *inverse_transposed(nt_tensor *a) {
+    return nt_transposed(solve_anywhere("inverse", a, identity_like(a), &unchecked));
 }
 
-/* The sign and the logarithm of the size, on the host. */
-static void determinant_parts(const char *op, nt_tensor *x, nt_tensor **sign,
-                              nt_tensor **log_size) {
-    nt_tensor *a = nt_matrices_on_host(op, x, true), *factors = nt_matrices_copy(a);
-    nt_tensor *no_sides = nt_matrices_new(a, nt_size(a, -1), 0);
+/* The sign of each determinant and the logarithm of its size, [..., 1, 1] and with no history. */
+static void determinant_parts(nt_tensor *a, nt_tensor **sign, nt_tensor **log_size) {
+    nt_tensor *factors = nt_matrices_copy(a), *no_sides = nt_matrices_new(a, nt_size(a, -1), 0);
     *sign = nt_matrices_new(a, 1, 1);
     for (int64_t i = 0; i < nt_matrices_count(a); i++)
         *nt_matrix_at(*sign, i).values =
             nt_dense_eliminate(nt_matrix_at(factors, i), nt_matrix_at(no_sides, i));
     nt_tensor *pivots = nt_unsqueeze(nt_diagonal(factors, 0, -2, -1), -1);
     *sign = nt_mul(*sign, nt_prod(nt_sign(pivots), NT_INTS(-2), true, NT_DTYPE_DEFAULT));
-    nt_tensor *sum = nt_sum(nt_log(nt_abs(pivots)), NT_INTS(-2), true, NT_DTYPE_DEFAULT);
+    *log_size = nt_sum(nt_log(nt_abs(pivots)), NT_INTS(-2), true, NT_DTYPE_DEFAULT);
+}
+
+static nt_tensor *determinant(nt_tensor *a) {
+    nt_tensor *sign, *log_size;
+    determinant_parts(a, &sign, &log_size);
+    return nt_mul(sign, nt_exp(log_size));
+}
+
+/* Gives `value`, [..., 1, 1], its history, and drops those two dimensions. */
+static nt_tensor *record_scalars(const nt_function *function, nt_tensor *a, nt_tensor *value) {
+    const nt_tensors recorded = nt_record_function(function, NT_LIST(a), NT_LIST(value));
+    return nt_squeeze(recorded.count ? recorded.items[0] : NULL, NT_INTS(-2, -1));
+}
+
+static void log_size_backward(void *context, nt_tensors gradients, nt_tensors saved,
+                              nt_tensor **results) {
+    (void)context;
+    results[0] = nt_mul(gradients.items[0], inverse_transposed(saved.items[0]));
+}
+
+nt_tensors nt_slogdet(nt_tensor *x) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *a = nt_matrices_on_host("slogdet", x, true), *sign, *log_size;
+    determinant_parts(a, &sign, &log_size);
     const nt_function function = {
         .name = "LinalgSlogdetBackward0", .backward = log_size_backward, .saved = NT_LIST(a)};
-    const nt_tensors recorded = nt_record_function(&function, NT_LIST(a), NT_LIST(sum));
-    *log_size = nt_squeeze(recorded.count ? recorded.items[0] : NULL, NT_INTS(-2, -1));
-    *sign = nt_squeeze(*sign, NT_INTS(-2, -1));
+    log_size = record_scalars(&function, a, log_size);
+    return nt_matrices_back(scope, NT_LIST(nt_squeeze(sign, NT_INTS(-2, -1)), log_size), x);
 }
 
-nt_tensors nt_slogdet(nt_tensor *a) {
-    const nt_scope scope = nt_scope_begin();
-    nt_tensor *sign, *log_size;
-    determinant_parts("slogdet", a, &sign, &log_size);
-    return nt_matrices_back(scope, NT_LIST(sign, log_size), a);
+/* det(A) A^-T without the inverse: det(U Vh) U P Vh, where P has for each singular value the
+ * product of the others. */
+static nt_tensor *cofactors(nt_tensor *a) {
+    const nt_tensors parts = nt_svd(a, false);
+    if (!parts.count) return NULL;
+    nt_tensor *u = parts.items[0], *values = parts.items[1], *vh = parts.items[2];
+    nt_tensor *others =
+        nt_where(nt_cast(identity_like(a), NT_BOOL), nt_number(1), nt_unsqueeze(values, -1));
+    nt_tensor *products = nt_prod(others, NT_INTS(-2), true, NT_DTYPE_DEFAULT);
+    return nt_mul(determinant(nt_matmul(u, vh)), nt_matmul(nt_mul(u, products), vh));
 }
 
-nt_tensor *nt_det(nt_tensor *a) {
+static void det_backward(void *context, nt_tensors gradients, nt_tensors saved,
+                         nt_tensor **results) {
+    (void)context;
+    nt_tensor *a = saved.items[0], *y = saved.items[1];
+    bool has_singular = false;
+    for (int64_t i = 0; i < nt_matrices_count(y); i++)
+        has_singular |= *nt_matrix_at(y, i).values == 0;
+    results[0] =
+        nt_mul(gradients.items[0], has_singular ? cofactors(a) : nt_mul(y, inverse_transposed(a)));
+}
+
+nt_tensor *nt_det(nt_tensor *x) {
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *sign, *log_size;
-    determinant_parts("det", a, &sign, &log_size);
-    nt_tensor *y = nt_mul(sign, nt_exp(log_size));
-    return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(a), NT_PRESERVE_FORMAT, false));
+    nt_tensor *a = nt_matrices_on_host("det", x, true), *y = determinant(a);
+    const nt_function function = {
+        .name = "LinalgDetBackward0", .backward = det_backward, .saved = NT_LIST(a, y)};
+    y = record_scalars(&function, a, y);
+    return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(x), NT_PRESERVE_FORMAT, false));
 }
