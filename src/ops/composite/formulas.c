@@ -75,8 +75,12 @@ nt_tensor *nt_isclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool
                        nt_dtype_name(nt_dtype_of(a)), nt_dtype_name(nt_dtype_of(b)));
     const nt_scope scope = nt_scope_begin();
     if (nt_dtype_of(a) == NT_COMPLEX64) {
-        nt_tensor *allowed = nt_add_scaled(nt_number(atol), nt_abs(b), nt_number(rtol));
-        return nt_scope_end_keeping(scope, nt_le(nt_abs(nt_sub(a, b)), allowed));
+        nt_tensor *same = nt_eq(a, b);
+        if (equal_nan) same = nt_logical_or(same, nt_logical_and(nt_ne(a, a), nt_ne(b, b)));
+        nt_tensor *within =
+            nt_evaluate("isfinite(gap) && gap <= atol + rtol * size", "gap size rtol atol",
+                        NT_LIST(nt_abs(nt_sub(a, b)), nt_abs(b), nt_number(rtol), nt_number(atol)));
+        return nt_scope_end_keeping(scope, nt_logical_or(same, within));
     }
     if (!nt_dtype_is_float(nt_dtype_of(a))) {
         a = nt_cast(a, NT_FLOAT64);

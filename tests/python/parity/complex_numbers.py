@@ -25,6 +25,13 @@ def in_place(fw, x, y):
     return z
 
 
+def closeness(fw, x):
+    inf, nan = float("inf"), float("nan")
+    a, b = [1 + 1j, 1, inf, inf, 1, complex(0, nan)], [1.01 + 1j, 1 + 1j, inf, -inf, inf, nan]
+    a, b = (fw.tensor(values, dtype=x.dtype, device=x.device) for values in (a, b))
+    return x.isclose(x + 1e-2), a.isclose(b, rtol=0.1), a.isclose(b, equal_nan=True)
+
+
 CASES = {
     "rotary": case(rotary, PAIRS, (4,)),
     "parts": case(lambda fw, x: (x.real, x.imag, fw.real(x), x.conj(), x.abs(), x.angle()), PAIRS),
@@ -40,6 +47,7 @@ CASES = {
         lambda fw, x, r: (x * r, r + x, 2 * x, x / 3, r * 1j, (1j * r).exp()), PAIRS, (4,)
     ),
     "powers": case(lambda fw, x, y: (x**2, x**0.5, x**y, x.sqrt(), x.log()), PAIRS, (4, 2)),
+    "isclose": case(closeness, PAIRS),
     "in-place": case(in_place, PAIRS, (4, 2)),
     "moving": case(
         lambda fw, x: (
