@@ -297,6 +297,14 @@ static int check_narrow_products(const char *kernel) {
            check_product(kernel, PROBLEMS[1], FLOAT8) + check_product(kernel, PROBLEMS[13], FLOAT8);
 }
 
+/* A forced kernel that declines a product leaves it to another, which would hide it from tests. */
+static bool may_decline_all(const char *kernel) {
+    const int major = nt_device_describe(NT_CUDA(0)).major;
+    if (strstr(kernel, "hopper_")) return major != 9;
+    if (strstr(kernel, "mma_")) return major < 8;
+    return strcmp(kernel, "cublaslt") == 0 || strcmp(kernel, "cutlass") == 0;
+}
+
 static void test_thoroughly(const char *kernel) {
     const precision kinds[] = {BFLOAT16, TF32, FLOAT16, FLOAT32, FLOAT64};
     int done = check_narrow_products(kernel), taken = 0;
@@ -308,6 +316,7 @@ static void test_thoroughly(const char *kernel) {
             done += check_product(kernel, LARGE_PROBLEMS[j], kinds[i]);
         taken++;
     }
+    CHECK(taken > 0 || may_decline_all(kernel));
     check_rounding();
     printf("%s did %d products\n", kernel, done + taken);
 }
