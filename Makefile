@@ -66,8 +66,8 @@ fuzz:
 	$(IN_TEST_ENV) PYTHON=python tools/fuzz $(ARGS)
 
 lint:
-	@tools/setup .venv-test lint --build nothing
-	$(IN_TEST_ENV) PYTHON=python tools/lint
+	@tools/setup .venv-lint lint --build nothing
+	PATH="$(CURDIR)/.venv-lint/bin:$$PATH" PYTHON=python tools/lint
 
 # make bench ARGS=--quick
 bench:
@@ -90,4 +90,4 @@ gpu-remote:
 		$(call given,RUN,--run) $(call given,FOLDER,--folder) $(call given,MINUTES,--minutes)
 
 clean:
-	rm -rf build .venv .venv-test
+	rm -rf build .venv .venv-test .venv-lint

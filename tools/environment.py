@@ -21,6 +21,7 @@ import tomllib
 import urllib.request
 import venv
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PROJECT = tomllib.loads(Path("pyproject.toml").read_text())
@@ -99,6 +100,20 @@ class Environment:
         self.python = folder.absolute() / "bin/python"
         self.record = folder / "novatorch-setup.json"
         self.build = Path("build") / folder.name.lstrip(".")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Waits for other set-ups of this folder: `make -j` may ask for one environment twice."""
+        try:
+            self.folder.mkdir(exist_ok=True)
+            descriptor = os.open(self.folder, os.O_RDONLY)
+        except OSError as error:
+            raise SetupError(f"cannot make the folder {self.folder}: {error.strerror}") from error
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
     def installed(self) -> list[str] | None:
         """The requirements that are in place, or None if the environment cannot be trusted."""
@@ -190,8 +205,7 @@ def main() -> int:
     environment = Environment(arguments.folder)
     try:
         check_compiler()
-        with Path(__file__).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # `make -j` may ask for one environment twice
+        with environment.held():
             environment.install(requirements_for(arguments.groups))
             if arguments.build != "nothing":
                 environment.build_project(with_tests=arguments.build == "tests")

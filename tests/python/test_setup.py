@@ -1,5 +1,6 @@
 """The set-up behind the make targets. Nothing here leaves this machine."""
 
+import fcntl
 import functools
 import http.server
 import importlib.util
@@ -45,6 +46,17 @@ def test_only_what_is_missing_is_installed_and_it_is_announced(setup, installs, 
         environment.install(wanted)
     assert installs == [["numpy"], ["torch"]]
     assert "To download into .venv: torch; torch is about 3 GB" in capsys.readouterr().out
+
+
+def test_a_set_up_holds_its_own_folder_alone(setup, installs):
+    first, second = (setup.Environment(Path(name)) for name in (".venv", ".venv-other"))
+    with first.held(), second.held():
+        first.install(["numpy"])
+        rival = os.open(first.folder, os.O_RDONLY)
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    os.close(rival)
 
 
 def test_an_interrupted_installation_starts_again(setup, installs, monkeypatch):
