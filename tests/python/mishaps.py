@@ -3,9 +3,11 @@
 Those for a GPU run on a real one and on the stand-in driver. test_mishaps.py starts them.
 """
 
+import contextlib
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 
@@ -16,8 +18,8 @@ from novatorch import cuda, nn
 from novatorch.utils.data import DataLoader
 
 ON_STANDIN = "STANDIN_HEADERS" in os.environ
-# Enough for a second or so of compiling.
-STEPS, TERMS = (1500, 60) if ON_STANDIN else (50, 15)
+# Enough to keep the real NVRTC busy for a second or so.
+STEPS, TERMS = 50, 15
 # It spins until the host's Ctrl-C has been seen, or for about 20 s.
 SPIN = """extern "C" __global__ void spin(const volatile int *done) {
     for (long long start = clock64(); !*done && clock64() - start < 30000000000;) {}
@@ -80,24 +82,36 @@ def slow_source(salt):
     return f'extern "C" __global__ void slow(float *x) {{ float v = *x; {steps} *x = v; }}'
 
 
+@contextlib.contextmanager
+def compiles_held():
+    """On the stand-in no compile ends within this, however fast the machine is."""
+    with tempfile.NamedTemporaryFile() as file:
+        os.environ["STANDIN_HOLD_COMPILES"] = file.name
+        yield
+
+
 def ctrl_c_in_a_compile():
     def compiled():
         return cuda.kernel_cache.stats().misses
 
     x, salt = novatorch.zeros(1, device="cuda"), 2 * int.from_bytes(os.urandom(3))
     assert x.item() == 0
+    # NVRTC's first run is on an empty kernel, in this thread. That one must not be held.
+    cuda.Kernel(f'extern "C" __global__ void first(int *x) {{ *x = {salt}; }}', "first")
     before, source = compiled(), slow_source(salt)
-    ctrl_c_during(lambda: cuda.Kernel(source, "slow"))
-    assert compiled() == before
+    with compiles_held():
+        ctrl_c_during(lambda: cuda.Kernel(source, "slow"))
+        assert compiled() == before
     cuda.Kernel(source, "slow")(x, grid=1, block=1)
     assert x.item() == 0
 
     # An op's launch waits for its kernel in the background, and so survives.
     before = compiled()
     formula = "".join(f"tan(x * {salt + i}) + " for i in range(TERMS)) + "7"
-    y = novatorch.JITCompiler().execute(formula, {"x": x})
-    ctrl_c_during(y.item)
-    assert compiled() == before
+    with compiles_held():
+        y = novatorch.JITCompiler().execute(formula, {"x": x})
+        ctrl_c_during(y.item)
+        assert compiled() == before
     assert y.item() == 7
 
 

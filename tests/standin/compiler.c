@@ -204,8 +204,14 @@ int nvrtcDestroyProgram(void **handle) {
     return NT_NVRTC_SUCCESS;
 }
 
+static void wait_while_held(void) {
+    const char *file = getenv("STANDIN_HOLD_COMPILES");
+    while (file && access(file, F_OK) == 0) usleep(5000);
+}
+
 int nvrtcCompileProgram(void *handle, int count, const char *const *options) {
     program *source = handle;
+    wait_while_held();
     const int injected = injected_failure(__func__);
     if (injected) return injected;
     if (count < 1 || strncmp(options[0], "-arch=", 6) != 0) return NT_NVRTC_INVALID_OPTION;
