@@ -62,18 +62,18 @@ static void test_a_long_profile_counts_every_call(void) {
 
 static void test_estimates_come_from_like_calls_alone(void) {
     const nt_cost small = {.bytes = 8}, large = {.bytes = 800}, unseen = {.bytes = 80};
-    const int row = 0;
+    const void *row = NULL; /* a real address varies by run, and may put two costs in one slot */
     for (int i = 0; i < 100; i++) {
-        nt_estimates_learn(&row, small, i % 2 ? 1 : 3);
-        nt_estimates_learn(&row, large, 200);
+        nt_estimates_learn(row, small, i % 2 ? 1 : 3);
+        nt_estimates_learn(row, large, 200);
     }
     int timed = 0;
-    for (int i = 0; i < 10000; i++) timed += nt_estimate_seconds(&row, small) == 0;
+    for (int i = 0; i < 10000; i++) timed += nt_estimate_seconds(row, small) == 0;
     CHECK(timed == 10000);
     for (int i = 0; i < 30000; i++) {
-        const double seconds = nt_estimate_seconds(&row, i % 2 ? small : large);
+        const double seconds = nt_estimate_seconds(row, i % 2 ? small : large);
         CHECK(seconds == 0 || fabs(seconds - (i % 2 ? 2 : 200)) < 1e-9);
-        CHECK(nt_estimate_seconds(&row, unseen) == 0);
+        CHECK(nt_estimate_seconds(row, unseen) == 0);
         timed += seconds == 0;
     }
     CHECK(timed > 17000 && timed < 18000);
