@@ -62,6 +62,15 @@ def test_det_has_second_derivatives():
     np.testing.assert_allclose(second.numpy(), [[0, 0], [-2, 1]], 0, 1e-12)
 
 
+@pytest.mark.parametrize("matrix", [SINGULAR, np.ones((3, 3))])
+def test_det_refuses_second_derivatives_at_singular_matrices(matrix):
+    a = novatorch.tensor(matrix, requires_grad=True)
+    (gradient,) = novatorch.autograd.grad(linalg.det(a), a, create_graph=True)
+    np.testing.assert_allclose(gradient.detach().numpy(), minors_with_signs(matrix), 0, 1e-12)
+    with pytest.raises(RuntimeError, match=r"det: .* singular"):
+        novatorch.autograd.grad(gradient[0, 1], a)
+
+
 def test_a_singular_matrix_spoils_only_its_own_gradient_of_slogdet(device):
     regular = RANDOM[:3, :3]
     a = novatorch.tensor(np.stack([SINGULAR, regular]), device=device, requires_grad=True)

@@ -161,16 +161,28 @@ nt_tensors nt_slogdet(nt_tensor *x) {
     return nt_matrices_back(scope, NT_LIST(nt_squeeze(sign, NT_INTS(-2, -1)), log_size), x);
 }
 
+/* The SVD's own gradient would be wrong here, where singular values are equal. */
+static void cofactors_backward(void *context, nt_tensors gradients, nt_tensors saved,
+                               nt_tensor **results) {
+    (void)context, (void)gradients, (void)saved, (void)results;
+    nt_fail(NT_ERROR_UNSUPPORTED, "det: it has no second derivative here at a singular matrix; "
+                                  "add a small multiple of the identity");
+}
+
 /* det(A) A^-T without the inverse: det(U Vh) U P Vh, where P has for each singular value the
  * product of the others. */
 static nt_tensor *cofactors(nt_tensor *a) {
-    const nt_tensors parts = nt_svd(a, false);
+    const nt_tensors parts = nt_svd(nt_detach(a), false);
     if (!parts.count) return NULL;
     nt_tensor *u = parts.items[0], *values = parts.items[1], *vh = parts.items[2];
     nt_tensor *others =
         nt_where(nt_cast(identity_like(a), NT_BOOL), nt_number(1), nt_unsqueeze(values, -1));
     nt_tensor *products = nt_prod(others, NT_INTS(-2), true, NT_DTYPE_DEFAULT);
-    return nt_mul(determinant(nt_matmul(u, vh)), nt_matmul(nt_mul(u, products), vh));
+    nt_tensor *y = nt_mul(determinant(nt_matmul(u, vh)), nt_matmul(nt_mul(u, products), vh));
+    const nt_function function = {.name = "LinalgDetBackwardBackward0",
+                                  .backward = cofactors_backward};
+    const nt_tensors recorded = nt_record_function(&function, NT_LIST(a), NT_LIST(y));
+    return recorded.count ? recorded.items[0] : NULL;
 }
 
 static void det_backward(void *context, nt_tensors gradients, nt_tensors saved,
