@@ -11,7 +11,7 @@ foreach(program ${programs})
   add_executable(${name} ${program})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE novatorch_core)
-  if(name STREQUAL "test_cuda_matmul") # it has hundreds of kernels to compile
+  if(name MATCHES "^test_cuda_(matmul|attention)$") # they take minutes to compile their kernels
     foreach(share RANGE 1 8)
       add_test(NAME ${name}_${share} COMMAND ${name} ${share}/8)
       set_tests_properties(${name}_${share} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -15,6 +15,15 @@ static inline void skip_without_gpu(void) {
     exit(EXIT_SKIPPED);
 }
 
+/* Processes can divide a test's compiling: share "2/8" has items 1, 9, 17... Any other text has
+ * all. */
+static inline bool is_in_share(const char *share, int item) {
+    char *end;
+    const int64_t index = strtoll(share, &end, 10);
+    const int64_t count = *end == '/' ? strtoll(end + 1, NULL, 10) : 0;
+    return count < 1 || item % count + 1 == index;
+}
+
 /* A call on the current stream of the current GPU. */
 static inline nt_call test_call(void) {
     const nt_device device = nt_device_resolve(NT_CUDA(-1));

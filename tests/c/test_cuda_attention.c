@@ -1,4 +1,5 @@
-/* Attention on the GPU, values and gradients, against float64 on the CPU. */
+/* Attention on the GPU, values and gradients, against float64 on the CPU.
+ * An argument is a share such as 2/8. */
 #include "base/compiler.h"
 #include "gpu.h"
 
@@ -108,6 +109,14 @@ static void check_problem(const problem *p) {
     nt_scope_end(scope);
 }
 
+static const char *share = "";
+
+/* Each group of problems with the same kernels asks once. */
+static bool next_is_ours(void) {
+    static int groups;
+    return is_in_share(share, groups++);
+}
+
 /* Between them they have every option, every arithmetic, and the largest tiles. */
 static void test_each_feature(void) {
     static const problem problems[] = {
@@ -115,7 +124,8 @@ static void test_each_feature(void) {
         {NT_FLOAT16, 1, 2, 2, 70, 45, 40, true, BOOL_MASK, 0.2, .layouts = {2, 2, 2, 2}},
         {NT_FLOAT32, 2, 1, 2, 19, 37, 256, false, ADDED_MASK, 0, -0.05, .layouts = {0, 3, 3, 0}},
     };
-    for (int i = 0; i < NT_COUNT_OF(problems); i++) check_problem(&problems[i]);
+    for (int i = 0; i < NT_COUNT_OF(problems); i++)
+        if (next_is_ours()) check_problem(&problems[i]);
 }
 
 static int64_t random_below(int64_t limit) {
@@ -130,8 +140,8 @@ static int64_t random_length(int64_t tiles) {
     return 64 * (1 + random_below(tiles)) + random_below(3) - 1;
 }
 
-/* Keeps what selects a kernel, and draws the rest. */
-static void check_random_sizes(problem p, int count, int64_t tiles) {
+/* Keeps what selects a kernel, and draws the rest, alike in every share. */
+static void check_random_sizes(problem p, int count, int64_t tiles, bool ours) {
     const int64_t widest = p.depth;
     for (int i = 0; i < count && !nt_failed(); i++) {
         p.batch = 1 + random_below(2);
@@ -142,12 +152,12 @@ static void check_random_sizes(problem p, int count, int64_t tiles) {
         p.depth = widest - 8 * (random_below(2) ? 0 : random_below(4));
         p.causal = random_below(3);
         for (int j = 0; j < 4; j++) p.layouts[j] = (layout)random_below(LAYOUT_COUNT - i % 2);
-        check_problem(&p);
+        if (ours) check_problem(&p);
     }
 }
 
 static void test_random_sizes(void) {
-    check_random_sizes((problem){NT_BFLOAT16, .depth = 64}, 6, 3);
+    check_random_sizes((problem){NT_BFLOAT16, .depth = 64}, 6, 3, next_is_ours());
 }
 
 static void test_random_options(void) {
@@ -156,14 +166,15 @@ static void test_random_options(void) {
         const problem p = {dtypes[i % 3], .depth = 32 * (i % 8 + 1),
                            .mask = (mask_kind)random_below(3),
                            .dropout = random_below(3) ? 0 : 0.3};
-        check_random_sizes(p, 3, 4);
+        check_random_sizes(p, 3, 4, next_is_ours());
     }
 }
 
 /* The head sizes of Hopper's kernels. The last problem has more tiles than any GPU has SMs. */
 static void check_16_bits(nt_dtype dtype, int64_t depth, double dropout) {
-    check_random_sizes((problem){dtype, .depth = depth, .dropout = dropout}, 8, 7);
-    check_problem(&(problem){dtype, 5, 15, 1, 321, 321, depth, true, .dropout = dropout});
+    const bool ours = next_is_ours();
+    check_random_sizes((problem){dtype, .depth = depth, .dropout = dropout}, 8, 7, ours);
+    if (ours) check_problem(&(problem){dtype, 5, 15, 1, 321, 321, depth, true, .dropout = dropout});
 }
 
 static void test_random_16_bits(void) {
@@ -174,6 +185,7 @@ static void test_random_16_bits(void) {
 }
 
 static void test_gradients_repeat(void) {
+    if (!next_is_ours()) return;
     const problem p = {NT_BFLOAT16, 1, 1, 2, 4100, 4100, 128, .causal = true};
     operand operands[4];
     for (int i = 0; i < 4; i++) operands[i] = random_operand(&p, i);
@@ -185,8 +197,9 @@ static void test_gradients_repeat(void) {
     for (int i = 0; i < RESULT_COUNT; i++) CHECK_CLOSE(first[i], second[i], 0);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     skip_without_gpu();
+    if (argc > 1) share = argv[1];
     nt_manual_seed(1);
     RUN(test_each_feature);
     RUN(test_random_sizes);

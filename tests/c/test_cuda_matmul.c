@@ -273,9 +273,7 @@ static const problem LARGE_PROBLEMS[] = {{40, 264, 392, 72, B_TURNED | BIAS},
 static const char *wanted = "";
 
 static bool is_wanted(int kernel) {
-    char *end;
-    const int64_t share = strtoll(wanted, &end, 10);
-    if (*end == '/') return kernel % nt_max64(strtoll(end + 1, NULL, 10), 1) + 1 == share;
+    if (strchr(wanted, '/')) return is_in_share(wanted, kernel);
     return strncmp(nt_matmul_kernel_name(kernel), wanted, strlen(wanted)) == 0;
 }
 
