@@ -35,6 +35,7 @@ static double flops_of(nt_op_id op, const nt_call *call) {
     case NT_OP_MATMUL:
     case NT_OP_SCALED_MATMUL:
     case NT_OP_MATMUL_POINTWISE:
+    case NT_OP_MATMUL_AND_SUMS:
     case NT_OP_MATMUL_CROSS_ENTROPY:
         return 2 * (double)nt_array_count(&call->in[0]) *
                (double)call->in[1].shape[call->in[1].ndim - 1];

@@ -5,11 +5,14 @@
 #include "dispatch/attrs/products.h"
 #include "graph/program.h"
 
+bool nt_repays_a_product_kernel(const nt_layout *matrix) {
+    return nt_dtype_size(matrix->dtype) == 2 && matrix->ndim == 2 &&
+           nt_layout_count(matrix) >= nt_env_integer("NOVATORCH_EPILOGUE_FROM", 1 << 22);
+}
+
 bool nt_suits_an_epilogue(const nt_step *product) {
-    const nt_layout *out = &product->out->layout;
     return (product->id == NT_OP_MATMUL || product->id == NT_OP_SCALED_MATMUL) &&
-           nt_dtype_size(out->dtype) == 2 && out->ndim == 2 &&
-           nt_layout_count(out) >= nt_env_integer("NOVATORCH_EPILOGUE_FROM", 1 << 22);
+           nt_repays_a_product_kernel(&product->out->layout);
 }
 
 static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, int link) {

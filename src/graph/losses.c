@@ -174,7 +174,7 @@ static nt_step *projection_of(const nt_program *program, const nt_step *forward)
                        !forward->smoothed && product->in[BIAS].buffer < 0 &&
                        x->layout.dtype == NT_BFLOAT16 && nt_same_operand(product->out, x) &&
                        nt_can_move(product, forward);
-    return suits && nt_gpu->has_matmul_loss(program->device.index) ? product : NULL;
+    return suits && nt_gpu->has_hopper_products(program->device.index) ? product : NULL;
 }
 
 static void join_projection(nt_program *program, nt_step *product, nt_step *forward,

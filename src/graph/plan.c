@@ -46,6 +46,7 @@ static void rewrite(nt_program *program) {
                                                    nt_forward_copies,
                                                    nt_fuse_epilogues,
                                                    nt_fuse_sums,
+                                                   nt_sum_inside_products,
                                                    nt_drop_dead_steps,
                                                    nt_batch_casts};
     for (size_t i = 0; i < sizeof passes / sizeof *passes && !nt_failed(); i++) passes[i](program);

@@ -107,12 +107,16 @@ void nt_fuse_rows(nt_program *program);
 void nt_forward_copies(nt_program *program);
 void nt_fuse_epilogues(nt_program *program);
 void nt_fuse_sums(nt_program *program);
+void nt_sum_inside_products(nt_program *program);
 void nt_batch_casts(nt_program *program);
 
 /* Starts the builder with a pointwise step's inputs and expression. */
 void nt_load_step(nt_builder *builder, const nt_step *step, int *results);
 /* The value that a later step would have loaded: rounded to its dtype, as the store did. */
 int nt_as_stored(nt_builder *builder, int node, nt_dtype dtype);
+/* Whether sparing a pass over this matrix is worth the compiling of another kernel for a product.
+ */
+bool nt_repays_a_product_kernel(const nt_layout *matrix);
 /* Whether the step is a product that is worth a kernel of its own for what follows it. */
 bool nt_suits_an_epilogue(const nt_step *product);
 /* A sum's input as a contiguous [rows, width], and its output to match, if it has many rows. */

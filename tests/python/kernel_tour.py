@@ -60,6 +60,8 @@ def compiled():
 
     novatorch.compile(lambda: loss(F.linear(x * x.square().mean(-1, True), weight)))().backward()
     novatorch.compile(loss)(x).backward()
+    up, bias = empty(2048, 64, dtype=HALF), empty(2048, dtype=HALF)
+    differentiate(novatorch.compile(lambda: F.gelu(F.linear(x, up, bias)))())
 
 
 def products():

@@ -134,30 +134,6 @@ def test_a_product_takes_in_its_activation_and_that_gradient(gpu, monkeypatch):
     assert nt.compiler.explain().count("matmul + gelu") == 2
 
 
-@pytest.mark.parametrize("dtype", [nt.bfloat16, nt.float16])
-def test_every_product_kernel_takes_in_a_gate_and_its_gradient(gpu, monkeypatch, dtype):
-    """The sizes leave ragged tiles, and on a real card several for each processor."""
-    monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
-    emulated = "stand-in" in nt.cuda.get_device_name().lower()
-    rows, width = (20, 72) if emulated else (9001, 1096)
-    x, up, gate = (nt.randn(s).to(gpu, dtype) for s in ((rows, 136), (width, 136), (rows, width)))
-    up /= 12
-
-    a, b = (t.requires_grad_() for t in (gate.clone(), gate.flip(0)))
-
-    def products():
-        kept = F.linear(x, up)
-        forward = kept, F.gelu(kept), F.linear(x, up) * gate * 0.5
-        return *forward, *nt.autograd.grad(F.silu(a) * b, (a, b), F.linear(x, up))
-
-    want = products()
-    for name in [name for name in nt.cuda.matmul.kernels() if "hopper" in name] or ["own"]:
-        with nt.cuda.matmul.force_kernel(name):
-            for ours, reference in zip(nt.compile(products)(), want, strict=True):
-                assert nt.allclose(ours, reference, 2e-2, 2e-2), name
-    assert nt.compiler.explain().count("matmul + ") == 3
-
-
 def test_a_plan_that_is_replayed_follows_its_arguments(gpu):
     weight = nt.ones(8, 8, device=gpu, requires_grad=True)
 

@@ -41,8 +41,10 @@ def test_decoding():
 
 
 def test_the_fusions_of_compiled_calls():
-    files = (TESTS / f"test_compile{part}.py" for part in ("", "_losses", "_rows"))
-    run_tests(*files, "-k", "block_is_fused or replayed or 37 or cheap_result or 65-dtype0")
+    files = (TESTS / f"test_compile{part}.py" for part in ("", "_losses", "_products", "_rows"))
+    run_tests(
+        *files, "-k", "block_is_fused or replayed or 37 or cheap_result or 65-dtype0 or halves"
+    )
 
 
 def test_mishaps():

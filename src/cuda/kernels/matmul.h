@@ -65,12 +65,17 @@ struct result_place {
 };
 #endif
 
+/* A formula's matrices can pass through the TMA, in boxes of half a chunk. */
+#define NT_BOX_BYTES (NT_CHUNK_BYTES / 2)
+#define NT_MAX_BOXED 2
+
 typedef struct {
-    nt_tensor_map a, b, out;
+    nt_tensor_map a, b, results[NT_MAX_BOXED], inputs[NT_MAX_BOXED];
     nt_matmul_args product;
     /* The first clusters take one item each, and the others share the rest. So the SMs that whole
      * splits leave over can take a short last split of several tiles. */
     uint32_t single_item_clusters;
+    float *a_sums; /* with SUMS_A: [splits, column_tiles, m] */
 } nt_matmul_hopper_args;
 
 /* Copies matrices of `lines` by `length`, filling each line up to `pitch` with zeros. */

@@ -1,5 +1,4 @@
-// The operands of a formula that follows a product. launch/matmul_epilogue.c writes the `delivery`
-// of matmul_tile.cuh from these.
+// A formula that follows a product: its operands, and its `delivery` for matmul_tile.cuh.
 #pragma once
 
 #include "cuda/kernels/matmul.h"
@@ -22,6 +21,11 @@ template <class T, int N, int ACCESS> struct epilogue_input {
             values[i] = row[(at.column + i) * input.column_stride];
     }
 
+    // For a kernel that fetches whole runs in its own way.
+    template <class F> NT_DEVICE void fill(F load) {
+        if constexpr (ACCESS == NT_ACCESS_RUNS) load(run.parts);
+    }
+
     NT_DEVICE void unpack(const nt_epilogue_input &input, wide<T> *to) const {
         if constexpr (ACCESS == NT_ACCESS_RUNS) return run.unpack(to);
 #pragma unroll
@@ -34,7 +38,26 @@ template <class T, int N, int ACCESS> struct epilogue_input {
     }
 };
 
-template <class T, int N, class W>
-NT_DEVICE void store_result(void *to, const result_place &at, const W *values) {
-    packet<T, N>::pack(values).store_global((T *)to + at.offset);
+// launch/matmul_epilogue.c writes this for N values. It holds an epilogue_input for each operand.
+//   each_input(visit)               calls visit(input, its index in the arguments)
+//   evaluate(args, product, store)  calls store(j, the packet of result j)
+template <int N> struct epilogue;
+
+template <class T, int N>
+NT_DEVICE void store_result(void *to, const result_place &at, const packet<T, N> &values) {
+    values.store_global((T *)to + at.offset);
 }
+
+template <int N> struct delivery {
+    epilogue<N> formula;
+
+    NT_DEVICE void fetch(const nt_matmul_args &args, const result_place &at) {
+        formula.each_input([&](auto &input, int i) { input.fetch(args.inputs[i], at); });
+    }
+
+    template <class P>
+    NT_DEVICE void send(const nt_matmul_args &args, const result_place &at, const P &product) {
+        formula.evaluate(args, product,
+                         [&](int j, auto values) { store_result(args.results[j], at, values); });
+    }
+};

@@ -23,13 +23,18 @@ constexpr bool PACKED = sizeof(result) == 2;
 constexpr int PROMOTED_COLUMNS = TILE_COLUMNS == 256 ? 128 : TILE_COLUMNS; // at a time
 static_assert(TILE_ROWS % 64 == 0 && CONSUMERS <= 3 && TILE_COLUMNS % 64 == 0 && STAGES >= 2);
 
-// Shared memory holds the ring, SLOTS chunks of results for each warp, and the barriers.
+// Shared memory holds the ring, SLOTS chunks of results for each warp, the ring's barriers, and one
+// for each half of a slot.
 constexpr int SLOTS_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = SLOTS_AT + CONSUMER_WARPS * SLOTS * NT_CHUNK_BYTES;
 
 NT_DEVICE uint32_t shared_at(uint32_t offset) { return shared_address(dynamic_shared()) + offset; }
 NT_DEVICE uint32_t full_barrier(uint32_t stage) { return shared_at(BARRIERS_AT + 16 * stage); }
 NT_DEVICE uint32_t empty_barrier(uint32_t stage) { return full_barrier(stage) + 8; }
+NT_DEVICE uint32_t slots_of(int warp) { return SLOTS_AT + warp * SLOTS * NT_CHUNK_BYTES; }
+NT_DEVICE uint32_t box_barrier(int warp, int box) {
+    return full_barrier(STAGES) + 8 * (2 * SLOTS * warp + box);
+}
 NT_DEVICE int block_rank() { return CLUSTER > 1 ? cluster_rank() : 0; }
 
 // The items of this block, in the same order for the producer and the consumers.
@@ -92,101 +97,12 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
         barrier_wait(empty_barrier(ring.stage), ring.parity ^ 1);
 }
 
-#ifndef HAS_PAIR_FILTER
-// What a warp does to packed results as they leave. A file that includes this one may have its own.
-struct pair_filter {
-    static NT_DEVICE bool has_work(const nt_matmul_args &) { return true; }
-    NT_DEVICE void begin(const nt_matmul_args &, accumulator *, int, int) {}
-    NT_DEVICE uint32_t apply(uint32_t pair, int) { return pair; }
-    NT_DEVICE void end(const nt_matmul_args &, int, int) {}
-};
+// Either file has an `outbox`, which holds a warp's part of a finished tile until it has left.
+#if BOXED_RESULTS
+#include "cuda/kernels/matmul_hopper_formula.cuh"
+#else
+#include "cuda/kernels/matmul_hopper_outbox.cuh"
 #endif
-
-// A warp's 16 rows of a finished tile, on their way out. The TMA takes a chunk at a time. Without
-// it a piece is half a chunk, so that sending one is over before the tensor cores run dry.
-struct outbox {
-    static constexpr int CHUNK_PIECES = STORE_BY_TMA ? 1 : 2, PIECES = CHUNKS * CHUNK_PIECES;
-    static constexpr int STEPS_A_PIECE = 2 / CHUNK_PIECES;
-
-    char *slots;
-    uint32_t staged = 0;    // chunks of all tiles so far
-    uint32_t next = PIECES; // the first piece of this tile that is still here
-    int matrix = 0, row = 0, column = 0;
-    uint32_t pairs[SUMS / 2];
-    pair_filter filter;
-
-    NT_DEVICE void accept(const nt_matmul_hopper_args &args, accumulator (&sums)[SUMS],
-                          const work_item &item, int warp) {
-        matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column, next = 0;
-        if constexpr (PACKED) {
-            filter.begin(args.product, sums, row, column);
-#pragma unroll
-            for (int i = 0; i < SUMS / 2; i++)
-                pairs[i] = pack_pair<result>(value_of(sums[2 * i]), value_of(sums[2 * i + 1]));
-        } else {
-#pragma unroll
-            for (int chunk = 0; chunk < CHUNKS; chunk++) {
-                stage_chunk(free_slot(), sums + chunk * CHUNK_SUMS);
-#pragma unroll 1
-                for (int piece = 0; piece < CHUNK_PIECES; piece++) send(args);
-            }
-        }
-    }
-
-    NT_DEVICE bool waiting() const { return PACKED && next < PIECES; }
-
-    NT_DEVICE void send_packed(const nt_matmul_hopper_args &args) {
-        if (next % CHUNK_PIECES == 0) stage_pairs(shared_address(free_slot()));
-        send(args);
-        if (next == PIECES) filter.end(args.product, row, column);
-    }
-
-    NT_DEVICE void stage_pairs(uint32_t slot) {
-        const int lane = threadIdx.x % 32;
-#pragma unroll
-        for (int chunk = 0; PACKED && chunk < CHUNKS; chunk++) {
-            // Given a plain comparison, the compiler would index the pairs, and so spill them.
-            if (!(1 << next >> chunk * CHUNK_PIECES & 1)) continue;
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                uint32_t leaving[4];
-#pragma unroll
-                for (int j = 0; j < 4; j++)
-                    leaving[j] = filter.apply(pairs[16 * chunk + 4 * i + j], j % 2);
-                store_matrices(slot + swizzled(lane % 16, 32 * i + lane / 16 * 16), leaving);
-            }
-        }
-    }
-
-    NT_DEVICE char *last_slot() const {
-        return slots + (STORE_BY_TMA ? staged % SLOTS : 0) * NT_CHUNK_BYTES;
-    }
-
-    NT_DEVICE char *free_slot() {
-        if constexpr (STORE_BY_TMA) {
-            stores_wait_read<SLOTS - 1>();
-            __syncwarp();
-        }
-        staged++;
-        return last_slot();
-    }
-
-    NT_DEVICE void send(const nt_matmul_hopper_args &args) {
-        const int first_column = column + next / CHUNK_PIECES * CHUNK_COLUMNS,
-                  line = next % CHUNK_PIECES * 8;
-        next++;
-        if constexpr (STORE_BY_TMA) {
-            publish_shared();
-            __syncwarp();
-            if (elect_one())
-                store_box(args.out, {first_column, row, matrix, 0}, shared_address(last_slot()));
-            stores_commit();
-        } else {
-            deliver_half_chunk(args.product, last_slot() + line * NT_LINE_BYTES, matrix, row + line,
-                               first_column);
-        }
-    }
-};
 
 // Starts the products of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
 template <class T, int N>
@@ -231,8 +147,7 @@ template <class T> NT_DEVICE void add_stage(T (&sums)[SUMS], uint32_t stage, int
 
 NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
     ring_position<STAGES> ring;
-    outbox finished;
-    finished.slots = dynamic_shared() + SLOTS_AT + warp * SLOTS * NT_CHUNK_BYTES;
+    outbox finished(warp);
     accumulator sums[SUMS];
     schedule work(args);
     work_item next = work.item(args.product);
@@ -260,6 +175,7 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         }
         // All that needs no sums is done while the last products run.
         while (!PROMOTES && finished.waiting()) finished.send_packed(args);
+        finished.expect(args, item, warp);
         warp_scales<TILE_COLUMNS> scales;
         scales.load(args.product, item.row + 16 * warp, item.column);
         lane_bias<TILE_COLUMNS> bias;
@@ -275,30 +191,36 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         while (PROMOTES && finished.waiting()) finished.send_packed(args);
     }
     while (!PROMOTES && finished.waiting()) finished.send_packed(args);
-    if constexpr (STORE_BY_TMA) stores_wait_read<0>();
+    if constexpr (STORE_BY_TMA || BOXED_RESULTS) stores_wait_read<0>();
 }
+
+#include "cuda/kernels/matmul_hopper_sums.cuh"
 
 extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
     matmul_hopper(const __grid_constant__ nt_matmul_hopper_args args) {
     if (threadIdx.x == 0) {
         prefetch_map(args.a);
         prefetch_map(args.b);
-        if constexpr (STORE_BY_TMA) prefetch_map(args.out);
+        if constexpr (STORE_BY_TMA) prefetch_map(args.results[0]);
         for (int stage = 0; stage < STAGES; stage++) {
             barrier_init(full_barrier(stage), 1);
-            barrier_init(empty_barrier(stage), CLUSTER * CONSUMER_WARPS);
+            barrier_init(empty_barrier(stage), CLUSTER * CONSUMER_WARPS + (SUMS_A ? CONSUMERS : 0));
         }
+        for (int box = 0; BOXED_INPUTS && box < 2 * SLOTS * CONSUMER_WARPS; box++)
+            barrier_init(box_barrier(0, box), 1);
         publish_barriers();
     }
     if constexpr (CLUSTER > 1) cluster_sync();
     else __syncthreads();
     follow_previous_kernel();
-    if (!pair_filter::has_work(args.product)) return;
+    if (!outbox::has_work(args.product)) return;
 
     const int warp = uniform_warp_index();
     if (warp < 4) {
         if constexpr (CONSUMERS > 1) shrink_registers<CONSUMERS == 2 ? 40 : 32>();
         if (warp == 0 && elect_one()) produce(args);
+        if constexpr (SUMS_A)
+            if (warp > 0 && warp <= CONSUMERS) sum_rows_of_a<operand>(args, warp - 1);
     } else {
         if constexpr (CONSUMERS > 1) grow_registers<CONSUMERS == 2 ? 232 : 160>();
         consume(args, warp - 4);

@@ -22,6 +22,8 @@ typedef struct {
     bool aligned_out; /* the bias and each row of the result are whole runs of 16 aligned bytes */
     uint8_t scaling;  /* see kernels/matmul.h */
     bool promotes;    /* sums of float8 must keep a float's accuracy */
+    bool sums_a;      /* the call is one of NT_OP_MATMUL_AND_SUMS, which only Hopper's kernels do */
+    uint8_t unused[7];
 } nt_product_shape;
 
 typedef struct {

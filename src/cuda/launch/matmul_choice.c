@@ -109,7 +109,8 @@ void nt_force_matmul_kernel(const char *name) {
 
 static bool plan_with(const nt_product *product, int index, nt_matmul_plan *plan) {
     *plan = (nt_matmul_plan){.candidate = candidate_at(index)};
-    return plan->candidate->plan(product, plan);
+    const bool is_hopper = plan->candidate->plan == nt_hopper_candidates->plan;
+    return (is_hopper || !product->shape.sums_a) && plan->candidate->plan(product, plan);
 }
 
 static void insert_by_estimate(rival_plans *rivals, const nt_matmul_plan *plan) {

@@ -20,21 +20,20 @@ typedef struct {
 } source_key;
 
 /* Input 0 of the formula is the product, so input i is operand i - 1 of the arguments. */
-static void write_fetch(nt_text *source, const source_key *key) {
+static void write_inputs(nt_text *source, const source_key *key) {
     for (int i = 1; i < key->expr->input_count; i++)
         nt_text_printf(source, "    epilogue_input<element<%d>, N, %d> input%d;\n",
                        key->expr->nodes[i].dtype, key->accesses[i - 1], i);
-    nt_text_printf(
-        source, "    NT_DEVICE void fetch(const nt_matmul_args &args, const result_place &at) {\n");
+    nt_text_printf(source, "    template <class F> NT_DEVICE void each_input(F visit) {\n");
     for (int i = 1; i < key->expr->input_count; i++)
-        nt_text_printf(source, "        input%d.fetch(args.inputs[%d], at);\n", i, i - 1);
+        nt_text_printf(source, "        visit(input%d, %d);\n", i, i - 1);
     nt_text_printf(source, "    }\n");
 }
 
-static void write_send(nt_text *source, const nt_expr *expr) {
-    nt_text_printf(source, "    template <class P>\n"
-                           "    NT_DEVICE void send(const nt_matmul_args &args, const result_place "
-                           "&at, const P &product) {\n");
+static void write_evaluate(nt_text *source, const nt_expr *expr) {
+    nt_text_printf(source, "    template <class P, class F>\n"
+                           "    NT_DEVICE void evaluate(const nt_matmul_args &args, "
+                           "const P &product, F store) {\n");
     for (int i = 0; i < expr->input_count; i++) {
         nt_text_printf(source, "        decltype(formula::input%d) in%d[N];\n", i, i);
         if (i == 0) nt_text_printf(source, "        product.unpack(in0);\n");
@@ -51,10 +50,12 @@ static void write_send(nt_text *source, const nt_expr *expr) {
     for (int j = 0; j < expr->result_count; j++)
         nt_text_printf(source, "            out%d[i] = f.result%d;\n", j, j);
     nt_text_printf(source, "        }\n");
-    for (int j = 0; j < expr->result_count; j++)
-        nt_text_printf(source,
-                       "        store_result<element<%d>, N>(args.results[%d], at, out%d);\n",
-                       expr->nodes[expr->results[j]].dtype, j, j);
+    for (int j = 0; j < expr->result_count; j++) {
+        if (expr->results[j] == 0) nt_text_printf(source, "        store(%d, product);\n", j);
+        else
+            nt_text_printf(source, "        store(%d, packet<element<%d>, N>::pack(out%d));\n", j,
+                           expr->nodes[expr->results[j]].dtype, j);
+    }
     nt_text_printf(source, "    }\n");
 }
 
@@ -64,9 +65,9 @@ static void write_source(nt_text *source, const void *bytes) {
     nt_cuda_write_expression(source, key.expr, "formula");
     nt_text_printf(
         source,
-        "#include \"cuda/kernels/matmul_epilogue.cuh\"\ntemplate <int N> struct delivery {\n");
-    write_fetch(source, &key);
-    write_send(source, key.expr);
+        "#include \"cuda/kernels/matmul_epilogue.cuh\"\ntemplate <int N> struct epilogue {\n");
+    write_inputs(source, &key);
+    write_evaluate(source, key.expr);
     nt_text_printf(source, "};\n");
     for (int i = 0; i < NT_MAX_MATMUL_DEFINES && key.defines[i].name; i++)
         nt_text_printf(source, "#define %s %" PRId64 "\n", key.defines[i].name,
@@ -102,15 +103,38 @@ static uint8_t describe_input(const nt_product_shape *shape, const nt_array *ope
     return whole_runs ? NT_ACCESS_RUNS : NT_ACCESS_STRIDED;
 }
 
+static const nt_array *operands_of(const nt_product *product) {
+    return product->call->in + product->call->in_count - (product->epilogue->input_count - 1);
+}
+
+static bool is_half(nt_dtype dtype) { return dtype == NT_FLOAT16 || dtype == NT_BFLOAT16; }
+
+bool nt_epilogue_matrices(const nt_product *product, nt_matmul_operand *inputs, int *count) {
+    const nt_product_shape *shape = &product->shape;
+    bool plain = shape->aligned_out && is_half(shape->result_dtype);
+    for (int j = 0; j < product->call->out_count; j++)
+        plain = plain && is_half(product->call->out[j].dtype);
+    *count = 0;
+    for (int i = 0; plain && i < product->epilogue->input_count - 1; i++) {
+        const nt_array *operand = &operands_of(product)[i];
+        nt_epilogue_input input;
+        const uint8_t access = describe_input(shape, operand, &input);
+        if (access == NT_ACCESS_VALUE) continue;
+        plain = access == NT_ACCESS_RUNS && is_half(operand->dtype) &&
+                input.row_stride >= shape->n && (shape->batch == 1 || input.batch_stride > 0);
+        inputs[(*count)++] = (nt_matmul_operand){input.data, input.row_stride, input.batch_stride};
+    }
+    return plain;
+}
+
 nt_cuda_function *nt_epilogue_kernel(const nt_product *product, const char *file, const char *entry,
                                      nt_defines defines, nt_matmul_args *args) {
     const nt_call *call = product->call;
     source_key key = {.file = file, .expr = product->epilogue};
     memcpy(key.defines, defines.items, (size_t)defines.count * sizeof *defines.items);
-    const int operand_count = key.expr->input_count - 1;
-    const nt_array *operands = call->in + call->in_count - operand_count;
-    for (int i = 0; i < operand_count; i++)
-        key.accesses[i] = describe_input(&product->shape, &operands[i], &args->inputs[i]);
+    for (int i = 0; i < key.expr->input_count - 1; i++)
+        key.accesses[i] =
+            describe_input(&product->shape, &operands_of(product)[i], &args->inputs[i]);
     for (int j = 0; j < call->out_count; j++) args->results[j] = call->out[j].data;
     return nt_cuda_generated(call, entry, write_source, &key, sizeof key);
 }

@@ -1,6 +1,8 @@
 #include "cuda/launch/matmul_hopper.h"
 
 #include "base/compiler.h"
+#include "cuda/launch/matmul_epilogue.h"
+#include "cuda/launch/reduce.h"
 #include "cuda/launch/tensor_map.h"
 
 /* Coordinates are 32-bit, and a tile may reach past the end. */
@@ -18,6 +20,20 @@ typedef struct {
 static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form) {
     if (nt_dtype_size(shape->dtype) != 2 && !form.k_major) return NT_PACK_K_MAJOR;
     return form.aligned ? NT_PACK_NONE : NT_PACK_ALIGNED;
+}
+
+/* With `sums_a` the workspace ends with a share of a's sums for each split and column of tiles. */
+static int64_t share_count(const nt_product *product, const nt_matmul_plan *plan) {
+    return plan->splits * nt_ceil_div(product->shape.n, plan->tiling.columns);
+}
+
+static size_t share_bytes(const nt_product *product, const nt_matmul_plan *plan) {
+    return (size_t)(share_count(product, plan) * product->shape.m) * sizeof(float);
+}
+
+static float *shares_of(const nt_product *product, const nt_matmul_plan *plan) {
+    return (float *)((char *)product->call->workspace + plan->workspace_bytes -
+                     share_bytes(product, plan));
 }
 
 static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
@@ -42,6 +58,9 @@ static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
                                .pack_b = packing_of(shape, shape->b)};
     if (!nt_plan_tiles(product, plan)) return false;
     if (variant->cluster > 1) plan->clocks += CLUSTER_CLOCKS;
+    if (shape->sums_a)
+        plan->workspace_bytes =
+            (size_t)nt_round_up((int64_t)plan->workspace_bytes, 256) + share_bytes(product, plan);
     return true;
 }
 
@@ -61,42 +80,74 @@ static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
                                  .box = {depth, (k_major ? tile_extent : depth) / sharers}});
 }
 
-static void map_result(nt_tensor_map *map, const nt_tile_work *work, int64_t pitch) {
+/* Of a matrix with the result's shape and size of element. */
+static void map_result(nt_tensor_map *map, const nt_tile_work *work, nt_matmul_operand matrix,
+                       int box_bytes) {
     const nt_matmul_args *args = &work->args;
     nt_cuda_tensor_map(
-        map, &(nt_tensor_layout){.data = args->out,
+        map, &(nt_tensor_layout){.data = matrix.data,
                                  .dtype = work->result_dtype,
                                  .sizes = {args->n, args->m, (int64_t)args->batch * args->splits},
-                                 .strides = {1, pitch, args->m * pitch},
+                                 .strides = {1, matrix.pitch, matrix.batch_stride},
                                  .box = {NT_LINE_BYTES / (int)nt_dtype_size(work->result_dtype),
-                                         NT_CHUNK_BYTES / NT_LINE_BYTES}});
+                                         box_bytes / NT_LINE_BYTES}});
+}
+
+typedef struct {
+    int inputs, results;
+} boxed_counts;
+
+/* Maps a formula's matrices, if each warp has room for two rounds of their boxes. Else zeros. */
+static boxed_counts map_formula(nt_matmul_hopper_args *args, const nt_tile_work *work, int slots) {
+    const nt_call *call = work->product->call;
+    const int room = (int)nt_min64(slots, NT_MAX_BOXED);
+    nt_matmul_operand inputs[NT_EPILOGUE_INPUTS];
+    int count = 0;
+    if (!work->has_epilogue || !nt_epilogue_matrices(work->product, inputs, &count) ||
+        count > room || call->out_count > room)
+        return (boxed_counts){0, 0};
+    const int64_t m = work->args.m, n = work->args.n;
+    for (int i = 0; i < count; i++) map_result(&args->inputs[i], work, inputs[i], NT_BOX_BYTES);
+    for (int j = 0; j < call->out_count; j++)
+        map_result(&args->results[j], work, (nt_matmul_operand){call->out[j].data, n, m * n},
+                   NT_BOX_BYTES);
+    return (boxed_counts){count, call->out_count};
 }
 
 void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
     const hopper_variant *variant = work->plan->candidate->variant;
     const bool store_by_tma = work->aligned_out && !work->has_epilogue;
+    const bool sums_a = work->product->shape.sums_a;
+    nt_matmul_hopper_args args = {.single_item_clusters = work->plan->single_item_clusters};
+    const boxed_counts boxed = map_formula(&args, work, variant->slots);
     nt_cuda_function *kernel =
         nt_tile_kernel(work, file, "matmul_hopper",
                        NT_DEFINES({"CLUSTER", variant->cluster}, {"STAGES", variant->stages},
-                                  {"SLOTS", variant->slots}, {"STORE_BY_TMA", store_by_tma}));
-    nt_matmul_hopper_args args = {.product = work->args,
-                                  .single_item_clusters = work->plan->single_item_clusters};
+                                  {"SLOTS", variant->slots}, {"STORE_BY_TMA", store_by_tma},
+                                  {"BOXED_INPUTS", boxed.inputs}, {"BOXED_RESULTS", boxed.results},
+                                  {"SUMS_A", sums_a}));
+    if (sums_a) args.a_sums = shares_of(work->product, work->plan);
+    args.product = work->args;
     map_operand(&args.a, work, &work->args.a, work->a_k_major, work->args.m, variant->rows, 1);
     map_operand(&args.b, work, &work->args.b, work->b_k_major, work->args.n, variant->columns,
                 variant->cluster);
-    if (store_by_tma) map_result(&args.out, work, out_pitch);
+    if (store_by_tma)
+        map_result(args.results, work,
+                   (nt_matmul_operand){work->args.out, out_pitch, work->args.m * out_pitch},
+                   NT_CHUNK_BYTES);
     const int consumer_warps = variant->rows / 16;
     const int stage_bytes =
         (variant->rows + variant->columns) * NT_LINE_BYTES + 16; /* two barriers */
+    const int slot_bytes = NT_CHUNK_BYTES + 16;                  /* the barriers of two boxes */
     const int64_t clusters =
         nt_min64(work->items, work->product->device->processors / variant->cluster);
-    const nt_cuda_grid grid = {.blocks = {clusters * variant->cluster},
-                               .threads = {128 + 32 * consumer_warps},
-                               .shared_bytes =
-                                   (size_t)(variant->stages * stage_bytes +
-                                            consumer_warps * variant->slots * NT_CHUNK_BYTES),
-                               .cluster = variant->cluster,
-                               .overlaps = true};
+    const nt_cuda_grid grid = {
+        .blocks = {clusters * variant->cluster},
+        .threads = {128 + 32 * consumer_warps},
+        .shared_bytes =
+            (size_t)(variant->stages * stage_bytes + consumer_warps * variant->slots * slot_bytes),
+        .cluster = variant->cluster,
+        .overlaps = true};
     nt_cuda_launch(work->product->call, kernel, grid, &args, sizeof args);
 }
 
@@ -105,7 +156,14 @@ static void launch_hopper(nt_tile_work *work) {
 }
 
 static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
-    return nt_run_tiles(product, plan, launch_hopper);
+    nt_run_tiles(product, plan, launch_hopper);
+    if (product->shape.sums_a) {
+        nt_call sum = *product->call;
+        sum.workspace = shares_of(product, plan);
+        sum.out++;
+        nt_cuda_sum_workspace(&sum, share_count(product, plan), NT_FLOAT32);
+    }
+    return true;
 }
 
 #define HOPPER(name, ...)                                                            \

@@ -55,7 +55,7 @@ static void describe(int index, nt_device_properties *properties) {
     if (card) *properties = card->properties;
 }
 
-static bool has_matmul_loss(int index) {
+static bool has_hopper_products(int index) {
     const nt_card *card = nt_card_for_kernels(index);
     return card && card->facts.has_wgmma && nt_driver_symbol("cuTensorMapEncodeTiled");
 }
@@ -243,7 +243,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .capture_launch = nt_capture_launch,
     .describe = describe,
     .peaks = nt_card_peaks,
-    .has_matmul_loss = has_matmul_loss,
+    .has_hopper_products = has_hopper_products,
     .memory_info = memory_info,
     .synchronize = synchronize,
     .allocate = allocate,

@@ -47,6 +47,11 @@ typedef struct {
     const nt_expr *expr;
 } nt_matmul_pointwise_attrs;
 
+/* NT_OP_MATMUL_AND_SUMS, where nt_gpu->has_hopper_products: NT_OP_MATMUL of one pair of 16-bit
+ * matrices, with a second output for the sum of each row of a. That is contiguous, of m floats of
+ * at most 32 bits. a is transposed, m is at least 2, and no size passes NT_MAX_SUMMED_SIZE. */
+#define NT_MAX_SUMMED_SIZE (1 << 30)
+
 /* NT_OP_FLOAT8_CAST: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
  * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.
  * out: straight? [rows, columns] and its transpose, turned?, both contiguous and of one float8

@@ -39,8 +39,8 @@ typedef struct {
  *
  * On a GPU, one op does both in one pass. Its dx may also have rows of whole, aligned 16 bytes.
  * NT_OP_CROSS_ENTROPY_BOTH      in: dloss, x, targets             out: dx, loss
- * Where nt_gpu->has_matmul_loss, another stands for a bfloat16 x = a b with s = 0. Row r of dx is
- * dloss[r] * scale[r] * excess[r], where `excess` has rows of whole, aligned 16 bytes.
+ * Where nt_gpu->has_hopper_products, another stands for a bfloat16 x = a b with s = 0. Row r of dx
+ * is dloss[r] * scale[r] * excess[r], where `excess` has rows of whole, aligned 16 bytes.
  * NT_OP_MATMUL_CROSS_ENTROPY    in: a, b as in products.h, targets  out: excess, loss, scale */
 typedef struct {
     int64_t ignore_index;

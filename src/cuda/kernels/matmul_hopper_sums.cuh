@@ -1,0 +1,48 @@
+// A part of matmul_hopper.cu: with SUMS_A, idle warps beside the producer sum the rows of a.
+// Tiling:  a warp for each panel of 64 rows; a lane has 8 rows, and every fourth k. The tiles of
+// one
+//          row all see the same a, so they take its steps in turn and each writes a share.
+// Assumes: one matrix, of a 16-bit T, and not k-major.
+#pragma once
+
+template <class T> NT_DEVICE void add_panel(float (&totals)[8], const char *panel) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll 2
+    for (int k = lane / 8; k < DEPTH + lane / 8; k += 4) {
+        float values[8];
+        packet<T, 8>::load((const T *)(panel + swizzled(k, lane % 8 * 16))).unpack(values);
+#pragma unroll
+        for (int i = 0; i < 8; i++) totals[i] += values[i];
+    }
+}
+
+template <class T> NT_DEVICE void sum_rows_of_a(const nt_matmul_hopper_args &args, int panel) {
+    const nt_matmul_args &product = args.product;
+    const int lane = threadIdx.x % 32;
+    ring_position<STAGES> ring;
+    for (schedule work(args); work.index < work.end; work.index += work.stride) {
+        const work_item item = work.item(product);
+        const uint32_t tile = (uint32_t)item.column / TILE_COLUMNS;
+        const uint32_t share = item.matrix * product.column_tiles + tile;
+        const int row = (int)item.row + 64 * panel;
+        float totals[8] = {};
+#pragma unroll 1
+        for (int left = steps_of(item), skip = tile; left > 0; left--, ring.advance()) {
+            barrier_wait(full_barrier(ring.stage), ring.parity);
+            if (skip-- == 0) {
+                add_panel<T>(totals,
+                             dynamic_shared() + ring.stage * STAGE_BYTES + panel * PANEL_BYTES);
+                skip = product.column_tiles - 1;
+            }
+            __syncwarp();
+            if (lane == 0) barrier_arrive(empty_barrier(ring.stage));
+        }
+        float *to = args.a_sums + share * product.m + row + 8 * lane;
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            totals[i] += __shfl_xor_sync(ALL_LANES, totals[i], 8);
+            totals[i] += __shfl_xor_sync(ALL_LANES, totals[i], 16);
+            if (lane < 8 && row + 8 * lane + i < product.m) to[i] = totals[i];
+        }
+    }
+}
