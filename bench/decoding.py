@@ -4,8 +4,9 @@
     python bench/decoding.py bandwidth
     python bench/decoding.py together
 
-`compare` runs on the CPU. The others need a GPU and no download: they decode with random bfloat16
-weights in the shapes of real models. Every rate includes reading the prompt, unless it says not.
+`compare` runs on the CPU, or on `--device`. The others need a GPU and no download: they decode with
+random bfloat16 weights in the shapes of real models. Every rate includes reading the prompt, unless
+it says not.
 """
 
 import argparse
@@ -38,20 +39,22 @@ def best_time(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
     return min(times), result
 
 
-def compare(name: str, dtype: str) -> None:
+def compare(name: str, dtype: str, device: str) -> None:
     import torch
     import transformers
 
-    ours = llm.load(name, "cpu", getattr(novatorch, dtype))
+    ours = llm.load(name, device, getattr(novatorch, dtype))
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
+    theirs.to(device)
     ours.stop_tokens, theirs.generation_config.eos_token_id = [], None
     ids = ours.tokenizer.encode(PROMPT)
+    prompt = torch.tensor([ids], device=device)
     with novatorch.no_grad(), torch.no_grad():
-        logits = ours(novatorch.tensor([ids])), theirs(torch.tensor([ids])).logits
-        gap = np.abs(logits[0].float().numpy() - logits[1].float().numpy())
+        logits = ours(novatorch.tensor([ids], device=device)), theirs(prompt).logits
+        gap = np.abs(logits[0].float().cpu().numpy() - logits[1].float().cpu().numpy())
     our_time, (got,) = best_time(lambda: ours.generate_ids([ids], NEW_TOKENS, temperature=0))
     their_time, want = best_time(
-        lambda: theirs.generate(torch.tensor([ids]), max_new_tokens=NEW_TOKENS, do_sample=False)
+        lambda: theirs.generate(prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
     )
     print(f"{name} in {dtype}: logits differ by at most {gap.max():.1e}")
     print(f"  the same {len(got)} greedy tokens: {got == want[0, len(ids) :].tolist()}")
@@ -140,6 +143,7 @@ def main() -> None:
     parser.add_argument("work", choices=["compare", "bandwidth", "together"])
     parser.add_argument("models", nargs="*")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     if arguments.work == "bandwidth":
         bandwidth()
@@ -149,7 +153,7 @@ def main() -> None:
         print("SmolLM2-135M and GPT-2 124M")
         asyncio.run(together(SMOLLM, GPT2))
     for name in arguments.models:
-        compare(name, arguments.dtype)
+        compare(name, arguments.dtype, arguments.device)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 /* Picking and placing elements, and the ops that do so along one dimension. */
 #include "ops/index.h"
 
+enum { MOST_IDLE_SUMS = 1 << 26 };
+
 static nt_selection selection_of(const nt_gradient *g, const nt_port *picked, int first_index) {
     nt_selection selection = {g->name, *(const nt_index_attrs *)g->attrs, picked->layout, {0}};
     for (int k = 0; k < selection.map.index_count; k++)
@@ -8,10 +10,21 @@ static nt_selection selection_of(const nt_gradient *g, const nt_port *picked, in
     return selection;
 }
 
+/* An element may be picked many times, and a sum that is rounded to 16 bits after each term stops
+ * growing. So it is kept in float32, unless that takes much memory for few picks. */
+static nt_dtype dtype_for_sums(const nt_layout *source, const nt_layout *picked) {
+    const bool affordable = nt_layout_count(source) <= MOST_IDLE_SUMS + nt_layout_count(picked);
+    return affordable && nt_dtype_size(source->dtype) == 2 ? NT_FLOAT32 : source->dtype;
+}
+
 static void pick_gradient(nt_gradient *g) {
     nt_selection selection = selection_of(g, g->out_ports, 1);
     selection.map.accumulate = true;
-    g->input_gradients[0] = nt_place(nt_zeros_for(g->in_ports), selection, g->output_gradients[0]);
+    nt_port sums = *g->in_ports;
+    sums.layout.dtype = dtype_for_sums(&sums.layout, &selection.picked);
+    nt_tensor *terms = nt_cast(g->output_gradients[0], sums.layout.dtype);
+    g->input_gradients[0] =
+        nt_cast(nt_place(nt_zeros_for(&sums), selection, terms), g->in_ports->layout.dtype);
 }
 
 static void place_gradient(nt_gradient *g) {

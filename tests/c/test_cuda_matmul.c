@@ -299,6 +299,10 @@ static int check_narrow_products(const char *kernel) {
 static bool may_decline_all(const char *kernel) {
     const int major = nt_device_describe(NT_CUDA(0)).major;
     if (strstr(kernel, "hopper_")) return major != 9;
+    if (strcmp(kernel, "mma_128x256") == 0) { /* its three stages need 144 KiB */
+        const nt_call call = test_call();
+        return nt_cuda_device_of(&call)->shared_bytes < 144 << 10;
+    }
     if (strstr(kernel, "mma_")) return major < 8;
     return strcmp(kernel, "cublaslt") == 0 || strcmp(kernel, "cutlass") == 0;
 }

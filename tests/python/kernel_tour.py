@@ -70,7 +70,8 @@ def products():
             empty(1 if "skinny" in name else 512, 512, dtype=HALF) @ empty(512, 512, dtype=HALF)
     differentiate(empty(4096, 4097, dtype=HALF) @ empty(4097, 4099, dtype=HALF))
     empty(64, 1 << 15) @ empty(1 << 15, 64)
-    empty(64, 64, dtype=novatorch.float64) @ empty(64, 64, dtype=novatorch.float64)
+    for size in 64, 2048:
+        empty(size, size, dtype=novatorch.float64) @ empty(size, size, dtype=novatorch.float64)
 
 
 def narrow_products():

@@ -159,3 +159,13 @@ def test_custom_fwd_and_bwd_carry_the_autocast_mode(device):
     with nt.autocast(device, dtype=nt.bfloat16):
         Probe.apply(leaf(device).bfloat16()).sum().backward()
     assert seen == [(nt.float32, False)] * 2
+
+
+@pytest.mark.parametrize("dtype", [nt.bfloat16, nt.float16])
+def test_the_gradient_of_an_element_that_is_picked_often_keeps_growing(device, dtype):
+    table = nt.ones(3, 2, dtype=dtype, device=device, requires_grad=True)
+    rows = nt.ones(4096, dtype=nt.int64, device=device)
+    for picked in table[rows], table.index_select(0, rows), table.gather(0, rows.expand(2, -1).t()):
+        (gradient,) = nt.autograd.grad(picked.sum(), table)
+        assert gradient.dtype == dtype
+        assert gradient.tolist() == [[0, 0], [4096, 4096], [0, 0]]

@@ -23,11 +23,18 @@ static int sum_bytes(const nt_product *product) {
     return (int)nt_dtype_size(nt_compute_dtype(product->shape.dtype));
 }
 
+static size_t shared_bytes_of(const nt_product *product, const simt_variant *variant) {
+    const int stage_sums =
+        variant->depth * (variant->rows + variant->columns + 2 * NT_SIMT_PADDING);
+    return 2 * (size_t)stage_sums * (size_t)sum_bytes(product);
+}
+
 static bool plan_simt(const nt_product *product, nt_matmul_plan *plan) {
     const simt_variant *variant = plan->candidate->variant;
     const int area = variant->rows * variant->columns;
     if (nt_dtype_size(product->shape.dtype) == 1) return false;
     if (area * sum_bytes(product) > THREADS * 128 * 4) return false; /* half of all registers */
+    if (shared_bytes_of(product, variant) > product->device->shared_bytes) return false;
     plan->tiling =
         (nt_tiling){.rows = variant->rows,
                     .columns = variant->columns,
@@ -48,10 +55,10 @@ static void launch_simt(nt_tile_work *work) {
     nt_cuda_function *kernel = nt_tile_kernel(
         work, "matmul_simt.cu", "matmul_simt",
         NT_DEFINES({"DEPTH", tiling->depth}, {"RESIDENT", tiling->resident}, {"ALIGNED", aligned}));
-    const int stage_sums = tiling->depth * (tiling->rows + tiling->columns + 2 * NT_SIMT_PADDING);
     const nt_cuda_grid grid = {.blocks = {work->items},
                                .threads = {THREADS},
-                               .shared_bytes = 2 * (size_t)stage_sums * (size_t)sum_bytes(product)};
+                               .shared_bytes =
+                                   shared_bytes_of(product, work->plan->candidate->variant)};
     nt_cuda_launch(product->call, kernel, grid, &work->args, sizeof work->args);
 }
 
