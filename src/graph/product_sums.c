@@ -5,12 +5,6 @@
 #include "graph/program.h"
 #include "tensor/backend.h"
 
-static bool uses_buffer(const nt_step *step, int buffer) {
-    for (int i = 0; i < step->in_count + step->out_count; i++)
-        if (step->in[i].buffer == buffer) return true;
-    return false;
-}
-
 /* `matrix` is the sum's input. */
 static bool can_take_sum(const nt_step *product, const nt_step *sum, const nt_layout *matrix) {
     if (product->id != NT_OP_MATMUL || product->in->buffer != sum->in->buffer) return false;
@@ -20,7 +14,7 @@ static bool can_take_sum(const nt_step *product, const nt_step *sum, const nt_la
            a->strides[0] == 1 && a->strides[1] == a->shape[0] &&
            nt_max64(nt_max64(a->shape[0], a->shape[1]), product->out->layout.shape[1]) <=
                NT_MAX_SUMMED_SIZE &&
-           !uses_buffer(product, sum->out->buffer) && !uses_buffer(sum, product->out->buffer);
+           !nt_must_keep_order(product, sum);
 }
 
 static void join_a_product(nt_program *program, nt_step *sum, const nt_layout *matrix) {

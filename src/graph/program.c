@@ -222,14 +222,14 @@ static bool touches_outputs(const nt_step *step, const nt_step *of) {
     return false;
 }
 
-static bool must_keep_order(const nt_step *a, const nt_step *b) {
+bool nt_must_keep_order(const nt_step *a, const nt_step *b) {
     return touches_outputs(a, b) || touches_outputs(b, a);
 }
 
 bool nt_can_move(const nt_step *step, const nt_step *other) {
     const int direction = other > step ? 1 : -1;
     for (const nt_step *passed = step + direction; passed != other; passed += direction)
-        if (must_keep_order(step, passed)) return false;
+        if (nt_must_keep_order(step, passed)) return false;
     return true;
 }
 
@@ -244,8 +244,8 @@ nt_step *nt_sink_to(nt_step *earlier, nt_step *later) {
     size_t sinking_count = 1, staying_count = 0;
     for (const nt_step *step = earlier + 1; step < later; step++) {
         bool sinks = false;
-        for (size_t i = 0; i < sinking_count; i++) sinks |= must_keep_order(step, &sinking[i]);
-        if (sinks && must_keep_order(step, later)) return NULL;
+        for (size_t i = 0; i < sinking_count; i++) sinks |= nt_must_keep_order(step, &sinking[i]);
+        if (sinks && nt_must_keep_order(step, later)) return NULL;
         if (sinks) sinking[sinking_count++] = *step;
         else staying[staying_count++] = *step;
     }

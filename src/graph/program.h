@@ -75,6 +75,8 @@ bool nt_is_temporary(const nt_program *program, const nt_operand *operand);
 nt_step *nt_last_writer(const nt_program *program, const nt_step *step, int buffer, int *output);
 /* The first step after `step` that has this id and reads the buffer before it is written again. */
 nt_step *nt_next_reader(const nt_program *program, const nt_step *step, int buffer, nt_op_id id);
+/* Whether either step reads or writes a buffer that the other writes. */
+bool nt_must_keep_order(const nt_step *a, const nt_step *b);
 /* Whether `step` could run just beside `other` instead, passing all the steps between them. */
 bool nt_can_move(const nt_step *step, const nt_step *other);
 /* Makes the two neighbours, by moving one of them, and returns the step that stayed in its place.

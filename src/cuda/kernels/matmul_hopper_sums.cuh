@@ -1,7 +1,6 @@
 // A part of matmul_hopper.cu: with SUMS_A, idle warps beside the producer sum the rows of a.
 // Tiling:  a warp for each panel of 64 rows; a lane has 8 rows, and every fourth k. The tiles of
-// one
-//          row all see the same a, so they take its steps in turn and each writes a share.
+//          a row all see the same a, so they take its steps in turn and each writes a share.
 // Assumes: one matrix, of a 16-bit T, and not k-major.
 #pragma once
 
