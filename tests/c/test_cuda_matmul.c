@@ -231,6 +231,7 @@ static double error_of(const operands *x, problem p) {
 
 /* False if the forced kernel left the product to another. */
 static bool check_product(const char *kernel, problem p, precision kind) {
+    if (nt_failed()) return false; /* a scope gives no memory after an error */
     const nt_scope scope = nt_scope_begin();
     if (kind.result == NT_INT32) p.traits &= ~(BIAS | FORMULA);
     operands x = operands_of(p, kind, 1, 3);
@@ -280,6 +281,7 @@ static bool is_wanted(int kernel) {
 /* Float32 keeps its digits unless TF32 is allowed. Cutting operands to TF32, and not rounding them,
  * would double the second error. */
 static void check_rounding(void) {
+    if (nt_failed()) return;
     const problem p = PROBLEMS[0];
     operands x = operands_of(p, FLOAT32, 0x1p-20, 1 << 20);
     multiply(&x, p, FLOAT32);
