@@ -90,7 +90,8 @@
     X(fmod,         NUMERIC, fmod(a, b),          g,            -g * trunc_divide(a, b))           \
     X(pow,          ANY,     pow(a, b),           b == 0 ? 0 : g * b * pow(a, b - 1),              \
       a == 0 && b >= 0 ? 0 : g * y * log(a))                                                       \
-    X(atan2,        FLOAT,   atan2(a, b),         g * b / (a * a + b * b), -g * a / (a * a + b * b)) \
+    X(atan2,        FLOAT,   atan2(a, b),         a == 0 && b == 0 ? 0 : g * b / (a * a + b * b),  \
+      a == 0 && b == 0 ? 0 : -g * a / (a * a + b * b))                                             \
     X(maximum,      ANY,     a > b || isnan(a) ? a : b,                                            \
       a == b ? g / 2 : a < b ? 0 : g,             a == b ? g / 2 : a > b ? 0 : g)                  \
     X(minimum,      ANY,     a < b || isnan(a) ? a : b,                                            \
@@ -121,7 +122,7 @@
     X(add_scaled, NUMERIC, a + c * b,             g,  g * c,           g * b)                      \
     X(lerp,       FLOAT,   abs(c) < K(0.5) ? a + c * (b - a) : b - (b - a) * (1 - c),              \
       g * (1 - c), g * c, g * (b - a))                                                             \
-    X(clamp,      NUMERIC, isnan(a) ? a : b > c || a > c || isnan(c) ? c : a < b || isnan(b) ? b : a, \
+    X(clamp,      NUMERIC, isnan(a) ? a : isnan(b) ? b : b > c || a > c || isnan(c) ? c : a < b ? b : a, \
       a >= b && a <= c ? g : 0, a < b && b < c ? g : 0, a > c || c < b ? g : 0)                    \
     X(hardtanh,   NUMERIC, a < b ? b : a > c ? c : a, a > b && a < c ? g : 0, 0, 0)                \
     X(softplus,   FLOAT,   a * b > c ? a : log1p(exp(a * b)) / b,                                  \

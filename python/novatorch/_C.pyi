@@ -274,15 +274,15 @@ class TensorBase:
         r"""The same as expand()."""
     @overload
     def broadcast_to(self, *size: _int | Sequence[_int]) -> Tensor: ...
-    def byte(self) -> Tensor:
+    def byte(self, *, memory_format: memory_format | None = None) -> Tensor:
         r"""The same as to(novatorch.uint8)."""
     def ceil(self) -> Tensor:
         r"""For each value a of `input`: ceil(a)"""
     def ceil_(self) -> Tensor:
         r"""ceil(), in place."""
     def cfloat(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.cfloat)."""
-    def char(self) -> Tensor:
+        r"""The same as to(novatorch.complex64)."""
+    def char(self, *, memory_format: memory_format | None = None) -> Tensor:
         r"""The same as to(novatorch.int8)."""
     def cholesky(self, upper: _bool = False) -> Tensor:
         r"""The lower L with L @ L.mT == input, or its transpose."""
@@ -425,7 +425,7 @@ class TensorBase:
     def dot(self, tensor: Tensor) -> Tensor:
         r"""The dot product of two vectors."""
     def double(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.double)."""
+        r"""The same as to(novatorch.float64)."""
     @property
     def dtype(self) -> _dtype:
         r"""The type of the values."""
@@ -490,7 +490,7 @@ class TensorBase:
     def flipud(self) -> Tensor:
         r"""flip(0)."""
     def float(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.float)."""
+        r"""The same as to(novatorch.float32)."""
     def floor(self) -> Tensor:
         r"""For each value a of `input`: floor(a)"""
     def floor_(self) -> Tensor:
@@ -543,7 +543,7 @@ class TensorBase:
     def gt_(self, other: _Operand) -> Tensor:
         r"""gt(), in place."""
     def half(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.half)."""
+        r"""The same as to(novatorch.float16)."""
     def heaviside(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
     def heaviside_(self, other: _Operand) -> Tensor:
@@ -578,7 +578,7 @@ class TensorBase:
     def inner(self, other: Tensor) -> Tensor:
         r"""Dot products over the last dimensions."""
     def int(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.int)."""
+        r"""The same as to(novatorch.int32)."""
     def inverse(self) -> Tensor:
         r"""The inverse of each matrix."""
     def is_complex(self) -> _bool:
@@ -717,7 +717,7 @@ class TensorBase:
     def logsumexp(self, dim: _int | Sequence[_int] | None = None, keepdim: _bool = False) -> Tensor:
         r"""log(sum(exp(input))) along `dim`, computed stably."""
     def long(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.long)."""
+        r"""The same as to(novatorch.int64)."""
     def lt(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a < b"""
     def lt_(self, other: _Operand) -> Tensor:
@@ -1002,7 +1002,7 @@ class TensorBase:
     def shape(self) -> Size:
         r"""The size of each dimension."""
     def short(self, *, memory_format: memory_format | None = None) -> Tensor:
-        r"""The same as to(novatorch.short)."""
+        r"""The same as to(novatorch.int16)."""
     def sigmoid(self) -> Tensor:
         r"""For each value a of `input`: sigmoid(a)"""
     def sigmoid_(self) -> Tensor:
@@ -1568,12 +1568,27 @@ def atanh(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: atanh(a)"""
 def atanh_(input: Tensor) -> Tensor:
     r"""atanh(), in place."""
+@overload
 def atleast_1d(input: Tensor, *, out: Any = None) -> Tensor:
-    r"""A view with at least 1 dimension."""
+    r"""A view whose rank is at least 1, or one of each tensor."""
+@overload
+def atleast_1d(tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+@overload
+def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+@overload
 def atleast_2d(input: Tensor, *, out: Any = None) -> Tensor:
-    r"""A view with at least 2 dimensions."""
+    r"""A view whose rank is at least 2, or one of each tensor."""
+@overload
+def atleast_2d(tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+@overload
+def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+@overload
 def atleast_3d(input: Tensor, *, out: Any = None) -> Tensor:
-    r"""A view with at least 3 dimensions."""
+    r"""A view whose rank is at least 3, or one of each tensor."""
+@overload
+def atleast_3d(tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+@overload
+def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
 def avg_pool1d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, divisor_override: _int | None = None) -> Tensor:
     r"""The mean of each window."""
 def avg_pool2d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, divisor_override: _int | None = None) -> Tensor:
@@ -2382,8 +2397,8 @@ def scatter_add(input: Tensor, dim: _int, index: Tensor, src: Tensor, *, out: An
     r"""Adds values at the positions along `dim` that `index` names."""
 def scatter_reduce(input: Tensor, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True, out: Any = None) -> Tensor:
     r"""The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position."""
-def searchsorted(sorted_sequence: Tensor, input: _Operand, *, out_int32: _bool = False, right: _bool = False, side: str = 'left', out: Any = None) -> Tensor:
-    r"""Where each value would go in the sorted sequence: before its equals, or on the right after them."""
+def searchsorted(sorted_sequence: Tensor, input: _Operand, *, out_int32: _bool = False, right: _bool = False, side: str = 'left', sorter: Tensor | None = None, out: Any = None) -> Tensor:
+    r"""Where each value would go in the sorted sequence: before its equals, or on the right after them. `sorter` has the indices that sort a sequence which is not."""
 def select(input: Tensor, dim: _int, index: _int, *, out: Any = None) -> Tensor:
     r"""A view of one slice along `dim`, without that dimension."""
 def self_attention(qkv: Tensor, heads: _int, kv_heads: _int, rotary: Any = None, mask: Tensor | None = None, dropout: _float | Tensor = 0.0, causal: _bool = False, decompose: _bool = False) -> Tensor:

@@ -102,7 +102,8 @@ def matrix_norm(
         sizes = (
             svdvals(matrices) if abs(ord) == 2 else matrices.norm(1, -2 if abs(ord) == 1 else -1)
         )
-        norms = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+        largest = sizes.amax if sizes.size(-1) else sizes.sum  # 0 for an empty matrix
+        norms = largest(-1) if ord > 0 else sizes.amin(-1)
     return norms[..., None, None].movedim((-2, -1), dim) if keepdim else norms
 
 
@@ -200,6 +201,11 @@ def _tolerances(A: Tensor, atol: float | None, rtol: float | None) -> tuple[floa
     return atol or 0.0, rtol
 
 
+def _mirrored(A: Tensor) -> Tensor:
+    """The symmetric matrix with A's lower triangle."""
+    return A.tril() + A.tril(-1).mT
+
+
 def pinv(
     A: Tensor,
     rcond: float | None = None,
@@ -209,14 +215,17 @@ def pinv(
     rtol: float | None = None,
 ) -> Tensor:
     """The pseudo-inverse. Singular values up to max(atol, rtol * the largest) count as zero."""
-    if hermitian:
-        A = A.tril() + A.tril(-1).mT
-    return _C._pinv(A, *_tolerances(A, atol, rtol if rcond is None else rcond))
+    return _C._pinv(
+        _mirrored(A) if hermitian else A, *_tolerances(A, atol, rtol if rcond is None else rcond)
+    )
 
 
-def matrix_rank(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
+def matrix_rank(
+    A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
+) -> Tensor:
     """How many singular values exceed max(atol, rtol * the largest)."""
-    values, (atol, rtol) = svdvals(A.detach()), _tolerances(A, atol, rtol)
+    values = svdvals(_mirrored(A.detach()) if hermitian else A.detach())
+    atol, rtol = _tolerances(A, atol, rtol)
     return (values > (rtol * values[..., :1]).clamp_min(atol)).sum(-1)
 
 

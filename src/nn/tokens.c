@@ -1,8 +1,8 @@
 /* Token ids, and the loss of a language model. */
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 
 nt_tensor *nt_as_ids(nt_tensor *x) {
-    if (!nt_inputs_ok("as_ids", x)) return NULL;
+    if (!nt_inputs_ok("as_ids", x) || !nt_check_real("as_ids", x)) return NULL;
     if (!nt_dtype_is_float(nt_dtype_of(x))) return nt_cast(x, NT_INT64);
     const nt_scope scope = nt_scope_begin();
     nt_tensor *values = nt_detach(x);

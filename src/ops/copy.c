@@ -51,13 +51,15 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
     return nt_failed() ? NULL : to;
 }
 
-/* Within one device. A real number has no imaginary part, and takes none from a complex one. */
+/* Within one device. A real number has no imaginary part, and takes none from a complex one. A
+ * bool is true if either part is not 0. */
 static void convert(nt_tensor *x, nt_tensor *source) {
     const bool to_complex = nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX;
     const bool from_complex = nt_kind_of(nt_dtype_of(source)) == NT_KIND_COMPLEX;
     nt_tensor *to = to_complex ? nt_view_as_real(x) : x;
     nt_tensor *from = from_complex ? nt_view_as_real(source) : source;
-    if (from_complex && !to_complex) from = nt_select(from, -1, 0);
+    if (from_complex && !to_complex)
+        from = nt_dtype_of(x) == NT_BOOL ? nt_ne(source, nt_number(0)) : nt_select(from, -1, 0);
     if (to_complex && !from_complex) {
         nt_convert_into(nt_select(to, -1, 0), from);
         nt_convert_into(nt_select(to, -1, 1), nt_number(0));

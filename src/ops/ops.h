@@ -18,6 +18,7 @@ bool nt_autocast_widens(const nt_tensor *x, nt_autocast_rule rule);
 /* These are false, with an error that names the op and the argument, unless the check holds. */
 bool nt_check_float(const char *op, const char *argument, const nt_tensor *x);
 bool nt_check_real(const char *op, const nt_tensor *x);
+bool nt_check_mean_dtype(const char *op, nt_dtype asked);
 /* `b` may be NULL. */
 bool nt_check_same_dtype(const char *op, const char *a_name, const nt_tensor *a, const char *b_name,
                          const nt_tensor *b);

@@ -111,7 +111,7 @@ static uint32_t mask_of(const char *op, nt_tensor *x, nt_ints dims) {
 
 static nt_tensor *arithmetic(const char *op, nt_tensor *x, nt_reduce_attrs attrs, bool keepdim,
                              nt_dtype dtype) {
-    if (nt_failed()) return NULL;
+    if (nt_failed() || !nt_check_real(op, x)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const nt_dtype own = x->layout.dtype;
     if (!dtype) dtype = nt_dtype_is_float(own) ? own : NT_INT64;
@@ -129,7 +129,8 @@ static nt_dtype autocast_dtype(const nt_tensor *x, nt_dtype asked) {
 }
 
 nt_tensor *nt_sum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
-    if (nt_dtype_of(x) == NT_COMPLEX64) return nt_complex_reduce(nt_sum, x, dims, keepdim, dtype);
+    if (nt_dtype_of(x) == NT_COMPLEX64 || dtype == NT_COMPLEX64)
+        return nt_complex_reduce(nt_sum, x, dims, keepdim, dtype);
     const nt_reduce_attrs attrs = {NT_REDUCE_SUM, mask_of("sum", x, dims), 1};
     return arithmetic("sum", x, attrs, keepdim, autocast_dtype(x, dtype));
 }
@@ -140,13 +141,13 @@ nt_tensor *nt_prod(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
 }
 
 nt_tensor *nt_mean(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
-    if (nt_dtype_of(x) == NT_COMPLEX64) return nt_complex_reduce(nt_mean, x, dims, keepdim, dtype);
+    if (!nt_check_mean_dtype("mean", dtype)) return NULL;
+    if (nt_dtype_of(x) == NT_COMPLEX64 || dtype == NT_COMPLEX64)
+        return nt_complex_reduce(nt_mean, x, dims, keepdim, dtype);
     const uint32_t mask = mask_of("mean", x, dims);
-    if (nt_failed() || (!nt_dtype_is_float(dtype) && !nt_check_float("mean", "an input", x)))
-        return NULL;
+    if (nt_failed() || (!dtype && !nt_check_float("mean", "an input", x))) return NULL;
     const nt_reduce_attrs attrs = {NT_REDUCE_SUM, mask, (double)reduced_count(&x->layout, mask)};
-    return arithmetic("mean", x, attrs, keepdim,
-                      nt_dtype_is_float(dtype) ? dtype : x->layout.dtype);
+    return arithmetic("mean", x, attrs, keepdim, dtype);
 }
 
 nt_tensor *nt_sum_to_size(nt_tensor *x, nt_ints shape) {
@@ -277,7 +278,7 @@ nt_tensor *nt_vector_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim
 
 nt_tensor *nt_logsumexp(nt_tensor *x, nt_ints dims, bool keepdim) {
     const uint32_t mask = mask_of("logsumexp", x, dims);
-    if (nt_failed()) return NULL;
+    if (nt_failed() || !nt_check_real("logsumexp", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
     x = nt_dtype_is_float(x->layout.dtype) ? nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32)
                                            : nt_cast(x, nt_default_dtype());

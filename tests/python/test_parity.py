@@ -44,12 +44,17 @@ def reshape_inputs(inputs, change):
     return inputs
 
 
+def dense_tensor(fw, values, dtype, device):
+    """An empty array has strides of 0, which PyTorch keeps and then refuses in some views."""
+    return fw.tensor(values, dtype=dtype, device=device).clone(memory_format=fw.contiguous_format)
+
+
 def make_tensor(fw, values, dtype, device, strided):
     values = np.asarray(values)
     if dtype == "int64" and values.dtype.kind == "f":
         values = np.nan_to_num(values * 3, posinf=9, neginf=-9).round()
     if not strided:
-        return fw.tensor(values, dtype=getattr(fw, dtype), device=device)
+        return dense_tensor(fw, values, getattr(fw, dtype), device)
     pairs = np.ascontiguousarray(np.stack([np.zeros_like(values.T), values.T], -1))
     padded = fw.tensor(pairs, dtype=getattr(fw, dtype), device=device)
     return padded[..., 1].permute(tuple(reversed(range(values.ndim))))
@@ -88,7 +93,7 @@ def differentiate(fw, outputs, inputs, create_graph):
         if isinstance(y, fw.Tensor) and y.requires_grad:
             roots.append(fw.view_as_real(y.clone()) if y.is_complex() else y)
             values = np.random.default_rng(seed + 1).standard_normal(tuple(roots[-1].shape))
-            weights.append(fw.tensor(values, dtype=roots[-1].dtype, device=y.device))
+            weights.append(dense_tensor(fw, values, roots[-1].dtype, y.device))
     if not roots or not variables:
         return [fw.zeros_like(x) for x in variables]
     return fw.autograd.grad(

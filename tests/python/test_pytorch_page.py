@@ -63,6 +63,25 @@ def test_the_differences_hold():
         nt.ones([1] * 13)
 
 
+def test_the_differences_of_rarer_ops_hold():
+    assert nt.ones(2).fill_(3 + 1j).tolist() == [3, 3]
+    truth, x, index = nt.tensor([True]), nt.ones(1), nt.tensor([0])
+    assert truth.square().dtype == nt.bool
+    for call in (
+        lambda: truth.clamp_max(truth),
+        lambda: nt.nn.functional.avg_pool1d(index[None], 1),
+        lambda: x.scatter(0, index, x, reduce="multiply"),
+        lambda: x.scatter_reduce(0, index, x, "prod"),
+        lambda: x.cov(fweights=index),
+        lambda: nt.tensordot(x, nt.ones(2), 1),
+    ):
+        with pytest.raises((RuntimeError, TypeError, ValueError)):
+            call()
+    log_probs = nt.full((1, 2), -1.0, requires_grad=True)
+    nt.nn.functional.ctc_loss(log_probs, index + 1, (1,), (1,)).backward()
+    assert log_probs.grad.tolist() == [[0, -1]]
+
+
 def test_second_derivatives_of_fused_attention_raise():
     x = nt.randn(2, 4, requires_grad=True)
     y = nt.nn.functional.scaled_dot_product_attention(x, x, x)

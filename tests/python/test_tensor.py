@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import novatorch as nt
+from novatorch.nn import functional as F
 
 
 class Tagged(nt.Tensor):
@@ -118,6 +119,15 @@ def test_calls_leak_no_references():
         ),
         (lambda x: x.to("tpu"), RuntimeError, "tpu"),
         (lambda x: x.long().addcmul_(x, x), RuntimeError, "can't be cast"),
+        (lambda x: x.mean(dtype=nt.int64), RuntimeError, "mean: got dtype=int64"),
+        (lambda x: x.nanmean(dtype=nt.bool), RuntimeError, "nanmean: got dtype=bool"),
+        (lambda x: x.allclose(x, rtol=-1), RuntimeError, "rtol=-1"),
+        (lambda x: x.isclose(x, atol=-1), RuntimeError, "atol=-1"),
+        (lambda x: x[0].norm("nuc"), RuntimeError, "two dimensions"),
+        (lambda x: nt.searchsorted(x, x, sorter=x[:1].long()), RuntimeError, r"sorter \[1, 3\]"),
+        (lambda x: F.softshrink(x, -0.5), RuntimeError, "lambd=-0.5"),
+        (lambda x: F.triplet_margin_loss(x, x, x, margin=0), ValueError, "margin=0"),
+        (lambda x: F.max_unpool2d(x[None], x[None, :1].long(), 2), RuntimeError, "got indices"),
         (lambda x: bool(x), RuntimeError, "ambiguous"),
         (lambda x: x.item(), RuntimeError, "6 elements"),
         (lambda x: float(x), ValueError, "one element"),

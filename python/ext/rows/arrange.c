@@ -30,6 +30,12 @@ static nt_tensor *fill_diagonal(nt_tensor *x, nt_tensor *value) {
     return nt_copy_(line, value, false) ? x : NULL;
 }
 
+static nt_tensors each_atleast(nt_tensors tensors, int ndim) {
+    nt_tensor **views = nt_scope_alloc((size_t)tensors.count + 1, sizeof *views);
+    for (int i = 0; views && i < tensors.count; i++) views[i] = nt_atleast(tensors.items[i], ndim);
+    return nt_failed() ? NT_NO_TENSORS : (nt_tensors){views, tensors.count};
+}
+
 static nt_ints plane(const argument *dims) {
     static const int64_t first_two[] = {0, 1};
     return dims->given ? dims->ints : (nt_ints){first_two, 2};
@@ -39,12 +45,15 @@ ROW(FUNCTION | METHOD, "movedim(Tensor input, int[] source, int[] destination) -
     "A view with dimensions moved to new places; the others keep their order.",
     nt_movedims(TENSOR(0), INTS(1), INTS(2)))
 ALIAS(moveaxis, movedim)
-ROW(FUNCTION, "atleast_1d(Tensor input) -> Tensor", "A view with at least 1 dimension.",
-    nt_atleast(TENSOR(0), 1))
-ROW(FUNCTION, "atleast_2d(Tensor input) -> Tensor", "A view with at least 2 dimensions.",
-    nt_atleast(TENSOR(0), 2))
-ROW(FUNCTION, "atleast_3d(Tensor input) -> Tensor", "A view with at least 3 dimensions.",
-    nt_atleast(TENSOR(0), 3))
+#define ATLEAST_ROWS(ndim)                                                           \
+    ROW(FUNCTION, "atleast_" #ndim "d(Tensor input) -> Tensor",                      \
+        "A view whose rank is at least " #ndim ", or one of each tensor.",           \
+        nt_atleast(TENSOR(0), ndim))                                                 \
+    ROW(FUNCTION, "atleast_" #ndim "d(Tensor... tensors) -> tuple[Tensor, ...]", "", \
+        each_atleast(TENSORS(0), ndim))
+ATLEAST_ROWS(1)
+ATLEAST_ROWS(2)
+ATLEAST_ROWS(3)
 ROW(FUNCTION, "broadcast_tensors(Tensor... tensors) -> tuple[Tensor, ...]",
     "Views of the tensors with the shape that they broadcast to.", nt_broadcast_tensors(TENSORS(0)))
 ROW(FUNCTION, "meshgrid(Tensor... tensors, str? indexing=None) -> tuple[Tensor, ...]",

@@ -144,20 +144,18 @@ ROW(FUNCTION | METHOD, "fill_(Tensor input, Operand value) -> Tensor", "Sets eve
 ROW(FUNCTION | METHOD, "zero_(Tensor input) -> Tensor", "Sets every value to zero.",
     nt_fill_(TENSOR(0), 0))
 
-#define CAST_ROW(name, dtype)                                                          \
+#define CAST_ROW(name, dtype_name, dtype)                                              \
     ROW(METHOD, name "(Tensor input, *, memory_format? memory_format=None) -> Tensor", \
-        "The same as to(novatorch." name ").",                                         \
+        "The same as to(novatorch." dtype_name ").",                                   \
         nt_to(TENSOR(0), (nt_options){dtype, {NT_DEVICE_DEFAULT, 0}}, FORMAT(1), false))
-CAST_ROW("bool", NT_BOOL)
-CAST_ROW("short", NT_INT16)
-CAST_ROW("int", NT_INT32)
-CAST_ROW("long", NT_INT64)
-CAST_ROW("half", NT_FLOAT16)
-CAST_ROW("bfloat16", NT_BFLOAT16)
-CAST_ROW("float", NT_FLOAT32)
-CAST_ROW("double", NT_FLOAT64)
-CAST_ROW("cfloat", NT_COMPLEX64)
-ROW(METHOD, "byte(Tensor input) -> Tensor", "The same as to(novatorch.uint8).",
-    nt_cast(TENSOR(0), NT_UINT8))
-ROW(METHOD, "char(Tensor input) -> Tensor", "The same as to(novatorch.int8).",
-    nt_cast(TENSOR(0), NT_INT8))
+CAST_ROW("bool", "bool", NT_BOOL)
+CAST_ROW("byte", "uint8", NT_UINT8)
+CAST_ROW("char", "int8", NT_INT8)
+CAST_ROW("short", "int16", NT_INT16)
+CAST_ROW("int", "int32", NT_INT32)
+CAST_ROW("long", "int64", NT_INT64)
+CAST_ROW("half", "float16", NT_FLOAT16)
+CAST_ROW("bfloat16", "bfloat16", NT_BFLOAT16)
+CAST_ROW("float", "float32", NT_FLOAT32)
+CAST_ROW("double", "float64", NT_FLOAT64)
+CAST_ROW("cfloat", "complex64", NT_COMPLEX64)

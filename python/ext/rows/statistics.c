@@ -4,13 +4,24 @@
 static nt_tensor *flat(nt_tensor *x) { return nt_flatten(x, 0, -1); }
 
 static nt_tensor *vector_norm(const argument *arguments, double order) {
-    return nt_vector_norm(GIVEN(4) ? nt_cast(TENSOR(0), DTYPE(4)) : TENSOR(0), order, INTS(2),
-                          BOOL(3));
+    return nt_vector_norm(nt_cast(TENSOR(0), DTYPE(4)), order, INTS(2), BOOL(3));
 }
 
-static nt_tensor *frobenius_norm(const argument *arguments) {
-    choose("norm", "p", TEXT(1), "fro");
-    return vector_norm(arguments, 2);
+static nt_tensor *nuclear_norm(nt_tensor *x, nt_ints dims, bool keepdim) {
+    const nt_ints last = NT_INTS(-2, -1);
+    if (dims.count == 0 && nt_ndim(x) == 2) dims = last;
+    if (dims.count != 2)
+        return nt_fail(NT_ERROR_SHAPE, "norm: got p='nuc' for %s; pass a matrix, or two dimensions",
+                       nt_shape_text(x).str);
+    const nt_tensors parts = nt_svd(nt_movedims(x, dims, last), false);
+    if (!parts.count) return NULL;
+    nt_tensor *norms = nt_sum(parts.items[1], NT_INTS(-1), keepdim, NT_DTYPE_DEFAULT);
+    return keepdim ? nt_movedims(nt_unsqueeze(norms, -1), last, dims) : norms;
+}
+
+static nt_tensor *named_norm(const argument *arguments) {
+    if (choose("norm", "p", TEXT(1), "fro nuc") == 0) return vector_norm(arguments, 2);
+    return nuclear_norm(nt_cast(TENSOR(0), DTYPE(4)), INTS(2), BOOL(3));
 }
 
 static nt_tensor *diff(const argument *arguments) {
@@ -40,6 +51,14 @@ static nt_tensor *trapezoid(nt_tensor *y, nt_tensor *x, int64_t dim) {
     return nt_trapezoid(y, nt_diff(x, 1, dim), dim);
 }
 
+static nt_tensor *in_order(nt_tensor *x, nt_tensor *sorter) {
+    if (!sorter) return x;
+    if (nt_same_shape(x, sorter)) return nt_gather(x, -1, sorter);
+    return nt_fail(NT_ERROR_SHAPE,
+                   "searchsorted: got a sorter %s for a sequence %s; pass one shape",
+                   nt_shape_text(sorter).str, nt_shape_text(x).str);
+}
+
 static nt_tensor *search(nt_tensor *sorted, nt_tensor *values, bool as_int32, bool right) {
     return nt_cast(nt_searchsorted(sorted, values, right), as_int32 ? NT_INT32 : NT_INT64);
 }
@@ -61,7 +80,7 @@ static PyObject *unique(nt_tensor *x, const argument *options, bool consecutive)
 ROW(FUNCTION | METHOD, "norm(Tensor input, float? p=None, " NORM_TAIL,
     "The p-norm of the values along `dim`, by default the Euclidean one of them all.",
     vector_norm(arguments, GIVEN(1) ? FLOAT(1) : 2))
-ROW(FUNCTION | METHOD, "norm(Tensor input, str p, " NORM_TAIL, "", frobenius_norm(arguments))
+ROW(FUNCTION | METHOD, "norm(Tensor input, str p, " NORM_TAIL, "", named_norm(arguments))
 ROW(FUNCTION | METHOD, "dist(Tensor input, Tensor other, float p=2) -> Tensor",
     "norm(input - other, p).",
     nt_vector_norm(nt_sub(TENSOR(0), TENSOR(1)), FLOAT(2), NT_NO_INTS, false))
@@ -117,10 +136,10 @@ ROW(FUNCTION | METHOD, "cummin(Tensor input, int dim) -> Ranked",
 
 ROW(FUNCTION,
     "searchsorted(Tensor sorted_sequence, Operand input, *, bool out_int32=False, "
-    "bool right=False, str side='left') -> Tensor",
+    "bool right=False, str side='left', Tensor? sorter=None) -> Tensor",
     "Where each value would go in the sorted sequence: before its equals, or on the right after "
-    "them.",
-    search(TENSOR(0), TENSOR(1), BOOL(2),
+    "them. `sorter` has the indices that sort a sequence which is not.",
+    search(in_order(TENSOR(0), TENSOR(5)), TENSOR(1), BOOL(2),
            choose("searchsorted", "side", TEXT(4), "left right") || BOOL(3)))
 ROW(FUNCTION,
     "bucketize(Operand input, Tensor boundaries, *, bool out_int32=False, bool right=False) -> "

@@ -1,7 +1,7 @@
 /* Rearrangements that are made of views, cat and flip. */
 #include "novatorch/arrange.h"
 
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 #include "tensor/layout.h"
 
 static nt_tensor **new_list(int64_t count) {
@@ -124,7 +124,9 @@ nt_tensor *nt_tile(nt_tensor *x, nt_ints repeats) {
 }
 
 nt_tensor *nt_repeat_by_counts(nt_tensor *x, nt_tensor *counts, int64_t dim) {
-    if (!nt_inputs_ok("repeat_interleave", x, counts)) return NULL;
+    if (!nt_inputs_ok("repeat_interleave", x, counts) ||
+        !nt_check_real("repeat_interleave", counts))
+        return NULL;
     const int64_t length = nt_size(x, nt_dim_index("repeat_interleave", dim, nt_ndim(x)));
     if (nt_dtype_is_float(nt_dtype_of(counts)) || nt_ndim(counts) > 1 ||
         (nt_numel(counts) != 1 && nt_numel(counts) != length))

@@ -50,12 +50,13 @@ nt_tensor *nt_conj(nt_tensor *x) {
 
 nt_tensor *nt_angle(nt_tensor *x) {
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *imaginary = is_complex(x) ? nt_imag(x) : nt_number(0);
-    return nt_scope_end_keeping(scope, nt_atan2(imaginary, nt_real(x)));
+    if (is_complex(x)) return nt_scope_end_keeping(scope, nt_atan2(nt_imag(x), nt_real(x)));
+    /* The sum turns -0 into 0, since only a negative number has the angle pi. */
+    return nt_scope_end_keeping(scope, nt_atan2(nt_number(0), nt_add(x, nt_integer(0))));
 }
 
 #define POWER_SIZE "pow(a * a + b * b, c / 2) * exp(-d * atan2(b, a))"
-#define POWER_ANGLE "c * atan2(b, a) + d * log(d == 0 ? 1 : a * a + b * b) / 2"
+#define POWER_ANGLE "c * atan2(b, a) + d * log(a * a + b * b == 0 ? 1 : a * a + b * b) / 2"
 
 /* The operands are a + bi, c + di and e + fi. With no `imaginary`, the result is real. */
 static const struct {
@@ -108,6 +109,7 @@ nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands,
 nt_tensor *nt_complex_reduce(nt_linear_reduction *reduce, nt_tensor *x, nt_ints dims, bool keepdim,
                              nt_dtype dtype) {
     const nt_scope scope = nt_scope_begin();
+    x = nt_cast(x, NT_COMPLEX64);
     nt_tensor *real = reduce(nt_real(x), dims, keepdim, NT_FLOAT32);
     nt_tensor *y = nt_complex(real, reduce(nt_imag(x), dims, keepdim, NT_FLOAT32));
     return nt_scope_end_keeping(scope, dtype == NT_DTYPE_DEFAULT ? y : nt_cast(y, dtype));

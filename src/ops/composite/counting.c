@@ -1,7 +1,7 @@
 /* Searching sorted values, and counting equal ones. */
 #include <math.h>
 
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 #include "tensor/layout.h"
 
 static nt_options positions_on(const nt_tensor *x) {
@@ -76,7 +76,9 @@ nt_tensors nt_unique(nt_tensor *x, int64_t dim, bool consecutive) {
 }
 
 nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
-    if (!nt_inputs_ok("bincount", x)) return NULL;
+    if (!nt_inputs_ok("bincount", x) || !nt_check_real("bincount", x) ||
+        !nt_check_real("bincount", weights))
+        return NULL;
     if (nt_ndim(x) != 1 || nt_dtype_is_float(nt_dtype_of(x)) ||
         (weights && !nt_same_shape(x, weights)))
         return nt_fail(
@@ -98,7 +100,7 @@ nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
 }
 
 nt_tensor *nt_histc(nt_tensor *x, int64_t bins, double low, double high) {
-    if (!nt_inputs_ok("histc", x)) return NULL;
+    if (!nt_inputs_ok("histc", x) || !nt_check_real("histc", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
     nt_tensor *values = nt_cast(nt_flatten(nt_detach(x), 0, -1), NT_FLOAT64);
     if (low == high && nt_numel(x) > 0) {

@@ -4,16 +4,23 @@
 #include <float.h>
 #include <math.h>
 
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
+
+/* A part of a formula that sees one operand alone would have a dtype of its own. So each becomes
+ * a tensor of the result's; the clone of a number is a 0-d tensor. */
+static nt_tensor *as_float(nt_tensor *x, nt_dtype result) {
+    return nt_cast(x->is_number ? nt_clone(x, NT_PRESERVE_FORMAT) : x,
+                   nt_dtype_is_float(result) ? result : nt_default_dtype());
+}
 
 static nt_tensor *evaluate(const char *op, const char *formula, bool as_floats,
                            nt_tensors operands) {
     if (!nt_all_present(op, operands)) return NULL;
-    const nt_scope scope = nt_scope_begin();
     nt_tensor *promoted[] = {operands.items[0], operands.items[operands.count - 1]};
-    if (as_floats && !nt_dtype_is_float(nt_result_type(operands)))
-        for (int i = 0; i < operands.count; i++)
-            promoted[i] = nt_cast(promoted[i], nt_default_dtype());
+    if (!nt_check_real(op, promoted[0]) || !nt_check_real(op, promoted[1])) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    for (int i = 0; as_floats && i < operands.count; i++)
+        promoted[i] = as_float(promoted[i], nt_result_type(operands));
     const char *names = operands.count == 1 ? "a" : "a b";
     return nt_scope_end_keeping(
         scope, nt_evaluate(formula, names, (nt_tensors){promoted, operands.count}));
@@ -48,7 +55,7 @@ static double largest_finite(nt_dtype dtype) {
 }
 
 nt_tensor *nt_nan_to_num(nt_tensor *x, nt_tensor *nan, nt_tensor *posinf, nt_tensor *neginf) {
-    if (!nt_inputs_ok("nan_to_num", x)) return NULL;
+    if (!nt_inputs_ok("nan_to_num", x) || !nt_check_real("nan_to_num", x)) return NULL;
     if (!nt_dtype_is_float(nt_dtype_of(x))) return nt_clone(x, NT_PRESERVE_FORMAT);
     const nt_scope scope = nt_scope_begin();
     const double largest = largest_finite(nt_dtype_of(x));
@@ -73,6 +80,9 @@ nt_tensor *nt_isclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool
     if (nt_dtype_of(a) != nt_dtype_of(b))
         return nt_fail(NT_ERROR_DTYPE, "isclose: got %s and %s; cast them to one dtype",
                        nt_dtype_name(nt_dtype_of(a)), nt_dtype_name(nt_dtype_of(b)));
+    if (!(rtol >= 0 && atol >= 0))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "isclose: got rtol=%g and atol=%g; pass 0 or more for each", rtol, atol);
     const nt_scope scope = nt_scope_begin();
     if (nt_dtype_of(a) == NT_COMPLEX64) {
         nt_tensor *same = nt_eq(a, b);

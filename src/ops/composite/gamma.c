@@ -3,7 +3,7 @@
  * reflection formula covers the rest. */
 #include <math.h>
 
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 
 #define PI "3.141592653589793"
 
@@ -11,7 +11,7 @@
  * that formula's value y, and nan. */
 static nt_tensor *through_series(const char *op, nt_tensor *input, const char *from_half,
                                  const char *reflected) {
-    if (!nt_inputs_ok(op, input)) return NULL;
+    if (!nt_inputs_ok(op, input) || !nt_check_real(op, input)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const nt_dtype dtype =
         nt_dtype_is_float(nt_dtype_of(input)) ? nt_dtype_of(input) : nt_default_dtype();

@@ -1,7 +1,7 @@
 /* Reads and writes by index that are made of gather, scatter and sort. */
 #include "novatorch/selection.h"
 
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 #include "tensor/layout.h"
 
 static nt_subscript by_tensor(nt_tensor *index) {
@@ -17,6 +17,8 @@ nt_tensor *nt_take(nt_tensor *x, nt_tensor *index) {
 }
 
 nt_tensors nt_unravel_index(nt_tensor *index, nt_ints shape) {
+    if (!nt_inputs_ok("unravel_index", index) || !nt_check_real("unravel_index", index))
+        return NT_NO_TENSORS;
     const nt_scope scope = nt_scope_begin();
     nt_layout layout;
     nt_tensor *coordinates[NT_MAX_DIMS];

@@ -12,6 +12,7 @@ nt_tensor *nt_nansum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
 }
 
 nt_tensor *nt_nanmean(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    if (!nt_check_mean_dtype("nanmean", dtype)) return NULL;
     const nt_scope scope = nt_scope_begin();
     if (dtype == NT_DTYPE_DEFAULT) dtype = nt_dtype_of(x);
     nt_tensor *count = nt_sum(nt_eq(x, x), dims, keepdim, NT_INT64);
@@ -39,7 +40,7 @@ nt_tensor *nt_diff(nt_tensor *x, int64_t times, int64_t dim) {
 
 /* Each round doubles the stretch that a position has summed. */
 nt_tensor *nt_logcumsumexp(nt_tensor *x, int64_t dim) {
-    if (!nt_inputs_ok("logcumsumexp", x)) return NULL;
+    if (!nt_inputs_ok("logcumsumexp", x) || !nt_check_real("logcumsumexp", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const int64_t length = nt_size(nt_atleast(x, 1), nt_dim_index("logcumsumexp", dim, nt_ndim(x)));
     nt_tensor *y =
@@ -62,7 +63,8 @@ nt_tensor *nt_trapezoid(nt_tensor *y, nt_tensor *widths, int64_t dim) {
 }
 
 nt_tensor *nt_cov(nt_tensor *x, double correction) {
-    if (nt_inputs_ok("cov", x) && nt_ndim(x) > 2)
+    if (!nt_inputs_ok("cov", x) || !nt_check_real("cov", x)) return NULL;
+    if (nt_ndim(x) > 2)
         return nt_fail(NT_ERROR_SHAPE, "cov: got %s; pass [variables, observations]",
                        nt_shape_text(x).str);
     const nt_scope scope = nt_scope_begin();

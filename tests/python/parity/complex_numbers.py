@@ -1,6 +1,7 @@
-from parity import Case, positive
+from parity import Case, given, positive
 
 PAIRS = (3, 4, 2)
+ON_THE_AXES = given([[0.0, 0], [0, 1], [2, 0]])
 
 
 def case(call, *inputs):
@@ -35,6 +36,13 @@ def closeness(fw, x):
 CASES = {
     "rotary": case(rotary, PAIRS, (4,)),
     "parts": case(lambda fw, x: (x.real, x.imag, fw.real(x), x.conj(), x.abs(), x.angle()), PAIRS),
+    "angle-of-reals": case(lambda fw, x: x.angle(), given([-2.0, -0.0, 0.0, 3.0])),
+    "on-the-axes": case(lambda fw, x: (x.angle(), x.bool(), x.detach().nonzero()), ON_THE_AXES),
+    "powers-of-zero": case(lambda fw, x: x.detach() ** (1 + 1j), ON_THE_AXES),
+    "real-exponent": case(lambda fw, x, y: x**y, PAIRS, given([1.5, 0.0])),
+    "sums-of-reals": case(
+        lambda fw, x: [f(x.detach(), 0, dtype=fw.complex64) for f in (fw.sum, fw.mean)], (3, 4)
+    ),
     "from-parts": case(
         lambda fw, a, b: (fw.complex(a, b), fw.polar(a, b), a.real, a.conj()),
         positive((3, 4)),

@@ -75,6 +75,12 @@ CASES = {
         ],
         (3, 2, 4),
     ),
+    "largest-matrix-norms": case(
+        lambda fw, x: [fw.linalg.norm(x.detach(), order) for order in (1, 2, math.inf)], (3, 4)
+    ),
+    "matrix_rank-hermitian": case(
+        lambda fw, x: fw.linalg.matrix_rank(x.triu(1) + 1, rtol=1e-5, hermitian=True), (4, 4)
+    ),
     "vecdot": case(
         lambda fw, x, y: (fw.linalg.vecdot(x, y), fw.linalg.cross(x, y)), (4, 3), (4, 3)
     ),

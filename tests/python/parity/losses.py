@@ -29,6 +29,11 @@ LOSSES = {  # name: (function, inputs, keywords)
     "poisson_nll": ("poisson_nll_loss", [SHAPE, uniform(SHAPE, 0.1, 5)], {"full": True}),
     "poisson_nll-rates": ("poisson_nll_loss", [PROBABILITIES, PROBABILITIES], {"log_input": False}),
     "multilabel_soft_margin": ("multilabel_soft_margin_loss", [SHAPE, PROBABILITIES], {}),
+    "multilabel_soft_margin-bytes": (
+        "multilabel_soft_margin_loss",
+        [SHAPE, integers(SHAPE, 0, 2, "uint8")],
+        {},
+    ),
     "soft_margin": ("soft_margin_loss", [(3,), SIGNS], {}),
     "hinge_embedding": ("hinge_embedding_loss", [(3,), SIGNS], {"margin": 0.5}),
     "margin_ranking": ("margin_ranking_loss", [(3,), (3,), SIGNS], {"margin": 0.5}),

@@ -195,6 +195,25 @@ CASES = {
         *(SHAPE, positive((37,))),
         tolerance=2,
     ),
+    "formulas-of-mixed-dtypes": Case(
+        lambda fw, x: (
+            fw.xlogy(x, 3.3),
+            fw.xlogy(3.3, x),
+            x.copysign(-3.3),
+            x.xlogy(x.sum().double()),
+            x.copysign(x.detach().double()),
+        ),
+        positive(SHAPE),
+    ),
+    "atan2-at-the-origin": Case(
+        lambda fw, y, x: y.atan2(x), given([0.0, 0, 1]), given([0.0, 2, 0]), skip="float64"
+    ),
+    "clamp-special": Case(
+        lambda fw, x: x.clamp(x.view(-1, 1), x.view(-1, 1, 1)),
+        SPECIAL,
+        gradient=False,
+        skip="empty",
+    ),
     "xlogy-of-zero": Case(lambda fw, x: fw.xlogy(fw.zeros_like(x), x), SPECIAL, gradient=False),
     "unary-neighbours": Case(
         lambda fw, x: (fw.logit(x), x.logit(eps=0.2), fw.deg2rad(x), x.rad2deg(), fw.sinc(x)),

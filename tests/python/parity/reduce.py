@@ -62,6 +62,11 @@ CASES = {
     "norm-others": Case(
         lambda fw, x: (x.norm(float("inf"), 1), x.norm(0), x.norm("fro", (0, 1))), distinct(SHAPE)
     ),
+    "norm-nuclear": Case(
+        lambda fw, x: (fw.norm(x.sum(1), "nuc"), x.norm("nuc", (2, 0), keepdim=True)),
+        (3, 2, 4),
+        skip="bfloat16",
+    ),
     "norm-of-zeros": Case(lambda fw, x: x.norm(dim=1), given([[0.0, 0], [3, 4]]), skip="float64"),
     "cumsum": Case(lambda fw, x: (x.cumsum(0), fw.cumsum(x, dim=-1)), SHAPE, twice=True),
     "cumprod": Case(lambda fw, x: (x.cumprod(0), fw.cumprod(x, -1)), positive(SHAPE), twice=True),
@@ -117,6 +122,7 @@ CASES = {
         lambda fw, x, y: (
             fw.searchsorted(x.cumsum(1), y),
             fw.searchsorted(x[0].cumsum(0), 2, side="right"),
+            fw.searchsorted(x, y, sorter=x.argsort()),
         ),
         *(integers((3, 9), 0, 3), integers((3, 5), -1, 12)),
     ),

@@ -65,6 +65,9 @@ CASES = {
         (3,),
     ),
     "atleast": case(lambda fw, x: (fw.atleast_1d(x), fw.atleast_2d(x), fw.atleast_3d(x)), (3,)),
+    "atleast-several": case(
+        lambda fw, x, y: (fw.atleast_1d(x, y), fw.atleast_2d([x]), fw.atleast_3d((x, y))), (3,), ()
+    ),
     "repeat": case(lambda fw, x: (x.repeat(2, 1, 3), x.repeat((2, 1, 1, 1)))),
     "tile": case(lambda fw, x: (x.tile(2), fw.tile(x, (2, 1, 1, 2)))),
     "repeat_interleave": case(
@@ -109,6 +112,8 @@ CASES = {
             x.int(),
             x.bool(),
             x.abs().byte(),
+            x.abs().byte(memory_format=fw.contiguous_format).is_contiguous(),
+            x.char(memory_format=fw.contiguous_format),
         )
     ),
     "narrow-casts": Case(lambda fw, x: (x.half(), x.bfloat16(), x.type_as(x.half())), SHAPE),

@@ -2,7 +2,7 @@
 
 from parity import Case, distinct, positive
 
-IMAGE, LINE, VOLUME = (2, 8, 7, 6), (2, 3, 11), (2, 2, 5, 4, 6)
+IMAGE, LINE, VOLUME = (2, 8, 7, 6), (2, 3, 11), (2, 3, 5, 4, 6)
 CASES = {}
 
 
@@ -60,14 +60,14 @@ add(
 add(
     "max_pool3d",
     lambda F, x: F.max_pool3d(x, 2, 1, (0, 1, 1), return_indices=True),
-    unique(2, 2, 3, 4, 5),
+    unique(2, 3, 3, 4, 5),
 )
 add("adaptive_max_pool1d", lambda F, x: F.adaptive_max_pool1d(x, 4, True), unique(*LINE))
 add("adaptive_max_pool2d", lambda F, x: F.adaptive_max_pool2d(x, (3, 8), True), unique(2, 3, 7, 6))
 add(
     "adaptive_max_pool3d",
     lambda F, x: F.adaptive_max_pool3d(x, (2, None, 3)),
-    unique(2, 2, 3, 4, 5),
+    unique(2, 3, 3, 4, 5),
 )
 
 add("avg_pool1d", lambda F, x: F.avg_pool1d(x, 4, 3, 2, True, False), LINE)

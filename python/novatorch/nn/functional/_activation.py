@@ -162,6 +162,8 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x, moved towards 0 by up to `lambd`."""
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: got lambd={lambd}; pass 0 or more")
     return _formula("abs(x) <= a ? 0 : x - sign(x) * a", input, lambd)
 
 

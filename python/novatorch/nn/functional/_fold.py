@@ -100,6 +100,11 @@ def max_unpool2d(
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
     """Puts pooled values back at the `indices` that max_pool2d returned, among zeros."""
+    if indices.shape != input.shape:
+        raise RuntimeError(
+            f"max_unpool2d: got indices {list(indices.shape)} for an input {list(input.shape)}; "
+            "pass both as max_pool2d returned them"
+        )
     settings = zip(
         input.shape[-2:],
         _both(kernel_size),

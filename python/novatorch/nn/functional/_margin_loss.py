@@ -130,6 +130,8 @@ def triplet_margin_with_distance_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """triplet_margin_loss with a distance of your own."""
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_loss: got margin={margin}; pass more than 0")
     distance = distance_function or pairwise_distance
     near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
@@ -165,6 +167,6 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over each sample's classes."""
-    each = _C.evaluate("-t * logsigmoid(x) - (1 - t) * logsigmoid(-x)", "x t", [input, target])
+    each = _C.evaluate("-(t * logsigmoid(x) + (1 - t) * logsigmoid(-x))", "x t", [input, target])
     losses = (each if weight is None else each * weight).mean(-1)
     return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))
