@@ -9,6 +9,10 @@ typedef enum { NT_KIND_BOOL, NT_KIND_INTEGER, NT_KIND_FLOAT, NT_KIND_COMPLEX } n
 
 nt_dtype_kind nt_kind_of(nt_dtype dtype);
 
+static inline bool nt_dtype_is_half(nt_dtype dtype) {
+    return dtype == NT_FLOAT16 || dtype == NT_BFLOAT16;
+}
+
 static inline bool nt_dtype_is_float8(nt_dtype dtype) {
     return dtype == NT_FLOAT8_E4M3FN || dtype == NT_FLOAT8_E5M2;
 }
@@ -18,7 +22,7 @@ bool nt_refuse_float8(const char *op, nt_dtype dtype);
 
 /* What arithmetic on a dtype is done in: NT_FLOAT32, NT_FLOAT64 or NT_INT64. */
 static inline nt_dtype nt_compute_dtype(nt_dtype dtype) {
-    if (dtype == NT_FLOAT16 || dtype == NT_BFLOAT16 || dtype == NT_FLOAT32) return NT_FLOAT32;
+    if (nt_dtype_is_half(dtype) || dtype == NT_FLOAT32) return NT_FLOAT32;
     if (nt_dtype_is_float8(dtype)) return NT_FLOAT32;
     return dtype == NT_FLOAT64 ? NT_FLOAT64 : NT_INT64;
 }

@@ -12,10 +12,9 @@ static const char *wide_type(nt_dtype dtype) {
     return compute == NT_FLOAT64 ? "double" : "int64_t";
 }
 
-static bool is_half(nt_dtype dtype) { return dtype == NT_FLOAT16 || dtype == NT_BFLOAT16; }
-
 static const char *namespace_of(const nt_expr_node *node) {
-    return is_half(node->dtype) && node->compute == NT_FLOAT32 ? "formulas::coarse" : "formulas";
+    return nt_dtype_is_half(node->dtype) && node->compute == NT_FLOAT32 ? "formulas::coarse"
+                                                                        : "formulas";
 }
 
 /* A function whose parameters are the names in the row's formula, so that its text stands as is. */
@@ -33,7 +32,7 @@ static void write_formula(nt_text *source, const nt_expr_node *node, const char 
 }
 
 static void write_call(nt_text *source, const nt_expr_node *node, const char *name, int number) {
-    const bool stays_unrounded = is_half(node->dtype) && node->row != NT_ROW_identity;
+    const bool stays_unrounded = nt_dtype_is_half(node->dtype) && node->row != NT_ROW_identity;
     const char *separator = "";
     nt_text_printf(source, "widen(narrow<element<%d>>(%s::%s_step%d(",
                    stays_unrounded ? NT_FLOAT32 : node->dtype, namespace_of(node), name, number);

@@ -107,20 +107,18 @@ static const nt_array *operands_of(const nt_product *product) {
     return product->call->in + product->call->in_count - (product->epilogue->input_count - 1);
 }
 
-static bool is_half(nt_dtype dtype) { return dtype == NT_FLOAT16 || dtype == NT_BFLOAT16; }
-
 bool nt_epilogue_matrices(const nt_product *product, nt_matmul_operand *inputs, int *count) {
     const nt_product_shape *shape = &product->shape;
-    bool plain = shape->aligned_out && is_half(shape->result_dtype);
+    bool plain = shape->aligned_out && nt_dtype_is_half(shape->result_dtype);
     for (int j = 0; j < product->call->out_count; j++)
-        plain = plain && is_half(product->call->out[j].dtype);
+        plain = plain && nt_dtype_is_half(product->call->out[j].dtype);
     *count = 0;
     for (int i = 0; plain && i < product->epilogue->input_count - 1; i++) {
         const nt_array *operand = &operands_of(product)[i];
         nt_epilogue_input input;
         const uint8_t access = describe_input(shape, operand, &input);
         if (access == NT_ACCESS_VALUE) continue;
-        plain = access == NT_ACCESS_RUNS && is_half(operand->dtype) &&
+        plain = access == NT_ACCESS_RUNS && nt_dtype_is_half(operand->dtype) &&
                 input.row_stride >= shape->n && (shape->batch == 1 || input.batch_stride > 0);
         inputs[(*count)++] = (nt_matmul_operand){input.data, input.row_stride, input.batch_stride};
     }
