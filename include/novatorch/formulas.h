@@ -39,7 +39,8 @@ NT_API bool nt_equal(nt_tensor *a, nt_tensor *b);
     X(xlogy,     true,  "a * log(a == 0 && (b <= 0 || isinf(b)) ? 1 : b)")                         \
     X(ldexp,     true,  "a * exp2(b)")                                                             \
     X(logaddexp, true,  "maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))")                    \
-    X(hypot,     true,  "maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : "        \
+    X(hypot,     true,  "isinf(a) ? abs(a) : isinf(b) ? abs(b) : "                                 \
+                        "maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : "        \
                         "minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))")
 /* clang-format on */
 

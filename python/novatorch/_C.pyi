@@ -551,9 +551,9 @@ class TensorBase:
     def histc(self, bins: _int = 100, min: _float | Tensor = 0, max: _float | Tensor = 0) -> Tensor:
         r"""Counts in equal bins. If `min` equals `max`, the range is that of the values."""
     def hypot(self, other: _Operand) -> Tensor:
-        r"""For each value a of `input` and b of `other`, which broadcast: maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))"""
+        r"""For each value a of `input` and b of `other`, which broadcast: isinf(a) ? abs(a) : isinf(b) ? abs(b) : maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))"""
     def hypot_(self, other: _Operand) -> Tensor:
-        r"""For each value a of `input` and b of `other`, which broadcast: maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))"""
+        r"""For each value a of `input` and b of `other`, which broadcast: isinf(a) ? abs(a) : isinf(b) ? abs(b) : maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))"""
     @property
     def imag(self) -> Tensor:
         r"""A view of the imaginary parts."""
@@ -1983,7 +1983,7 @@ def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
 def huber_loss(input: Tensor, target: Tensor, delta: _float | Tensor, reduction: str) -> Tensor:
     r"""Half the squared error, made linear beyond `delta`."""
 def hypot(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
-    r"""For each value a of `input` and b of `other`, which broadcast: maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))"""
+    r"""For each value a of `input` and b of `other`, which broadcast: isinf(a) ? abs(a) : isinf(b) ? abs(b) : maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))"""
 def identity(input: Tensor) -> Tensor:
     r"""For each value a of `input`: a"""
 def identity_(input: Tensor) -> Tensor:

@@ -6,6 +6,12 @@ static nt_tensor *widened(nt_tensor *x) {
     return is_narrow && nt_autocast_get(nt_device_of(x).type).enabled ? nt_cast(x, NT_FLOAT32) : x;
 }
 
+/* The targets of a binary loss, in a dtype where t - 1 does not wrap. */
+static nt_tensor *signed_labels(nt_tensor *target, const nt_tensor *input) {
+    const bool are_bytes = nt_dtype_of(target) == NT_UINT8;
+    return widened(are_bytes ? nt_cast(target, nt_dtype_of(input)) : target);
+}
+
 static nt_tensor *total(nt_tensor *x) { return nt_sum(x, NT_NO_INTS, false, NT_DTYPE_DEFAULT); }
 
 nt_tensor *nt_reduce_loss(nt_tensor *losses, nt_reduction reduction) {
@@ -95,7 +101,7 @@ nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, nt_tenso
                                    nt_reduction reduction) {
     if (!binary_inputs_ok("binary_cross_entropy", input, target)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    const nt_tensors inputs = NT_LIST(widened(input), widened(target));
+    const nt_tensors inputs = NT_LIST(widened(input), signed_labels(target, input));
     const bool grad_was_on = nt_set_grad_enabled(false);
     check_probabilities(input);
     nt_tensor *losses = nt_evaluate("(t - 1) * " LOG_NOT_P " - t * " LOG_P, "p t", inputs);
@@ -112,9 +118,9 @@ nt_tensor *nt_binary_cross_entropy_with_logits(nt_tensor *input, nt_tensor *targ
                                                nt_reduction reduction) {
     if (!binary_inputs_ok("binary_cross_entropy_with_logits", input, target)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *losses = nt_evaluate(
-        "(1 - t) * x - (1 + (w - 1) * t) * logsigmoid(x)", "x t w",
-        NT_LIST(widened(input), widened(target), pos_weight ? pos_weight : nt_number(1)));
+    nt_tensor *losses = nt_evaluate("(1 - t) * x - (1 + (w - 1) * t) * logsigmoid(x)", "x t w",
+                                    NT_LIST(widened(input), signed_labels(target, input),
+                                            pos_weight ? pos_weight : nt_number(1)));
     return nt_scope_end_keeping(scope, nt_reduce_loss(weighted(losses, weight), reduction));
 }
 

@@ -203,6 +203,7 @@ static nt_tensor *normalise_over_batch(const nt_op *op, operands o, bool trainin
     const nt_channel_norm_attrs attrs = {
         .groups = nt_size(x, 1), .eps = eps, .momentum = momentum, .frozen = !training};
     const nt_scope scope = nt_scope_begin();
+    if (training && nt_numel(x) == 0 && o.in[NT_BATCHES]) nt_add_(o.in[NT_BATCHES], nt_integer(1));
     return nt_scope_end_keeping(scope, normalise(op, o, attrs, false));
 }
 

@@ -422,6 +422,17 @@ def test_class_labels_may_be_whole_floats():
         loss(logits, novatorch.tensor([2.0, 0.5]))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "bool", "int64"])
+@pytest.mark.parametrize(
+    "name", ["BCELoss", "BCEWithLogitsLoss", "HingeEmbeddingLoss", "SoftMarginLoss", "L1Loss"]
+)
+def test_labels_of_zero_and_one_count_alike_in_any_dtype(name, dtype, device):
+    loss = getattr(nn, name)(reduction="none")
+    x, labels = (novatorch.tensor(values, device=device) for values in ([0.3, 0.6], [0.0, 1.0]))
+    got = loss(x, labels.to(getattr(novatorch, dtype)))
+    np.testing.assert_allclose(array(got), array(loss(x, labels)), rtol=1e-6)
+
+
 def test_ids_past_the_last_offset_belong_to_no_bag():
     ids, offsets = novatorch.arange(4), novatorch.tensor([0, 1, 3])
     bags = novatorch.nn.functional.embedding_bag(

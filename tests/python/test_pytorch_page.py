@@ -65,6 +65,7 @@ def test_the_differences_hold():
 
 def test_the_differences_of_rarer_ops_hold():
     assert nt.ones(2).fill_(3 + 1j).tolist() == [3, 3]
+    assert nt.linalg.lstsq(nt.eye(2), nt.ones(2), driver="gels").rank == 2
     truth, x, index = nt.tensor([True]), nt.ones(1), nt.tensor([0])
     assert truth.square().dtype == nt.bool
     for call in (

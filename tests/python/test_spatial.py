@@ -80,6 +80,13 @@ def test_batch_norm_may_run_twice_before_its_backward_pass():
     assert layer.num_batches_tracked == 2 and not layer.running_mean.requires_grad
 
 
+def test_an_empty_batch_is_counted_and_moves_no_statistic(device):
+    layer = nn.BatchNorm1d(2, device=device)
+    layer(novatorch.zeros(0, 2, device=device))
+    layer.eval()(novatorch.zeros(0, 2, device=device))
+    assert layer.num_batches_tracked == 1 and layer.running_var.tolist() == [1, 1]
+
+
 def test_weights_from_before_the_count_of_batches_load():
     names = "weight", "bias", "running_mean", "running_var"
     layer = nn.BatchNorm2d(2)

@@ -1,4 +1,5 @@
 /* Searching sorted values, and counting equal ones. */
+#include <float.h>
 #include <math.h>
 
 #include "ops/ops.h"
@@ -102,7 +103,7 @@ nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
 nt_tensor *nt_histc(nt_tensor *x, int64_t bins, double low, double high) {
     if (!nt_inputs_ok("histc", x) || !nt_check_real("histc", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *values = nt_cast(nt_flatten(nt_detach(x), 0, -1), NT_FLOAT64);
+    nt_tensor *values = nt_flatten(nt_detach(x), 0, -1);
     if (low == high && nt_numel(x) > 0) {
         low = nt_item(nt_amin(values, NT_NO_INTS, false));
         high = nt_item(nt_amax(values, NT_NO_INTS, false));
@@ -115,6 +116,13 @@ nt_tensor *nt_histc(nt_tensor *x, int64_t bins, double low, double high) {
         nt_fail(NT_ERROR_RUNTIME,
                 "histc: got %lld bins from %g to %g; pass a finite range and a bin or more",
                 (long long)bins, low, high);
+    /* The float32 nearest to 0.7 is below it, and reaches the bin from 0.7 only in float32.
+     * Float64 is for the ranges that would overflow there, or whose bins it cannot tell apart. */
+    const double extent = fmax(fabs(low), fabs(high)) * (double)bins;
+    const bool fits_float32 = nt_compute_dtype(nt_dtype_of(x)) == NT_FLOAT32 &&
+                              2 * extent < (double)FLT_MAX &&
+                              high - low > extent * (double)FLT_EPSILON;
+    values = nt_cast(values, fits_float32 ? NT_FLOAT32 : NT_FLOAT64);
     /* What lies outside goes to one more bin, which is dropped. */
     nt_tensor *bin = nt_evaluate(
         "x >= low && x <= high ? minimum(floor((x - low) * bins / span), bins - 1) : bins",

@@ -43,6 +43,6 @@ nt_tensor *nt_digamma(nt_tensor *x) {
         "10) / 12 - "
         "1 / z - 1 / (z + 1) - 1 / (z + 2) - 1 / (z + 3) - "
         "1 / (z + 4) - 1 / (z + 5) - 1 / (z + 6) - 1 / (z + 7)",
-        "x >= 0.5 ? y : x < 0 && x == round(x) ? nan : y - " PI " * cos(" PI
+        "x >= 0.5 ? y : x == 0 ? -1 / x : x == round(x) ? nan : y - " PI " * cos(" PI
         " * (x - round(x))) / sin(" PI " * (x < 0.5 ? x - round(x) : 0.5))");
 }

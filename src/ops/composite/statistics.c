@@ -55,7 +55,10 @@ nt_tensor *nt_logcumsumexp(nt_tensor *x, int64_t dim) {
 }
 
 nt_tensor *nt_trapezoid(nt_tensor *y, nt_tensor *widths, int64_t dim) {
+    if (!nt_inputs_ok("trapezoid", y)) return NULL;
     const nt_scope scope = nt_scope_begin();
+    /* The sum of two sides would wrap in a narrow integer. */
+    if (nt_kind_of(nt_dtype_of(y)) == NT_KIND_INTEGER) y = nt_cast(y, NT_INT64);
     const nt_tensors sides =
         NT_LIST(nt_slice(y, dim, 0, -1, 1), nt_slice(y, dim, 1, INT64_MAX, 1), widths);
     nt_tensor *areas = nt_evaluate("(left + right) / 2 * width", "left right width", sides);

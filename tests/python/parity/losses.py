@@ -3,6 +3,7 @@ from parity import Case, Input, given, integers, uniform
 SHAPE = (3, 5)
 PROBABILITIES = uniform(SHAPE, 0.05, 0.95)
 SIGNS = Input((3,), lambda rng, shape: rng.choice([-1.0, 1.0], shape), "float32")
+SIGNS_AND_ZERO = given([1, 0, -1], "int64")
 CLASSES = given([0, 4, -100], "int64")
 WEIGHTS = Input((5,), lambda rng, shape: rng.uniform(0.5, 2, shape))
 
@@ -36,8 +37,15 @@ LOSSES = {  # name: (function, inputs, keywords)
     ),
     "soft_margin": ("soft_margin_loss", [(3,), SIGNS], {}),
     "hinge_embedding": ("hinge_embedding_loss", [(3,), SIGNS], {"margin": 0.5}),
+    "hinge_embedding-zero": ("hinge_embedding_loss", [(3,), SIGNS_AND_ZERO], {"margin": 2.0}),
     "margin_ranking": ("margin_ranking_loss", [(3,), (3,), SIGNS], {"margin": 0.5}),
     "cosine_embedding": ("cosine_embedding_loss", [SHAPE, SHAPE, SIGNS], {"margin": -0.2}),
+    "cosine_embedding-zero": (
+        "cosine_embedding_loss",
+        [SHAPE, SHAPE, SIGNS_AND_ZERO],
+        {"margin": -1.0},
+    ),
+    "multi_margin-single": ("multi_margin_loss", [(5,), integers((1,), 0, 5)], {}),
     "triplet_margin": ("triplet_margin_loss", [SHAPE] * 3, {"swap": True, "margin": 2.0}),
 }
 

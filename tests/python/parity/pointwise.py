@@ -214,6 +214,9 @@ CASES = {
         gradient=False,
         skip="empty",
     ),
+    "hypot-special": Case(
+        lambda fw, x: x.hypot(x.view(-1, 1)), SPECIAL, gradient=False, skip="empty"
+    ),
     "xlogy-of-zero": Case(lambda fw, x: fw.xlogy(fw.zeros_like(x), x), SPECIAL, gradient=False),
     "unary-neighbours": Case(
         lambda fw, x: (fw.logit(x), x.logit(eps=0.2), fw.deg2rad(x), x.rad2deg(), fw.sinc(x)),
@@ -230,7 +233,9 @@ CASES = {
         lambda fw, x: (x.lgamma(), x.digamma()), given([-3.5, -0.75, 0.25, 1e-3]), skip="int64"
     ),
     "gamma-poles": Case(
-        lambda fw, x: (x.lgamma(), x.digamma()), given([-2.0, 0, 1, 2, math.inf]), gradient=False
+        lambda fw, x: (x.lgamma(), x.digamma()),
+        given([-2.0, -0.0, 0, 1, 2, math.inf]),
+        gradient=False,
     ),
     "ldexp": Case(lambda fw, x, y: fw.ldexp(x, y), SHAPE, SHAPE, skip="int64 bfloat16"),
     "heaviside": Case(lambda fw, x, y: x.heaviside(y), distinct((9,)), (9,), gradient=False),

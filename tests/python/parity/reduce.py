@@ -108,6 +108,15 @@ CASES = {
         *(integers((20,), 0, 7), (20,)),
         gradient=False,
     ),
+    "histc-edges": Case(
+        lambda fw, x: (x.histc(10, 0, 1), x.histc(1, 0.7, 0.8)),
+        given([tenths / 10 for tenths in range(11)]),
+        gradient=False,
+        skip="bfloat16",
+    ),
+    "histc-of-one-large-value": Case(
+        lambda fw, x: x.histc(4), given([1e10, 1e10]), gradient=False, skip="bfloat16"
+    ),
     "histc": Case(
         lambda fw, x: (x.histc(4), fw.histc(x, 5, -1, 1)), SHAPE, gradient=False, skip="bfloat16"
     ),
@@ -144,6 +153,10 @@ CASES = {
         tolerance=4,
     ),
     "mode": Case(lambda fw, x: (x.mode(), fw.mode(x, 1, True).values), integers(SHAPE, 0, 3)),
+    # PyTorch's area under integers is a float, unless there are none. Ours always is.
+    "trapezoid-bytes": Case(
+        lambda fw, y: fw.trapezoid(y), given([200, 200, 10], "uint8"), gradient=False, skip="empty"
+    ),
     "trapezoid": Case(
         lambda fw, y, x: (
             fw.trapezoid(y),

@@ -62,7 +62,8 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """The distance `input` for a target of 1, and what it lacks of `margin` for one of -1."""
     reduction = choose_reduction(size_average, reduce, reduction)
-    return _margin_loss("t == 1 ? x : clamp_min(margin - x, 0)", input, target, margin, reduction)
+    formula = "(t == -1 ? 0 : x) + (t == 1 ? 0 : clamp_min(margin - x, 0))"
+    return _margin_loss(formula, input, target, margin, reduction)
 
 
 def cosine_embedding_loss(
@@ -77,9 +78,8 @@ def cosine_embedding_loss(
     """1 - cosine for a target of 1, and the cosine's excess over `margin` for one of -1."""
     cosines = _C.cosine_similarity(input1, input2, -1)
     reduction = choose_reduction(size_average, reduce, reduction)
-    return _margin_loss(
-        "t == 1 ? 1 - x : clamp_min(x - margin, 0)", cosines, target, margin, reduction
-    )
+    formula = "t == 1 ? 1 - x : t == -1 ? clamp_min(x - margin, 0) : 0"
+    return _margin_loss(formula, cosines, target, margin, reduction)
 
 
 def soft_margin_loss(
@@ -154,7 +154,7 @@ def multi_margin_loss(
         raise ValueError(f"multi_margin_loss: got p={p}; pass 1 or 2")
     chosen = target.view(*input.shape[:-1], 1)
     gaps = (margin - input.gather(-1, chosen) + input).relu().scatter(-1, chosen, 0) ** p
-    losses = (gaps if weight is None else gaps * weight[chosen]).mean(-1)
+    losses = (gaps if weight is None else gaps * weight[chosen]).mean(-1).view_as(target)
     return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))
 
 
