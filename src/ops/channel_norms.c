@@ -153,8 +153,10 @@ static nt_tensor *along_channels(nt_tensor *vector, const nt_tensor *x) {
     return vector;
 }
 
-/* With no values there are no statistics, but the parameters still get their zero gradients. */
+/* With no values there are no statistics, but the batch still counts, and the parameters still get
+ * their zero gradients. */
 static nt_tensor *normalise_nothing(const operands *o) {
+    if (o->in[NT_BATCHES]) nt_add_(o->in[NT_BATCHES], nt_integer(1));
     nt_tensor *x = o->in[NT_NORM_X], *y = nt_clone(x, NT_PRESERVE_FORMAT);
     for (int i = NT_NORM_WEIGHT; i <= NT_NORM_BIAS; i++)
         if (o->in[i]) y = nt_add(y, along_channels(o->in[i], x));
@@ -165,6 +167,7 @@ static nt_tensor *normalise_nothing(const operands *o) {
 static nt_tensor *normalise(const nt_op *op, operands o, nt_channel_norm_attrs attrs,
                             bool by_sample) {
     nt_tensor *x = o.in[NT_NORM_X], *out[INPUT_COUNT] = {0};
+    if (attrs.frozen) o.in[NT_BATCHES] = NULL;
     if (nt_numel(x) == 0) return normalise_nothing(&o);
     const nt_memory_format format = nt_nearest_format(x);
     attrs.batch = by_sample ? nt_size(x, 0) : 1;
@@ -178,7 +181,6 @@ static nt_tensor *normalise(const nt_op *op, operands o, nt_channel_norm_attrs a
     for (int i = NT_NORM_WEIGHT; i <= NT_NORM_BIAS; i++)
         if (o.in[i])
             o.in[i] = nt_to(o.in[i], (nt_options){.dtype = dtype}, NT_CONTIGUOUS_FORMAT, false);
-    if (attrs.frozen) o.in[NT_BATCHES] = NULL;
     for (int i = NT_RUNNING_MEAN; i < INPUT_COUNT && !attrs.frozen; i++) out[i] = o.in[i];
     nt_apply((nt_invocation){.op = op,
                              .attrs = &attrs,
@@ -203,7 +205,6 @@ static nt_tensor *normalise_over_batch(const nt_op *op, operands o, bool trainin
     const nt_channel_norm_attrs attrs = {
         .groups = nt_size(x, 1), .eps = eps, .momentum = momentum, .frozen = !training};
     const nt_scope scope = nt_scope_begin();
-    if (training && nt_numel(x) == 0 && o.in[NT_BATCHES]) nt_add_(o.in[NT_BATCHES], nt_integer(1));
     return nt_scope_end_keeping(scope, normalise(op, o, attrs, false));
 }
 
