@@ -60,8 +60,7 @@ static void skip_widening(nt_program *program, nt_step *forward, nt_step *backwa
     nt_step *narrowing = nt_next_reader(program, backward, backward->out->buffer, NT_OP_POINTWISE);
     nt_operand narrow, dx;
     if (!across_cast(widening, 0, x, &narrow) || !across_cast(narrowing, 1, backward->out, &dx) ||
-        (narrow.layout.dtype != NT_FLOAT16 && narrow.layout.dtype != NT_BFLOAT16) ||
-        dx.layout.dtype != narrow.layout.dtype ||
+        !nt_dtype_is_half(narrow.layout.dtype) || dx.layout.dtype != narrow.layout.dtype ||
         !is_unchanged(program, &narrow, widening, backward) || !nt_can_move(narrowing, backward))
         return;
     const nt_operand *in = backward->in;

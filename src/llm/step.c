@@ -161,7 +161,7 @@ static bool can_fuse(const nt_kv_cache *cache) {
     const nt_dtype dtype = nt_dtype_of(cache->entries);
     if (nt_size(cache->entries, 1) > (uses_tensor_cores(cache) ? MAX_TILED_ROWS : MAX_ROWS) ||
         depth % NT_DECODE_RUN != 0 || depth > NT_DECODE_MAX_DEPTH || c->d_ff % NT_DECODE_RUN != 0 ||
-        (dtype != NT_FLOAT32 && dtype != NT_FLOAT16 && dtype != NT_BFLOAT16))
+        (dtype != NT_FLOAT32 && !nt_dtype_is_half(dtype)))
         return false;
     const nt_tensors parameters = nt_decoder_parameters(cache->decoder);
     const bool has_whole_runs = c->d_model % NT_RUN_CODES == 0 && c->d_ff % NT_RUN_CODES == 0;

@@ -106,7 +106,7 @@ static nt_tensor *forward(nt_tensor *x, nt_tensor *weight, nt_tensor *bias) {
 
 static bool dtype_ok(const char *name, const nt_tensor *x) {
     const nt_dtype dtype = x ? nt_dtype_of(x) : NT_FLOAT32;
-    return dtype == NT_FLOAT16 || dtype == NT_BFLOAT16 || dtype == NT_FLOAT32 ||
+    return nt_dtype_is_half(dtype) || dtype == NT_FLOAT32 ||
            nt_fail(NT_ERROR_RUNTIME, NAME ": got %s of %s; pass float32, bfloat16 or float16", name,
                    nt_dtype_name(dtype));
 }
