@@ -175,7 +175,7 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         }
         // All that needs no sums is done while the last products run.
         while (!PROMOTES && finished.waiting()) finished.send_packed(args);
-        finished.expect(args, item, warp);
+        finished.expect(args, item);
         warp_scales<TILE_COLUMNS> scales;
         scales.load(args.product, item.row + 16 * warp, item.column);
         lane_bias<TILE_COLUMNS> bias;
@@ -187,7 +187,7 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         if constexpr (!PROMOTES) release(previous);
         scales.multiply(sums);
         if (has_bias(args.product)) bias.add_to(sums);
-        finished.accept(args, sums, item, warp);
+        finished.accept(args, sums, item);
         while (PROMOTES && finished.waiting()) finished.send_packed(args);
     }
     while (!PROMOTES && finished.waiting()) finished.send_packed(args);

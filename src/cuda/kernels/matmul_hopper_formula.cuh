@@ -38,7 +38,7 @@ struct outbox {
     }
 
     // Once the tile before has left, and while the last products of this one run.
-    NT_DEVICE void expect(const nt_matmul_hopper_args &args, const work_item &item, int) {
+    NT_DEVICE void expect(const nt_matmul_hopper_args &args, const work_item &item) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column;
         if (!BOXED_INPUTS || !elect_one()) return;
         stores_wait_read<0>();
@@ -48,7 +48,7 @@ struct outbox {
     }
 
     NT_DEVICE void accept(const nt_matmul_hopper_args &, accumulator (&sums)[SUMS],
-                          const work_item &, int) {
+                          const work_item &) {
         next = 0;
 #pragma unroll
         for (int i = 0; i < SUMS / 2; i++)

@@ -17,6 +17,7 @@ struct outbox {
     static constexpr int CHUNK_PIECES = STORE_BY_TMA ? 1 : 2, PIECES = CHUNKS * CHUNK_PIECES;
     static constexpr int STEPS_A_PIECE = 2 / CHUNK_PIECES;
 
+    int warp;
     char *slots;
     uint32_t staged = 0;    // chunks of all tiles so far
     uint32_t next = PIECES; // the first piece of this tile that is still here
@@ -28,12 +29,12 @@ struct outbox {
         return pair_filter::has_work(args);
     }
 
-    NT_DEVICE explicit outbox(int warp) : slots(dynamic_shared() + slots_of(warp)) {}
+    NT_DEVICE explicit outbox(int warp) : warp(warp), slots(dynamic_shared() + slots_of(warp)) {}
 
-    NT_DEVICE void expect(const nt_matmul_hopper_args &, const work_item &, int) {}
+    NT_DEVICE void expect(const nt_matmul_hopper_args &, const work_item &) {}
 
     NT_DEVICE void accept(const nt_matmul_hopper_args &args, accumulator (&sums)[SUMS],
-                          const work_item &item, int warp) {
+                          const work_item &item) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column, next = 0;
         if constexpr (PACKED) {
             filter.begin(args.product, sums, row, column);

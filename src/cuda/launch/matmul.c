@@ -67,6 +67,7 @@ bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *pro
     shape->promotes = nt_dtype_is_float8(a->dtype) && !attrs->fast_sums;
     shape->has_bias = has_bias;
     shape->has_epilogue = epilogue != NULL;
+    shape->sums_a = !epilogue && call->out_count == 2;
     shape->aligned_out = results_are_aligned(product);
     product->a = operand_of(a, last, last - 1, &shape->a);
     product->b = operand_of(b, last - 1, last, &shape->b);
@@ -88,22 +89,6 @@ static const nt_expr *expr_of(const nt_call *call) {
     return ((const nt_matmul_pointwise_attrs *)call->attrs)->expr;
 }
 
-static bool summing_product_of(const nt_call *call, nt_product *product) {
-    const bool valid = nt_product_of(call, NULL, product);
-    product->shape.sums_a = true;
-    return valid;
-}
-
-static size_t summing_workspace(const nt_call *call) {
-    nt_product product;
-    return summing_product_of(call, &product) ? nt_matmul_workspace(&product) : 0;
-}
-
-static void summing(const nt_call *call) {
-    nt_product product;
-    if (summing_product_of(call, &product)) nt_matmul_run_best(&product);
-}
-
 static size_t matmul_workspace(const nt_call *call) { return workspace_with(call, NULL); }
 static void matmul(const nt_call *call) { run_with(call, NULL); }
 static size_t fused_workspace(const nt_call *call) { return workspace_with(call, expr_of(call)); }
@@ -114,5 +99,5 @@ void nt_cuda_register_matmul(void) {
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SCALED_MATMUL, (nt_kernel){matmul, matmul_workspace});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_POINTWISE, (nt_kernel){fused, fused_workspace});
     nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_AND_SUMS,
-                       (nt_kernel){summing, summing_workspace});
+                       (nt_kernel){matmul, matmul_workspace});
 }

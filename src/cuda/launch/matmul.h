@@ -37,8 +37,8 @@ typedef struct {
     const nt_expr *epilogue; /* may be NULL */
 } nt_product;
 
-/* From a call of NT_OP_MATMUL, NT_OP_SCALED_MATMUL or, with its expression, NT_OP_MATMUL_POINTWISE.
- * False on error. */
+/* From a call of NT_OP_MATMUL, NT_OP_SCALED_MATMUL, NT_OP_MATMUL_AND_SUMS or, with its expression,
+ * NT_OP_MATMUL_POINTWISE. False on error. */
 bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product);
 
 /* What is done to an operand that a kernel cannot read where it lies: a copy in the workspace. */
