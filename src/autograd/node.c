@@ -115,7 +115,9 @@ nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
                        (unsigned long long)slot->version);
     const nt_edge history =
         slot->own_output < 0 ? slot->history : (nt_edge){node, NULL, slot->own_output};
-    if (!nt_grad_enabled() || (!history.node && !history.leaf)) return nt_scope_hold(values);
+    /* A user's function may turn gradients on, and differentiate with respect to what it saved. */
+    const bool wants_history = nt_grad_enabled() || !node->op;
+    if (!wants_history || (!history.node && !history.leaf)) return nt_scope_hold(values);
     if (history.leaf) return nt_scope_hold(history.leaf);
     nt_tensor *x = nt_detach(values);
     if (x) nt_set_history(x, history.node, history.output_index);

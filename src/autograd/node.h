@@ -57,7 +57,8 @@ nt_edge nt_edge_of(nt_tensor *x); /* borrowed */
 bool nt_carries_gradient(nt_dtype dtype);
 
 void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output);
-/* Checks that it has not changed. With gradients on it has its history. NULL for an empty slot. */
+/* Checks that it has not changed. It has its history with gradients on, and always in a function of
+ * the user's. NULL for an empty slot. */
 nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot);
 void nt_release_saved(nt_node *node);
 

@@ -102,6 +102,9 @@ static nt_tensors record_function(nt_node *node, const nt_function *function, nt
         const bool is_input = position_in(inputs, x) >= 0 && position_in(function->dirty, x) < 0;
         const int i = !x || is_input ? -1 : position_in(outputs, x);
         nt_save_tensor(&node->saved[k], x, i >= 0 && results[i]->requires_grad ? i : -1);
+        /* A frozen weight comes back as itself too, with what its owner has attached to it. */
+        if (is_input && node->saved[k].values && !nt_needs_grad(x))
+            node->saved[k].history.leaf = nt_retain(x);
     }
     return (nt_tensors){results, outputs.count};
 }

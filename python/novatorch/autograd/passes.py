@@ -52,26 +52,39 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` for each of `inputs`. It changes no `grad`.
 
     An input that they do not depend on is an error, unless `allow_unused` gives None for it or
-    `materialize_grads` gives zeros.
+    `materialize_grads` gives zeros. With `is_grads_batched`, each slice of `grad_outputs` along
+    its first dimension takes a pass, and the results are stacked.
     """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     targets, keep = _as_list(inputs), _keeps_graph(retain_graph, create_graph)
-    gradients = _C._gradients(
-        _as_list(outputs), _as_list(grad_outputs), targets, keep, bool(create_graph)
-    )
-    if materialize_grads:
-        pairs = zip(gradients, targets, strict=True)
-        return tuple(_C.zeros_like(x) if gradient is None else gradient for gradient, x in pairs)
-    if not allow_unused and any(gradient is None for gradient in gradients):
+    roots, seeds = _as_list(outputs), _as_list(grad_outputs)
+
+    def one_pass(given: Iterable[Any], keeps: bool) -> tuple[Any, ...]:
+        gradients = _C._gradients(roots, list(given), targets, keeps, bool(create_graph))
+        if materialize_grads:
+            pairs = zip(gradients, targets, strict=True)
+            return tuple(_C.zeros_like(x) if found is None else found for found, x in pairs)
+        if not allow_unused and any(found is None for found in gradients):
+            raise RuntimeError(
+                "One of the differentiated Tensors appears to not have been used in the graph. "
+                "Set allow_unused=True if this is the desired behavior."
+            )
+        return gradients
+
+    if not is_grads_batched:
+        return one_pass(seeds, keep)
+    counts = {0 if seed is None or seed.ndim == 0 else len(seed) for seed in seeds}
+    if len(counts) != 1 or 0 in counts:
         raise RuntimeError(
-            "One of the differentiated Tensors appears to not have been used in the graph. "
-            "Set allow_unused=True if this is the desired behavior."
+            "grad: with is_grads_batched, give all grad_outputs a first dimension of one size"
         )
-    return gradients
+    *earlier, last = zip(*seeds, strict=True)
+    passes = [*(one_pass(given, True) for given in earlier), one_pass(last, keep)]
+    return tuple(None if rows[0] is None else _C.stack(rows) for rows in zip(*passes, strict=True))

@@ -49,6 +49,31 @@ def custom(fw, x, y):
     return cube.apply(x, 2, y)[:3], exp.apply(x.clone()), reverse.apply(y)
 
 
+def recomputing(fw, x, weight):
+    """As adjoint solvers do, the function differentiates by the tensors that it saved."""
+    seen, frozen = [], x.detach()
+
+    class Recompute(fw.autograd.Function):
+        @staticmethod
+        def forward(ctx, hidden, gain, constant):
+            result = (hidden * weight).tanh()
+            ctx.save_for_backward(hidden, gain, constant, result)
+            return result
+
+        @staticmethod
+        def backward(ctx, gradient):
+            seen.extend((saved.requires_grad, saved.is_leaf) for saved in ctx.saved_tensors)
+            hidden, gain, constant, _ = ctx.saved_tensors
+            seen.append((gain is weight, constant is frozen))
+            with fw.enable_grad():
+                again = (hidden * weight).tanh()
+            return *fw.autograd.grad(again, (hidden, gain), gradient), None
+
+    x, weight = (tensor.detach().requires_grad_() for tensor in (x, weight))
+    Recompute.apply(x.sin(), weight, frozen).sum().backward()
+    return x.grad, weight.grad, seen
+
+
 def accumulating(fw, x, y):
     seen = []
     x.register_hook(lambda gradient: gradient * 2)
@@ -115,6 +140,15 @@ def derivatives(fw, x, y):
     )
 
 
+def batched_gradients(fw, x, y):
+    x, y, unused = (tensor.detach().requires_grad_() for tensor in (x, y, y))
+    outputs = x * y.sum(), y * y
+    seeds = [fw.stack([output, -2 * output, output + 1]).detach() for output in outputs]
+    return fw.autograd.grad(
+        outputs, (x, y, unused), seeds, allow_unused=True, is_grads_batched=True
+    )
+
+
 def language_model(fw, table, weight, bias, ids):
     layers = fw.nn.functional
     hidden = layers.layer_norm(layers.embedding(ids, table, padding_idx=1), (5,), weight, bias)
@@ -128,7 +162,9 @@ def case(call, *inputs, **options):
 
 CASES = {
     "function": case(custom, (3, 4), (4,), twice=True),
+    "recomputing": case(recomputing, (3, 4), (4,), gradient=False),
     "accumulating": case(accumulating, (3, 4), positive((4,))),
+    "batched-gradients": case(batched_gradients, (2, 3), (4,), gradient=False),
     "modes": case(modes, (3,)),
     "checkpoint": case(checkpointed, (3, 4), (4, 4), twice=True),
     "gradient-penalty": case(gradient_penalty, (3, 4), (4, 5), twice=True),
