@@ -13,6 +13,7 @@ from novatorch._tensor import Tensor
 
 __all__ = [
     "_assert",
+    "_assert_async",
     "broadcast_shapes",
     "combinations",
     "fill",
@@ -116,3 +117,9 @@ def _assert(condition: Any, message: str) -> None:
     """Like `assert`, but also under `python -O`."""
     if not condition:
         raise AssertionError(message)
+
+
+def _assert_async(tensor: Tensor, message: str = "_assert_async: the condition is false") -> None:
+    """Raises unless the one value is true. Unlike PyTorch's, it waits for the GPU."""
+    if not tensor:
+        raise RuntimeError(message)

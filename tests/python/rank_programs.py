@@ -54,6 +54,27 @@ def collectives():
     dist.broadcast_object_list(settings, src=1)
     assert (objects, settings) == (["x" * r for r in range(size)], [1])
     dist.barrier()
+    collectives_with_gradients()
+
+
+def collectives_with_gradients():
+    total = size * (size + 1) // 2
+    x = novatorch.full((2,), rank + 1.0, requires_grad=True)
+
+    def slope(y):
+        return novatorch.autograd.grad((rank + 1) * y.sum(), x, create_graph=True)[0]
+
+    summed = dist.nn.all_reduce(x)
+    assert (summed.tolist(), x.tolist()) == ([total] * 2, [rank + 1] * 2)
+    assert slope(summed).tolist() == [total] * 2
+    assert slope(dist.nn.all_reduce(x, dist.ReduceOp.AVG)).tolist() == [total / size] * 2
+    parts = dist.nn.all_gather(x)
+    assert [part.tolist() for part in parts] == [[r + 1] * 2 for r in range(size)]
+    assert slope(parts[1]).tolist() == [total if rank == 1 else 0] * 2
+    first = slope(novatorch.cat(dist.nn.all_gather(x)).square())
+    assert first.tolist() == [2 * total * (rank + 1)] * 2
+    assert slope(first).tolist() == [2 * total * (rank + 1)] * 2
+    assert "MAX has no gradient" in error_of(slope, dist.nn.all_reduce(x, dist.ReduceOp.MAX))
 
 
 class Model(nn.Module):

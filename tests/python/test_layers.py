@@ -439,3 +439,38 @@ def test_ids_past_the_last_offset_belong_to_no_bag():
         ids, ids.float().view(4, 1), offsets, mode="sum", include_last_offset=True
     )
     assert bags.tolist() == [[0.0], [3.0]]
+
+
+FUSED_PAIRS = {
+    "conv": (lambda nn: (nn.Conv2d(4, 6, 3, groups=2), nn.BatchNorm2d(6)), (2, 4, 5, 5)),
+    "conv-bare": (
+        lambda nn: (nn.Conv1d(4, 6, 3, bias=False), nn.BatchNorm1d(6, affine=False)),
+        (2, 4, 5),
+    ),
+    "conv-transposed": (lambda nn: (nn.ConvTranspose1d(4, 6, 3), nn.BatchNorm1d(6)), (2, 4, 5)),
+    "linear": (lambda nn: (nn.Linear(4, 6), nn.BatchNorm1d(6)), (2, 4)),
+    "linear-bare": (lambda nn: (nn.Linear(4, 6, bias=False), nn.BatchNorm1d(6)), (2, 4)),
+}
+
+
+@pytest.mark.parametrize("name", FUSED_PAIRS)
+def test_a_batch_norm_folds_into_the_layer_before(name, device, torch):
+    build, shape = FUSED_PAIRS[name]
+
+    def fuse(nn, pair):
+        if name.startswith("linear"):
+            return nn.utils.fuse_linear_bn_eval(*pair)
+        return nn.utils.fuse_conv_bn_eval(*pair, transpose="transposed" in name)
+
+    ours, theirs = nn.Sequential(*build(nn)), torch.nn.Sequential(*build(torch.nn)).eval()
+    for values in theirs[1].state_dict().values():
+        values.copy_(0.5 + torch.rand(values.shape))
+    ours.to(device).load_state_dict(to_novatorch(theirs.state_dict()))
+    with pytest.raises(AssertionError, match="call eval"):
+        fuse(nn, ours)
+    fused, wanted = fuse(nn, ours.eval()), fuse(torch.nn, theirs)
+    assert_same(fused.state_dict(), wanted.state_dict())
+    assert fused.bias.requires_grad == wanted.bias.requires_grad
+    assert_same(ours.state_dict(), theirs.state_dict())
+    x = normal(novatorch, *shape, device=device)
+    assert_same(fused(x), ours(x), 2e-3)  # convolutions may use TF32

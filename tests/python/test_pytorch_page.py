@@ -52,6 +52,9 @@ def test_the_differences_hold():
         factor = nt.full((2,), 3.0)
     (x * factor).sum().backward()
     assert x.grad.tolist() == [3, 3]
+    y = x.square().sum()
+    x.data = nt.zeros(2)
+    assert nt.autograd.grad(y, x)[0].tolist() == [2, 2]
     assert type(Tagged([1.0]) + 1) is nt.Tensor
     reference = weakref.ref(x.grad)
     assert reference() is None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from novatorch._tensor import Tensor
-from novatorch.autograd import function, functional, graph
+from novatorch.autograd import forward_ad, function, functional, graph
 from novatorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from novatorch.autograd.function import Function
 from novatorch.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
@@ -16,6 +16,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "forward_ad",
     "function",
     "functional",
     "grad",

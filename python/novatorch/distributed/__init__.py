@@ -1,5 +1,6 @@
 """Process groups and collectives: NCCL between GPUs, and MPI between CPUs."""
 
+from novatorch.distributed import nn
 from novatorch.distributed._collectives import (
     ReduceOp,
     Work,
@@ -59,6 +60,7 @@ __all__ = [
     "is_initialized",
     "is_torchelastic_launched",
     "new_group",
+    "nn",
     "reduce",
     "reduce_scatter_tensor",
     "scatter",

@@ -2,8 +2,11 @@
 
 from typing import Any, Final, TypeVar
 
+from novatorch.nn.modules.module import Module
+
 __all__ = [
     "Final",
+    "ScriptModule",
     "annotate",
     "export",
     "ignore",
@@ -15,6 +18,10 @@ __all__ = [
 ]
 
 Value = TypeVar("Value")
+
+
+class ScriptModule(Module):
+    """A plain module, for classes that derive from it. `script` makes none."""
 
 
 def script(obj: Value) -> Value:

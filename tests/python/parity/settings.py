@@ -43,6 +43,24 @@ def plain_python(fw):
         return str(error), fw.jit.is_scripting(), fw.compiler.is_compiling(), fw.jit.Final
 
 
+def tensor_assertion(fw):
+    fw._assert_async(fw.ones(()) > 0)
+    try:
+        fw._assert_async(fw.ones(()) < 0, "negative")
+    except RuntimeError as error:
+        return str(error)
+
+
+def plain_tensors(fw):
+    x = fw.ones(2)
+    return (
+        tuple(fw.autograd.forward_ad.unpack_dual(x)),
+        fw._C._functorch.is_functorch_wrapped_tensor(x),
+        isinstance(fw.jit.ScriptModule(), fw.nn.Module),
+        isinstance(fw.nn.ReLU(), fw.jit.ScriptModule),
+    )
+
+
 def history(fw, x):
     y = x.t().contiguous(memory_format=fw.contiguous_format).exp()
     return x.grad_fn, y.grad_fn.name(), y.stride()
@@ -51,7 +69,15 @@ def history(fw, x):
 CASES = {
     **{
         call.__name__: Case(call)
-        for call in (printing, defaults, threads, attention_kernels, plain_python)
+        for call in (
+            printing,
+            defaults,
+            threads,
+            attention_kernels,
+            plain_python,
+            tensor_assertion,
+            plain_tensors,
+        )
     },
     "history": Case(history, (2, 3), skip="int64 empty"),
 }

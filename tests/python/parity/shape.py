@@ -154,6 +154,7 @@ CASES = {
     "storage": case(
         lambda fw, x: (
             x[1:].untyped_storage().nbytes(),
+            x.new_zeros(999).untyped_storage().__sizeof__() > 999,
             x[1:].data_ptr() - x.untyped_storage().data_ptr(),
         ),
         skip="empty",

@@ -5,23 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import novatorch
-from novatorch import Tensor, distributed
-from novatorch.autograd import Function
-
-
-class _SumOverRanks(Function):
-    """Each rank's loss depends on the total, so the gradient is a sum over the ranks too."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
-        ctx.group = group
-        total = values.clone()
-        distributed.all_reduce(total, group=group)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _SumOverRanks.apply(gradient, ctx.group), None
+from novatorch import Tensor
+from novatorch.distributed.nn import all_reduce
 
 
 def normalise(
@@ -31,11 +16,11 @@ def normalise(
     x = input if input.dtype == novatorch.float64 else input.float()
     dims, by_channel = [0, *range(2, x.ndim)], (-1, *[1] * (x.ndim - 2))
     own_count = x.new_full((1,), x.numel() // x.shape[1])
-    totals = _SumOverRanks.apply(novatorch.cat([x.sum(dims), own_count]), layer.process_group)
+    totals = all_reduce(novatorch.cat([x.sum(dims), own_count]), group=layer.process_group)
     count = totals[-1].detach()
     batch_mean = totals[:-1] / count
     centred = x - batch_mean.view(by_channel)
-    squares = _SumOverRanks.apply(centred.square().sum(dims), layer.process_group)
+    squares = all_reduce(centred.square().sum(dims), group=layer.process_group)
     if mean is not None and var is not None:
         with novatorch.no_grad():
             mean.lerp_(batch_mean.to(mean.dtype), momentum)

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from novatorch._paths import also_import_as as _also_import_as
-from novatorch.nn.utils import parametrizations, parametrize, rnn, weight_hooks
+from novatorch.nn.utils import fusion, parametrizations, parametrize, rnn, weight_hooks
 from novatorch.nn.utils.clip_grad import (
     clip_grad_norm,
     clip_grad_norm_,
@@ -11,6 +11,12 @@ from novatorch.nn.utils.clip_grad import (
     get_total_norm,
 )
 from novatorch.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from novatorch.nn.utils.fusion import (
+    fuse_conv_bn_eval,
+    fuse_conv_bn_weights,
+    fuse_linear_bn_eval,
+    fuse_linear_bn_weights,
+)
 from novatorch.nn.utils.init import skip_init
 from novatorch.nn.utils.weight_hooks import (
     remove_spectral_norm,
