@@ -98,6 +98,7 @@ from novatorch import (
     _dynamo,
     _inductor,
     _missing,
+    _private_names,
     compiler,
     distributed,
     fft,

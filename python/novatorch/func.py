@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import novatorch
@@ -24,9 +23,6 @@ __all__ = [
 ]
 
 Function = Callable[..., Any]
-
-# Libraries ask this before they hand a tensor to a kernel. These transforms wrap none.
-vars(novatorch._C)["_functorch"] = SimpleNamespace(is_functorch_wrapped_tensor=lambda tensor: False)
 Positions = int | tuple[int, ...]
 
 

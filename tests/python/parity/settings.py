@@ -54,6 +54,7 @@ def tensor_assertion(fw):
 def plain_tensors(fw):
     x = fw.ones(2)
     return (
+        fw._C._log_api_usage_once("test"),
         tuple(fw.autograd.forward_ad.unpack_dual(x)),
         fw._C._functorch.is_functorch_wrapped_tensor(x),
         isinstance(fw.jit.ScriptModule(), fw.nn.Module),
