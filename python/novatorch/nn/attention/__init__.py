@@ -8,6 +8,8 @@ from enum import Enum
 
 from novatorch.backends.cuda import sdp_kernel
 
+__all__ = ["SDPBackend", "sdpa_kernel"]
+
 
 class SDPBackend(Enum):
     """MATH is plain products and softmax. All the others stand for our fused kernels."""
