@@ -4,9 +4,9 @@
 #include "base/system.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
-#include "dispatch/profile.h"
 #include "graph/list.h"
 #include "ops/ops.h"
+#include "profile/profile.h"
 #include "tensor/backend.h"
 
 static void fill_tables(void) {

@@ -1,5 +1,5 @@
 # Builds the CUTLASS plug-in for Hopper: make -C plugins/cutlass CUTLASS=/path/to/cutlass -j8
-# Each kind of product takes about a minute. KINDS picks some; cuda/vendor/cutlass_call.h names them.
+# Each kind of product takes about a minute. KINDS picks some; cuda/matmul/cutlass_call.h names them.
 NVCC ?= nvcc
 BUILD ?= ../../build/cutlass
 KINDS ?= $(foreach dtype,bfloat16 float16,$(addprefix $(dtype)_,kk km mk mm))
@@ -15,7 +15,7 @@ $(BUILD)/libnovatorch_cutlass.so: $(KINDS:%=$(BUILD)/%.o)
 	$(NVCC) -shared $^ -o $@
 	@echo "export NOVATORCH_CUTLASS=$(abspath $@)"
 
-$(BUILD)/%.o: matmul.cu ../../src/cuda/vendor/cutlass_call.h
+$(BUILD)/%.o: matmul.cu ../../src/cuda/matmul/cutlass_call.h
 	@mkdir -p $(BUILD)
 	$(NVCC) $(FLAGS) -DENTRY=nt_cutlass_$* -DELEMENT=$(firstword $(subst _, ,$*)) \
 	    -DA_ORDER=$(if $(findstring _k,$*),k,m) -DB_ORDER=$(if $(filter %k,$*),k,m) -c $< -o $@

@@ -1,4 +1,4 @@
-// One CUTLASS kernel for Hopper behind the interface of cuda/vendor/cutlass_call.h. The Makefile
+// One CUTLASS kernel for Hopper behind the interface of cuda/matmul/cutlass_call.h. The Makefile
 // compiles this file once for each kind of product, with ENTRY, ELEMENT, A_ORDER and B_ORDER.
 #include <cutlass/cutlass.h>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
@@ -6,7 +6,7 @@
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
-#include "cuda/vendor/cutlass_call.h"
+#include "cuda/matmul/cutlass_call.h"
 
 namespace {
 

@@ -96,7 +96,7 @@ const char *path_of(PyObject *path);
 PyObject *from_tensor(nt_tensor *x);
 PyObject *from_tensors(nt_tensors tensors);
 PyObject *from_ranked(nt_ranked ranked);
-/* A named tuple of the class that novatorch._types calls `class_name`. */
+/* A named tuple of the class that novatorch._core._types calls `class_name`. */
 PyObject *from_named(const char *class_name, nt_tensors tensors);
 PyObject *from_ints(nt_ints values); /* a tuple */
 PyObject *from_shape(nt_ints shape); /* a Size */

@@ -33,7 +33,7 @@ static PyObject *exception_class(nt_error_kind kind) {
 }
 
 static void raise_compile_error(PyObject *message) {
-    PyObject *module = PyImport_ImportModule("novatorch._compile_error");
+    PyObject *module = PyImport_ImportModule("novatorch._core._compile_error");
     PyObject *error =
         module ? PyObject_CallMethod(module, "NvrtcError", "OiN", message, nt_compile_error_code(),
                                      from_text(nt_compile_log()))

@@ -25,7 +25,7 @@ PyObject *from_ranked(nt_ranked ranked) {
 }
 
 PyObject *from_named(const char *class_name, nt_tensors tensors) {
-    PyObject *types = nt_failed() ? NULL : PyImport_ImportModule("novatorch._types");
+    PyObject *types = nt_failed() ? NULL : PyImport_ImportModule("novatorch._core._types");
     PyObject *type = types ? PyObject_GetAttrString(types, class_name) : NULL;
     PyObject *result = type ? tuple_as((PyTypeObject *)type, from_tensors(tensors)) : NULL;
     Py_XDECREF(type);

@@ -6,9 +6,9 @@ from builtins import bool as _bool, complex as _complex, float as _float, int as
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, SupportsIndex, TypeAlias, overload
 
-from novatorch._tensor import Tensor
-from novatorch._types import Device, Extremes, Ranked, SignedLog, memory_format
-from novatorch._types import device as _device, dtype as _dtype, layout as _layout
+from novatorch._core._tensor import Tensor
+from novatorch._core._types import Device, Extremes, Ranked, SignedLog, memory_format
+from novatorch._core._types import device as _device, dtype as _dtype, layout as _layout
 
 _Operand: TypeAlias = Tensor | _complex
 

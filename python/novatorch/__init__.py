@@ -12,22 +12,22 @@ import typing as _typing
 
 # `log` also logs numbers. A type checker takes the first import of a name, and Python the last.
 if _typing.TYPE_CHECKING:
-    from novatorch._run_log import log
+    from novatorch._core._run_log import log
 
 from novatorch import _C
 from novatorch._C import *  # type: ignore[no-redef]
 from novatorch._C import OutOfMemoryError, Size, _int_mm, _scaled_mm
-from novatorch._compile_error import NvrtcError, NvrtcErrorCode
-from novatorch._expressions import JITCompiler
-from novatorch._foreach import *
-from novatorch._functions import *
-from novatorch._printing import *
-from novatorch._run_log import log
-from novatorch._settings import *
-from novatorch._tensor import *
-from novatorch._typed_tensors import type_named as _type_named
-from novatorch._types import *
-from novatorch._types import DTYPES as _DTYPES
+from novatorch._core._compile_error import NvrtcError, NvrtcErrorCode
+from novatorch._core._expressions import JITCompiler
+from novatorch._core._foreach import *
+from novatorch._core._functions import *
+from novatorch._core._printing import *
+from novatorch._core._run_log import log
+from novatorch._core._settings import *
+from novatorch._core._tensor import *
+from novatorch._core._typed_tensors import type_named as _type_named
+from novatorch._core._types import *
+from novatorch._core._types import DTYPES as _DTYPES
 from novatorch.amp.autocast_mode import *
 from novatorch.autograd.grad_mode import *
 from novatorch.cuda import is_available as cuda_available
@@ -97,8 +97,6 @@ from novatorch import (
 from novatorch import (
     _dynamo,
     _inductor,
-    _missing,
-    _private_names,
     compiler,
     distributed,
     fft,
@@ -112,7 +110,9 @@ from novatorch import (
     serialization,
     utils,
 )
-from novatorch._spectrogram import *
+from novatorch._compat import missing as _missing
+from novatorch._compat import private_names as _private_names
+from novatorch._core._spectrogram import *
 from novatorch.autograd import profiler as _older_profiler
 from novatorch.compiler import compile
 from novatorch.contexts import Context, context_session, create_context, current_context

@@ -1,6 +1,7 @@
 """The GPU, under the names that do not say which kind it is."""
 
-from novatorch import _types, cuda
+from novatorch import cuda
+from novatorch._core import _types
 from novatorch.cuda import current_device as current_device_index
 from novatorch.cuda import (
     current_stream,

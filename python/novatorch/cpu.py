@@ -1,6 +1,6 @@
 """The CPU under the names of novatorch.cuda, for code that handles either."""
 
-from novatorch import _types
+from novatorch._core import _types
 
 
 def is_available() -> bool:

@@ -7,10 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from novatorch import _C, _types
+from novatorch import _C
 from novatorch._C import det, matmul, matrix_exp, matrix_power, slogdet
 from novatorch._C import inverse as inv
-from novatorch._tensor import Tensor
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 
 __all__ = [
     "LinAlgError",

@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 
 __all__ = [
     "Generator",

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 
 _TOLERANCES = {  # rtol and atol, as in PyTorch; all other dtypes must be equal
     "float16": (1e-3, 1e-5),

@@ -1,6 +1,6 @@
 """Aliases for annotations, as in torch.types."""
 
-from novatorch import _types
+from novatorch._core import _types
 
 Device = _types.Device | None
 Number = int | float | bool

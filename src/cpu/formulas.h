@@ -3,7 +3,7 @@
 #define NT_CPU_FORMULAS_H
 
 #include "cpu/variant.h"
-#include "dispatch/expr.h"
+#include "expr/expr.h"
 
 /* out[i] = the formula of element i of each argument. All are contiguous runs of the variant's
  * type, even the arguments that the formula does not name. `out` may be one of them. */

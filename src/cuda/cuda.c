@@ -1,6 +1,6 @@
 #include "cuda/cuda.h"
 
-#include "cuda/launch/families.h"
+#include "cuda/families.h"
 #include "cuda/runtime/device.h"
 
 void nt_cuda_register(void) {

@@ -1,7 +1,9 @@
 # The CUDA back end needs no toolkit to build: its kernels are embedded as text for NVRTC.
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-file(GLOB_RECURSE cuda_texts CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cu
-     ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cuh ${CMAKE_CURRENT_LIST_DIR}/kernels/*.h)
+set(patterns *.cu *.cuh *_args.h device/*.h)
+list(TRANSFORM patterns PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+file(GLOB_RECURSE cuda_texts CONFIGURE_DEPENDS ${patterns})
+list(REMOVE_DUPLICATES cuda_texts)
 # Headers that both back ends compile.
 file(GLOB shared_texts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/dispatch/both/*.h)
 list(APPEND cuda_texts ${PROJECT_SOURCE_DIR}/src/dispatch/philox.h

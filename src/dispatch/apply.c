@@ -1,7 +1,7 @@
 #include "dispatch/apply.h"
 
 #include "dispatch/attrs/indexing.h"
-#include "dispatch/profile.h"
+#include "profile/profile.h"
 
 nt_apply_hooks nt_hooks;
 _Thread_local nt_modes nt_thread_modes = {

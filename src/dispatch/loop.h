@@ -2,8 +2,8 @@
 #ifndef NT_DISPATCH_LOOP_H
 #define NT_DISPATCH_LOOP_H
 
-#include "dispatch/expr.h"
 #include "dispatch/kernel.h"
+#include "expr/expr.h"
 
 #define NT_LOOP_MAX_OPERANDS (NT_EXPR_MAX_INPUTS + NT_EXPR_MAX_RESULTS)
 

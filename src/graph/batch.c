@@ -2,7 +2,7 @@
  * small to fill a GPU, and a model has hundreds. */
 #include <stdlib.h>
 
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "graph/program.h"
 
 typedef enum { OTHER, OF_PARAMETER, OF_GRADIENT } cast_kind;

@@ -3,7 +3,7 @@
 #define NT_GRAPH_PROGRAM_H
 
 #include "base/text.h"
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "graph/list.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * place. */
 #include <stdlib.h>
 
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "graph/program.h"
 
 static void rename_operands(nt_program *program, nt_operand *operands, int count, bool are_outputs,

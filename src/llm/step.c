@@ -4,10 +4,10 @@
 
 #include "base/compiler.h"
 #include "dispatch/apply.h"
-#include "dispatch/profile.h"
 #include "llm/narrow.h"
 #include "nn/decoder.h"
 #include "novatorch/novatorch.h"
+#include "profile/profile.h"
 
 /* These kernels read the weights again for each few rows, so many go to the general products. */
 #define MAX_ROWS 16

@@ -5,7 +5,7 @@
 
 #include "base/map.h"
 #include "base/system.h"
-#include "cuda/launch/custom.h"
+#include "cuda/custom/custom.h"
 #include "dispatch/apply.h"
 #include "dispatch/attrs/custom.h"
 

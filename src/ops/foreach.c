@@ -1,6 +1,6 @@
 /* Multi-tensor ops: one formula, or one norm, over lists of tensors in few launches. */
 #include "dispatch/attrs/elementwise.h"
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "ops/ops.h"
 
 static const nt_op update_op = {.name = "foreach_update",

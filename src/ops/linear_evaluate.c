@@ -1,6 +1,6 @@
 /* A linear layer and a formula of its result, as one op where a GPU can fuse them. */
 #include "dispatch/attrs/products.h"
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "ops/ops.h"
 
 #define NAME "linear_evaluate"

@@ -1,6 +1,6 @@
 /* The pointwise op: a row of the table or a formula, on operands that broadcast. */
 #include "dispatch/attrs/elementwise.h"
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "ops/composite/complex.h"
 #include "ops/ops.h"
 

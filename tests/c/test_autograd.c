@@ -1,6 +1,6 @@
 /* The backward pass: views written in place, saved tensors, hooks, and gradients of gradients. */
 #include "check.h"
-#include "dispatch/expr.h"
+#include "expr/expr.h"
 
 static nt_tensor *leaf(nt_tensor *values) { return nt_requires_grad_(values, true); }
 static nt_tensor *total(nt_tensor *x) { return nt_sum(x, NT_NO_INTS, false, NT_DTYPE_DEFAULT); }

@@ -1,6 +1,6 @@
 /* Every pass of each convolution kernel on the GPU. An argument names one kernel to force. */
 #include "against_cpu.h"
-#include "cuda/launch/conv.h"
+#include "cuda/conv/conv.h"
 
 typedef struct {
     int64_t x[5], weight[5]; /* ended by 0 */

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "cuda/launch/matmul_choice.h"
+#include "cuda/matmul/matmul_choice.h"
 #include "dispatch/attrs/products.h"
-#include "dispatch/builder.h"
+#include "expr/builder.h"
 #include "gpu.h"
 #include "tensor/half.h"
 #include "tensor/minifloat.h"

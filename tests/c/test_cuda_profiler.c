@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/json.h"
-#include "dispatch/estimates.h"
 #include "gpu.h"
+#include "profile/estimates.h"
 
 #define CALLS 300 /* more than the profiler collects at once */
 

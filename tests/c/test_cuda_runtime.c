@@ -1,6 +1,6 @@
 /* Compiling and launching. Passing both on a GPU and on the stand-in shows that the two agree. */
 #include "base/system.h"
-#include "cuda/kernels/fault.h"
+#include "cuda/device/fault.h"
 #include "gpu.h"
 #include "tensor/half.h"
 
@@ -71,7 +71,7 @@ static void test_tensor_cores_multiply(void) {
 
 static void test_a_bad_index_is_reported_once(void) {
     const nt_call call = test_call();
-    run_source("#include \"cuda/kernels/fault.h\"\n" TEST_KERNEL(
+    run_source("#include \"cuda/device/fault.h\"\n" TEST_KERNEL(
                    report_bad_index({(nt_fault *)a.out, (const char *)a.in}, a.value, 10);),
                (nt_cuda_grid){.blocks = {3}, .threads = {64}},
                (test_arguments){nt_cuda_device_of(&call)->fault, "gather", 77});

@@ -14,7 +14,7 @@ from standin import ROOT, needs_nvrtc, run_python
 KERNEL = re.compile(r'extern "C" __global__ void[^{;]*?(\w+)\([^()]*\)\s*\{')
 ENTRIES = {
     (path.name, entry)
-    for path in (ROOT / "src/cuda/kernels").glob("*.cu*")
+    for path in (ROOT / "src").rglob("*.cu*")
     for entry in KERNEL.findall(path.read_text())
 }
 

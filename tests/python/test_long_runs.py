@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import novatorch
-from novatorch import GPTConfig, _run_log, cuda, nn
+from novatorch import GPTConfig, cuda, nn
+from novatorch._core import _run_log
 from novatorch.cli.train.corpus import Corpus
 from novatorch.cli.train.recipe import Recipe
 from novatorch.cli.train.trainer import Trainer

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import novatorch
-from novatorch import _run_log
+from novatorch._core import _run_log
 
 TRAINING = """
 import novatorch as nt
@@ -80,7 +80,9 @@ def test_a_folder_that_cannot_be_written_only_warns():
 
 def test_a_named_run_gets_the_last_table_and_is_the_only_one(tmp_path):
     start, body = TRAINING.split("for step")
-    named = "with nt._run_log.run_named('mine'):\n" + textwrap.indent("for step" + body, "    ")
+    named = "with nt._core._run_log.run_named('mine'):\n" + textwrap.indent(
+        "for step" + body, "    "
+    )
     assert run(start + named, tmp_path).returncode == 0
     assert [record.get("event") for record in records_in(tmp_path)[-2:]] == ["kernels", "end"]
 

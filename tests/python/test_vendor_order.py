@@ -38,7 +38,7 @@ print([layer(nt.full((1, 1, 4, 4), float(n)).cuda()).cpu().max().item() for n in
 
 
 def test_cudnn_follows_the_launches_of_a_replayed_plan(tmp_path):
-    names = re.findall(r"^ +X\((\w+),", (ROOT / "src/cuda/vendor/cudnn.c").read_text(), re.M)
+    names = re.findall(r"^ +X\((\w+),", (ROOT / "src/cuda/conv/cudnn.c").read_text(), re.M)
     idle = [
         f"int cudnn{n}(void) {{ return 0; }}" for n in names if f"cudnn{n}(" not in WORKING_PART
     ]

@@ -1,4 +1,4 @@
-/* ldmatrix and mma.sync. src/cuda/kernels/ptx.cuh describes the layouts. */
+/* ldmatrix and mma.sync. src/cuda/device/ptx.cuh describes the layouts. */
 #include "standin.h"
 #include "tensor/half.h"
 

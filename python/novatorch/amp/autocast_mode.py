@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 from novatorch.autograd.grad_mode import Mode
 
 __all__ = [

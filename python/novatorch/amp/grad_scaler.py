@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import novatorch
 from novatorch import _C
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 
 if TYPE_CHECKING:
     from novatorch.optim import Optimizer

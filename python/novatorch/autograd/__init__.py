@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 from novatorch.autograd import forward_ad, function, functional, graph
 from novatorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from novatorch.autograd.function import Function

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 
 
 class UnpackedDualTensor(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from novatorch import _C
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 from novatorch.autograd.grad_mode import no_grad
 
 

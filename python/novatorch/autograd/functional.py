@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from novatorch import _C
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 from novatorch.autograd.grad_mode import enable_grad
 from novatorch.autograd.passes import grad
 

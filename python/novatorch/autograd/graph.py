@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from novatorch import _C
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 
 
 class Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from novatorch._run_log import runs_folder
+from novatorch._core._run_log import runs_folder
 from novatorch.cli import CommandError
 
 

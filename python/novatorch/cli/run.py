@@ -16,7 +16,7 @@ from pathlib import Path
 
 from novatorch import _C
 
-ALIASES = Path(__file__).resolve().parents[1] / "_aliases" / "path"
+ALIASES = Path(__file__).resolve().parents[1] / "_compat" / "path"
 
 
 _SWITCHES = "--no-python", "-h", "--help"

@@ -1,7 +1,7 @@
 """NVIDIA's GPUs: devices, streams, events, memory and seeds. Importing it opens no driver."""
 
 from novatorch._C import OutOfMemoryError, empty_cache
-from novatorch._typed_tensors import type_named as _type_named
+from novatorch._core._typed_tensors import type_named as _type_named
 from novatorch.cuda import amp, kernel_cache, matmul, nvtx
 from novatorch.cuda._warmup import get_warmup_error, is_warmup_done, warmup
 from novatorch.cuda.compatibility import (

@@ -6,8 +6,9 @@ import threading
 from collections.abc import Callable
 
 import novatorch
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 from novatorch.cuda.devices import current_device, is_bf16_supported, set_device, synchronize
 
 # Kernels are specialised by width and head size. These are those of `novatorch train` and GPT-2.

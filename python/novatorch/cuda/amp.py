@@ -4,8 +4,9 @@ import functools
 import sys
 from typing import Any
 
-from novatorch import _types, amp
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch import amp
+from novatorch._compat.paths import also_import_as as _also_import_as
+from novatorch._core import _types
 
 
 class autocast(amp.autocast):

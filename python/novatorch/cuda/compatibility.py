@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from novatorch import _C, _types
+from novatorch import _C
+from novatorch._core import _types
 from novatorch.cuda.devices import gpu
 
 # The first Linux driver that runs every release of a major version of CUDA. That of CUDA 11 is the

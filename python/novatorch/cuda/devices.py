@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from novatorch import _C, _types
+from novatorch import _C
+from novatorch._core import _types
 
 _warned = False
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from novatorch import _C
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 
 
 class Kernel:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from novatorch import _C, _types
+from novatorch import _C
+from novatorch._core import _types
 from novatorch.cuda import devices
 
 # In the order of nt_memory_stats.

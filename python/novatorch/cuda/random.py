@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 from novatorch.cuda import devices
 from novatorch.random import Generator
 

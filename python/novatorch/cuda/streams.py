@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Self
 
-from novatorch import _C, _types
+from novatorch import _C
+from novatorch._core import _types
 from novatorch.cuda import devices
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from novatorch._run_log import FORMAT
+from novatorch._core._run_log import FORMAT
 
 Record = dict[str, Any]
 

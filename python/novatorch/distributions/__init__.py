@@ -1,7 +1,7 @@
 """Probability distributions, with PyTorch's names."""
 
 # ruff: noqa: F401
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.distributions import (
     categorical,
     constraints,

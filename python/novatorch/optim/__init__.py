@@ -1,7 +1,7 @@
 """Optimizers and learning-rate schedules, with PyTorch's names."""
 
 # ruff: noqa: F401
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.optim import adam, adaptive, lr_scheduler, swa_utils
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop

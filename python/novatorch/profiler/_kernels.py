@@ -7,8 +7,9 @@ import functools
 import time
 from typing import NamedTuple, TextIO
 
-from novatorch import _C, _run_log
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _run_log
+from novatorch._core._tensor import Tensor
 from novatorch.autograd import passes
 
 # How often the memory and the kernel table go to the run log. The table is long, so after its first

@@ -10,9 +10,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
-from novatorch._typed_tensors import PREFIXES
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
+from novatorch._core._typed_tensors import PREFIXES
 from novatorch.nn.modules.module import Module
 from novatorch.nn.parameter import Parameter
 from novatorch.serialization import limits

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from novatorch import _C
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 
 MAX_PICKLE_BYTES = 1 << 32  # all but the tensors' values
 # Python hashes a tuple by recursion in C, with no check, and visits a shared part each time.

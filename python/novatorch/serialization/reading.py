@@ -15,8 +15,9 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 from novatorch.serialization import allowed, limits
 
 _ZIP_SIGNATURE = b"PK\x03\x04"

@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import IO, Any, NamedTuple
 
-from novatorch import _C, _types
-from novatorch._tensor import Tensor
-from novatorch._typed_tensors import PREFIXES
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
+from novatorch._core._typed_tensors import PREFIXES
 from novatorch.nn.parameter import Parameter
 
 _PROTOCOL = 2  # the one that PyTorch's restricted loader reads

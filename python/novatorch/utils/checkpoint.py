@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from novatorch import _C, random
-from novatorch._tensor import Tensor
+from novatorch._core._tensor import Tensor
 from novatorch.amp.autocast_mode import current_autocast
 from novatorch.autograd import enable_grad
 from novatorch.autograd.graph import saved_tensors_hooks

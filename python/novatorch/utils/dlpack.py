@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from novatorch import _C, _types, cuda
-from novatorch._tensor import Tensor
+from novatorch import _C, cuda
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
 
 _CPU, _CUDA = 1, 2  # DLPack's device types
 _NO_WAIT, _LEGACY_STREAM = -1, 1  # its special values of `stream`

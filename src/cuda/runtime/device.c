@@ -6,7 +6,7 @@
 
 #include "base/compiler.h"
 #include "base/files.h"
-#include "cuda/kernels/fault.h"
+#include "cuda/device/fault.h"
 #include "cuda/runtime/cache.h"
 #include "novatorch/cuda.h"
 

@@ -8,7 +8,7 @@
 #include "cuda/runtime/backlog.h"
 #include "cuda/runtime/capture.h"
 
-#define PRELUDE "#include \"cuda/kernels/prelude.cuh\"\n"
+#define PRELUDE "#include \"cuda/device/prelude.cuh\"\n"
 #define SHORT_KEY_BYTES 1024
 
 /* Where a kernel comes from: a file, a whole text, or a function that writes it. By address. */
@@ -44,7 +44,7 @@ static void write_source(nt_text *text, nt_text *label, const origin *from, vari
         nt_text_printf(label, " %s=%" PRId64, defines[i].name, defines[i].value);
     }
     nt_text_printf(label, ")");
-    nt_text_printf(text, "#include \"cuda/kernels/%s\"\n", from->file);
+    nt_text_printf(text, "#include \"cuda/%s\"\n", from->file);
 }
 
 /* A user's text is compiled at once, since it may well be wrong. */

@@ -1,8 +1,8 @@
 /* What a launcher needs: facts about the GPU, a compiled kernel, and a launch.
  *
- * A kernel takes one struct by value. That struct stands in a header in kernels/, which both the
- * launcher and the kernel include. Every file in kernels/, and each header that cuda.cmake names,
- * is embedded in the library; kernel source includes one by its path below src/, as C does. */
+ * A kernel takes one struct by value. That struct stands in a header named *_args.h, which both the
+ * launcher and the kernel include. The library embeds the text of each file that cuda.cmake names,
+ * and kernel source includes one by its path below src/, as C does. */
 #ifndef NT_CUDA_RUNTIME_LAUNCH_H
 #define NT_CUDA_RUNTIME_LAUNCH_H
 
@@ -15,7 +15,7 @@ typedef struct {
     bool has_wgmma; /* they are compiled for sm_90a, and see NT_HAS_WGMMA defined */
     int processors;
     size_t shared_bytes; /* the most that one block may ask for */
-    void *fault;         /* the nt_fault of kernels/fault.h, as kernels address it */
+    void *fault;         /* the nt_fault of device/fault.h, as kernels address it */
 } nt_cuda_device;
 
 /* The call's GPU, made current on this thread. NULL after an error. */
@@ -39,7 +39,7 @@ typedef struct {
 
 typedef struct nt_cuda_function nt_cuda_function;
 
-/* The extern "C" kernel `entry` of kernels/`file`, both literals. The file is compiled whole, once
+/* The extern "C" kernel `entry` of src/cuda/`file`, both literals. The file is compiled whole, once
  * for each set of defines, after prelude.cuh. A repeated call is one hash look-up. NULL on failure,
  * though a kernel that is compiled in the background fails only at a later call. */
 nt_cuda_function *nt_cuda_kernel(const nt_call *call, const char *file, const char *entry,

@@ -2,7 +2,7 @@
 #ifndef NT_DISPATCH_ATTRS_ELEMENTWISE_H
 #define NT_DISPATCH_ATTRS_ELEMENTWISE_H
 
-#include "dispatch/expr.h"
+#include "expr/expr.h"
 #include "novatorch/random.h"
 
 /* NT_OP_POINTWISE: out[j] = the expression's result j, converted to out[j]'s dtype. Casts, copies

@@ -2,7 +2,7 @@
 #ifndef NT_DISPATCH_ATTRS_PRODUCTS_H
 #define NT_DISPATCH_ATTRS_PRODUCTS_H
 
-#include "dispatch/expr.h"
+#include "expr/expr.h"
 #include "novatorch/random.h"
 
 /* NT_OP_MATMUL: out = a b + bias, accumulated in the compute dtype.

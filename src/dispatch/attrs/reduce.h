@@ -2,7 +2,7 @@
 #ifndef NT_DISPATCH_ATTRS_REDUCE_H
 #define NT_DISPATCH_ATTRS_REDUCE_H
 
-#include "dispatch/expr.h"
+#include "expr/expr.h"
 
 typedef enum {
     NT_REDUCE_SUM,

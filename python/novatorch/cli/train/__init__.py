@@ -16,7 +16,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import novatorch
-from novatorch import _C, _run_log
+from novatorch import _C
+from novatorch._core import _run_log
 from novatorch.cli import INTERRUPTED, CommandError
 from novatorch.cli.train import checkpoint, folder, machine, resume
 from novatorch.cli.train.corpus import Corpus

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import novatorch
 from novatorch import Tensor
-from novatorch._types import Device
+from novatorch._core._types import Device
 from novatorch.nn import functional
 
 _mask_mod_signature = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]

@@ -1,7 +1,7 @@
 """One file for each family of layers. Each lists its own in `__all__`."""
 
 # ruff: noqa: F403
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.nn.modules import fold
 from novatorch.nn.modules.activation import *
 from novatorch.nn.modules.attention import *

@@ -1,6 +1,6 @@
 """Wrappers that spread a batch over devices or ranks."""
 
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.nn.parallel import _data_parallel, _spreading
 from novatorch.nn.parallel._data_parallel import DataParallel, data_parallel
 from novatorch.nn.parallel._spreading import gather, parallel_apply, replicate, scatter

@@ -1,7 +1,7 @@
 """Tools that act on parameters, gradients and batches of sequences."""
 
 # ruff: noqa: F401
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.nn.utils import fusion, parametrizations, parametrize, rnn, weight_hooks
 from novatorch.nn.utils.clip_grad import (
     clip_grad_norm,

@@ -1,6 +1,6 @@
 """Data sets of Pillow images."""
 
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 
 from . import builtin
 from .builtin import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST

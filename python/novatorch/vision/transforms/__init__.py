@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from novatorch._paths import also_import_as as _also_import_as
+from novatorch._compat.paths import also_import_as as _also_import_as
 
 from . import functional
 from ._chance import RandomApply, RandomChoice

@@ -1,0 +1,1 @@
+"""What makes novatorch answer to the name `torch`, and PyTorch's private names."""

@@ -1,0 +1,121 @@
+"""Makes `torch` stand for novatorch and `torchvision` for novatorch.vision, for `novatorch run`.
+
+That command puts path/ on PYTHONPATH, ahead of an installed PyTorch and for child processes too.
+The two modules there call `install` when a program first imports one of them.
+"""
+
+from __future__ import annotations
+
+import importlib
+import operator
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from novatorch._compat import missing
+
+# The name, what it stands for, and the release whose behaviour we follow.
+PACKAGES = {"torch": ("novatorch", "2.13.0"), "torchvision": ("novatorch.vision", "0.28.0")}
+
+
+def _numbers(version: Any) -> tuple[int, ...]:
+    text = ".".join(map(str, version)) if isinstance(version, tuple) else str(version)
+    numbers = [int(part) for part in re.findall(r"\d+", text.partition("+")[0])]
+    return (*numbers, 0, 0, 0)[:3]
+
+
+def _by_number(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    return lambda self, other: compare(_numbers(self), _numbers(other))
+
+
+class Version(str):
+    """A string that is ordered as a version, as PyTorch's is: "2.13" comes after "2.9"."""
+
+    __lt__, __le__ = _by_number(operator.lt), _by_number(operator.le)
+    __gt__, __ge__ = _by_number(operator.gt), _by_number(operator.ge)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)  # checkpoints that note the version must load anywhere
+
+
+def _our_name(name: str) -> str | None:
+    package, dot, rest = name.partition(".")
+    return PACKAGES[package][0] + dot + rest if package in PACKAGES else None
+
+
+class _Finder:
+    """Answers an import of torch.x.y with the very module novatorch.x.y."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        # `from torch import x` asks for novatorch.x, since that is what the module calls itself.
+        ours = name if name.startswith("novatorch.") else _our_name(name)
+        if ours is None or path is None:
+            return None
+        if ours not in sys.modules and PathFinder.find_spec(ours, path) is None:
+            parent, _, last = ours.rpartition(".")
+            known = [
+                *vars(sys.modules[parent]),
+                *(found.name for found in pkgutil.iter_modules(path)),
+            ]
+            # Python drops the message of an error that bears the very name it asked for.
+            raise ModuleNotFoundError(
+                missing.describe(parent, last, known), name=ours.removeprefix("nova")
+            )
+        return None if ours == name else ModuleSpec(name, _Finder)  # type: ignore[arg-type]
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        _stand_in(module.__name__)
+
+
+def _stand_in(name: str) -> ModuleType:
+    """An import returns whatever is in sys.modules once the module has run."""
+    module = sys.modules[name] = importlib.import_module(str(_our_name(name)))
+    missing.explain_missing_names()
+    # A fresh import would also set the module on its parent, over a function of the same name.
+    for loaded, other in list(sys.modules.items()):
+        for package, (ours, _) in PACKAGES.items():
+            if loaded.startswith(f"{ours}.") and package in sys.modules:
+                sys.modules.setdefault(package + loaded.removeprefix(ours), other)
+    return module
+
+
+def _twin_of(ours: ModuleType) -> ModuleType:
+    """A second module with the same contents, so that each can have a `__version__` of its own."""
+    twin = ModuleType(ours.__name__)
+    vars(twin).update(vars(ours))
+
+    class Twinned(ModuleType):
+        """Programs patch `torch.load` and the like, and imports add submodules."""
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            for module in [self] if name == "__version__" else [ours, twin]:
+                vars(module)[name] = value
+
+        def __delattr__(self, name: str) -> None:
+            super().__delattr__(name)
+            vars(twin if self is ours else ours).pop(name, None)
+
+    ours.__class__ = twin.__class__ = Twinned
+    return twin
+
+
+def install(package: str) -> None:
+    """Replace the module `package`, which is being imported, with ours."""
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    module = _stand_in(package)
+    if "__version__" in vars(module):
+        module = sys.modules[package] = _twin_of(module)
+    vars(module)["__version__"] = Version(f"{PACKAGES[package][1]}+novatorch")

@@ -1,0 +1,5 @@
+"""Stands in for torch under `novatorch run`."""
+
+from novatorch._compat import alias
+
+alias.install("torch")

@@ -1,0 +1,5 @@
+"""Stands in for torchvision under `novatorch run`."""
+
+from novatorch._compat import alias
+
+alias.install("torchvision")

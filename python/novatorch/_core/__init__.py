@@ -1,0 +1,1 @@
+"""The private modules behind the top-level names."""

@@ -1,0 +1,126 @@
+"""Top-level functions whose arguments are too irregular for a row."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from novatorch import _C
+from novatorch._core import _types
+from novatorch._core._tensor import Tensor
+
+__all__ = [
+    "_assert",
+    "_assert_async",
+    "broadcast_shapes",
+    "combinations",
+    "fill",
+    "from_file",
+    "get_device_module",
+    "hsplit",
+    "svd",
+    "tensordot",
+    "vsplit",
+]
+
+
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sums products over the last `dims` dimensions of a and the first of b, or over two lists."""
+    return _C._tensordot(a, b, *dims) if isinstance(dims, Sequence) else _C._tensordot(a, b, dims)
+
+
+class SingularValues(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+def svd(input: Tensor, some: bool = True) -> SingularValues:
+    """The older spelling of linalg.svd, which returns V and not its transpose."""
+    u, s, vh = _C._svd(input, not some)
+    return SingularValues(u, s, vh.mT)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:
+    """The shape that tensors of these shapes broadcast to."""
+    tensors = [_C.empty(shape, device="meta") for shape in [(), *shapes]]
+    return _C.broadcast_tensors(tensors)[0].shape
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """Each choice of r values of a vector, as a row."""
+    if input.ndim != 1:
+        raise RuntimeError(f"combinations: got input {list(input.shape)}; pass a vector")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    places = list(choose(range(len(input)), r))
+    return input[_C.tensor(places, dtype=_types.DTYPES["int64"], device=input.device).view(-1, r)]
+
+
+def fill(input: Tensor, value: Any) -> Tensor:
+    """A tensor like `input` that is all `value`."""
+    return input.clone().fill_(value)
+
+
+def from_file(
+    filename: str | os.PathLike[str],
+    shared: bool | None = None,
+    size: int | None = 0,
+    *,
+    dtype: _types.dtype | None = None,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A vector of `size` values that maps a file. With `shared`, writes reach the file."""
+    import mmap
+
+    dtype = dtype or _C.get_default_dtype()
+    if not size:
+        return _C.empty(0, dtype=dtype, device="cpu")
+    needed = size * dtype.itemsize
+    with open(filename, "a+b" if shared else "rb") as file:
+        present = os.fstat(file.fileno()).st_size
+        if present < needed and not shared:
+            raise RuntimeError(
+                f"from_file: {filename} has {present} bytes, but {needed} are needed"
+            )
+        if present < needed:
+            file.truncate(needed)
+        access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+        values = _C.frombuffer(mmap.mmap(file.fileno(), needed, access=access), dtype=dtype)
+    return values.pin_memory() if pin_memory else values
+
+
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """tensor_split along the columns. A count of sections must divide them."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
+
+
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """tensor_split along the rows. A count of sections must divide them."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+def _split_evenly(op: str, x: Tensor, cuts: Any, dim: int) -> tuple[Tensor, ...]:
+    if isinstance(cuts, int) and cuts > 0 and x.size(dim) % cuts:
+        raise RuntimeError(f"{op}: {cuts} sections do not divide {x.size(dim)}; use tensor_split")
+    return x.tensor_split(cuts, dim)
+
+
+def get_device_module(device: _types.Device | None = None) -> Any:
+    """novatorch.cuda or novatorch.cpu, by default that of the best device."""
+    kind = _types.device(_C._best_device() if device is None else device).type
+    return importlib.import_module(f"novatorch.{kind}")
+
+
+def _assert(condition: Any, message: str) -> None:
+    """Like `assert`, but also under `python -O`."""
+    if not condition:
+        raise AssertionError(message)
+
+
+def _assert_async(tensor: Tensor, message: str = "_assert_async: the condition is false") -> None:
+    """Raises unless the one value is true. Unlike PyTorch's, it waits for the GPU."""
+    if not tensor:
+        raise RuntimeError(message)

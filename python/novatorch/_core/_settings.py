@@ -1,0 +1,69 @@
+"""Process-wide settings that PyTorch keeps at its top level."""
+
+from typing import Any
+
+from novatorch import _C
+from novatorch._core._typed_tensors import type_named
+
+__all__ = [
+    "get_num_interop_threads",
+    "set_num_interop_threads",
+    "set_default_tensor_type",
+    "are_deterministic_algorithms_enabled",
+    "get_float32_matmul_precision",
+    "is_deterministic_algorithms_warn_only_enabled",
+    "set_float32_matmul_precision",
+    "use_deterministic_algorithms",
+]
+
+_matmul_precision = "high"  # what TF32 is reported as while it is allowed
+_warn_only = False
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """With "high" or "medium", float32 products on a GPU may round their operands to TF32."""
+    global _matmul_precision
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(
+            f"set_float32_matmul_precision: got '{precision}'; pass 'highest', 'high' or 'medium'"
+        )
+    _C._set_flag("matmul_tf32", precision != "highest")
+    _matmul_precision = "medium" if precision == "medium" else "high"
+
+
+def get_float32_matmul_precision() -> str:
+    """What set_float32_matmul_precision set."""
+    return _matmul_precision if _C._get_flag("matmul_tf32") else "highest"
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Makes every op repeat bit for bit. All of them can, so `warn_only` has nothing to warn of."""
+    global _warn_only
+    _C._set_flag("deterministic", bool(mode))
+    _warn_only = warn_only
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """What use_deterministic_algorithms set."""
+    return _C._get_flag("deterministic")
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """The `warn_only` that use_deterministic_algorithms got."""
+    return _warn_only
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """The older way to set the default dtype and device, as a type such as cuda.FloatTensor."""
+    kind = type_named(t) if isinstance(t, str) else t
+    _C.set_default_dtype(kind.dtype)
+    _C.set_default_device("cuda" if kind.is_cuda else "cpu")
+
+
+def get_num_interop_threads() -> int:
+    """1: each op runs on the thread that calls it."""
+    return 1
+
+
+def set_num_interop_threads(count: int) -> None:
+    """A hint about speed, which is ignored: there is no pool that runs ops side by side."""

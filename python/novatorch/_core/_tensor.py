@@ -1,0 +1,281 @@
+"""Tensor: the few methods that are about Python's object model. The rest are rows in C."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from novatorch import _C
+from novatorch._core import _types
+
+__all__ = ["Tensor", "is_tensor"]
+
+if TYPE_CHECKING:
+    from novatorch.autograd.graph import Node
+    from novatorch.storage import UntypedStorage
+
+
+class HookHandle:
+    """Removes a tensor's hook, by `remove` or at the end of a `with` block."""
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+
+    def remove(self) -> None:
+        _C._remove_hook(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class _SharedMemory:
+    """Shows NumPy a tensor's memory, and keeps it alive as the array's base."""
+
+    def __init__(self, tensor: Tensor, type_text: str) -> None:
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+            "typestr": type_text,
+            "data": (tensor.data_ptr(), False),
+        }
+
+
+def _rebuild(cls: type[Tensor], data: bytearray, *description: Any) -> Tensor:
+    dtype, shape, device, requires_grad = description
+    values = _C.empty(shape, dtype=dtype, device=device)
+    if data:
+        values.copy_(_C.frombuffer(data, dtype=dtype).view(shape))
+    return Tensor._make_subclass(cls, values, requires_grad)
+
+
+class Tensor(_C.TensorBase):
+    """An n-dimensional array on a device, which can record how it was computed.
+
+    `Tensor(2, 3)` is an uninitialised matrix, but `Tensor([2, 3])` holds those values.
+    """
+
+    __module__ = "novatorch"
+    __slots__ = ()
+    __array_priority__ = 1000  # `array * tensor` comes to us, not to NumPy
+    is_sparse = is_quantized = is_nested = is_mps = is_xpu = is_xla = False
+    layout = _types.strided
+
+    @staticmethod
+    def _make_subclass(cls: Any, data: Tensor, require_grad: builtins.bool = False) -> Any:
+        """A leaf of the class `cls` over the memory of `data`."""
+        return _C._make_subclass(cls, data, require_grad)
+
+    # Autograd
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Adds this tensor's gradient to the `grad` of each leaf that it was computed from."""
+        from novatorch.autograd import backward
+
+        backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The step that made this tensor, or None for a leaf."""
+        from novatorch.autograd.graph import node_named
+
+        name = _C._grad_fn_name(self)
+        return None if name is None else node_named(name)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Calls `hook` with this tensor's gradient. What it returns takes the gradient's place."""
+        return HookHandle(_C._register_hook(self, hook))
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle:
+        """Calls `hook` with this leaf after its `grad` was updated."""
+        return HookHandle(_C._register_post_accumulate_hook(self, hook))
+
+    # Sharing memory with other libraries
+
+    def numpy(self, *, force: builtins.bool = False) -> Any:
+        """An array that shares this CPU tensor's memory. `force` detaches and moves it first."""
+        import numpy
+
+        if force:
+            return self.detach().cpu().numpy()
+        if not self.is_cpu:
+            raise TypeError(
+                f"can't convert {self.device} device type tensor to numpy. "
+                "Use Tensor.cpu() to copy the tensor to host memory first."
+            )
+        if self.requires_grad and _C.is_grad_enabled():
+            raise RuntimeError(
+                "Can't call numpy() on Tensor that requires grad. "
+                "Use tensor.detach().numpy() instead."
+            )
+        if self.dtype._name in _types.NOT_IN_NUMPY:
+            raise TypeError(f"numpy: NumPy has no {self.dtype._name}; call float() first")
+        dtype = numpy.dtype(self.dtype._name)
+        if self.numel() == 0:
+            return numpy.empty(self.shape, dtype)
+        return numpy.asarray(_SharedMemory(self.detach(), dtype.str))
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Any:
+        array = self.numpy()
+        return array.astype(array.dtype if dtype is None else dtype, copy=builtins.bool(copy))
+
+    def __array_wrap__(self, array: Any, *context: Any) -> Tensor:
+        return _C.as_tensor(array, device="cpu")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self.is_cuda or self.requires_grad or self.dtype._name in _types.NOT_IN_NUMPY:
+            raise AttributeError("only a detached GPU tensor of a NumPy dtype has this interface")
+        import numpy
+
+        _C._stream_synchronize(_C._current_stream(self.device))
+        return _SharedMemory(self, numpy.dtype(self.dtype._name).str).__array_interface__
+
+    def __dlpack__(
+        self,
+        *,
+        stream: builtins.int | None = None,
+        max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: tuple[builtins.int, builtins.int] | None = None,
+        copy: builtins.bool | None = None,
+    ) -> Any:
+        from novatorch.utils.dlpack import export
+
+        return export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return _C._dlpack_device(self)
+
+    # Python's protocols
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if self.ndim == 0:
+            raise TypeError("iteration over a 0-d tensor")
+        return iter(self.unbind(0))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0) if self.ndim else self
+
+    def __contains__(self, element: Any) -> builtins.bool:
+        return builtins.bool(self.eq(element).any())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __repr__(self) -> str:
+        from novatorch._core._printing import tensor_text
+
+        return tensor_text(self)
+
+    def __format__(self, specification: str) -> str:
+        if self.ndim == 0 and not self.is_meta and (specification or type(self) is Tensor):
+            return format(self.item(), specification)
+        return object.__format__(self, specification)
+
+    def __copy__(self) -> Self:
+        twin: Self = _C._make_subclass(type(self), self, self.requires_grad)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
+        from copy import deepcopy
+
+        if not self.is_leaf:
+            raise RuntimeError(
+                "Only Tensors created explicitly by the user (graph leaves) support deepcopy; "
+                "call detach() or clone()"
+            )
+        twin: Self = _C._make_subclass(type(self), self.detach().clone(), self.requires_grad)
+        memo[id(self)] = twin
+        if type(self) is Tensor:
+            twin.grad = deepcopy(self.grad, memo)
+        twin.__dict__.update(deepcopy(self.__dict__, memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        data = bytearray() if self.is_meta else _C._to_bytes(self)
+        description = self.dtype, tuple(self.shape), self.device, self.requires_grad
+        return _rebuild, (type(self), data, *description), self.__dict__ or None
+
+    # Older spellings
+
+    def untyped_storage(self) -> UntypedStorage:
+        """All the memory of which this tensor is a view, as bytes."""
+        from novatorch.storage import storage_of
+
+        return storage_of(self)
+
+    def apply_(self, callable: Callable[[Any], Any]) -> Self:
+        """Replaces each value by the result of a Python function of it. This is slow."""
+        results = [callable(value) for value in self.flatten().tolist()]
+        self.copy_(self.new_tensor(results).view(self.shape))
+        return self
+
+    def new(self, *arguments: Any, device: _types.Device | None = None) -> Tensor:
+        """Like Tensor(...), with this tensor's dtype and device."""
+        from novatorch._core._typed_tensors import construct
+
+        return construct(arguments, self.dtype, self.device if device is None else device)
+
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """A name such as "torch.FloatTensor", or the tensor cast to a dtype or such a type."""
+        from novatorch._core._typed_tensors import type_name, type_named
+
+        if dtype is None:
+            return type_name(self.dtype, self.is_cuda)
+        if isinstance(dtype, _types.dtype):
+            return self.to(dtype)
+        target = type_named(dtype) if isinstance(dtype, str) else dtype
+        if target is Tensor:
+            return self.to("cpu", _C.get_default_dtype())
+        moved = self.cuda(non_blocking=non_blocking) if target.is_cuda else self.cpu()
+        return moved.to(target.dtype)
+
+    # The short API, whose tensors start on the GPU if there is one
+
+    @staticmethod
+    def randn(*size: Any, **options: Any) -> Tensor:
+        """Like `novatorch.randn`, but on the GPU if there is one."""
+        return _C.randn(*size, **{"device": _C._best_device(), **options})
+
+    @staticmethod
+    def zeros(*size: Any, **options: Any) -> Tensor:
+        """Like `novatorch.zeros`, but on the GPU if there is one."""
+        return _C.zeros(*size, **{"device": _C._best_device(), **options})
+
+    @staticmethod
+    def ones(*size: Any, **options: Any) -> Tensor:
+        """Like `novatorch.ones`, but on the GPU if there is one."""
+        return _C.ones(*size, **{"device": _C._best_device(), **options})
+
+    @staticmethod
+    def from_numpy(array: Any, **options: Any) -> Tensor:
+        """A copy of the array, on the GPU if there is one. float64 becomes float32."""
+        dtype = _types.DTYPES["float32"] if array.dtype.name == "float64" else None
+        return _C.tensor(array, **{"dtype": dtype, "device": _C._best_device(), **options})
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+_C._adopt(
+    Tensor,
+    _types.device,
+    _types.layout,
+    _types.Ranked,
+    _types.DTYPES,
+    (_types.preserve_format, _types.contiguous_format, _types.channels_last),
+)

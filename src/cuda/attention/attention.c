@@ -1,0 +1,177 @@
+/* Attention: the arguments of its kernels, and the tiling of the portable ones. */
+#include "cuda/attention/attention.h"
+
+#include "base/compiler.h"
+#include "cuda/families.h"
+#include "dispatch/attrs/products.h"
+
+enum { IN_Q, IN_K, IN_V, IN_MASK, IN_O, IN_LOGSUMEXP, IN_D_O };
+
+/* Kernels count rows in 32 bits, with room for a tile past the end. */
+#define MOST_ROWS (INT32_MAX / 2)
+
+/* The defines of attention_tiles.cuh. */
+typedef struct {
+    int depth, row_warps, strips, slices, columns, stages;
+    bool backward;
+} tiling;
+
+static int rows_of(const tiling *tiles) { return 16 * tiles->strips * tiles->row_warps; }
+
+static size_t shared_bytes_of(const tiling *tiles, nt_dtype dtype) {
+    const size_t pitch_bytes = (size_t)tiles->depth * nt_dtype_size(dtype) + 16;
+    const size_t own = (size_t)rows_of(tiles), streamed = (size_t)tiles->stages * tiles->columns;
+    if (!tiles->backward) return (own + 2 * streamed) * pitch_bytes;
+    return 2 * (own + streamed) * pitch_bytes + 2 * streamed * sizeof(float);
+}
+
+/* The largest tiles whose accumulators fit in registers. */
+static tiling widest_tiling(const nt_attention_job *job, bool backward) {
+    const int depth = (int)nt_round_up(job->args.depth, 32);
+    const bool native =
+        job->dtype == NT_FLOAT16 || (job->dtype == NT_BFLOAT16 && job->device->sm >= 80);
+    tiling tiles = {depth, 4, 1, backward && depth > 128 ? 2 : 1, 32, 2, backward};
+    if (!native) {
+        if (depth > 64) tiles.columns = 16;
+    } else if (backward) {
+        if (depth <= 64 && job->mask == NT_MASK_NONE) tiles.columns = 64;
+    } else {
+        if (depth <= 128) tiles.columns = 64;
+        if (depth <= 64 && job->mask == NT_MASK_NONE && job->args.queries > 64) tiles.strips = 2;
+    }
+    return tiles;
+}
+
+/* Gives up what costs least speed first. The smallest tiles fit in 64 KB at any head size. */
+static tiling choose_tiling(const nt_attention_job *job, bool backward) {
+    tiling tiles = widest_tiling(job, backward);
+    while (shared_bytes_of(&tiles, job->dtype) > job->device->shared_bytes) {
+        if (tiles.columns > 32) tiles.columns /= 2;
+        else if (tiles.stages > 1) tiles.stages = 1;
+        else if (tiles.columns > 16) tiles.columns /= 2;
+        else if (tiles.row_warps > 1) tiles.row_warps /= 2;
+        else {
+            tiles.columns = 8; /* only float32 comes this far */
+            break;
+        }
+    }
+    return tiles;
+}
+
+/* Launches a block for each tile of `length` rows in each of `heads` heads. */
+static void launch_portable(const nt_attention_job *job, const tiling *tiles, const char *entry,
+                            int64_t heads, int64_t length) {
+    const char *file =
+        tiles->backward ? "attention/attention_backward.cu" : "attention/attention_forward.cu";
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        job->call, file, entry,
+        NT_DEFINES(NT_SCORE_DEFINES(job), {"DEPTH", tiles->depth}, {"ROW_WARPS", tiles->row_warps},
+                   {"STRIPS", tiles->strips}, {"SLICES", tiles->slices},
+                   {"COLUMNS", tiles->columns}, {"STAGES", tiles->stages}));
+    const nt_cuda_grid grid = {.blocks = {job->batch * heads * nt_ceil_div(length, rows_of(tiles))},
+                               .threads = {32 * tiles->row_warps * tiles->slices},
+                               .shared_bytes = shared_bytes_of(tiles, job->dtype)};
+    nt_cuda_launch(job->call, kernel, grid, &job->args, sizeof job->args);
+}
+
+static nt_head_array head_array(const nt_array *array) {
+    return (nt_head_array){array->data, array->strides[0], array->strides[1], array->strides[2]};
+}
+
+static int64_t padded_queries(const nt_array *q) {
+    return nt_round_up(q->shape[2], NT_STATISTICS_PADDING);
+}
+
+/* Fills in what both ops have in common. False after an error. */
+static bool describe(const nt_call *call, nt_attention_job *job) {
+    const nt_attention_attrs *attrs = call->attrs;
+    const nt_array *q = &call->in[IN_Q], *k = &call->in[IN_K], *mask = &call->in[IN_MASK];
+    if (q->shape[2] > MOST_ROWS || k->shape[2] > MOST_ROWS) {
+        nt_fail(NT_ERROR_UNSUPPORTED, "%s: got %lld queries and %lld keys; pass at most %d of each",
+                call->name, (long long)q->shape[2], (long long)k->shape[2], MOST_ROWS);
+        return false;
+    }
+    *job = (nt_attention_job){
+        .call = call, .device = nt_cuda_device_of(call), .batch = q->shape[0], .dtype = q->dtype};
+    job->args = (nt_attention_args){
+        .q = head_array(q),
+        .k = head_array(k),
+        .v = head_array(&call->in[IN_V]),
+        .seed = attrs->random.seed,
+        .offset = attrs->random.offset,
+        .heads = (int32_t)q->shape[1],
+        .group = (int32_t)(q->shape[1] / k->shape[1]),
+        .queries = (int32_t)q->shape[2],
+        .padded_queries = (int32_t)padded_queries(q),
+        .keys = (int32_t)k->shape[2],
+        .depth = (int32_t)q->shape[3],
+        .causal = attrs->causal,
+        .dropout_threshold = attrs->dropout_threshold,
+        .scale = (float)attrs->scale,
+        .dropout_scale = attrs->dropout_threshold ? (float)attrs->dropout_scale : 1.0F,
+    };
+    if (call->in_count > IN_MASK && nt_array_present(mask)) {
+        job->mask = mask->dtype == NT_BOOL ? NT_MASK_BOOL : NT_MASK_ADDED;
+        job->args.mask = head_array(mask);
+        job->args.mask_key_stride = mask->strides[3];
+    }
+    job->fold_scale = job->args.scale > 0 && job->mask != NT_MASK_ADDED && q->dtype != NT_FLOAT32;
+    return job->device != NULL;
+}
+
+static void run_forward(const nt_call *call) {
+    nt_attention_job job;
+    if (!describe(call, &job)) return;
+    job.args.o = head_array(&call->out[0]);
+    job.args.logsumexp = call->out[1].data;
+    if (nt_hopper_attention_takes(&job)) {
+        nt_hopper_attention_forward(&job);
+        return;
+    }
+    const tiling tiles = choose_tiling(&job, false);
+    launch_portable(&job, &tiles, "attention_forward", job.args.heads, job.args.queries);
+}
+
+static bool describe_backward(const nt_call *call, nt_attention_job *job) {
+    if (!describe(call, job)) return false;
+    job->args.o = head_array(&call->in[IN_O]);
+    job->args.d_o = head_array(&call->in[IN_D_O]);
+    job->args.dq = head_array(&call->out[0]);
+    job->args.dk = head_array(&call->out[1]);
+    job->args.dv = head_array(&call->out[2]);
+    job->args.logsumexp = call->in[IN_LOGSUMEXP].data;
+    return true;
+}
+
+static size_t statistics_count(const nt_attention_job *job) {
+    return (size_t)job->batch * (size_t)job->args.heads * (size_t)job->args.padded_queries;
+}
+
+static size_t backward_workspace_bytes(const nt_call *call) {
+    nt_attention_job job;
+    if (!describe_backward(call, &job)) return 0;
+    const size_t sums = nt_hopper_attention_takes(&job) ? nt_hopper_attention_sum_count(&job) : 0;
+    return (2 * statistics_count(&job) + sums) * sizeof(float);
+}
+
+static void run_backward(const nt_call *call) {
+    nt_attention_job job;
+    if (!describe_backward(call, &job)) return;
+    nt_attention_args *args = &job.args;
+    args->shifts = call->workspace;
+    args->deltas = args->shifts + statistics_count(&job);
+    args->dq_sums = args->deltas + statistics_count(&job);
+    if (nt_hopper_attention_takes(&job)) {
+        nt_hopper_attention_backward(&job);
+        return;
+    }
+    const tiling tiles = choose_tiling(&job, true);
+    launch_portable(&job, &tiles, "attention_backward_queries", args->heads, args->padded_queries);
+    launch_portable(&job, &tiles, "attention_backward_keys", args->heads / args->group, args->keys);
+}
+
+void nt_cuda_register_attention(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ATTENTION, (nt_kernel){run_forward, NULL});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ATTENTION_BACKWARD,
+                       (nt_kernel){run_backward, backward_workspace_bytes});
+}

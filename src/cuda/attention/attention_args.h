@@ -1,0 +1,37 @@
+/* The arguments of the attention kernels. This file is C and CUDA. */
+#ifndef NT_CUDA_ATTENTION_ATTENTION_ARGS_H
+#define NT_CUDA_ATTENTION_ATTENTION_ARGS_H
+
+#ifndef __CUDACC_RTC__
+#include <stdint.h>
+#endif
+
+/* The values of the define MASK. */
+enum { NT_MASK_NONE, NT_MASK_BOOL, NT_MASK_ADDED };
+
+/* A head's statistics fill a multiple of this many floats, so that whole tiles can be copied. */
+enum { NT_STATISTICS_PADDING = 128 };
+
+/* [batch, heads, rows, ...]. Strides count elements. */
+typedef struct {
+    void *data;
+    int64_t batch_stride, head_stride, row_stride;
+} nt_head_array;
+
+typedef struct {
+    nt_head_array q, k, v, o, d_o, dq, dk, dv, mask;
+    int64_t mask_key_stride;
+    float *logsumexp;
+    /* [batch, heads, padded_queries]. The pass that makes dq leaves them for the one that makes dk
+     * and dv: what turns a score into its weight, and the sum of o * d_o over the depth. */
+    float *shifts, *deltas;
+    float *dq_sums; /* see attention_shared_dq.cuh */
+    uint64_t seed, offset;
+    int32_t heads, group; /* query heads, and how many of them share a key head */
+    int32_t queries, padded_queries, keys, depth;
+    int32_t causal;
+    uint32_t dropout_threshold;
+    float scale, dropout_scale;
+} nt_attention_args;
+
+#endif

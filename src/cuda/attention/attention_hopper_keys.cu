@@ -1,0 +1,124 @@
+// attention_hopper_keys: dk and dv, from the statistics that an earlier kernel left. With the
+// define MAKES_DQ it sums dq too; see attention_shared_dq.cuh.
+// Tiling:  a tile is 64 * CONSUMERS keys of one head, past which stream the queries of every head
+//          of its group; see attention_pipeline.cuh. Launch at most a block for each SM.
+// Assumes: the contract of NT_OP_ATTENTION_BACKWARD, with 16-bit values and strides that the TMA
+//          takes.
+// Why:     scores are made transposed, so that the weights and their gradients are left operands,
+//          which wgmma takes from registers.
+#include "cuda/attention/attention_shared_dq.cuh"
+
+static_assert(!MAKES_DQ || (CONSUMERS == 2 && COLUMNS * DEPTH == 2 * BLOCK_FLOATS));
+
+// The queries from this one on see a strip of keys. Most see strip 0.
+NT_DEVICE int first_query(const nt_attention_args &args, const work_tile<false> &tile, int strip) {
+    return !tile.has(strip) ? args.queries + COLUMNS : args.causal ? tile.row_of(strip) : 0;
+}
+
+NT_DEVICE int first_query_step(const nt_attention_args &args, const work_tile<false> &tile) {
+    return (uint32_t)first_query(args, tile, 0) / COLUMNS * COLUMNS;
+}
+
+NT_DEVICE void send_queries(pipeline<2> &pipe, const nt_hopper_attention_args &args,
+                            const work_tile<false> &tile) {
+    const nt_attention_args &common = args.common;
+#pragma unroll 1
+    for (int head = tile.head * common.group; head < (tile.head + 1) * common.group; head++) {
+        const int64_t start = ((int64_t)tile.batch * common.heads + head) * common.padded_queries;
+#pragma unroll 1
+        for (int query = first_query_step(common, tile); query < common.queries; query += COLUMNS) {
+            pipe.send(args.q, tile.batch, head, query, common.shifts + start + query);
+            pipe.send(args.d_o, tile.batch, head, query, common.deltas + start + query);
+        }
+    }
+}
+
+struct key_consumer : consumer_warp<2, false> {
+    dq_exchange exchange;
+
+    struct progress {
+        uint32_t stage;
+        int strip, row;
+        own_tile k, v;
+        result_fragment dk, dv;
+    };
+
+    // Takes the last WIDTH queries of the step from `query` on.
+    template <int WIDTH>
+    NT_DEVICE void step(progress &rows, const head_scores<true> &head, int query) {
+        constexpr int SKIPPED = COLUMNS - WIDTH;
+        float weights[WIDTH / 2], gradients[WIDTH / 2];
+        weight_operand<WIDTH> packed_weights, packed_gradients;
+        const uint32_t q = pipe.stream.receive(), d_o = pipe.stream.receive();
+        start_scores(weights, rows.k, pipe.slot(q).below(SKIPPED));
+        start_scores(gradients, rows.v, pipe.slot(d_o).below(SKIPPED));
+        await<1>(weights);
+        head.weigh(weights, rows.row, query + SKIPPED,
+                   [&](int i) { return column_value(pipe.floats(q) + SKIPPED, i); });
+        await_after(gradients, weights, args.depth);
+        head.differentiate(weights, gradients, rows.row, query + SKIPPED,
+                           [&](int i) { return column_value(pipe.floats(d_o) + SKIPPED, i); });
+        packed_weights.pack(weights);
+        packed_gradients.pack(gradients);
+        float dq[BOX / 2];
+        if constexpr (MAKES_DQ) exchange.start_block(dq, pipe, rows.stage, consumer);
+        packed_weights.start_sum(rows.dv, pipe.slot(d_o).below(SKIPPED));
+        packed_gradients.start_sum(rows.dk, pipe.slot(q).below(SKIPPED));
+        if constexpr (MAKES_DQ) {
+            exchange.write(packed_gradients, rows.strip * BOX + warp_row);
+            await<2>(dq);
+            exchange.end_step();
+            exchange.add(dq,
+                         dq_sums_at(args, head.flat_head(), query) + consumer * BLOCK_FLOATS / 4);
+        }
+        await<0>(rows.dk);
+        pin_registers(rows.dv);
+        pipe.stream.release(q);
+        pipe.stream.release(d_o);
+    }
+
+    // Passes over the queries before `first`, which do not see the strip.
+    NT_DEVICE int skip_queries(progress &rows, const head_scores<true> &head, int query,
+                               int first) {
+#pragma unroll 1
+        for (; query < min(args.queries, first - COLUMNS + 1); query += COLUMNS) skip_step();
+        if (COLUMNS == BOX || first % COLUMNS == 0 || first >= args.queries) return query;
+        step<BOX>(rows, head, query);
+        return query + COLUMNS;
+    }
+
+    NT_DEVICE void consume(const work_tile<false> &tile) {
+        const int strip = tile.strip_of(consumer);
+        const uint32_t stage = pipe.own.receive();
+        progress rows = {stage, strip, tile.row_of(strip) + warp_row, pipe.owned(stage, strip, 0),
+                         pipe.owned(stage, strip, 1)};
+#pragma unroll 1
+        for (int member = 0; member < args.group; member++) {
+            const head_scores<true> head(args, tile.batch, tile.head * args.group + member);
+            int query = first_query_step(args, tile);
+            // For dq, both consumers must take every step.
+            if constexpr (!MAKES_DQ)
+                query = skip_queries(rows, head, query, first_query(args, tile, strip));
+#pragma unroll 1
+            for (; query < args.queries; query += COLUMNS) step<COLUMNS>(rows, head, query);
+        }
+        if constexpr (MAKES_DQ) exchange.end_tile(pipe, stage, consumer);
+        scale_rows(rows.dk, {args.scale, args.scale});
+        if constexpr (DROPOUT) scale_rows(rows.dv, {args.dropout_scale, args.dropout_scale});
+        // Both go through v: for dq, the other consumer may still be reading k.
+        store_rows(row_of(args.dk, tile.batch, tile.head, rows.row), args.dk.row_stride,
+                   args.keys - rows.row, args.depth, rows.dk, rows.v, warp_row);
+        store_rows(row_of(args.dv, tile.batch, tile.head, rows.row), args.dv.row_stride,
+                   args.keys - rows.row, args.depth, rows.dv, rows.v, warp_row);
+        pipe.own.release(stage);
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    attention_hopper_keys(const __grid_constant__ nt_hopper_attention_args args) {
+    if (MAKES_DQ && threadIdx.x == 0) barrier_init(dq_exchange().barrier(), 4 * CONSUMERS);
+    run_tiles<key_consumer>(args, [&](pipeline<2> &pipe, const work_tile<false> &tile) {
+        send_own(pipe, tile, {&args.k, &args.v});
+        send_queries(pipe, args, tile);
+    });
+}

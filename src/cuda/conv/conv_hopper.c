@@ -1,0 +1,329 @@
+/* Plans and launches Hopper's convolution kernels. conv_hopper_args.h explains the terms. */
+#include "cuda/conv/conv_hopper_args.h"
+
+#include "base/compiler.h"
+#include "cuda/conv/conv.h"
+#include "cuda/runtime/tensor_map.h"
+
+enum {
+    HEIGHT = 1,
+    WIDTH = 2,
+    LEAST_CHANNELS = 16,  /* with fewer, most of each line would be zeros */
+    MOST_REACH = 1 << 14, /* shifts and taps must fit in a box's 16 bits */
+    SWIZZLE_LINES = 8,
+    SPLIT_OVERHEAD = 6 /* steps */
+};
+
+typedef struct {
+    nt_conv_tiles tiles;
+    int halo;     /* the rows that a box has beyond its tile */
+    int row_step; /* from one tap of a box to the next */
+    int plane_count;
+    nt_conv_extent pixels; /* what the tiles cover: y, or the largest plane */
+    int64_t pixel_tiles;
+} tiling;
+
+static bool suits(const nt_conv_job *job) {
+    const nt_conv_shape *shape = &job->conv.shape;
+    if (!job->device->has_wgmma || !job->aligned || nt_dtype_size(shape->dtype) != 2 ||
+        shape->groups != 1 || !nt_conv_is_flat(shape))
+        return false;
+    for (int a = HEIGHT; a <= WIDTH; a++) {
+        const nt_conv_axis *axis = &shape->axes[a];
+        if (axis->stride > NT_CONV_MAX_PLANES || axis->x < axis->stride ||
+            axis->padding > MOST_REACH || (int64_t)axis->taps * axis->dilation > MOST_REACH)
+            return false;
+    }
+    return shape->axes[HEIGHT].stride * shape->axes[WIDTH].stride <= NT_CONV_MAX_PLANES &&
+           shape->channels % 8 == 0 && shape->filters % 8 == 0 &&
+           nt_min64(shape->channels, shape->filters) >= LEAST_CHANNELS && nt_cuda_has_tensor_maps();
+}
+
+/* ---- Boxes and tiles ---- */
+
+/* Adds the boxes of one plane. Their taps go down the rows of the source, and so, in the transposed
+ * pass, up those of w. False if they are too many. */
+static bool add_boxes(const nt_conv_shape *shape, int plane, tiling *plan) {
+    const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
+    const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
+    const int period = nt_conv_tap_period(height), sign = transposed ? -1 : 1;
+    const int most_taps = plan->row_step <= 2 ? NT_CONV_BOX_TAPS : 1;
+    for (int column = 0; column < width->taps; column++) {
+        const nt_conv_reach across = nt_conv_reach_of(width, column);
+        for (int row = 0; row < height->taps && across.remainder == plane % width->stride; row++) {
+            if (nt_conv_reach_of(height, row).remainder != plane / width->stride ||
+                row / period % most_taps != 0)
+                continue;
+            if (plan->tiles.box_count == NT_CONV_MAX_BOXES) return false;
+            const int taps = (int)nt_min64(most_taps, nt_ceil_div(height->taps - row, period));
+            const int first_row = transposed ? row + (taps - 1) * period : row;
+            plan->tiles.boxes[plan->tiles.box_count++] =
+                (nt_conv_box){.column = (int16_t)(sign * across.shift),
+                              .row = (int16_t)(sign * nt_conv_reach_of(height, first_row).shift),
+                              .first_tap = (int16_t)(first_row * width->taps + column),
+                              .plane = (uint8_t)plane,
+                              .taps = (uint8_t)taps};
+            plan->halo = (int)nt_max64(plan->halo, (int64_t)(taps - 1) * plan->row_step);
+        }
+    }
+    plan->tiles.tap_step = sign * period * width->taps;
+    return true;
+}
+
+static bool plan_boxes(const nt_conv_shape *shape, tiling *plan) {
+    const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
+    const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
+    plan->row_step = height->dilation * nt_conv_tap_period(height) / height->stride;
+    plan->plane_count = height->stride * width->stride;
+    plan->pixels = (nt_conv_extent){
+        transposed ? (int)nt_ceil_div(width->x, width->stride) : width->y, shape->batch,
+        transposed ? (int)nt_ceil_div(height->x, height->stride) : height->y};
+    for (int plane = 0; plane < plan->plane_count; plane++)
+        if (!add_boxes(shape, plane, plan)) return false;
+    return true;
+}
+
+static int64_t tiles_over(nt_conv_extent pixels, nt_conv_extent tile) {
+    return nt_ceil_div(pixels.columns, tile.columns) * nt_ceil_div(pixels.images, tile.images) *
+           nt_ceil_div(pixels.rows, tile.rows);
+}
+
+/* The tile of `count` pixels that wastes least on the edges and the halo; of equals, the widest. A
+ * row of it has whole groups of swizzled lines, and its halo is at most half of it. */
+static void plan_tile(tiling *plan, int count) {
+    nt_conv_tiles *tiles = &plan->tiles;
+    tiles->tile = (nt_conv_extent){SWIZZLE_LINES, 1, count / SWIZZLE_LINES};
+    int64_t least = INT64_MAX;
+    for (int row_lines = SWIZZLE_LINES; row_lines <= count && 2 * plan->halo <= count / row_lines;
+         row_lines *= 2) {
+        for (int columns = row_lines; columns > 0; columns /= 2) {
+            const nt_conv_extent tile = {columns, row_lines / columns, count / row_lines};
+            /* A line that is only loaded costs about an eighth of one that is multiplied too. */
+            const int64_t cost =
+                tiles_over(plan->pixels, tile) * (8 * count + plan->halo * row_lines);
+            const bool better = cost < least || (cost == least && columns > tiles->tile.columns);
+            if (better) tiles->tile = tile;
+            least = nt_min64(least, cost);
+        }
+    }
+    const int row_bytes = tiles->tile.columns * tiles->tile.images * NT_CONV_LINE_BYTES;
+    tiles->box_bytes = (tiles->tile.rows + plan->halo) * row_bytes;
+    tiles->tap_bytes = plan->halo > 0 ? plan->row_step * row_bytes : 0;
+    tiles->column_tiles = nt_divisor_of(nt_ceil_div(plan->pixels.columns, tiles->tile.columns));
+    tiles->row_tiles = nt_divisor_of(nt_ceil_div(plan->pixels.rows, tiles->tile.rows));
+    plan->pixel_tiles = tiles_over(plan->pixels, tiles->tile);
+}
+
+static void describe_pixels(nt_tensor_map *map, nt_tensor_layout layout, nt_conv_extent box) {
+    layout.box[0] = NT_CONV_LINE_CHANNELS;
+    layout.box[1] = box.columns;
+    layout.box[2] = box.images;
+    layout.box[3] = box.rows;
+    nt_cuda_tensor_map(map, &layout);
+}
+
+/* The array that is gathered moves in tiles with their halo, and the other in boxes of `other`. */
+static void describe_arrays(const nt_conv *conv, const tiling *plan, nt_conv_extent other,
+                            nt_conv_tiles *tiles) {
+    const nt_conv_shape *shape = &conv->shape;
+    const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
+    const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
+    const nt_conv_extent gathered = {tiles->tile.columns, tiles->tile.images,
+                                     tiles->tile.rows + plan->halo};
+    const int64_t x_row = (int64_t)width->x * shape->channels,
+                  y_row = (int64_t)width->y * shape->filters;
+    describe_pixels(&tiles->y,
+                    (nt_tensor_layout){.data = conv->y,
+                                       .dtype = shape->dtype,
+                                       .sizes = {shape->filters, width->y, shape->batch, height->y},
+                                       .strides = {1, shape->filters, height->y * y_row, y_row}},
+                    transposed ? gathered : other);
+    for (int plane = 0; plane < plan->plane_count; plane++) {
+        const int row = plane / width->stride, column = plane % width->stride;
+        describe_pixels(
+            &tiles->planes[plane],
+            (nt_tensor_layout){
+                .data = (const uint16_t *)conv->x + row * x_row + (int64_t)column * shape->channels,
+                .dtype = shape->dtype,
+                .sizes = {shape->channels, nt_ceil_div(width->x - column, width->stride),
+                          shape->batch, nt_ceil_div(height->x - row, height->stride)},
+                .strides = {1, (int64_t)width->stride * shape->channels, height->x * x_row,
+                            height->stride * x_row}},
+            transposed ? other : gathered);
+    }
+}
+
+/* ---- The forward and transposed passes ---- */
+
+typedef struct {
+    int channels, group_pixels;
+} tile_kind;
+
+/* Tiles have 256 pixels, or fewer if those would leave many SMs without one. */
+static tile_kind choose_kind(const nt_conv_job *job, const tiling *plan, int out_channels) {
+    const nt_conv_extent *pixels = &plan->pixels;
+    const int phases = job->conv.shape.pass == NT_CONV_TRANSPOSED ? plan->plane_count : 1;
+    const int64_t large_items =
+        nt_ceil_div((int64_t)pixels->columns * pixels->images * pixels->rows, 256) *
+        nt_ceil_div(out_channels, 128) * phases;
+    const bool wide = 4 * nt_round_up(out_channels, 128) <= 5 * nt_round_up(out_channels, 64);
+    if (!wide) return (tile_kind){64, 128};
+    return (tile_kind){128, 2 * large_items > job->device->processors ? 256 : 128};
+}
+
+/* Halves the tile along its slowest dimension that can be halved, and returns the half. */
+static nt_conv_extent halve(nt_conv_extent tile, nt_conv_extent *second_corner) {
+    if (tile.rows > 1) second_corner->rows = tile.rows /= 2;
+    else if (tile.images > 1) second_corner->images = tile.images /= 2;
+    else second_corner->columns = tile.columns /= 2;
+    return tile;
+}
+
+/* The transposed pass has a phase for each plane, those with more taps first. */
+static int list_phases(const tiling *plan, bool transposed, nt_conv_hopper_arguments *args) {
+    args->phases[0].end_box = (uint8_t)plan->tiles.box_count;
+    if (!transposed) return 1;
+    int taps[NT_CONV_MAX_PLANES] = {0}, ends[NT_CONV_MAX_PLANES + 1] = {0};
+    for (int b = 0; b < plan->tiles.box_count; b++) {
+        const nt_conv_box *box = &plan->tiles.boxes[b];
+        taps[box->plane] += box->taps;
+        for (int later = box->plane; later < plan->plane_count; later++) ends[later + 1] = b + 1;
+    }
+    for (int phase = 0; phase < plan->plane_count; phase++) {
+        int plane = 0;
+        for (int other = 1; other < plan->plane_count; other++)
+            if (taps[other] > taps[plane]) plane = other;
+        args->phases[phase] =
+            (nt_conv_plane_boxes){(uint8_t)plane, (uint8_t)ends[plane], (uint8_t)ends[plane + 1]};
+        taps[plane] = -1;
+    }
+    return plan->plane_count;
+}
+
+/* Divides `room` between the rings, so that the shallower reaches as many taps ahead as it can. */
+static void divide_rings(nt_conv_hopper_arguments *args, int room, int weight_bytes, int taps,
+                         bool may_stay) {
+    const int box_bytes = args->tiles.box_bytes, all_weights = taps * args->in_lines;
+    args->weights_stay = may_stay && all_weights <= NT_CONV_MAX_SLOTS &&
+                         all_weights * weight_bytes + 3 * box_bytes <= room;
+    if (args->weights_stay) {
+        args->weight_slots = all_weights;
+        args->tiles.slots =
+            (int)nt_min64(NT_CONV_MAX_SLOTS, (room - all_weights * weight_bytes) / box_bytes);
+        return;
+    }
+    int deepest = -1;
+    for (int slots = 2; slots <= NT_CONV_MAX_SLOTS && slots * box_bytes + 2 * weight_bytes <= room;
+         slots++) {
+        const int weight_slots =
+            (int)nt_min64(NT_CONV_MAX_SLOTS, (room - slots * box_bytes) / weight_bytes);
+        const int depth = (int)nt_min64((int64_t)(slots - 1) * taps,
+                                        (int64_t)(weight_slots - 1) * args->tiles.box_count);
+        if (depth <= deepest) continue;
+        deepest = depth;
+        args->tiles.slots = slots;
+        args->weight_slots = weight_slots;
+    }
+}
+
+static void launch_gathering(const nt_conv_job *job, tiling *plan) {
+    const nt_conv *conv = &job->conv;
+    const nt_conv_shape *shape = &conv->shape;
+    const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
+    const int outs = transposed ? shape->channels : shape->filters,
+              ins = transposed ? shape->filters : shape->channels;
+    const tile_kind kind = choose_kind(job, plan, outs);
+    const bool halved = kind.channels == 64;
+    plan_tile(plan, halved ? 2 * kind.group_pixels : kind.group_pixels);
+    nt_conv_hopper_arguments args = {.tiles = plan->tiles,
+                                     .bias = conv->bias,
+                                     .out_channels = outs,
+                                     .in_lines = (int)nt_ceil_div(ins, NT_CONV_LINE_CHANNELS),
+                                     .channel_tiles =
+                                         nt_divisor_of(nt_ceil_div(outs, kind.channels)),
+                                     .pixel_tiles = nt_divisor_of(plan->pixel_tiles)};
+    const int phases = list_phases(plan, transposed, &args);
+    args.items = (uint32_t)(args.channel_tiles.value * plan->pixel_tiles * phases);
+    const int fixed_bytes = 2 * kind.group_pixels * NT_CONV_LINE_BYTES + NT_CONV_BARRIER_BYTES;
+    divide_rings(&args, (int)job->device->shared_bytes - fixed_bytes,
+                 kind.channels * NT_CONV_LINE_BYTES, conv->taps,
+                 phases == 1 && outs <= kind.channels);
+    describe_arrays(conv, plan,
+                    halved ? halve(args.tiles.tile, &args.second_half) : args.tiles.tile,
+                    &args.tiles);
+    nt_cuda_tensor_map(
+        &args.w,
+        &(nt_tensor_layout){.data = conv->w,
+                            .dtype = shape->dtype,
+                            .sizes = {shape->channels, conv->taps, shape->filters},
+                            .strides = {1, shape->channels, (int64_t)conv->taps * shape->channels},
+                            .box = {NT_CONV_LINE_CHANNELS, 1, 64}});
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        job->call, "conv/conv_hopper.cu", "conv_hopper",
+        NT_DEFINES({"DTYPE", shape->dtype}, {"TRANSPOSED", transposed},
+                   {"TILE_CHANNELS", kind.channels}, {"GROUP_PIXELS", kind.group_pixels}));
+    const nt_cuda_grid grid = {.blocks = {nt_min64(args.items, job->device->processors)},
+                               .threads = {NT_CONV_THREADS},
+                               .shared_bytes = job->device->shared_bytes,
+                               .overlaps = true};
+    nt_cuda_launch(job->call, kernel, grid, &args, sizeof args);
+}
+
+/* ---- The weight's gradient ---- */
+
+static int count_jobs(const nt_conv_shape *shape, const tiling *plan) {
+    return plan->tiles.box_count * (int)nt_ceil_div(shape->channels, NT_CONV_LINE_CHANNELS);
+}
+
+static nt_cuda_grid plan_weight_grid(const nt_conv_job *job, tiling *plan) {
+    const nt_conv_shape *shape = &job->conv.shape;
+    plan_tile(plan, NT_CONV_WEIGHT_PIXELS);
+    const int64_t across = nt_ceil_div(count_jobs(shape, plan), NT_CONV_WEIGHT_JOBS),
+                  down = nt_ceil_div(shape->filters, 64);
+    return (nt_cuda_grid){.blocks = {across, down,
+                                     nt_conv_splits(across * down, plan->pixel_tiles,
+                                                    job->device->processors, SPLIT_OVERHEAD)},
+                          .threads = {NT_CONV_WEIGHT_THREADS},
+                          .shared_bytes = job->device->shared_bytes,
+                          .overlaps = true};
+}
+
+static void launch_weight_gradient(const nt_conv_job *job, tiling *plan) {
+    const nt_conv_shape *shape = &job->conv.shape;
+    const nt_cuda_grid grid = plan_weight_grid(job, plan);
+    nt_conv_hopper_weight_arguments args = {.tiles = plan->tiles,
+                                            .partials = job->call->workspace,
+                                            .filters = shape->filters,
+                                            .taps = job->conv.taps,
+                                            .channels = shape->channels,
+                                            .jobs = count_jobs(shape, plan),
+                                            .pixel_tiles = (int)plan->pixel_tiles};
+    const int slot_bytes =
+        NT_CONV_WEIGHT_PIXELS * NT_CONV_LINE_BYTES + NT_CONV_WEIGHT_JOBS * args.tiles.box_bytes;
+    args.tiles.slots = ((int)grid.shared_bytes - NT_CONV_BARRIER_BYTES) / slot_bytes;
+    describe_arrays(&job->conv, plan, args.tiles.tile, &args.tiles);
+    nt_cuda_launch(job->call,
+                   nt_cuda_kernel(job->call, "conv/conv_hopper_weight.cu", "conv_hopper_weight",
+                                  NT_DEFINES({"DTYPE", shape->dtype})),
+                   grid, &args, sizeof args);
+    nt_conv_sum_partials(job, (int)grid.blocks[2]);
+}
+
+static bool plan_hopper(const nt_conv_job *job, size_t *workspace_bytes) {
+    tiling plan = {0};
+    if (!suits(job) || !plan_boxes(&job->conv.shape, &plan)) return false;
+    const bool weight = job->conv.shape.pass == NT_CONV_WEIGHT;
+    *workspace_bytes =
+        weight ? nt_conv_partial_bytes(&job->conv, (int)plan_weight_grid(job, &plan).blocks[2]) : 0;
+    return true;
+}
+
+static bool run_hopper(const nt_conv_job *job) {
+    tiling plan = {0};
+    plan_boxes(&job->conv.shape, &plan);
+    if (job->conv.shape.pass == NT_CONV_WEIGHT) launch_weight_gradient(job, &plan);
+    else launch_gathering(job, &plan);
+    return true;
+}
+
+const nt_conv_candidate nt_conv_hopper = {"hopper", plan_hopper, run_hopper, NULL};

@@ -1,0 +1,189 @@
+// conv_hopper: a 16-bit convolution, or with TRANSPOSED its transpose, by TMA and wgmma.
+// Tiling:  one block an SM walks through tiles. Each of two warpgroups makes 64 output channels of
+//          GROUP_PIXELS pixels; they share the pixels if TILE_CHANNELS is 128, else the weights.
+//          One more warp feeds a ring of boxes of pixels (conv_hopper.h) and a ring of weights.
+// Assumes: one group, two spatial dimensions, channels and filters in whole runs of 16 bytes.
+// Why:     channels are wgmma's m and pixels its n, so that layers of only 64 channels still use
+//          wide products. A box serves up to three taps, which spares L2 most of its traffic.
+#include "cuda/conv/conv_hopper.cuh"
+
+constexpr int PANELS = TILE_CHANNELS / 64, SUMS = GROUP_PIXELS / 2, CONSUMER_WARPS = 8;
+constexpr int GROUP_BYTES = GROUP_PIXELS * NT_CONV_LINE_BYTES;
+
+// Shared memory holds each warpgroup's results, the two rings, and the barriers.
+struct rings {
+    slot_ring pixels, weights;
+
+    NT_DEVICE explicit rings(const nt_conv_hopper_arguments &args) {
+        pixels.slots = shared_address(dynamic_shared()) + 2 * GROUP_BYTES;
+        pixels.slot_bytes = args.tiles.box_bytes, pixels.length = args.tiles.slots;
+        weights.slots = pixels.end();
+        weights.slot_bytes = PANELS * NT_CONV_PANEL_BYTES, weights.length = args.weight_slots;
+        pixels.barriers = weights.end();
+        weights.barriers = pixels.barriers + NT_CONV_BARRIER_BYTES / 2;
+    }
+};
+
+struct work_item {
+    box_corner corner; // in the output
+    int plane, first_box, end_box;
+};
+
+// The items of this block. Phases come longest first, so every other wave goes backwards.
+template <class F> NT_DEVICE void for_items(const nt_conv_hopper_arguments &args, F work) {
+    for (uint32_t wave = 0;; wave++) {
+        uint32_t index = wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+        if (index >= args.items) return;
+        const int channel = take_coordinate(index, args.channel_tiles) * TILE_CHANNELS;
+        box_corner corner = corner_of(args.tiles, take_coordinate(index, args.pixel_tiles));
+        corner.x = channel;
+        const auto &phase = args.phases[TRANSPOSED ? index : 0];
+        work(work_item{corner, phase.plane, phase.first_box, phase.end_box}, wave);
+    }
+}
+
+NT_DEVICE void load_weights(const nt_conv_hopper_arguments &args, slot_ring &ring, int out_channel,
+                            int tap, int in_channel) {
+    ring.begin_filling(ring.slot_bytes);
+#pragma unroll
+    for (int panel = 0; panel < PANELS; panel++) {
+        const int out = out_channel + 64 * panel;
+        load_box(ring.slot() + panel * NT_CONV_PANEL_BYTES, args.w,
+                 {TRANSPOSED ? out : in_channel, tap, TRANSPOSED ? in_channel : out, 0},
+                 ring.full());
+    }
+    ring.advance();
+}
+
+NT_DEVICE void produce(const nt_conv_hopper_arguments &args, rings ring) {
+    const nt_conv_tiles &tiles = args.tiles;
+    for_items(args, [&](const work_item &item, uint32_t wave) {
+        for (int channel = 0; channel < args.in_lines * 64; channel += 64) {
+            for (int b = item.first_box; b < item.end_box; b++) {
+                const nt_conv_box box = tiles.boxes[b];
+                ring.pixels.begin_filling(tiles.box_bytes);
+                load_box(ring.pixels.slot(), TRANSPOSED ? tiles.y : tiles.planes[box.plane],
+                         shifted(item.corner, channel, box), ring.pixels.full());
+                ring.pixels.advance();
+                if (args.weights_stay && wave > 0) continue;
+#pragma unroll 1
+                for (int t = 0; t < box.taps; t++)
+                    load_weights(args, ring.weights, item.corner.x,
+                                 box.first_tap + t * tiles.tap_step, channel);
+            }
+        }
+    });
+}
+
+NT_DEVICE void multiply_tap(float (&sums)[SUMS], uint32_t weights, uint32_t pixels, bool add) {
+    const wgmma_tile a(weights, TRANSPOSED ? NT_CONV_PANEL_BYTES : 16), b(pixels);
+    wgmma_begin();
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        wgmma<T, TRANSPOSED>(sums, a + i * (TRANSPOSED ? 16 * NT_CONV_LINE_BYTES : 32), b + i * 32,
+                             add || i > 0);
+    wgmma_commit();
+}
+
+// A slot is released one step late, once the products that read it have ended.
+NT_DEVICE void multiply_item(const nt_conv_hopper_arguments &args, const work_item &item,
+                             rings &ring, int group, float (&sums)[SUMS]) {
+    uint32_t used_weights = 0, used_pixels = 0;
+    for (int line = 0; line < args.in_lines; line++) {
+        for (int b = item.first_box; b < item.end_box; b++) {
+            uint32_t pixels = ring.pixels.slot() + (PANELS == 1 ? group * GROUP_BYTES : 0);
+            ring.pixels.await_filled();
+#pragma unroll 1
+            for (int left = args.tiles.boxes[b].taps; left > 0; left--) {
+                if (args.weights_stay) ring.weights.parity = 0;
+                ring.weights.await_filled();
+                multiply_tap(sums,
+                             ring.weights.slot() + (PANELS == 1 ? 0 : group * NT_CONV_PANEL_BYTES),
+                             pixels, used_weights != 0);
+                wgmma_wait<1>();
+                release(used_weights), release(used_pixels);
+                used_weights = ring.weights.empty(),
+                used_pixels = left == 1 ? ring.pixels.empty() : 0;
+                ring.weights.advance();
+                pixels += args.tiles.tap_bytes;
+            }
+            ring.pixels.advance();
+        }
+    }
+    wgmma_wait<0>();
+    pin_registers(sums);
+    release(used_weights), release(used_pixels);
+}
+
+// An item that no tap reaches has no sums, only the bias.
+NT_DEVICE void add_bias(const nt_conv_hopper_arguments &args, int first_channel, bool has_sums,
+                        float (&sums)[SUMS]) {
+    float bias[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const int channel =
+            first_channel + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4 + 8 * half;
+        bias[half] =
+            args.bias && channel < args.out_channels ? widen(((const T *)args.bias)[channel]) : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < SUMS; i++) sums[i] = (has_sums ? sums[i] : 0) + bias[i / 2 % 2];
+}
+
+// Transposes the sums into a line for each pixel, which the TMA stores while the next tile runs.
+NT_DEVICE void store_sums(const nt_tensor_map &out, box_corner corner, int group,
+                          const float (&sums)[SUMS]) {
+    const uint32_t lines = shared_address(dynamic_shared()) + group * GROUP_BYTES;
+    const int lane = threadIdx.x % 32, chunk = threadIdx.x / 32 % 4 * 2 + lane / 8 % 2;
+    const uint32_t own =
+        lines + (lane / 16 * 8 + lane % 8) * NT_CONV_LINE_BYTES + (chunk ^ lane % 8) * 16;
+    const bool leader = threadIdx.x % 128 == 0;
+    if (leader) stores_wait_read<0>();
+    named_barrier_sync(1 + group, 128);
+#pragma unroll
+    for (int i = 0; i < SUMS / 8; i++) {
+        uint32_t pairs[4];
+#pragma unroll
+        for (int j = 0; j < 4; j++)
+            pairs[j] = pack_pair<T>(sums[8 * i + 2 * j], sums[8 * i + 2 * j + 1]);
+        store_matrices<true>(own + 16 * i * NT_CONV_LINE_BYTES, pairs);
+    }
+    publish_shared();
+    named_barrier_sync(1 + group, 128);
+    if (!leader) return;
+    store_box(out, corner, lines);
+    stores_commit();
+}
+
+NT_DEVICE void consume(const nt_conv_hopper_arguments &args, rings ring, int group) {
+    float sums[SUMS];
+    for_items(args, [&](const work_item &item, uint32_t) {
+        multiply_item(args, item, ring, group, sums);
+        box_corner corner = item.corner;
+        if (PANELS == 2) {
+            corner.x += 64 * group;
+        } else if (group == 1) {
+            const nt_conv_extent &half = args.second_half;
+            corner.y += half.columns, corner.z += half.images, corner.w += half.rows;
+        }
+        const bool has_sums = item.first_box < item.end_box;
+        if (args.bias || !has_sums) add_bias(args, corner.x, has_sums, sums);
+        store_sums(TRANSPOSED ? args.tiles.planes[item.plane] : args.tiles.y, corner, group, sums);
+    });
+    if (threadIdx.x % 128 == 0) stores_wait_read<0>();
+}
+
+extern "C" __global__ void __launch_bounds__(NT_CONV_THREADS, 1)
+    conv_hopper(const __grid_constant__ nt_conv_hopper_arguments args) {
+    const rings ring(args);
+    if (threadIdx.x == 0) {
+        prefetch_map(args.tiles.planes[0]), prefetch_map(args.tiles.y), prefetch_map(args.w);
+        ring.pixels.init(CONSUMER_WARPS), ring.weights.init(CONSUMER_WARPS);
+        publish_barriers();
+    }
+    __syncthreads();
+    follow_previous_kernel();
+    const int warp = uniform_warp_index();
+    if (warp < CONSUMER_WARPS) consume(args, ring, warp / 4);
+    else if (elect_one()) produce(args, ring);
+}

@@ -1,0 +1,122 @@
+// conv_hopper_weight: partial sums of a 16-bit convolution's weight gradient, by TMA and wgmma.
+// Tiling:  a "job" is one box (conv_hopper.h) of 64 channels of x, with up to three taps. A block
+//          has three jobs along x, each for a warpgroup, which share 64 filters along y and a split
+//          of the pixel tiles along z. One more warp fills a ring whose slots have a tile of y and
+//          a box for each job.
+// Assumes: as conv_hopper.cu.
+// Why:     the taps of a box are one product, whose panels of 64 columns overlap in shared memory.
+//          A 3x3 layer is then one block wide, and reads each pixel three times, not nine.
+#include "cuda/conv/conv_hopper.cuh"
+
+using arguments = nt_conv_hopper_weight_arguments;
+
+constexpr int JOBS = NT_CONV_WEIGHT_JOBS, Y_BYTES = NT_CONV_WEIGHT_PIXELS * NT_CONV_LINE_BYTES;
+
+struct job {
+    nt_conv_box box;
+    int channel;
+
+    NT_DEVICE job(const arguments &args, int within_block) {
+        const int index = blockIdx.x * JOBS + within_block;
+        box = args.tiles.boxes[index % args.tiles.box_count];
+        channel = index / args.tiles.box_count * NT_CONV_LINE_CHANNELS;
+    }
+};
+
+NT_DEVICE uint32_t first_tile(const arguments &args, uint32_t split) {
+    const uint32_t share = args.pixel_tiles / gridDim.z, longer = args.pixel_tiles % gridDim.z;
+    return split * share + min(split, longer);
+}
+
+NT_DEVICE void produce(const arguments &args, slot_ring ring, int job_count) {
+    const nt_conv_tiles &tiles = args.tiles;
+    const job jobs[JOBS] = {{args, 0}, {args, 1}, {args, 2}};
+    const uint32_t end = first_tile(args, blockIdx.z + 1);
+#pragma unroll 1
+    for (uint32_t tile = first_tile(args, blockIdx.z); tile < end; tile++, ring.advance()) {
+        box_corner corner = corner_of(tiles, tile);
+        corner.x = blockIdx.y * 64;
+        ring.begin_filling(Y_BYTES + job_count * tiles.box_bytes);
+        load_box(ring.slot(), tiles.y, corner, ring.full());
+#pragma unroll
+        for (int j = 0; j < JOBS; j++)
+            if (j < job_count)
+                load_box(ring.slot() + Y_BYTES + j * tiles.box_bytes,
+                         tiles.planes[jobs[j].box.plane],
+                         shifted(corner, jobs[j].channel, jobs[j].box), ring.full());
+    }
+}
+
+template <int TAPS>
+NT_DEVICE void store_partials(const arguments &args, const job &own,
+                              const float (&sums)[32 * TAPS]) {
+    const int lane = threadIdx.x % 32, channel = own.channel + lane % 4 * 2;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const int filter = blockIdx.y * 64 + threadIdx.x / 32 % 4 * 16 + lane / 4 + 8 * half;
+        if (filter >= args.filters) return;
+        const int64_t row = (int64_t)blockIdx.z * args.filters + filter;
+#pragma unroll
+        for (int t = 0; t < TAPS; t++) {
+            const int tap = own.box.first_tap + t * args.tiles.tap_step;
+            float *to = args.partials + (row * args.taps + tap) * args.channels + channel;
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                if (channel + 8 * i < args.channels)
+                    packet<float, 2>::pack(sums + 32 * t + 4 * i + 2 * half).store(to + 8 * i);
+        }
+    }
+}
+
+template <int TAPS>
+NT_DEVICE void consume(const arguments &args, slot_ring ring, const job &own, int group) {
+    constexpr int SLICE_BYTES = 16 * NT_CONV_LINE_BYTES;
+    float sums[32 * TAPS];
+    uint32_t used = 0;
+#pragma unroll 1
+    for (int left = first_tile(args, blockIdx.z + 1) - first_tile(args, blockIdx.z); left > 0;
+         left--) {
+        const wgmma_tile y(ring.slot(), NT_CONV_PANEL_BYTES);
+        const wgmma_tile x(ring.slot() + Y_BYTES + group * args.tiles.box_bytes,
+                           args.tiles.tap_bytes);
+        ring.await_filled();
+        wgmma_begin();
+#pragma unroll
+        for (int i = 0; i < NT_CONV_WEIGHT_PIXELS / 16; i++)
+            wgmma<T, true, true>(sums, y + i * SLICE_BYTES, x + i * SLICE_BYTES,
+                                 used != 0 || i > 0);
+        wgmma_commit();
+        wgmma_wait<1>();
+        release(used);
+        used = ring.empty();
+        ring.advance();
+    }
+    wgmma_wait<0>();
+    pin_registers(sums);
+    store_partials<TAPS>(args, own, sums);
+}
+
+extern "C" __global__ void __launch_bounds__(NT_CONV_WEIGHT_THREADS, 1)
+    conv_hopper_weight(const __grid_constant__ arguments args) {
+    const int job_count = min(JOBS, args.jobs - (int)blockIdx.x * JOBS);
+    slot_ring ring;
+    ring.slots = shared_address(dynamic_shared());
+    ring.slot_bytes = Y_BYTES + JOBS * args.tiles.box_bytes, ring.length = args.tiles.slots;
+    ring.barriers = ring.end();
+    if (threadIdx.x == 0) {
+        prefetch_map(args.tiles.planes[0]), prefetch_map(args.tiles.y);
+        ring.init(4 * job_count);
+        publish_barriers();
+    }
+    __syncthreads();
+    follow_previous_kernel();
+    const int group = uniform_warp_index() / 4;
+    if (group == JOBS) {
+        if (elect_one()) produce(args, ring, job_count);
+    } else if (group < job_count) {
+        const job own(args, group);
+        if (own.box.taps == 3) consume<3>(args, ring, own, group);
+        else if (own.box.taps == 2) consume<2>(args, ring, own, group);
+        else consume<1>(args, ring, own, group);
+    }
+}

@@ -1,0 +1,85 @@
+/* A matrix product on the GPU, and the candidates that can compute one. */
+#ifndef NT_CUDA_MATMUL_MATMUL_H
+#define NT_CUDA_MATMUL_MATMUL_H
+
+#include "cuda/matmul/matmul_args.h"
+#include "cuda/runtime/launch.h"
+#include "expr/expr.h"
+
+typedef struct {
+    bool k_major;     /* see matmul_args.h */
+    bool aligned;     /* each line starts on 16 bytes */
+    bool same_matrix; /* one matrix serves the whole batch */
+} nt_operand_form;
+
+/* All that a plan depends on. It is compared as bytes, so it has no padding. */
+typedef struct {
+    int64_t batch, m, n, k;
+    nt_dtype dtype, b_dtype, result_dtype; /* the first is that of a; b's has the same size */
+    nt_operand_form a, b;
+    bool tf32; /* only ever with float32 */
+    bool has_bias, has_epilogue;
+    bool aligned_out; /* the bias and each row of the result are whole runs of 16 aligned bytes */
+    uint8_t scaling;  /* see matmul_args.h */
+    bool promotes;    /* sums of float8 must keep a float's accuracy */
+    bool sums_a;      /* the call is one of NT_OP_MATMUL_AND_SUMS, which only Hopper's kernels do */
+    uint8_t unused[7];
+} nt_product_shape;
+
+typedef struct {
+    const nt_call *call;
+    const nt_cuda_device *device;
+    nt_product_shape shape;
+    nt_matmul_operand a, b;
+    nt_matmul_scale a_scale, b_scale;
+    const void *bias;
+    void *out;
+    const nt_expr *epilogue; /* may be NULL */
+} nt_product;
+
+/* From a call of NT_OP_MATMUL, NT_OP_SCALED_MATMUL, NT_OP_MATMUL_AND_SUMS or, with its expression,
+ * NT_OP_MATMUL_POINTWISE. False on error. */
+bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product);
+
+/* What is done to an operand that a kernel cannot read where it lies: a copy in the workspace. */
+typedef enum { NT_PACK_NONE, NT_PACK_ALIGNED, NT_PACK_K_MAJOR } nt_packing;
+
+/* How one of our kernels goes about a product. Times are estimates, in clocks. */
+typedef struct {
+    int rows, columns, depth; /* of a tile, and of one step through k */
+    int cluster;              /* blocks that take a tile together */
+    int resident;             /* blocks that an SM needs to reach the speed below */
+    bool persistent;          /* a block takes many items */
+    double step_clocks, item_clocks;
+    nt_packing pack_a, pack_b;
+} nt_tiling;
+
+typedef struct nt_matmul_candidate nt_matmul_candidate;
+
+typedef struct {
+    const nt_matmul_candidate *candidate;
+    double clocks;
+    size_t workspace_bytes;
+    /* The rest is for our own kernels, whose arguments have the same names. */
+    nt_tiling tiling;
+    int64_t split_depth;
+    uint32_t splits, single_item_clusters, band;
+} nt_matmul_plan;
+
+struct nt_matmul_candidate {
+    const char *name; /* the family, then "_" and the variant if there are several */
+    /* Completes a plan that names this candidate, or returns false if it cannot do the product. It
+     * compiles and loads nothing, and reads only the shape and the device. */
+    bool (*plan)(const nt_product *product, nt_matmul_plan *plan);
+    /* False, with no error and nothing done, if a library turns out not to do it. */
+    bool (*run)(const nt_product *product, const nt_matmul_plan *plan);
+    /* Only for a library, which is slow to load: loads it, and tells whether it is there. */
+    bool (*load)(void);
+    const void *variant; /* the family's own description */
+};
+
+/* Each list ends with a candidate that has no name. */
+extern const nt_matmul_candidate nt_hopper_candidates[], nt_mma_candidates[], nt_simt_candidates[],
+    nt_library_candidates[];
+
+#endif

@@ -1,0 +1,93 @@
+/* The arguments of the matrix-product kernels. This file is C and CUDA. */
+#ifndef NT_CUDA_MATMUL_MATMUL_ARGS_H
+#define NT_CUDA_MATMUL_MATMUL_ARGS_H
+
+#include "cuda/device/tensor_map.h"
+
+/* The unit in which the tensor-core kernels lay out shared memory: one row of all its banks. */
+#define NT_LINE_BYTES 128
+/* Results leave a warp through shared memory, 16 lines at a time. */
+#define NT_CHUNK_BYTES (16 * NT_LINE_BYTES)
+
+/* Both operands are seen alike, as `extent` by k, where the extent is m for a and n for b. One is
+ * "k-major" if neighbours in memory are neighbours in k. Strides count elements. */
+typedef struct {
+    const void *data;
+    int64_t pitch, batch_stride;
+} nt_matmul_operand;
+
+/* What the sums of narrow operands are multiplied by: nothing, one factor for each operand, or
+ * one for each row of a and each column of b. */
+enum { NT_UNSCALED, NT_SCALED_WHOLE, NT_SCALED_BY_LINE };
+
+typedef struct {
+    const float *data;
+    int64_t stride; /* zero if one factor serves all lines */
+} nt_matmul_scale;
+
+#define NT_EPILOGUE_INPUTS 8
+#define NT_EPILOGUE_RESULTS 4
+
+/* How a formula that follows the product reads an operand. */
+enum { NT_ACCESS_VALUE, NT_ACCESS_RUNS, NT_ACCESS_STRIDED };
+
+typedef struct {
+    const void *data;
+    int64_t batch_stride, row_stride, column_stride;
+    union {
+        float single;
+        double real;
+        int64_t integer;
+    } value;
+} nt_epilogue_input;
+
+/* A work item is one tile of one matrix over one split of k. With several splits, `out` takes their
+ * partial sums as [splits, batch, m, n], and matmul_sum_splits ends the work. */
+typedef struct {
+    nt_matmul_operand a, b;
+    nt_matmul_scale a_scale, b_scale;
+    const void *bias; /* of the result's dtype; may be NULL */
+    void *out;
+    int64_t m, n, k;
+    int64_t split_depth; /* how much of k each split takes; the last takes what is left */
+    uint32_t batch, splits, row_tiles, column_tiles;
+    uint32_t band; /* rows of tiles that are worked on together, to share operands in L2 */
+    /* Only for a formula, which does not use `out`. */
+    nt_epilogue_input inputs[NT_EPILOGUE_INPUTS];
+    void *results[NT_EPILOGUE_RESULTS];
+} nt_matmul_args;
+
+#ifdef __CUDACC_RTC__
+struct result_place {
+    uint32_t matrix; /* counting through the splits */
+    int64_t row, column;
+    int64_t offset; /* in elements of the contiguous result */
+};
+#endif
+
+/* A formula's matrices can pass through the TMA, in boxes of half a chunk. */
+#define NT_BOX_BYTES (NT_CHUNK_BYTES / 2)
+#define NT_MAX_BOXED 2
+
+typedef struct {
+    nt_tensor_map a, b, results[NT_MAX_BOXED], inputs[NT_MAX_BOXED];
+    nt_matmul_args product;
+    /* The first clusters take one item each, and the others share the rest. So the SMs that whole
+     * splits leave over can take a short last split of several tiles. */
+    uint32_t single_item_clusters;
+    float *a_sums; /* with SUMS_A: [splits, column_tiles, m] */
+} nt_matmul_hopper_args;
+
+/* Copies matrices of `lines` by `length`, filling each line up to `pitch` with zeros. */
+typedef struct {
+    nt_matmul_operand from;
+    void *to;
+    int64_t lines, length, pitch;
+    uint32_t line_tiles, length_tiles;
+} nt_matmul_pack_args;
+
+#define NT_PACK_TILE 64
+/* Added to each line of the SIMT kernel's tiles, to spread transposing stores over the banks. */
+#define NT_SIMT_PADDING 4
+
+#endif

@@ -1,0 +1,183 @@
+#include "cuda/matmul/matmul_hopper.h"
+
+#include "base/compiler.h"
+#include "cuda/matmul/matmul_epilogue.h"
+#include "cuda/reduce/reduce.h"
+#include "cuda/runtime/tensor_map.h"
+
+/* Coordinates are 32-bit, and a tile may reach past the end. */
+#define MAX_SIZE (INT32_MAX - 1024)
+/* What the blocks of a cluster lose by starting and ending together. */
+#define CLUSTER_CLOCKS 2000
+
+typedef struct {
+    int rows, columns, cluster, stages, slots;
+    /* As measured with every SM at work. The second is with promotion, or 0 if that lacks room;
+     * for 64 rows it is an estimate. */
+    double step_clocks, promoting_step_clocks;
+} hopper_variant;
+
+static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form) {
+    if (nt_dtype_size(shape->dtype) != 2 && !form.k_major) return NT_PACK_K_MAJOR;
+    return form.aligned ? NT_PACK_NONE : NT_PACK_ALIGNED;
+}
+
+/* With `sums_a` the workspace ends with a share of a's sums for each split and column of tiles. */
+static int64_t share_count(const nt_product *product, const nt_matmul_plan *plan) {
+    return plan->splits * nt_ceil_div(product->shape.n, plan->tiling.columns);
+}
+
+static size_t share_bytes(const nt_product *product, const nt_matmul_plan *plan) {
+    return (size_t)(share_count(product, plan) * product->shape.m) * sizeof(float);
+}
+
+static float *shares_of(const nt_product *product, const nt_matmul_plan *plan) {
+    return (float *)((char *)product->call->workspace + plan->workspace_bytes -
+                     share_bytes(product, plan));
+}
+
+static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
+    const nt_product_shape *shape = &product->shape;
+    const hopper_variant *variant = plan->candidate->variant;
+    const int item_bytes = (int)nt_dtype_size(shape->dtype);
+    const double step_clocks =
+        shape->promotes ? variant->promoting_step_clocks : variant->step_clocks;
+    if (step_clocks == 0 || !product->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
+        (item_bytes > 2 && !shape->tf32) ||
+        nt_max64(nt_max64(shape->m, shape->n), shape->k) > MAX_SIZE)
+        return false;
+    plan->tiling = (nt_tiling){.rows = variant->rows * variant->cluster,
+                               .columns = variant->columns,
+                               .depth = NT_LINE_BYTES / item_bytes,
+                               .cluster = variant->cluster,
+                               .resident = 1,
+                               .persistent = true,
+                               .step_clocks = step_clocks,
+                               .item_clocks = 300 + variant->rows * variant->columns / 64.0,
+                               .pack_a = packing_of(shape, shape->a),
+                               .pack_b = packing_of(shape, shape->b)};
+    if (!nt_plan_tiles(product, plan)) return false;
+    if (variant->cluster > 1) plan->clocks += CLUSTER_CLOCKS;
+    if (shape->sums_a)
+        plan->workspace_bytes =
+            (size_t)nt_round_up((int64_t)plan->workspace_bytes, 256) + share_bytes(product, plan);
+    return true;
+}
+
+/* A box is one block's share of the lines of a tile, or of one panel of it. */
+static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
+                        const nt_matmul_operand *operand, bool k_major, int64_t extent,
+                        int tile_extent, int sharers) {
+    const nt_product_shape *shape = &work->product->shape;
+    const int depth = work->plan->tiling.depth;
+    nt_cuda_tensor_map(
+        map, &(nt_tensor_layout){.data = operand->data,
+                                 .dtype = shape->dtype,
+                                 .tf32 = shape->tf32,
+                                 .sizes = {k_major ? shape->k : extent, k_major ? extent : shape->k,
+                                           operand->batch_stride ? shape->batch : 1},
+                                 .strides = {1, operand->pitch, operand->batch_stride},
+                                 .box = {depth, (k_major ? tile_extent : depth) / sharers}});
+}
+
+/* Of a matrix with the result's shape and size of element. */
+static void map_result(nt_tensor_map *map, const nt_tile_work *work, nt_matmul_operand matrix,
+                       int box_bytes) {
+    const nt_matmul_args *args = &work->args;
+    nt_cuda_tensor_map(
+        map, &(nt_tensor_layout){.data = matrix.data,
+                                 .dtype = work->result_dtype,
+                                 .sizes = {args->n, args->m, (int64_t)args->batch * args->splits},
+                                 .strides = {1, matrix.pitch, matrix.batch_stride},
+                                 .box = {NT_LINE_BYTES / (int)nt_dtype_size(work->result_dtype),
+                                         box_bytes / NT_LINE_BYTES}});
+}
+
+typedef struct {
+    int inputs, results;
+} boxed_counts;
+
+/* Maps a formula's matrices, if each warp has room for two rounds of their boxes. Else zeros. */
+static boxed_counts map_formula(nt_matmul_hopper_args *args, const nt_tile_work *work, int slots) {
+    const nt_call *call = work->product->call;
+    const int room = (int)nt_min64(slots, NT_MAX_BOXED);
+    nt_matmul_operand inputs[NT_EPILOGUE_INPUTS];
+    int count = 0;
+    if (!work->has_epilogue || !nt_epilogue_matrices(work->product, inputs, &count) ||
+        count > room || call->out_count > room)
+        return (boxed_counts){0, 0};
+    const int64_t m = work->args.m, n = work->args.n;
+    for (int i = 0; i < count; i++) map_result(&args->inputs[i], work, inputs[i], NT_BOX_BYTES);
+    for (int j = 0; j < call->out_count; j++)
+        map_result(&args->results[j], work, (nt_matmul_operand){call->out[j].data, n, m * n},
+                   NT_BOX_BYTES);
+    return (boxed_counts){count, call->out_count};
+}
+
+void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
+    const hopper_variant *variant = work->plan->candidate->variant;
+    const bool store_by_tma = work->aligned_out && !work->has_epilogue;
+    const bool sums_a = work->product->shape.sums_a;
+    nt_matmul_hopper_args args = {.single_item_clusters = work->plan->single_item_clusters};
+    const boxed_counts boxed = map_formula(&args, work, variant->slots);
+    nt_cuda_function *kernel =
+        nt_tile_kernel(work, file, "matmul_hopper",
+                       NT_DEFINES({"CLUSTER", variant->cluster}, {"STAGES", variant->stages},
+                                  {"SLOTS", variant->slots}, {"STORE_BY_TMA", store_by_tma},
+                                  {"BOXED_INPUTS", boxed.inputs}, {"BOXED_RESULTS", boxed.results},
+                                  {"SUMS_A", sums_a}));
+    if (sums_a) args.a_sums = shares_of(work->product, work->plan);
+    args.product = work->args;
+    map_operand(&args.a, work, &work->args.a, work->a_k_major, work->args.m, variant->rows, 1);
+    map_operand(&args.b, work, &work->args.b, work->b_k_major, work->args.n, variant->columns,
+                variant->cluster);
+    if (store_by_tma)
+        map_result(args.results, work,
+                   (nt_matmul_operand){work->args.out, out_pitch, work->args.m * out_pitch},
+                   NT_CHUNK_BYTES);
+    const int consumer_warps = variant->rows / 16;
+    const int stage_bytes =
+        (variant->rows + variant->columns) * NT_LINE_BYTES + 16; /* two barriers */
+    const int slot_bytes = NT_CHUNK_BYTES + 16;                  /* the barriers of two boxes */
+    const int64_t clusters =
+        nt_min64(work->items, work->product->device->processors / variant->cluster);
+    const nt_cuda_grid grid = {
+        .blocks = {clusters * variant->cluster},
+        .threads = {128 + 32 * consumer_warps},
+        .shared_bytes =
+            (size_t)(variant->stages * stage_bytes + consumer_warps * variant->slots * slot_bytes),
+        .cluster = variant->cluster,
+        .overlaps = true};
+    nt_cuda_launch(work->product->call, kernel, grid, &args, sizeof args);
+}
+
+static void launch_hopper(nt_tile_work *work) {
+    nt_launch_hopper(work, "matmul/matmul_hopper.cu", work->args.n);
+}
+
+static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
+    nt_run_tiles(product, plan, launch_hopper);
+    if (product->shape.sums_a) {
+        nt_call sum = *product->call;
+        sum.workspace = shares_of(product, plan);
+        sum.out++;
+        nt_cuda_sum_workspace(&sum, share_count(product, plan), NT_FLOAT32);
+    }
+    return true;
+}
+
+#define HOPPER(name, ...)                                                            \
+    {                                                                                \
+        name, plan_hopper, run_hopper, NULL, &(const hopper_variant) { __VA_ARGS__ } \
+    }
+
+const nt_matmul_candidate nt_hopper_candidates[] = {
+    HOPPER("hopper_128x256_paired", 128, 256, 2, 4, 2, 1024, 1200),
+    HOPPER("hopper_128x256", 128, 256, 1, 4, 2, 1055, 1230),
+    HOPPER("hopper_192x192_paired", 192, 192, 2, 4, 1, 1175, 0),
+    HOPPER("hopper_128x192_paired", 128, 192, 2, 5, 1, 810, 870),
+    HOPPER("hopper_128x128", 128, 128, 1, 6, 2, 590, 720),
+    HOPPER("hopper_64x128", 64, 128, 1, 8, 2, 450, 600),
+    HOPPER("hopper_64x64", 64, 64, 1, 8, 2, 300, 400),
+    {0},
+};

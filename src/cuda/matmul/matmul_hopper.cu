@@ -1,0 +1,228 @@
+// matmul_hopper: out = a b + bias in int8, float8, float16, bfloat16 or TF32, by wgmma.
+// Tiling:  one block an SM, which walks through tiles of TILE_ROWS x TILE_COLUMNS. One thread feeds
+//          a ring of STAGES buffers by TMA, each with 128 bytes of k; one warpgroup for each 64
+//          rows multiplies. The CLUSTER blocks of a cluster take tiles below each other, and each
+//          loads its share of b for all.
+// Assumes: sizes below 2^31; only 16-bit operands may be other than k-major. The TMA deals with
+//          every edge.
+// Why:     with a short k, writing a tile takes a good part of the time of computing it. So 16-bit
+//          results are packed into spare registers, and leave during the next tile's products.
+//          The tensor cores keep only some 14 bits of a sum of float8. With PROMOTES each step's
+//          sums start afresh in those spare registers, and are then added to the tile's as floats,
+//          while the other warpgroup multiplies.
+#include "cuda/device/ptx_hopper.cuh"
+#include "cuda/matmul/matmul_tile.cuh"
+
+constexpr int CONSUMERS = TILE_ROWS / 64, CONSUMER_WARPS = 4 * CONSUMERS;
+constexpr int DEPTH = NT_LINE_BYTES / sizeof(operand);
+constexpr int PANEL_BYTES = 64 * NT_LINE_BYTES; // 64 of m or n, by DEPTH of k
+constexpr int A_BYTES = TILE_ROWS * NT_LINE_BYTES,
+              STAGE_BYTES = A_BYTES + TILE_COLUMNS * NT_LINE_BYTES;
+constexpr int SUMS = TILE_COLUMNS / 2, CHUNKS = TILE_COLUMNS / CHUNK_COLUMNS;
+constexpr bool PACKED = sizeof(result) == 2;
+constexpr int PROMOTED_COLUMNS = TILE_COLUMNS == 256 ? 128 : TILE_COLUMNS; // at a time
+static_assert(TILE_ROWS % 64 == 0 && CONSUMERS <= 3 && TILE_COLUMNS % 64 == 0 && STAGES >= 2);
+
+// Shared memory holds the ring, SLOTS chunks of results for each warp, the ring's barriers, and one
+// for each half of a slot.
+constexpr int SLOTS_AT = STAGES * STAGE_BYTES;
+constexpr int BARRIERS_AT = SLOTS_AT + CONSUMER_WARPS * SLOTS * NT_CHUNK_BYTES;
+
+NT_DEVICE uint32_t shared_at(uint32_t offset) { return shared_address(dynamic_shared()) + offset; }
+NT_DEVICE uint32_t full_barrier(uint32_t stage) { return shared_at(BARRIERS_AT + 16 * stage); }
+NT_DEVICE uint32_t empty_barrier(uint32_t stage) { return full_barrier(stage) + 8; }
+NT_DEVICE uint32_t slots_of(int warp) { return SLOTS_AT + warp * SLOTS * NT_CHUNK_BYTES; }
+NT_DEVICE uint32_t box_barrier(int warp, int box) {
+    return full_barrier(STAGES) + 8 * (2 * SLOTS * warp + box);
+}
+NT_DEVICE int block_rank() { return CLUSTER > 1 ? cluster_rank() : 0; }
+
+// The items of this block, in the same order for the producer and the consumers.
+struct schedule {
+    uint32_t index, stride, end;
+
+    NT_DEVICE explicit schedule(const nt_matmul_hopper_args &args) : index(blockIdx.x / CLUSTER) {
+        const nt_matmul_args &product = args.product;
+        end = product.row_tiles * product.column_tiles * product.batch * product.splits;
+        stride = index < args.single_item_clusters
+                     ? end
+                     : gridDim.x / CLUSTER - args.single_item_clusters;
+    }
+
+    NT_DEVICE work_item item(const nt_matmul_args &product) const {
+        work_item found = find_item<CLUSTER * TILE_ROWS, TILE_COLUMNS>(product, index);
+        found.row += block_rank() * TILE_ROWS;
+        return found;
+    }
+};
+
+NT_DEVICE int steps_of(const work_item &item) { return ((uint32_t)item.depth + DEPTH - 1) / DEPTH; }
+
+// Loads this block's share of the lines of an operand's tile, for the SHARERS blocks that use it.
+template <bool K_MAJOR, int EXTENT, int SHARERS>
+NT_DEVICE void load_operand(uint32_t to, const nt_tensor_map &map, int index, int k, int batch,
+                            uint32_t barrier) {
+    const int line = SHARERS > 1 ? block_rank() * ((K_MAJOR ? EXTENT : DEPTH) / SHARERS) : 0;
+#pragma unroll
+    for (int panel = 0; panel < (K_MAJOR ? 1 : EXTENT / 64); panel++) {
+        const uint32_t address = to + panel * PANEL_BYTES + line * NT_LINE_BYTES;
+        const box_corner corner = K_MAJOR ? box_corner{k, index + line, batch, 0}
+                                          : box_corner{index + 64 * panel, k + line, batch, 0};
+        if constexpr (SHARERS > 1)
+            load_box_multicast(address, map, corner, barrier, (1 << SHARERS) - 1);
+        else load_box(address, map, corner, barrier);
+    }
+}
+
+NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
+    ring_position<STAGES> ring;
+    for (schedule work(args); work.index < work.end; work.index += work.stride) {
+        const work_item item = work.item(args.product);
+        const int a_batch = args.product.a.batch_stride ? item.batch : 0;
+        const int b_batch = args.product.b.batch_stride ? item.batch : 0;
+#pragma unroll 1
+        for (int step = 0; step < steps_of(item); step++, ring.advance()) {
+            const uint32_t stage = shared_at(ring.stage * STAGE_BYTES),
+                           full = full_barrier(ring.stage);
+            const int k = (int)item.first_k + step * DEPTH;
+            barrier_wait(empty_barrier(ring.stage), ring.parity ^ 1);
+            barrier_arrive_expecting(full, STAGE_BYTES);
+            load_operand<A_K_MAJOR, TILE_ROWS, 1>(stage, args.a, item.row, k, a_batch, full);
+            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(stage + A_BYTES, args.b, item.column, k,
+                                                           b_batch, full);
+        }
+    }
+    // The block must outlast the arrivals that its neighbours still send to it.
+    for (int i = 0; CLUSTER > 1 && i < STAGES; i++, ring.advance())
+        barrier_wait(empty_barrier(ring.stage), ring.parity ^ 1);
+}
+
+// Either file has an `outbox`, which holds a warp's part of a finished tile until it has left.
+#if BOXED_RESULTS
+#include "cuda/matmul/matmul_hopper_formula.cuh"
+#else
+#include "cuda/matmul/matmul_hopper_outbox.cuh"
+#endif
+
+// Starts the products of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
+template <class T, int N>
+NT_DEVICE void multiply_stage(T (&sums)[N], uint32_t stage, int consumer, int column, bool add) {
+    const uint32_t address = shared_at(stage * STAGE_BYTES);
+    const wgmma_tile a(address + consumer * PANEL_BYTES, A_K_MAJOR ? 16 : PANEL_BYTES);
+    const wgmma_tile b(address + A_BYTES + column * NT_LINE_BYTES, B_K_MAJOR ? 16 : PANEL_BYTES);
+    constexpr int A_STEP = A_K_MAJOR ? 32 : 16 * NT_LINE_BYTES,
+                  B_STEP = B_K_MAJOR ? 32 : 16 * NT_LINE_BYTES;
+    wgmma_begin();
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const wgmma_tile a_part = a + i * A_STEP, b_part = b + i * B_STEP;
+        if constexpr (sizeof(operand) == 1)
+            wgmma_narrow<operand, b_operand>(sums, a_part, b_part, add || i > 0);
+        else wgmma<operand, !A_K_MAJOR, !B_K_MAJOR>(sums, a_part, b_part, add || i > 0);
+    }
+    wgmma_commit();
+}
+
+// Tells every block of the cluster that this warp has done with the stage.
+NT_DEVICE void release(uint32_t stage) {
+    const int lane = threadIdx.x % 32;
+    if (lane >= CLUSTER) return;
+    if constexpr (CLUSTER > 1) barrier_arrive_in(empty_barrier(stage), lane);
+    else barrier_arrive(empty_barrier(stage));
+}
+
+template <class T> NT_DEVICE void add_stage(T (&sums)[SUMS], uint32_t stage, int consumer) {
+#pragma unroll
+    for (int column = 0; column < TILE_COLUMNS; column += PROMOTED_COLUMNS) {
+        T part[PROMOTED_COLUMNS / 2];
+        multiply_stage(part, stage, consumer, column, false);
+        wgmma_wait<0>();
+        pin_registers(part);
+        if (column + PROMOTED_COLUMNS == TILE_COLUMNS) release(stage);
+#pragma unroll
+        for (int i = 0; i < PROMOTED_COLUMNS / 2; i++) sums[column / 2 + i] += part[i];
+        pin_registers(sums);
+    }
+}
+
+NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
+    ring_position<STAGES> ring;
+    outbox finished(warp);
+    accumulator sums[SUMS];
+    schedule work(args);
+    work_item next = work.item(args.product);
+    while (work.index < work.end) {
+        const work_item item = next;
+        uint32_t previous = 0;
+#pragma unroll
+        for (int i = 0; PROMOTES && i < SUMS; i++) sums[i] = 0;
+#pragma unroll 1
+        for (int step = 0; step < steps_of(item); step++) {
+            barrier_wait(full_barrier(ring.stage), ring.parity);
+            if constexpr (PROMOTES) {
+                add_stage(sums, ring.stage, warp / 4);
+                ring.advance();
+                continue;
+            }
+            multiply_stage(sums, ring.stage, warp / 4, 0, step > 0);
+            wgmma_wait<1>();
+            if (step > 0) release(previous);
+            previous = ring.stage;
+            ring.advance();
+            // Spaced out, the stores of all SMs do not come as one burst.
+            if (finished.waiting() && step % finished.STEPS_A_PIECE == finished.STEPS_A_PIECE - 1)
+                finished.send_packed(args);
+        }
+        // All that needs no sums is done while the last products run.
+        while (!PROMOTES && finished.waiting()) finished.send_packed(args);
+        finished.expect(args, item);
+        warp_scales<TILE_COLUMNS> scales;
+        scales.load(args.product, item.row + 16 * warp, item.column);
+        lane_bias<TILE_COLUMNS> bias;
+        bias.load(args.product, item.column);
+        work.index += work.stride;
+        next = work.item(args.product);
+        wgmma_wait<0>();
+        pin_registers(sums);
+        if constexpr (!PROMOTES) release(previous);
+        scales.multiply(sums);
+        if (has_bias(args.product)) bias.add_to(sums);
+        finished.accept(args, sums, item);
+        while (PROMOTES && finished.waiting()) finished.send_packed(args);
+    }
+    while (!PROMOTES && finished.waiting()) finished.send_packed(args);
+    if constexpr (STORE_BY_TMA || BOXED_RESULTS) stores_wait_read<0>();
+}
+
+#include "cuda/matmul/matmul_hopper_sums.cuh"
+
+extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
+    matmul_hopper(const __grid_constant__ nt_matmul_hopper_args args) {
+    if (threadIdx.x == 0) {
+        prefetch_map(args.a);
+        prefetch_map(args.b);
+        if constexpr (STORE_BY_TMA) prefetch_map(args.results[0]);
+        for (int stage = 0; stage < STAGES; stage++) {
+            barrier_init(full_barrier(stage), 1);
+            barrier_init(empty_barrier(stage), CLUSTER * CONSUMER_WARPS + (SUMS_A ? CONSUMERS : 0));
+        }
+        for (int box = 0; BOXED_INPUTS && box < 2 * SLOTS * CONSUMER_WARPS; box++)
+            barrier_init(box_barrier(0, box), 1);
+        publish_barriers();
+    }
+    if constexpr (CLUSTER > 1) cluster_sync();
+    else __syncthreads();
+    follow_previous_kernel();
+    if (!outbox::has_work(args.product)) return;
+
+    const int warp = uniform_warp_index();
+    if (warp < 4) {
+        if constexpr (CONSUMERS > 1) shrink_registers<CONSUMERS == 2 ? 40 : 32>();
+        if (warp == 0 && elect_one()) produce(args);
+        if constexpr (SUMS_A)
+            if (warp > 0 && warp <= CONSUMERS) sum_rows_of_a<operand>(args, warp - 1);
+    } else {
+        if constexpr (CONSUMERS > 1) grow_registers<CONSUMERS == 2 ? 232 : 160>();
+        consume(args, warp - 4);
+    }
+}

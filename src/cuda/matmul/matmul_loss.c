@@ -1,0 +1,102 @@
+/* NT_OP_MATMUL_CROSS_ENTROPY, on Hopper. matmul_loss_args.h has the method. */
+#include "cuda/matmul/matmul_loss_args.h"
+
+#include <string.h>
+
+#include "base/compiler.h"
+#include "cuda/families.h"
+#include "cuda/matmul/matmul_hopper.h"
+#include "dispatch/attrs/rows.h"
+
+enum { A, B, TARGETS };
+enum { EXCESS, LOSS, SCALE };
+
+/* The workspace has the product's part, the shares, two floats a row, and the word `repeat`. */
+typedef struct {
+    nt_call operands; /* as NT_OP_MATMUL has them */
+    nt_product product;
+    nt_matmul_plan plan;
+} projection;
+
+static bool plan_projection(const nt_call *call, projection *p) {
+    p->operands = *call;
+    p->operands.in_count = 2;
+    p->operands.out_count = 1;
+    p->plan = (nt_matmul_plan){.candidate = nt_hopper_candidates};
+    if (!nt_product_of(&p->operands, NULL, &p->product)) return false;
+    p->product.call = call;
+    p->product.shape.aligned_out = true;
+    if (!p->plan.candidate->plan(&p->product, &p->plan))
+        return nt_fail(NT_ERROR_RUNTIME, "%s: got too many rows or classes; split the batch",
+                       call->name);
+    p->plan.splits = 1;
+    p->plan.split_depth = p->product.shape.k;
+    p->plan.single_item_clusters = 0;
+    p->plan.workspace_bytes = (size_t)nt_round_up((int64_t)p->plan.workspace_bytes, 256);
+    return true;
+}
+
+static size_t workspace_bytes(const nt_call *call) {
+    projection p;
+    if (!plan_projection(call, &p)) return 0;
+    const size_t tiles = (size_t)nt_ceil_div(p.product.shape.n, p.plan.tiling.columns);
+    const size_t row_bytes = tiles * sizeof(nt_loss_share) + 2 * sizeof(float);
+    return p.plan.workspace_bytes + (size_t)p.product.shape.m * row_bytes + sizeof(int);
+}
+
+static nt_matmul_loss_args row_arguments(const nt_tile_work *work) {
+    const nt_call *call = work->product->call;
+    nt_matmul_loss_args args = {
+        .rows = work->args.m,
+        .width = work->args.n,
+        .depth = work->args.k,
+        .a = call->in[A].data,
+        .b = call->in[B].data,
+        .targets = call->in[TARGETS].data,
+        .ignore_index = ((const nt_cross_entropy_attrs *)call->attrs)->ignore_index,
+        .excess = call->out[EXCESS].data,
+        .pitch = call->out[EXCESS].strides[0],
+        .loss = call->out[LOSS].data,
+        .scale = call->out[SCALE].data,
+        .shares = (nt_loss_share *)((char *)call->workspace + work->plan->workspace_bytes),
+        .tiles = (int)work->args.column_tiles,
+        .sink = {work->product->device->fault, call->name}};
+    memcpy(args.a_strides, call->in[A].strides, sizeof args.a_strides);
+    memcpy(args.b_strides, call->in[B].strides, sizeof args.b_strides);
+    args.shifts = (float *)(args.shares + args.tiles * args.rows);
+    args.target_logits = args.shifts + args.rows;
+    args.repeat = (int *)(args.target_logits + args.rows);
+    return args;
+}
+
+static void launch_on_rows(const nt_call *call, const char *entry, int threads_a_row,
+                           const nt_matmul_loss_args *args) {
+    const nt_cuda_grid grid = {.blocks = {nt_ceil_div(args->rows * threads_a_row, NT_LOSS_THREADS)},
+                               .threads = {NT_LOSS_THREADS}};
+    nt_cuda_launch(call,
+                   nt_cuda_kernel(call, "matmul/matmul_hopper_loss_rows.cu", entry, NT_NO_DEFINES),
+                   grid, args, sizeof *args);
+}
+
+static void launch(nt_tile_work *work) {
+    const nt_call *call = work->product->call;
+    nt_matmul_loss_args args = row_arguments(work);
+    work->args.inputs[NT_LOSS_SHIFTS].data = args.shifts;
+    work->args.results[0] = args.shares;
+    launch_on_rows(call, "target_logits", 32, &args);
+    for (args.is_repeat = 0; args.is_repeat < 2; args.is_repeat++) {
+        work->args.inputs[NT_LOSS_REPEAT].data = args.is_repeat ? args.repeat : NULL;
+        nt_launch_hopper(work, "matmul/matmul_hopper_loss.cu", args.pitch);
+        launch_on_rows(call, "finish_losses", 1, &args);
+    }
+}
+
+static void matmul_cross_entropy(const nt_call *call) {
+    projection p;
+    if (plan_projection(call, &p)) nt_run_tiles(&p.product, &p.plan, launch);
+}
+
+void nt_cuda_register_matmul_loss(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_CROSS_ENTROPY,
+                       (nt_kernel){matmul_cross_entropy, workspace_bytes});
+}

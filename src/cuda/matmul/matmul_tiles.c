@@ -1,0 +1,259 @@
+#include "cuda/matmul/matmul_tiles.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "cuda/matmul/matmul_epilogue.h"
+
+/* Rough figures that hold across recent GPUs. They only have to rank plans. */
+#define LAUNCH_CLOCKS 4000.0
+#define MEMORY_BYTES_A_CLOCK 16.0 /* for each SM */
+
+#define MAX_SPLITS 256
+#define MAX_SPLIT_DEPTH (1 << 30) /* kernels count through a split in 32 bits */
+#define BAND_ROWS 2048
+
+static int64_t run_of(nt_dtype dtype) { return 16 / (int64_t)nt_dtype_size(dtype); }
+
+bool nt_a_is_whole_runs(const nt_product_shape *shape) {
+    return shape->a.aligned && (shape->a.k_major ? shape->k : shape->m) % run_of(shape->dtype) == 0;
+}
+
+bool nt_b_is_whole_runs(const nt_product_shape *shape) {
+    return shape->b.aligned && (shape->b.k_major ? shape->k : shape->n) % run_of(shape->dtype) == 0;
+}
+
+/* ---- The workspace: the copy of a, that of b, then the partial sums ---- */
+
+typedef struct {
+    bool k_major, turned;
+    int64_t matrices, lines, length, pitch;
+    size_t bytes; /* 0 if there is no copy */
+} operand_copy;
+
+static operand_copy copy_of(const nt_product_shape *shape, nt_operand_form form, int64_t extent,
+                            nt_packing packing) {
+    operand_copy copy = {.k_major = form.k_major || packing == NT_PACK_K_MAJOR};
+    if (packing == NT_PACK_NONE) return copy;
+    copy.turned = copy.k_major != form.k_major;
+    copy.matrices = form.same_matrix ? 1 : shape->batch;
+    copy.lines = copy.k_major ? extent : shape->k;
+    copy.length = copy.k_major ? shape->k : extent;
+    /* Long lines start on whole cache lines, which loads of tiles are faster for. */
+    copy.pitch = nt_round_up(copy.length, run_of(shape->dtype) * (copy.length > 256 ? 8 : 1));
+    copy.bytes = (size_t)nt_round_up(
+        copy.matrices * copy.lines * copy.pitch * (int64_t)nt_dtype_size(shape->dtype), 256);
+    return copy;
+}
+
+static int64_t result_count(const nt_product_shape *shape) {
+    return shape->batch * shape->m * shape->n;
+}
+
+static nt_dtype partial_dtype(const nt_product_shape *shape) {
+    return shape->result_dtype == NT_INT32 ? NT_INT32 : nt_compute_dtype(shape->result_dtype);
+}
+
+static size_t partial_bytes(const nt_product_shape *shape, int64_t splits) {
+    if (splits == 1) return 0;
+    return (size_t)(splits * result_count(shape)) * nt_dtype_size(partial_dtype(shape));
+}
+
+/* ---- Planning ---- */
+
+static int64_t tile_count(const nt_product_shape *shape, const nt_tiling *tiling) {
+    return shape->batch * nt_ceil_div(shape->m, tiling->rows) *
+           nt_ceil_div(shape->n, tiling->columns);
+}
+
+static double memory_clocks(const nt_product *product, double bytes) {
+    return bytes / (MEMORY_BYTES_A_CLOCK * product->device->processors);
+}
+
+/* A further kernel, for which these bytes are written and read once more. */
+static double pass_clocks(const nt_product *product, size_t bytes) {
+    return bytes ? LAUNCH_CLOCKS + memory_clocks(product, 2.0 * (double)bytes) : 0;
+}
+
+/* Takes this split, in which the busiest SM works for `busy_clocks`, if it is the best so far. */
+static void offer(const nt_product *product, nt_matmul_plan *plan, int64_t split_steps,
+                  double busy_clocks, int64_t single_item_clusters) {
+    const nt_product_shape *shape = &product->shape;
+    const int64_t split_depth = split_steps * plan->tiling.depth,
+                  splits = nt_ceil_div(shape->k, split_depth);
+    if (split_depth > MAX_SPLIT_DEPTH || (splits > 1 && result_count(shape) > INT32_MAX)) return;
+    const int64_t a_count = (shape->a.same_matrix ? 1 : shape->batch) * shape->m * shape->k;
+    const int64_t b_count = (shape->b.same_matrix ? 1 : shape->batch) * shape->n * shape->k;
+    const double bytes = (double)(a_count + b_count) * (double)nt_dtype_size(shape->dtype) +
+                         (double)result_count(shape) * (double)nt_dtype_size(shape->result_dtype);
+    /* The longer of arithmetic and traffic counts most, but they never overlap perfectly. */
+    const double clocks = hypot(busy_clocks, memory_clocks(product, bytes)) +
+                          pass_clocks(product, partial_bytes(shape, splits));
+    if (clocks >= plan->clocks) return;
+    plan->clocks = clocks;
+    plan->split_depth = split_depth;
+    plan->splits = (uint32_t)splits;
+    plan->single_item_clusters = (uint32_t)single_item_clusters;
+}
+
+static double item_clocks(const nt_tiling *tiling, int64_t steps) {
+    return (double)steps * tiling->step_clocks + tiling->item_clocks;
+}
+
+static void offer_even_splits(const nt_product *product, nt_matmul_plan *plan, int64_t workers) {
+    const nt_tiling *tiling = &plan->tiling;
+    const int64_t tiles = tile_count(&product->shape, tiling),
+                  steps = nt_ceil_div(product->shape.k, tiling->depth);
+    const int64_t fewest = nt_ceil_div(product->shape.k, MAX_SPLIT_DEPTH / 2);
+    const int64_t useful =
+        nt_min64(nt_min64(steps, MAX_SPLITS), 4 * workers * tiling->resident / tiles);
+    for (int64_t splits = fewest; splits <= nt_max64(fewest, useful); splits++) {
+        const int64_t split_steps = nt_ceil_div(steps, splits);
+        const double rounds = (double)nt_ceil_div(tiles * nt_ceil_div(steps, split_steps), workers);
+        const double slowed = fmax(rounds, (2 * rounds + tiling->resident) / 3); /* by idle slots */
+        offer(product, plan, split_steps, slowed * item_clocks(tiling, split_steps), 0);
+    }
+}
+
+/* As many long splits as give each worker one item, and a short one that the rest share. Unlike an
+ * equal share of all steps for each worker, it keeps them at the same k, and so in L2 together. */
+static void offer_uneven_split(const nt_product *product, nt_matmul_plan *plan, int64_t workers) {
+    const nt_tiling *tiling = &plan->tiling;
+    const int64_t tiles = tile_count(&product->shape, tiling),
+                  steps = nt_ceil_div(product->shape.k, tiling->depth);
+    const int64_t long_splits = workers / tiles, spare_workers = workers % tiles;
+    if (long_splits == 0 || spare_workers == 0) return;
+    const int64_t short_items = nt_ceil_div(tiles, spare_workers); /* for each spare worker */
+    const double share = ((double)short_items * item_clocks(tiling, steps) - tiling->item_clocks) /
+                         (tiling->step_clocks * (double)(1 + long_splits * short_items));
+    const int64_t long_steps = (int64_t)ceil(share);
+    if (long_splits * long_steps < steps)
+        offer(product, plan, long_steps, item_clocks(tiling, long_steps), long_splits * tiles);
+}
+
+bool nt_plan_tiles(const nt_product *product, nt_matmul_plan *plan) {
+    const nt_product_shape *shape = &product->shape;
+    const nt_tiling *tiling = &plan->tiling;
+    const int64_t workers = product->device->processors / tiling->cluster;
+    if (workers == 0 || tile_count(shape, tiling) > INT32_MAX) return false;
+    plan->clocks = INFINITY;
+    offer_even_splits(product, plan, workers);
+    if (tiling->persistent) offer_uneven_split(product, plan, workers);
+    if (isinf(plan->clocks)) return false;
+    const size_t a_bytes = copy_of(shape, shape->a, shape->m, tiling->pack_a).bytes;
+    const size_t b_bytes = copy_of(shape, shape->b, shape->n, tiling->pack_b).bytes;
+    plan->clocks += LAUNCH_CLOCKS + pass_clocks(product, a_bytes) + pass_clocks(product, b_bytes);
+    plan->workspace_bytes = a_bytes + b_bytes + partial_bytes(shape, plan->splits);
+    /* If all SMs together span many whole rows of tiles, a is best read once, row after row. */
+    const bool is_narrow = nt_ceil_div(shape->n, tiling->columns) * 5 <= workers;
+    plan->band = is_narrow ? 1
+                           : (uint32_t)nt_min64(nt_ceil_div(BAND_ROWS, tiling->rows),
+                                                nt_ceil_div(shape->m, tiling->rows));
+    return true;
+}
+
+/* ---- Running ---- */
+
+static nt_matmul_operand pack(const nt_product *product, nt_matmul_operand from,
+                              const operand_copy *copy, void *to) {
+    if (copy->bytes == 0) return from;
+    const nt_matmul_pack_args args = {from,
+                                      to,
+                                      copy->lines,
+                                      copy->length,
+                                      copy->pitch,
+                                      (uint32_t)nt_ceil_div(copy->lines, NT_PACK_TILE),
+                                      (uint32_t)nt_ceil_div(copy->pitch, NT_PACK_TILE)};
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(product->call, "matmul/matmul_pack.cu", "matmul_pack",
+                       NT_DEFINES({"BYTES", (int64_t)nt_dtype_size(product->shape.dtype)},
+                                  {"TURN", copy->turned}));
+    const nt_cuda_grid grid = {.blocks = {copy->matrices * args.line_tiles * args.length_tiles},
+                               .threads = {256}};
+    nt_cuda_launch(product->call, kernel, grid, &args, sizeof args);
+    return (nt_matmul_operand){to, copy->pitch, copy->matrices > 1 ? copy->lines * copy->pitch : 0};
+}
+
+static nt_cuda_function *kernel_with_result(nt_tile_work *work, const char *file, const char *entry,
+                                            nt_defines own) {
+    nt_define defines[NT_MAX_MATMUL_DEFINES] = {{"DTYPE", work->product->shape.dtype},
+                                                {"RESULT_DTYPE", work->result_dtype},
+                                                {"ALIGNED_OUT", work->aligned_out}};
+    memcpy(defines + 3, own.items, (size_t)own.count * sizeof *defines);
+    const nt_defines all = {defines, 3 + own.count};
+    if (work->has_epilogue) return nt_epilogue_kernel(work->product, file, entry, all, &work->args);
+    return nt_cuda_kernel(work->product->call, file, entry, all);
+}
+
+nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const char *entry,
+                                 nt_defines defines) {
+    const nt_product_shape *shape = &work->product->shape;
+    const nt_tiling *tiling = &work->plan->tiling;
+    nt_define all[NT_MAX_MATMUL_DEFINES] = {
+        {"B_DTYPE", shape->b_dtype},      {"SCALING", shape->scaling},
+        {"PROMOTES", shape->promotes},    {"A_K_MAJOR", work->a_k_major},
+        {"B_K_MAJOR", work->b_k_major},   {"TILE_ROWS", tiling->rows / tiling->cluster},
+        {"TILE_COLUMNS", tiling->columns}};
+    memcpy(all + 7, defines.items, (size_t)defines.count * sizeof *all);
+    return kernel_with_result(work, file, entry, (nt_defines){all, 7 + defines.count});
+}
+
+/* `whole` is the work as if there were no splits. */
+static void sum_splits(nt_tile_work whole, const void *partials) {
+    const nt_product *product = whole.product;
+    const int64_t count = whole.aligned_out ? run_of(partial_dtype(&product->shape)) : 1;
+    whole.args.a.data = partials;
+    nt_cuda_function *kernel =
+        kernel_with_result(&whole, "matmul/matmul_sum_splits.cu", "matmul_sum_splits",
+                           NT_DEFINES({"NEIGHBOURS", count}));
+    const nt_cuda_grid grid = {.blocks = {nt_ceil_div(result_count(&product->shape), 256 * count)},
+                               .threads = {256},
+                               .overlaps = product->device->has_wgmma};
+    nt_cuda_launch(product->call, kernel, grid, &whole.args, sizeof whole.args);
+}
+
+bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
+                  void (*launch)(nt_tile_work *work)) {
+    const nt_product_shape *shape = &product->shape;
+    const nt_tiling *tiling = &plan->tiling;
+    const operand_copy a = copy_of(shape, shape->a, shape->m, tiling->pack_a);
+    const operand_copy b = copy_of(shape, shape->b, shape->n, tiling->pack_b);
+    char *workspace = product->call->workspace;
+    nt_tile_work work = {product,
+                         plan,
+                         {.a_scale = product->a_scale,
+                          .b_scale = product->b_scale,
+                          .bias = product->bias,
+                          .out = product->out,
+                          .m = shape->m,
+                          .n = shape->n,
+                          .k = shape->k,
+                          .split_depth = plan->split_depth,
+                          .batch = (uint32_t)shape->batch,
+                          .splits = plan->splits,
+                          .row_tiles = (uint32_t)nt_ceil_div(shape->m, tiling->rows),
+                          .column_tiles = (uint32_t)nt_ceil_div(shape->n, tiling->columns),
+                          .band = plan->band},
+                         a.k_major,
+                         b.k_major,
+                         shape->aligned_out,
+                         shape->has_epilogue,
+                         shape->result_dtype,
+                         tile_count(shape, tiling) * plan->splits};
+    work.args.a = pack(product, product->a, &a, workspace);
+    work.args.b = pack(product, product->b, &b, a.bytes ? workspace + a.bytes : workspace);
+    if (plan->splits == 1) {
+        launch(&work);
+        return true;
+    }
+    nt_tile_work partial = work;
+    partial.has_epilogue = false;
+    partial.args.bias = NULL;
+    partial.args.out = workspace + a.bytes + b.bytes;
+    partial.result_dtype = partial_dtype(shape);
+    partial.aligned_out = shape->n % run_of(partial.result_dtype) == 0;
+    launch(&partial);
+    sum_splits(work, partial.args.out);
+    return true;
+}

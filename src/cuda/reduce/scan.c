@@ -1,0 +1,66 @@
+/* Launches running sums and products. */
+#include "cuda/families.h"
+#include "cuda/reduce/reduce_args.h"
+#include "cuda/runtime/teams.h"
+#include "dispatch/attrs/reduce.h"
+
+enum {
+    SCAN_THREADS_PER_PROCESSOR = 1024,
+    SCAN_LEAST_TRIPS = 8 /* of a chunk; fewer take less time than the launches that chunks cost */
+};
+
+static nt_scan_arguments plan_scan(const nt_call *call) {
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    const int64_t *shape = call->in[0].shape;
+    nt_scan_arguments args = {.outer = shape[0], .length = shape[1], .inner = shape[2]};
+    args.lanes = args.inner == 1 ? nt_power_of_two_for(args.length, NT_WARP_THREADS) : 1;
+    const int64_t trip = (int64_t)args.lanes * NT_SCAN_BATCH;
+    const int64_t threads = device ? (int64_t)device->processors * SCAN_THREADS_PER_PROCESSOR : 0;
+    const int64_t chunks = nt_max64(1, nt_min64(threads / (args.outer * args.inner * args.lanes),
+                                                args.length / (trip * SCAN_LEAST_TRIPS)));
+    args.chunk_length = nt_round_up(nt_ceil_div(args.length, chunks), trip);
+    args.chunks = nt_ceil_div(args.length, args.chunk_length);
+    return args;
+}
+
+static size_t scan_workspace(const nt_call *call) {
+    const nt_scan_arguments args = plan_scan(call);
+    return args.chunks > 1 ? (size_t)(args.outer * args.inner * args.chunks) * sizeof(double) : 0;
+}
+
+static void launch_scan(const nt_call *call, const char *entry, const nt_scan_arguments *args) {
+    const nt_scan_attrs *attrs = call->attrs;
+    const int64_t threads = args->outer * args->inner * args->chunks * args->lanes;
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        call, "reduce/scan.cu", entry,
+        NT_DEFINES({"DTYPE", call->in[0].dtype}, {"PRODUCT", attrs->kind == NT_REDUCE_PROD}));
+    nt_cuda_launch(call, kernel,
+                   (nt_cuda_grid){.blocks = {nt_ceil_div(threads, NT_SCAN_THREADS)},
+                                  .threads = {NT_SCAN_THREADS}},
+                   args, sizeof *args);
+}
+
+static void scan(const nt_call *call) {
+    nt_scan_arguments args = plan_scan(call);
+    args.in = call->in[0].data;
+    if (args.chunks > 1) {
+        args.totals = call->workspace;
+        launch_scan(call, "scan", &args);
+        launch_scan(
+            call, "scan_totals",
+            &(nt_scan_arguments){.in = args.totals,
+                                 .out = args.totals,
+                                 .outer = args.outer * args.inner,
+                                 .length = args.chunks,
+                                 .inner = 1,
+                                 .chunks = 1,
+                                 .chunk_length = args.chunks,
+                                 .lanes = nt_power_of_two_for(args.chunks, NT_WARP_THREADS)});
+    }
+    args.out = call->out[0].data;
+    launch_scan(call, "scan", &args);
+}
+
+void nt_cuda_register_scan(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SCAN, (nt_kernel){scan, scan_workspace});
+}

@@ -1,0 +1,93 @@
+/* Launches softmax and cross-entropy. */
+#include "cuda/families.h"
+#include "cuda/runtime/dependent_launch.h"
+#include "cuda/runtime/row_reader.h"
+#include "dispatch/attrs/rows.h"
+
+static bool aligned_alike(const nt_array *a, const nt_array *b) {
+    return nt_misalignment(a->data) == nt_misalignment(b->data);
+}
+
+static void launch_softmax(const nt_call *call, int operands) {
+    const nt_softmax_attrs *attrs = call->attrs;
+    const nt_array *first = &call->in[0], *last = &call->in[operands - 1], *out = &call->out[0];
+    const nt_row_reader how =
+        nt_reader_for(out, aligned_alike(first, out) && aligned_alike(last, out), operands);
+    nt_softmax_arguments args = {nt_row_shape_of(out), {first->data, last->data}, out->data};
+    const nt_cuda_grid grid = nt_reader_grid(call, how, &args.shape);
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        call, "softmax/softmax.cu", "softmax",
+        NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                   {"LOG", attrs->log}, {"BACKWARD", operands == 2}));
+    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
+}
+
+static void softmax(const nt_call *call) { launch_softmax(call, 1); }
+static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
+
+/* The operands of any of the three ops. Those that it lacks are NULL. */
+typedef struct {
+    const nt_array *x, *targets, *dloss, *loss, *logsumexp, *dx;
+} loss_operands;
+
+static void launch_cross_entropy(const nt_call *call, const char *entry, loss_operands given) {
+    const nt_cross_entropy_attrs *attrs = call->attrs;
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    if (!device) return;
+    const nt_array *x = given.x, *dx = given.dx;
+    nt_cross_entropy_arguments args = {.shape = nt_row_shape_of(x),
+                                       .x = x->data,
+                                       .targets = given.targets->data,
+                                       .ignore_index = attrs->ignore_index,
+                                       .smoothing = attrs->label_smoothing,
+                                       .loss = given.loss ? given.loss->data : NULL,
+                                       .logsumexp = given.logsumexp ? given.logsumexp->data : NULL,
+                                       .sink = {device->fault, call->name}};
+    const bool both = given.loss && dx;
+    if (dx) {
+        args.dx = dx->data;
+        args.dx_pitch = both ? dx->strides[0] : args.shape.width;
+        args.dloss = given.dloss->data;
+        args.dloss_stride = given.dloss->ndim ? given.dloss->strides[given.dloss->ndim - 1] : 0;
+    }
+    const bool shifted = both && args.dx_pitch != args.shape.width;
+    nt_row_reader how = nt_reader_for(x, !dx || shifted || aligned_alike(x, dx), 1);
+    how.revisits = both && !shifted;
+    const nt_cuda_grid grid = nt_reader_grid(call, how, &args.shape);
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(call, "softmax/cross_entropy.cu", entry,
+                       NT_DEFINES({"DTYPE", x->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                                  {"SMOOTHING", attrs->label_smoothing != 0}, {"BOTH", both},
+                                  {"SHIFTED", shifted}));
+    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
+}
+
+static void cross_entropy(const nt_call *call) {
+    const nt_array *in = call->in, *out = call->out;
+    launch_cross_entropy(
+        call, "cross_entropy",
+        (loss_operands){.x = &in[0], .targets = &in[1], .loss = &out[0], .logsumexp = &out[1]});
+}
+
+static void cross_entropy_backward(const nt_call *call) {
+    const nt_array *in = call->in;
+    launch_cross_entropy(call, "cross_entropy_backward",
+                         (loss_operands){&in[1], &in[2], &in[0], NULL, &in[3], &call->out[0]});
+}
+
+static void cross_entropy_both(const nt_call *call) {
+    const nt_array *in = call->in, *out = call->out;
+    launch_cross_entropy(call, "cross_entropy_both",
+                         (loss_operands){&in[1], &in[2], &in[0], &out[1], NULL, &out[0]});
+}
+
+void nt_cuda_register_softmax(void) {
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX, (nt_kernel){.run = softmax});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX_BACKWARD,
+                       (nt_kernel){.run = softmax_backward});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY, (nt_kernel){.run = cross_entropy});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BACKWARD,
+                       (nt_kernel){.run = cross_entropy_backward});
+    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BOTH,
+                       (nt_kernel){.run = cross_entropy_both});
+}

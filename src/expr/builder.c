@@ -1,0 +1,209 @@
+/* Typing of expression nodes, and the table that makes equal expressions one object. */
+#include "expr/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "base/object.h"
+#include "base/system.h"
+
+void nt_builder_init(nt_builder *builder, const char *op) {
+    builder->op = op;
+    builder->input_count = builder->node_count = 0;
+    /* What is read after an error, when every node's number is 0. */
+    builder->nodes[0] = (nt_expr_node){.dtype = NT_FLOAT32};
+    builder->ranks[0] = NT_RANK_TENSOR;
+}
+
+static int append(nt_builder *builder, nt_expr_node node, nt_operand_rank rank) {
+    if (builder->node_count == NT_EXPR_MAX_NODES)
+        nt_fail(NT_ERROR_VALUE, "%s: the formula, or its gradient, has over %d steps; split it",
+                builder->op, NT_EXPR_MAX_NODES);
+    if (nt_failed()) return 0;
+    builder->nodes[builder->node_count] = node;
+    builder->ranks[builder->node_count] = (uint8_t)rank;
+    return builder->node_count++;
+}
+
+static bool same_node(const nt_expr_node *a, const nt_expr_node *b) {
+    return memcmp(a, b, offsetof(nt_expr_node, value)) == 0 && a->value.integer == b->value.integer;
+}
+
+int nt_builder_add(nt_builder *builder, nt_expr_node node, nt_operand_rank rank) {
+    for (int i = builder->input_count; i < builder->node_count; i++)
+        if (same_node(&builder->nodes[i], &node)) return i;
+    return append(builder, node, rank);
+}
+
+int nt_builder_input(nt_builder *builder, nt_dtype dtype, nt_operand_rank rank) {
+    if (nt_kind_of(dtype) == NT_KIND_COMPLEX)
+        nt_fail(NT_ERROR_UNSUPPORTED, "%s: got a complex tensor; work on its view_as_real",
+                builder->op);
+    builder->input_count++;
+    return append(builder, (nt_expr_node){.kind = NT_NODE_INPUT, .dtype = (uint8_t)dtype}, rank);
+}
+
+int nt_builder_real(nt_builder *builder, double value) {
+    const nt_expr_node node = {.kind = NT_NODE_CONSTANT, .dtype = NT_FLOAT64, .value.real = value};
+    return nt_builder_add(builder, node, NT_RANK_NUMBER);
+}
+
+int nt_builder_integer(nt_builder *builder, int64_t value) {
+    const nt_expr_node node = {.kind = NT_NODE_CONSTANT, .dtype = NT_INT64, .value.integer = value};
+    return nt_builder_add(builder, node, NT_RANK_NUMBER);
+}
+
+static nt_expr_node call_node(nt_row row, const int *arguments, nt_dtype operands,
+                              nt_dtype result) {
+    nt_expr_node node = {.kind = NT_NODE_CALL,
+                         .dtype = (uint8_t)result,
+                         .compute = (uint8_t)nt_compute_dtype(operands),
+                         .row = (uint16_t)row};
+    for (int i = 0; i < NT_SLOT_COUNT; i++)
+        node.arguments[i] = i < nt_rows[row].arity ? (uint8_t)arguments[i] : NT_NO_ARGUMENT;
+    return node;
+}
+
+int nt_builder_cast(nt_builder *builder, int node, nt_dtype dtype) {
+    const nt_dtype from = builder->nodes[node].dtype;
+    if (from == dtype) return node;
+    /* An integer is converted once, straight to the type that its target computes in. */
+    const nt_dtype through = nt_dtype_is_float(from) ? from : dtype;
+    const nt_operand_rank rank = builder->ranks[node];
+    return nt_builder_add(builder, call_node(NT_ROW_identity, &node, through, dtype),
+                          rank == NT_RANK_NUMBER ? NT_RANK_ZERO_DIM : rank);
+}
+
+void nt_builder_inline(nt_builder *builder, const nt_expr *expr, const int *inputs, int *results) {
+    uint8_t moved_to[NT_EXPR_MAX_NODES] = {0};
+    for (int i = 0; i < expr->node_count; i++) {
+        const nt_expr_node node = nt_renumbered(expr->nodes[i], moved_to);
+        moved_to[i] =
+            (uint8_t)(i < expr->input_count ? inputs[i]
+                                            : nt_builder_add(builder, node, NT_RANK_TENSOR));
+    }
+    for (int i = 0; i < expr->result_count; i++) results[i] = moved_to[expr->results[i]];
+}
+
+nt_dtype nt_builder_dtype(const nt_builder *builder, int node) {
+    const nt_dtype dtype = builder->nodes[node].dtype;
+    const bool is_number = builder->ranks[node] == NT_RANK_NUMBER;
+    return is_number && nt_dtype_is_float(dtype) ? nt_default_dtype() : dtype;
+}
+
+static void check_dtype(const nt_row_info *row, nt_dtype dtype) {
+    if (row->takes == NT_TAKES_INTEGER && nt_dtype_is_float(dtype))
+        nt_fail(NT_ERROR_DTYPE, "%s: got %s; it takes integers and bool", row->name,
+                nt_dtype_name(dtype));
+    if (row->takes == NT_TAKES_NUMERIC && dtype == NT_BOOL)
+        nt_fail(NT_ERROR_DTYPE, "%s: got bool; convert it to a number, or use a logical op",
+                row->name);
+}
+
+/* Tests, choices and signs need no rounding, so they are all that float8 takes. */
+static void check_float8(nt_row row, nt_dtype dtype) {
+    const nt_row_info *info = &nt_rows[row];
+    if (nt_dtype_is_float8(dtype) && info->takes != NT_TAKES_TEST &&
+        info->takes != NT_TAKES_SELECT && row != NT_ROW_identity && row != NT_ROW_abs)
+        nt_refuse_float8(info->name, dtype);
+}
+
+int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
+    const nt_row_info *info = &nt_rows[row];
+    int operands[NT_SLOT_Y] = {0};
+    nt_promotion promotion = {0};
+    nt_operand_rank rank = NT_RANK_NUMBER;
+    for (int i = 0; i < info->arity; i++) {
+        const int node = operands[i] = arguments[i];
+        check_float8(row, builder->nodes[node].dtype);
+        if (builder->ranks[node] > rank) rank = builder->ranks[node];
+        if (i == 0 && info->takes == NT_TAKES_SELECT)
+            operands[i] = nt_builder_cast(builder, node, NT_BOOL);
+        else nt_promotion_add(&promotion, builder->nodes[node].dtype, builder->ranks[node]);
+    }
+    nt_dtype dtype = nt_promotion_result(&promotion);
+    check_dtype(info, dtype);
+    if (info->takes == NT_TAKES_FLOAT && !nt_dtype_is_float(dtype)) dtype = nt_default_dtype();
+    /* Arithmetic on numbers alone is done in double, as Python would have done it. */
+    if (rank == NT_RANK_NUMBER && nt_dtype_is_float(dtype)) dtype = NT_FLOAT64;
+    if (row == NT_ROW_bitwise_not && dtype == NT_BOOL) row = NT_ROW_logical_not;
+    const bool is_test = info->takes == NT_TAKES_TEST;
+    const bool is_narrow = nt_dtype_is_float(dtype) && nt_dtype_size(dtype) < 4;
+    if (is_test && is_narrow) /* 0.1 equals float16's 0.1 */
+        for (int i = 0; i < info->arity; i++)
+            operands[i] = nt_builder_cast(builder, operands[i], dtype);
+    return nt_builder_add(builder, call_node(row, operands, dtype, is_test ? NT_BOOL : dtype),
+                          rank);
+}
+
+typedef struct {
+    uint8_t results[NT_EXPR_MAX_RESULTS];
+    int32_t input_count, result_count;
+    nt_expr_node nodes[NT_EXPR_MAX_NODES];
+} expr_key;
+
+static const nt_expr *intern(const expr_key *key, int node_count) {
+    typedef struct {
+        nt_expr expr;
+        nt_expr_node nodes[];
+    } stored_expr;
+    static nt_mutex mutex;
+    static nt_map known;
+    const size_t node_bytes = (size_t)node_count * sizeof(nt_expr_node);
+    const size_t key_bytes = offsetof(expr_key, nodes) + node_bytes;
+    nt_lock(&mutex);
+    stored_expr *stored = nt_map_get(&known, key, key_bytes);
+    if (!stored && (stored = nt_allocate(1, sizeof *stored + node_bytes))) {
+        stored->expr.input_count = key->input_count;
+        stored->expr.result_count = key->result_count;
+        stored->expr.node_count = node_count;
+        stored->expr.nodes = memcpy(stored->nodes, key->nodes, node_bytes);
+        memcpy(stored->expr.results, key->results, sizeof key->results);
+        if (!nt_map_put(&known, key, key_bytes, stored)) {
+            free(stored);
+            stored = NULL;
+        }
+    }
+    nt_unlock(&mutex);
+    return stored ? &stored->expr : NULL;
+}
+
+static void mark_used(const nt_builder *builder, bool *used) {
+    for (int i = builder->node_count - 1; i >= builder->input_count; i--) {
+        const nt_expr_node *node = &builder->nodes[i];
+        for (int slot = 0; used[i] && node->kind == NT_NODE_CALL && slot < NT_SLOT_COUNT; slot++)
+            if (node->arguments[slot] != NT_NO_ARGUMENT) used[node->arguments[slot]] = true;
+    }
+}
+
+const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int result_count,
+                                 uint8_t *sources) {
+    if (result_count > NT_EXPR_MAX_RESULTS)
+        nt_fail(NT_ERROR_VALUE, "%s: got %d results; a formula has %d at most", builder->op,
+                result_count, NT_EXPR_MAX_RESULTS);
+    if (nt_failed()) return NULL;
+    bool used[NT_EXPR_MAX_NODES] = {false};
+    for (int i = 0; !sources && i < builder->input_count; i++) used[i] = true;
+    for (int i = 0; i < result_count; i++) used[results[i]] = true;
+    mark_used(builder, used);
+
+    expr_key key;
+    memset(&key, 0, offsetof(expr_key, nodes));
+    uint8_t moved_to[NT_EXPR_MAX_NODES] = {0};
+    int count = 0;
+    for (int i = 0; i < builder->node_count; i++) {
+        if (!used[i]) continue;
+        const nt_expr_node node = nt_renumbered(builder->nodes[i], moved_to);
+        if (i < builder->input_count && sources) sources[count] = (uint8_t)i;
+        key.input_count += i < builder->input_count;
+        moved_to[i] = (uint8_t)count;
+        key.nodes[count++] = node;
+    }
+    if (key.input_count > NT_EXPR_MAX_INPUTS)
+        return nt_fail(NT_ERROR_VALUE, "%s: the formula, or its gradient, has over %d operands",
+                       builder->op, NT_EXPR_MAX_INPUTS);
+    key.result_count = result_count;
+    for (int i = 0; i < result_count; i++) key.results[i] = moved_to[results[i]];
+    return intern(&key, count);
+}
