@@ -1,5 +1,5 @@
 /* Tensors over the memory of NumPy arrays, through the buffer protocol: NumPy is not imported. */
-#include "rows.h"
+#include "bindings.h"
 
 #include <string.h>
 
@@ -107,13 +107,13 @@ static nt_tensor *from_buffer(PyObject *buffer, nt_dtype dtype, int64_t count, i
     return copy;
 }
 
-ROW(FUNCTION, "from_numpy(object ndarray) -> Tensor",
-    "A CPU tensor that shares the array's memory and keeps its dtype.", from_numpy(OBJECT(0)))
-ROW(FUNCTION,
-    "frombuffer(object buffer, *, dtype dtype, int count=-1, int offset=0, "
-    "bool requires_grad=False) -> Tensor",
-    "A vector over a buffer's bytes from `offset` on. Bytes that are not aligned are copied.",
-    finish_factory(from_buffer(OBJECT(0), DTYPE(1), INT(2), INT(3)), BOOL(4), false))
+BINDING(FUNCTION, "from_numpy(object ndarray) -> Tensor",
+        "A CPU tensor that shares the array's memory and keeps its dtype.", from_numpy(OBJECT(0)))
+BINDING(FUNCTION,
+        "frombuffer(object buffer, *, dtype dtype, int count=-1, int offset=0, "
+        "bool requires_grad=False) -> Tensor",
+        "A vector over a buffer's bytes from `offset` on. Bytes that are not aligned are copied.",
+        finish_factory(from_buffer(OBJECT(0), DTYPE(1), INT(2), INT(3)), BOOL(4), false))
 
 static PyObject *to_bytes(nt_tensor *x) {
     const size_t bytes = (size_t)nt_numel(x) * nt_dtype_size(nt_dtype_of(x));
@@ -122,5 +122,5 @@ static PyObject *to_bytes(nt_tensor *x) {
     return result;
 }
 
-ROW(INTERNAL, "_to_bytes(Tensor input) -> bytearray", "The values' bytes, in row-major order.",
-    to_bytes(TENSOR(0)))
+BINDING(INTERNAL, "_to_bytes(Tensor input) -> bytearray", "The values' bytes, in row-major order.",
+        to_bytes(TENSOR(0)))

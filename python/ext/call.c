@@ -15,15 +15,15 @@ static PyObject *describe_mismatch(const bound_call *bound) {
 }
 
 /* A TypeError with a line for each overload, and why the call does not fit it. */
-static PyObject *raise_mismatch(table_row *first, int form, const python_call *call) {
+static PyObject *raise_mismatch(python_binding *first, int form, const python_call *call) {
     PyObject *message = PyUnicode_FromFormat("%s() received an invalid combination of arguments:",
                                              first->parsed->name);
-    for (table_row *row = first; row && message; row = row->next_overload) {
+    for (python_binding *binding = first; binding && message; binding = binding->next_overload) {
         bound_call bound;
-        if (!(row->forms & form) || bind_arguments(row->parsed, call, &bound) != MISMATCHED)
+        if (!(binding->forms & form) || bind_arguments(binding->parsed, call, &bound) != MISMATCHED)
             continue;
-        PyObject *line =
-            PyUnicode_FromStringAndSize(row->text, strchr(row->text, ')') + 1 - row->text);
+        PyObject *line = PyUnicode_FromStringAndSize(binding->text, strchr(binding->text, ')') + 1 -
+                                                                        binding->text);
         PyObject *reason = line ? describe_mismatch(&bound) : NULL;
         PyObject *longer =
             reason ? PyUnicode_FromFormat("%U\n  %U\n      %U", message, line, reason) : NULL;
@@ -73,49 +73,49 @@ static void store_output(const char *op, PyObject *out, PyObject *result) {
     store(op, target, source);
 }
 
-static PyObject *run_in_place(const table_row *row, bound_call *bound, PyObject *self) {
+static PyObject *run_in_place(const python_binding *binding, bound_call *bound, PyObject *self) {
     nt_tensor *target = tensor_of(self);
     /* The op may save its input for the backward pass, which must not see the write. */
     bool tracked = false;
-    for (int i = 0; i < row->parsed->count; i++) {
-        const parameter_kind kind = row->parsed->parameters[i].kind;
+    for (int i = 0; i < binding->parsed->count; i++) {
+        const parameter_kind kind = binding->parsed->parameters[i].kind;
         if (kind == TAKES_TENSOR || kind == TAKES_OPERAND)
             tracked |= nt_requires_grad(bound->arguments[i].tensor);
     }
     if (tracked && nt_grad_enabled())
         bound->arguments[0].tensor = nt_clone(target, NT_PRESERVE_FORMAT);
-    PyObject *result = row->run(bound->arguments);
+    PyObject *result = binding->run(bound->arguments);
     if (!result) return NULL;
-    store(row->parsed->name, target, tensor_of(result));
+    store(binding->parsed->name, target, tensor_of(result));
     Py_DECREF(result);
     return Py_NewRef(self);
 }
 
-static PyObject *run_with_out(const table_row *row, const bound_call *bound) {
-    PyObject *result = row->run(bound->arguments);
+static PyObject *run_with_out(const python_binding *binding, const bound_call *bound) {
+    PyObject *result = binding->run(bound->arguments);
     if (!result) return NULL;
-    store_output(row->parsed->name, bound->out, result);
+    store_output(binding->parsed->name, bound->out, result);
     Py_DECREF(result);
     return Py_NewRef(bound->out);
 }
 
-static PyObject *run_overload(table_row *first, int form, const python_call *call) {
-    for (table_row *row = first; row; row = row->next_overload) {
-        const signature *wanted = row->parsed ? row->parsed : signature_of(row);
+static PyObject *run_overload(python_binding *first, int form, const python_call *call) {
+    for (python_binding *binding = first; binding; binding = binding->next_overload) {
+        const signature *wanted = binding->parsed ? binding->parsed : signature_of(binding);
         if (!wanted) return NULL;
-        if (!(row->forms & form)) continue;
+        if (!(binding->forms & form)) continue;
         bound_call bound;
         const match outcome = bind_arguments(wanted, call, &bound);
         if (outcome == FAILED) return NULL;
         if (outcome == MISMATCHED) continue;
-        if (form == IN_PLACE) return run_in_place(row, &bound, call->self);
-        return bound.out ? run_with_out(row, &bound) : row->run(bound.arguments);
+        if (form == IN_PLACE) return run_in_place(binding, &bound, call->self);
+        return bound.out ? run_with_out(binding, &bound) : binding->run(bound.arguments);
     }
     return raise_mismatch(first, form, call);
 }
 
-PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *values,
-                   Py_ssize_t count, PyObject *keywords) {
+PyObject *call_binding(python_binding *first, int form, PyObject *self, PyObject *const *values,
+                       Py_ssize_t count, PyObject *keywords) {
     const python_call call = {form & FUNCTION ? NULL : self, values, count, keywords};
     const nt_scope scope = begin_call();
     return finish_call(scope, run_overload(first, form, &call));

@@ -1,5 +1,5 @@
 /* Python numbers and nested lists, into tensors and back. */
-#include "binding.h"
+#include "extension.h"
 
 static bool is_integral(nt_dtype dtype) {
     return !nt_dtype_is_float(dtype) && dtype != NT_COMPLEX64;

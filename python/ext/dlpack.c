@@ -1,5 +1,5 @@
 /* DLPack: tensors shared with other libraries through capsules. The structs follow its ABI. */
-#include "rows.h"
+#include "bindings.h"
 
 #include <stdlib.h>
 
@@ -141,9 +141,10 @@ static nt_tensor *from_capsule(PyObject *capsule) {
                    versioned ? release_versioned : release_legacy, managed);
 }
 
-ROW(INTERNAL, "_to_dlpack(Tensor input, bool versioned) -> Any",
-    "A capsule that shares the memory.", to_capsule(TENSOR(0), BOOL(1)))
-ROW(INTERNAL, "_from_dlpack(object capsule) -> Tensor", "A tensor that takes over the capsule.",
-    from_capsule(OBJECT(0)))
-ROW(INTERNAL, "_dlpack_device(Tensor input) -> tuple[int, int]", "DLPack's device type and index.",
-    from_ints(NT_INTS(device_type_of(TENSOR(0)), nt_device_of(TENSOR(0)).index)))
+BINDING(INTERNAL, "_to_dlpack(Tensor input, bool versioned) -> Any",
+        "A capsule that shares the memory.", to_capsule(TENSOR(0), BOOL(1)))
+BINDING(INTERNAL, "_from_dlpack(object capsule) -> Tensor", "A tensor that takes over the capsule.",
+        from_capsule(OBJECT(0)))
+BINDING(INTERNAL, "_dlpack_device(Tensor input) -> tuple[int, int]",
+        "DLPack's device type and index.",
+        from_ints(NT_INTS(device_type_of(TENSOR(0)), nt_device_of(TENSOR(0)).index)))

@@ -1,5 +1,5 @@
 /* Where the library meets the interpreter: errors become exceptions, and the GIL changes hands. */
-#include "binding.h"
+#include "extension.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -42,8 +42,8 @@ static PyObject *list_dtypes(void) {
     return list;
 }
 
-ROW(INTERNAL, "_dtypes() -> list[tuple[str, int, bool]]",
-    "The name and size of each dtype, and whether it is a float.", list_dtypes())
+BINDING(INTERNAL, "_dtypes() -> list[tuple[str, int, bool]]",
+        "The name and size of each dtype, and whether it is a float.", list_dtypes())
 
 PyMODINIT_FUNC PyInit__C(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "novatorch._C",
@@ -55,7 +55,7 @@ PyMODINIT_FUNC PyInit__C(void) {
     if (!classes.tensor_base || PyModule_AddType(module, classes.size) != 0 ||
         PyModule_AddType(module, classes.tensor_base) != 0 ||
         PyModule_AddStringConstant(module, "VERSION", NT_VERSION) != 0 || !add_exceptions(module) ||
-        !install_rows()) {
+        !install_bindings()) {
         Py_XDECREF(module);
         return NULL;
     }

@@ -1,5 +1,5 @@
 /* The operators of TensorBase. They skip the argument parser, since small ops are host-bound. */
-#include "binding.h"
+#include "extension.h"
 
 typedef nt_tensor *unary_op(nt_tensor *a);
 typedef nt_tensor *binary_op(nt_tensor *a, nt_tensor *b);

@@ -1,5 +1,5 @@
 /* Python objects for what the library returns. */
-#include "binding.h"
+#include "extension.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* Reads the text of a signature. rows.h describes the language. */
+/* Reads the text of a signature. bindings.h describes the language. */
 #include "signature.h"
 
 #include <ctype.h>
@@ -97,14 +97,14 @@ static bool parse_signature(const char *cursor, signature *result) {
     return true;
 }
 
-const signature *signature_of(table_row *row) {
-    if (row->parsed) return row->parsed;
+const signature *signature_of(python_binding *binding) {
+    if (binding->parsed) return binding->parsed;
     signature *parsed = PyMem_Calloc(1, sizeof *parsed + MAX_PARAMETERS * sizeof(parameter));
     if (!parsed) return (void *)PyErr_NoMemory();
-    if (!parse_signature(row->text, parsed)) {
+    if (!parse_signature(binding->text, parsed)) {
         PyMem_Free(parsed);
-        return (void *)PyErr_Format(PyExc_SystemError, "%s has a malformed row: %s", row->file,
-                                    row->text);
+        return (void *)PyErr_Format(PyExc_SystemError, "%s has a malformed binding: %s",
+                                    binding->file, binding->text);
     }
-    return row->parsed = parsed;
+    return binding->parsed = parsed;
 }

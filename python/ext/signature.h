@@ -1,8 +1,8 @@
-/* The parsed form of a row's signature, and the binding of a call's arguments to it. */
+/* The parsed form of a binding's signature, and the binding of a call's arguments to it. */
 #ifndef NOVATORCH_EXT_SIGNATURE_H
 #define NOVATORCH_EXT_SIGNATURE_H
 
-#include "rows.h"
+#include "bindings.h"
 
 enum { MAX_PARAMETERS = 24, MAX_NAME_BYTES = 64 };
 
@@ -40,8 +40,8 @@ struct signature {
     parameter parameters[];
 };
 
-/* Parses on first use, which keeps the import short. NULL with an exception for a bad row. */
-const signature *signature_of(table_row *row);
+/* Parses on first use, which keeps the import short. NULL with an exception for a bad binding. */
+const signature *signature_of(python_binding *binding);
 
 typedef struct {
     PyObject *self; /* NULL for a function */
@@ -70,6 +70,6 @@ match convert_spread(const parameter *wanted, PyObject *const *values, Py_ssize_
                      argument *result);
 
 /* table.c: gives the module and TensorBase their functions, methods and properties. */
-bool install_rows(void);
+bool install_bindings(void);
 
 #endif

@@ -1,5 +1,5 @@
 /* Size: a tuple of integers that stays a Size when it is sliced, added to or repeated. */
-#include "binding.h"
+#include "extension.h"
 
 static newfunc tuple_new;
 static binaryfunc tuple_subscript;

@@ -1,5 +1,5 @@
 /* x[key] and x[key] = value: reads a Python subscript into the items that nt_index takes. */
-#include "binding.h"
+#include "extension.h"
 
 static bool parse_tensor_item(nt_tensor *index, nt_subscript *item) {
     if (!index) return false;

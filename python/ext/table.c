@@ -1,32 +1,33 @@
-/* Collects the rows as the extension loads, and makes Python callables of them. */
+/* Collects the bindings as the extension loads, and makes Python callables of them. */
 #include "signature.h"
 
 #include <stdio.h>
 #include <string.h>
 
-static table_row *all_rows;
+static python_binding *all_bindings;
 
-static bool comes_before(const table_row *a, const table_row *b) {
+static bool comes_before(const python_binding *a, const python_binding *b) {
     const int by_file = a->file == b->file ? 0 : strcmp(a->file, b->file);
     return by_file != 0 ? by_file < 0 : a->order < b->order;
 }
 
-/* Sorted, since nothing promises the order in which the rows arrive. It is usually ascending. */
-void register_row(table_row *row, int forms, const char *text, PyObject *(*run)(const argument *),
-                  fast_function *entry, fast_function *in_place_entry, const char *file,
-                  int order) {
-    *row = (table_row){.forms = forms,
-                       .text = text,
-                       .run = run,
-                       .entry = entry,
-                       .in_place_entry = in_place_entry,
-                       .file = file,
-                       .order = order};
-    static table_row *latest;
-    table_row **link = latest && comes_before(latest, row) ? &latest->next : &all_rows;
-    while (*link && comes_before(*link, row)) link = &(*link)->next;
-    row->next = *link;
-    *link = latest = row;
+/* Sorted, since nothing promises the order in which the bindings arrive. It is usually ascending.
+ */
+void register_binding(python_binding *binding, int forms, const char *text,
+                      PyObject *(*run)(const argument *), fast_function *entry,
+                      fast_function *in_place_entry, const char *file, int order) {
+    *binding = (python_binding){.forms = forms,
+                                .text = text,
+                                .run = run,
+                                .entry = entry,
+                                .in_place_entry = in_place_entry,
+                                .file = file,
+                                .order = order};
+    static python_binding *latest;
+    python_binding **link = latest && comes_before(latest, binding) ? &latest->next : &all_bindings;
+    while (*link && comes_before(*link, binding)) link = &(*link)->next;
+    binding->next = *link;
+    *link = latest = binding;
 }
 
 /* What CPython needs to stay alive for the callables of one name. */
@@ -35,16 +36,16 @@ typedef struct {
     PyMethodDef call, in_place_call;
     PyGetSetDef property;
     int forms; /* of all the overloads */
-    table_row *first, *last;
+    python_binding *first, *last;
 } definition;
 
-static PyObject *get_property(PyObject *self, void *row) {
-    return call_row(row, PROPERTY, self, NULL, 0, NULL);
+static PyObject *get_property(PyObject *self, void *binding) {
+    return call_binding(binding, PROPERTY, self, NULL, 0, NULL);
 }
 
-static int set_property(PyObject *self, PyObject *value, void *row) {
+static int set_property(PyObject *self, PyObject *value, void *binding) {
     PyObject *const values[] = {value ? value : Py_None};
-    PyObject *result = call_row(row, PROPERTY, self, values, 1, NULL);
+    PyObject *result = call_binding(binding, PROPERTY, self, values, 1, NULL);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }
@@ -62,7 +63,7 @@ static PyMethodDef method_definition(const char *name, fast_function *entry, con
 }
 
 static bool install_definition(definition *defined) {
-    table_row *first = defined->first;
+    python_binding *first = defined->first;
     PyTypeObject *base = classes.tensor_base;
     defined->call = method_definition(defined->name, first->entry, first->text);
     bool done = true;
@@ -72,11 +73,11 @@ static bool install_definition(definition *defined) {
     if (done && defined->forms & METHOD)
         done = set_new(base, defined->name, PyDescr_NewMethod(base, &defined->call));
     if (done && defined->forms & PROPERTY) {
-        int property_rows = 0;
-        for (table_row *row = first; row; row = row->next_overload)
-            property_rows += (row->forms & PROPERTY) != 0;
+        int property_bindings = 0;
+        for (python_binding *binding = first; binding; binding = binding->next_overload)
+            property_bindings += (binding->forms & PROPERTY) != 0;
         defined->property =
-            (PyGetSetDef){defined->name, get_property, property_rows > 1 ? set_property : NULL,
+            (PyGetSetDef){defined->name, get_property, property_bindings > 1 ? set_property : NULL,
                           first->text, first};
         done = set_new(base, defined->name, PyDescr_NewGetSet(base, &defined->property));
     }
@@ -97,16 +98,17 @@ static definition *find_definition(PyObject *by_name, const char *name) {
 }
 
 /* `fresh` is an unused definition, for a name that is new. */
-static bool add_overload(PyObject *by_name, definition *fresh, table_row *row) {
-    snprintf(fresh->name, sizeof fresh->name, "%.*s", (int)strcspn(row->text, "("), row->text);
+static bool add_overload(PyObject *by_name, definition *fresh, python_binding *binding) {
+    snprintf(fresh->name, sizeof fresh->name, "%.*s", (int)strcspn(binding->text, "("),
+             binding->text);
     definition *defined = find_definition(by_name, fresh->name);
     if (defined) {
-        defined->last = defined->last->next_overload = row;
-        defined->forms |= row->forms;
+        defined->last = defined->last->next_overload = binding;
+        defined->forms |= binding->forms;
         return true;
     }
-    fresh->first = fresh->last = row;
-    fresh->forms = row->forms;
+    fresh->first = fresh->last = binding;
+    fresh->forms = binding->forms;
     PyObject *address = PyLong_FromVoidPtr(fresh);
     const bool done = address && PyDict_SetItemString(by_name, fresh->name, address) == 0;
     Py_XDECREF(address);
@@ -114,18 +116,19 @@ static bool add_overload(PyObject *by_name, definition *fresh, table_row *row) {
 }
 
 /* `fresh` has room for the alias and for its in-place form. */
-static bool add_alias(PyObject *by_name, definition *fresh, const table_row *row) {
-    const int length = (int)strcspn(row->text, "=");
+static bool add_alias(PyObject *by_name, definition *fresh, const python_binding *binding) {
+    const int length = (int)strcspn(binding->text, "=");
     const char *const suffixes[] = {"", "_"};
     for (int i = 0; i < COUNT_OF(suffixes); i++) {
         char target[MAX_NAME_BYTES];
-        snprintf(target, sizeof target, "%s%s", row->text + length + 1, suffixes[i]);
+        snprintf(target, sizeof target, "%s%s", binding->text + length + 1, suffixes[i]);
         const definition *original = find_definition(by_name, target);
         if (!original) continue;
         fresh[i] = *original;
-        snprintf(fresh[i].name, sizeof fresh[i].name, "%.*s%s", length, row->text, suffixes[i]);
+        snprintf(fresh[i].name, sizeof fresh[i].name, "%.*s%s", length, binding->text, suffixes[i]);
     }
-    if (!fresh->first) PyErr_Format(PyExc_SystemError, "the alias %s has no row", row->text);
+    if (!fresh->first)
+        PyErr_Format(PyExc_SystemError, "the alias %s has no binding", binding->text);
     return fresh->first != NULL;
 }
 
@@ -137,19 +140,20 @@ static bool export_name(PyObject *exported, const definition *defined) {
     return done;
 }
 
-bool install_rows(void) {
+bool install_bindings(void) {
     size_t capacity = 0;
-    for (table_row *row = all_rows; row; row = row->next) capacity += row->forms ? 1 : 2;
+    for (python_binding *binding = all_bindings; binding; binding = binding->next)
+        capacity += binding->forms ? 1 : 2;
     static definition *definitions;
     definitions = PyMem_Calloc(capacity, sizeof *definitions);
     PyObject *by_name = PyDict_New(), *exported = PyList_New(0);
     bool done = definitions && by_name && exported;
     definition *fresh = definitions;
-    for (table_row *row = all_rows; row && done; row = row->next)
-        if (row->forms) done = add_overload(by_name, fresh++, row);
-    for (table_row *row = all_rows; row && done; row = row->next) {
-        if (row->forms) continue;
-        done = add_alias(by_name, fresh, row);
+    for (python_binding *binding = all_bindings; binding && done; binding = binding->next)
+        if (binding->forms) done = add_overload(by_name, fresh++, binding);
+    for (python_binding *binding = all_bindings; binding && done; binding = binding->next) {
+        if (binding->forms) continue;
+        done = add_alias(by_name, fresh, binding);
         fresh += 2;
     }
     for (size_t i = 0; i < capacity && done; i++)
@@ -161,16 +165,16 @@ bool install_rows(void) {
     return done;
 }
 
-static PyObject *list_rows(void) {
+static PyObject *list_bindings(void) {
     PyObject *list = PyList_New(0);
-    for (table_row *row = all_rows; row && list; row = row->next) {
-        const bool valid = !row->forms || signature_of(row);
-        PyObject *item = valid ? Py_BuildValue("is", row->forms, row->text) : NULL;
+    for (python_binding *binding = all_bindings; binding && list; binding = binding->next) {
+        const bool valid = !binding->forms || signature_of(binding);
+        PyObject *item = valid ? Py_BuildValue("is", binding->forms, binding->text) : NULL;
         if (!item || PyList_Append(list, item) != 0) Py_CLEAR(list);
         Py_XDECREF(item);
     }
     return list;
 }
 
-ROW(INTERNAL, "_rows() -> list[tuple[int, str]]",
-    "The forms and the text of every row, checked. An alias has no forms.", list_rows())
+BINDING(INTERNAL, "_bindings() -> list[tuple[int, str]]",
+        "The forms and the text of every binding, checked. An alias has no forms.", list_bindings())

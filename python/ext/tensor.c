@@ -3,7 +3,7 @@
  * The object owns a reference to the tensor, whose binding points back at it. If the object dies
  * first, as that of a `.grad` does, and has a class or attributes of its own, the binding becomes
  * a tuple of those two, which the tensor owns. The tensor's next object is made from it. */
-#include "binding.h"
+#include "extension.h"
 
 #include <structmember.h>
 

@@ -1,5 +1,5 @@
 /* Lists of strings, and paths, from Python. */
-#include "binding.h"
+#include "extension.h"
 
 #include <string.h>
 

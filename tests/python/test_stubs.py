@@ -5,7 +5,7 @@ from pathlib import Path
 import novatorch
 
 
-def test_the_stub_matches_the_rows():
+def test_the_stub_matches_the_bindings():
     tool = Path(__file__).parents[2] / "tools" / "make-stubs"
     result = subprocess.run([sys.executable, tool, "--check"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -9,7 +9,7 @@ from novatorch import _C, Tensor, nn
 from novatorch.gpt import CHOICES, GPT, GPTConfig
 from novatorch.quant import QuantizedLinear
 
-# The fields in the groups and the order that python/ext/rows/llm.c reads.
+# The fields in the groups and the order that python/ext/bindings/llm.c reads.
 _SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers", "d_ff", "num_kv_heads"
 _REALS = "dropout", "norm_eps"
 _FLAGS = "bias", "qkv_bias", "tie_embeddings", "use_flash_attn"

@@ -1,5 +1,5 @@
-/* Rows for run-time compilation: what is installed, custom kernels and the kernel cache. */
-#include "rows.h"
+/* Bindings for run-time compilation: what is installed, custom kernels and the kernel cache. */
+#include "bindings.h"
 
 #include <limits.h>
 
@@ -71,26 +71,26 @@ static void launch(const nt_custom_kernel *kernel, nt_ints grid, nt_ints block,
     if (!is_empty) nt_launch_kernel(kernel, shape, kernel_arguments(arguments));
 }
 
-ROW(INTERNAL,
-    "_cuda_installed() -> tuple[int, int, int, int, str | None, str | None, str | None, str | "
-    "None]",
-    "The members of nt_cuda_installation, in order.", installation())
-ROW(INTERNAL, "_cuda_architecture(device device) -> str", "What kernels are compiled for.",
-    nt_cuda_architecture(DEVICE(0)))
-ROW(INTERNAL, "_cuda_fallback_architectures(device device) -> str", "What would be tried next.",
-    nt_cuda_fallback_architectures(DEVICE(0)))
-ROW(INTERNAL, "_cublaslt_path() -> str | None", "Where cuBLASLt is.", nt_cublaslt_path())
-ROW(INTERNAL, "_has_blas() -> bool", "Whether CPU products use OpenBLAS.", nt_has_blas())
+BINDING(INTERNAL,
+        "_cuda_installed() -> tuple[int, int, int, int, str | None, str | None, str | None, str | "
+        "None]",
+        "The members of nt_cuda_installation, in order.", installation())
+BINDING(INTERNAL, "_cuda_architecture(device device) -> str", "What kernels are compiled for.",
+        nt_cuda_architecture(DEVICE(0)))
+BINDING(INTERNAL, "_cuda_fallback_architectures(device device) -> str", "What would be tried next.",
+        nt_cuda_fallback_architectures(DEVICE(0)))
+BINDING(INTERNAL, "_cublaslt_path() -> str | None", "Where cuBLASLt is.", nt_cublaslt_path())
+BINDING(INTERNAL, "_has_blas() -> bool", "Whether CPU products use OpenBLAS.", nt_has_blas())
 
-ROW(INTERNAL, "_compile_kernel(str source, str name) -> object", "A custom kernel's handle.",
-    from_handle(nt_compile_kernel(TEXT(0), TEXT(1)), "Kernel"))
+BINDING(INTERNAL, "_compile_kernel(str source, str name) -> object", "A custom kernel's handle.",
+        from_handle(nt_compile_kernel(TEXT(0), TEXT(1)), "Kernel"))
 ACTION(INTERNAL,
        "_launch_kernel(Kernel kernel, int[] grid, int[] block, int shared_bytes, object arguments)",
        "Launches it on a tuple of arguments.",
        launch(HANDLE(0), INTS(1), INTS(2), INT(3), OBJECT(4)))
 
-ROW(INTERNAL, "_kernel_cache_stats() -> tuple[str | None, tuple[int, ...]]",
-    "The folder, and the numbers of nt_cache_stats in order.", cache_stats())
-ROW(INTERNAL, "_kernel_cache_clear() -> int", "Empties the cache.", nt_kernel_cache_clear())
-ROW(INTERNAL, "_kernel_cache_export(object folder) -> int", "Copies its kernels to a folder.",
-    export_cache(OBJECT(0)))
+BINDING(INTERNAL, "_kernel_cache_stats() -> tuple[str | None, tuple[int, ...]]",
+        "The folder, and the numbers of nt_cache_stats in order.", cache_stats())
+BINDING(INTERNAL, "_kernel_cache_clear() -> int", "Empties the cache.", nt_kernel_cache_clear())
+BINDING(INTERNAL, "_kernel_cache_export(object folder) -> int", "Copies its kernels to a folder.",
+        export_cache(OBJECT(0)))

@@ -1,5 +1,5 @@
-/* Rows for novatorch.llm. A configuration crosses as the tuples that llm/_binding.py makes. */
-#include "rows.h"
+/* Bindings for novatorch.llm. A configuration crosses as the tuples that llm/_binding.py makes. */
+#include "bindings.h"
 
 static PyObject *config_to_tuple(const nt_decoder_config *c) {
     if (!c) return NULL;
@@ -81,21 +81,22 @@ static PyObject *next_tokens(nt_generation *generation) {
     return from_ints((nt_ints){tokens, nt_generation_next(generation, tokens) ? rows : 0});
 }
 
-ROW(INTERNAL,
+BINDING(
+    INTERNAL,
     "llm_load(object folder, dtype? dtype, device device, str packing) -> tuple[Any, list[str], "
     "tuple[Tensor, ...]]",
     "The configuration, names and parameters of a checkpoint. `packing` may be empty.",
     load(arguments))
-ROW(INTERNAL, "decoder_over(object config, object names, Tensor[] tensors) -> object",
-    "A C decoder over these very tensors.", bind_decoder(arguments))
+BINDING(INTERNAL, "decoder_over(object config, object names, Tensor[] tensors) -> object",
+        "A C decoder over these very tensors.", bind_decoder(arguments))
 ACTION(INTERNAL, "llm_save_weights(Decoder decoder, object path)",
        "Writes the weights under the names of `transformers`.",
        nt_llm_save_weights(HANDLE(0), path_of(OBJECT(1))))
-ROW(INTERNAL,
-    "generation_new(Decoder decoder, int[] tokens, int[] lengths, int max_new_tokens, int[] "
-    "stop_tokens, float temperature, int top_k, float top_p, Generator? generator) -> object",
-    "Starts to continue prompts, which lie one after the other in `tokens`.",
-    start_generation(arguments))
-ROW(INTERNAL, "generation_next(Generation generation) -> tuple[int, ...]",
-    "A token for each prompt, -1 for one that has ended; empty once all have.",
-    next_tokens(HANDLE(0)))
+BINDING(INTERNAL,
+        "generation_new(Decoder decoder, int[] tokens, int[] lengths, int max_new_tokens, int[] "
+        "stop_tokens, float temperature, int top_k, float top_p, Generator? generator) -> object",
+        "Starts to continue prompts, which lie one after the other in `tokens`.",
+        start_generation(arguments))
+BINDING(INTERNAL, "generation_next(Generation generation) -> tuple[int, ...]",
+        "A token for each prompt, -1 for one that has ended; empty once all have.",
+        next_tokens(HANDLE(0)))

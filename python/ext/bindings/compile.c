@@ -1,10 +1,10 @@
-/* Rows for compiled calls. novatorch.compiler offers them. */
-#include "rows.h"
+/* Bindings for compiled calls. novatorch.compiler offers them. */
+#include "bindings.h"
 
 ACTION(INTERNAL, "compile_begin(object identity)",
        "Starts to record ops. `identity` stands for the code.", nt_compile_begin(OBJECT(0)))
 ACTION(INTERNAL, "compile_end()", "Ends the call that compile_begin started.", nt_compile_end())
-ROW(INTERNAL, "compile_report() -> str", "The plans that are remembered, and their kernels.",
-    nt_compile_report())
+BINDING(INTERNAL, "compile_report() -> str", "The plans that are remembered, and their kernels.",
+        nt_compile_report())
 ACTION(INTERNAL, "compile_reset()", "Runs what is recorded, and forgets all plans.",
        nt_compile_reset())

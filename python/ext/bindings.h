@@ -1,10 +1,10 @@
-/* The table of Python signatures. Each file of rows/ holds a family, and needs no registering:
+/* The table of Python signatures. Each file of bindings/ holds a family, and needs no registering:
  *
- *   ROW(FUNCTION | METHOD, "flip(Tensor input, int... dims) -> Tensor",
+ *   BINDING(FUNCTION | METHOD, "flip(Tensor input, int... dims) -> Tensor",
  *       "Reverses the order of the values along each of `dims`.", nt_flip(TENSOR(0), INTS(1)))
  *
  * The expression runs in a scope of its own, and its C type says how it goes back to Python (see
- * TO_PYTHON). Rows of one name are overloads, tried from the top. After changing a row, run
+ * TO_PYTHON). Bindings of one name are overloads, tried from the top. After changing a binding, run
  * tools/make-stubs.
  *
  *   parameter        takes                                            read with
@@ -25,18 +25,18 @@
  * None, True, False, numbers and 'text'. Parameters after `*` are keywords only. `axis` and
  * `keepdims` stand for `dim` and `keepdim`, and a function that returns tensors takes `out`.
  * What follows `->` is a Python annotation. */
-#ifndef NOVATORCH_EXT_ROWS_H
-#define NOVATORCH_EXT_ROWS_H
+#ifndef NOVATORCH_EXT_BINDINGS_H
+#define NOVATORCH_EXT_BINDINGS_H
 
-#include "binding.h"
+#include "extension.h"
 
-/* The forms of a row. All but FUNCTION and INTERNAL pass the tensor as the first parameter. */
+/* The forms of a binding. All but FUNCTION and INTERNAL pass the tensor as the first parameter. */
 enum {
     FUNCTION = 1, /* novatorch.name */
     INTERNAL = 2, /* novatorch._C.name alone, for the package to offer elsewhere */
     METHOD = 4,   /* Tensor.name */
     IN_PLACE = 8, /* Tensor.name_, which copies the result into the tensor */
-    PROPERTY = 16 /* Tensor.name; a second row with two parameters is its setter */
+    PROPERTY = 16 /* Tensor.name; a second binding with two parameters is its setter */
 };
 
 typedef struct {
@@ -114,7 +114,7 @@ typedef struct signature signature;
 typedef PyObject *fast_function(PyObject *self, PyObject *const *values, Py_ssize_t count,
                                 PyObject *keywords);
 
-typedef struct table_row {
+typedef struct python_binding {
     int forms;
     const char *text; /* the signature, an empty line and the description */
     PyObject *(*run)(const argument *arguments);
@@ -122,14 +122,15 @@ typedef struct table_row {
     const char *file;
     int order;
     /* Filled in later. */
-    struct table_row *next, *next_overload;
+    struct python_binding *next, *next_overload;
     signature *parsed;
-} table_row;
+} python_binding;
 
-void register_row(table_row *row, int forms, const char *text, PyObject *(*run)(const argument *),
-                  fast_function *entry, fast_function *in_place_entry, const char *file, int order);
-PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *values,
-                   Py_ssize_t count, PyObject *keywords);
+void register_binding(python_binding *binding, int forms, const char *text,
+                      PyObject *(*run)(const argument *), fast_function *entry,
+                      fast_function *in_place_entry, const char *file, int order);
+PyObject *call_binding(python_binding *first, int form, PyObject *self, PyObject *const *values,
+                       Py_ssize_t count, PyObject *keywords);
 
 #if defined(__GNUC__)
 #define AT_LOAD __attribute__((constructor))
@@ -138,9 +139,9 @@ PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *
 #error "Define AT_LOAD and UNIQUE_NUMBER for this compiler."
 #endif
 
-/* CPython passes a method no context, so each row has entry points of its own. */
-#define DEFINE_ROW(id, row_forms, row_text, result)                                           \
-    static table_row row_##id;                                                                \
+/* CPython passes a method no context, so each binding has entry points of its own. */
+#define DEFINE_BINDING(id, binding_forms, binding_text, result)                               \
+    static python_binding binding_##id;                                                       \
     static PyObject *run_##id(const argument *arguments) {                                    \
         (void)arguments;                                                                      \
         return result;                                                                        \
@@ -148,25 +149,25 @@ PyObject *call_row(table_row *first, int form, PyObject *self, PyObject *const *
     static PyObject *entry_##id(PyObject *self, PyObject *const *values, Py_ssize_t count,    \
                                 PyObject *keywords) {                                         \
         const int form = self == classes.module ? FUNCTION | INTERNAL : METHOD;               \
-        return call_row(&row_##id, form, self, values, count, keywords);                      \
+        return call_binding(&binding_##id, form, self, values, count, keywords);              \
     }                                                                                         \
     static PyObject *in_place_##id(PyObject *self, PyObject *const *values, Py_ssize_t count, \
                                    PyObject *keywords) {                                      \
-        return call_row(&row_##id, IN_PLACE, self, values, count, keywords);                  \
+        return call_binding(&binding_##id, IN_PLACE, self, values, count, keywords);          \
     }                                                                                         \
     AT_LOAD static void register_##id(void) {                                                 \
-        register_row(&row_##id, row_forms, row_text, run_##id, entry_##id,                    \
-                     (row_forms)&IN_PLACE ? in_place_##id : NULL, __FILE__, id);              \
+        register_binding(&binding_##id, binding_forms, binding_text, run_##id, entry_##id,    \
+                         (binding_forms)&IN_PLACE ? in_place_##id : NULL, __FILE__, id);      \
     }
-#define NUMBERED_ROW(id, ...) DEFINE_ROW(id, __VA_ARGS__)
+#define NUMBERED_BINDING(id, ...) DEFINE_BINDING(id, __VA_ARGS__)
 
-#define ROW(forms, signature, description, ...) \
-    NUMBERED_ROW(UNIQUE_NUMBER, forms, signature "\n\n" description, TO_PYTHON((__VA_ARGS__)))
-/* A row that returns None. */
-#define ACTION(forms, signature, description, ...)                           \
-    NUMBERED_ROW(UNIQUE_NUMBER, forms, signature " -> None\n\n" description, \
-                 ((void)(__VA_ARGS__), Py_NewRef(Py_None)))
+#define BINDING(forms, signature, description, ...) \
+    NUMBERED_BINDING(UNIQUE_NUMBER, forms, signature "\n\n" description, TO_PYTHON((__VA_ARGS__)))
+/* A binding that returns None. */
+#define ACTION(forms, signature, description, ...)                               \
+    NUMBERED_BINDING(UNIQUE_NUMBER, forms, signature " -> None\n\n" description, \
+                     ((void)(__VA_ARGS__), Py_NewRef(Py_None)))
 /* Another name for every form of `name`. */
-#define ALIAS(alias, name) NUMBERED_ROW(UNIQUE_NUMBER, 0, #alias "=" #name, NULL)
+#define ALIAS(alias, name) NUMBERED_BINDING(UNIQUE_NUMBER, 0, #alias "=" #name, NULL)
 
 #endif

@@ -2,8 +2,8 @@
  *
  * A function that fails leaves either a Python exception or the library's sticky error.
  * `finish_call` turns the second into the first on the way back to Python. */
-#ifndef NOVATORCH_EXT_BINDING_H
-#define NOVATORCH_EXT_BINDING_H
+#ifndef NOVATORCH_EXT_EXTENSION_H
+#define NOVATORCH_EXT_EXTENSION_H
 
 #include <Python.h>
 
@@ -32,7 +32,7 @@ extern python_classes classes;
 /* host.c: errors and the GIL. */
 bool add_exceptions(PyObject *module);
 void install_host_hooks(void);
-/* rows/context.c. `read_session` is NULL until a program makes a context. */
+/* bindings/context.c. `read_session` is NULL until a program makes a context. */
 extern PyObject *read_session;
 void follow_session(void);
 

@@ -1,5 +1,5 @@
-/* Rows for novatorch.optim, gradient clipping and loss scaling. */
-#include "rows.h"
+/* Bindings for novatorch.optim, gradient clipping and loss scaling. */
+#include "bindings.h"
 
 /* The fields of nt_update, as keywords. */
 #define UPDATE_KEYWORDS                                                                           \
@@ -41,39 +41,42 @@ static PyObject *next_loss_scale(const argument *arguments) {
     return Py_BuildValue("dL", scaler.scale, (long long)scaler.good_steps);
 }
 
-ROW(INTERNAL, "update_slots(" UPDATE_KEYWORDS ") -> list[str]",
-    "The names of the tensors that an update keeps for each parameter.", slot_names(arguments))
+BINDING(INTERNAL, "update_slots(" UPDATE_KEYWORDS ") -> list[str]",
+        "The names of the tensors that an update keeps for each parameter.", slot_names(arguments))
 ACTION(INTERNAL,
        "update_apply(int step, Tensor[] parameters, Tensor[] gradients, Tensor[] "
        "state, " UPDATE_KEYWORDS ")",
        "Takes a step in one fused pass. `state` holds slot after slot.", apply_update(arguments))
-ROW(INTERNAL, "count_step(Tensor[] counters) -> int",
-    "Adds 1 to each counter. Returns the value that all then have, or 0 if they differ.",
-    nt_count_step(TENSORS(0)))
+BINDING(INTERNAL, "count_step(Tensor[] counters) -> int",
+        "Adds 1 to each counter. Returns the value that all then have, or 0 if they differ.",
+        nt_count_step(TENSORS(0)))
 ACTION(INTERNAL, "zero_grads(Tensor[] parameters, bool set_to_none)",
        "Drops the gradients, or fills them with zeros.", zero_grads(TENSORS(0), BOOL(1)))
-ROW(INTERNAL, "grads_of(Tensor[] parameters) -> tuple[Tensor, ...]",
-    "The gradients of those parameters that have one.", nt_grads_of(TENSORS(0)))
-ROW(INTERNAL, "total_norm(Tensor[] tensors, float order) -> Tensor",
-    "The norm of all the tensors as one vector.", nt_total_norm(TENSORS(0), FLOAT(1)))
+BINDING(INTERNAL, "grads_of(Tensor[] parameters) -> tuple[Tensor, ...]",
+        "The gradients of those parameters that have one.", nt_grads_of(TENSORS(0)))
+BINDING(INTERNAL, "total_norm(Tensor[] tensors, float order) -> Tensor",
+        "The norm of all the tensors as one vector.", nt_total_norm(TENSORS(0), FLOAT(1)))
 ACTION(INTERNAL, "clip_to_norm_(Tensor[] tensors, float max_norm, Tensor total_norm)",
        "Shrinks tensors whose norm is `total_norm` so that it is at most `max_norm`.",
        nt_clip_to_norm_(TENSORS(0), FLOAT(1), TENSOR(2)))
-ROW(INTERNAL, "unscale_(Tensor[] gradients, float scale) -> Tensor",
-    "Divides the gradients by `scale`, and tells whether all are finite.",
-    nt_unscale_(TENSORS(0), FLOAT(1)))
-ROW(INTERNAL,
+BINDING(INTERNAL, "unscale_(Tensor[] gradients, float scale) -> Tensor",
+        "Divides the gradients by `scale`, and tells whether all are finite.",
+        nt_unscale_(TENSORS(0), FLOAT(1)))
+BINDING(
+    INTERNAL,
     "next_loss_scale(float scale, float growth_factor, float backoff_factor, int growth_interval, "
     "int good_steps, bool finite) -> tuple[float, int]",
     "The scale and the count of good steps after one more step.", next_loss_scale(arguments))
-ROW(INTERNAL, "anneal(float start, float end, float progress, bool cosine) -> float",
-    "From `start` to `end` as `progress` goes from 0 to 1.",
-    nt_anneal(FLOAT(0), FLOAT(1), FLOAT(2), BOOL(3)))
-ROW(INTERNAL,
+BINDING(INTERNAL, "anneal(float start, float end, float progress, bool cosine) -> float",
+        "From `start` to `end` as `progress` goes from 0 to 1.",
+        nt_anneal(FLOAT(0), FLOAT(1), FLOAT(2), BOOL(3)))
+BINDING(
+    INTERNAL,
     "warmup_cosine(int step, int warmup_steps, int total_steps, float peak, float floor) -> float",
     "Rises from 0 to `peak`, then falls to `floor` along half a cosine.",
     nt_warmup_cosine(INT(0), INT(1), INT(2), FLOAT(3), FLOAT(4)))
-ROW(INTERNAL,
+BINDING(
+    INTERNAL,
     "one_cycle(int step, float start, float peak, float end, int total_steps, float rising_share, "
     "bool cosine, bool three_phase) -> float",
     "The one-cycle schedule at a step.",

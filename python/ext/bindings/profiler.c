@@ -1,5 +1,5 @@
-/* Rows for the profiler. novatorch.profiler builds on them. */
-#include "rows.h"
+/* Bindings for the profiler. novatorch.profiler builds on them. */
+#include "bindings.h"
 
 static PyObject *list_profile_rows(bool wait) {
     int count = 0;
@@ -21,12 +21,14 @@ ACTION(INTERNAL, "_profiler_enable(bool trace, bool shapes)", "Starts measuring.
        nt_profiler_enable((nt_profiler_options){BOOL(0), BOOL(1)}))
 ACTION(INTERNAL, "_profiler_disable()", "Stops measuring.", nt_profiler_disable())
 ACTION(INTERNAL, "_profiler_reset()", "Forgets what was measured.", nt_profiler_reset())
-ROW(INTERNAL, "_profiler_is_enabled() -> bool", "Whether it measures.", nt_profiler_is_enabled())
-ROW(INTERNAL,
+BINDING(INTERNAL, "_profiler_is_enabled() -> bool", "Whether it measures.",
+        nt_profiler_is_enabled())
+BINDING(
+    INTERNAL,
     "_profiler_rows(bool wait) -> list[tuple[str, str, bool, bool, int, int, float, float, float, "
     "float, float]]",
     "The members of each nt_profile_row, in order.", list_profile_rows(BOOL(0)))
-ROW(INTERNAL, "_profiler_report() -> str", "The table of kernels.", nt_profiler_report())
-ROW(INTERNAL, "_profiler_trace() -> str", "The trace, as JSON.", nt_profiler_trace())
+BINDING(INTERNAL, "_profiler_report() -> str", "The table of kernels.", nt_profiler_report())
+BINDING(INTERNAL, "_profiler_trace() -> str", "The trace, as JSON.", nt_profiler_trace())
 ACTION(INTERNAL, "_range_begin(str name)", "Opens a named range.", nt_range_begin(TEXT(0)))
 ACTION(INTERNAL, "_range_end()", "Closes the innermost range.", nt_range_end())

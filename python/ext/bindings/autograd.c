@@ -1,5 +1,5 @@
-/* Rows for gradients, hooks, functions written in Python, and autocast. */
-#include "rows.h"
+/* Bindings for gradients, hooks, functions written in Python, and autocast. */
+#include "bindings.h"
 
 static nt_tensor *run_hook(void *hook, nt_tensor *tensor) {
     PyObject *result = PyObject_CallFunction(hook, "(N)", from_tensor(tensor));
@@ -72,76 +72,78 @@ static PyObject *from_autocast(nt_autocast mode) {
     return Py_BuildValue("NN", PyBool_FromLong(mode.enabled), from_dtype(mode.dtype));
 }
 
-ROW(FUNCTION, "is_grad_enabled() -> bool", "Whether this thread records ops for gradients.",
-    nt_grad_enabled())
-ROW(INTERNAL, "_set_grad_enabled(bool on) -> bool", "Sets the mode and returns the old one.",
-    nt_set_grad_enabled(BOOL(0)))
+BINDING(FUNCTION, "is_grad_enabled() -> bool", "Whether this thread records ops for gradients.",
+        nt_grad_enabled())
+BINDING(INTERNAL, "_set_grad_enabled(bool on) -> bool", "Sets the mode and returns the old one.",
+        nt_set_grad_enabled(BOOL(0)))
 
-ROW(PROPERTY, "requires_grad(Tensor input) -> bool", "Whether gradients are computed for it.",
-    nt_requires_grad(TENSOR(0)))
+BINDING(PROPERTY, "requires_grad(Tensor input) -> bool", "Whether gradients are computed for it.",
+        nt_requires_grad(TENSOR(0)))
 ACTION(PROPERTY, "requires_grad(Tensor input, bool value)", "",
        nt_requires_grad_(TENSOR(0), BOOL(1)))
-ROW(METHOD, "requires_grad_(Tensor input, bool requires_grad=True) -> Tensor",
-    "Sets whether gradients are computed for this leaf.", nt_requires_grad_(TENSOR(0), BOOL(1)))
-ROW(PROPERTY, "grad(Tensor input) -> Tensor | None", "The sum of its gradients so far, if any.",
-    nt_grad(TENSOR(0)))
+BINDING(METHOD, "requires_grad_(Tensor input, bool requires_grad=True) -> Tensor",
+        "Sets whether gradients are computed for this leaf.", nt_requires_grad_(TENSOR(0), BOOL(1)))
+BINDING(PROPERTY, "grad(Tensor input) -> Tensor | None", "The sum of its gradients so far, if any.",
+        nt_grad(TENSOR(0)))
 ACTION(PROPERTY, "grad(Tensor input, Tensor? value)", "", nt_set_grad(TENSOR(0), TENSOR(1)))
-ROW(PROPERTY, "data(Tensor input) -> Tensor", "The same memory, unseen by autograd.",
-    nt_untracked(TENSOR(0)))
+BINDING(PROPERTY, "data(Tensor input) -> Tensor", "The same memory, unseen by autograd.",
+        nt_untracked(TENSOR(0)))
 ACTION(PROPERTY, "data(Tensor input, Tensor value)", "", nt_set_data(TENSOR(0), TENSOR(1)))
-ROW(PROPERTY, "is_leaf(Tensor input) -> bool", "Whether it has no recorded history.",
-    nt_is_leaf(TENSOR(0)))
-ROW(PROPERTY, "_version(Tensor input) -> int", "How often it was written.", nt_version(TENSOR(0)))
-ROW(PROPERTY, "_base(Tensor input) -> Tensor | None", "The tensor that it is a view of, if any.",
-    nt_view_base(TENSOR(0)))
+BINDING(PROPERTY, "is_leaf(Tensor input) -> bool", "Whether it has no recorded history.",
+        nt_is_leaf(TENSOR(0)))
+BINDING(PROPERTY, "_version(Tensor input) -> int", "How often it was written.",
+        nt_version(TENSOR(0)))
+BINDING(PROPERTY, "_base(Tensor input) -> Tensor | None",
+        "The tensor that it is a view of, if any.", nt_view_base(TENSOR(0)))
 ACTION(METHOD, "retain_grad(Tensor input)", "Makes backward() fill `grad`, though it is no leaf.",
        nt_retain_grad(TENSOR(0)))
-ROW(FUNCTION | METHOD, "detach(Tensor input) -> Tensor", "The same memory with no history.",
-    nt_detach(TENSOR(0)))
-ROW(FUNCTION | METHOD, "detach_(Tensor input) -> Tensor", "Drops the history, making it a leaf.",
-    nt_detach_(TENSOR(0)))
-ROW(INTERNAL, "_make_subclass(object cls, Tensor data, bool requires_grad) -> Any",
-    "A leaf of that class over the same memory.",
-    wrap_as_subclass(nt_requires_grad_(nt_detach(TENSOR(1)), BOOL(2)), OBJECT(0)))
-ROW(METHOD, "as_subclass(Tensor input, object cls) -> Any",
-    "A view of that class, through which gradients flow.",
-    wrap_as_subclass(nt_view(TENSOR(0), nt_shape(TENSOR(0))), OBJECT(1)))
-ROW(INTERNAL, "_grad_fn_name(Tensor input) -> str | None", "The name of the step that made it.",
-    nt_grad_fn(TENSOR(0)) ? nt_node_name(nt_grad_fn(TENSOR(0))) : NULL)
+BINDING(FUNCTION | METHOD, "detach(Tensor input) -> Tensor", "The same memory with no history.",
+        nt_detach(TENSOR(0)))
+BINDING(FUNCTION | METHOD, "detach_(Tensor input) -> Tensor",
+        "Drops the history, making it a leaf.", nt_detach_(TENSOR(0)))
+BINDING(INTERNAL, "_make_subclass(object cls, Tensor data, bool requires_grad) -> Any",
+        "A leaf of that class over the same memory.",
+        wrap_as_subclass(nt_requires_grad_(nt_detach(TENSOR(1)), BOOL(2)), OBJECT(0)))
+BINDING(METHOD, "as_subclass(Tensor input, object cls) -> Any",
+        "A view of that class, through which gradients flow.",
+        wrap_as_subclass(nt_view(TENSOR(0), nt_shape(TENSOR(0))), OBJECT(1)))
+BINDING(INTERNAL, "_grad_fn_name(Tensor input) -> str | None", "The name of the step that made it.",
+        nt_grad_fn(TENSOR(0)) ? nt_node_name(nt_grad_fn(TENSOR(0))) : NULL)
 
 #define PASS_PARAMETERS \
     "Tensor[] roots, Tensor?[] gradients, Tensor[] inputs, bool retain_graph, bool create_graph"
 #define PASS_OPTIONS (&(nt_backward_options){TENSORS(1), TENSORS(2), BOOL(3), BOOL(4)})
 ACTION(INTERNAL, "_backward(" PASS_PARAMETERS ")", "Adds to the `grad` of leaves, or of `inputs`.",
        nt_backward_with(TENSORS(0), PASS_OPTIONS))
-ROW(INTERNAL, "_gradients(" PASS_PARAMETERS ") -> tuple[Tensor | None, ...]",
-    "The gradient for each of `inputs`.", nt_gradients(TENSORS(0), PASS_OPTIONS))
+BINDING(INTERNAL, "_gradients(" PASS_PARAMETERS ") -> tuple[Tensor | None, ...]",
+        "The gradient for each of `inputs`.", nt_gradients(TENSORS(0), PASS_OPTIONS))
 
-ROW(INTERNAL, "_register_hook(Tensor input, object hook) -> object", "The hook's handle.",
-    from_handle(nt_register_hook(TENSOR(0), hook_of(OBJECT(1))), "Hook"))
-ROW(INTERNAL, "_register_post_accumulate_hook(Tensor input, object hook) -> object",
-    "The hook's handle.",
-    from_handle(nt_register_post_accumulate_hook(TENSOR(0), hook_of(OBJECT(1))), "Hook"))
+BINDING(INTERNAL, "_register_hook(Tensor input, object hook) -> object", "The hook's handle.",
+        from_handle(nt_register_hook(TENSOR(0), hook_of(OBJECT(1))), "Hook"))
+BINDING(INTERNAL, "_register_post_accumulate_hook(Tensor input, object hook) -> object",
+        "The hook's handle.",
+        from_handle(nt_register_post_accumulate_hook(TENSOR(0), hook_of(OBJECT(1))), "Hook"))
 ACTION(INTERNAL, "_remove_hook(Hook hook)", "Removes it.", nt_remove_hook(HANDLE(0)))
-ROW(INTERNAL,
+BINDING(
+    INTERNAL,
     "_record_function(str name, object context, Tensor?[] inputs, Tensor?[] outputs, "
     "Tensor?[] saved, Tensor[] dirty, Tensor[] non_differentiable) -> tuple[Tensor | None, ...]",
     "Gives `outputs` a history that leads to `inputs` through the context.",
     record_function(arguments))
 
-ROW(INTERNAL, "_swap_packer(object? packer) -> Any",
-    "Sets what this thread's saved tensors go through, and returns the old one.",
-    swap_packer(OBJECT(0)))
-ROW(FUNCTION, "is_anomaly_enabled() -> bool", "Whether backward passes check for NaN.",
-    nt_detect_anomaly())
+BINDING(INTERNAL, "_swap_packer(object? packer) -> Any",
+        "Sets what this thread's saved tensors go through, and returns the old one.",
+        swap_packer(OBJECT(0)))
+BINDING(FUNCTION, "is_anomaly_enabled() -> bool", "Whether backward passes check for NaN.",
+        nt_detect_anomaly())
 ACTION(FUNCTION, "set_anomaly_enabled(bool enabled)", "Sets whether backward passes check for NaN.",
        nt_set_detect_anomaly(BOOL(0)))
 
-ROW(INTERNAL, "_get_autocast(device device) -> tuple[bool, dtype]",
-    "Whether autocast is on for that type of device, and its dtype.",
-    from_autocast(nt_autocast_get(DEVICE(0).type)))
-ROW(INTERNAL, "_set_autocast(device device, bool enabled, dtype dtype) -> tuple[bool, dtype]",
-    "Sets the mode and returns the old one.",
-    from_autocast(nt_autocast_set(DEVICE(0).type, (nt_autocast){BOOL(1), DTYPE(2)})))
+BINDING(INTERNAL, "_get_autocast(device device) -> tuple[bool, dtype]",
+        "Whether autocast is on for that type of device, and its dtype.",
+        from_autocast(nt_autocast_get(DEVICE(0).type)))
+BINDING(INTERNAL, "_set_autocast(device device, bool enabled, dtype dtype) -> tuple[bool, dtype]",
+        "Sets the mode and returns the old one.",
+        from_autocast(nt_autocast_set(DEVICE(0).type, (nt_autocast){BOOL(1), DTYPE(2)})))
 ACTION(FUNCTION, "clear_autocast_cache()", "Drops the casts of parameters that autocast keeps.",
        nt_autocast_clear_cache())

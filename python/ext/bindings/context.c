@@ -1,8 +1,8 @@
-/* Rows for novatorch.contexts, and how each call finds its task's context.
+/* Bindings for novatorch.contexts, and how each call finds its task's context.
  *
  * The library's context belongs to a thread, but the tasks of an event loop share one. So Python
  * keeps it in a ContextVar, which each call reads once a program has made a context. */
-#include "rows.h"
+#include "bindings.h"
 
 PyObject *read_session;
 
@@ -32,11 +32,11 @@ static PyObject *context_stats(nt_context *context) {
         NT_INTS((int64_t)stats.used_bytes, (int64_t)stats.peak_bytes, (int64_t)stats.refusals));
 }
 
-ROW(INTERNAL,
-    "_context_new(str name, int? max_bytes, device device, object read_session) -> object",
-    "A context's handle. `read_session()` gives the session of the caller's task.",
-    new_context(arguments))
-ROW(INTERNAL, "_context_stream(Context context) -> object", "Its stream's handle.",
-    from_handle(nt_context_stream(HANDLE(0)), "Stream"))
-ROW(INTERNAL, "_context_stats(Context context) -> tuple[int, ...]",
-    "The bytes in use, their peak, and the number of refusals.", context_stats(HANDLE(0)))
+BINDING(INTERNAL,
+        "_context_new(str name, int? max_bytes, device device, object read_session) -> object",
+        "A context's handle. `read_session()` gives the session of the caller's task.",
+        new_context(arguments))
+BINDING(INTERNAL, "_context_stream(Context context) -> object", "Its stream's handle.",
+        from_handle(nt_context_stream(HANDLE(0)), "Stream"))
+BINDING(INTERNAL, "_context_stats(Context context) -> tuple[int, ...]",
+        "The bytes in use, their peak, and the number of refusals.", context_stats(HANDLE(0)))

@@ -1,6 +1,7 @@
-/* Rows for pointwise ops: first those with keywords of their own, then the tables of pointwise.h.
+/* Bindings for pointwise ops: first those with keywords of their own, then the tables of
+ * pointwise.h.
  */
-#include "rows.h"
+#include "bindings.h"
 
 #include <string.h>
 
@@ -41,27 +42,28 @@ static nt_tensor *clamp(const argument *arguments, bool in_place) {
     return nt_fail(NT_ERROR_RUNTIME, "clamp: at least one of 'min' or 'max' must not be None");
 }
 
-/* A row and its in-place form, both by `function(arguments, in_place)`. */
-#define ROW_PAIR(forms, in_place_forms, name, parameters, description, function)           \
-    ROW(forms, name "(" parameters ") -> Tensor", description, function(arguments, false)) \
-    ROW(in_place_forms, name "_(" parameters ") -> Tensor", "In place: " description,      \
-        function(arguments, true))
+/* A binding and its in-place form, both by `function(arguments, in_place)`. */
+#define BINDING_PAIR(forms, in_place_forms, name, parameters, description, function)           \
+    BINDING(forms, name "(" parameters ") -> Tensor", description, function(arguments, false)) \
+    BINDING(in_place_forms, name "_(" parameters ") -> Tensor", "In place: " description,      \
+            function(arguments, true))
 
-ROW_PAIR(FUNCTION | METHOD, METHOD, "add", "Operand input, Operand other, *, Operand alpha",
-         "input + alpha * other.", add)
-ROW_PAIR(FUNCTION | METHOD, METHOD, "sub", "Operand input, Operand other, *, Operand alpha",
-         "input - alpha * other.", sub)
-ROW_PAIR(FUNCTION | METHOD, METHOD, "div", "Operand input, Operand other, *, str? rounding_mode",
-         "input / other, rounded if `rounding_mode` is 'trunc' or 'floor'.", divide)
-ROW_PAIR(FUNCTION | METHOD, FUNCTION | METHOD, "clamp",
-         "Tensor input, Operand? min=None, Operand? max=None",
-         "Limits each value to the range from `min` to `max`.", clamp)
+BINDING_PAIR(FUNCTION | METHOD, METHOD, "add", "Operand input, Operand other, *, Operand alpha",
+             "input + alpha * other.", add)
+BINDING_PAIR(FUNCTION | METHOD, METHOD, "sub", "Operand input, Operand other, *, Operand alpha",
+             "input - alpha * other.", sub)
+BINDING_PAIR(FUNCTION | METHOD, METHOD, "div",
+             "Operand input, Operand other, *, str? rounding_mode",
+             "input / other, rounded if `rounding_mode` is 'trunc' or 'floor'.", divide)
+BINDING_PAIR(FUNCTION | METHOD, FUNCTION | METHOD, "clamp",
+             "Tensor input, Operand? min=None, Operand? max=None",
+             "Limits each value to the range from `min` to `max`.", clamp)
 
 /* The same for an op whose parameters alone differ from the table's. */
-#define NAMED_OPERANDS(forms, name, parameters, description, ...)                           \
-    ROW(forms, #name "(" parameters ") -> Tensor", description, nt_##name(__VA_ARGS__))     \
-    ROW((forms) & ~FUNCTION, #name "_(" parameters ") -> Tensor", "In place: " description, \
-        nt_##name##_(__VA_ARGS__))
+#define NAMED_OPERANDS(forms, name, parameters, description, ...)                               \
+    BINDING(forms, #name "(" parameters ") -> Tensor", description, nt_##name(__VA_ARGS__))     \
+    BINDING((forms) & ~FUNCTION, #name "_(" parameters ") -> Tensor", "In place: " description, \
+            nt_##name##_(__VA_ARGS__))
 
 NAMED_OPERANDS(FUNCTION | METHOD, pow, "Operand input, Operand exponent", "input ** exponent.",
                TENSOR(0), TENSOR(1))
@@ -81,33 +83,33 @@ NAMED_OPERANDS(INTERNAL, softplus, "Tensor input, Operand beta=1.0, Operand thre
                "log(1 + exp(beta * input)) / beta, and linear past the threshold.", TENSOR(0),
                TENSOR(1), TENSOR(2))
 
-ROW(FUNCTION, "where(Tensor condition, Operand input, Operand other) -> Tensor", "",
-    nt_where(TENSOR(0), TENSOR(1), TENSOR(2)))
-ROW(METHOD, "where(Tensor input, Tensor condition, Operand other) -> Tensor", "",
-    nt_where(TENSOR(1), TENSOR(0), TENSOR(2)))
-ROW(FUNCTION, "rsub(Tensor input, Operand other, *, Operand? alpha=None) -> Tensor",
-    "other - alpha * input.",
-    nt_sub(TENSOR(1), GIVEN(2) ? nt_mul(TENSOR(0), TENSOR(2)) : TENSOR(0)))
-ROW(FUNCTION | METHOD, "positive(Tensor input) -> Tensor", "`input` itself.", TENSOR(0))
+BINDING(FUNCTION, "where(Tensor condition, Operand input, Operand other) -> Tensor", "",
+        nt_where(TENSOR(0), TENSOR(1), TENSOR(2)))
+BINDING(METHOD, "where(Tensor input, Tensor condition, Operand other) -> Tensor", "",
+        nt_where(TENSOR(1), TENSOR(0), TENSOR(2)))
+BINDING(FUNCTION, "rsub(Tensor input, Operand other, *, Operand? alpha=None) -> Tensor",
+        "other - alpha * input.",
+        nt_sub(TENSOR(1), GIVEN(2) ? nt_mul(TENSOR(0), TENSOR(2)) : TENSOR(0)))
+BINDING(FUNCTION | METHOD, "positive(Tensor input) -> Tensor", "`input` itself.", TENSOR(0))
 
-#define UNARY_ROW(name, dtypes, formula, ...)                                              \
-    ROW(forms_of(" " #name " "), #name "(Tensor input) -> Tensor",                         \
-        "For each value a of `input`: " #formula, nt_##name(TENSOR(0)))                    \
-    ROW(forms_of(" " #name " "), #name "_(Tensor input) -> Tensor", #name "(), in place.", \
-        nt_##name##_(TENSOR(0)))
-NT_UNARY_ROWS(UNARY_ROW)
+#define UNARY_BINDING(name, dtypes, formula, ...)                                              \
+    BINDING(forms_of(" " #name " "), #name "(Tensor input) -> Tensor",                         \
+            "For each value a of `input`: " #formula, nt_##name(TENSOR(0)))                    \
+    BINDING(forms_of(" " #name " "), #name "_(Tensor input) -> Tensor", #name "(), in place.", \
+            nt_##name##_(TENSOR(0)))
+NT_UNARY_ROWS(UNARY_BINDING)
 
-#define BINARY_ROW(name, dtypes, formula, ...)                                                 \
-    ROW(forms_of(" " #name " "), #name "(Operand input, Operand other) -> Tensor",             \
-        "For each value a of `input` and b of `other`, which broadcast: " #formula,            \
-        nt_##name(TENSOR(0), TENSOR(1)))                                                       \
-    ROW(forms_of(" " #name " ") & ~FUNCTION, #name "_(Tensor input, Operand other) -> Tensor", \
-        #name "(), in place.", nt_##name##_(TENSOR(0), TENSOR(1)))
-NT_BINARY_ROWS(BINARY_ROW)
+#define BINARY_BINDING(name, dtypes, formula, ...)                                                 \
+    BINDING(forms_of(" " #name " "), #name "(Operand input, Operand other) -> Tensor",             \
+            "For each value a of `input` and b of `other`, which broadcast: " #formula,            \
+            nt_##name(TENSOR(0), TENSOR(1)))                                                       \
+    BINDING(forms_of(" " #name " ") & ~FUNCTION, #name "_(Tensor input, Operand other) -> Tensor", \
+            #name "(), in place.", nt_##name##_(TENSOR(0), TENSOR(1)))
+NT_BINARY_ROWS(BINARY_BINDING)
 
 /* The spelling with the factor first, which older optimizers use. */
-ROW(METHOD, "add_(Tensor input, Operand alpha, Tensor other) -> Tensor", "",
-    nt_add_scaled_(TENSOR(0), TENSOR(2), TENSOR(1)))
+BINDING(METHOD, "add_(Tensor input, Operand alpha, Tensor other) -> Tensor", "",
+        nt_add_scaled_(TENSOR(0), TENSOR(2), TENSOR(1)))
 
 ALIAS(absolute, abs)
 ALIAS(negative, neg)

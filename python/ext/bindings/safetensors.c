@@ -1,5 +1,5 @@
-/* Rows for novatorch.safetensors. */
-#include "rows.h"
+/* Bindings for novatorch.safetensors. */
+#include "bindings.h"
 
 static void save(const argument *arguments) {
     const nt_tensors tensors = TENSORS(2);
@@ -34,11 +34,11 @@ ACTION(INTERNAL,
        "int pairs)",
        "Writes a file atomically. `names`, `keys` and `values` are lists of strings.",
        save(arguments))
-ROW(INTERNAL, "safetensors_open(object path) -> Any", "Maps a file and checks its header.",
-    open_file(OBJECT(0)))
-ROW(INTERNAL, "safetensors_names(Safetensors file) -> list[str]",
-    "The names of the tensors, sorted.", list_names(HANDLE(0)))
-ROW(INTERNAL, "safetensors_metadata(Safetensors file) -> tuple[list[str], list[str]]",
-    "The keys and the values of the metadata.", list_metadata(HANDLE(0)))
-ROW(INTERNAL, "safetensors_read(Safetensors file, str name, device device) -> Tensor",
-    "A copy of one tensor.", nt_safetensors_read(HANDLE(0), TEXT(1), DEVICE(2)))
+BINDING(INTERNAL, "safetensors_open(object path) -> Any", "Maps a file and checks its header.",
+        open_file(OBJECT(0)))
+BINDING(INTERNAL, "safetensors_names(Safetensors file) -> list[str]",
+        "The names of the tensors, sorted.", list_names(HANDLE(0)))
+BINDING(INTERNAL, "safetensors_metadata(Safetensors file) -> tuple[list[str], list[str]]",
+        "The keys and the values of the metadata.", list_metadata(HANDLE(0)))
+BINDING(INTERNAL, "safetensors_read(Safetensors file, str name, device device) -> Tensor",
+        "A copy of one tensor.", nt_safetensors_read(HANDLE(0), TEXT(1), DEVICE(2)))

@@ -1,0 +1,160 @@
+/* Bindings for views, joining and splitting. */
+#include "bindings.h"
+
+static nt_tensor *reverse_dims(nt_tensor *x) {
+    int64_t dims[NT_MAX_DIMS];
+    for (int i = 0; i < nt_ndim(x); i++) dims[i] = nt_ndim(x) - 1 - i;
+    return nt_permute(x, (nt_ints){dims, nt_ndim(x)});
+}
+
+static nt_tensor *transpose_matrix(nt_tensor *x) {
+    if (nt_ndim(x) <= 2) return reverse_dims(x);
+    return nt_fail(NT_ERROR_SHAPE, "t: got %s; pass at most 2 dimensions, or use transpose()",
+                   nt_shape_text(x).str);
+}
+
+static nt_tensor *squeeze(nt_tensor *x, const argument *dims) {
+    return dims->given && dims->ints.count == 0 ? nt_view(x, nt_shape(x))
+                                                : nt_squeeze(x, dims->ints);
+}
+
+static nt_tensor *set(nt_tensor *x, nt_tensor *source) {
+    if (nt_requires_grad(x) && nt_grad_enabled())
+        return nt_fail(NT_ERROR_RUNTIME, "set_: the tensor requires grad; do it under no_grad");
+    nt_set_data(x, source);
+    return x;
+}
+
+/* The values that fit stay, in the order of their storage. */
+static nt_tensor *resize(nt_tensor *x, nt_ints shape) {
+    if (nt_requires_grad(x))
+        return nt_fail(NT_ERROR_RUNTIME, "resize_: cannot resize a tensor that requires grad");
+    const nt_tensor *wanted = nt_empty(shape, (nt_options){nt_dtype_of(x), {NT_DEVICE_META, 0}});
+    const int64_t offset = nt_storage_offset(x);
+    const int64_t room = (int64_t)(nt_storage_bytes(x) / nt_dtype_size(nt_dtype_of(x))) - offset;
+    nt_tensor *values = nt_as_strided(x, NT_SHAPE(room > 0 ? room : 0), NT_INTS(1), offset);
+    const int64_t missing = nt_numel(wanted) - nt_numel(values);
+    if (missing > 0)
+        values = nt_cat(NT_LIST(values, nt_empty(NT_SHAPE(missing), nt_options_of(x))), 0);
+    nt_set_data(x, nt_view(nt_narrow(values, 0, 0, nt_numel(wanted)), shape));
+    return x;
+}
+
+BINDING(
+    METHOD, "resize_(Tensor input, int... size) -> Tensor",
+    "Takes another shape. If it outgrows its storage, it gets a new one, whose added values are "
+    "unset.",
+    resize(TENSOR(0), INTS(1)))
+BINDING(METHOD, "resize_as_(Tensor input, Tensor the_template) -> Tensor",
+        "resize_(the_template.shape).", resize(TENSOR(0), nt_shape(TENSOR(1))))
+BINDING(METHOD, "set_(Tensor input, Tensor source) -> Tensor",
+        "Becomes a view of the memory of `source`.", set(TENSOR(0), TENSOR(1)))
+BINDING(METHOD, "view(Tensor input, int... size) -> Tensor",
+        "The same memory with another shape, one size of which may be -1, or as another dtype.",
+        nt_view(TENSOR(0), INTS(1)))
+BINDING(METHOD, "view(Tensor input, dtype dtype) -> Tensor", "", nt_view_dtype(TENSOR(0), DTYPE(1)))
+BINDING(METHOD, "view_as(Tensor input, Tensor other) -> Tensor", "view(other.shape).",
+        nt_view(TENSOR(0), nt_shape(TENSOR(1))))
+BINDING(FUNCTION | METHOD, "reshape(Tensor input, int... shape) -> Tensor",
+        "The values with another shape: a view if there can be one, and otherwise a copy.",
+        nt_reshape(TENSOR(0), INTS(1)))
+BINDING(METHOD, "reshape_as(Tensor input, Tensor other) -> Tensor", "reshape(other.shape).",
+        nt_reshape(TENSOR(0), nt_shape(TENSOR(1))))
+BINDING(FUNCTION | METHOD, "flatten(Tensor input, int start_dim=0, int end_dim=-1) -> Tensor",
+        "Merges a range of dimensions into one.", nt_flatten(TENSOR(0), INT(1), INT(2)))
+BINDING(FUNCTION | METHOD, "ravel(Tensor input) -> Tensor", "The values as a contiguous vector.",
+        nt_view(nt_contiguous(TENSOR(0)), NT_SHAPE(nt_numel(TENSOR(0)))))
+BINDING(FUNCTION | METHOD, "unflatten(Tensor input, int dim, int[] sizes) -> Tensor",
+        "Splits one dimension into several.", nt_unflatten(TENSOR(0), INT(1), INTS(2)))
+BINDING(FUNCTION | METHOD, "squeeze(Tensor input, int...? dim=None) -> Tensor",
+        "Drops the dimensions of size 1: all of them, or those among `dim`.",
+        squeeze(TENSOR(0), &arguments[1]))
+BINDING(METHOD, "squeeze_(Tensor input, int...? dim=None) -> Tensor", "squeeze(), in place.",
+        nt_become_view_(TENSOR(0), squeeze(TENSOR(0), &arguments[1])))
+BINDING(FUNCTION | METHOD, "unsqueeze(Tensor input, int dim) -> Tensor",
+        "Inserts a dimension of size 1.", nt_unsqueeze(TENSOR(0), INT(1)))
+BINDING(METHOD, "unsqueeze_(Tensor input, int dim) -> Tensor", "unsqueeze(), in place.",
+        nt_become_view_(TENSOR(0), nt_unsqueeze(TENSOR(0), INT(1))))
+BINDING(FUNCTION | METHOD, "permute(Tensor input, int... dims) -> Tensor",
+        "A view with the dimensions in that order.", nt_permute(TENSOR(0), INTS(1)))
+BINDING(FUNCTION | METHOD, "transpose(Tensor input, int dim0, int dim1) -> Tensor",
+        "A view with two dimensions swapped.", nt_transpose(TENSOR(0), INT(1), INT(2)))
+BINDING(METHOD, "transpose_(Tensor input, int dim0, int dim1) -> Tensor", "transpose(), in place.",
+        nt_become_view_(TENSOR(0), nt_transpose(TENSOR(0), INT(1), INT(2))))
+ALIAS(swapdims, transpose)
+BINDING(FUNCTION | METHOD, "swapaxes(Tensor input, int axis0, int axis1) -> Tensor",
+        "The same as transpose().", nt_transpose(TENSOR(0), INT(1), INT(2)))
+BINDING(FUNCTION | METHOD, "t(Tensor input) -> Tensor", "The transpose of a matrix.",
+        transpose_matrix(TENSOR(0)))
+BINDING(METHOD, "t_(Tensor input) -> Tensor", "t(), in place.",
+        nt_become_view_(TENSOR(0), transpose_matrix(TENSOR(0))))
+BINDING(PROPERTY, "T(Tensor input) -> Tensor", "A view with the dimensions reversed.",
+        reverse_dims(TENSOR(0)))
+BINDING(PROPERTY, "mT(Tensor input) -> Tensor", "A view with the last two dimensions swapped.",
+        nt_transpose(TENSOR(0), -2, -1))
+BINDING(METHOD, "expand(Tensor input, int... size) -> Tensor",
+        "A view that repeats dimensions of size 1. -1 keeps a size.", nt_expand(TENSOR(0), INTS(1)))
+BINDING(METHOD, "expand_as(Tensor input, Tensor other) -> Tensor", "expand(other.shape).",
+        nt_expand(TENSOR(0), nt_shape(TENSOR(1))))
+BINDING(FUNCTION | METHOD, "broadcast_to(Tensor input, int... size) -> Tensor",
+        "The same as expand().", nt_expand(TENSOR(0), INTS(1)))
+BINDING(FUNCTION | METHOD, "narrow(Tensor input, int dim, int start, int length) -> Tensor",
+        "A view of `length` slices along `dim`.", nt_narrow(TENSOR(0), INT(1), INT(2), INT(3)))
+BINDING(FUNCTION | METHOD, "select(Tensor input, int dim, int index) -> Tensor",
+        "A view of one slice along `dim`, without that dimension.",
+        nt_select(TENSOR(0), INT(1), INT(2)))
+BINDING(FUNCTION | METHOD, "diagonal(Tensor input, int offset=0, int dim1=0, int dim2=1) -> Tensor",
+        "A view of a diagonal, as the last dimension.",
+        nt_diagonal(TENSOR(0), INT(1), INT(2), INT(3)))
+BINDING(METHOD, "unfold(Tensor input, int dimension, int size, int step) -> Tensor",
+        "A view of sliding windows, which form a new last dimension.",
+        nt_unfold(TENSOR(0), INT(1), INT(2), INT(3)))
+BINDING(FUNCTION | METHOD,
+        "as_strided(Tensor input, int[] size, int[] stride, int? storage_offset=None) -> Tensor",
+        "Any view of the storage.",
+        nt_as_strided(TENSOR(0), INTS(1), INTS(2),
+                      GIVEN(3) ? INT(3) : nt_storage_offset(TENSOR(0))))
+BINDING(FUNCTION, "view_as_real(Tensor input) -> Tensor",
+        "A view of complex values as pairs of floats.", nt_view_as_real(TENSOR(0)))
+BINDING(FUNCTION, "view_as_complex(Tensor input) -> Tensor",
+        "A view of pairs of floats, the last dimension, as complex values.",
+        nt_view_as_complex(TENSOR(0)))
+
+BINDING(METHOD, "split(Tensor input, int split_size, int dim=0) -> tuple[Tensor, ...]",
+        "Views along `dim`: of one size, the last perhaps smaller, or of the sizes listed.",
+        nt_split(TENSOR(0), INT(1), INT(2)))
+BINDING(METHOD, "split(Tensor input, int[] split_size, int dim=0) -> tuple[Tensor, ...]", "",
+        nt_split_with_sizes(TENSOR(0), INTS(1), INT(2)))
+BINDING(FUNCTION,
+        "split(Tensor tensor, int split_size_or_sections, int dim=0) -> tuple[Tensor, ...]", "",
+        nt_split(TENSOR(0), INT(1), INT(2)))
+BINDING(FUNCTION,
+        "split(Tensor tensor, int[] split_size_or_sections, int dim=0) -> tuple[Tensor, ...]", "",
+        nt_split_with_sizes(TENSOR(0), INTS(1), INT(2)))
+BINDING(FUNCTION | METHOD,
+        "split_with_sizes(Tensor input, int[] split_sizes, int dim=0) -> tuple[Tensor, ...]",
+        "Views of the sizes listed along `dim`.", nt_split_with_sizes(TENSOR(0), INTS(1), INT(2)))
+BINDING(FUNCTION | METHOD, "chunk(Tensor input, int chunks, int dim=0) -> tuple[Tensor, ...]",
+        "At most `chunks` views along `dim`, equal but for the last.",
+        nt_chunk(TENSOR(0), INT(1), INT(2)))
+BINDING(FUNCTION | METHOD, "unbind(Tensor input, int dim=0) -> tuple[Tensor, ...]",
+        "A view of each slice along `dim`.", nt_unbind(TENSOR(0), INT(1)))
+
+BINDING(FUNCTION, "cat(Tensor[] tensors, int dim=0) -> Tensor", "Joins tensors along a dimension.",
+        nt_cat(TENSORS(0), INT(1)))
+ALIAS(concat, cat)
+ALIAS(concatenate, cat)
+BINDING(FUNCTION, "stack(Tensor[] tensors, int dim=0) -> Tensor",
+        "Joins tensors of one shape along a new dimension.", nt_stack(TENSORS(0), INT(1)))
+BINDING(METHOD, "repeat(Tensor input, int... repeats) -> Tensor",
+        "A copy, repeated whole along each dimension.", nt_repeat(TENSOR(0), INTS(1)))
+BINDING(FUNCTION | METHOD, "flip(Tensor input, int... dims) -> Tensor",
+        "A copy with the order along each of `dims` reversed.", nt_flip(TENSOR(0), INTS(1)))
+BINDING(FUNCTION | METHOD, "fliplr(Tensor input) -> Tensor", "flip(1).",
+        nt_flip(TENSOR(0), NT_INTS(1)))
+BINDING(FUNCTION | METHOD, "flipud(Tensor input) -> Tensor", "flip(0).",
+        nt_flip(TENSOR(0), NT_INTS(0)))
+BINDING(FUNCTION | METHOD | IN_PLACE, "tril(Tensor input, int diagonal=0) -> Tensor",
+        "Zeroes what lies above that diagonal of each matrix.", nt_tril(TENSOR(0), INT(1)))
+BINDING(FUNCTION | METHOD | IN_PLACE, "triu(Tensor input, int diagonal=0) -> Tensor",
+        "Zeroes what lies below that diagonal of each matrix.", nt_triu(TENSOR(0), INT(1)))
