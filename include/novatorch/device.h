@@ -40,6 +40,8 @@ NT_API nt_device nt_best_device(void);
 NT_API int nt_cuda_device_count(void);
 NT_API int nt_cuda_current_device(void);
 NT_API void nt_cuda_set_device(int index);
+/* Whether one GPU can reach the other's memory. Copies between them then go directly. */
+NT_API bool nt_cuda_can_access_peer(int index, int peer);
 
 typedef struct {
     char name[256];
@@ -57,6 +59,9 @@ typedef struct nt_event nt_event;
 
 /* A lower `priority` runs sooner; 0 is ordinary. On the CPU all work is done when it is issued. */
 NT_API nt_stream *nt_stream_new(nt_device device, int priority);
+/* For a stream that reads only what it has waited for itself, such as one that prefetches batches.
+ * Unlike the others, its existence does not make blocking copies to a GPU wait for the GPU. */
+NT_API nt_stream *nt_private_stream_new(nt_device device, int priority);
 NT_API nt_stream *nt_default_stream(nt_device device); /* borrowed, and never freed */
 NT_API nt_stream *nt_current_stream(nt_device device); /* borrowed */
 /* Ops of this thread on the stream's device go to it from now on. The thread keeps a reference. */

@@ -1,7 +1,8 @@
-/* The backward pass. It runs on the calling thread and its current streams, newest node first. */
+/* The backward pass. It runs on the calling thread, newest node first. */
 #include <stdlib.h>
 
 #include "autograd/node.h"
+#include "autograd/streams.h"
 #include "base/map.h"
 #include "ops/ops.h"
 
@@ -9,6 +10,7 @@
 typedef struct {
     nt_node *node;
     nt_tensor *leaf;
+    nt_stream_set *streams; /* that it runs on; borrowed */
     bool wanted;            /* its gradient is asked for, or leads to one that is */
     bool runs;              /* of a node: one of its inputs is wanted */
     int senders;            /* of a leaf: the edges that have yet to deliver */
@@ -22,6 +24,7 @@ typedef struct {
     nt_map tasks;         /* by the address of the node or leaf */
     task **nodes;
     size_t node_count, node_capacity;
+    nt_pass_streams streams;
 } pass;
 
 static int slot_count(const task *t) { return t->node ? t->node->out_count : 1; }
@@ -48,7 +51,14 @@ static task *wanted_task(const pass *p, nt_edge edge) {
     return t && t->wanted ? t : NULL;
 }
 
-static void reach(pass *p, nt_edge edge) {
+/* A leaf takes the streams of one of its users. With hooks it takes the caller's, since those may
+ * read other leaves' gradients too, as a data-parallel reducer does. */
+static nt_stream_set *streams_for(const pass *p, nt_edge edge, const nt_node *sender) {
+    if (edge.node) return edge.node->streams;
+    return sender && !edge.leaf->hooks ? sender->streams : p->streams.callers;
+}
+
+static void reach(pass *p, nt_edge edge, const nt_node *sender) {
     const void *key = key_of(edge);
     task *t = find_task(p, edge);
     if (key && !t) {
@@ -56,6 +66,7 @@ static void reach(pass *p, nt_edge edge) {
         if (!(t = nt_allocate(1, sizeof *t + slots * sizeof(nt_tensor *)))) return;
         t->node = nt_retain(edge.node);
         t->leaf = nt_retain(edge.leaf);
+        t->streams = streams_for(p, edge, sender);
         t->wanted = t->leaf && t->leaf->requires_grad && !p->options.inputs.count;
         if (!nt_map_put(&p->tasks, &key, sizeof key, t)) {
             free_task(t);
@@ -74,9 +85,11 @@ static int oldest_first(const void *a, const void *b) {
 }
 
 static void plan(pass *p, nt_tensors roots) {
-    for (int i = 0; i < roots.count; i++) reach(p, nt_edge_of(roots.items[i]));
-    for (size_t n = 0; n < p->node_count; n++)
-        for (int i = 0; i < p->nodes[n]->node->in_count; i++) reach(p, p->nodes[n]->node->edges[i]);
+    for (int i = 0; i < roots.count; i++) reach(p, nt_edge_of(roots.items[i]), NULL);
+    for (size_t n = 0; n < p->node_count; n++) {
+        const nt_node *node = p->nodes[n]->node;
+        for (int i = 0; i < node->in_count; i++) reach(p, node->edges[i], node);
+    }
     if (p->node_count) qsort(p->nodes, p->node_count, sizeof(task *), oldest_first);
     for (int i = 0; i < p->options.inputs.count; i++) {
         task *t = find_task(p, p->targets[i] = nt_edge_of(p->options.inputs.items[i]));
@@ -124,15 +137,17 @@ static void finish_leaf(const pass *p, task *t) {
         if (nt_dtype_of(gradient) != nt_dtype_of(t->leaf) ||
             !nt_same_device(nt_device_of(gradient), nt_device_of(t->leaf)))
             gradient = nt_to(gradient, nt_options_of(t->leaf), NT_PRESERVE_FORMAT, false);
+        nt_keep_for_streams(nt_grad(t->leaf), t->streams);
         nt_accumulate(nt_grad_cell_of(t->leaf), gradient, &t->leaf->layout);
         nt_run_accumulated_hooks(t->leaf);
     }
     nt_scope_end(scope);
 }
 
-/* Takes over the caller's reference to `gradient`, which may be NULL. */
-static void deliver(const pass *p, nt_edge edge, nt_tensor *gradient) {
+/* Takes over the caller's reference to `gradient`, which may be NULL and was made on `streams`. */
+static void deliver(pass *p, nt_edge edge, nt_tensor *gradient, nt_stream_set *streams) {
     task *t = wanted_task(p, edge);
+    if (t) nt_pass_streams_hand_over(&p->streams, streams, t->streams, gradient);
     nt_tensor **slot = t ? &t->gradients[edge.output_index] : NULL;
     if (slot && !*slot) {
         *slot = gradient;
@@ -177,6 +192,7 @@ static void differentiate(nt_node *node, nt_tensor *const *incoming, const bool 
     for (int i = 0; i < node->saved_count && !nt_failed(); i++)
         saved[i] = nt_saved_tensor(node, &node->saved[i]);
     if (nt_failed()) return;
+    for (int i = 0; i < node->saved_count; i++) nt_keep_for_streams(saved[i], node->streams);
     if (!node->op) {
         node->function.backward(node->function.context, (nt_tensors){incoming, node->out_count},
                                 (nt_tensors){saved, node->saved_count}, outgoing);
@@ -226,7 +242,8 @@ static void run_node(const pass *p, task *t, nt_tensor **outgoing) {
     if (!p->options.retain_graph) nt_release_saved(node);
 }
 
-static void run_task(const pass *p, task *t) {
+static void run_task(pass *p, task *t) {
+    nt_pass_streams_switch(&p->streams, t->streams);
     const nt_scope outer = nt_scope_begin();
     nt_tensor **outgoing = nt_scope_alloc((size_t)t->node->in_count, sizeof(nt_tensor *));
     /* The step's temporaries go first, so that a gradient with one holder can be reused. */
@@ -234,7 +251,7 @@ static void run_task(const pass *p, task *t) {
     if (outgoing) run_node(p, t, outgoing);
     nt_scope_end(inner);
     for (int i = 0; outgoing && t->runs && i < t->node->in_count; i++)
-        deliver(p, t->node->edges[i], outgoing[i]);
+        deliver(p, t->node->edges[i], outgoing[i], t->streams);
     nt_scope_end(outer);
 }
 
@@ -297,6 +314,22 @@ static void run_endings(void) {
     endings.count = endings.capacity = 0;
 }
 
+/* Gradients that other streams made are the caller's to read and to free. */
+static void keep_results_for_caller(const pass *p) {
+    const nt_stream_set *callers = p->streams.callers;
+    nt_finish_recorded("the backward pass ended");
+    for (int i = 0; i < p->options.inputs.count; i++)
+        nt_keep_for_streams(p->captured ? p->captured[i] : nt_grad(p->options.inputs.items[i]),
+                            callers);
+    for (size_t n = 0; n < p->node_count; n++) {
+        const nt_node *node = p->nodes[n]->node;
+        for (int i = 0; i < node->in_count; i++)
+            nt_keep_for_streams(nt_grad(node->edges[i].leaf), callers);
+        for (const nt_hook_handle *at = node->hooks; at; at = at->next)
+            if (at->cell) nt_keep_for_streams(at->cell->grad, callers);
+    }
+}
+
 static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_tensor **captured) {
     pass p = {.captured = captured};
     if (options) p.options = *options;
@@ -306,6 +339,7 @@ static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_te
     const bool recorded = nt_recording;
     if (recorded) nt_hooks.record_backward(true);
     endings.depth++;
+    p.streams = nt_pass_streams_begin();
     p.targets = nt_scope_alloc((size_t)p.options.inputs.count, sizeof *p.targets);
     nt_tensor **seeds = nt_scope_alloc((size_t)roots.count, sizeof(nt_tensor *));
     for (int i = 0; i < roots.count && !nt_failed(); i++)
@@ -313,9 +347,11 @@ static void run_pass(nt_tensors roots, const nt_backward_options *options, nt_te
                         p.options.gradients.count ? p.options.gradients.items[i] : NULL, i);
     if (!nt_failed()) plan(&p, roots);
     for (int i = 0; i < roots.count && !nt_failed(); i++)
-        deliver(&p, nt_edge_of(roots.items[i]), nt_retain(seeds[i]));
+        deliver(&p, nt_edge_of(roots.items[i]), nt_retain(seeds[i]), p.streams.callers);
     for (size_t n = p.node_count; n-- > 0 && !nt_failed();)
         if (p.nodes[n]->wanted) run_task(&p, p.nodes[n]);
+    if (p.streams.other_count) keep_results_for_caller(&p);
+    nt_pass_streams_end(&p.streams);
     nt_map_clear(&p.tasks, free_task);
     free(p.nodes);
     if (endings.depth == 1) run_endings();

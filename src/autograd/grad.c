@@ -40,7 +40,8 @@ void nt_set_grad(nt_tensor *x, nt_tensor *grad) {
 
 bool nt_is_private(const nt_tensor *x) {
     return nt_has_one_reference(x) && nt_storage_is_unshared(x->storage) && !x->storage->exposed &&
-           !x->requires_grad && nt_layout_is_dense(&x->layout);
+           !nt_block_has_other_users(x->storage->block) && !x->requires_grad &&
+           nt_layout_is_dense(&x->layout);
 }
 
 nt_tensor *nt_add_gradients(nt_tensor *a, nt_tensor *b, bool in_place) {

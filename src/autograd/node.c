@@ -31,6 +31,7 @@ static void destroy_node(void *object) {
     nt_release_saved(node);
     for (int i = 0; i < node->in_count; i++) drop_edge(&node->edges[i]);
     nt_release(node->hooks);
+    nt_release(node->streams);
     if (node->function.release) node->function.release(node->function.context);
     free(node);
 }
@@ -58,6 +59,7 @@ nt_node *nt_node_new(const char *name, nt_tensors inputs, int out_count, int sav
     nt_node *node = nt_scope_adopt(nt_object_new(bytes, destroy_node));
     if (!node) return NULL;
     node->name = name;
+    node->streams = nt_retain(nt_current_streams());
     node->in_count = inputs.count;
     node->out_count = out_count;
     node->saved_count = saved_count;

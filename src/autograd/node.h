@@ -4,6 +4,7 @@
 #define NT_AUTOGRAD_NODE_H
 
 #include "dispatch/apply.h"
+#include "tensor/stream.h"
 
 /* Where a gradient goes: to an output of a node, to a leaf, or with neither, nowhere. */
 typedef struct {
@@ -45,6 +46,7 @@ struct nt_node {
     nt_saved *saved; /* of an op: a slot for each input, then for each output */
     bool released;   /* a backward pass has freed what it saved */
     nt_hook_handle *hooks;
+    nt_stream_set *streams; /* that the forward op ran on */
 };
 
 void nt_autograd_register(void);

@@ -85,7 +85,7 @@ static nt_device wire_device(nt_group *group, const nt_tensor *x) {
             place->one_machine ? nt_rank_in_world(place, place->rank) : nt_local_rank();
         if (device.type != NT_DEVICE_CUDA)
             device = NT_CUDA(index ? index : local_rank % nt_cuda_device_count());
-        group->stream = nt_retain(nt_stream_new(device, -1));
+        group->stream = nt_retain(nt_private_stream_new(device, -1));
     }
     return group->stream ? nt_stream_device(group->stream) : NT_CPU;
 }

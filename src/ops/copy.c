@@ -1,5 +1,6 @@
 /* Copies: between layouts, dtypes and devices, and to and from the caller's memory. */
 #include "ops/ops.h"
+#include "tensor/stream.h"
 
 static void transfer_kernel(const nt_call *call) {
     const size_t bytes = (size_t)nt_array_count(call->out) * nt_dtype_size(call->out->dtype);
@@ -30,7 +31,11 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
     const nt_device device = target.type == NT_DEVICE_CPU ? source : target;
     nt_stream *stream = nt_stream_for(device);
     const bool between_gpus = source.type == target.type;
-    if (between_gpus) nt_stream_wait_stream(stream, nt_stream_for(source));
+    if (between_gpus) {
+        nt_gpu->enable_peer_access(target.index, source.index);
+        nt_gpu->enable_peer_access(source.index, target.index);
+        nt_stream_wait_stream(stream, nt_stream_for(source));
+    }
     nt_apply((nt_invocation){.op = &transfer_op,
                              .attrs = &direction,
                              .in = NT_LIST(from),
@@ -96,8 +101,10 @@ nt_tensor *nt_copy_(nt_tensor *x, nt_tensor *source, bool non_blocking) {
     const nt_scope scope = nt_scope_begin();
     const bool by_value =
         nt_is_host_scalar(source) && nt_kind_of(nt_dtype_of(source)) != NT_KIND_COMPLEX;
-    if (by_value || nt_same_device(nt_device_of(x), nt_device_of(source))) convert(x, source);
+    const bool crosses = !nt_same_device(nt_device_of(x), nt_device_of(source));
+    if (by_value || !crosses) convert(x, source);
     else copy_across(x, source, non_blocking);
+    if (crosses && !non_blocking && !source->is_number) nt_finish_blocking_copy(x->storage);
     nt_scope_end(scope);
     return nt_failed() ? NULL : x;
 }
@@ -166,8 +173,8 @@ static nt_tensor *host_twin(const nt_tensor *x, void *values) {
 nt_tensor *nt_from_data(const void *values, nt_ints shape, nt_options options) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *x = nt_empty(shape, options);
-    return nt_scope_end_keeping(scope,
-                                nt_unwritten(nt_copy_(x, host_twin(x, (void *)values), true)));
+    if (nt_copy_(x, host_twin(x, (void *)values), true)) nt_finish_blocking_copy(x->storage);
+    return nt_scope_end_keeping(scope, nt_unwritten(x));
 }
 
 void nt_read(nt_tensor *x, void *values, size_t bytes) {

@@ -370,6 +370,8 @@ void nt_block_used_on(nt_block *block, nt_stream *stream) {
     nt_unlock(&h->mutex);
 }
 
+bool nt_block_has_other_users(const nt_block *block) { return block && block->user_count > 0; }
+
 /* A use that cannot be tracked never ends: the block is lost, but not handed out too early. */
 static void await_users(heap *h, nt_block *block) {
     nt_saved_error error;

@@ -16,6 +16,8 @@ nt_block *nt_block_new(nt_device device, size_t bytes);
 nt_block *nt_pinned_block_new(size_t bytes);
 void *nt_block_data(const nt_block *block);
 void nt_block_used_on(nt_block *block, nt_stream *stream);
-void nt_block_free(nt_block *block); /* takes NULL; runs after an error too */
+/* Whether another stream may still read it, so that its last holder must not overwrite it. */
+bool nt_block_has_other_users(const nt_block *block); /* takes NULL */
+void nt_block_free(nt_block *block);                  /* takes NULL; runs after an error too */
 
 #endif

@@ -13,6 +13,7 @@ struct nt_stream {
     nt_device device;
     void *handle; /* NULL for the default stream, which is CUDA's legacy one */
     int priority;
+    bool is_side_stream; /* made by nt_stream_new, on a GPU */
     nt_stream *next_spare;
 };
 
@@ -45,6 +46,7 @@ typedef struct {
     void (*describe)(int index, nt_device_properties *properties);
     nt_gpu_peaks (*peaks)(int index);
     bool (*has_hopper_products)(int index); /* see rows.h and products.h in dispatch/attrs */
+    bool (*can_access_peer)(int index, int peer);
     void (*memory_info)(int index, size_t *free_bytes, size_t *total_bytes);
     void (*synchronize)(int index); /* waits */
 
@@ -70,6 +72,8 @@ typedef struct {
      * the GPU. */
     void (*copy)(void *to, const void *from, size_t bytes, nt_copy_direction direction,
                  const nt_stream *stream);
+    /* Lets copies between two GPUs go directly, if they can. Cheap when repeated. */
+    void (*enable_peer_access)(int index, int peer);
 
     void *(*stream_create)(int index, int priority); /* it does not wait for the default stream */
     bool (*stream_done)(const nt_stream *stream);

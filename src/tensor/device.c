@@ -122,3 +122,9 @@ void nt_flag_set(nt_flag flag, bool on) {
     nt_finish_recorded("a flag was set");
     if ((unsigned)flag < NT_FLAG_COUNT) flags[flag] = on;
 }
+
+bool nt_cuda_can_access_peer(int index, int peer) {
+    index = nt_device_resolve(NT_CUDA(index)).index;
+    peer = nt_device_resolve(NT_CUDA(peer)).index;
+    return !nt_failed() && index != peer && nt_gpu->can_access_peer(index, peer);
+}

@@ -1,14 +1,27 @@
 /* Streams and events, and which stream each thread is using. */
+#include "tensor/stream.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/system.h"
-#include "tensor/tensor.h"
 
 /* Slot 0 is the host; GPU i has slot i + 1. */
 enum { SLOTS = NT_MAX_GPUS + 1 };
 
 static nt_stream default_streams[SLOTS];
 static _Thread_local nt_stream *current_streams[SLOTS]; /* NULL stands for the default one */
+
+struct nt_stream_set {
+    nt_object object;
+    nt_stream *streams[NT_MAX_GPUS]; /* NULL stands for the default one */
+};
+
+static _Thread_local nt_stream_set *current_set; /* made when it is asked for */
+static _Thread_local int chosen_gpu_streams;     /* how many current streams are not the default */
+
+static atomic_int side_streams; /* on GPUs, alive and not private */
+static atomic_bool has_unawaited_copies[NT_MAX_GPUS];
 
 static struct {
     nt_mutex mutex;
@@ -54,19 +67,84 @@ static void forget_current_streams(void) {
         nt_release(current_streams[slot]);
         current_streams[slot] = NULL;
     }
+    nt_release(current_set);
+    current_set = NULL;
+    chosen_gpu_streams = 0;
 }
 
 void nt_set_stream(nt_stream *stream) {
-    if (!stream) return;
+    if (!stream || stream == nt_stream_for(stream->device)) return;
     nt_at_thread_exit(forget_current_streams);
-    nt_stream *old = current_streams[slot_of(stream->device)];
-    current_streams[slot_of(stream->device)] = nt_retain(stream);
+    const int slot = slot_of(stream->device);
+    nt_stream *old = current_streams[slot];
+    current_streams[slot] = stream == default_stream(slot) ? NULL : nt_retain(stream);
+    if (on_gpu(stream)) chosen_gpu_streams += !old - !current_streams[slot];
     nt_release(old);
+    nt_release(current_set);
+    current_set = NULL;
+}
+
+static void destroy_set(void *object) {
+    nt_stream_set *set = object;
+    for (int gpu = 0; gpu < NT_MAX_GPUS; gpu++) nt_release(set->streams[gpu]);
+    free(set);
+}
+
+nt_stream_set *nt_current_streams(void) {
+    if (current_set || chosen_gpu_streams == 0) return current_set;
+    current_set = nt_object_new(sizeof *current_set, destroy_set);
+    for (int gpu = 0; current_set && gpu < NT_MAX_GPUS; gpu++)
+        current_set->streams[gpu] = nt_retain(current_streams[gpu + 1]);
+    return current_set;
+}
+
+nt_stream *nt_stream_in(const nt_stream_set *set, int gpu) {
+    return set && set->streams[gpu] ? set->streams[gpu] : default_stream(gpu + 1);
+}
+
+void nt_set_streams(nt_stream_set *set) {
+    nt_retain(set);
+    for (int gpu = 0; gpu < NT_MAX_GPUS; gpu++) nt_set_stream(nt_stream_in(set, gpu));
+    nt_release(current_set);
+    current_set = set;
+}
+
+bool nt_same_streams(const nt_stream_set *a, const nt_stream_set *b) {
+    return a == b || (a && b && memcmp(a->streams, b->streams, sizeof a->streams) == 0);
+}
+
+void nt_finish_blocking_copy(nt_storage *target) {
+    if (nt_failed() || target->device.type != NT_DEVICE_CUDA) return;
+    const nt_stream *stream = nt_stream_for(target->device);
+    const bool may_put_off = side_streams == 0 && !stream->handle && !target->exposed;
+    if (may_put_off) has_unawaited_copies[target->device.index] = true;
+    /* A thread that makes a stream just now either sees that mark, or is seen here. */
+    target->copy_is_unawaited = may_put_off && side_streams == 0;
+    if (target->copy_is_unawaited) return;
+    nt_storage_settle(target, false, "a blocking copy ended");
+    nt_gpu->stream_synchronize(stream);
+}
+
+void nt_await_blocking_copy(nt_storage *storage) {
+    if (!storage->copy_is_unawaited || nt_failed()) return;
+    storage->copy_is_unawaited = false;
+    nt_storage_settle(storage, false, "a blocking copy ended");
+    nt_gpu->stream_synchronize(default_stream(slot_of(storage->device)));
+}
+
+static void await_blocking_copies(void) {
+    for (int gpu = 0; gpu < NT_MAX_GPUS && !nt_failed(); gpu++) {
+        if (!has_unawaited_copies[gpu]) continue;
+        nt_stream_synchronize(default_stream(gpu + 1));
+        if (!nt_failed()) has_unawaited_copies[gpu] = false;
+    }
 }
 
 /* The next stream that is asked for takes it over, with the memory cached for it. */
 static void keep_as_spare(void *object) {
     nt_stream *stream = object;
+    side_streams -= stream->is_side_stream;
+    stream->is_side_stream = false;
     nt_lock(&spares.mutex);
     stream->next_spare = spares.first;
     spares.first = stream;
@@ -84,7 +162,7 @@ static nt_stream *take_spare(nt_device device, int priority) {
     return nt_retain(stream);
 }
 
-nt_stream *nt_stream_new(nt_device device, int priority) {
+nt_stream *nt_private_stream_new(nt_device device, int priority) {
     device = nt_device_resolve(device);
     if (nt_failed()) return NULL;
     nt_stream *stream = take_spare(device, priority);
@@ -97,6 +175,15 @@ nt_stream *nt_stream_new(nt_device device, int priority) {
     if (!nt_failed()) return nt_scope_adopt(stream);
     free(stream);
     return NULL;
+}
+
+nt_stream *nt_stream_new(nt_device device, int priority) {
+    nt_stream *stream = nt_private_stream_new(device, priority);
+    if (!stream || !on_gpu(stream)) return stream;
+    stream->is_side_stream = true;
+    side_streams++;
+    await_blocking_copies();
+    return nt_failed() ? NULL : stream;
 }
 
 nt_device nt_stream_device(const nt_stream *stream) { return stream ? stream->device : NT_CPU; }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tensor/stream.h"
+
 static void destroy_storage(void *object) {
     nt_storage *storage = object;
     nt_block_free(storage->block);
@@ -174,6 +176,7 @@ static nt_tensor *hollow_over(const void *data, nt_ints shape, nt_ints strides,
 static void expose(nt_storage *storage) {
     storage->exposed = true;
     if (storage->device.type == NT_DEVICE_CUDA) nt_gpu->share();
+    nt_await_blocking_copy(storage);
 }
 
 nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options options,

@@ -17,6 +17,7 @@ typedef struct {
     nt_device device;
     bool pinned;
     bool exposed;            /* its address is known outside, so it can change unseen */
+    bool copy_is_unawaited;  /* see nt_finish_blocking_copy */
     _Atomic uint64_t writes; /* every write by an op, whichever tensor it went through */
     nt_block *block;
     void (*release)(void *owner); /* for memory that is not ours */

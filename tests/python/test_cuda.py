@@ -62,23 +62,6 @@ def test_memory_statistics_follow_tensors(gpu):
     assert nt.cuda.max_memory_allocated() - 2**22 == nt.cuda.memory_allocated() == before
 
 
-def test_streams_and_events_order_and_time_work(gpu):
-    main, side = nt.cuda.current_stream(), nt.cuda.Stream()
-    start, end = (nt.cuda.Event(enable_timing=True) for _ in range(2))
-    source = nt.arange(64.0).pin_memory()
-    with nt.cuda.stream(side):
-        assert nt.cuda.current_stream() == side != main
-        start.record()
-        x = source.to(gpu, non_blocking=True) * 2
-        end.record()
-    assert nt.cuda.current_stream() == main == nt.cuda.default_stream()
-    main.wait_stream(side)
-    x.record_stream(main)
-    assert (x + 1).cpu().equal(source * 2 + 1) and source.is_pinned()
-    end.synchronize()
-    assert end.query() and start.elapsed_time(end) >= 0
-
-
 def test_mixing_devices_is_an_error_but_numbers_go_anywhere(gpu):
     x = nt.ones(2, device=gpu)
     assert (x * nt.tensor(2.0)).tolist() == [2, 2]

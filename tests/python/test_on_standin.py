@@ -31,6 +31,10 @@ def test_data_parallel_on_two_gpus():
     run_tests(TESTS / "test_data_parallel.py")
 
 
+def test_streams():
+    run_tests(TESTS / "test_streams.py")
+
+
 def test_a_layer_in_float8():
     run_tests(TESTS / "test_float8_training.py", "-k", "all_three")
 

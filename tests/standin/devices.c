@@ -125,6 +125,21 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
     return injected_failure(__func__);
 }
 
+int cuDeviceCanAccessPeer(int *can, int device, int peer) {
+    *can = device != peer && setting("STANDIN_PEERS", 1);
+    return NT_CU_SUCCESS;
+}
+
+int cuCtxEnablePeerAccess(void *peer_context, unsigned flags) {
+    ENTER();
+    static bool is_enabled[DEVICE_COUNT];
+    if (flags || peer_context == current_context || !setting("STANDIN_PEERS", 1))
+        return refuse(NT_CU_INVALID_VALUE, "that context cannot be a peer");
+    if (is_enabled[current_device()]) return NT_CU_PEER_ACCESS_ALREADY_ENABLED;
+    is_enabled[current_device()] = true;
+    return NT_CU_SUCCESS;
+}
+
 int cuCtxGetCurrent(void **context) {
     *context = current_context;
     return NT_CU_SUCCESS;

@@ -47,6 +47,9 @@ BINDING(INTERNAL, "_cuda_device_count() -> int", "The number of usable GPUs.",
 BINDING(INTERNAL, "_cuda_current_device() -> int", "The thread's GPU.", nt_cuda_current_device())
 ACTION(INTERNAL, "_cuda_set_device(int index)", "Sets the thread's GPU.",
        nt_cuda_set_device((int)INT(0)))
+BINDING(INTERNAL, "_cuda_can_access_peer(int index, int peer) -> bool",
+        "Whether one GPU can reach the other's memory.",
+        nt_cuda_can_access_peer((int)INT(0), (int)INT(1)))
 BINDING(INTERNAL, "_cuda_problem() -> str | None", "Why a card that is present cannot be used.",
         nt_cuda_problem())
 BINDING(INTERNAL, "_describe_device(device device) -> tuple[str, int, int, int, int, int]",
@@ -55,6 +58,9 @@ ACTION(INTERNAL, "_synchronize(device device)", "Waits for the device.", nt_sync
 
 BINDING(INTERNAL, "_stream_new(device device, int priority) -> object", "A new stream's handle.",
         from_handle(nt_stream_new(DEVICE(0), (int)INT(1)), "Stream"))
+BINDING(INTERNAL, "_private_stream_new(device device) -> object",
+        "The handle of a new stream that reads only what it has waited for.",
+        from_handle(nt_private_stream_new(DEVICE(0), 0), "Stream"))
 BINDING(INTERNAL, "_default_stream(device device) -> object", "The default stream's handle.",
         from_handle(nt_default_stream(DEVICE(0)), "Stream"))
 BINDING(INTERNAL, "_current_stream(device device) -> object", "The current stream's handle.",

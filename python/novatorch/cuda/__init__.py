@@ -11,6 +11,7 @@ from novatorch.cuda.compatibility import (
     get_recommended_arch,
 )
 from novatorch.cuda.devices import (
+    can_device_access_peer,
     current_device,
     device,
     device_count,
@@ -71,6 +72,7 @@ __all__ = [
     "OutOfMemoryError",
     "Stream",
     "amp",
+    "can_device_access_peer",
     "check_driver_compatibility",
     "current_device",
     "current_stream",

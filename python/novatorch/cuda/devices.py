@@ -60,6 +60,11 @@ class device:
         set_device(self._outer)
 
 
+def can_device_access_peer(device: _types.Device, peer_device: _types.Device) -> bool:
+    """Whether one GPU can reach the other's memory. Copies between them then go directly."""
+    return _C._cuda_can_access_peer(gpu(device).index or 0, gpu(peer_device).index or 0)
+
+
 def synchronize(device: _types.Device | None = None) -> None:
     """Waits for all the work of a GPU."""
     _C._synchronize("cuda" if device is None else gpu(device))

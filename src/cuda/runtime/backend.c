@@ -171,6 +171,27 @@ static void copy(void *to, const void *from, size_t bytes, nt_copy_direction dir
     if (may_wait) nt_blocking_end();
 }
 
+static bool can_access_peer(int index, int peer) {
+    const nt_card *card = nt_card_at(index), *other = nt_card_at(peer);
+    int can = 0;
+    return card && other &&
+           nt_driver_ok(nt_cu.cuDeviceCanAccessPeer(&can, card->handle, other->handle),
+                        "can_device_access_peer") &&
+           can;
+}
+
+/* Without it the driver stages each copy in host memory. Another library may have come first, and
+ * a GPU takes at most eight peers unless they share an NVSwitch. */
+static void enable_peer_access(int index, int peer) {
+    static atomic_bool was_tried[NT_MAX_GPUS][NT_MAX_GPUS];
+    if (nt_failed() || atomic_exchange(&was_tried[index][peer], true)) return;
+    const nt_card *other = can_access_peer(index, peer) ? nt_card_enter(peer) : NULL;
+    if (!other || !nt_card_enter(index)) return;
+    const int result = nt_cu.cuCtxEnablePeerAccess(other->context, 0);
+    if (result != NT_CU_PEER_ACCESS_ALREADY_ENABLED && result != NT_CU_TOO_MANY_PEERS)
+        nt_driver_ok(result, "enabling peer access");
+}
+
 static void *stream_create(int index, int priority) {
     made_stream *made = nt_card_enter(index) ? nt_allocate(1, sizeof *made) : NULL;
     if (!made || !nt_driver_ok(nt_cu.cuStreamCreateWithPriority(
@@ -244,6 +265,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .describe = describe,
     .peaks = nt_card_peaks,
     .has_hopper_products = has_hopper_products,
+    .can_access_peer = can_access_peer,
     .memory_info = memory_info,
     .synchronize = synchronize,
     .allocate = allocate,
@@ -251,6 +273,7 @@ const nt_gpu_backend nt_cuda_backend = {
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
     .copy = copy,
+    .enable_peer_access = enable_peer_access,
     .stream_create = stream_create,
     .stream_done = stream_done,
     .stream_synchronize = stream_synchronize,

@@ -29,7 +29,9 @@ enum {
     NT_CU_NOT_READY = 600,
     NT_CU_ILLEGAL_ADDRESS = 700,
     NT_CU_LAUNCH_TIMEOUT = 702,
+    NT_CU_PEER_ACCESS_ALREADY_ENABLED = 704,
     NT_CU_ASSERT = 710,
+    NT_CU_TOO_MANY_PEERS = 711,
     NT_CU_HARDWARE_STACK_ERROR = 714,
     NT_CU_MISALIGNED_ADDRESS = 716,
     NT_CU_LAUNCH_FAILED = 719,
@@ -103,6 +105,8 @@ typedef struct {
     X(cuDevicePrimaryCtxRetain, (void **context, int device))                                   \
     X(cuCtxGetCurrent, (void **context))                                                        \
     X(cuCtxSetCurrent, (void *context))                                                         \
+    X(cuDeviceCanAccessPeer, (int *can, int device, int peer))                                  \
+    X(cuCtxEnablePeerAccess, (void *peer_context, unsigned flags))                              \
     X(cuCtxSynchronize, (void))                                                                 \
     X(cuMemGetInfo_v2, (size_t * free_bytes, size_t * total_bytes))                             \
     X(cuMemAlloc_v2, (void **memory, size_t bytes))                                             \

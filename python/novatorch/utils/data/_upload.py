@@ -46,7 +46,7 @@ class Uploader:
 
     def __init__(self, device: novatorch.device) -> None:
         self.device = device
-        self._stream = novatorch.cuda.Stream(device)
+        self._stream = novatorch.cuda.Stream._of(_C._private_stream_new(device))
 
     def start(self, batch: Any) -> Upload:
         """Begin the copies. This may run on any thread."""
