@@ -4,7 +4,6 @@
 # mypy: implicit-reexport
 # ruff: noqa: E402, F401, F403
 
-import importlib as _importlib
 import math as _math
 import os as _os
 import sys as _sys
@@ -84,25 +83,20 @@ from novatorch import (
     cpu,
     cuda,
     linalg,
-    mps,
     random,
     special,
     testing,
     types,
     version,
-    xpu,
 )
 
 # isort: split
 from novatorch import (
-    _dynamo,
-    _inductor,
     compiler,
     distributed,
     fft,
     func,
     functional,
-    fx,
     jit,
     nn,
     optim,
@@ -111,7 +105,6 @@ from novatorch import (
     utils,
 )
 from novatorch._compat import missing as _missing
-from novatorch._compat import private_names as _private_names
 from novatorch._core._spectrogram import *
 from novatorch.autograd import profiler as _older_profiler
 from novatorch.compiler import compile
@@ -144,15 +137,8 @@ from novatorch.serialization import load, save
 from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
+# These load on first use, to keep the import short.
 if _typing.TYPE_CHECKING:
     from novatorch import data, distributions, hub, llm, multiprocessing, quant, vision
-else:
 
-    def __getattr__(name: str) -> object:
-        # These load on first use, to keep the import short.
-        if name in ("data", "distributions", "hub", "llm", "multiprocessing", "quant", "vision"):
-            return _importlib.import_module(f"novatorch.{name}")
-        raise AttributeError(f"module 'novatorch' has no attribute {name!r}")
-
-
-_missing.explain_missing_names()
+_missing.answer_for_missing_names()

@@ -27,7 +27,9 @@ def test_every_python_name_is_still_there(owner):
     assert [name for name in LISTED[owner] - set(dir(found)) if not hasattr(found, name)] == []
 
 
-def test_a_module_that_is_not_yet_imported_is_not_called_missing():
-    command = [sys.executable, "-c", "import novatorch; novatorch.utils.tensorboard"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert "write `import novatorch.utils.tensorboard` first" in result.stderr
+def test_a_module_is_imported_on_first_use():
+    source = (
+        "import novatorch, sys; assert 'novatorch.distributions' not in sys.modules; "
+        "assert 'novatorch._compat.table' not in sys.modules; novatorch.distributions.Normal"
+    )
+    subprocess.run([sys.executable, "-c", source], check=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import novatorch as nt
+from novatorch._compat.placeholder import Placeholder
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
@@ -28,7 +29,7 @@ def exists(name):
             )
     except (AttributeError, ImportError):
         return False
-    return True
+    return not (isinstance(owner, type) and issubclass(owner, Placeholder))
 
 
 def test_what_is_listed_as_missing_is():

@@ -120,6 +120,8 @@ def test_a_missing_name_is_explained(run):
         ("ModuleNotFoundError", "novatorch.optim.AdamW."),
         ("ModuleNotFoundError", "novatorch.distributions."),
     ]
+    with pytest.raises(AttributeError, match=r"even if PyTorch does\.$"):
+        _ = novatorch.exponents
     with pytest.raises(AttributeError, match=r"nearest.*functional\.softmax"):
         _ = novatorch.nn.functional.soft_max
 

@@ -1,1 +1,1 @@
-"""What makes novatorch answer to the name `torch`, and PyTorch's private names."""
+"""What makes novatorch answer to the name `torch`, and the names that libraries expect of it."""

@@ -1,19 +1,19 @@
-"""Makes `torch` stand for novatorch and `torchvision` for novatorch.vision, for `novatorch run`.
+"""Makes `torch` stand for novatorch and `torchvision` for novatorch.vision.
 
-That command puts path/ on PYTHONPATH, ahead of an installed PyTorch and for child processes too.
-The two modules there call `install` when a program first imports one of them.
+The two modules in path/ call `install` when a program first imports one of them. `novatorch run`
+puts that folder on PYTHONPATH, and `novatorch replace-torch` copies it into the environment.
 """
 
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import operator
-import pkgutil
 import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 from novatorch._compat import missing
@@ -58,17 +58,21 @@ class _Finder:
         ours = name if name.startswith("novatorch.") else _our_name(name)
         if ours is None or path is None:
             return None
-        if ours not in sys.modules and PathFinder.find_spec(ours, path) is None:
-            parent, _, last = ours.rpartition(".")
-            known = [
-                *vars(sys.modules[parent]),
-                *(found.name for found in pkgutil.iter_modules(path)),
-            ]
-            # Python drops the message of an error that bears the very name it asked for.
-            raise ModuleNotFoundError(
-                missing.describe(parent, last, known), name=ours.removeprefix("nova")
-            )
-        return None if ours == name else ModuleSpec(name, _Finder)  # type: ignore[arg-type]
+        parent, _, last = ours.rpartition(".")
+        is_real = ours in sys.modules or PathFinder.find_spec(ours, path)
+        if is_real or last in missing.submodules(parent):
+            return None if ours == name else ModuleSpec(name, _Finder)  # type: ignore[arg-type]
+        # An import gets the explanation, but importlib.util.find_spec must get its None.
+        if sys._getframe(2).f_code.co_name != "_find_and_load_unlocked":
+            return None
+        # Python drops the message of an error that bears the very name it asked for.
+        raise ModuleNotFoundError(missing.describe(parent, last), name=ours.removeprefix("nova"))
+
+    @staticmethod
+    def get_code(name: str) -> CodeType:
+        """For `python -m torch.x.y`."""
+        spec: Any = importlib.util.find_spec(str(_our_name(name)))
+        return spec.loader.get_code(spec.name)
 
     @staticmethod
     def create_module(spec: ModuleSpec) -> None:
@@ -82,7 +86,7 @@ class _Finder:
 def _stand_in(name: str) -> ModuleType:
     """An import returns whatever is in sys.modules once the module has run."""
     module = sys.modules[name] = importlib.import_module(str(_our_name(name)))
-    missing.explain_missing_names()
+    missing.answer_for_missing_names()
     # A fresh import would also set the module on its parent, over a function of the same name.
     for loaded, other in list(sys.modules.items()):
         for package, (ours, _) in PACKAGES.items():
@@ -111,10 +115,38 @@ def _twin_of(ours: ModuleType) -> ModuleType:
     return twin
 
 
+def _what_we_lack(error: BaseException) -> str | None:
+    """The message of an error that is about a name of ours."""
+    if isinstance(error, AttributeError) and not isinstance(error.obj, ModuleType):
+        is_ours = type(error.obj).__module__.startswith("novatorch")
+    else:
+        is_ours = isinstance(error, ImportError) and str(error.name).startswith("novatorch")
+    return str(error) if is_ours or "novatorch does not have" in str(error) else None
+
+
+def _name_the_cause_last() -> None:
+    """Libraries that import lazily replace our error with one that blames a missing package."""
+    report = sys.excepthook
+
+    def excepthook(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        chain = [error]
+        while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+            chain.append(cause)
+        reason = next(filter(None, map(_what_we_lack, chain)), None)
+        if reason and reason not in str(error):
+            error.add_note(f"`torch` is novatorch here, and this error followed from: {reason}")
+        report(kind, error, traceback)
+
+    sys.excepthook = excepthook
+
+
 def install(package: str) -> None:
     """Replace the module `package`, which is being imported, with ours."""
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+        _name_the_cause_last()
     module = _stand_in(package)
     if "__version__" in vars(module):
         module = sys.modules[package] = _twin_of(module)

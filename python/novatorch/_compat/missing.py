@@ -1,54 +1,70 @@
-"""Errors for the names of PyTorch that novatorch lacks."""
+"""Answers for a name that a module of ours does not define: the table's entry, or a clear error."""
 
 from __future__ import annotations
 
-import os
+import importlib
 import sys
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-
-@lru_cache  # programs probe for the same name again and again
-def _nearest(name: str, candidates: tuple[str, ...]) -> str | None:
-    import difflib
-
-    def likeness(other: str) -> tuple[float, ...]:
-        """Case only settles a tie."""
-        pairs = (name.lower(), other.lower()), (name, other)
-        return tuple(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
-
-    return max(candidates, key=likeness, default=None)
+_LEAST_LIKENESS = 0.8  # enough for a slip of the finger, and too much for `exp` and `export`
 
 
-def describe(parent: str, name: str, candidates: Iterable[str]) -> str:
-    """Say that `parent` lacks the name, and which of its own is nearest."""
-    public = tuple(other for other in candidates if not other.startswith("_"))
-    other = _nearest(name, public)
-    nearest = "" if other is None else f" The nearest name that it has is {parent}.{other}."
-    return f"novatorch does not have {parent}.{name}, even if PyTorch does.{nearest}"
+@cache
+def _rows() -> dict[str, dict[str, Any]]:
+    """The table by the modules' full names, with a row for each package on the way to one."""
+    table = importlib.import_module("novatorch._compat.table").TABLE
+    rows: dict[str, dict[str, Any]] = {}
+    for path, row in table.items():
+        name = f"novatorch.{path}".rstrip(".")
+        rows[name] = row
+        while name := name.rpartition(".")[0]:
+            rows.setdefault(name, {})
+    return rows
 
 
-def _explain_in(module: ModuleType) -> None:
-    own: Callable[[str], Any] | None = vars(module).get("__getattr__")
+def _entry(module: str, name: str) -> Any:
+    from novatorch._compat import placeholder
 
-    def __getattr__(name: str) -> Any:
-        try:
-            if own:
-                return own(name)
-        except AttributeError:
-            pass
-        plain = f"module {module.__name__!r} has no attribute {name!r}"
-        if name.startswith("__"):  # Python itself asks for these
-            raise AttributeError(plain)
-        folders = vars(module).get("__path__", ())
-        if any(os.path.isfile(f"{folder}/{name}.py") for folder in folders):
-            raise AttributeError(f"{plain}: write `import {module.__name__}.{name}` first")
-        offered = (key for key, value in vars(module).items() if _is_offered(value))
-        raise AttributeError(f"{plain}: {describe(module.__name__, name, offered)}")
+    value = _rows()[module][name]
+    return placeholder.make(module, name) if value is placeholder.Placeholder else value
 
-    vars(module)["__getattr__"] = __getattr__
+
+class _TableModules:
+    """Makes the modules of the table that have no file. Python asks it after its own finders."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.startswith("novatorch.") and name in _rows():
+            return ModuleSpec(name, _TableModules, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        name = module.__name__
+        vars(module).update({key: _entry(name, key) for key in _rows()[name]})
+        _answer_in(module)
+
+
+@cache
+def submodules(package: str) -> frozenset[str]:
+    """The names of the modules in a package that is loaded, be they files or rows of the table."""
+    import pkgutil
+
+    files = pkgutil.iter_modules(vars(sys.modules[package]).get("__path__", ()))
+    rows = (name.rpartition(".") for name in _rows())
+    return frozenset(
+        [*(file.name for file in files), *(last for parent, _, last in rows if parent == package)]
+    )
 
 
 def _is_offered(value: object) -> bool:
@@ -57,9 +73,60 @@ def _is_offered(value: object) -> bool:
     return origin is None or origin.startswith("novatorch")
 
 
-def explain_missing_names() -> None:
-    """Give the message to each public module of the package that is loaded by now."""
+@lru_cache  # programs probe for the same name again and again
+def describe(parent: str, name: str) -> str:
+    """Says that the module `parent` lacks the name, and which of its own may have been meant."""
+    import difflib
+
+    def likeness(other: str) -> tuple[float, ...]:
+        """Case only settles a tie."""
+        pairs = (name.lower(), other.lower()), (name, other)
+        return tuple(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    contents = list(vars(sys.modules[parent]).items())
+    known = [*(key for key, value in contents if _is_offered(value)), *sorted(submodules(parent))]
+    nearest = max((key for key in known if not key.startswith("_")), key=likeness, default="")
+    message = f"novatorch does not have {parent}.{name}, even if PyTorch does."
+    if likeness(nearest)[0] < _LEAST_LIKENESS:
+        return message
+    return f"{message} The nearest name that it has is {parent}.{nearest}."
+
+
+def _answer_in(module: ModuleType) -> None:
+    own: Callable[[str], Any] | None = vars(module).get("__getattr__")
+    parent = module.__name__
+
+    def __getattr__(name: str) -> Any:
+        try:
+            if own:
+                return own(name)
+        except AttributeError:
+            pass
+        plain = f"module {parent!r} has no attribute {name!r}"
+        if name.startswith("__"):  # Python itself asks for these
+            raise AttributeError(plain)
+        if name in _rows().get(parent, ()):
+            return vars(module).setdefault(name, _entry(parent, name))
+        if name not in submodules(parent):
+            raise AttributeError(f"{plain}: {describe(parent, name)}")
+        # Importing PyTorch loads most of its modules, and programs rely on that.
+        try:
+            submodule = importlib.import_module(f"{parent}.{name}")
+        except ImportError as error:
+            raise AttributeError(f"{plain}: {error}") from error
+        answer_for_missing_names()
+        return submodule
+
+    vars(module)["__getattr__"] = __getattr__
+
+
+def answer_for_missing_names() -> None:
+    """Gives these answers to `_C` and to each public module of the package that is loaded."""
+    if _TableModules not in sys.meta_path:
+        sys.meta_path.append(_TableModules)
     for name, module in list(sys.modules.items()):
         is_public = name.partition(".")[0] == "novatorch" and "._" not in name
-        if is_public and getattr(vars(module).get("__getattr__"), "__module__", None) != __name__:
-            _explain_in(module)
+        if is_public or name == "novatorch._C":
+            answers = vars(module).get("__getattr__")
+            if getattr(answers, "__module__", None) != __name__:
+                _answer_in(module)

@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{__name__}.{name}")
         description = module.__doc__ or ""
         command = commands.add_parser(
-            name, help=description.partition("\n")[0], description=description
+            name.replace("_", "-"), help=description.partition("\n")[0], description=description
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -22,6 +22,9 @@ class ReduceOp(Enum):
     SUM, AVG, PRODUCT, MIN, MAX = range(5)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # in PyTorch, the members' own type
+
+
 class Work:
     """A collective begun with `async_op=True`. Leave its tensors alone until `wait`."""
 

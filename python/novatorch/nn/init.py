@@ -124,6 +124,16 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     return tensor
 
 
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Normal values, with the share `sparsity` of each column set to zero at random."""
+    if tensor.ndim != 2:
+        raise ValueError("Only tensors with 2 dimensions are supported")
+    draws = uniform_(tensor.new_empty(tensor.shape, dtype=novatorch.float32), generator=generator)
+    zeroed = draws.argsort(0)[: math.ceil(sparsity * len(tensor))]
+    normal_(tensor, 0, std, generator).detach().scatter_(0, zeroed, 0)
+    return tensor
+
+
 def reset_affine(weight: Tensor, bias: Tensor | None) -> None:
     """PyTorch's default for linear and convolution layers: uniform within 1 / sqrt(fan_in)."""
     bound = 1 / math.sqrt(max(_C.fan(weight, "fan_in"), 1))

@@ -1,1 +1,1 @@
-"""What `novatorch run` puts on PYTHONPATH."""
+"""What `novatorch run` puts on PYTHONPATH, and `novatorch replace-torch` installs."""

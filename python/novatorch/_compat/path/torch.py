@@ -1,4 +1,4 @@
-"""Stands in for torch under `novatorch run`."""
+"""Stands in for torch: see novatorch._compat.alias."""
 
 from novatorch._compat import alias
 

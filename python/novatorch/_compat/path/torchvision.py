@@ -1,4 +1,4 @@
-"""Stands in for torchvision under `novatorch run`."""
+"""Stands in for torchvision: see novatorch._compat.alias."""
 
 from novatorch._compat import alias
 

@@ -1,0 +1,133 @@
+"""The names that libraries expect of PyTorch, and that have no place in novatorch's own modules.
+
+Each row is a module, with what is added to it. A module that has no file is made when it is first
+imported. A name that the module itself defines wins over the table, which is read only when a name
+is not found. Add a placeholder only for a name that a library needs in order to be imported or to
+call `isinstance`: where a library tests for a name, a placeholder would mislead it.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import novatorch
+from novatorch import compiler, jit
+from novatorch._compat import private_names as private
+from novatorch._compat.placeholder import Placeholder
+from novatorch._compat.private_names import hint, never
+
+Row = dict[str, Any]
+
+
+def placeholders(names: str) -> Row:
+    return dict.fromkeys(names.split(), Placeholder)
+
+
+def borrowed(module: object, names: str) -> Row:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _absent_accelerator(functions: str) -> Row:
+    return {"is_available": never, "device_count": lambda: 0, **placeholders(functions)}
+
+
+_FSDP = "FullyShardedDataParallel CPUOffload MixedPrecision ShardingStrategy StateDictType"
+_FSDP2 = "fully_shard FSDPModule CPUOffloadPolicy MixedPrecisionPolicy OffloadPolicy"
+_PLACEMENTS = borrowed(private, "Placement Partial Replicate Shard")
+
+TABLE: dict[str, Row] = {
+    "": {
+        "_assert_scalar": private.check,
+        "_check": private.check,
+        "_check_tensor_all": private.check_tensor_all,
+        "_check_tensor_all_with": private.check_tensor_all_with,
+        "_check_with": private.check_with,
+        "_softmax_backward_data": private.softmax_backward_data,
+        "legacy_contiguous_format": novatorch.contiguous_format,
+        "ScriptModule": jit.ScriptModule,
+        "torch": novatorch,
+        # Sizes are plain numbers, since nothing is traced.
+        "sym_float": float,
+        "sym_int": int,
+        "sym_max": max,
+        "sym_min": min,
+        **placeholders("PyTorchFileReader SymBool SymFloat SymInt complex128 uint64"),
+    },
+    "_C": {
+        # The transforms of `func` hand plain tensors to a function.
+        "_functorch": SimpleNamespace(is_functorch_wrapped_tensor=never),
+        "_get_accelerator": private.get_accelerator,
+        "_get_privateuse1_backend_name": lambda: "privateuseone",
+        "_get_tracing_state": lambda: None,
+        "_log_api_usage_once": hint,  # PyTorch also logs nothing, unless its build has a logger
+        "_nn": SimpleNamespace(_parse_to=private.parse_to),
+        "_TensorMeta": type(novatorch.Tensor),
+        **placeholders("Graph Value"),
+    },
+    "_tensor_str": {"printoptions": private.printoptions},
+    "_utils": {
+        "_element_size": lambda dtype: dtype.itemsize,
+        "_flatten_dense_tensors": novatorch.nn.utils.parameters_to_vector,
+        "_get_device_index": private.get_device_index,
+        "_unflatten_dense_tensors": private.unflatten_dense_tensors,
+    },
+    # PyTorch's compiler. Its settings are hints about speed: any may be assigned, and none is read.
+    "_dynamo": {
+        **borrowed(compiler, "OptimizedModule allow_in_graph assume_constant_result disable"),
+        **borrowed(compiler, "is_compiling reset"),
+        **dict.fromkeys(["graph_break", "mark_dynamic", "mark_static"], hint),
+        **dict.fromkeys(["mark_static_address", "maybe_mark_dynamic"], hint),
+    },
+    "_dynamo._trace_wrapped_higher_order_op": placeholders("TransformGetItemToIndex"),
+    "_dynamo.config": {
+        "accumulated_cache_size_limit": 256,
+        "cache_size_limit": 8,
+        "capture_dynamic_output_shape_ops": False,
+        "capture_scalar_outputs": False,
+        "recompile_limit": 8,
+        "suppress_errors": False,
+    },
+    "_dynamo.eval_frame": borrowed(compiler, "OptimizedModule"),
+    "_higher_order_ops.associative_scan": placeholders("associative_scan"),
+    "_inductor": borrowed(compiler, "cudagraph_mark_step_begin"),
+    "_inductor.config": {
+        "coordinate_descent_tuning": False,
+        "fx_graph_cache": True,
+        "triton": SimpleNamespace(cudagraphs=False, unique_kernel_names=True),
+    },
+    # Tracing and export.
+    "export": placeholders("Dim ExportedProgram export"),
+    "fx": {"wrap": jit.script, **placeholders("Graph GraphModule Node Proxy Tracer")},
+    "fx._symbolic_trace": {"is_fx_tracing": never},
+    "jit": {"script_if_tracing": jit.script, **placeholders("ScriptFunction")},
+    "onnx": {"is_in_onnx_export": never},
+    "utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
+    # Other makers' accelerators.
+    "mps": _absent_accelerator("empty_cache manual_seed synchronize"),
+    "mtia": _absent_accelerator(""),
+    "xpu": _absent_accelerator(
+        "empty_cache manual_seed manual_seed_all max_memory_allocated memory_allocated "
+        "reset_peak_memory_stats synchronize"
+    ),
+    # CUDA graphs by hand. `compile` makes its own, outside of the program's Python code.
+    "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph graph")},
+    # Sharded training.
+    "distributed._composable.fsdp": placeholders(_FSDP2),
+    "distributed._functional_collectives": placeholders(
+        "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
+    ),
+    "distributed.algorithms.join": placeholders("Join Joinable"),
+    "distributed.device_mesh": placeholders("DeviceMesh init_device_mesh"),
+    "distributed.fsdp": placeholders(f"{_FSDP} {_FSDP2} register_fsdp_forward_method"),
+    "distributed.fsdp.fully_sharded_data_parallel": placeholders(_FSDP),
+    "distributed.fsdp.sharded_grad_scaler": placeholders("ShardedGradScaler"),
+    "distributed.fsdp.wrap": placeholders("transformer_auto_wrap_policy"),
+    "distributed.tensor": _PLACEMENTS | placeholders("DTensor distribute_tensor"),
+    "distributed.tensor._utils": placeholders("compute_local_shape_and_global_offset"),
+    "distributed.tensor.placement_types": _PLACEMENTS | placeholders("_StridedShard"),
+    "distributed._tensor": placeholders("DTensor"),
+    "distributed": placeholders("DeviceMesh"),
+    # Our loader has one kind of iterator, and no data pipes.
+    "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
+    "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),
+    "utils.checkpoint": placeholders("CheckpointPolicy create_selective_checkpoint_contexts"),
+}
