@@ -9,6 +9,7 @@ from typing import Any
 
 import novatorch
 from novatorch import Tensor, nn
+from novatorch.nn.modules.registry import table_of
 from novatorch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 __all__ = [
@@ -51,7 +52,7 @@ def functional_call(
         for path, value in given.items():
             prefix, _, name = path.rpartition(".")
             owner = module.get_submodule(prefix)
-            table = vars(owner).get(owner._table_of(name), vars(owner))
+            table = vars(owner).get(table_of(owner, name) or "", vars(owner))
             if name in table:
                 restore.callback(table.__setitem__, name, table[name])
                 table[name] = value

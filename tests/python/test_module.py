@@ -225,3 +225,44 @@ def test_parameter_containers_hold_other_objects_too():
     assert list(outer.state_dict()) == ["2", "0.0"]
     del outer[0]
     assert list(outer.state_dict()) == ["1"] and len(outer) == 2
+
+
+def test_a_mixin_after_module_keeps_its_own_methods():
+    class Counts:
+        def num_parameters(self, trainable):
+            return trainable
+
+        def _register(self):
+            return "mine"
+
+    class Model(novatorch.nn.Linear, Counts):
+        pass
+
+    assert (Model(1, 1).num_parameters(7), Model(1, 1)._register()) == (7, "mine")
+
+
+def test_loading_into_a_meta_model_warns():
+    with pytest.warns(UserWarning, match="assign=True"):
+        novatorch.nn.Linear(2, 2, device="meta").load_state_dict(
+            novatorch.nn.Linear(2, 2).state_dict()
+        )
+
+
+def test_a_conversion_in_place_reaches_the_gradients():
+    layer = novatorch.nn.Linear(1, 1)
+    layer.weight.grad = novatorch.ones(1, 1)
+    assert layer._apply(lambda x: x.add_(1)).weight.grad.item() == 2
+
+
+def test_the_inverse_of_a_second_parametrization_is_checked():
+    class DropsARow(novatorch.nn.Identity):
+        def right_inverse(self, x):
+            return x[0]
+
+    register = novatorch.nn.utils.parametrize.register_parametrization
+    with pytest.raises(ValueError, match="right_inverse"):
+        register(
+            register(novatorch.nn.Linear(2, 2), "weight", novatorch.nn.Identity()),
+            "weight",
+            DropsARow(),
+        )

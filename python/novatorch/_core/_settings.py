@@ -22,12 +22,14 @@ _warn_only = False
 
 def set_float32_matmul_precision(precision: str) -> None:
     """With "high" or "medium", float32 products on a GPU may round their operands to TF32."""
+    from novatorch.backends.cuda import matmul
+
     global _matmul_precision
     if precision not in ("highest", "high", "medium"):
         raise ValueError(
             f"set_float32_matmul_precision: got '{precision}'; pass 'highest', 'high' or 'medium'"
         )
-    _C._set_flag("matmul_tf32", precision != "highest")
+    matmul.allow_tf32 = precision != "highest"
     _matmul_precision = "medium" if precision == "medium" else "high"
 
 

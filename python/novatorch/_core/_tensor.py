@@ -1,4 +1,4 @@
-"""Tensor: the few methods that are about Python's object model. The rest are rows in C."""
+"""Tensor: the few methods that are about Python's object model. The rest are bindings in C."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ class layout(_Constant):
     __module__ = "novatorch"
 
 
-DTYPES = {row[0]: dtype(*row) for row in _C._dtypes()}
+DTYPES = {facts[0]: dtype(*facts) for facts in _C._dtypes()}
 preserve_format = memory_format("preserve_format")
 contiguous_format = memory_format("contiguous_format")
 channels_last = memory_format("channels_last")
@@ -89,6 +89,25 @@ class _OuterDevices(threading.local):
 _outer_devices = _OuterDevices()
 
 
+# Programs name these, and compare with them. No tensor can be put there.
+_FOREIGN_DEVICE_TYPES = frozenset(
+    {
+        "hip",
+        "hpu",
+        "ipu",
+        "lazy",
+        "maia",
+        "mps",
+        "mtia",
+        "privateuseone",
+        "ve",
+        "vulkan",
+        "xla",
+        "xpu",
+    }
+)
+
+
 class device:
     """Where a tensor lives: "cpu", "cuda", "cuda:1" or "meta".
 
@@ -102,8 +121,12 @@ class device:
         text = str(type) if isinstance(type, str | device) else f"cuda:{operator.index(type)}"
         if index is not None:
             text = f"{text}:{operator.index(index)}"
-        self._type, number = _C._parse_device(text)
-        self._index = number if ":" in text else None
+        name, colon, digits = text.partition(":")
+        if name in _FOREIGN_DEVICE_TYPES and (digits.isdecimal() or not colon):
+            self._type = name
+        else:
+            self._type = _C._parse_device(text)[0]
+        self._index = int(digits) if colon else None
         self._text = text
 
     @property

@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from novatorch.backends._switches import Precision, Switch
+from novatorch.backends._switches import AllowTF32, Precision
 
 
 class _Matmul:
-    allow_tf32 = Switch("matmul_tf32")
+    allow_tf32 = AllowTF32("matmul_tf32")
     fp32_precision = Precision("matmul_tf32")
     # Permissions that are never used: narrow products always accumulate in float32.
     allow_fp16_reduced_precision_reduction = True

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from novatorch import Tensor
-from novatorch.utils._pytree import tree_map_only
+from novatorch._core._nested import map_tensors
 
 try:
     import tensorboardX
@@ -27,7 +27,7 @@ def _as_array(x: Tensor) -> Any:
 def _taking_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = tree_map_only(Tensor, _as_array, (args, kwargs))
+        args, kwargs = map_tensors(_as_array, (args, kwargs))
         return method(*args, **kwargs)
 
     return call

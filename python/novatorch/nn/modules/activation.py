@@ -220,7 +220,7 @@ class PReLU(Module):
         self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
     ) -> None:
         super().__init__()
-        self.num_parameters = num_parameters  # type: ignore[assignment,method-assign]
+        self.num_parameters = num_parameters
         self.init = init
         self.weight = new_parameter(num_parameters, device=device, dtype=dtype)
         self.reset_parameters()

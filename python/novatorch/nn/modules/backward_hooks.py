@@ -6,7 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from novatorch import Tensor, is_grad_enabled
+from novatorch._core._nested import map_tensors, tensors_in
 from novatorch.autograd import Function
+from novatorch.nn.modules.global_hooks import (
+    Hook,
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+)
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -48,8 +54,15 @@ def _tap(values: Sequence[Any], watch: Callable[[Gradients], Gradients]) -> tupl
 class BackwardWatch:
     """Runs the backward hooks for one call of a module."""
 
-    def __init__(self, module: Any) -> None:
-        self.module = module
+    @staticmethod
+    def of(module: Any) -> BackwardWatch | None:
+        """None if the module has no such hooks."""
+        pre_hooks = [*_global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
+        hooks = [*_global_backward_hooks.values(), *module._backward_hooks.values()]
+        return BackwardWatch(module, pre_hooks, hooks) if pre_hooks or hooks else None
+
+    def __init__(self, module: Any, pre_hooks: list[Hook], hooks: list[Hook]) -> None:
+        self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
         self.output_gradients: Gradients = ()
         self.unused_inputs: Gradients | None = None
 
@@ -59,13 +72,15 @@ class BackwardWatch:
         return _tap(inputs, self._after)
 
     def wrap_result(self, result: Any) -> Any:
-        if not isinstance(result, tuple):
-            return _tap([result], self._before)[0]
-        tapped = _tap(result, self._before)
-        return type(result)(*tapped) if hasattr(result, "_fields") else tapped
+        """The hooks see an entry for each item of a tuple of tensors, or else for each tensor."""
+        if isinstance(result, tuple) and any(map(_needs_gradient, result)):
+            tapped = _tap(result, self._before)
+            return type(result)(*tapped) if hasattr(result, "_fields") else tapped
+        rest = iter(_tap(tensors_in(result), self._before))
+        return map_tensors(lambda _: next(rest), result)
 
     def _before(self, gradients: Gradients) -> Gradients:
-        for hook in tuple(self.module._backward_pre_hooks.values()):
+        for hook in self.pre_hooks:
             gradients = hook(self.module, gradients) or gradients
         self.output_gradients = gradients
         if self.unused_inputs is not None:  # the backward pass will never reach the inputs
@@ -73,7 +88,7 @@ class BackwardWatch:
         return gradients
 
     def _after(self, gradients: Gradients) -> Gradients:
-        for hook in tuple(self.module._backward_hooks.values()):
+        for hook in self.hooks:
             gradients = hook(self.module, gradients, self.output_gradients) or gradients
         self.output_gradients = ()
         return gradients

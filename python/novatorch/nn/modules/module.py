@@ -3,19 +3,110 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import novatorch
 from novatorch import Tensor
 from novatorch.nn.modules.backward_hooks import BackwardWatch
-from novatorch.nn.modules.state import StatefulTree
+from novatorch.nn.modules.global_hooks import *  # noqa: F403
+from novatorch.nn.modules.global_hooks import (
+    Hook,
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_hooks_always_called,
+    _global_forward_hooks_with_kwargs,
+    _global_forward_pre_hooks,
+)
+from novatorch.nn.modules.state import (
+    _EXTRA_STATE_KEY_SUFFIX,  # noqa: F401
+    StatefulTree,
+    _IncompatibleKeys,  # noqa: F401
+    _WrappedHook,
+)
 from novatorch.nn.parameter import is_lazy
 from novatorch.utils.hooks import RemovableHandle, add_hook
 
 __all__ = ["Module"]
 
-Hook = Callable[..., Any]
+M = TypeVar("M", bound="Module")
+
+# Libraries read and edit these directly, so they have PyTorch's names and contents.
+_HOOK_TABLES = (
+    "_backward_pre_hooks",
+    "_backward_hooks",
+    "_forward_hooks",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+    "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs",
+    "_state_dict_hooks",
+    "_state_dict_pre_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
+
+
+def _empty_state() -> dict[str, Any]:
+    return {
+        "training": True,
+        "_parameters": {},
+        "_buffers": {},
+        "_non_persistent_buffers_set": set(),
+        "_is_full_backward_hook": None,
+        **{name: OrderedDict() for name in _HOOK_TABLES},
+        "_modules": {},
+    }
+
+
+def _upgrade_hooks(module: Module) -> None:
+    """In files that the first release saved, a table holds pairs of a hook and a flag."""
+    for name in "_forward_pre_hooks", "_forward_hooks", "_load_state_dict_pre_hooks":
+        table = getattr(module, name)
+        for key, (hook, flag) in table.items():
+            if name == "_load_state_dict_pre_hooks":
+                table[key] = _WrappedHook(hook, module if flag else None)
+                continue
+            table[key] = hook
+            if flag:
+                getattr(module, f"{name}_with_kwargs")[key] = True
+
+
+def _call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run_forward_hook(key: int, hook: Hook) -> Any:
+        named = key in module._forward_hooks_with_kwargs or key in _global_forward_hooks_with_kwargs
+        replaced = hook(module, args, kwargs, result) if named else hook(module, args, result)
+        return result if replaced is None else replaced
+
+    result, done = None, set()
+    try:
+        for key, hook in (*_global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()):
+            if key in module._forward_pre_hooks_with_kwargs:
+                args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+            elif (replaced := hook(module, args)) is not None:
+                args = replaced if isinstance(replaced, tuple) else (replaced,)
+        watch = BackwardWatch.of(module)
+        if watch:
+            args = watch.wrap_inputs(args)
+        result = module.forward(*args, **kwargs)
+        for key, hook in (*_global_forward_hooks.items(), *module._forward_hooks.items()):
+            done.add(key)
+            result = run_forward_hook(key, hook)
+    except Exception:
+        always = {*_global_forward_hooks_always_called, *module._forward_hooks_always_called}
+        for key, hook in (*_global_forward_hooks.items(), *module._forward_hooks.items()):
+            if key in always and key not in done:
+                with contextlib.suppress(Exception):  # the first error is the one to report
+                    run_forward_hook(key, hook)
+        raise
+    return watch.wrap_result(result) if watch else result
+
+
+def _cast_floats(module: M, dtype: novatorch.dtype) -> M:
+    return module._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
 
 def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
@@ -29,75 +120,91 @@ class Module(StatefulTree):
     """A layer or a model. Subclasses assign parameters and children, and define `forward`."""
 
     forward: Callable[..., Any] = _missing_forward
-    _compiled_call: Callable[..., Any] | None = None
+    call_super_init: ClassVar[bool] = False  # whether to initialise the bases after Module
+    training: bool
+    _compiled_call_impl: Callable[..., Any] | None = None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.training = True
-        # Each forward hook is kept with whether it takes the keyword arguments too.
-        self._forward_pre_hooks: dict[int, tuple[Hook, bool]] = {}
-        self._forward_hooks: dict[int, tuple[Hook, bool]] = {}
-        self._backward_pre_hooks: dict[int, Hook] = {}
-        self._backward_hooks: dict[int, Hook] = {}
-        self._plain_call = True  # until it first gets a hook or is compiled
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.__dict__.update(_empty_state())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise TypeError(f"{self._get_name()}.__init__() passed arguments on to Module's")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._plain_call:
-            return self.forward(*args, **kwargs)
-        return (self._compiled_call or self._call_impl)(*args, **kwargs)
+        own = self.__dict__  # faster than attributes, on a class that has __getattr__
+        if own.get("_compiled_call_impl"):
+            return own["_compiled_call_impl"](*args, **kwargs)
+        if "_modules" not in own:
+            raise AttributeError(f"{self._get_name()} was called before Module.__init__()")
+        if (
+            own["_forward_pre_hooks"]
+            or own["_forward_hooks"]
+            or own["_backward_pre_hooks"]
+            or own["_backward_hooks"]
+            or _global_forward_pre_hooks
+            or _global_forward_hooks
+            or _global_backward_pre_hooks
+            or _global_backward_hooks
+        ):
+            return _call_with_hooks(self, args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    _wrapped_call_impl = __call__
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        for hook, with_kwargs in tuple(self._forward_pre_hooks.values()):
-            if with_kwargs:
-                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-            elif (replaced := hook(self, args)) is not None:
-                args = replaced if isinstance(replaced, tuple) else (replaced,)
-        watch = BackwardWatch(self) if self._backward_hooks or self._backward_pre_hooks else None
-        if watch:
-            args = watch.wrap_inputs(args)
-        result = self.forward(*args, **kwargs)
-        for hook, with_kwargs in tuple(self._forward_hooks.values()):
-            replaced = hook(self, args, kwargs, result) if with_kwargs else hook(self, args, result)
-            result = result if replaced is None else replaced
-        return watch.wrap_result(result) if watch else result
-
-    def _add_call_hook(self, hooks: dict[int, Any], hook: Any, prepend: bool) -> RemovableHandle:
-        self._plain_call = False
-        return add_hook(hooks, hook, prepend)
+        return _call_with_hooks(self, args, kwargs)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return self._add_call_hook(self._forward_pre_hooks, (hook, with_kwargs), prepend)
+        notes = [(self._forward_pre_hooks_with_kwargs, with_kwargs)]
+        return add_hook(self._forward_pre_hooks, hook, prepend, notes)
 
     def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
     ) -> RemovableHandle:
-        """Call `hook(module, args, result)` after `forward`. It may return another result."""
-        return self._add_call_hook(self._forward_hooks, (hook, with_kwargs), prepend)
+        """Call `hook(module, args, result)` after `forward`. It may return another result.
+
+        With `always_call` it also runs when `forward` raises.
+        """
+        notes = (
+            (self._forward_hooks_with_kwargs, with_kwargs),
+            (self._forward_hooks_always_called, always_call),
+        )
+        return add_hook(self._forward_hooks, hook, prepend, notes)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before the module's part of the backward pass."""
-        return self._add_call_hook(self._backward_pre_hooks, hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
-        return self._add_call_hook(self._backward_hooks, hook, prepend)
+        self._is_full_backward_hook = True
+        return add_hook(self._backward_hooks, hook, prepend)
 
     register_backward_hook = register_full_backward_hook
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Run this module through `novatorch.compile` from now on, keeping its state's keys."""
-        self._plain_call = False
-        self._compiled_call = novatorch.compile(self._call_impl, *args, **kwargs)
+        self._compiled_call_impl = novatorch.compile(self._call_impl, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         # A compiled call is bound to this very object, so a copy must not have it.
-        return {name: value for name, value in self.__dict__.items() if name != "_compiled_call"}
+        state = self.__dict__.copy()
+        state.pop("_compiled_call_impl", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update(_empty_state() | self.__dict__ | state)
+        if self.__dict__.pop("_plain_call", None) is not None:
+            _upgrade_hooks(self)
 
     def train(self, mode: bool = True) -> Self:
         """Turn what acts only in training, such as dropout, on or off in the whole tree."""
@@ -131,11 +238,9 @@ class Module(StatefulTree):
                 continue
             with novatorch.no_grad():
                 converted = fn(parameter)
-                if converted is parameter:
-                    continue
                 gradient = None if parameter.grad is None else fn(parameter.grad)
-            parameter.grad = None
-            parameter.data = converted
+            if converted is not parameter:
+                parameter.data = converted
             parameter.grad = gradient
         for name, buffer in self._buffers.items():
             if buffer is not None and is_lazy(buffer):
@@ -193,24 +298,21 @@ class Module(StatefulTree):
         """Cast every tensor, integer buffers too."""
         return self._apply(lambda x: x.type(dst_type))
 
-    def _cast_floats(self, dtype: novatorch.dtype) -> Self:
-        return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
-
     def float(self) -> Self:
         """Cast the floats to float32."""
-        return self._cast_floats(novatorch.float32)
+        return _cast_floats(self, novatorch.float32)
 
     def double(self) -> Self:
         """Cast the floats to float64."""
-        return self._cast_floats(novatorch.float64)
+        return _cast_floats(self, novatorch.float64)
 
     def half(self) -> Self:
         """Cast the floats to float16."""
-        return self._cast_floats(novatorch.float16)
+        return _cast_floats(self, novatorch.float16)
 
     def bfloat16(self) -> Self:
         """Cast the floats to bfloat16."""
-        return self._cast_floats(novatorch.bfloat16)
+        return _cast_floats(self, novatorch.bfloat16)
 
     def _get_name(self) -> str:
         return builtins.type(self).__name__

@@ -2,20 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from novatorch import Tensor
+from novatorch.nn.modules import global_hooks
 from novatorch.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from novatorch.nn.modules.module import Module
 
+# The helpers here are functions, so that no method of a subclass or a mixin collides with them.
+
 _TABLES = ("_parameters", "_buffers", "_modules")
+_REGISTRATION_HOOKS = {
+    "parameter": global_hooks._global_parameter_registration_hooks,
+    "buffer": global_hooks._global_buffer_registration_hooks,
+    "module": global_hooks._global_module_registration_hooks,
+}
 
 
 def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def table_of(module: ModuleTree, name: str) -> str | None:
+    """Which of the module's three dicts has that name."""
+    for table in _TABLES:
+        if name in module.__dict__.get(table, ()):
+            return table
+    return None
+
+
+def _forget(module: ModuleTree, name: str, unless_in: str | None = None) -> None:
+    """Free a name. A member that is replaced by one of its kind keeps its place."""
+    module.__dict__.pop(name, None)
+    table = table_of(module, name)
+    if table and table != unless_in:
+        del module.__dict__[table][name]
+        module._non_persistent_buffers_set.discard(name)
+
+
+def _store(module: ModuleTree, kind: str, name: str, value: object) -> None:
+    if "_modules" not in module.__dict__:
+        raise AttributeError(f"cannot assign {kind} '{name}' before Module.__init__() call")
+    expected = {"parameter": Parameter, "buffer": Tensor, "module": ModuleTree}[kind]
+    if value is not None and not isinstance(value, expected):
+        wanted = "Module" if expected is ModuleTree else expected.__name__
+        raise TypeError(
+            f"cannot assign '{type(value).__name__}' as {kind} '{name}'; pass a {wanted} or None"
+        )
+    if value is not None or kind != "parameter":
+        for hook in tuple(_REGISTRATION_HOOKS[kind].values()):
+            replaced = hook(module, name, value)
+            value = value if replaced is None else replaced
+    module.__dict__[f"_{kind}s"][name] = value
+
+
+def _register(module: ModuleTree, kind: str, name: str, value: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a {kind} name must be a string, not {type(name).__name__}")
+    if not name or "." in name:
+        raise KeyError(f"a {kind} name cannot be empty or contain '.', as '{name}' does")
+    if name not in module.__dict__.get(f"_{kind}s", ()) and hasattr(module, name):
+        raise KeyError(f"attribute '{name}' already exists")
+    _store(module, kind, name, value)
+
+
+def _member_at(module: ModuleTree, target: str, table: str) -> Any:
+    path, _, name = target.rpartition(".")
+    members = getattr(module.get_submodule(path), table)
+    if name not in members:
+        raise AttributeError(f"`{target}` is not among the module's {table[1:]}")
+    return members[name]
+
+
+class _UnlessMixedIn:
+    """A method that PyTorch's Module lacks, and so must not hide one of a base after Module."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        later = super(ModuleTree, owner if instance is None else instance)
+        return getattr(later, self._method.__name__, self._method.__get__(instance, owner))
 
 
 class ModuleTree:
@@ -24,11 +94,10 @@ class ModuleTree:
     They live in PyTorch's three dicts and nowhere else, since programs edit those directly.
     """
 
-    def __init__(self) -> None:
-        self._parameters: dict[str, Parameter | None] = {}
-        self._buffers: dict[str, Tensor | None] = {}
-        self._modules: dict[str, Any] = {}
-        self._non_persistent_buffers_set: set[str] = set()
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Any]
+    _non_persistent_buffers_set: set[str]
 
     def __getattr__(self, name: str) -> Any:
         # Every forward pass comes through here for each weight and child, so it is unrolled.
@@ -43,77 +112,42 @@ class ModuleTree:
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        table = self._table_of(name)
+        table = table_of(self, name)
         if isinstance(value, Parameter):
-            self._forget(name, unless_in="_parameters")
+            _forget(self, name, unless_in="_parameters")
             self.register_parameter(name, value)
         elif table == "_parameters":
             self.register_parameter(name, value)
         elif isinstance(value, ModuleTree) or table == "_modules":
-            self._check_member("module", name, value, ModuleTree)
-            self._forget(name, unless_in="_modules")
-            self._modules[name] = value
+            _forget(self, name, unless_in="_modules")
+            _store(self, "module", name, value)
         elif table == "_buffers":
-            self._check_member("buffer", name, value, Tensor)
-            self._buffers[name] = value
+            _store(self, "buffer", name, value)
         elif isinstance(value, Buffer):
-            self._forget(name)
+            _forget(self, name)
             self.register_buffer(name, value, value.persistent)
         else:
-            object.__setattr__(self, name, value)
+            super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if self._table_of(name):
-            self._forget(name)
+        if table_of(self, name):
+            _forget(self, name)
         else:
-            object.__delattr__(self, name)
+            super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         members = [name for table in _TABLES for name in self.__dict__[table]]
         return sorted(name for name in {*super().__dir__(), *members} if not name[0].isdigit())
 
-    def _table_of(self, name: str) -> str | None:
-        for table in _TABLES:
-            if name in self.__dict__.get(table, ()):
-                return table
-        return None
-
-    def _forget(self, name: str, unless_in: str | None = None) -> None:
-        """Free a name. A member that is replaced by one of its kind keeps its place."""
-        self.__dict__.pop(name, None)
-        table = self._table_of(name)
-        if table and table != unless_in:
-            del self.__dict__[table][name]
-            self._non_persistent_buffers_set.discard(name)
-
-    def _check_member(self, kind: str, name: str, value: object, expected: type) -> None:
-        if "_modules" not in self.__dict__:
-            raise AttributeError(f"cannot assign {kind} '{name}' before Module.__init__() call")
-        if value is not None and not isinstance(value, expected):
-            wanted = "Module" if expected is ModuleTree else expected.__name__
-            raise TypeError(
-                f"cannot assign '{type(value).__name__}' as {kind} '{name}'; "
-                f"pass a {wanted} or None"
-            )
-
-    def _register(self, kind: str, name: str, value: object, expected: type) -> None:
-        self._check_member(kind, name, value, expected)
-        if not isinstance(name, str):
-            raise TypeError(f"a {kind} name must be a string, not {type(name).__name__}")
-        if not name or "." in name:
-            raise KeyError(f"a {kind} name cannot be empty or contain '.', as '{name}' does")
-        members = self.__dict__[f"_{kind}s"]
-        if name not in members and hasattr(self, name):
-            raise KeyError(f"attribute '{name}' already exists")
-        members[name] = value
-
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter, or reserve its name with None."""
-        self._register("parameter", name, param, Parameter)
+        if isinstance(param, Parameter) and not param.is_leaf:
+            raise ValueError(f"cannot assign a non-leaf Tensor to parameter '{name}'")
+        _register(self, "parameter", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module and, if `persistent`, is saved with it."""
-        self._register("buffer", name, tensor, Tensor)
+        _register(self, "buffer", name, tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -121,7 +155,7 @@ class ModuleTree:
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child module."""
-        self._register("module", name, module, ModuleTree)
+        _register(self, "module", name, module)
 
     register_module = add_module
 
@@ -144,21 +178,14 @@ class ModuleTree:
             parent.get_submodule(name)
         parent.add_module(name, module)
 
-    def _get_member(self, target: str, table: str) -> Any:
-        path, _, name = target.rpartition(".")
-        members = getattr(self.get_submodule(path), table)
-        if name not in members:
-            raise AttributeError(f"`{target}` is not among the module's {table[1:]}")
-        return members[name]
-
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        parameter: Parameter = self._get_member(target, "_parameters")
+        parameter: Parameter = _member_at(self, target, "_parameters")
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        buffer: Tensor = self._get_member(target, "_buffers")
+        buffer: Tensor = _member_at(self, target, "_buffers")
         return buffer
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -191,17 +218,21 @@ class ModuleTree:
                 children = reversed(module._modules.items())
                 pending += [(_dotted(path, name), child) for name, child in children]
 
-    def modules(self) -> Iterator[Any]:
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Any]:
         """This module and each one below it, once."""
-        return (module for _, module in self.named_modules())
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
-    def _named_tensors(
-        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Any], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         for path, owner in owners:
-            for name, tensor in getattr(owner, table).items():
+            for name, tensor in get_members_fn(owner):
                 if tensor is None or tensor in seen:
                     continue
                 if remove_duplicate:
@@ -212,7 +243,9 @@ class ModuleTree:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted names. A tied one comes once, under its first."""
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Each parameter once."""
@@ -222,12 +255,13 @@ class ModuleTree:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted names."""
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Each buffer once."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
+    @_UnlessMixedIn
     def num_parameters(self) -> int:
         """The number of values in all parameters, counting a tied one once."""
         return sum(parameter.numel() for parameter in self.parameters())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -11,7 +13,7 @@ from novatorch.nn.modules.registry import ModuleTree
 from novatorch.nn.parameter import Parameter
 from novatorch.utils.hooks import RemovableHandle, add_hook
 
-_EXTRA_STATE = "_extra_state"
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -28,17 +30,71 @@ def _quoted(keys: list[str]) -> str:
     return ", ".join(f'"{key}"' for key in keys)
 
 
+class _WrappedHook:
+    """A hook that gets its module first, if it has one, without keeping that alive."""
+
+    def __init__(self, hook: Callable[..., Any], module: Any = None) -> None:
+        self.__setstate__({"hook": hook, "module": module})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.hook(*([self.module()] if self.with_module else []), *args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"hook": self.hook, "module": self.module() if self.with_module else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.hook, self.with_module = state["hook"], state.get("module") is not None
+        if self.with_module:
+            self.module = weakref.ref(state["module"])
+
+
+def _own_state(module: ModuleTree) -> dict[str, Tensor]:
+    members = {**module._parameters, **module._buffers}
+    skipped = module._non_persistent_buffers_set
+    return {name: x for name, x in members.items() if x is not None and name not in skipped}
+
+
+def _adopt(module: ModuleTree, name: str, current: Tensor, stored: Tensor) -> None:
+    if name not in module._parameters:
+        setattr(module, name, stored)
+    elif isinstance(stored, Parameter):
+        setattr(module, name, stored.requires_grad_(current.requires_grad))
+    else:
+        setattr(module, name, Parameter(stored, current.requires_grad))
+
+
+def _copy(key: str, current: Tensor, stored: Tensor) -> None:
+    if current.is_meta and not stored.is_meta:
+        warnings.warn(
+            f"for {key}: copying from a non-meta parameter in the checkpoint to a meta parameter "
+            "loads nothing; pass assign=True, or call to_empty() first",
+            stacklevel=2,
+        )
+    with no_grad():
+        current.copy_(stored)
+
+
+def _is_stray(module: ModuleTree, key: str, prefix: str, known: set[str]) -> bool:
+    name, dot, _ = key[len(prefix) :].partition(".")
+    return key.startswith(prefix) and name not in (module._modules if dot else known)
+
+
+def _overrides(module: StatefulTree, method: str) -> bool:
+    return getattr(type(module), method) is not getattr(StatefulTree, method)
+
+
 class StatefulTree(ModuleTree):
     """The part of `Module` that saves and loads its tensors."""
 
     _version: ClassVar[int] = 1
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._state_dict_hooks: dict[int, Callable[..., Any]] = {}
-        self._state_dict_pre_hooks: dict[int, Callable[..., Any]] = {}
-        self._load_state_dict_pre_hooks: dict[int, tuple[Callable[..., Any], bool]] = {}
-        self._load_state_dict_post_hooks: dict[int, Callable[..., Any]] = {}
+    def get_extra_state(self) -> Any:
+        """Define it, with `set_extra_state`, to keep any other object in the `state_dict`."""
+        raise RuntimeError(f"{type(self).__name__} does not define get_extra_state()")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Takes what `get_extra_state` returned."""
+        raise RuntimeError(f"{type(self).__name__} does not define set_extra_state()")
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before this module's state is collected."""
@@ -53,7 +109,9 @@ class StatefulTree(ModuleTree):
     def _register_load_state_dict_pre_hook(
         self, hook: Callable[..., Any], with_module: bool = False
     ) -> RemovableHandle:
-        return add_hook(self._load_state_dict_pre_hooks, (hook, with_module))
+        return add_hook(
+            self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None)
+        )
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook` with the module and the arguments of `_load_from_state_dict`, before it."""
@@ -63,18 +121,13 @@ class StatefulTree(ModuleTree):
         """Call `hook(module, incompatible_keys)` after loading. It may edit those lists."""
         return add_hook(self._load_state_dict_post_hooks, hook)
 
-    def _own_state(self) -> dict[str, Tensor]:
-        members = {**self._parameters, **self._buffers}
-        skipped = self._non_persistent_buffers_set
-        return {name: x for name, x in members.items() if x is not None and name not in skipped}
-
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        for name, tensor in self._own_state().items():
+        for name, tensor in _own_state(self).items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(type(self), "get_extra_state"):
-            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
+        if _overrides(self, "get_extra_state"):
+            destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
     def state_dict(
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
@@ -99,17 +152,6 @@ class StatefulTree(ModuleTree):
         state: dict[str, Any] = destination
         return state
 
-    def _load_tensor(self, name: str, current: Tensor, stored: Tensor, assign: bool) -> None:
-        if not assign:
-            with no_grad():
-                current.copy_(stored)
-        elif name not in self._parameters:
-            setattr(self, name, stored)
-        elif isinstance(stored, Parameter):
-            setattr(self, name, stored.requires_grad_(current.requires_grad))
-        else:
-            setattr(self, name, Parameter(stored, current.requires_grad))
-
     def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],
@@ -122,13 +164,15 @@ class StatefulTree(ModuleTree):
     ) -> None:
         """Load this module's own tensors, but not those of its children."""
         arguments = state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys
-        for hook, with_module in self._load_state_dict_pre_hooks.values():
-            hook(*([self] if with_module else []), *arguments, error_msgs)
-        own = self._own_state()
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(*arguments, error_msgs)
+        own = _own_state(self)
         assign = local_metadata.get("assign_to_params_buffers", False)
         for name, current in own.items():
             key = prefix + name
             stored = state_dict.get(key)
+            if isinstance(stored, Tensor) and stored.shape == (1,) and current.ndim == 0:
+                stored = stored[0]  # as PyTorch once saved scalars
             if key not in state_dict:
                 missing_keys += [key] if strict else []
             elif not isinstance(stored, Tensor):
@@ -138,21 +182,19 @@ class StatefulTree(ModuleTree):
                     f"size mismatch for {key}: copying a param with shape {stored.shape} from "
                     f"checkpoint, the shape in current model is {current.shape}."
                 )
+            elif assign:
+                _adopt(self, name, current, stored)
             else:
-                self._load_tensor(name, current, stored, assign)
+                _copy(key, current, stored)
         known = set(own)
-        if hasattr(type(self), "set_extra_state"):
-            known.add(_EXTRA_STATE)
-            if prefix + _EXTRA_STATE in state_dict:
-                self.set_extra_state(state_dict[prefix + _EXTRA_STATE])
+        if _overrides(self, "set_extra_state"):
+            known.add(_EXTRA_STATE_KEY_SUFFIX)
+            if prefix + _EXTRA_STATE_KEY_SUFFIX in state_dict:
+                self.set_extra_state(state_dict[prefix + _EXTRA_STATE_KEY_SUFFIX])
             elif strict:
-                missing_keys.append(prefix + _EXTRA_STATE)
+                missing_keys.append(prefix + _EXTRA_STATE_KEY_SUFFIX)
         if strict:
-            unexpected_keys += [key for key in state_dict if self._is_stray(key, prefix, known)]
-
-    def _is_stray(self, key: str, prefix: str, known: set[str]) -> bool:
-        name, dot, _ = key[len(prefix) :].partition(".")
-        return key.startswith(prefix) and name not in (self._modules if dot else known)
+            unexpected_keys += [key for key in state_dict if _is_stray(self, key, prefix, known)]
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

@@ -8,8 +8,8 @@ from typing import Any
 
 import novatorch
 from novatorch import Tensor
+from novatorch._core._nested import map_nested, map_tensors, tensors_in
 from novatorch.nn.modules.module import Module
-from novatorch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 
 def gpu_index(device: Any) -> int:
@@ -19,13 +19,13 @@ def gpu_index(device: Any) -> int:
 
 def moved(value: Any, gpu: int | None) -> Any:
     """The tensors in any nesting of tuples, lists and dicts, on that GPU."""
-    return value if gpu is None else tree_map_only(Tensor, lambda x: x.cuda(gpu), value)
+    return value if gpu is None else map_tensors(lambda x: x.cuda(gpu), value)
 
 
 def scatter(inputs: Any, target_gpus: Sequence[Any], dim: int = 0) -> list[Any]:
     """For each GPU, the inputs with its chunk of every tensor. A small batch uses fewer GPUs."""
     gpus = [gpu_index(gpu) for gpu in target_gpus]
-    batches = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor) and leaf.ndim]
+    batches = [leaf for leaf in tensors_in(inputs) if leaf.ndim]
     chunks = {id(batch): batch.chunk(len(gpus), dim) for batch in batches}
     counts = {len(parts) for parts in chunks.values()} or {len(gpus)}
     if len(counts) > 1:
@@ -35,7 +35,7 @@ def scatter(inputs: Any, target_gpus: Sequence[Any], dim: int = 0) -> list[Any]:
         )
 
     def part(position: int) -> Any:
-        return tree_map_only(Tensor, lambda x: chunks[id(x)][position] if x.ndim else x, inputs)
+        return map_tensors(lambda x: chunks[id(x)][position] if x.ndim else x, inputs)
 
     return [moved(part(position), gpus[position]) for position in range(counts.pop())]
 
@@ -55,7 +55,7 @@ def gather(outputs: Sequence[Any], target_device: Any, dim: int = 0) -> Any:
         parts = [leaf.to(novatorch.device(target)) for leaf in leaves]
         return novatorch.cat(parts, dim) if parts[0].ndim else novatorch.stack(parts)
 
-    return tree_map(join, *outputs)
+    return map_nested(join, *outputs)
 
 
 def _replica(network: Module, gpu: int) -> Module:
@@ -73,7 +73,7 @@ def _replica(network: Module, gpu: int) -> Module:
             elif isinstance(value, types.MethodType) and id(value.__self__) in copies:
                 state[name] = types.MethodType(value.__func__, copies[id(value.__self__)])
         vars(copy).update(state)
-        if module._compiled_call:
+        if module._compiled_call_impl:
             copy.compile()
     replica: Module = copies[id(network)]
     return replica
@@ -94,7 +94,7 @@ def parallel_apply(
     results = []
     for position, (module, given) in enumerate(zip(modules, inputs, strict=True)):
         arguments = given if isinstance(given, tuple | list) else (given,)
-        on_gpus = (x.device for x in tree_leaves(given) if isinstance(x, Tensor) and x.is_cuda)
+        on_gpus = (x.device for x in tensors_in(given) if x.is_cuda)
         with novatorch.cuda.device(devices[position] if devices else next(on_gpus, -1)):
             results.append(module(*arguments, **(kwargs_tup[position] if kwargs_tup else {})))
     return results

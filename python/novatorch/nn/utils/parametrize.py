@@ -9,6 +9,7 @@ from typing import Any
 from novatorch import Tensor, no_grad
 from novatorch.nn.modules.container import ModuleDict, ModuleList
 from novatorch.nn.modules.module import Module
+from novatorch.nn.modules.registry import table_of
 from novatorch.nn.parameter import Parameter
 
 _cache: dict[Module, Tensor] | None = None
@@ -68,9 +69,11 @@ class ParametrizationList(ModuleList):
                     f"{type(parametrization).__name__} does not implement right_inverse"
                 )
             value = _invert(parametrization, value)
-        for original, part in zip(
-            self.originals(), [value] if self.is_tensor else value, strict=True
-        ):
+        pairs = list(zip(self.originals(), [value] if self.is_tensor else value, strict=True))
+        for original, part in pairs:
+            if not isinstance(part, Tensor) or part.dtype != original.dtype:
+                raise ValueError(f"right_inverse must return tensors of {original.dtype}")
+        for original, part in pairs:
             original.data = part
 
     def forward(self) -> Any:
@@ -118,6 +121,15 @@ def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
     return bool(chains) if tensor_name is None else tensor_name in chains
 
 
+def _check_like(before: tuple[Any, Any], part: str, result: Any) -> None:
+    after = (result.shape, result.dtype) if isinstance(result, Tensor) else type(result)
+    if after != before:
+        raise ValueError(
+            f"the parametrization{part} turns {before} into {after}; "
+            "pass unsafe=True if that is meant"
+        )
+
+
 def register_parametrization(
     module: Module, tensor_name: str, parametrization: Module, *, unsafe: bool = False
 ) -> Module:
@@ -128,17 +140,14 @@ def register_parametrization(
     parametrization.train(module.training)
     is_first = not is_parametrized(module, tensor_name)
     tensor: Any = getattr(module, tensor_name, None)
-    if not isinstance(tensor, Tensor) or (is_first and not module._table_of(tensor_name)):
+    if not isinstance(tensor, Tensor) or (is_first and not table_of(module, tensor_name)):
         raise ValueError(f"{module._get_name()} has no parameter or buffer named '{tensor_name}'")
     before = tensor.shape, tensor.dtype
     chain = ParametrizationList(parametrization, tensor) if is_first else None
     if not unsafe:
-        result = parametrization(tensor) if chain is None else chain()
-        if (result.shape, result.dtype) != before:
-            raise ValueError(
-                f"the parametrization turns {before} into {(result.shape, result.dtype)}; "
-                "pass unsafe=True if that is meant"
-            )
+        _check_like(before, "", parametrization(tensor) if chain is None else chain())
+        if chain is None:
+            _check_like(before, "'s right_inverse", _invert(parametrization, tensor))
     if chain is None:
         module.parametrizations[tensor_name].append(parametrization)
         return module

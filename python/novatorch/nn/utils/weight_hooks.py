@@ -46,7 +46,7 @@ class _WeightHook(ABC):
 
     @classmethod
     def remove(cls, module: M, name: str) -> M:
-        for key, (hook, _) in module._forward_pre_hooks.items():
+        for key, hook in module._forward_pre_hooks.items():
             if isinstance(hook, cls) and hook.name == name:
                 weight = hook._weight(module, training=False)
                 for suffix in "", *cls.suffixes:
