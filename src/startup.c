@@ -2,16 +2,16 @@
  * those below. */
 #include "autograd/node.h"
 #include "base/system.h"
-#include "cpu/cpu.h"
-#include "cuda/cuda.h"
+#include "cpu/variant.h"
+#include "cuda/runtime/device.h"
 #include "graph/list.h"
 #include "ops/ops.h"
 #include "profile/profile.h"
 #include "tensor/backend.h"
 
 static void fill_tables(void) {
-    nt_cpu_register();
-    nt_cuda_register();
+    nt_cpu_isa = nt_cpu_best_isa();
+    nt_gpu = &nt_cuda_backend;
     nt_ops_register();
     nt_autograd_register();
     nt_graph_register();

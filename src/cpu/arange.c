@@ -1,7 +1,6 @@
 /* Evenly spaced values. */
 #include "base/compiler.h"
 #include "cpu/convert.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 #include "dispatch/attrs/elementwise.h"
 
@@ -28,6 +27,8 @@ static void arange_share(const void *context, nt_share share) {
     }
 }
 
-void nt_cpu_arange(const nt_call *call) {
+static void run_arange(const nt_call *call) {
     nt_parallel_for((nt_work){nt_array_count(call->out), 2, 0}, arange_share, call);
 }
+
+const nt_kernel nt_cpu_arange = {.run = run_arange};

@@ -6,7 +6,7 @@
 #include "base/compiler.h"
 #include "base/files.h"
 #include "base/system.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 
 enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 }; /* from the CBLAS standard */
 

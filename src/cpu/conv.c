@@ -51,4 +51,4 @@ static size_t workspace_bytes(const nt_call *call) {
     return (size_t)(copies * blocks.weights) * nt_dtype_size(conv.shape.dtype);
 }
 
-const nt_kernel nt_cpu_conv = {convolve, workspace_bytes};
+const nt_kernel nt_cpu_conv = {.run = convolve, .workspace_bytes = workspace_bytes};

@@ -19,6 +19,4 @@ nt_conv_blocks nt_conv_blocks_of(const nt_conv *conv);
 typedef void nt_conv_function(const nt_conv *conv, void *workspace);
 NT_DECLARE_VARIANTS(nt_conv_function, nt_cpu_convolve);
 
-extern const nt_kernel nt_cpu_conv;
-
 #endif

@@ -1,8 +1,12 @@
 # The CPU back end. Each file in vector/ is compiled once for every variant: see variant.h.
 file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 file(GLOB vector_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/vector/*.c)
-set(integer_sources convert.c formulas.c gemm.c reduce.c scan.c)
-list(TRANSFORM integer_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/vector/)
+foreach(source ${vector_sources})
+  file(STRINGS ${source} first_line LIMIT_COUNT 1)
+  if(first_line MATCHES "also for int64")
+    list(APPEND integer_sources ${source})
+  endif()
+endforeach()
 target_sources(novatorch_core PRIVATE ${cpu_sources})
 
 find_package(OpenMP QUIET COMPONENTS C)

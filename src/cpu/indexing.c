@@ -7,7 +7,6 @@
 #include "cpu/bad_index.h"
 #include "cpu/convert.h"
 #include "cpu/cursor.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 #include "tensor/half.h"
 
@@ -205,16 +204,20 @@ static void run_mapping(const nt_call *call, bool writes) {
     nt_bad_index_report(&bad, call);
 }
 
-void nt_cpu_index(const nt_call *call) { run_mapping(call, false); }
-void nt_cpu_index_put(const nt_call *call) { run_mapping(call, true); }
+static void run_index(const nt_call *call) { run_mapping(call, false); }
+static void run_index_put(const nt_call *call) { run_mapping(call, true); }
 
 /* An embedding is the map that walks the table's columns and indexes its rows. */
-void nt_cpu_embedding(const nt_call *call) {
+static void run_embedding(const nt_call *call) {
     static const nt_index_attrs attrs = {.index_count = 1, .walks = {-1, 1}, .indexes = {0}};
     const int64_t shape[] = {nt_array_count(&call->in[1]), 1}, strides[] = {1, 0};
     const nt_array in[] = {call->in[0], {call->in[1].data, shape, strides, 2, NT_INT64, false}};
     nt_call lookup = *call;
     lookup.attrs = &attrs;
     lookup.in = in;
-    nt_cpu_index(&lookup);
+    run_index(&lookup);
 }
+
+const nt_kernel nt_cpu_index = {.run = run_index};
+const nt_kernel nt_cpu_index_put = {.run = run_index_put};
+const nt_kernel nt_cpu_embedding = {.run = run_embedding};

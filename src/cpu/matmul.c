@@ -3,7 +3,6 @@
 
 #include "base/compiler.h"
 #include "cpu/gemm.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 
 /* 16-bit factors are widened a block at a time, so memory does not grow with their size. */
@@ -94,7 +93,7 @@ static nt_gemm_grid narrow_grid(const nt_gemm *product, nt_gemm_grid grid) {
     return grid;
 }
 
-void nt_cpu_matmul(const nt_call *call) {
+static void run_matmul(const nt_call *call) {
     const nt_array *a = &call->in[0], *b = &call->in[1], *out = call->out;
     const int64_t items = out->ndim == 3 ? out->shape[0] : 1;
     const int64_t m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1];
@@ -112,3 +111,5 @@ void nt_cpu_matmul(const nt_call *call) {
     const nt_work size = {items * tiles, (int64_t)ceil(cost / (double)tiles), scratch_bytes};
     nt_parallel_for(size, multiply_tiles, &work);
 }
+
+const nt_kernel nt_cpu_matmul = {.run = run_matmul};

@@ -4,7 +4,6 @@
 #include "base/compiler.h"
 #include "cpu/convert.h"
 #include "cpu/cursor.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 #include "cpu/program.h"
 #include "dispatch/attrs/elementwise.h"
@@ -272,7 +271,7 @@ static const nt_program *program_of(const nt_call *call, uint32_t uniform) {
     return nt_program_for(&key);
 }
 
-void nt_cpu_pointwise(const nt_call *call) {
+static void run_pointwise(const nt_call *call) {
     const int64_t count = nt_array_count(call->out);
     job work;
     work.call = call;
@@ -320,7 +319,7 @@ static void run_groups_share(const void *context, nt_share share) {
     }
 }
 
-void nt_cpu_foreach(const nt_call *call) {
+static void run_foreach(const nt_call *call) {
     const nt_pointwise_attrs *attrs = call->attrs;
     job work = {call, program_of(call, (1U << attrs->shared) - 1), {NULL}};
     if (!work.program) return;
@@ -330,3 +329,6 @@ void nt_cpu_foreach(const nt_call *call) {
         count += nt_array_count(&call->out[j]);
     nt_parallel_for((nt_work){count, work.program->cost, 0}, run_groups_share, &work);
 }
+
+const nt_kernel nt_cpu_pointwise = {.run = run_pointwise};
+const nt_kernel nt_cpu_foreach = {.run = run_foreach};

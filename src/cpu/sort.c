@@ -3,7 +3,6 @@
 
 #include "base/compiler.h"
 #include "cpu/convert.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 #include "dispatch/attrs/reduce.h"
 
@@ -140,9 +139,11 @@ static void sort_rows(const void *context, nt_share share) {
     }
 }
 
-void nt_cpu_sort(const nt_call *call) {
+static void run_sort(const nt_call *call) {
     const int64_t length = call->in->shape[call->in->ndim - 1];
     const nt_work work = {nt_array_count(call->in) / length, 48 * length,
                           3 * (size_t)length * sizeof(uint64_t)};
     nt_parallel_for(work, sort_rows, call);
 }
+
+const nt_kernel nt_cpu_sort = {.run = run_sort};

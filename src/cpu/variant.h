@@ -1,16 +1,18 @@
 /* One source, several builds. Every file in vector/ is written for the type `real` (vector/real.h)
  * and compiled for float64, for plain float32 and, on x86, for float32 with AVX2 and with AVX-512.
- * Those that cpu.cmake lists are compiled for int64 too. 16-bit floats use a float32 variant.
+ * One whose first line says "also for int64" is compiled for that too. 16-bit floats use a float32
+ * variant.
  *
- *     in a header:    NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_softmax);
- *     in vector/:     void NT_VARIANT(nt_cpu_softmax)(const nt_call *call) { ... }
- *     anywhere else:  NT_FLOAT_VARIANT(nt_cpu_softmax, dtype)(call);
+ *     in a header:    NT_DECLARE_VARIANTS(function_type, name);
+ *     in vector/:     void NT_VARIANT(name)(...) { ... }
+ *     anywhere else:  NT_FLOAT_VARIANT(name, dtype)(...);
  *
- * Code in vector/ calls its own variant of another file, as NT_VARIANT(name). */
+ * Code in vector/ calls its own variant of another file, as NT_VARIANT(name). An op's kernel needs
+ * no header: NT_CPU_KERNEL follows its function. */
 #ifndef NT_CPU_VARIANT_H
 #define NT_CPU_VARIANT_H
 
-#include "tensor/dtype.h"
+#include "dispatch/kernel.h"
 
 typedef enum { NT_ISA_BASELINE, NT_ISA_AVX2, NT_ISA_AVX512, NT_ISA_COUNT } nt_isa;
 
@@ -37,5 +39,21 @@ nt_isa nt_cpu_best_isa(void);
     ((dtype) == NT_FLOAT64 ? &name##_float64 : NT_FLOAT32_VARIANT(name))
 #define NT_ANY_VARIANT(name, dtype) \
     (nt_compute_dtype(dtype) == NT_INT64 ? &name##_int64 : NT_FLOAT_VARIANT(name, dtype))
+
+/* Defines the kernel nt_cpu_NAME, which runs NT_VARIANT(nt_cpu_NAME) in the variant that
+ * `variant_for` gives for a dtype. That may use `call`, and more members of nt_kernel may follow.
+ */
+#ifdef NT_BUILDING_BASELINE
+typedef void nt_kernel_function(const nt_call *call);
+#define NT_CPU_KERNEL(name, variant_for, ...) NT_CPU_KERNEL_OF(name, variant_for, __VA_ARGS__, )
+#define NT_CPU_KERNEL_OF(name, variant_for, dtype, ...)                                         \
+    NT_DECLARE_VARIANTS(nt_kernel_function, nt_cpu_##name);                                     \
+    static void choose_##name(const nt_call *call) { variant_for(nt_cpu_##name, dtype)(call); } \
+    const nt_kernel nt_cpu_##name = {.run = choose_##name, __VA_ARGS__};
+#else
+#define NT_CPU_KERNEL(...)
+#endif
+#define NT_FLOAT32_ONLY(name, dtype) NT_FLOAT32_VARIANT(name)
+#define NT_CPU_FLOAT32_KERNEL(name) NT_CPU_KERNEL(name, NT_FLOAT32_ONLY, NT_FLOAT32)
 
 #endif

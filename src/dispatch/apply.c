@@ -1,23 +1,15 @@
 #include "dispatch/apply.h"
 
-#include "dispatch/attrs/indexing.h"
-#include "profile/profile.h"
-
 nt_apply_hooks nt_hooks;
+atomic_bool nt_kernels_are_observed;
 _Thread_local nt_modes nt_thread_modes = {
     .autocast = {[NT_DEVICE_CPU] = {false, NT_BFLOAT16}, [NT_DEVICE_CUDA] = {false, NT_FLOAT16}}};
-
-static nt_kernel kernels[NT_DEVICE_TYPE_COUNT][NT_OP_COUNT];
 
 /* Calls with more operands than this take their scratch lists from the scope. */
 enum { FEW = 10 };
 
 #define SCRATCH(local, count) \
     ((count) <= FEW ? (void *)(local) : nt_scope_alloc((size_t)(count), sizeof(local) / FEW))
-
-void nt_register_kernel(nt_device_type device, nt_op_id op, nt_kernel kernel) {
-    kernels[device][op] = kernel;
-}
 
 void nt_fail_index(const char *op, int64_t index, int64_t size) {
     nt_fail(NT_ERROR_INDEX, "%s: index %lld is out of range for a dimension of size %lld", op,
@@ -51,27 +43,14 @@ static bool find_device(nt_invocation *call) {
     return true;
 }
 
-/* Pointwise expressions refuse arithmetic as they are built. */
-static bool accepts_float8(const nt_invocation *call) {
-    switch (call->op->id) {
-    case NT_OP_NONE:
-    case NT_OP_POINTWISE:
-    case NT_OP_FOREACH:
-    case NT_OP_TRANSFER:
-    case NT_OP_INDEX:
-    case NT_OP_EMBEDDING:
-    case NT_OP_CUSTOM:
-    case NT_OP_COLLECTIVE: return true;
-    case NT_OP_INDEX_PUT: return !((const nt_index_attrs *)call->attrs)->accumulate;
-    default: return call->op->takes_float8;
-    }
-}
-
 static bool dtypes_ok(const nt_invocation *call) {
+    const nt_op *op = call->op;
+    if (op->takes_float8 || (!op->kernels[NT_DEVICE_CPU] && !op->kernels[NT_DEVICE_CUDA]))
+        return true;
     for (int i = 0; i < call->in.count + call->out_count; i++) {
         const nt_tensor *x = i < call->in.count ? call->in.items[i] : call->out[i - call->in.count];
         if (x && nt_dtype_is_float8(x->layout.dtype))
-            return accepts_float8(call) || nt_refuse_float8(call->name, x->layout.dtype);
+            return nt_refuse_float8(call->name, x->layout.dtype);
     }
     return true;
 }
@@ -119,25 +98,19 @@ static bool make_outputs(const nt_invocation *call) {
     return true;
 }
 
-const nt_kernel *nt_kernel_for(nt_device_type device, nt_op_id op) {
-    return kernels[device][op].run ? &kernels[device][op] : NULL;
-}
-
-void nt_run_kernel(const nt_kernel *kernel, nt_call *call) {
+void nt_run_kernel(const nt_op *op, nt_call *call) {
+    const nt_kernel *kernel = op->kernels[call->device.type];
     const size_t bytes =
         kernel->workspace_bytes && !nt_failed() ? kernel->workspace_bytes(call) : 0;
     nt_block *workspace = bytes ? nt_block_new(call->device, bytes) : NULL;
     if (workspace) call->workspace = nt_block_data(workspace);
-    if (!nt_failed() && nt_kernels_are_observed)
-        nt_run_observed((nt_op_id)(kernel - kernels[call->device.type]), kernel, call);
+    if (!nt_failed() && nt_kernels_are_observed) nt_hooks.run_observed(op, call);
     else if (!nt_failed()) kernel->run(call);
     nt_block_free(workspace); /* the stream's later work comes after this kernel */
 }
 
 bool nt_overwrites(const nt_invocation *call, const nt_tensor *out) {
-    const nt_op_id id = call->op->id;
-    if (id != NT_OP_POINTWISE && id != NT_OP_TRANSFER && id != NT_OP_RANDOM && id != NT_OP_ARANGE)
-        return false;
+    if (!call->op->overwrites) return false;
     for (int i = 0; i < call->in.count; i++)
         if (nt_same_storage(call->in.items[i], out)) return false;
     return (size_t)nt_numel(out) * nt_dtype_size(out->layout.dtype) == out->storage->bytes;
@@ -153,37 +126,36 @@ static nt_array array_of(const nt_tensor *x, bool is_output, const nt_invocation
     const char *reason = call->op->crosses_devices ? "a value was copied to another device"
                                                    : "an op that cannot be recorded needed it";
     const bool on_host = call->device.type == NT_DEVICE_CUDA && nt_is_host_scalar(x);
-    return (nt_array){nt_first_element(x, is_output, reason),
-                      layout->shape,
-                      layout->strides,
-                      layout->ndim,
-                      layout->dtype,
-                      on_host};
+    return (nt_array){.data = nt_first_element(x, is_output, reason),
+                      .shape = layout->shape,
+                      .strides = layout->strides,
+                      .ndim = layout->ndim,
+                      .dtype = layout->dtype,
+                      .on_host = on_host};
 }
 
-static void run_now(const nt_invocation *call, const nt_kernel *kernel) {
+static void run_now(const nt_invocation *call) {
     nt_array few[FEW], *arrays = SCRATCH(few, call->in.count + call->out_count);
     if (!arrays) return;
     nt_array *outputs = arrays + call->in.count;
     for (int i = 0; i < call->in.count; i++) arrays[i] = array_of(call->in.items[i], false, call);
     for (int i = 0; i < call->out_count; i++) outputs[i] = array_of(call->out[i], true, call);
-    nt_run_kernel(kernel, &(nt_call){.name = call->name,
-                                     .attrs = call->attrs,
-                                     .in = arrays,
-                                     .out = outputs,
-                                     .in_count = call->in.count,
-                                     .out_count = call->out_count,
-                                     .device = call->device,
-                                     .stream = nt_stream_for(call->device)});
+    nt_run_kernel(call->op, &(nt_call){.name = call->name,
+                                       .attrs = call->attrs,
+                                       .in = arrays,
+                                       .out = outputs,
+                                       .in_count = call->in.count,
+                                       .out_count = call->out_count,
+                                       .device = call->device,
+                                       .stream = nt_stream_for(call->device)});
 }
 
 static void run(const nt_invocation *call, const bool *in_place) {
     bool has_elements = call->op->has_effects;
     for (int i = 0; i < call->out_count; i++) has_elements |= nt_numel(call->out[i]) > 0;
     if (!has_elements || call->op->is_view || call->device.type == NT_DEVICE_META) return;
-    const nt_kernel *kernel = nt_kernel_for(call->device.type, call->op->id);
-    if (kernel) {
-        if (!nt_recording || !nt_hooks.record(call, in_place)) run_now(call, kernel);
+    if (call->op->kernels[call->device.type]) {
+        if (!nt_recording || !nt_hooks.record(call, in_place)) run_now(call);
     } else if (call->op->decompose) {
         const nt_scope scope = nt_scope_begin();
         const nt_modes modes = nt_suspend_modes(false);

@@ -1,4 +1,4 @@
-/* The workspace of NT_OP_RESAMPLE, which both back ends lay out alike. */
+/* The workspace of nt_op_resample, which both back ends lay out alike. */
 #include "base/compiler.h"
 #include "dispatch/attrs/spatial.h"
 

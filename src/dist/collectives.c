@@ -6,7 +6,14 @@
 #include "ops/ops.h"
 
 /* With no `attrs_bytes` it is never recorded, so a compiled list runs up to it. */
-static const nt_op collective_op = {.name = "collective", .id = NT_OP_COLLECTIVE};
+static const nt_kernel nt_cpu_collective = {.run = nt_mpi_begin},
+                       nt_cuda_collective = {.run = nt_nccl_begin};
+static const nt_op nt_op_collective = {.name = "collective",
+                                       .inputs = "x",
+                                       .outputs = "y",
+                                       .takes_float8 = true,
+                                       .cost = nt_cost_of_transfer,
+                                       NT_KERNELS(collective)};
 
 static const char *const names[] = {"broadcast", "all_reduce", "reduce", "all_gather",
                                     "reduce_scatter"};
@@ -148,7 +155,7 @@ static void stage(nt_group *group, nt_transfer *t, nt_collective_kind kind, nt_t
 }
 
 static void launch(nt_transfer *t, const nt_collective_attrs *a) {
-    nt_apply((nt_invocation){.op = &collective_op,
+    nt_apply((nt_invocation){.op = &nt_op_collective,
                              .name = names[a->kind],
                              .attrs = a,
                              .in = NT_LIST(t->sent),

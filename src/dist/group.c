@@ -118,8 +118,6 @@ nt_group *nt_group_new(const nt_group_options *options) {
         return NULL;
     nt_group *group = nt_group_allocate(options ? options->backend : NT_BACKEND_MPI, &place, 0);
     if (!group) return NULL;
-    nt_register_kernel(NT_DEVICE_CPU, NT_OP_COLLECTIVE, (nt_kernel){nt_mpi_begin, NULL});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_COLLECTIVE, (nt_kernel){nt_nccl_begin, NULL});
     if (place.size > 1) meet(group);
     if (!nt_failed()) return nt_scope_adopt(group);
     nt_release(group);

@@ -18,7 +18,7 @@ typedef enum {
  * little-endian 64-bit machines that we run on, either is passed, and written, as one of these. */
 typedef intptr_t nt_mpi_handle;
 
-/* The attributes of NT_OP_COLLECTIVE, which only begins the transfer.
+/* The attributes of nt_op_collective, which only begins the transfer.
  * in, out: one each, contiguous, and the same array unless their sizes differ. The kinds that
  * combine values take uint8, int32, int64, float32 or float64; NCCL takes 16-bit floats too. */
 typedef struct {

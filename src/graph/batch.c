@@ -45,7 +45,7 @@ static void gather(nt_program *program, nt_step *first, cast_kind kind, nt_step 
         nt_step_remove(program, members[i]);
     }
     nt_step *batch = members[kind == OF_PARAMETER ? 0 : count - 1];
-    *batch = (nt_step){.id = NT_OP_FOREACH, .name = "copy", .expr = expr};
+    *batch = (nt_step){.id = &nt_op_foreach, .name = "copy", .expr = expr};
     nt_text_printf(&batch->parts, "copy of %d tensors", count);
     nt_step_set_operands(program, batch, in, 2 * count, out, count);
     free(in);

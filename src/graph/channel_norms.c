@@ -1,9 +1,9 @@
 /* Folds the residual add and the ReLU after a batch, group or instance norm into its kernels, and
- * backwards the ReLU's gate and the sum of two gradients before it. attrs/spatial.h has the
+ * backwards the ReLU's gate and the sum of two gradients before it. attrs/norm.h has the
  * operands of the wider ops. */
 #include <string.h>
 
-#include "dispatch/attrs/spatial.h"
+#include "dispatch/attrs/norm.h"
 #include "graph/program.h"
 
 enum { Y, MEAN };
@@ -11,13 +11,13 @@ enum { MOST_OPERANDS = NT_GATE_ADDEND + 1 };
 
 /* What a norm's step is to become. */
 typedef struct {
-    nt_op_id id;
+    const nt_op *id;
     nt_operand in[MOST_OPERANDS], out[MOST_OPERANDS];
     int in_count, out_count;
 } draft;
 
-static draft draft_of(const nt_step *step, nt_op_id id) {
-    const bool backward = id == NT_OP_CHANNEL_NORM_RELU_BACKWARD;
+static draft draft_of(const nt_step *step, const nt_op *id) {
+    const bool backward = id == &nt_op_channel_norm_relu_backward;
     draft d = {.id = id,
                .in_count = 1 + (backward ? NT_GATE_ADDEND : NT_NORM_ADDEND),
                .out_count = 1 + (backward ? NT_GATED_DY : NT_BATCHES)};
@@ -37,7 +37,7 @@ static bool overlaps(const draft *d, const nt_operand *written) {
 
 /* Puts the draft in place of the norm and the pointwise step. Returns the norm, changed or not. */
 static nt_step *join(nt_program *program, nt_step *norm, nt_step *pointwise, const draft *d) {
-    const bool backward = d->id == NT_OP_CHANNEL_NORM_RELU_BACKWARD;
+    const bool backward = d->id == &nt_op_channel_norm_relu_backward;
     if (overlaps(d, &d->out[Y]) || (backward && overlaps(d, &d->out[NT_GATED_DY]))) return norm;
     nt_step *place =
         backward ? nt_meeting_place(pointwise, norm) : nt_meeting_place(norm, pointwise);
@@ -54,7 +54,7 @@ static nt_step *join(nt_program *program, nt_step *norm, nt_step *pointwise, con
  * as `like`. */
 static const nt_expr_node *lone_call(const nt_step *step, nt_row row, int form,
                                      const nt_operand *like) {
-    if (!step || step->id != NT_OP_POINTWISE || step->out_count != 1 ||
+    if (!step || step->id != &nt_op_pointwise || step->out_count != 1 ||
         step->expr->node_count != step->in_count + 1)
         return NULL;
     for (int i = 0; i <= step->in_count; i++) {
@@ -81,13 +81,13 @@ static bool is_private(const nt_program *program, const nt_operand *operand) {
 
 static nt_step *only_reader(const nt_program *program, const nt_step *norm) {
     if (!is_private(program, norm->out)) return NULL;
-    return nt_next_reader(program, norm, norm->out->buffer, NT_OP_POINTWISE);
+    return nt_next_reader(program, norm, norm->out->buffer, &nt_op_pointwise);
 }
 
 static nt_step *take_residual(nt_program *program, nt_step *norm) {
     nt_step *add = only_reader(program, norm);
     if (!is_sum_of_two(add, norm->out)) return norm;
-    draft d = draft_of(norm, NT_OP_CHANNEL_NORM_ADD);
+    draft d = draft_of(norm, &nt_op_channel_norm_add);
     d.in[NT_NORM_ADDEND] = add->in[add->in->buffer == norm->out->buffer];
     d.out[Y] = *add->out;
     return join(program, norm, add, &d);
@@ -96,7 +96,7 @@ static nt_step *take_residual(nt_program *program, nt_step *norm) {
 static void take_relu(nt_program *program, nt_step *norm) {
     nt_step *relu = only_reader(program, norm);
     if (!lone_call(relu, NT_ROW_relu, 0, norm->out) || relu->in_count != 1) return;
-    draft d = draft_of(norm, NT_OP_CHANNEL_NORM_RELU);
+    draft d = draft_of(norm, &nt_op_channel_norm_relu);
     d.out[Y] = *relu->out;
     join(program, norm, relu, &d);
 }
@@ -114,7 +114,7 @@ static nt_step *writer_of(const nt_program *program, const nt_step *step,
 static const nt_step *repeatable_forward(const nt_program *program, const nt_step *backward,
                                          const nt_step *gate, const nt_operand *y) {
     const nt_step *forward = writer_of(program, gate, y);
-    if (!forward || forward->id != NT_OP_CHANNEL_NORM_RELU ||
+    if (!forward || forward->id != &nt_op_channel_norm_relu ||
         forward->in[NT_NORM_ADDEND].buffer >= 0 ||
         forward->out[MEAN].buffer != backward->in[NT_SAVED_MEAN].buffer)
         return NULL;
@@ -137,7 +137,7 @@ static nt_step *take_gate(nt_program *program, nt_step *norm) {
     const nt_expr_node *node = lone_call(gate, NT_ROW_relu, 1, &norm->in[NT_DY]);
     if (!node) return norm;
     const nt_operand *y = &gate->in[node->arguments[NT_SLOT_Y]];
-    draft d = draft_of(norm, NT_OP_CHANNEL_NORM_RELU_BACKWARD);
+    draft d = draft_of(norm, &nt_op_channel_norm_relu_backward);
     d.in[NT_DY] = gate->in[node->arguments[NT_SLOT_G]];
     /* Where dy is a sum, storing it once is cheaper than reading both terms twice. */
     const bool stores = !is_private(program, gate->out) || sum_behind(program, gate, &d.in[NT_DY]);
@@ -152,7 +152,7 @@ static nt_step *take_gate(nt_program *program, nt_step *norm) {
 }
 
 static void take_gradient_sum(nt_program *program, nt_step *norm) {
-    if (norm->id != NT_OP_CHANNEL_NORM_RELU_BACKWARD || norm->in[NT_GATE_Y].buffer < 0) return;
+    if (norm->id != &nt_op_channel_norm_relu_backward || norm->in[NT_GATE_Y].buffer < 0) return;
     nt_step *add = sum_behind(program, norm, &norm->in[NT_DY]);
     if (!add) return;
     draft d = draft_of(norm, norm->id);
@@ -162,11 +162,11 @@ static void take_gradient_sum(nt_program *program, nt_step *norm) {
 }
 
 void nt_fuse_channel_norms(nt_program *program) {
-    if (!nt_kernel_for(program->device.type, NT_OP_CHANNEL_NORM_RELU)) return;
+    if (!nt_op_channel_norm_relu.kernels[program->device.type]) return;
     for (int s = 0; s < program->step_count && !nt_failed(); s++) {
         nt_step *step = &program->steps[s];
-        if (step->id == NT_OP_CHANNEL_NORM) take_relu(program, take_residual(program, step));
-        else if (step->id == NT_OP_CHANNEL_NORM_BACKWARD)
+        if (step->id == &nt_op_channel_norm) take_relu(program, take_residual(program, step));
+        else if (step->id == &nt_op_channel_norm_backward)
             take_gradient_sum(program, take_gate(program, step));
     }
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 #include "graph/program.h"
 
 bool nt_repays_a_product_kernel(const nt_layout *matrix) {
@@ -11,12 +11,12 @@ bool nt_repays_a_product_kernel(const nt_layout *matrix) {
 }
 
 bool nt_suits_an_epilogue(const nt_step *product) {
-    return (product->id == NT_OP_MATMUL || product->id == NT_OP_SCALED_MATMUL) &&
+    return (product->id == &nt_op_matmul || product->id == &nt_op_scaled_matmul) &&
            nt_repays_a_product_kernel(&product->out->layout);
 }
 
 static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, int link) {
-    nt_operand operands[NT_POINTWISE_OPERANDS], in[NT_PRODUCT_INPUTS + NT_EXPR_MAX_INPUTS];
+    nt_operand operands[NT_POINTWISE_OPERANDS], in[NT_MATMUL_INPUTS + NT_EXPR_MAX_INPUTS];
     const bool stored =
         !nt_is_temporary(program, product->out) || program->buffers[product->out->buffer].reads > 1;
     if (step->in_count > NT_MATMUL_MAX_OPERANDS ||
@@ -48,18 +48,18 @@ static void fuse_epilogue(nt_program *program, nt_step *product, nt_step *step, 
         place ? nt_builder_finish(&builder, results, step->out_count + stored, NULL) : NULL;
     if (!expr) return;
     place->source = product->source;
-    place->id = NT_OP_MATMUL_POINTWISE;
+    place->id = &nt_op_matmul_pointwise;
     place->expr = expr;
     nt_step_set_operands(program, place, in, in_count, out, expr->result_count);
     nt_step_absorb(program, place, place == product ? step : product);
 }
 
 void nt_fuse_epilogues(nt_program *program) {
-    if (!nt_kernel_for(program->device.type, NT_OP_MATMUL_POINTWISE)) return;
+    if (!nt_op_matmul_pointwise.kernels[program->device.type]) return;
     for (nt_step *step = program->steps;
          step < program->steps + program->step_count && !nt_failed(); step++) {
         if (nt_is_copy(step)) continue; /* the casts of gradients are batched instead */
-        for (int i = 0; step->id == NT_OP_POINTWISE && i < step->in_count; i++) {
+        for (int i = 0; step->id == &nt_op_pointwise && i < step->in_count; i++) {
             int output;
             nt_step *product = nt_last_writer(program, step, step->in[i].buffer, &output);
             if (product && nt_suits_an_epilogue(product)) fuse_epilogue(program, product, step, i);

@@ -17,13 +17,13 @@ static bool fuse_pair(nt_program *program, nt_step *first, const nt_layout *in_f
 }
 
 static void fuse_producers(nt_program *program, nt_step *step) {
-    for (int i = 0; step->id == NT_OP_POINTWISE && i < step->in_count; i++) {
+    for (int i = 0; step->id == &nt_op_pointwise && i < step->in_count; i++) {
         int output;
         nt_step *producer = nt_last_writer(program, step, step->in[i].buffer, &output);
-        if (!producer || producer->id != NT_OP_POINTWISE ||
+        if (!producer || producer->id != &nt_op_pointwise ||
             !fuse_pair(program, producer, &producer->out[output].layout, step, &step->in[i].layout))
             continue;
-        if (step->id == NT_OP_NONE) step = producer; /* which has new inputs to look at */
+        if (step->id == NULL) step = producer; /* which has new inputs to look at */
         i = -1;
     }
 }
@@ -44,11 +44,11 @@ void nt_fuse_pointwise(nt_program *program) {
         fuse_producers(program, &steps[s]);
     for (int s = 0; s < program->step_count && !nt_failed(); s++) {
         nt_step *step = &steps[s];
-        for (int t = s - 1, seen = 0; step->id == NT_OP_POINTWISE && t >= 0; t--) {
-            seen += steps[t].id != NT_OP_NONE;
+        for (int t = s - 1, seen = 0; step->id == &nt_op_pointwise && t >= 0; t--) {
+            seen += steps[t].id != NULL;
             if (seen > SIBLING_REACH || s - t > NT_REACH) break;
-            if (steps[t].id == NT_OP_POINTWISE && fuse_siblings(program, &steps[t], step) &&
-                step->id == NT_OP_NONE)
+            if (steps[t].id == &nt_op_pointwise && fuse_siblings(program, &steps[t], step) &&
+                step->id == NULL)
                 step = &steps[t];
         }
     }

@@ -53,7 +53,7 @@ static bool is_private(const nt_program *program, const cut *c, int first, int l
     for (const nt_step *step = program->steps + first; step <= program->steps + last; step++) {
         for (int o = 0; o < step->in_count + step->out_count; o++) {
             if (step->in[o].buffer != c->buffer) continue;
-            if (step->id != NT_OP_POINTWISE || part_of(c, &step->in[o]) == NEITHER) return false;
+            if (step->id != &nt_op_pointwise || part_of(c, &step->in[o]) == NEITHER) return false;
             uses++;
         }
     }
@@ -81,7 +81,7 @@ static void separate_halves(nt_program *program, const cut *c, int first, int la
     for (nt_step *step = program->steps + first; step <= program->steps + last && !nt_failed();
          step++) {
         nt_operand operands[NT_POINTWISE_OPERANDS];
-        if (step->id != NT_OP_POINTWISE) continue;
+        if (step->id != &nt_op_pointwise) continue;
         for (int o = 0; o < step->in_count + step->out_count; o++) {
             const int half = part_of(c, &step->in[o]);
             operands[o] =
@@ -97,7 +97,7 @@ static int cut_around(nt_program *program, int at) {
     const nt_step *step = &program->steps[at];
     const int first = at > NT_REACH ? at - NT_REACH : 0;
     int last = at + NT_REACH < program->step_count ? at + NT_REACH : program->step_count - 1;
-    for (int o = 0; step->id == NT_OP_POINTWISE && o < step->in_count + step->out_count; o++) {
+    for (int o = 0; step->id == &nt_op_pointwise && o < step->in_count + step->out_count; o++) {
         cut c;
         if (!cut_from(program, &step->in[o], &c) || !is_private(program, &c, first, last)) continue;
         for (int s = last; s >= first && !nt_failed(); s--)

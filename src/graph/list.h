@@ -3,6 +3,12 @@
 #define NT_GRAPH_LIST_H
 
 #include "dispatch/apply.h"
+#include "dispatch/attrs/attention.h"
+#include "dispatch/attrs/elementwise.h"
+#include "dispatch/attrs/matmul.h"
+#include "dispatch/attrs/norm.h"
+#include "dispatch/attrs/reduce.h"
+#include "dispatch/attrs/softmax.h"
 
 /* The key says all that a plan depends on, as a stream of words:
  *     op:       id, name, detail, in_count, out_count, then each operand

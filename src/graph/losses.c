@@ -1,5 +1,5 @@
 /* Joins cross-entropy with its gradient, and where it can with the projection before it and the
- * products after it. attrs/rows.h has the operands of the joined ops. */
+ * products after it. attrs/softmax.h has the operands of the joined ops. */
 #include "base/compiler.h"
 #include "graph/program.h"
 
@@ -30,7 +30,7 @@ static bool is_unchanged(const nt_program *program, const nt_operand *operand, c
 static nt_step *forward_of(const nt_program *program, const nt_step *backward) {
     const nt_operand *in = backward->in;
     nt_step *forward = maker_of(program, backward, &in[SAVED_LOGSUMEXP]);
-    if (!forward || forward->id != NT_OP_CROSS_ENTROPY ||
+    if (!forward || forward->id != &nt_op_cross_entropy ||
         !is_temporary_read(program, &in[SAVED_LOGSUMEXP], 1))
         return NULL;
     for (int i = X; i <= TARGETS; i++)
@@ -57,7 +57,7 @@ static void skip_widening(nt_program *program, nt_step *forward, nt_step *backwa
         !is_temporary_read(program, backward->out, 1))
         return;
     nt_step *widening = maker_of(program, forward, x);
-    nt_step *narrowing = nt_next_reader(program, backward, backward->out->buffer, NT_OP_POINTWISE);
+    nt_step *narrowing = nt_next_reader(program, backward, backward->out->buffer, &nt_op_pointwise);
     nt_operand narrow, dx;
     if (!across_cast(widening, 0, x, &narrow) || !across_cast(narrowing, 1, backward->out, &dx) ||
         !nt_dtype_is_half(narrow.layout.dtype) || dx.layout.dtype != narrow.layout.dtype ||
@@ -92,9 +92,9 @@ static bool feeds_products(const nt_program *program, const nt_step *backward, b
         return false;
     int reads = 0;
     for (const nt_step *step = backward + 1; step < program->steps + program->step_count; step++) {
-        if (step->id == NT_OP_MATMUL && step->in[BIAS].buffer < 0)
+        if (step->id == &nt_op_matmul && step->in[BIAS].buffer < 0)
             reads += row_dimension(&step->in[A], dx) >= 0 || row_dimension(&step->in[B], dx) >= 0;
-        else if (or_sums && step->id == NT_OP_REDUCE && step->sum)
+        else if (or_sums && step->id == &nt_op_reduce && step->sum)
             reads += row_dimension(step->in, dx) >= 0;
     }
     return reads == program->buffers[dx->buffer].reads;
@@ -139,7 +139,7 @@ static void make_scaling(nt_program *program, nt_step *step, nt_operand in, nt_o
     const int result =
         nt_builder_cast(&builder, nt_builder_call(&builder, NT_ROW_mul, inputs), out.layout.dtype);
     if (!step || nt_failed()) return;
-    step->id = NT_OP_POINTWISE;
+    step->id = &nt_op_pointwise;
     step->name = "mul";
     step->expr = nt_builder_finish(&builder, &result, 1, NULL);
     factors.layout.ndim = in.layout.ndim;
@@ -169,7 +169,7 @@ static void scale_around(nt_program *program, int at, int side, int dim, nt_oper
 static nt_step *projection_of(const nt_program *program, const nt_step *forward) {
     const nt_operand *x = &forward->in[X];
     nt_step *product = is_temporary_read(program, x, 2) ? maker_of(program, forward, x) : NULL;
-    const bool suits = product && product->id == NT_OP_MATMUL && nt_suits_an_epilogue(product) &&
+    const bool suits = product && product->id == &nt_op_matmul && nt_suits_an_epilogue(product) &&
                        !forward->smoothed && product->in[BIAS].buffer < 0 &&
                        x->layout.dtype == NT_BFLOAT16 && nt_same_operand(product->out, x) &&
                        nt_can_move(product, forward);
@@ -180,9 +180,10 @@ static void join_projection(nt_program *program, nt_step *product, nt_step *forw
                             nt_step *backward) {
     pad_rows(program, backward);
     const nt_operand excess = *backward->out, loss = forward->out[LOSS];
-    const nt_operand scale = forward->out[LOGSUMEXP], factors = new_like(program, &scale.layout);
+    const nt_operand scale = new_like(program, &loss.layout),
+                     factors = new_like(program, &loss.layout);
     if (nt_failed()) return;
-    forward->id = NT_OP_MATMUL_CROSS_ENTROPY;
+    forward->id = &nt_op_matmul_cross_entropy;
     nt_step_set_operands(program, forward,
                          (nt_operand[]){product->in[A], product->in[B], forward->in[TARGETS]}, 3,
                          (nt_operand[]){excess, loss, scale}, 3);
@@ -192,7 +193,7 @@ static void join_projection(nt_program *program, nt_step *product, nt_step *forw
     make_scaling(program, backward, backward->in[DLOSS], scale, 0, factors);
     const int first = (int)(backward - program->steps);
     for (int at = program->step_count - 1; at > first && !nt_failed(); at--) {
-        for (int side = A; program->steps[at].id == NT_OP_MATMUL && side <= B; side++) {
+        for (int side = A; program->steps[at].id == &nt_op_matmul && side <= B; side++) {
             const int dim = row_dimension(&program->steps[at].in[side], &excess);
             if (dim >= 0) scale_around(program, at, side, dim, factors);
         }
@@ -210,18 +211,18 @@ static void join_directions(nt_program *program, nt_step *forward, nt_step *back
     if (!forward) return;
     backward = forward + 1;
     if (pads) pad_rows(program, backward);
-    forward->id = NT_OP_CROSS_ENTROPY_BOTH;
+    forward->id = &nt_op_cross_entropy_both;
     nt_step_set_operands(program, forward, backward->in, 3,
                          (nt_operand[]){*backward->out, forward->out[LOSS]}, 2);
     nt_step_absorb(program, forward, backward);
 }
 
 void nt_fuse_losses(nt_program *program) {
-    if (!nt_kernel_for(program->device.type, NT_OP_CROSS_ENTROPY_BOTH)) return;
+    if (!nt_op_cross_entropy_both.kernels[program->device.type]) return;
     for (int s = 0; s < program->step_count && !nt_failed(); s++) {
         nt_step *backward = &program->steps[s];
         nt_step *forward =
-            backward->id == NT_OP_CROSS_ENTROPY_BACKWARD ? forward_of(program, backward) : NULL;
+            backward->id == &nt_op_cross_entropy_backward ? forward_of(program, backward) : NULL;
         if (!forward) continue;
         skip_widening(program, forward, backward);
         nt_step *product = nt_failed() ? NULL : projection_of(program, forward);

@@ -1,5 +1,5 @@
 /* Folds the work around a norm into its kernels: the residual add and the casts, and backwards also
- * the bias gradient of the layer before. attrs/rows.h has the operands of the wider ops. */
+ * the bias gradient of the layer before. attrs/norm.h has the operands of the wider ops. */
 #include "graph/program.h"
 
 enum { X, ADDEND = 3, FORWARD_INPUTS };
@@ -11,12 +11,13 @@ enum { DX, NARROW = 3, NARROW_SUM, BACKWARD_OUTPUTS };
 typedef struct {
     nt_program *program;
     nt_step *step;
-    nt_op_id id;
+    const nt_op *id;
     nt_operand in[BACKWARD_INPUTS], out[BACKWARD_OUTPUTS];
     int in_count, out_count;
 } norm;
 
-static norm widened(nt_program *program, nt_step *step, nt_op_id id, int in_count, int out_count) {
+static norm widened(nt_program *program, nt_step *step, const nt_op *id, int in_count,
+                    int out_count) {
     norm n = {
         .program = program, .step = step, .id = id, .in_count = in_count, .out_count = out_count};
     for (int i = 0; i < in_count; i++) n.in[i] = i < step->in_count ? step->in[i] : NT_ABSENT;
@@ -58,7 +59,7 @@ static bool as_rows(const nt_step *step, const nt_operand *link, const nt_operan
 }
 
 static bool is_add(const nt_step *step) {
-    if (!step || step->id != NT_OP_POINTWISE || step->in_count != 2 || step->expr->node_count != 3)
+    if (!step || step->id != &nt_op_pointwise || step->in_count != 2 || step->expr->node_count != 3)
         return false;
     const nt_expr_node *node = &step->expr->nodes[2];
     return node->row == NT_ROW_add && node->form == 0 && node->arguments[0] != node->arguments[1];
@@ -89,7 +90,7 @@ static void take_residual(norm *n) {
 
 /* A cast of output `from` becomes output `to`, which may replace it. */
 static void take_output_cast(norm *n, int from, int to) {
-    nt_step *cast = nt_next_reader(n->program, n->step, n->out[from].buffer, NT_OP_POINTWISE);
+    nt_step *cast = nt_next_reader(n->program, n->step, n->out[from].buffer, &nt_op_pointwise);
     nt_operand operands[2];
     if (!cast || !nt_is_copy(cast) || !as_rows(cast, cast->in, &n->out[from], operands) ||
         (from == to && !used_once(n, &n->out[from])))
@@ -110,7 +111,7 @@ static void take_gradient_cast(norm *n) {
 
 static void take_residual_gradient(norm *n) {
     nt_step *add = used_once(n, &n->out[DX])
-                       ? nt_next_reader(n->program, n->step, n->out[DX].buffer, NT_OP_POINTWISE)
+                       ? nt_next_reader(n->program, n->step, n->out[DX].buffer, &nt_op_pointwise)
                        : NULL;
     nt_operand operands[3];
     if (!is_add(add)) return;
@@ -127,7 +128,7 @@ static void take_residual_gradient(norm *n) {
 
 static void take_bias_gradient(norm *n) {
     const nt_operand *rows = &n->out[n->out[NARROW].buffer >= 0 ? NARROW : DX];
-    nt_step *sum = nt_next_reader(n->program, n->step, rows->buffer, NT_OP_REDUCE);
+    nt_step *sum = nt_next_reader(n->program, n->step, rows->buffer, &nt_op_reduce);
     if (!sum || sum->sum != NT_PLAIN_SUM || !sum->in->layout.ndim) return;
     const nt_layout *in = &sum->in->layout, *out = &sum->out->layout;
     const int64_t width = rows->layout.shape[rows->layout.ndim - 1];
@@ -143,16 +144,16 @@ static void take_bias_gradient(norm *n) {
 }
 
 void nt_fuse_norms(nt_program *program) {
-    if (!nt_kernel_for(program->device.type, NT_OP_ADD_NORM)) return;
+    if (!nt_op_add_norm.kernels[program->device.type]) return;
     for (nt_step *step = program->steps;
          step < program->steps + program->step_count && !nt_failed(); step++) {
-        if (step->id == NT_OP_NORM) {
-            norm n = widened(program, step, NT_OP_ADD_NORM, FORWARD_INPUTS, FORWARD_OUTPUTS);
+        if (step->id == &nt_op_norm) {
+            norm n = widened(program, step, &nt_op_add_norm, FORWARD_INPUTS, FORWARD_OUTPUTS);
             take_residual(&n);
             take_output_cast(&n, Y, Y);
-        } else if (step->id == NT_OP_NORM_BACKWARD) {
+        } else if (step->id == &nt_op_norm_backward) {
             norm n =
-                widened(program, step, NT_OP_ADD_NORM_BACKWARD, BACKWARD_INPUTS, BACKWARD_OUTPUTS);
+                widened(program, step, &nt_op_add_norm_backward, BACKWARD_INPUTS, BACKWARD_OUTPUTS);
             take_gradient_cast(&n);
             take_residual_gradient(&n);
             take_output_cast(&n, DX, NARROW);

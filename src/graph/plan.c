@@ -153,14 +153,14 @@ void nt_plans_clear(void) {
 static void describe(nt_text *text, const nt_plan *plan, int number) {
     const nt_program *program = &plan->program;
     int kernels = 0;
-    for (int s = 0; s < program->step_count; s++) kernels += program->steps[s].id != NT_OP_NONE;
+    for (int s = 0; s < program->step_count; s++) kernels += program->steps[s].id != NULL;
     nt_text_printf(text, "plan %d: %d ops in %d kernels on %s; runs: %llu; cut because %s\n",
                    number, plan->op_count, kernels,
                    nt_device_text((nt_device){program->device.type, -1}).str,
                    (unsigned long long)plan->runs, plan->reason);
     for (const nt_step *step = program->steps; step < program->steps + program->step_count;
          step++) {
-        if (step->id == NT_OP_NONE) continue;
+        if (step->id == NULL) continue;
         const nt_operand *out = step->out;
         while (out->buffer < 0) out++;
         nt_text_printf(text, "  %s -> %s %s\n", step->parts.str ? step->parts.str : step->name,

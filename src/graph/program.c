@@ -37,10 +37,10 @@ static void expand_to(nt_layout *layout, const nt_layout *target) {
 }
 
 static const int64_t *take_step(const int64_t *word, nt_step *step) {
-    step->id = (nt_op_id)*word++;
+    step->id = (const nt_op *)(intptr_t)*word++;
     step->name = (const char *)(intptr_t)*word++;
-    if (step->id == NT_OP_POINTWISE) step->expr = (const nt_expr *)(intptr_t)*word++;
-    else if (step->id == NT_OP_CROSS_ENTROPY) step->smoothed = *word++;
+    if (step->id == &nt_op_pointwise) step->expr = (const nt_expr *)(intptr_t)*word++;
+    else if (step->id == &nt_op_cross_entropy) step->smoothed = *word++;
     else step->sum = (nt_sum_kind)*word++;
     step->in = nt_allocate((size_t)(word[0] + word[1]), sizeof *step->in);
     if (!step->in) return NULL;
@@ -96,7 +96,7 @@ nt_step *nt_program_insert(nt_program *program, int index) {
     program->steps = steps;
     memmove(steps + index + 1, steps + index,
             (size_t)(program->step_count++ - index) * sizeof *steps);
-    steps[index] = (nt_step){.id = NT_OP_NONE};
+    steps[index] = (nt_step){.id = NULL};
     return &steps[index];
 }
 
@@ -119,7 +119,7 @@ void nt_step_remove(nt_program *program, nt_step *step) {
     count_uses(program, step, -1);
     free(step->in);
     nt_text_free(&step->parts);
-    *step = (nt_step){.id = NT_OP_NONE};
+    *step = (nt_step){.id = NULL};
 }
 
 static const char *parts_of(const nt_step *step) {
@@ -181,7 +181,7 @@ int nt_as_stored(nt_builder *builder, int node, nt_dtype dtype) {
 }
 
 bool nt_is_copy(const nt_step *step) {
-    if (step->id != NT_OP_POINTWISE || step->in_count != 1 || step->out_count != 1 ||
+    if (step->id != &nt_op_pointwise || step->in_count != 1 || step->out_count != 1 ||
         step->in->on_host)
         return false;
     const nt_expr *expr = step->expr;
@@ -205,7 +205,8 @@ nt_step *nt_last_writer(const nt_program *program, const nt_step *step, int buff
     return NULL;
 }
 
-nt_step *nt_next_reader(const nt_program *program, const nt_step *step, int buffer, nt_op_id id) {
+nt_step *nt_next_reader(const nt_program *program, const nt_step *step, int buffer,
+                        const nt_op *id) {
     for (ptrdiff_t i = step - program->steps + 1; buffer >= 0 && i < program->step_count; i++) {
         nt_step *reader = &program->steps[i];
         if (reader->id == id && position_of(reader->in, reader->in_count, buffer) >= 0)

@@ -10,7 +10,7 @@ typedef struct {
     int buffer;     /* -1 if it is absent */
     bool on_host;   /* a number that is passed by value */
     bool also_read; /* of an output: the step may read it */
-    int summed_by;  /* of an output of NT_OP_ROW_FORMULA: 1 + the recorded sum that it is, or 0 */
+    int summed_by;  /* of an output of nt_op_row_formula: 1 + the recorded sum that it is, or 0 */
     nt_layout layout;
 } nt_operand;
 
@@ -24,7 +24,7 @@ typedef struct {
 /* The inputs of a pointwise step, but for those on the host, are expanded to its outputs' shape. */
 typedef struct {
     const char *name;
-    nt_op_id id;         /* NT_OP_NONE once it is removed */
+    const nt_op *id;     /* NULL once it is removed */
     int source;          /* the recorded op whose attributes it runs with */
     const nt_expr *expr; /* of a step that evaluates one */
     nt_sum_kind sum;
@@ -74,7 +74,8 @@ bool nt_is_temporary(const nt_program *program, const nt_operand *operand);
 /* The last step before `step` that writes the buffer, or NULL. `*output` gets that operand. */
 nt_step *nt_last_writer(const nt_program *program, const nt_step *step, int buffer, int *output);
 /* The first step after `step` that has this id and reads the buffer before it is written again. */
-nt_step *nt_next_reader(const nt_program *program, const nt_step *step, int buffer, nt_op_id id);
+nt_step *nt_next_reader(const nt_program *program, const nt_step *step, int buffer,
+                        const nt_op *id);
 /* Whether either step reads or writes a buffer that the other writes. */
 bool nt_must_keep_order(const nt_step *a, const nt_step *b);
 /* Whether `step` could run just beside `other` instead, passing all the steps between them. */

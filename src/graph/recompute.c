@@ -14,7 +14,7 @@ static bool reads(const nt_step *step, int buffer) {
 
 static bool is_read_near(const nt_program *program, int at, int buffer) {
     for (int s = at > NEAR ? at - NEAR : 0; s < program->step_count && s <= at + NEAR; s++)
-        if (program->steps[s].id == NT_OP_POINTWISE && reads(&program->steps[s], buffer))
+        if (program->steps[s].id == &nt_op_pointwise && reads(&program->steps[s], buffer))
             return true;
     return false;
 }
@@ -27,7 +27,7 @@ static int late_reader(const nt_program *program, int at) {
     for (int s = at + 1; s < program->step_count && left > 0; s++) {
         const nt_step *step = &program->steps[s];
         if (!reads(step, buffer)) continue;
-        if (step->id != NT_OP_POINTWISE) return -1; /* it has to be stored anyway */
+        if (step->id != &nt_op_pointwise) return -1; /* it has to be stored anyway */
         if (s - previous > 2 * NEAR) late = s;
         previous = s;
         for (int i = 0; i < step->in_count; i++) left -= step->in[i].buffer == buffer;
@@ -73,7 +73,7 @@ void nt_recompute_cheap_steps(nt_program *program) {
     if (program->device.type == NT_DEVICE_CPU) return; /* where arithmetic is not free */
     for (int s = program->step_count - 1; s >= 0 && !nt_failed(); s--) {
         const nt_step *step = &program->steps[s];
-        if (step->id != NT_OP_POINTWISE || step->out_count != 1 ||
+        if (step->id != &nt_op_pointwise || step->out_count != 1 ||
             !nt_is_temporary(program, step->out) || program->buffers[step->out->buffer].has_memory)
             continue;
         const int late = late_reader(program, s);

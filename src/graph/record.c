@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "dispatch/attrs/elementwise.h"
 #include "dispatch/attrs/reduce.h"
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/softmax.h"
 #include "graph/plan.h"
 #include "novatorch/compile.h"
 
@@ -157,12 +157,12 @@ static bool claim_storages(recorder *r, const nt_invocation *call) {
 }
 
 static int64_t detail_of(const nt_invocation *call) {
-    if (call->op->id == NT_OP_POINTWISE)
+    if (call->op == &nt_op_pointwise)
         return (intptr_t)((const nt_pointwise_attrs *)call->attrs)->expr;
-    if (call->op->id == NT_OP_CROSS_ENTROPY)
+    if (call->op == &nt_op_cross_entropy)
         return ((const nt_cross_entropy_attrs *)call->attrs)->label_smoothing != 0;
     const nt_reduce_attrs *reduce = call->attrs;
-    if (call->op->id != NT_OP_REDUCE || reduce->kind != NT_REDUCE_SUM) return NT_NOT_A_SUM;
+    if (call->op != &nt_op_reduce || reduce->kind != NT_REDUCE_SUM) return NT_NOT_A_SUM;
     return reduce->divisor == 1 ? NT_PLAIN_SUM : NT_DIVIDED_SUM;
 }
 
@@ -181,7 +181,7 @@ static int64_t *put_operand(int64_t *word, const nt_tensor *x, int64_t flags) {
 static void append(recorder *r, const nt_invocation *call, const bool *in_place) {
     nt_list *list = &r->list;
     int64_t *word = list->key + list->key_length;
-    *word++ = call->op->id;
+    *word++ = (intptr_t)call->op;
     *word++ = (intptr_t)call->name;
     *word++ = detail_of(call);
     *word++ = call->in.count;
@@ -195,7 +195,7 @@ static void append(recorder *r, const nt_invocation *call, const bool *in_place)
     for (int i = 0; i < call->out_count; i++) {
         const nt_tensor *x = call->out[i];
         const bool also_read =
-            in_place[i] && call->op->id != NT_OP_POINTWISE && !nt_overwrites(call, x);
+            in_place[i] && call->op != &nt_op_pointwise && !nt_overwrites(call, x);
         word = put_operand(word, x, also_read ? NT_OPERAND_ALSO_READ : 0);
         if (x) x->storage->list_writes = true;
         if (x && !in_place[i]) x->storage->list_makes = true;

@@ -55,9 +55,9 @@ static bool pointwise_as_formula(nt_step *step, extents matrix, nt_formula *form
 
 static bool as_formula(const nt_program *program, nt_step *step, extents matrix,
                        nt_formula *formula) {
-    const bool fits = step->id == NT_OP_POINTWISE ? pointwise_as_formula(step, matrix, formula)
-                      : step->id == NT_OP_REDUCE  ? step->sum && sum_as_formula(step, formula)
-                                                  : false;
+    const bool fits = step->id == &nt_op_pointwise ? pointwise_as_formula(step, matrix, formula)
+                      : step->id == &nt_op_reduce  ? step->sum && sum_as_formula(step, formula)
+                                                   : false;
     for (int j = 0; fits && j < step->out_count; j++) {
         const nt_operand *out = &formula->operands[step->in_count + j];
         const nt_buffer *buffer = &program->buffers[out->buffer];
@@ -97,18 +97,18 @@ static nt_step *grow(nt_program *program, const nt_formula *group, extents matri
 }
 
 void nt_fuse_rows(nt_program *program) {
-    if (!nt_kernel_for(program->device.type, NT_OP_ROW_FORMULA)) return;
+    if (!nt_op_row_formula.kernels[program->device.type]) return;
     for (int s = 0; s < program->step_count && !nt_failed(); s++) {
         nt_step *step = &program->steps[s];
         nt_formula group;
-        if (step->id != NT_OP_REDUCE || !step->sum || !sum_as_formula(step, &group)) continue;
+        if (step->id != &nt_op_reduce || !step->sum || !sum_as_formula(step, &group)) continue;
         const nt_layout *sums = &group.operands[1].layout;
         const extents matrix = {sums->shape[0], sums->shape[1]};
         if (sums->strides[1] != 0 || matrix.width < LEAST_WIDTH ||
             matrix.width > NT_ROW_FORMULA_MAX_WIDTH || !as_formula(program, step, matrix, &group))
             continue;
         while (!nt_failed() && (step = grow(program, &group, matrix))) {
-            step->id = NT_OP_ROW_FORMULA;
+            step->id = &nt_op_row_formula;
             nt_formula_of(step, &step->out->layout, &step->out->layout, &group);
         }
     }

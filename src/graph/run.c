@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "dispatch/attrs/elementwise.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 #include "dispatch/attrs/reduce.h"
 #include "graph/plan.h"
 
@@ -34,11 +34,12 @@ static slot *donor(const run *r, int s, const nt_operand *out) {
     const nt_program *program = &r->plan->program;
     const nt_step *step = &program->steps[s];
     const bool over_logits =
-        (step->id == NT_OP_CROSS_ENTROPY_BACKWARD || step->id == NT_OP_CROSS_ENTROPY_BOTH) &&
+        (step->id == &nt_op_cross_entropy_backward || step->id == &nt_op_cross_entropy_both) &&
         out == step->out && program->device.type == NT_DEVICE_CUDA;
-    if (step->id != NT_OP_POINTWISE && !over_logits) return NULL;
+    if (step->id != &nt_op_pointwise && !over_logits) return NULL;
     for (const nt_operand *in = step->in; in < step->out; in++) {
         if (!dies_at(r, in->buffer, s) || !r->slots[in->buffer].block ||
+            nt_block_has_other_users(r->slots[in->buffer].block) ||
             program->buffers[in->buffer].bytes != program->buffers[out->buffer].bytes)
             continue;
         nt_operand same_place = *out;
@@ -87,13 +88,13 @@ static nt_row_formula_attrs row_formula_attrs(const nt_list *list, const nt_step
 static const void *attrs_of(const nt_list *list, const nt_step *step, fused_attrs *fused) {
     const void *recorded = nt_list_attrs(list, step->source);
     if (!step->expr) return recorded;
-    if (step->id == NT_OP_MATMUL_POINTWISE)
+    if (step->id == &nt_op_matmul_pointwise)
         fused->epilogue =
             (nt_matmul_pointwise_attrs){*(const nt_matmul_attrs *)recorded, step->expr};
-    else if (step->id == NT_OP_POINTWISE_SUM)
+    else if (step->id == &nt_op_pointwise_sum)
         fused->sum =
             (nt_pointwise_sum_attrs){step->expr, ((const nt_reduce_attrs *)recorded)->divisor};
-    else if (step->id == NT_OP_ROW_FORMULA) fused->rows = row_formula_attrs(list, step);
+    else if (step->id == &nt_op_row_formula) fused->rows = row_formula_attrs(list, step);
     else fused->pointwise = (nt_pointwise_attrs){step->expr, 0};
     return fused;
 }
@@ -125,7 +126,7 @@ static void run_step(const run *r, int s) {
                     .out_count = step->out_count,
                     .device = r->list->stream->device,
                     .stream = r->list->stream};
-    nt_run_kernel(nt_kernel_for(call.device.type, step->id), &call);
+    nt_run_kernel(step->id, &call);
     for (int i = 0; i < count; i++) {
         if (!dies_at(r, step->in[i].buffer, s)) continue;
         nt_block_free(r->slots[step->in[i].buffer].block);
@@ -150,7 +151,7 @@ static int run_plan(const nt_list *list, nt_plan *plan) {
                          nt_gpu->batch_begin(&plan->launches);
     int done = 0;
     for (; done < program->step_count && !nt_failed(); done += !nt_failed())
-        if (program->steps[done].id != NT_OP_NONE) run_step(&r, done);
+        if (program->steps[done].id != NULL) run_step(&r, done);
     if (batched && !nt_gpu->batch_end()) done = 0;
     for (size_t b = 0; r.slots && b < program->buffer_count; b++) nt_block_free(r.slots[b].block);
     free(r.slots);

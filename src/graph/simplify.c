@@ -26,7 +26,7 @@ void nt_split_overwritten_buffers(nt_program *program) {
         names[b] = (int)b, writes_left[b] = program->buffers[b].writes;
     for (int s = program->step_count - 1; s >= 0 && !nt_failed(); s--) {
         nt_step *step = &program->steps[s];
-        const int buffer = step->id == NT_OP_POINTWISE && nt_covers_buffer(program, step->out)
+        const int buffer = step->id == &nt_op_pointwise && nt_covers_buffer(program, step->out)
                                ? step->out->buffer
                                : -1;
         for (int i = 0; i < step->out_count; i++)
@@ -68,7 +68,7 @@ void nt_drop_dead_steps(nt_program *program) {
         for (int i = 0; i < step->out_count; i++)
             needed |= step->out[i].buffer >= 0 && live[step->out[i].buffer];
         if (!needed) nt_step_remove(program, step);
-        else if (step->id == NT_OP_POINTWISE && step->out_count > 1)
+        else if (step->id == &nt_op_pointwise && step->out_count > 1)
             drop_dead_results(program, step, live);
         for (int i = 0; i < step->out_count; i++)
             if (step->out[i].buffer >= 0 &&
@@ -81,7 +81,7 @@ void nt_drop_dead_steps(nt_program *program) {
 }
 
 static bool repeats(const nt_program *program, const nt_step *step, const nt_step *earlier) {
-    if (earlier->id != NT_OP_POINTWISE || earlier->expr != step->expr) return false;
+    if (earlier->id != &nt_op_pointwise || earlier->expr != step->expr) return false;
     nt_operand moved = *step->out;
     moved.buffer = earlier->out->buffer;
     bool same = program->buffers[moved.buffer].writes == 1 && nt_same_operand(&moved, earlier->out);
@@ -99,7 +99,7 @@ void nt_share_repeated_steps(nt_program *program) {
     for (int s = 0; names && s < program->step_count; s++) {
         nt_step *step = &program->steps[s];
         rename_operands(program, step->in, step->in_count, false, names);
-        if (step->id != NT_OP_POINTWISE || !nt_is_temporary(program, step->out)) continue;
+        if (step->id != &nt_op_pointwise || !nt_is_temporary(program, step->out)) continue;
         for (int earlier = s - 1; earlier >= 0 && s - earlier <= NT_REACH; earlier--) {
             if (!repeats(program, step, &program->steps[earlier])) continue;
             names[step->out->buffer] = program->steps[earlier].out->buffer;
@@ -112,7 +112,7 @@ void nt_share_repeated_steps(nt_program *program) {
 
 /* Whether the kernel's contract lets that output have this layout. */
 static bool may_write(const nt_step *step, const nt_layout *old, const nt_layout *layout) {
-    if (step->id == NT_OP_ATTENTION_BACKWARD) {
+    if (step->id == &nt_op_attention_backward) {
         bool aligned = layout->strides[3] == 1 && layout->offset % 8 == 0;
         for (int d = 0; d < 3; d++) aligned &= layout->strides[d] % 8 == 0;
         return aligned;

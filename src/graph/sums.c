@@ -55,7 +55,7 @@ static void fuse_sum(nt_program *program, nt_step *step, int output, nt_step *su
     const nt_expr *expr = place ? nt_builder_finish(&builder, results, count, NULL) : NULL;
     if (!expr) return;
     place->source = sum->source;
-    place->id = NT_OP_POINTWISE_SUM;
+    place->id = &nt_op_pointwise_sum;
     place->expr = expr;
     nt_step_set_operands(program, place, operands, expr->input_count, out, count);
     nt_step_absorb(program, place, place == sum ? step : sum);
@@ -65,7 +65,7 @@ static void fuse_sum(nt_program *program, nt_step *step, int output, nt_step *su
 void nt_skip_casts_before_sums(nt_program *program) {
     for (nt_step *sum = program->steps; sum < program->steps + program->step_count && !nt_failed();
          sum++) {
-        if (sum->id != NT_OP_REDUCE || !sum->sum || sum->in->layout.dtype != NT_FLOAT32 ||
+        if (sum->id != &nt_op_reduce || !sum->sum || sum->in->layout.dtype != NT_FLOAT32 ||
             !nt_is_temporary(program, sum->in) || program->buffers[sum->in->buffer].reads != 1)
             continue;
         int output;
@@ -81,13 +81,13 @@ void nt_skip_casts_before_sums(nt_program *program) {
 }
 
 void nt_fuse_sums(nt_program *program) {
-    if (!nt_kernel_for(program->device.type, NT_OP_POINTWISE_SUM)) return;
+    if (!nt_op_pointwise_sum.kernels[program->device.type]) return;
     for (nt_step *sum = program->steps; sum < program->steps + program->step_count && !nt_failed();
          sum++) {
         int output;
-        nt_step *step = sum->id == NT_OP_REDUCE && sum->sum
+        nt_step *step = sum->id == &nt_op_reduce && sum->sum
                             ? nt_last_writer(program, sum, sum->in->buffer, &output)
                             : NULL;
-        if (step && step->id == NT_OP_POINTWISE) fuse_sum(program, step, output, sum);
+        if (step && step->id == &nt_op_pointwise) fuse_sum(program, step, output, sum);
     }
 }

@@ -7,7 +7,6 @@
 #include "llm/narrow.h"
 #include "nn/decoder.h"
 #include "novatorch/novatorch.h"
-#include "profile/profile.h"
 
 /* These kernels read the weights again for each few rows, so many go to the general products. */
 #define MAX_ROWS 16
@@ -18,13 +17,20 @@
 #define OPS_PER_BLOCK 5
 #define ALIGNMENT_BYTES 16
 
-static const nt_op embed_op = {.name = "decode_embed", .id = NT_OP_DECODE_EMBED};
-static const nt_op linear_op = {.name = "decode_linear",
-                                .id = NT_OP_DECODE_LINEAR,
-                                .attrs_bytes = sizeof(nt_decode_linear_attrs)};
-static const nt_op attention_op = {.name = "decode_attention",
-                                   .id = NT_OP_DECODE_ATTENTION,
-                                   .attrs_bytes = sizeof(nt_decode_attention_attrs)};
+const nt_op nt_op_decode_embed = {.name = "decode_embed",
+                                  .inputs = "tokens table position_table? columns padding",
+                                  .outputs = "x",
+                                  NT_KERNELS(decode_embed)};
+const nt_op nt_op_decode_linear = {.name = "decode_linear",
+                                   .inputs = "x weight scales? bias? norm_weight? norm_bias?",
+                                   .outputs = "y rounded?",
+                                   NT_ATTRS(nt_decode_linear_attrs, norm, ending, format),
+                                   NT_KERNELS(decode_linear)};
+const nt_op nt_op_decode_attention = {.name = "decode_attention",
+                                      .inputs = "qkv from_first? from_second? columns padding",
+                                      .outputs = "result cache scratch",
+                                      NT_ATTRS(nt_decode_attention_attrs, interleaved),
+                                      NT_KERNELS(decode_attention)};
 
 typedef struct {
     const nt_op *op;
@@ -84,7 +90,8 @@ static void plan_linear(const planner *p, const char *name, nt_tensor *x, nt_dec
     const nt_packed *packed = &linear.packed;
     nt_tensor *weight = packed->format ? packed->codes : nt_narrowest_form(linear.weight);
     planned_op *planned =
-        plan(p, &linear_op, NT_LIST(x, weight, packed->scales, linear.bias, norm.weight, norm.bias),
+        plan(p, &nt_op_decode_linear,
+             NT_LIST(x, weight, packed->scales, linear.bias, norm.weight, norm.bias),
              norm.weight && p->rounded ? NT_LIST(y, p->rounded) : NT_LIST(y));
     planned->name = name;
     planned->attrs.linear = (nt_decode_linear_attrs){
@@ -100,7 +107,7 @@ static void plan_block(const planner *p, int index, const nt_decoder_block *bloc
     const nt_decoder_layer no_norm = {0};
     const bool is_gated = p->config->feed_forward == NT_FEED_FORWARD_SWIGLU;
     plan_linear(p, "decode_qkv", p->x, block->attention_norm, block->qkv, NT_DECODE_STORE, p->qkv);
-    plan(p, &attention_op,
+    plan(p, &nt_op_decode_attention,
          NT_LIST(p->qkv, by_feature(cache->rotation.from_first),
                  by_feature(cache->rotation.from_second),
                  p->step->sampler->state[NT_SAMPLE_COLUMNS], cache->padding),
@@ -146,7 +153,7 @@ static void plan_step(nt_decode_step *step, const nt_kv_cache *cache) {
     step->ops = nt_allocate((size_t)c->num_layers * OPS_PER_BLOCK + 2, sizeof *step->ops);
     if (nt_failed()) return;
     nt_tensor *const *state = step->sampler->state;
-    plan(&p, &embed_op,
+    plan(&p, &nt_op_decode_embed,
          NT_LIST(state[NT_SAMPLE_TOKENS], layers->token_embedding.weight,
                  layers->position_embedding.weight, state[NT_SAMPLE_COLUMNS], cache->padding),
          NT_LIST(p.x));

@@ -4,8 +4,11 @@
 
 #include "ops/ops.h"
 
-static const nt_op sample_op = {
-    .name = "sample", .id = NT_OP_SAMPLE, .attrs_bytes = sizeof(nt_sample_rule)};
+const nt_op nt_op_sample = {.name = "sample",
+                            .inputs = "logits",
+                            .outputs = "tokens columns scratch",
+                            .attrs_bytes = sizeof(nt_sample_rule),
+                            NT_KERNELS(sample)};
 
 static bool sampling_ok(const nt_sampling *s) {
     if (s->temperature >= 0 && s->top_k >= 0 && s->top_p >= 0 && s->top_p <= 1) return true;
@@ -42,7 +45,7 @@ nt_sampler nt_sampler_new(const nt_sampling *sampling, nt_ints logits_shape, nt_
 void nt_sampler_draw(const nt_sampler *sampler, nt_tensor *logits) {
     nt_sampler own = *sampler;
     logits = nt_to(logits, (nt_options){.dtype = NT_FLOAT32}, NT_CONTIGUOUS_FORMAT, false);
-    nt_apply((nt_invocation){.op = &sample_op,
+    nt_apply((nt_invocation){.op = &nt_op_sample,
                              .attrs = &own.rule,
                              .in = NT_LIST(logits),
                              .out = own.state,

@@ -7,7 +7,7 @@
 
 typedef struct {
     nt_sample_rule rule;
-    nt_tensor *state[NT_SAMPLE_OUTPUTS]; /* the outputs of NT_OP_SAMPLE */
+    nt_tensor *state[NT_SAMPLE_OUTPUTS]; /* the outputs of nt_op_sample */
 } nt_sampler;
 
 /* Its tensors go to the current scope, and its columns start at `column`. It takes the generator's

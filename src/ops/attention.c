@@ -1,7 +1,7 @@
 /* Scaled dot-product attention: the fused op, the shapes that it needs, and its plain form. */
 #include <math.h>
 
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/attention.h"
 #include "ops/ops.h"
 
 #define OP "scaled_dot_product_attention"
@@ -31,14 +31,40 @@ static nt_tensor *aligned(nt_tensor *x) {
     return fits ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
 }
 
-static const nt_op backward_op = {.name = OP "_backward",
-                                  .id = NT_OP_ATTENTION_BACKWARD,
-                                  .attrs_bytes = sizeof(nt_attention_attrs)};
+static void cost(const nt_call *call, nt_cost *total) {
+    const double queries = (double)call->in[0].shape[2], keys = (double)call->in[1].shape[2];
+    const double diagonal = queries < keys ? queries : keys;
+    const bool causal = ((const nt_attention_attrs *)call->attrs)->causal;
+    const double scores =
+        causal ? diagonal * diagonal / 2 + (queries - diagonal) * keys : queries * keys;
+    total->flops = 4 * scores * (double)nt_array_count(&call->in[0]) / queries;
+    total->tf32 = true;
+}
+
+/* The backward pass has five matmuls to the forward's two. */
+static void backward_cost(const nt_call *call, nt_cost *total) {
+    cost(call, total);
+    total->flops *= 2.5;
+}
+
+static bool has_aligned_rows(const nt_layout *layout) {
+    bool aligned = layout->strides[3] == 1 && layout->offset % 8 == 0;
+    for (int d = 0; d < 3; d++) aligned &= layout->strides[d] % 8 == 0;
+    return aligned;
+}
+
+const nt_op nt_op_attention_backward = {.name = OP "_backward",
+                                        .inputs = "q k v mask? o logsumexp do",
+                                        .outputs = "dq dk dv",
+                                        NT_ATTRS(nt_attention_attrs, causal),
+                                        .cost = backward_cost,
+                                        .can_write = has_aligned_rows,
+                                        NT_KERNELS(attention_backward)};
 
 static void gradient(nt_gradient *g) {
     nt_layout results[MASK];
     for (int i = 0; i < MASK; i++) heads_inside(&results[i], &g->in_ports[i].layout);
-    nt_apply((nt_invocation){.op = &backward_op,
+    nt_apply((nt_invocation){.op = &nt_op_attention_backward,
                              .attrs = g->attrs,
                              .in = NT_LIST(g->in[QUERY], g->in[KEY], g->in[VALUE], g->in[MASK],
                                            g->out[OUTPUT], g->out[LOGSUMEXP],
@@ -48,13 +74,16 @@ static void gradient(nt_gradient *g) {
                              .results = results});
 }
 
-static const nt_op attention_op = {.name = OP,
-                                   .id = NT_OP_ATTENTION,
-                                   .attrs_bytes = sizeof(nt_attention_attrs),
-                                   .infer = infer,
-                                   .gradient = gradient,
-                                   .saved = {~0U, ~0U},
-                                   .constant_outputs = NT_BIT(LOGSUMEXP)};
+const nt_op nt_op_attention = {.name = OP,
+                               .inputs = "q k v mask?",
+                               .outputs = "o logsumexp",
+                               NT_ATTRS(nt_attention_attrs, causal),
+                               .infer = infer,
+                               .gradient = gradient,
+                               .saved = {~0U, ~0U},
+                               .constant_outputs = NT_BIT(LOGSUMEXP),
+                               .cost = cost,
+                               NT_KERNELS(attention)};
 
 typedef struct {
     nt_tensor *in[MASK + 1];
@@ -97,7 +126,7 @@ static nt_tensor *fused(problem *p, int64_t depth) {
     if (p->attrs.dropout_threshold)
         p->attrs.random = nt_next_random(NULL, nt_device_of(p->in[QUERY]));
     nt_tensor *out[OUTPUTS] = {0};
-    nt_apply((nt_invocation){.op = &attention_op,
+    nt_apply((nt_invocation){.op = &nt_op_attention,
                              .attrs = &p->attrs,
                              .in = NT_LIST(operand(p, QUERY, depth), operand(p, KEY, depth),
                                            operand(p, VALUE, depth), mask),

@@ -8,18 +8,20 @@ static void box_sum_gradient(nt_gradient *g) {
         sum_down_columns(g->output_gradients[0], ((const nt_box_sum_attrs *)g->attrs)->radius);
 }
 
-static const nt_op box_sum_op = {.name = "box_blur",
-                                 .id = NT_OP_BOX_SUM,
-                                 .attrs_bytes = sizeof(nt_box_sum_attrs),
-                                 .infer = nt_infer_like_first,
-                                 .gradient = box_sum_gradient};
+const nt_op nt_op_box_sum = {.name = "box_blur",
+                             .inputs = "x",
+                             .outputs = "y",
+                             NT_ATTRS(nt_box_sum_attrs, outer, length, inner, radius),
+                             .infer = nt_infer_like_first,
+                             .gradient = box_sum_gradient,
+                             NT_KERNELS(box_sum)};
 
 static nt_tensor *sum_down_columns(nt_tensor *x, int64_t radius) {
     if (!x) return NULL;
     const int64_t length = nt_size(x, -2), inner = nt_size(x, -1);
     const nt_box_sum_attrs attrs = {nt_numel(x) / (length * inner), length, inner,
                                     nt_min64(radius, length - 1)};
-    return nt_apply_one(&box_sum_op, &attrs, NT_LIST(nt_contiguous(x)));
+    return nt_apply_one(&nt_op_box_sum, &attrs, NT_LIST(nt_contiguous(x)));
 }
 
 /* Averages down the columns, and transposes. Sums along rows would not coalesce or vectorise. */

@@ -1,4 +1,5 @@
 /* Batch, instance and group norm: three cuts of one op. */
+#include "dispatch/attrs/norm.h"
 #include "ops/spatial.h"
 
 enum { Y, MEAN, RSTD, INPUT_COUNT = NT_BATCHES + 1 };
@@ -23,9 +24,12 @@ static void layout_of_sums(nt_layout *layout, const nt_channel_norm_attrs *attrs
 
 /* ---- The gradient ---- */
 
-static const nt_op backward_op = {.name = "channel_norm_backward",
-                                  .id = NT_OP_CHANNEL_NORM_BACKWARD,
-                                  .attrs_bytes = sizeof(nt_channel_norm_attrs)};
+const nt_op nt_op_channel_norm_backward = {
+    .name = "channel_norm_backward",
+    .inputs = "dy x weight? mean rstd bias?",
+    .outputs = "dx? dweight? dbias?",
+    NT_ATTRS(nt_channel_norm_attrs, batch, outer, channels, inner, groups, frozen),
+    NT_KERNELS(channel_norm_backward)};
 
 static void fused_gradient(nt_gradient *g) {
     const nt_channel_norm_attrs *attrs = g->attrs;
@@ -36,7 +40,7 @@ static void fused_gradient(nt_gradient *g) {
     for (int i = NT_NORM_WEIGHT; i <= NT_NORM_BIAS; i++)
         if (g->needed[i]) layout_of_sums(&results[i], attrs, x, attrs->channels);
     nt_apply(
-        (nt_invocation){.op = &backward_op,
+        (nt_invocation){.op = &nt_op_channel_norm_backward,
                         .attrs = attrs,
                         .in = NT_LIST(dy, x, g->in[NT_NORM_WEIGHT], g->out[MEAN], g->out[RSTD]),
                         .out = g->input_gradients,
@@ -89,17 +93,16 @@ static bool infer(nt_invocation *call) {
     return true;
 }
 
-#define NORM_OP(NAME, AUTOCAST)                                                                 \
-    {                                                                                           \
-        .name = (NAME), .id = NT_OP_CHANNEL_NORM, .attrs_bytes = sizeof(nt_channel_norm_attrs), \
-        .autocast = (AUTOCAST), .infer = infer, .gradient = gradient,                           \
-        .saved = {NT_BIT(NT_NORM_X) | NT_BIT(NT_NORM_WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},     \
-        .constant_outputs = ~NT_BIT(Y)                                                          \
-    }
-
-static const nt_op batch_norm_op = NORM_OP("batch_norm", NT_AUTOCAST_KEEP);
-static const nt_op instance_norm_op = NORM_OP("instance_norm", NT_AUTOCAST_KEEP);
-static const nt_op group_norm_op = NORM_OP("group_norm", NT_AUTOCAST_GPU_FLOAT32);
+const nt_op nt_op_channel_norm = {
+    .name = "channel_norm",
+    .inputs = "x weight? bias? running_mean? running_var? batches?",
+    .outputs = "y mean rstd running_mean? running_var? batches?",
+    NT_ATTRS(nt_channel_norm_attrs, batch, outer, channels, inner, groups, frozen),
+    .infer = infer,
+    .gradient = gradient,
+    .saved = {NT_BIT(NT_NORM_X) | NT_BIT(NT_NORM_WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},
+    .constant_outputs = ~NT_BIT(Y),
+    NT_KERNELS(channel_norm)};
 
 /* The operands of the op, in its order. */
 typedef struct {
@@ -164,7 +167,7 @@ static nt_tensor *normalise_nothing(const operands *o) {
 }
 
 /* `attrs` comes with all but the four sizes of x. */
-static nt_tensor *normalise(const nt_op *op, operands o, nt_channel_norm_attrs attrs,
+static nt_tensor *normalise(const char *op, operands o, nt_channel_norm_attrs attrs,
                             bool by_sample) {
     nt_tensor *x = o.in[NT_NORM_X], *out[INPUT_COUNT] = {0};
     if (attrs.frozen) o.in[NT_BATCHES] = NULL;
@@ -182,7 +185,8 @@ static nt_tensor *normalise(const nt_op *op, operands o, nt_channel_norm_attrs a
         if (o.in[i])
             o.in[i] = nt_to(o.in[i], (nt_options){.dtype = dtype}, NT_CONTIGUOUS_FORMAT, false);
     for (int i = NT_RUNNING_MEAN; i < INPUT_COUNT && !attrs.frozen; i++) out[i] = o.in[i];
-    nt_apply((nt_invocation){.op = op,
+    nt_apply((nt_invocation){.op = &nt_op_channel_norm,
+                             .name = op,
                              .attrs = &attrs,
                              .in = {o.in, INPUT_COUNT},
                              .out = out,
@@ -190,18 +194,18 @@ static nt_tensor *normalise(const nt_op *op, operands o, nt_channel_norm_attrs a
     return out[Y];
 }
 
-static nt_tensor *normalise_over_batch(const nt_op *op, operands o, bool training, double momentum,
+static nt_tensor *normalise_over_batch(const char *op, operands o, bool training, double momentum,
                                        double eps) {
     nt_tensor *x = o.in[NT_NORM_X];
     if (!training && !o.in[NT_RUNNING_MEAN])
         return nt_fail(NT_ERROR_RUNTIME,
-                       "%s: running_mean and running_var must be given unless training", op->name);
+                       "%s: running_mean and running_var must be given unless training", op);
     if (training && nt_numel(x) == nt_size(x, 1) && nt_numel(x) > 0)
         return nt_fail(
             NT_ERROR_VALUE,
             "%s: Expected more than 1 value per channel when training, got input size %s; "
             "use a larger batch, drop_last=True or eval()",
-            op->name, nt_shape_text(x).str);
+            op, nt_shape_text(x).str);
     const nt_channel_norm_attrs attrs = {
         .groups = nt_size(x, 1), .eps = eps, .momentum = momentum, .frozen = !training};
     const nt_scope scope = nt_scope_begin();
@@ -211,8 +215,8 @@ static nt_tensor *normalise_over_batch(const nt_op *op, operands o, bool trainin
 nt_tensor *nt_batch_norm(nt_tensor *x, nt_tensor *weight, nt_tensor *bias, nt_running_stats running,
                          bool training, double eps) {
     const operands o = {{x, weight, bias, running.mean, running.var, running.batches}};
-    if (!operands_ok(batch_norm_op.name, &o)) return NULL;
-    return normalise_over_batch(&batch_norm_op, o, training, running.momentum, eps);
+    if (!operands_ok("batch_norm", &o)) return NULL;
+    return normalise_over_batch("batch_norm", o, training, running.momentum, eps);
 }
 
 static void follow_instances(nt_tensor *x, const nt_running_stats *running) {
@@ -230,8 +234,8 @@ static void follow_instances(nt_tensor *x, const nt_running_stats *running) {
 nt_tensor *nt_instance_norm(nt_tensor *x, nt_tensor *weight, nt_tensor *bias,
                             nt_running_stats running, bool training, double eps) {
     const operands o = {{x, weight, bias, running.mean, running.var, running.batches}};
-    if (!operands_ok(instance_norm_op.name, &o)) return NULL;
-    if (!training) return normalise_over_batch(&instance_norm_op, o, false, 0, eps);
+    if (!operands_ok("instance_norm", &o)) return NULL;
+    if (!training) return normalise_over_batch("instance_norm", o, false, 0, eps);
     if (nt_numel(x) > 0 && nt_numel(x) == nt_size(x, 0) * nt_size(x, 1))
         return nt_fail(
             NT_ERROR_VALUE,
@@ -239,15 +243,15 @@ nt_tensor *nt_instance_norm(nt_tensor *x, nt_tensor *weight, nt_tensor *bias,
             nt_shape_text(x).str);
     const nt_scope scope = nt_scope_begin();
     const nt_channel_norm_attrs attrs = {.groups = nt_size(x, 1), .eps = eps};
-    nt_tensor *y = normalise(&instance_norm_op, (operands){{x, weight, bias}}, attrs, true);
+    nt_tensor *y = normalise("instance_norm", (operands){{x, weight, bias}}, attrs, true);
     if (running.mean && nt_numel(x) > 0) follow_instances(x, &running);
     return nt_scope_end_keeping(scope, y);
 }
 
 nt_tensor *nt_group_norm(nt_tensor *x, int64_t groups, nt_tensor *weight, nt_tensor *bias,
                          double eps) {
-    const operands o = {{x, weight, bias}};
-    if (!operands_ok(group_norm_op.name, &o)) return NULL;
+    operands o = {{x, weight, bias}};
+    if (!operands_ok("group_norm", &o)) return NULL;
     if (groups < 1 || nt_size(x, 1) % groups != 0)
         return nt_fail(NT_ERROR_SHAPE,
                        "group_norm: got input %s and %lld groups; the number of channels must be "
@@ -255,5 +259,7 @@ nt_tensor *nt_group_norm(nt_tensor *x, int64_t groups, nt_tensor *weight, nt_ten
                        nt_shape_text(x).str, (long long)groups);
     const nt_scope scope = nt_scope_begin();
     const nt_channel_norm_attrs attrs = {.groups = groups, .eps = eps};
-    return nt_scope_end_keeping(scope, normalise(&group_norm_op, o, attrs, true));
+    for (int i = NT_NORM_X; i <= NT_NORM_BIAS; i++)
+        o.in[i] = nt_autocast_input(o.in[i], NT_AUTOCAST_GPU_FLOAT32);
+    return nt_scope_end_keeping(scope, normalise("group_norm", o, attrs, true));
 }

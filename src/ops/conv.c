@@ -9,11 +9,21 @@ enum { FIRST, SECOND, BIAS, UNCAST, INPUTS };
 
 static void conv_gradient(nt_gradient *g);
 
-static const nt_op conv_op = {.name = "convolution",
-                              .id = NT_OP_CONV,
-                              .attrs_bytes = sizeof(nt_conv_attrs),
-                              .gradient = conv_gradient,
-                              .saves = nt_saves_other_factor};
+static void conv_cost(const nt_call *call, nt_cost *cost) {
+    const nt_conv conv = nt_conv_of(call);
+    cost->flops = 2.0 * conv.y_pixels * conv.shape.groups * conv.shape.filters *
+                  conv.shape.channels * conv.taps;
+    cost->tf32 = conv.shape.tf32;
+}
+
+const nt_op nt_op_conv = {.name = "convolution",
+                          .inputs = "source other bias? saved?",
+                          .outputs = "result",
+                          NT_ATTRS(nt_conv_attrs, pass, stride, padding, dilation, groups, tf32),
+                          .gradient = conv_gradient,
+                          .saves = nt_saves_other_factor,
+                          .cost = conv_cost,
+                          NT_KERNELS(conv)};
 
 static void pack_channels_last(nt_layout *layout) {
     int order[NT_MAX_DIMS] = {0};
@@ -40,7 +50,7 @@ static nt_tensor *apply_pass(nt_conv_attrs attrs, nt_conv_pass pass, nt_tensor *
     if (pass == NT_CONV_WEIGHT && nt_numel(in[FIRST]) == 0)
         return nt_zeros_for(&(nt_port){result, nt_device_of(in[FIRST])});
     return nt_apply_as(
-        &conv_op, &attrs,
+        &nt_op_conv, &attrs,
         NT_LIST(channels_last(in[FIRST]), channels_last(in[SECOND]), in[BIAS], in[UNCAST]),
         &result);
 }

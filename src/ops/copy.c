@@ -1,4 +1,5 @@
 /* Copies: between layouts, dtypes and devices, and to and from the caller's memory. */
+#include "dispatch/attrs/elementwise.h"
 #include "ops/ops.h"
 #include "tensor/stream.h"
 
@@ -8,15 +9,18 @@ static void transfer_kernel(const nt_call *call) {
     nt_gpu->copy(call->out->data, call->in->data, bytes, *direction, call->stream);
 }
 
-void nt_register_transfer(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_TRANSFER, (nt_kernel){.run = transfer_kernel});
-}
+const nt_kernel nt_cuda_transfer = {.run = transfer_kernel};
 
-static const nt_op transfer_op = {.name = "copy",
-                                  .id = NT_OP_TRANSFER,
-                                  .attrs_bytes = sizeof(nt_copy_direction),
-                                  .crosses_devices = true,
-                                  .gradient = nt_pass_gradient};
+const nt_op nt_op_transfer = {.name = "copy",
+                              .inputs = "x",
+                              .outputs = "y",
+                              .attrs_bytes = sizeof(nt_copy_direction),
+                              .crosses_devices = true,
+                              .gradient = nt_pass_gradient,
+                              .takes_float8 = true,
+                              .overwrites = true,
+                              .cost = nt_cost_of_transfer,
+                              NT_CUDA_KERNEL(transfer)};
 
 /* Both are dense, with one dtype and the same strides, on different devices. */
 static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
@@ -36,7 +40,7 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
         nt_gpu->enable_peer_access(source.index, target.index);
         nt_stream_wait_stream(stream, nt_stream_for(source));
     }
-    nt_apply((nt_invocation){.op = &transfer_op,
+    nt_apply((nt_invocation){.op = &nt_op_transfer,
                              .attrs = &direction,
                              .in = NT_LIST(from),
                              .out = &to,

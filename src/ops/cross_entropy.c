@@ -1,5 +1,5 @@
 /* Cross-entropy. With class numbers it reads the logits as they are, and saves one value a row. */
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/softmax.h"
 #include "ops/ops.h"
 
 enum { LOGITS, TARGETS };
@@ -13,9 +13,13 @@ static bool infer(nt_invocation *call) {
     return true;
 }
 
-static const nt_op backward_op = {.name = "cross_entropy_backward",
-                                  .id = NT_OP_CROSS_ENTROPY_BACKWARD,
-                                  .attrs_bytes = sizeof(nt_cross_entropy_attrs)};
+const nt_op nt_op_cross_entropy_backward = {
+    .name = "cross_entropy_backward",
+    .inputs = "dloss x targets logsumexp",
+    .outputs = "dx",
+    NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
+    .may_coincide = {NT_BIT(1), NT_BIT(0)},
+    NT_KERNELS(cross_entropy_backward)};
 
 /* The gradient in ops that have gradients of their own. */
 static nt_tensor *differentiable_gradient(const nt_gradient *g) {
@@ -39,23 +43,24 @@ static void gradient(nt_gradient *g) {
     nt_layout result;
     nt_layout_init(&result, g->name, nt_dtype_of(g->in[LOGITS]), nt_shape(g->in[LOGITS]));
     g->input_gradients[LOGITS] = nt_apply_as(
-        &backward_op, g->attrs,
+        &nt_op_cross_entropy_backward, g->attrs,
         NT_LIST(g->output_gradients[LOSS], g->in[LOGITS], g->in[TARGETS], g->out[LOGSUMEXP]),
         &result);
 }
 
-static const nt_op cross_entropy_op = {
-    .name = "cross_entropy",
-    .id = NT_OP_CROSS_ENTROPY,
-    .attrs_bytes = sizeof(nt_cross_entropy_attrs),
-    .infer = infer,
-    .gradient = gradient,
-    .saved = {NT_BIT(LOGITS) | NT_BIT(TARGETS), NT_BIT(LOGSUMEXP)},
-    .constant_outputs = NT_BIT(LOGSUMEXP)};
+const nt_op nt_op_cross_entropy = {.name = "cross_entropy",
+                                   .inputs = "x targets",
+                                   .outputs = "loss logsumexp",
+                                   NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
+                                   .infer = infer,
+                                   .gradient = gradient,
+                                   .saved = {NT_BIT(LOGITS) | NT_BIT(TARGETS), NT_BIT(LOGSUMEXP)},
+                                   .constant_outputs = NT_BIT(LOGSUMEXP),
+                                   NT_KERNELS(cross_entropy)};
 
 static nt_tensor *row_losses(nt_tensor *rows, nt_tensor *targets, nt_cross_entropy_attrs attrs) {
     nt_tensor *out[OUTPUTS] = {0};
-    const nt_invocation call = {.op = &cross_entropy_op,
+    const nt_invocation call = {.op = &nt_op_cross_entropy,
                                 .attrs = &attrs,
                                 .in = NT_LIST(rows, targets),
                                 .out = out,

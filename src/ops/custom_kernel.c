@@ -24,10 +24,13 @@ struct nt_custom_kernel {
 static nt_mutex lock;
 static nt_map kernels; /* by text */
 
-static const nt_op custom_op = {.name = "custom kernel",
-                                .id = NT_OP_CUSTOM,
-                                .attrs_bytes = sizeof(nt_custom_attrs),
-                                .has_effects = true};
+const nt_op nt_op_custom = {.name = "custom kernel",
+                            .inputs = "inputs...",
+                            .outputs = "outputs...",
+                            .attrs_bytes = sizeof(nt_custom_attrs),
+                            .has_effects = true,
+                            .takes_float8 = true,
+                            NT_CUDA_KERNEL(custom)};
 
 static bool is_identifier(const char *name) {
     size_t length = 0;
@@ -166,7 +169,7 @@ void nt_launch_kernel(const nt_custom_kernel *kernel, nt_launch_shape shape, nt_
     if (!kernel || nt_failed()) return;
     nt_custom_attrs attrs = {kernel->text, kernel->name, shape, .argument_count = arguments.count};
     nt_tensor *read[NT_MAX_KERNEL_PARAMETERS], *written[NT_MAX_KERNEL_PARAMETERS];
-    nt_invocation call = {&custom_op, kernel->name, &attrs, .in = {read, 0}, .out = written};
+    nt_invocation call = {&nt_op_custom, kernel->name, &attrs, .in = {read, 0}, .out = written};
     for (int i = 0; i < arguments.count; i++) {
         const nt_parameter_type type = kernel->signature.parameters[i];
         nt_custom_argument *argument = &attrs.arguments[i];

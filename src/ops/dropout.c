@@ -15,16 +15,18 @@ bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *sca
 
 static void dropout_gradient(nt_gradient *g);
 
-static const nt_op dropout_op = {.name = "dropout",
-                                 .id = NT_OP_DROPOUT,
-                                 .attrs_bytes = sizeof(nt_dropout_attrs),
-                                 .infer = nt_infer_like_first,
-                                 .gradient = dropout_gradient};
+const nt_op nt_op_dropout = {.name = "dropout",
+                             .inputs = "x",
+                             .outputs = "y",
+                             .attrs_bytes = sizeof(nt_dropout_attrs),
+                             .infer = nt_infer_like_first,
+                             .gradient = dropout_gradient,
+                             NT_KERNELS(dropout)};
 
 /* The mask is not saved: the same seed and offset give it again. */
 static void dropout_gradient(nt_gradient *g) {
     g->input_gradients[0] =
-        nt_apply_one(&dropout_op, g->attrs, NT_LIST(nt_contiguous(g->output_gradients[0])));
+        nt_apply_one(&nt_op_dropout, g->attrs, NT_LIST(nt_contiguous(g->output_gradients[0])));
 }
 
 nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
@@ -37,5 +39,5 @@ nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
     const nt_scope scope = nt_scope_begin();
     attrs.random = nt_next_random(NULL, nt_device_of(x));
     return nt_scope_end_keeping(scope,
-                                nt_apply_one(&dropout_op, &attrs, NT_LIST(nt_contiguous(x))));
+                                nt_apply_one(&nt_op_dropout, &attrs, NT_LIST(nt_contiguous(x))));
 }

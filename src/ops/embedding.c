@@ -10,9 +10,11 @@ static bool infer(nt_invocation *call) {
                           NT_SHAPE(nt_numel(call->in.items[IDS]), nt_size(weight, 1)));
 }
 
-static const nt_op backward_op = {.name = "embedding_backward",
-                                  .id = NT_OP_EMBEDDING_BACKWARD,
-                                  .attrs_bytes = sizeof(nt_embedding_attrs)};
+const nt_op nt_op_embedding_backward = {.name = "embedding_backward",
+                                        .inputs = "dy ids",
+                                        .outputs = "dweight",
+                                        NT_ATTRS(nt_embedding_attrs, padding_index),
+                                        NT_KERNELS(embedding_backward)};
 
 /* The gradient in ops that have gradients of their own. */
 static nt_tensor *differentiable_gradient(const nt_gradient *g) {
@@ -31,16 +33,20 @@ static void gradient(nt_gradient *g) {
     const nt_layout *weight = &g->in_ports[WEIGHT].layout;
     nt_layout_init(&result, g->name, weight->dtype, nt_layout_shape(weight));
     g->input_gradients[WEIGHT] =
-        nt_apply_as(&backward_op, g->attrs,
+        nt_apply_as(&nt_op_embedding_backward, g->attrs,
                     NT_LIST(nt_contiguous(g->output_gradients[0]), g->in[IDS]), &result);
 }
 
-static const nt_op embedding_op = {.name = "embedding",
-                                   .id = NT_OP_EMBEDDING,
-                                   .attrs_bytes = sizeof(nt_embedding_attrs),
-                                   .infer = infer,
-                                   .gradient = gradient,
-                                   .saved = {.in = NT_BIT(IDS)}};
+const nt_op nt_op_embedding = {.name = "embedding",
+                               .inputs = "weight ids",
+                               .outputs = "y",
+                               NT_ATTRS(nt_embedding_attrs, padding_index),
+                               .infer = infer,
+                               .gradient = gradient,
+                               .saved = {.in = NT_BIT(IDS)},
+                               .takes_float8 = true,
+                               .cost = nt_cost_of_lookup,
+                               NT_KERNELS(embedding)};
 
 nt_tensor *nt_embedding(nt_tensor *ids, nt_tensor *weight, int64_t padding_index) {
     if (!nt_inputs_ok("embedding", ids, weight)) return NULL;
@@ -66,7 +72,7 @@ nt_tensor *nt_embedding(nt_tensor *ids, nt_tensor *weight, int64_t padding_index
         nt_flatten(nt_to(ids, (nt_options){.dtype = NT_INT64}, NT_CONTIGUOUS_FORMAT, false), 0, -1);
     nt_tensor *picked =
         nt_dtype_is_float(weight->layout.dtype)
-            ? nt_apply_one(&embedding_op, &attrs, NT_LIST(nt_contiguous(weight), flat))
+            ? nt_apply_one(&nt_op_embedding, &attrs, NT_LIST(nt_contiguous(weight), flat))
             : nt_index_select(weight, 0, flat);
     return nt_scope_end_keeping(scope, nt_reshape_result(picked, nt_layout_shape(&shape)));
 }

@@ -32,13 +32,17 @@ nt_tensor *nt_full(nt_ints shape, nt_tensor *value, nt_options options) {
     return nt_scope_end_keeping(scope, nt_unwritten(x));
 }
 
-static const nt_op arange_op = {
-    .name = "arange", .id = NT_OP_ARANGE, .attrs_bytes = sizeof(nt_arange_attrs)};
+const nt_op nt_op_arange = {.name = "arange",
+                            .inputs = "",
+                            .outputs = "y",
+                            NT_ATTRS(nt_arange_attrs, integral),
+                            .overwrites = true,
+                            NT_KERNELS(arange)};
 
 static nt_tensor *sequence(nt_arange_attrs attrs, int64_t count, nt_options options) {
     nt_tensor *out = nt_empty(NT_SHAPE(count), options);
     if (!out || !nt_check_real("arange", out)) return NULL;
-    const nt_invocation call = {.op = &arange_op, .attrs = &attrs, .out = &out, .out_count = 1};
+    const nt_invocation call = {.op = &nt_op_arange, .attrs = &attrs, .out = &out, .out_count = 1};
     return nt_apply(call) ? nt_unwritten(out) : NULL;
 }
 

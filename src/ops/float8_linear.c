@@ -5,7 +5,7 @@
  * a product of the backward pass needs. */
 #include <float.h>
 
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 #include "ops/scaled_matmul.h"
 
 #define NAME "float8_linear"
@@ -29,10 +29,12 @@ static void decompose_cast(const nt_invocation *call) {
     nt_convert_into(call->out[NT_FLOAT8_SCALE], scale);
 }
 
-static const nt_op cast_op = {.name = "float8_cast",
-                              .id = NT_OP_FLOAT8_CAST,
-                              .takes_float8 = true,
-                              .decompose = decompose_cast};
+const nt_op nt_op_float8_cast = {.name = "float8_cast",
+                                 .inputs = "x",
+                                 .outputs = "straight? turned? scale",
+                                 .takes_float8 = true,
+                                 .decompose = decompose_cast,
+                                 NT_CUDA_KERNEL(float8_cast)};
 
 typedef struct {
     nt_tensor *straight, *turned, *scale;
@@ -49,7 +51,7 @@ static scaled_matrix cast(nt_tensor *x, nt_dtype dtype, bool straight, bool turn
         nt_layout_init(&results[NT_FLOAT8_TURNED], NAME, dtype,
                        NT_SHAPE(columns, nt_round_up(rows, NT_FLOAT8_RUN)));
     nt_layout_init(&results[NT_FLOAT8_SCALE], NAME, NT_FLOAT32, (nt_ints){0});
-    nt_apply((nt_invocation){.op = &cast_op,
+    nt_apply((nt_invocation){.op = &nt_op_float8_cast,
                              .in = NT_LIST(nt_contiguous(x)),
                              .out = out,
                              .out_count = NT_FLOAT8_CAST_RESULTS,

@@ -3,12 +3,18 @@
 #include "expr/builder.h"
 #include "ops/ops.h"
 
-static const nt_op update_op = {.name = "foreach_update",
-                                .id = NT_OP_FOREACH,
-                                .attrs_bytes = sizeof(nt_pointwise_attrs),
-                                .host_scalars = true};
-static const nt_op norm_op = {
-    .name = "foreach_norm", .id = NT_OP_FOREACH_NORM, .attrs_bytes = sizeof(nt_foreach_norm_attrs)};
+const nt_op nt_op_foreach = {.name = "foreach_update",
+                             .inputs = "inputs...",
+                             .outputs = "outputs...",
+                             NT_ATTRS(nt_pointwise_attrs, expr, shared),
+                             .host_scalars = true,
+                             .takes_float8 = true,
+                             NT_KERNELS(foreach)};
+const nt_op nt_op_foreach_norm = {.name = "foreach_norm",
+                                  .inputs = "inputs...",
+                                  .outputs = "norms",
+                                  NT_ATTRS(nt_foreach_norm_attrs, order),
+                                  NT_KERNELS(foreach_norm)};
 
 typedef struct {
     const char *text, *names;
@@ -103,7 +109,7 @@ static void update_groups(const update *u, const int *groups, int count) {
             group[k] = laid_out_like(u->lists[k].items[groups[i]], group[0]);
         for (int r = 0; r < results; r++) out[i * results + r] = group[written[r]];
     }
-    nt_apply((nt_invocation){.op = &update_op,
+    nt_apply((nt_invocation){.op = &nt_op_foreach,
                              .attrs = &attrs,
                              .in = {in, in_count},
                              .out = out,
@@ -146,8 +152,8 @@ static nt_tensor *norms_by_run(nt_tensors tensors, double order) {
             flat[end] = dense(tensors.items[end]);
         nt_layout result;
         nt_layout_init(&result, "foreach_norm", nt_compute_dtype(dtype), NT_SHAPE(end - start));
-        parts[part_count++] =
-            nt_apply_as(&norm_op, &attrs, (nt_tensors){flat + start, end - start}, &result);
+        parts[part_count++] = nt_apply_as(&nt_op_foreach_norm, &attrs,
+                                          (nt_tensors){flat + start, end - start}, &result);
     }
     if (nt_failed()) return NULL;
     return part_count == 1 ? parts[0] : nt_cat((nt_tensors){parts, part_count}, 0);

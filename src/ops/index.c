@@ -38,16 +38,24 @@ static void place_gradient(nt_gradient *g) {
                                            nt_zeros(NT_NO_INTS, nt_options_of(dy)));
 }
 
-static const nt_op pick_op = {.name = "index",
-                              .id = NT_OP_INDEX,
-                              .attrs_bytes = sizeof(nt_index_attrs),
-                              .gradient = pick_gradient,
-                              .saved = {.in = ~0U << 1}};
-static const nt_op place_op = {.name = "index_put",
-                               .id = NT_OP_INDEX_PUT,
-                               .attrs_bytes = sizeof(nt_index_attrs),
-                               .gradient = place_gradient,
-                               .saved = {.in = ~0U << 2}};
+const nt_op nt_op_index = {.name = "index",
+                           .inputs = "x indices...",
+                           .outputs = "y",
+                           NT_ATTRS(nt_index_attrs, index_count, walks, indexes, wrap),
+                           .gradient = pick_gradient,
+                           .saved = {.in = ~0U << 1},
+                           .takes_float8 = true,
+                           .cost = nt_cost_of_lookup,
+                           NT_KERNELS(index)};
+const nt_op nt_op_index_put = {
+    .name = "index_put",
+    .inputs = "x values indices...",
+    .outputs = "x",
+    NT_ATTRS(nt_index_attrs, index_count, walks, indexes, wrap, accumulate),
+    .gradient = place_gradient,
+    .saved = {.in = ~0U << 2},
+    .takes_float8 = true,
+    NT_KERNELS(index_put)};
 
 static bool is_complex(const nt_tensor *x) { return nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX; }
 
@@ -71,7 +79,7 @@ nt_tensor *nt_pick(nt_tensor *x, nt_selection selection) {
         !nt_layout_init(&result, selection.op, x->layout.dtype, nt_layout_shape(&selection.picked)))
         return NULL;
     for (int k = 0; k < selection.map.index_count; k++) in[1 + k] = selection.indices[k];
-    const nt_invocation call = {.op = &pick_op,
+    const nt_invocation call = {.op = &nt_op_index,
                                 .name = selection.op,
                                 .attrs = &selection.map,
                                 .in = {in, 1 + selection.map.index_count},
@@ -92,6 +100,10 @@ nt_tensor *nt_place(nt_tensor *x, nt_selection selection, nt_tensor *values) {
         return nt_place(nt_view_as_real(x), of_pairs(x, selection), nt_view_as_real(values)) ? x
                                                                                              : NULL;
     if (nt_failed()) return NULL;
+    if (selection.map.accumulate && nt_dtype_is_float8(nt_dtype_of(x))) {
+        nt_refuse_float8(selection.op, nt_dtype_of(x));
+        return NULL;
+    }
     const nt_ints shape = nt_layout_shape(&selection.picked);
     if (!nt_broadcasts_to(nt_shape(values), shape))
         return nt_fail(NT_ERROR_SHAPE,
@@ -103,7 +115,7 @@ nt_tensor *nt_place(nt_tensor *x, nt_selection selection, nt_tensor *values) {
     nt_tensor *in[2 + NT_MAX_DIMS] = {x, nt_expand(apart_from(values, x), shape)};
     for (int k = 0; k < selection.map.index_count; k++)
         in[2 + k] = apart_from(selection.indices[k], x);
-    const nt_invocation call = {.op = &place_op,
+    const nt_invocation call = {.op = &nt_op_index_put,
                                 .name = selection.op,
                                 .attrs = &selection.map,
                                 .in = {in, 2 + selection.map.index_count},

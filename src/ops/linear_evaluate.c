@@ -1,14 +1,17 @@
 /* A linear layer and a formula of its result, as one op where a GPU can fuse them. */
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 #include "expr/builder.h"
 #include "ops/ops.h"
 
 #define NAME "linear_evaluate"
 
-static const nt_op fused_op = {.name = NAME,
-                               .id = NT_OP_MATMUL_POINTWISE,
-                               .attrs_bytes = sizeof(nt_matmul_pointwise_attrs),
-                               .host_scalars = true};
+const nt_op nt_op_matmul_pointwise = {.name = NAME,
+                                      .inputs = "inputs...",
+                                      .outputs = "results...",
+                                      .attrs_bytes = sizeof(nt_matmul_pointwise_attrs),
+                                      .host_scalars = true,
+                                      .cost = nt_cost_of_matmul,
+                                      NT_CUDA_KERNEL(matmul_pointwise)};
 
 typedef struct {
     nt_tensor *x, *weight, *bias;
@@ -87,7 +90,7 @@ static nt_tensor *fused(const request *asked, nt_ints shape) {
         !nt_layout_init(&result, NAME, attrs.expr->nodes[attrs.expr->results[0]].dtype, flat))
         return NULL;
     const nt_tensors inputs = {in, 3 + asked->operands.count};
-    return nt_reshape_result(nt_apply_as(&fused_op, &attrs, inputs, &result), shape);
+    return nt_reshape_result(nt_apply_as(&nt_op_matmul_pointwise, &attrs, inputs, &result), shape);
 }
 
 nt_tensor *nt_linear_evaluate(nt_tensor *x, nt_tensor *weight, nt_tensor *bias, const char *text,

@@ -1,5 +1,5 @@
 /* Matrix products. */
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 #include "ops/composite/complex.h"
 #include "ops/ops.h"
 
@@ -13,12 +13,15 @@ static bool infer(nt_invocation *call) {
 
 static void gradient(nt_gradient *g);
 
-static const nt_op matmul_op = {.name = "matmul",
-                                .id = NT_OP_MATMUL,
-                                .attrs_bytes = sizeof(nt_matmul_attrs),
-                                .infer = infer,
-                                .saves = nt_saves_other_factor,
-                                .gradient = gradient};
+const nt_op nt_op_matmul = {.name = "matmul",
+                            .inputs = "a b bias?",
+                            .outputs = "y a_sums?",
+                            NT_ATTRS(nt_matmul_attrs, tf32),
+                            .infer = infer,
+                            .saves = nt_saves_other_factor,
+                            .gradient = gradient,
+                            .cost = nt_cost_of_matmul,
+                            NT_KERNELS(matmul)};
 
 static nt_matrix matrix_of(const nt_layout *layout) {
     return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
@@ -42,7 +45,7 @@ static nt_tensor *product(nt_tensor *a, nt_tensor *b, nt_tensor *bias) {
                                bias ? nt_cast(bias, NT_INT64) : NULL),
                        dtype);
     const nt_matmul_attrs attrs = {.tf32 = dtype == NT_FLOAT32 && nt_flag_get(NT_FLAG_MATMUL_TF32)};
-    return nt_apply_one(&matmul_op, &attrs,
+    return nt_apply_one(&nt_op_matmul, &attrs,
                         NT_LIST(for_blas(a), for_blas(b), bias ? nt_contiguous(bias) : NULL));
 }
 

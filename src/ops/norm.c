@@ -1,5 +1,5 @@
 /* LayerNorm and RMSNorm. */
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/norm.h"
 #include "ops/ops.h"
 
 enum { X, WEIGHT, BIAS, INPUTS };
@@ -15,8 +15,11 @@ static bool infer(nt_invocation *call) {
            nt_layout_init(&call->results[RSTD], call->name, wide, rows);
 }
 
-static const nt_op backward_op = {
-    .name = "norm_backward", .id = NT_OP_NORM_BACKWARD, .attrs_bytes = sizeof(nt_norm_attrs)};
+const nt_op nt_op_norm_backward = {.name = "norm_backward",
+                                   .inputs = "dy x weight? mean? rstd",
+                                   .outputs = "dx? dweight? dbias?",
+                                   NT_ATTRS(nt_norm_attrs, rms),
+                                   NT_KERNELS(norm_backward)};
 
 static nt_tensor *row_mean(nt_tensor *x) { return nt_mean(x, NT_INTS(-1), true, NT_DTYPE_DEFAULT); }
 
@@ -49,7 +52,7 @@ static void gradient(nt_gradient *g) {
                            nt_layout_shape(&g->in_ports[i].layout));
         else results[i].dtype = NT_DTYPE_DEFAULT;
     }
-    nt_apply((nt_invocation){.op = &backward_op,
+    nt_apply((nt_invocation){.op = &nt_op_norm_backward,
                              .attrs = g->attrs,
                              .in = NT_LIST(nt_contiguous(g->output_gradients[Y]), g->in[X],
                                            g->in[WEIGHT], g->out[MEAN], g->out[RSTD]),
@@ -58,14 +61,16 @@ static void gradient(nt_gradient *g) {
                              .results = results});
 }
 
-static const nt_op norm_op = {.name = "norm",
-                              .id = NT_OP_NORM,
-                              .attrs_bytes = sizeof(nt_norm_attrs),
-                              .autocast = NT_AUTOCAST_GPU_FLOAT32,
-                              .infer = infer,
-                              .gradient = gradient,
-                              .saved = {NT_BIT(X) | NT_BIT(WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},
-                              .constant_outputs = NT_BIT(MEAN) | NT_BIT(RSTD)};
+const nt_op nt_op_norm = {.name = "norm",
+                          .inputs = "x weight? bias?",
+                          .outputs = "y mean? rstd",
+                          NT_ATTRS(nt_norm_attrs, rms, eps),
+                          .autocast = NT_AUTOCAST_GPU_FLOAT32,
+                          .infer = infer,
+                          .gradient = gradient,
+                          .saved = {NT_BIT(X) | NT_BIT(WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},
+                          .constant_outputs = NT_BIT(MEAN) | NT_BIT(RSTD),
+                          NT_KERNELS(norm)};
 
 static bool shapes_ok(const char *op, const nt_tensor *x, nt_ints shape, const nt_tensor *weight,
                       const nt_tensor *bias) {
@@ -101,7 +106,7 @@ static nt_tensor *normalize(const char *op, nt_tensor *x, nt_ints shape, nt_tens
     if ((weight && nt_dtype_of(weight) != dtype) || (bias && nt_dtype_of(bias) != dtype))
         dtype = nt_compute_dtype(dtype);
     nt_tensor *out[OUTPUTS] = {0};
-    nt_apply((nt_invocation){.op = &norm_op,
+    nt_apply((nt_invocation){.op = &nt_op_norm,
                              .name = op,
                              .attrs = &attrs,
                              .in = NT_LIST(nt_flatten(nt_contiguous(x), -shape.count, -1),

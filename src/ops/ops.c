@@ -1,10 +1,7 @@
 /* Checks and small steps that many ops share. */
 #include "ops/ops.h"
 
-void nt_ops_register(void) {
-    nt_hooks.autocast = nt_autocast_input;
-    nt_register_transfer();
-}
+void nt_ops_register(void) { nt_hooks.autocast = nt_autocast_input; }
 
 bool nt_check_float(const char *op, const char *argument, const nt_tensor *x) {
     return nt_dtype_is_float(nt_dtype_of(x)) ||

@@ -7,7 +7,6 @@
 #include "novatorch/novatorch.h"
 
 void nt_ops_register(void);
-void nt_register_transfer(void);
 
 /* x as autocast would hand it to an op with this rule. A composite calls it first where it must
  * see the converted dtype, or where the cast of a parameter should be reused. x may be NULL. */

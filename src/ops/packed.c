@@ -117,19 +117,23 @@ static nt_tensor *run(const nt_op *op, nt_packed_format format, nt_tensors in, n
     return nt_apply_as(op, &(nt_packed_attrs){format}, in, &result);
 }
 
+const nt_op nt_op_pack = {.name = "pack",
+                          .inputs = "values scales",
+                          .outputs = "codes",
+                          NT_ATTRS(nt_packed_attrs, format),
+                          NT_KERNELS(pack)};
+
 nt_packed nt_pack_scaled(nt_tensor *x, nt_packed_format format, nt_tensor *scales) {
-    static const nt_op op = {
-        .name = "pack", .id = NT_OP_PACK, .attrs_bytes = sizeof(nt_packed_attrs)};
-    if (!values_ok(op.name, x) || !format_ok(op.name, format) ||
-        !scales_ok(op.name, scales, x, nt_size(x, -1)))
+    if (!values_ok(nt_op_pack.name, x) || !format_ok(nt_op_pack.name, format) ||
+        !scales_ok(nt_op_pack.name, scales, x, nt_size(x, -1)))
         return (nt_packed){0};
     const int64_t columns = nt_size(x, -1);
     const nt_scope scope = nt_scope_begin();
     nt_tensor *values = nt_cast(nt_detach(x), for_kernels(nt_dtype_of(x)));
     values = as_matrix(padded(values, nt_round_up(columns, NT_RUN_CODES)));
-    nt_tensor *codes =
-        run(&op, format, NT_LIST(values, scales_as(scales, for_kernels(nt_dtype_of(scales)))),
-            NT_UINT8, NT_SHAPE(nt_numel(x) / columns, row_bytes(format, columns)));
+    nt_tensor *codes = run(&nt_op_pack, format,
+                           NT_LIST(values, scales_as(scales, for_kernels(nt_dtype_of(scales)))),
+                           NT_UINT8, NT_SHAPE(nt_numel(x) / columns, row_bytes(format, columns)));
     codes = nt_scope_end_keeping(scope, with_rows_of(codes, x));
     return codes ? (nt_packed){format, columns, codes, nt_detach(scales)} : (nt_packed){0};
 }
@@ -165,10 +169,14 @@ nt_packed nt_pack(nt_tensor *x, nt_packed_format format, int64_t group_size) {
     return nt_pack_scaled(x, format, nt_scope_end_keeping(scope, scales));
 }
 
+const nt_op nt_op_unpack = {.name = "unpack",
+                            .inputs = "codes scales",
+                            .outputs = "values",
+                            NT_ATTRS(nt_packed_attrs, format),
+                            NT_KERNELS(unpack)};
+
 nt_tensor *nt_unpack(const nt_packed *packed, nt_dtype dtype) {
-    static const nt_op op = {
-        .name = "unpack", .id = NT_OP_UNPACK, .attrs_bytes = sizeof(nt_packed_attrs)};
-    if (!packed_ok(op.name, packed)) return NULL;
+    if (!packed_ok(nt_op_unpack.name, packed)) return NULL;
     const nt_dtype own = nt_dtype_of(packed->scales);
     if (dtype == NT_DTYPE_DEFAULT) dtype = own;
     if (!nt_dtype_is_float(dtype))
@@ -176,9 +184,9 @@ nt_tensor *nt_unpack(const nt_packed *packed, nt_dtype dtype) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *codes = as_matrix(packed->codes);
     const int64_t whole = nt_round_up(packed->columns, NT_RUN_CODES);
-    nt_tensor *values =
-        run(&op, packed->format, NT_LIST(codes, scales_as(packed->scales, for_kernels(own))),
-            for_kernels(dtype), NT_SHAPE(nt_size(codes, 0), whole));
+    nt_tensor *values = run(&nt_op_unpack, packed->format,
+                            NT_LIST(codes, scales_as(packed->scales, for_kernels(own))),
+                            for_kernels(dtype), NT_SHAPE(nt_size(codes, 0), whole));
     if (whole != packed->columns)
         values = nt_clone(nt_narrow(values, 1, 0, packed->columns), NT_CONTIGUOUS_FORMAT);
     return nt_scope_end_keeping(scope, with_rows_of(nt_cast(values, dtype), packed->codes));
@@ -206,14 +214,19 @@ static void decompose(const nt_invocation *call) {
     nt_convert_into(nt_detach(call->out[0]), unpack_and_multiply(call->attrs, call->in.items));
 }
 
-#define LINEAR_OP(...)                                                                         \
-    {                                                                                          \
-        .name = "packed_linear", .attrs_bytes = sizeof(nt_packed_attrs), .gradient = gradient, \
-        .saved = {.in = NT_BIT(CODES) | NT_BIT(SCALES)}, __VA_ARGS__                           \
-    }
-
-static const nt_op fused_op = LINEAR_OP(.id = NT_OP_PACKED_LINEAR);
-static const nt_op two_step_op = LINEAR_OP(.decompose = decompose);
+const nt_op nt_op_packed_linear = {.name = "packed_linear",
+                                   .inputs = "codes scales x bias?",
+                                   .outputs = "y",
+                                   NT_ATTRS(nt_packed_attrs, format),
+                                   .gradient = gradient,
+                                   .saved = {.in = NT_BIT(CODES) | NT_BIT(SCALES)},
+                                   NT_KERNELS(packed_linear)};
+/* For many rows. Unlike the two ops that it stands for, it saves no unpacked weight. */
+static const nt_op two_step_op = {.name = "packed_linear",
+                                  .attrs_bytes = sizeof(nt_packed_attrs),
+                                  .decompose = decompose,
+                                  .gradient = gradient,
+                                  .saved = {.in = NT_BIT(CODES) | NT_BIT(SCALES)}};
 
 static bool suits_fused_kernel(const nt_tensor *x) {
     const nt_dtype dtype = nt_dtype_of(x);
@@ -228,12 +241,12 @@ static nt_tensor *product(nt_packed_format format, nt_tensors in) {
     const bool fused = suits_fused_kernel(x);
     if (!fused && (nt_thread_modes.no_grad || !nt_needs_grad(x)))
         return unpack_and_multiply(&(nt_packed_attrs){format}, in.items);
-    return run(fused ? &fused_op : &two_step_op, format, in, nt_dtype_of(x),
+    return run(fused ? &nt_op_packed_linear : &two_step_op, format, in, nt_dtype_of(x),
                NT_SHAPE(nt_size(x, 0), nt_size(in.items[CODES], 0)));
 }
 
 nt_tensor *nt_packed_linear(nt_tensor *x, const nt_packed *weight, nt_tensor *bias) {
-    const char *op = fused_op.name;
+    const char *op = nt_op_packed_linear.name;
     if (!nt_inputs_ok(op, x) || !packed_ok(op, weight)) return NULL;
     if (nt_ndim(weight->codes) != 2 || nt_ndim(x) < 1 || nt_size(x, -1) != weight->columns)
         return nt_fail(NT_ERROR_SHAPE,

@@ -74,18 +74,27 @@ static nt_operand_set saves(const void *attrs, uint32_t needed) {
 
 static void gradient(nt_gradient *g);
 
-static const nt_op pointwise_op = {.name = "pointwise",
-                                   .id = NT_OP_POINTWISE,
-                                   .attrs_bytes = sizeof(nt_pointwise_attrs),
-                                   .host_scalars = true,
-                                   .infer = infer,
-                                   .saves = saves,
-                                   .gradient = gradient};
+const nt_op nt_op_pointwise = {.name = "pointwise",
+                               .inputs = "inputs...",
+                               .outputs = "results...",
+                               NT_ATTRS(nt_pointwise_attrs, expr),
+                               .host_scalars = true,
+                               .infer = infer,
+                               .saves = saves,
+                               .gradient = gradient,
+                               .takes_float8 = true,
+                               .overwrites = true,
+                               .may_coincide = {~0U, ~0U},
+                               NT_KERNELS(pointwise)};
 
 static nt_tensor *run(const char *name, const nt_expr *expr, nt_tensors in, nt_tensor *out) {
     const nt_pointwise_attrs attrs = {expr, 0};
-    const nt_invocation call = {
-        .op = &pointwise_op, .name = name, .attrs = &attrs, .in = in, .out = &out, .out_count = 1};
+    const nt_invocation call = {.op = &nt_op_pointwise,
+                                .name = name,
+                                .attrs = &attrs,
+                                .in = in,
+                                .out = &out,
+                                .out_count = 1};
     return nt_apply(call) ? out : NULL;
 }
 

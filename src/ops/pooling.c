@@ -90,39 +90,37 @@ static void backward_gradient(nt_gradient *g) {
     g->input_gradients[0] = nt_reshape(picked, nt_shape(g->in[1]));
 }
 
-static const nt_op max_pool_backward_op = {.name = "max_pool_backward",
-                                           .id = NT_OP_MAX_POOL_BACKWARD,
-                                           .attrs_bytes = sizeof(nt_spatial_attrs),
-                                           .infer = infer_backward,
-                                           .gradient = backward_gradient,
-                                           .saved = {.in = NT_BIT(1)}};
+const nt_op nt_op_max_pool_backward = {.name = "max_pool_backward",
+                                       .inputs = "dy points",
+                                       .outputs = "dx",
+                                       NT_ATTRS(nt_spatial_attrs, outer, inner, axes, rank),
+                                       .infer = infer_backward,
+                                       .gradient = backward_gradient,
+                                       .saved = {.in = NT_BIT(1)},
+                                       NT_KERNELS(max_pool_backward)};
 
 static void max_pool_gradient(nt_gradient *g) {
     nt_tensor *dy = nt_packed_as(g->output_gradients[0], nt_format_of_axes(g->attrs));
-    g->input_gradients[0] = nt_apply_one(&max_pool_backward_op, g->attrs, NT_LIST(dy, g->out[1]));
+    g->input_gradients[0] =
+        nt_apply_one(&nt_op_max_pool_backward, g->attrs, NT_LIST(dy, g->out[1]));
 }
 
-static bool infer_values(nt_invocation *call) { return nt_infer_spatial(call, false); }
-
 static bool infer_values_and_points(nt_invocation *call) {
-    if (!infer_values(call)) return false;
+    if (!nt_infer_spatial(call, false)) return false;
+    if (call->out_count == 1) return true; /* in inference the points would be most of the bytes */
     call->results[1] = call->results[0];
     call->results[1].dtype = NT_INT32;
     return true;
 }
 
-static const nt_op max_pool_op = {.name = "max_pool",
-                                  .id = NT_OP_MAX_POOL,
-                                  .attrs_bytes = sizeof(nt_spatial_attrs),
-                                  .infer = infer_values_and_points,
-                                  .gradient = max_pool_gradient,
-                                  .saved = {.out = NT_BIT(1)}};
-
-/* For inference, where the points would be most of what is written. */
-static const nt_op max_pool_values_op = {.name = "max_pool",
-                                         .id = NT_OP_MAX_POOL,
-                                         .attrs_bytes = sizeof(nt_spatial_attrs),
-                                         .infer = infer_values};
+const nt_op nt_op_max_pool = {.name = "max_pool",
+                              .inputs = "x",
+                              .outputs = "y points?",
+                              NT_ATTRS(nt_spatial_attrs, outer, inner, axes, rank),
+                              .infer = infer_values_and_points,
+                              .gradient = max_pool_gradient,
+                              .saved = {.out = NT_BIT(1)},
+                              NT_KERNELS(max_pool)};
 
 /* Integers go through float64, which holds them up to 2^53. */
 static nt_ranked pool_maxima(const char *op, nt_tensor *x, const nt_spatial_attrs *attrs,
@@ -132,12 +130,12 @@ static nt_ranked pool_maxima(const char *op, nt_tensor *x, const nt_spatial_attr
     const nt_scope scope = nt_scope_begin();
     const bool needs_points = with_indices || (nt_grad_enabled() && nt_needs_grad(x));
     nt_tensor *real = nt_dtype_is_float(dtype) ? x : nt_cast(x, NT_FLOAT64), *out[2] = {0};
-    nt_apply((nt_invocation){.op = needs_points ? &max_pool_op : &max_pool_values_op,
+    nt_apply((nt_invocation){.op = &nt_op_max_pool,
                              .name = op,
                              .attrs = attrs,
                              .in = NT_LIST(nt_packed_as(real, nt_format_of_axes(attrs))),
                              .out = out,
-                             .out_count = 2});
+                             .out_count = 1 + needs_points});
     nt_tensor *values = nt_cast(out[0], dtype);
     if (!with_indices) return (nt_ranked){nt_scope_end_keeping(scope, values), NULL};
     return nt_scope_end_keeping_ranked(scope, values, nt_cast(out[1], NT_INT64));

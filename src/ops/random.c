@@ -4,8 +4,12 @@
 #include "dispatch/attrs/elementwise.h"
 #include "ops/ops.h"
 
-static const nt_op random_op = {
-    .name = "random", .id = NT_OP_RANDOM, .attrs_bytes = sizeof(nt_random_attrs)};
+const nt_op nt_op_random = {.name = "random",
+                            .inputs = "",
+                            .outputs = "y",
+                            NT_ATTRS(nt_random_attrs, distribution),
+                            .overwrites = true,
+                            NT_KERNELS(random)};
 
 static nt_tensor *draw(const char *op, nt_tensor *x, nt_random_attrs attrs,
                        nt_generator *generator) {
@@ -18,7 +22,7 @@ static nt_tensor *draw(const char *op, nt_tensor *x, nt_random_attrs attrs,
     nt_tensor *out = direct ? x : nt_empty(nt_shape(x), nt_options_of(x));
     attrs.random = nt_next_random(generator, nt_device_of(x));
     nt_apply((nt_invocation){
-        .op = &random_op, .name = op, .attrs = &attrs, .out = &out, .out_count = 1});
+        .op = &nt_op_random, .name = op, .attrs = &attrs, .out = &out, .out_count = 1});
     if (!direct) nt_copy_(x, out, false);
     nt_scope_end(scope);
     return nt_failed() ? NULL : x;

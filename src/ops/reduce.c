@@ -5,11 +5,6 @@
 #include "ops/composite/complex.h"
 #include "ops/ops.h"
 
-typedef struct {
-    nt_reduce_attrs kernel;
-    nt_dtype dtype;
-} attributes;
-
 static bool is_arithmetic(nt_reduce_kind kind) {
     return kind == NT_REDUCE_SUM || kind == NT_REDUCE_PROD;
 }
@@ -21,18 +16,6 @@ static int64_t reduced_count(const nt_layout *layout, uint32_t dims) {
     return count;
 }
 
-static bool infer(nt_invocation *call) {
-    const attributes *attrs = call->attrs;
-    nt_layout shape = call->in.items[0]->layout;
-    if (!is_arithmetic(attrs->kernel.kind) && reduced_count(&shape, attrs->kernel.dims) == 0)
-        return nt_fail(NT_ERROR_INDEX, "%s: cannot reduce over no elements; got the shape %s",
-                       call->name, nt_shape_text(call->in.items[0]).str);
-    for (int d = 0; d < shape.ndim; d++)
-        if (attrs->kernel.dims >> d & 1) shape.shape[d] = 1;
-    return nt_check_real(call->name, call->in.items[0]) &&
-           nt_layout_init(call->results, call->name, attrs->dtype, nt_layout_shape(&shape));
-}
-
 static nt_operand_set saves(const void *attrs, uint32_t needed) {
     (void)needed;
     const uint32_t first = ((const nt_reduce_attrs *)attrs)->kind != NT_REDUCE_SUM;
@@ -41,24 +24,34 @@ static nt_operand_set saves(const void *attrs, uint32_t needed) {
 
 static void gradient(nt_gradient *g);
 
-static const nt_op reduce_op = {.name = "reduce",
-                                .id = NT_OP_REDUCE,
-                                .attrs_bytes = sizeof(attributes),
-                                .infer = infer,
-                                .saves = saves,
-                                .gradient = gradient};
+const nt_op nt_op_reduce = {.name = "reduce",
+                            .inputs = "x",
+                            .outputs = "y",
+                            NT_ATTRS(nt_reduce_attrs, kind, dims, divisor),
+
+                            .saves = saves,
+                            .gradient = gradient,
+                            NT_KERNELS(reduce)};
 
 /* The result keeps x's rank. */
-static nt_tensor *run(const char *name, nt_tensor *x, nt_reduce_attrs kernel, nt_dtype dtype) {
-    const attributes attrs = {kernel, dtype};
+static nt_tensor *run(const char *name, nt_tensor *x, nt_reduce_attrs attrs, nt_dtype dtype) {
+    if (!nt_inputs_ok(name, x) || !nt_check_real(name, x)) return NULL;
+    nt_layout shape = x->layout, result;
+    if (!is_arithmetic(attrs.kind) && reduced_count(&shape, attrs.dims) == 0)
+        return nt_fail(NT_ERROR_INDEX, "%s: cannot reduce over no elements; got the shape %s", name,
+                       nt_shape_text(x).str);
+    for (int d = 0; d < shape.ndim; d++)
+        if (attrs.dims >> d & 1) shape.shape[d] = 1;
     nt_tensor *out = NULL;
-    const nt_invocation call = {.op = &reduce_op,
+    const nt_invocation call = {.op = &nt_op_reduce,
                                 .name = name,
                                 .attrs = &attrs,
                                 .in = NT_LIST(x),
                                 .out = &out,
-                                .out_count = 1};
-    return nt_apply(call) ? out : NULL;
+                                .out_count = 1,
+                                .results = &result};
+    return nt_layout_init(&result, name, dtype, nt_layout_shape(&shape)) && nt_apply(call) ? out
+                                                                                           : NULL;
 }
 
 static nt_tensor *total(nt_tensor *x, uint32_t dims) {

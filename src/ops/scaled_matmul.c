@@ -1,27 +1,30 @@
 /* Matrix products of int8 and float8. */
 #include "ops/scaled_matmul.h"
 
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 
 /* Float64 holds every sum of int8 products exactly, and float32 every product of two float8. */
 static void decompose(const nt_invocation *call) {
     nt_tensor *const *in = call->in.items;
-    const bool is_integer = nt_dtype_of(in[NT_PRODUCT_A]) == NT_INT8;
+    const bool is_integer = nt_dtype_of(in[NT_MATMUL_A]) == NT_INT8;
     const nt_dtype wide = is_integer ? NT_FLOAT64 : NT_FLOAT32;
-    nt_tensor *y = nt_matmul(nt_cast(in[NT_PRODUCT_A], wide), nt_cast(in[NT_PRODUCT_B], wide));
+    nt_tensor *y = nt_matmul(nt_cast(in[NT_MATMUL_A], wide), nt_cast(in[NT_MATMUL_B], wide));
     if (is_integer) y = nt_cast(nt_cast(y, NT_INT64), NT_INT32);
-    if (in[NT_PRODUCT_A_SCALE])
+    if (in[NT_MATMUL_A_SCALE])
         y = nt_evaluate("y * rows * columns", "y rows columns",
-                        NT_LIST(y, nt_reshape(in[NT_PRODUCT_A_SCALE], NT_SHAPE(-1, 1)),
-                                nt_reshape(in[NT_PRODUCT_B_SCALE], NT_SHAPE(1, -1))));
-    nt_convert_into(call->out[0], in[NT_PRODUCT_BIAS] ? nt_add(y, in[NT_PRODUCT_BIAS]) : y);
+                        NT_LIST(y, nt_reshape(in[NT_MATMUL_A_SCALE], NT_SHAPE(-1, 1)),
+                                nt_reshape(in[NT_MATMUL_B_SCALE], NT_SHAPE(1, -1))));
+    nt_convert_into(call->out[0], in[NT_MATMUL_BIAS] ? nt_add(y, in[NT_MATMUL_BIAS]) : y);
 }
 
-static const nt_op scaled_op = {.name = "_scaled_mm",
-                                .id = NT_OP_SCALED_MATMUL,
-                                .attrs_bytes = sizeof(nt_matmul_attrs),
-                                .takes_float8 = true,
-                                .decompose = decompose};
+const nt_op nt_op_scaled_matmul = {.name = "_scaled_mm",
+                                   .inputs = "a b bias? a_scale? b_scale?",
+                                   .outputs = "y",
+                                   NT_ATTRS(nt_matmul_attrs, fast_sums),
+                                   .takes_float8 = true,
+                                   .decompose = decompose,
+                                   .cost = nt_cost_of_matmul,
+                                   NT_CUDA_KERNEL(scaled_matmul)};
 
 /* A sum of nothing becomes that of one zero. */
 static nt_tensor *as_operand(nt_tensor *x, int k_dim) {
@@ -43,7 +46,7 @@ nt_tensor *nt_multiply_scaled(nt_scaled_product product) {
         return NULL;
     nt_tensor *bias = product.bias ? nt_cast(product.bias, product.dtype) : NULL, *out = NULL;
     nt_apply(
-        (nt_invocation){.op = &scaled_op,
+        (nt_invocation){.op = &nt_op_scaled_matmul,
                         .name = product.name,
                         .attrs = &(nt_matmul_attrs){.fast_sums = product.fast_sums},
                         .in = NT_LIST(as_operand(product.a, 1), as_operand(product.b, 0),

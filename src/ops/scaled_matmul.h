@@ -4,7 +4,7 @@
 
 #include "ops/ops.h"
 
-/* Operands that NT_OP_SCALED_MATMUL takes, but with any strides, any k, and a bias of any dtype. */
+/* Operands that nt_op_scaled_matmul takes, but with any strides, any k, and a bias of any dtype. */
 typedef struct {
     const char *name;
     nt_tensor *a, *b, *bias, *a_scale, *b_scale;

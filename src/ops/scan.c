@@ -30,23 +30,29 @@ static void cumprod_gradient(nt_gradient *g) {
                             sum_from_end(nt_mul(dy, without))));
 }
 
-static const nt_op cumsum_op = {.name = "cumsum",
-                                .id = NT_OP_SCAN,
-                                .attrs_bytes = sizeof(nt_scan_attrs),
-                                .infer = nt_infer_like_first,
-                                .gradient = cumsum_gradient};
-static const nt_op cumprod_op = {.name = "cumprod",
-                                 .id = NT_OP_SCAN,
-                                 .attrs_bytes = sizeof(nt_scan_attrs),
-                                 .infer = nt_infer_like_first,
-                                 .gradient = cumprod_gradient,
-                                 .saved = {NT_BIT(0), NT_BIT(0)}};
+static bool is_sum(const nt_scan_attrs *attrs) { return attrs->kind == NT_REDUCE_SUM; }
 
-static nt_tensor *scan(const nt_op *op, nt_reduce_kind kind, nt_tensor *x, int64_t dim,
+static void gradient(nt_gradient *g) { (is_sum(g->attrs) ? cumsum_gradient : cumprod_gradient)(g); }
+
+static nt_operand_set saves(const void *attrs, uint32_t needed) {
+    (void)needed;
+    return is_sum(attrs) ? (nt_operand_set){0} : (nt_operand_set){NT_BIT(0), NT_BIT(0)};
+}
+
+const nt_op nt_op_scan = {.name = "scan",
+                          .inputs = "x",
+                          .outputs = "y",
+                          NT_ATTRS(nt_scan_attrs, kind),
+                          .infer = nt_infer_like_first,
+                          .gradient = gradient,
+                          .saves = saves,
+                          NT_KERNELS(scan)};
+
+static nt_tensor *scan(const char *op, nt_reduce_kind kind, nt_tensor *x, int64_t dim,
                        nt_dtype dtype) {
-    if (!nt_inputs_ok(op->name, x) || !nt_check_real(op->name, x)) return NULL;
+    if (!nt_inputs_ok(op, x) || !nt_check_real(op, x)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    const int along = nt_dim_index(op->name, dim, x->layout.ndim);
+    const int along = nt_dim_index(op, dim, x->layout.ndim);
     int64_t sizes[3] = {1, 1, 1};
     for (int d = 0; d < x->layout.ndim; d++)
         sizes[(d >= along) + (d > along)] *= x->layout.shape[d];
@@ -54,14 +60,19 @@ static nt_tensor *scan(const nt_op *op, nt_reduce_kind kind, nt_tensor *x, int64
     if (!dtype) dtype = nt_dtype_is_float(x->layout.dtype) ? x->layout.dtype : NT_INT64;
     nt_tensor *in = nt_to(x, (nt_options){.dtype = dtype}, NT_CONTIGUOUS_FORMAT, false);
     if (!nt_dtype_is_float(dtype)) in = nt_cast(in, NT_INT64);
-    nt_tensor *out =
-        nt_apply_one(op, &(nt_scan_attrs){kind}, NT_LIST(nt_view(in, (nt_ints){sizes, 3})));
+    nt_tensor *out = NULL;
+    nt_apply((nt_invocation){.op = &nt_op_scan,
+                             .name = op,
+                             .attrs = &(nt_scan_attrs){kind},
+                             .in = NT_LIST(nt_view(in, (nt_ints){sizes, 3})),
+                             .out = &out,
+                             .out_count = 1});
     return nt_scope_end_keeping(scope, nt_reshape_result(nt_cast(out, dtype), nt_shape(x)));
 }
 
 nt_tensor *nt_cumsum(nt_tensor *x, int64_t dim, nt_dtype dtype) {
-    return scan(&cumsum_op, NT_REDUCE_SUM, x, dim, dtype);
+    return scan("cumsum", NT_REDUCE_SUM, x, dim, dtype);
 }
 nt_tensor *nt_cumprod(nt_tensor *x, int64_t dim, nt_dtype dtype) {
-    return scan(&cumprod_op, NT_REDUCE_PROD, x, dim, dtype);
+    return scan("cumprod", NT_REDUCE_PROD, x, dim, dtype);
 }

@@ -1,16 +1,19 @@
 /* Softmax and its logarithm. */
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/softmax.h"
 #include "ops/ops.h"
 
-static const nt_op backward_op = {.name = "softmax_backward",
-                                  .id = NT_OP_SOFTMAX_BACKWARD,
-                                  .attrs_bytes = sizeof(nt_softmax_attrs),
-                                  .infer = nt_infer_like_first};
+const nt_op nt_op_softmax_backward = {.name = "softmax_backward",
+                                      .inputs = "dy y",
+                                      .outputs = "dx",
+                                      NT_ATTRS(nt_softmax_attrs, log),
+                                      .infer = nt_infer_like_first,
+                                      NT_KERNELS(softmax_backward)};
 
 static void gradient(nt_gradient *g) {
     nt_tensor *dy = g->output_gradients[0], *y = g->out[0];
     if (!nt_grad_enabled()) {
-        g->input_gradients[0] = nt_apply_one(&backward_op, g->attrs, NT_LIST(nt_contiguous(dy), y));
+        g->input_gradients[0] =
+            nt_apply_one(&nt_op_softmax_backward, g->attrs, NT_LIST(nt_contiguous(dy), y));
         return;
     }
     /* The same in ops that have gradients of their own. */
@@ -20,13 +23,15 @@ static void gradient(nt_gradient *g) {
         nt_evaluate(log ? "dy - exp(y) * sum" : "y * (dy - sum)", "dy y sum", NT_LIST(dy, y, sum));
 }
 
-static const nt_op softmax_op = {.name = "softmax",
-                                 .id = NT_OP_SOFTMAX,
-                                 .attrs_bytes = sizeof(nt_softmax_attrs),
-                                 .autocast = NT_AUTOCAST_GPU_FLOAT32,
-                                 .infer = nt_infer_like_first,
-                                 .gradient = gradient,
-                                 .saved = {.out = NT_BIT(0)}};
+const nt_op nt_op_softmax = {.name = "softmax",
+                             .inputs = "x",
+                             .outputs = "y",
+                             NT_ATTRS(nt_softmax_attrs, log),
+                             .autocast = NT_AUTOCAST_GPU_FLOAT32,
+                             .infer = nt_infer_like_first,
+                             .gradient = gradient,
+                             .saved = {.out = NT_BIT(0)},
+                             NT_KERNELS(softmax)};
 
 static nt_tensor *softmax(const char *op, nt_tensor *x, int64_t dim, bool log) {
     if (!nt_inputs_ok(op, x) || !nt_check_float(op, "an input", x)) return NULL;
@@ -35,7 +40,7 @@ static nt_tensor *softmax(const char *op, nt_tensor *x, int64_t dim, bool log) {
     const bool is_last = along == ndim - 1;
     nt_tensor *rows = is_last ? x : ndim ? nt_transpose(x, along, -1) : nt_unsqueeze(x, 0);
     nt_tensor *y =
-        nt_apply_one(&softmax_op, &(nt_softmax_attrs){log}, NT_LIST(nt_contiguous(rows)));
+        nt_apply_one(&nt_op_softmax, &(nt_softmax_attrs){log}, NT_LIST(nt_contiguous(rows)));
     if (!is_last)
         y = ndim ? nt_contiguous(nt_transpose(y, along, -1)) : nt_reshape_result(y, NT_NO_INTS);
     return nt_scope_end_keeping(scope, y);

@@ -2,8 +2,11 @@
 #include "dispatch/attrs/reduce.h"
 #include "ops/ops.h"
 
-static const nt_op sort_op = {
-    .name = "sort", .id = NT_OP_SORT, .attrs_bytes = sizeof(nt_sort_attrs)};
+const nt_op nt_op_sort = {.name = "sort",
+                          .inputs = "x",
+                          .outputs = "positions",
+                          NT_ATTRS(nt_sort_attrs, descending, wanted),
+                          NT_KERNELS(sort)};
 
 static nt_ranked extreme(nt_tensor *x, int64_t dim, bool keepdim,
                          nt_tensor *(*find)(nt_tensor *, nt_ints, bool)) {
@@ -38,7 +41,7 @@ static nt_ranked first_in_order(const char *op, nt_tensor *x, int64_t dim, bool 
     const nt_sort_attrs attrs = {.descending = descending, .wanted = count};
     nt_layout result;
     nt_layout_init(&result, op, NT_INT64, flat);
-    nt_tensor *order = nt_apply_as(&sort_op, &attrs, NT_LIST(nt_view(lines, flat)), &result);
+    nt_tensor *order = nt_apply_as(&nt_op_sort, &attrs, NT_LIST(nt_view(lines, flat)), &result);
     order = nt_movedim(nt_view(order, nt_shape(lines)), -1, along);
     if (count >= 0 && count < length)
         order = nt_clone(nt_narrow(order, along, 0, count), NT_CONTIGUOUS_FORMAT);

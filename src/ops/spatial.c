@@ -90,19 +90,19 @@ static void resample_gradient(nt_gradient *g) {
     g->input_gradients[0] = nt_resample(g->name, g->output_gradients[0], &attrs, false);
 }
 
-#define RESAMPLE_OP(AUTOCAST)                                                              \
-    {                                                                                      \
-        .name = "resample", .id = NT_OP_RESAMPLE, .attrs_bytes = sizeof(nt_spatial_attrs), \
-        .autocast = (AUTOCAST), .infer = infer_resample, .gradient = resample_gradient     \
-    }
-
-static const nt_op average_op = RESAMPLE_OP(NT_AUTOCAST_KEEP);
-static const nt_op interpolate_op = RESAMPLE_OP(NT_AUTOCAST_GPU_FLOAT32);
+const nt_op nt_op_resample = {.name = "resample",
+                              .inputs = "x",
+                              .outputs = "y",
+                              NT_ATTRS(nt_spatial_attrs, outer, inner, axes, rank, adjoint),
+                              .infer = infer_resample,
+                              .gradient = resample_gradient,
+                              NT_KERNELS(resample)};
 
 nt_tensor *nt_resample(const char *op, nt_tensor *x, const nt_spatial_attrs *attrs,
                        bool interpolates) {
     nt_tensor *y = NULL;
-    nt_apply((nt_invocation){.op = interpolates ? &interpolate_op : &average_op,
+    if (interpolates) x = nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32);
+    nt_apply((nt_invocation){.op = &nt_op_resample,
                              .name = op,
                              .attrs = attrs,
                              .in = NT_LIST(nt_packed_as(x, nt_format_of_axes(attrs))),

@@ -40,7 +40,7 @@ static inline nt_memory_format nt_format_of_axes(const nt_spatial_attrs *attrs) 
 /* Fills results[0] with the layout of y, or with `backward` of dx. */
 bool nt_infer_spatial(nt_invocation *call, bool backward);
 
-/* NT_OP_RESAMPLE on a float x of any strides. Autocast treats interpolation as PyTorch does. */
+/* nt_op_resample on a float x of any strides. Autocast treats interpolation as PyTorch does. */
 nt_tensor *nt_resample(const char *op, nt_tensor *x, const nt_spatial_attrs *attrs,
                        bool interpolates);
 

@@ -3,7 +3,7 @@
 #ifndef NT_PROFILE_ESTIMATES_H
 #define NT_PROFILE_ESTIMATES_H
 
-#include "profile/cost.h"
+#include "dispatch/op.h"
 
 /* Counts a call. Returns its estimated seconds, or 0 if it is to be timed. */
 double nt_estimate_seconds(const void *row, nt_cost cost);

@@ -1,15 +1,11 @@
-/* The inside of the profiler: profiler.c measures, and profile_text.c writes what it found. */
+/* The inside of the profiler: profiler.c measures, and report.c writes what it found. */
 #ifndef NT_PROFILE_PROFILE_H
 #define NT_PROFILE_PROFILE_H
 
-#include "dispatch/kernel.h"
+#include "dispatch/apply.h"
 #include "novatorch/profiler.h"
 
-/* Whether kernels must go through nt_run_observed, for the profiler or for NVTX. */
-extern atomic_bool nt_kernels_are_observed;
-
 void nt_profiler_register(void);
-void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call);
 
 /* How many calls were given the mean time of others. */
 int64_t nt_profiler_estimated_calls(void);

@@ -5,10 +5,10 @@
 #include "base/compiler.h"
 #include "base/map.h"
 #include "base/system.h"
-#include "profile/cost.h"
 #include "profile/estimates.h"
 #include "profile/laps.h"
 #include "profile/profile.h"
+#include "profile/roofline.h"
 #include "tensor/layout.h"
 
 #define MAX_SPANS 1000000
@@ -34,6 +34,7 @@ typedef struct entry {
 typedef struct sample {
     entry *kernel, *range;
     nt_cost cost;
+    double limit_seconds;
     double host_seconds;
     bool is_timed;
     nt_lap lap; /* with no stream on the CPU */
@@ -59,15 +60,16 @@ static struct {
     gpu_state gpus[NT_MAX_GPUS];
 } profiler;
 
-atomic_bool nt_kernels_are_observed;
-
 static _Thread_local struct {
     entry *entries[MAX_RANGE_DEPTH]; /* NULL for one that began while the profiler was off */
     double starts[MAX_RANGE_DEPTH];
     int depth;
 } ranges;
 
+static void run_observed(const nt_op *op, const nt_call *call);
+
 void nt_profiler_register(void) {
+    nt_hooks.run_observed = run_observed;
     nt_kernels_are_observed = profiler.has_nvtx = nt_env_integer("NOVATORCH_NVTX", 0) != 0;
 }
 
@@ -113,7 +115,7 @@ static void add_up(const sample *call, double seconds) {
     row->host_seconds += call->host_seconds;
     row->bytes += call->cost.bytes;
     row->flops += call->cost.flops;
-    row->limit_seconds += call->cost.limit_seconds;
+    row->limit_seconds += call->limit_seconds;
     for (entry *range = call->range; range; range = range->key.parent) {
         if (row->on_gpu && !range->row.on_gpu) range->row.seconds = 0;
         range->row.on_gpu |= row->on_gpu;
@@ -209,26 +211,29 @@ static void run_in_a_lap(sample *measured, const nt_kernel *kernel, const nt_cal
     nt_unlock(&profiler.lock);
 }
 
-static void profile(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
+static void profile(const nt_op *op, const nt_kernel *kernel, const nt_call *call) {
     const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
     nt_label shapes = {""};
     sample measured = {.range = innermost_range()};
     nt_lock(&profiler.lock);
     if (profiler.options.shapes) list_shapes(call, &shapes);
     measured.kernel = entry_for(call->name, shapes.str, on_gpu, false, NULL);
-    measured.cost = nt_cost_of(op, call, on_gpu ? peaks_of(call->device.index) : NULL);
-    /* How long these two take depends on more than the GPU. */
-    const bool is_steady = op != NT_OP_TRANSFER && op != NT_OP_COLLECTIVE;
-    const double estimate = on_gpu && is_steady && !profiler.options.trace
+    measured.cost = nt_cost_of(op, call);
+    if (on_gpu)
+        measured.limit_seconds =
+            nt_limit_seconds(measured.cost, nt_optional(call->in, call->in_count, 0)->dtype,
+                             peaks_of(call->device.index));
+    const double estimate = on_gpu && !measured.cost.off_chip && !profiler.options.trace
                                 ? nt_estimate_seconds(measured.kernel, measured.cost)
                                 : 0;
     nt_unlock(&profiler.lock);
     if (nt_failed()) return;
-    if (on_gpu && estimate == 0) run_in_a_lap(&measured, kernel, call, op != NT_OP_TRANSFER);
+    if (on_gpu && estimate == 0) run_in_a_lap(&measured, kernel, call, !op->crosses_devices);
     else run_without_events(&measured, kernel, call, estimate);
 }
 
-void nt_run_observed(nt_op_id op, const nt_kernel *kernel, const nt_call *call) {
+static void run_observed(const nt_op *op, const nt_call *call) {
+    const nt_kernel *kernel = op->kernels[call->device.type];
     if (profiler.has_nvtx) nt_gpu->range_begin(call->name);
     if (profiler.is_enabled) profile(op, kernel, call);
     else kernel->run(call);

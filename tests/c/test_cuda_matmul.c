@@ -7,7 +7,7 @@
 
 #include "base/compiler.h"
 #include "cuda/matmul/matmul_choice.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 #include "expr/builder.h"
 #include "gpu.h"
 #include "tensor/half.h"
@@ -172,12 +172,12 @@ static const nt_expr *formula_in(nt_dtype dtype) {
 
 static void multiply(operands *x, problem p, precision kind) {
     double two = 2;
-    nt_array in[NT_PRODUCT_INPUTS + 2] = {upload(&x->a), upload(&x->b)};
-    int in_count = nt_dtype_size(kind.dtype) == 1 ? NT_PRODUCT_INPUTS : NT_PRODUCT_BIAS + 1;
-    if (p.traits & BIAS) in[NT_PRODUCT_BIAS] = upload(&x->bias);
+    nt_array in[NT_MATMUL_INPUTS + 2] = {upload(&x->a), upload(&x->b)};
+    int in_count = nt_dtype_size(kind.dtype) == 1 ? NT_MATMUL_INPUTS : NT_MATMUL_BIAS + 1;
+    if (p.traits & BIAS) in[NT_MATMUL_BIAS] = upload(&x->bias);
     if (x->scaled) {
-        in[NT_PRODUCT_A_SCALE] = upload(&x->a_scale);
-        in[NT_PRODUCT_B_SCALE] = upload(&x->b_scale);
+        in[NT_MATMUL_A_SCALE] = upload(&x->a_scale);
+        in[NT_MATMUL_B_SCALE] = upload(&x->b_scale);
     }
     if (p.traits & FORMULA) {
         in[in_count++] = upload(&x->skip);

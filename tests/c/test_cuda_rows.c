@@ -1,7 +1,8 @@
 /* Softmax, the norms and cross-entropy on the GPU. */
 #include "against_cpu.h"
 #include "dispatch/apply.h"
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/norm.h"
+#include "dispatch/attrs/softmax.h"
 
 typedef struct {
     int64_t rows, width;
@@ -96,12 +97,13 @@ static nt_tensor *blank(nt_ints shape, nt_dtype dtype) {
 }
 
 /* For the ops that only `compile` uses. */
-static void run_op(nt_op_id id, const void *attrs, nt_tensors in, nt_tensors out) {
-    nt_apply((nt_invocation){.op = &(nt_op){.name = "test", .id = id},
-                             .attrs = attrs,
-                             .in = in,
-                             .out = (nt_tensor **)out.items,
-                             .out_count = out.count});
+static void run_op(const nt_op *op, const void *attrs, nt_tensors in, nt_tensors out) {
+    nt_apply((nt_invocation){
+        .op = &(nt_op){.name = "test", .kernels[NT_DEVICE_CUDA] = op->kernels[NT_DEVICE_CUDA]},
+        .attrs = attrs,
+        .in = in,
+        .out = (nt_tensor **)out.items,
+        .out_count = out.count});
 }
 
 static void check_norm_with_addend(int64_t rows, int64_t width) {
@@ -112,12 +114,13 @@ static void check_norm_with_addend(int64_t rows, int64_t width) {
     nt_tensor *weight = random_values(row, NT_FLOAT32), *bias = random_values(row, NT_FLOAT32);
     nt_tensor *y = blank(all, NT_BFLOAT16), *sum = blank(all, NT_FLOAT32);
     nt_tensor *mean = blank(NT_SHAPE(rows), NT_FLOAT32), *rstd = blank(NT_SHAPE(rows), NT_FLOAT32);
-    run_op(NT_OP_ADD_NORM, &attrs, NT_LIST(on_gpu(x), on_gpu(weight), on_gpu(bias), on_gpu(addend)),
+    run_op(&nt_op_add_norm, &attrs,
+           NT_LIST(on_gpu(x), on_gpu(weight), on_gpu(bias), on_gpu(addend)),
            NT_LIST(y, mean, rstd, sum));
     const nt_tensors got =
         NT_LIST(blank(all, NT_FLOAT32), blank(row, NT_FLOAT32), blank(row, NT_FLOAT32),
                 blank(all, NT_BFLOAT16), blank(row, NT_FLOAT32));
-    run_op(NT_OP_ADD_NORM_BACKWARD, &attrs,
+    run_op(&nt_op_add_norm_backward, &attrs,
            NT_LIST(on_gpu(dy), sum, on_gpu(weight), mean, rstd, on_gpu(dsum)), got);
 
     nt_tensor *exact_sum = as_input(nt_add(x, addend), NT_CPU, true);
@@ -144,9 +147,10 @@ static void cross_entropy_may_overwrite_its_logits(void) {
               *dx = blank(nt_shape(x), NT_BFLOAT16);
     nt_tensor *targets = nt_arange(0, 3, 1, (nt_options){NT_INT64, NT_CUDA(0)});
     nt_tensor *loss = blank(NT_SHAPE(3), NT_FLOAT32), *logsumexp = blank(NT_SHAPE(3), NT_FLOAT32);
-    run_op(NT_OP_CROSS_ENTROPY, &attrs, NT_LIST(x, targets), NT_LIST(loss, logsumexp));
-    run_op(NT_OP_CROSS_ENTROPY_BACKWARD, &attrs, NT_LIST(loss, x, targets, logsumexp), NT_LIST(dx));
-    run_op(NT_OP_CROSS_ENTROPY_BACKWARD, &attrs, NT_LIST(loss, x, targets, logsumexp), NT_LIST(x));
+    run_op(&nt_op_cross_entropy, &attrs, NT_LIST(x, targets), NT_LIST(loss, logsumexp));
+    run_op(&nt_op_cross_entropy_backward, &attrs, NT_LIST(loss, x, targets, logsumexp),
+           NT_LIST(dx));
+    run_op(&nt_op_cross_entropy_backward, &attrs, NT_LIST(loss, x, targets, logsumexp), NT_LIST(x));
     CHECK_CLOSE(x, dx, 0);
 }
 

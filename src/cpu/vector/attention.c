@@ -4,11 +4,11 @@
  * down the columns, with no sums across a vector, and keys and values are read where they lie.
  * Forward, a task is a block of queries. Backward, it is a key head, whose gradients it alone sums.
  */
+#include "dispatch/attrs/attention.h"
 #include "cpu/gemm.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/runs.h"
-#include "dispatch/attrs/products.h"
 #include "dispatch/philox.h"
 
 #ifdef NT_BUILDING_FLOAT32
@@ -372,4 +372,6 @@ void NT_VARIANT(nt_cpu_attention_backward)(const nt_call *call) {
     nt_parallel_for(work, backward_share, call);
 }
 
+NT_CPU_FLOAT32_KERNEL(attention)
+NT_CPU_FLOAT32_KERNEL(attention_backward)
 #endif

@@ -1,6 +1,6 @@
 /* Sums over windows, at a cost that does not depend on their size. */
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/runs.h"
 #include "dispatch/attrs/spatial.h"
 
@@ -42,3 +42,5 @@ void NT_VARIANT(nt_cpu_box_sum)(const nt_call *call) {
                           3 * window * attrs->inner, (size_t)attrs->inner * sizeof(real)};
     nt_parallel_for(size, sum_segments, call);
 }
+
+NT_CPU_KERNEL(box_sum, NT_FLOAT_VARIANT, call->in->dtype)

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "base/object.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
-#include "dispatch/attrs/spatial.h"
+#include "dispatch/attrs/norm.h"
 
 #define WANTED_ITEMS 64
 #define PIECE_ELEMENTS 8192
@@ -278,3 +278,6 @@ void NT_VARIANT(nt_cpu_channel_norm_backward)(const nt_call *call) {
         derive_backward(call, &work, group);
     finish(&work);
 }
+
+NT_CPU_KERNEL(channel_norm, NT_FLOAT_VARIANT, call->in->dtype)
+NT_CPU_KERNEL(channel_norm_backward, NT_FLOAT_VARIANT, call->in->dtype)

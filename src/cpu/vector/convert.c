@@ -1,3 +1,4 @@
+/* This file is built also for int64. */
 /* Conversions to and from `real`, and copies of elements of its size. */
 #include "cpu/copy_loop.h"
 #include "cpu/vector/real.h"

@@ -1,8 +1,8 @@
 /* The embedding and the attention of a decoding step. */
 #include "dispatch/attrs/decode.h"
 
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 
 #ifdef NT_BUILDING_FLOAT32
@@ -145,4 +145,7 @@ void NT_VARIANT(nt_cpu_decode_attention)(const nt_call *call) {
         (nt_work){rows * a.heads, 2 * a.columns[0] * a.depth, (size_t)a.capacity * sizeof(float)},
         attend_heads, &a);
 }
+
+NT_CPU_FLOAT32_KERNEL(decode_embed)
+NT_CPU_FLOAT32_KERNEL(decode_attention)
 #endif

@@ -1,7 +1,7 @@
 /* The product of a decoding step. Its time is that of reading the weight, once for all rows. */
 #include "base/system.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 #include "dispatch/attrs/decode.h"
 
@@ -103,8 +103,8 @@ static void multiply_packed(const nt_call *call, const product *p) {
     in[2].data = (void *)p->x;
     const nt_array out = {p->sums, (int64_t[]){p->rows, p->n}, (int64_t[]){p->n, 1}, 2, NT_FLOAT32,
                           false};
-    NT_VARIANT(nt_cpu_packed_linear)
-    (&(nt_call){call->name, &attrs, in, &out, NT_COUNT_OF(in), 1, .device = call->device});
+    nt_cpu_packed_linear.run(
+        &(nt_call){call->name, &attrs, in, &out, NT_COUNT_OF(in), 1, .device = call->device});
 }
 
 static const float *values_of(const nt_array *array, float *buffer) {
@@ -179,4 +179,6 @@ void NT_VARIANT(nt_cpu_decode_linear)(const nt_call *call) {
     }
     nt_aligned_free(normalized);
 }
+
+NT_CPU_FLOAT32_KERNEL(decode_linear)
 #endif

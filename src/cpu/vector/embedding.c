@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/object.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 #include "dispatch/attrs/indexing.h"
 
@@ -53,3 +53,5 @@ void NT_VARIANT(nt_cpu_embedding_backward)(const nt_call *call) {
     nt_parallel_for((nt_work){rows, call->out->shape[1] * (1 + count / rows), 0}, sum_rows, &u);
     free(links);
 }
+
+NT_CPU_KERNEL(embedding_backward, NT_FLOAT_VARIANT, call->out->dtype)

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/object.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/runs.h"
 #include "dispatch/attrs/elementwise.h"
 
@@ -69,3 +69,5 @@ void NT_VARIANT(nt_cpu_foreach_norm)(const nt_call *call) {
     }
     free(work.pieces);
 }
+
+NT_CPU_KERNEL(foreach_norm, NT_FLOAT_VARIANT, call->out->dtype)

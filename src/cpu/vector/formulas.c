@@ -1,3 +1,4 @@
+/* This file is built also for int64. */
 /* A loop for each formula of the pointwise table. */
 #include "cpu/formulas.h"
 

@@ -1,3 +1,4 @@
+/* This file is built also for int64. */
 /* Our matrix product. A tile of c stays in registers while a panel of b, held in the first-level
  * cache, meets a few rows of a, which are read where they lie, one broadcast element at a time. */
 #include "cpu/gemm.h"

@@ -1,5 +1,5 @@
 /* Max pooling. */
-#include "cpu/kernels.h"
+#include "cpu/variant.h"
 #include "cpu/vector/lines.h"
 
 typedef struct {
@@ -61,9 +61,10 @@ static void pool_lines(const void *context, nt_share share) {
 }
 
 void NT_VARIANT(nt_cpu_max_pool)(const nt_call *call) {
-    const pooling work = {nt_lines_of(&call->in[0], call->attrs, false),
-                          nt_lines_of(&call->out[0], call->attrs, true),
-                          nt_lines_of(&call->out[1], call->attrs, true)};
+    const pooling work = {
+        nt_lines_of(&call->in[0], call->attrs, false),
+        nt_lines_of(&call->out[0], call->attrs, true),
+        nt_lines_of(nt_optional(call->out, call->out_count, 1), call->attrs, true)};
     nt_for_each_line(&work.x, &work.y, pool_lines, &work);
 }
 
@@ -95,3 +96,6 @@ void NT_VARIANT(nt_cpu_max_pool_backward)(const nt_call *call) {
     const size_t scratch_bytes = call->out->dtype == NT_REAL ? 0 : (size_t)values * sizeof(real);
     nt_parallel_for((nt_work){attrs->outer, values, scratch_bytes}, scatter_slices, call);
 }
+
+NT_CPU_KERNEL(max_pool, NT_FLOAT_VARIANT, call->in->dtype)
+NT_CPU_KERNEL(max_pool_backward, NT_FLOAT_VARIANT, call->in->dtype)

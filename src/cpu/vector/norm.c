@@ -3,7 +3,7 @@
 
 #include "base/object.h"
 #include "cpu/vector/rows.h"
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/norm.h"
 
 #define MAX_PIECES 64
 #define PIECE_ELEMENTS 8192
@@ -112,3 +112,6 @@ void NT_VARIANT(nt_cpu_norm_backward)(const nt_call *call) {
     }
     free(sums);
 }
+
+NT_CPU_KERNEL(norm, NT_FLOAT_VARIANT, call->in->dtype)
+NT_CPU_KERNEL(norm_backward, NT_FLOAT_VARIANT, call->in->dtype)

@@ -1,8 +1,8 @@
 /* Packed matrices. A row is taken in chunks, whose scales are converted together. */
 #include "dispatch/attrs/packed.h"
 
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 
 #ifdef NT_BUILDING_FLOAT32
@@ -185,4 +185,7 @@ void NT_VARIANT(nt_cpu_packed_linear)(const nt_call *call) {
     nt_parallel_for((nt_work){call->in->shape[0], cost, scratch}, multiply_rows, &m);
 }
 
+NT_CPU_FLOAT32_KERNEL(pack)
+NT_CPU_FLOAT32_KERNEL(unpack)
+NT_CPU_FLOAT32_KERNEL(packed_linear)
 #endif

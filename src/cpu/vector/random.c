@@ -1,6 +1,6 @@
 /* Random fills and dropout. A value depends only on its index, so any split over threads agrees. */
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 #include "dispatch/attrs/elementwise.h"
 #include "dispatch/philox.h"
@@ -116,3 +116,6 @@ void NT_VARIANT(nt_cpu_random)(const nt_call *call) {
 }
 
 void NT_VARIANT(nt_cpu_dropout)(const nt_call *call) { fill_all((filling){call, drop, 0}, 4); }
+
+NT_CPU_KERNEL(random, NT_FLOAT_VARIANT, call->out->dtype)
+NT_CPU_KERNEL(dropout, NT_FLOAT_VARIANT, call->in->dtype)

@@ -1,3 +1,4 @@
+/* This file is built also for int64. */
 /* Reductions over any dimensions. A task is one result whose elements lie in runs, or a strip of
  * neighbouring results whose elements lie side by side. If tasks are few and long, each is cut into
  * pieces, by shape alone, whose totals are joined in order. */
@@ -7,8 +8,8 @@
 
 #include "base/object.h"
 #include "cpu/cursor.h"
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/runs.h"
 
 #define STRIP 256
@@ -233,3 +234,5 @@ void NT_VARIANT(nt_cpu_reduce)(const nt_call *call) {
     join_pieces(&r);
     free(r.pieces);
 }
+
+NT_CPU_KERNEL(reduce, NT_ANY_VARIANT, call->out->dtype == NT_FLOAT64 ? NT_FLOAT64 : call->in->dtype)

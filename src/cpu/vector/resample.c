@@ -1,5 +1,5 @@
 /* Resampling by tables of taps: interpolation and average pooling. */
-#include "cpu/kernels.h"
+#include "cpu/variant.h"
 #include "cpu/vector/lines.h"
 #include "cpu/vector/runs.h"
 
@@ -67,3 +67,5 @@ void NT_VARIANT(nt_cpu_resample)(const nt_call *call) {
     }
     nt_for_each_line(&work.from, &work.to, resample_lines, &work);
 }
+
+NT_CPU_KERNEL(resample, NT_FLOAT_VARIANT, call->in->dtype, .workspace_bytes = nt_tap_table_bytes)

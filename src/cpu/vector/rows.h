@@ -2,8 +2,8 @@
 #ifndef NT_CPU_VECTOR_ROWS_H
 #define NT_CPU_VECTOR_ROWS_H
 
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/runs.h"
 
 static inline int64_t nt_row_width(const nt_array *array) {

@@ -1,6 +1,6 @@
 /* Drawing tokens, by the method of dispatch/both/sampling.h. */
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 #include "dispatch/attrs/decode.h"
 
@@ -125,4 +125,6 @@ void NT_VARIANT(nt_cpu_sample)(const nt_call *call) {
     nt_parallel_for((nt_work){call->in->shape[0], count * TOKEN_COST, scratch_bytes}, draw_rows,
                     call);
 }
+
+NT_CPU_FLOAT32_KERNEL(sample)
 #endif

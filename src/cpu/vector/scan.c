@@ -1,6 +1,7 @@
+/* This file is built also for int64. */
 /* Running sums and products. */
-#include "cpu/kernels.h"
 #include "cpu/parallel.h"
+#include "cpu/variant.h"
 #include "cpu/vector/real.h"
 #include "dispatch/attrs/reduce.h"
 
@@ -58,3 +59,5 @@ void NT_VARIANT(nt_cpu_scan)(const nt_call *call) {
                           shape[1] * nt_min64(shape[2] + 3, RUN), 0};
     nt_parallel_for(work, scan_share, call);
 }
+
+NT_CPU_KERNEL(scan, NT_ANY_VARIANT, call->in->dtype)

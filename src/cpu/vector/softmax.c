@@ -1,6 +1,6 @@
 /* Softmax and cross-entropy. */
+#include "dispatch/attrs/softmax.h"
 #include "cpu/vector/rows.h"
-#include "dispatch/attrs/rows.h"
 
 #define EXP_COST 4
 
@@ -121,3 +121,8 @@ void NT_VARIANT(nt_cpu_cross_entropy_backward)(const nt_call *call) {
     const int buffers = call->out->dtype == NT_REAL ? 0 : 1;
     nt_parallel_for(nt_row_work(call->out, EXP_COST, buffers), cross_entropy_backward_rows, call);
 }
+
+NT_CPU_KERNEL(softmax, NT_FLOAT_VARIANT, call->in->dtype)
+NT_CPU_KERNEL(softmax_backward, NT_FLOAT_VARIANT, call->in->dtype)
+NT_CPU_KERNEL(cross_entropy, NT_FLOAT_VARIANT, call->in->dtype)
+NT_CPU_KERNEL(cross_entropy_backward, NT_FLOAT_VARIANT, call->out->dtype)

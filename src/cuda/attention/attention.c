@@ -2,8 +2,7 @@
 #include "cuda/attention/attention.h"
 
 #include "base/compiler.h"
-#include "cuda/families.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/attention.h"
 
 enum { IN_Q, IN_K, IN_V, IN_MASK, IN_O, IN_LOGSUMEXP, IN_D_O };
 
@@ -170,8 +169,6 @@ static void run_backward(const nt_call *call) {
     launch_portable(&job, &tiles, "attention_backward_keys", args->heads / args->group, args->keys);
 }
 
-void nt_cuda_register_attention(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ATTENTION, (nt_kernel){run_forward, NULL});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ATTENTION_BACKWARD,
-                       (nt_kernel){run_backward, backward_workspace_bytes});
-}
+const nt_kernel nt_cuda_attention = {.run = run_forward};
+const nt_kernel nt_cuda_attention_backward = {.run = run_backward,
+                                              .workspace_bytes = backward_workspace_bytes};

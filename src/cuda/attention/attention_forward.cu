@@ -1,7 +1,7 @@
 // attention_forward: o and logsumexp, by FlashAttention-2 (Dao, 2023).
 // Tiling:  a block owns ROWS queries of one head and streams its keys and values; see
 //          attention_tiles.cuh. Launch batch * heads * ceil(queries / ROWS) blocks of THREADS.
-// Assumes: the contract of NT_OP_ATTENTION.
+// Assumes: the contract of nt_op_attention.
 // Why:     a warp keeps its rows from first score to last output, so warps exchange nothing, and
 //          the weights go from one product to the next in registers.
 #include "cuda/attention/attention_tiles.cuh"

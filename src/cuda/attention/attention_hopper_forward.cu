@@ -1,7 +1,7 @@
 // attention_hopper_forward: o and logsumexp, after FlashAttention-3 (Shah and others, 2024).
 // Tiling:  a tile is 64 * CONSUMERS queries of one head; see attention_pipeline.cuh. Launch at most
 //          a block for each SM, of THREADS threads.
-// Assumes: the contract of NT_OP_ATTENTION, with 16-bit values and strides that the TMA takes.
+// Assumes: the contract of nt_op_attention, with 16-bit values and strides that the TMA takes.
 // Why:     the exponentials of a step take as long as its products at head size 64, and half as
 //          long at 128. So a consumer starts the next scores together with the sum over the last
 //          weights, and does its softmax while that sum and other consumers' products run.

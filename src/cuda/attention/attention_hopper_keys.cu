@@ -2,7 +2,7 @@
 // define MAKES_DQ it sums dq too; see attention_shared_dq.cuh.
 // Tiling:  a tile is 64 * CONSUMERS keys of one head, past which stream the queries of every head
 //          of its group; see attention_pipeline.cuh. Launch at most a block for each SM.
-// Assumes: the contract of NT_OP_ATTENTION_BACKWARD, with 16-bit values and strides that the TMA
+// Assumes: the contract of nt_op_attention_backward, with 16-bit values and strides that the TMA
 //          takes.
 // Why:     scores are made transposed, so that the weights and their gradients are left operands,
 //          which wgmma takes from registers.

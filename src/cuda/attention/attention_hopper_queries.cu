@@ -1,7 +1,7 @@
 // attention_hopper_queries: dq, and the statistics that attention_hopper_keys reads.
 // Tiling:  a tile is 64 * CONSUMERS queries of one head, padding included; see
 //          attention_pipeline.cuh. Launch at most a block for each SM, of THREADS threads.
-// Assumes: the contract of NT_OP_ATTENTION_BACKWARD, with 16-bit values and strides that the TMA
+// Assumes: the contract of nt_op_attention_backward, with 16-bit values and strides that the TMA
 //          takes.
 // Why:     as in attention_backward.cu, every sum has one owner.
 #include "cuda/attention/attention_pipeline.cuh"

@@ -12,7 +12,6 @@
 #include "base/compiler.h"
 #include "base/map.h"
 #include "base/system.h"
-#include "cuda/families.h"
 #include "cuda/runtime/autotune.h"
 
 /* Estimated clocks of the GPU after which a contest is worth the loading of a library: about half
@@ -150,6 +149,4 @@ static size_t workspace_bytes(const nt_call *call) {
     return find_rivals(call, &both) ? both.workspace_bytes : 0;
 }
 
-void nt_cuda_register_conv(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CONV, (nt_kernel){convolve, workspace_bytes});
-}
+const nt_kernel nt_cuda_conv = {.run = convolve, .workspace_bytes = workspace_bytes};

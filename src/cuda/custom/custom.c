@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "cuda/families.h"
 #include "cuda/runtime/function.h"
 #include "dispatch/attrs/custom.h"
 
@@ -55,6 +54,4 @@ static void run_custom(const nt_call *call) {
     nt_function_launch(call->name, function, grid, call->stream, addresses);
 }
 
-void nt_cuda_register_custom(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CUSTOM, (nt_kernel){.run = run_custom});
-}
+const nt_kernel nt_cuda_custom = {.run = run_custom};

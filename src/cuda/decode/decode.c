@@ -1,8 +1,6 @@
 /* Launchers for the ops of a decoding step. On Hopper each kernel starts before the last ends. */
 #include "cuda/decode/decode.h"
 
-#include "cuda/families.h"
-
 /* Up to this many columns, a merge costs more than reading keys again for each head does. */
 #define SHORT_CACHE 1024
 #define MAX_BLOCK_HEADS 2
@@ -88,10 +86,6 @@ static void sample(const nt_call *call) {
         (nt_cuda_grid){{rows, blocks}, .threads = {NT_DECODE_THREADS}}, &args, sizeof args);
 }
 
-void nt_cuda_register_decode(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_DECODE_EMBED, (nt_kernel){embed, NULL});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_DECODE_LINEAR,
-                       (nt_kernel){nt_cuda_decode_linear, NULL});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_DECODE_ATTENTION, (nt_kernel){attention, NULL});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SAMPLE, (nt_kernel){sample, NULL});
-}
+const nt_kernel nt_cuda_decode_embed = {.run = embed};
+const nt_kernel nt_cuda_decode_attention = {.run = attention};
+const nt_kernel nt_cuda_sample = {.run = sample};

@@ -13,6 +13,4 @@ static inline int64_t nt_power_of_two_from(int64_t least) {
     return power;
 }
 
-void nt_cuda_decode_linear(const nt_call *call);
-
 #endif

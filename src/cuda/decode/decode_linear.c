@@ -87,7 +87,7 @@ static void multiply_tiles(const nt_call *call, const nt_decode_linear_args *arg
                          args, sizeof *args);
 }
 
-void nt_cuda_decode_linear(const nt_call *call) {
+static void run_decode_linear(const nt_call *call) {
     const nt_decode_linear_attrs *attrs = call->attrs;
     const nt_array *x = &call->in[NT_LINEAR_X], *scales = &call->in[NT_LINEAR_SCALES];
     const nt_array *rounded = &call->out[NT_LINEAR_ROUNDED];
@@ -115,3 +115,5 @@ void nt_cuda_decode_linear(const nt_call *call) {
     }
     multiply_tiles(call, &args, dtype);
 }
+
+const nt_kernel nt_cuda_decode_linear = {.run = run_decode_linear};

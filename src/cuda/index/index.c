@@ -2,7 +2,6 @@
 
 #include "base/compiler.h"
 #include "cuda/runtime/walk.h"
-#include "cuda/sort/sort.h"
 #include "dispatch/attrs/reduce.h"
 
 enum { PACKET_BYTES = 16, WORKSPACE_ALIGNMENT = 256 };

@@ -1,6 +1,5 @@
 /* The ops of dispatch/attrs/indexing.h, each as a map of index.h where that serves. */
 #include "base/compiler.h"
-#include "cuda/families.h"
 #include "cuda/index/index.h"
 
 static bool is_deterministic(void) { return nt_flag_get(NT_FLAG_DETERMINISTIC); }
@@ -125,10 +124,8 @@ static void run_embedding_backward(const nt_call *call) {
     else add_rows_in_any_order(call, rows.map.skipped);
 }
 
-void nt_cuda_register_indexing(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_INDEX, (nt_kernel){.run = run_index});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_INDEX_PUT, (nt_kernel){run_put, put_workspace_bytes});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_EMBEDDING, (nt_kernel){.run = run_embedding});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_EMBEDDING_BACKWARD,
-                       (nt_kernel){run_embedding_backward, embedding_backward_workspace_bytes});
-}
+const nt_kernel nt_cuda_index = {.run = run_index};
+const nt_kernel nt_cuda_index_put = {.run = run_put, .workspace_bytes = put_workspace_bytes};
+const nt_kernel nt_cuda_embedding = {.run = run_embedding};
+const nt_kernel nt_cuda_embedding_backward = {
+    .run = run_embedding_backward, .workspace_bytes = embedding_backward_workspace_bytes};

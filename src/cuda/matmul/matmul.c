@@ -1,8 +1,7 @@
 /* Turns a call into a product, and hands that to the choice of kernel. */
+#include "dispatch/attrs/matmul.h"
 #include "base/compiler.h"
-#include "cuda/families.h"
 #include "cuda/matmul/matmul_choice.h"
-#include "dispatch/attrs/products.h"
 
 static bool is_aligned(uintptr_t address, int64_t stride, size_t item_bytes) {
     return (address | (uintptr_t)stride * item_bytes) % 16 == 0;
@@ -38,9 +37,9 @@ static nt_matmul_scale scale_of(const nt_array *array) {
 
 static void read_scales(nt_product *product) {
     const nt_array *in = product->call->in;
-    if (nt_dtype_size(in->dtype) > 1 || !nt_array_present(&in[NT_PRODUCT_A_SCALE])) return;
-    product->a_scale = scale_of(&in[NT_PRODUCT_A_SCALE]);
-    product->b_scale = scale_of(&in[NT_PRODUCT_B_SCALE]);
+    if (nt_dtype_size(in->dtype) > 1 || !nt_array_present(&in[NT_MATMUL_A_SCALE])) return;
+    product->a_scale = scale_of(&in[NT_MATMUL_A_SCALE]);
+    product->b_scale = scale_of(&in[NT_MATMUL_B_SCALE]);
     product->shape.scaling =
         product->a_scale.stride || product->b_scale.stride ? NT_SCALED_BY_LINE : NT_SCALED_WHOLE;
 }
@@ -94,10 +93,7 @@ static void matmul(const nt_call *call) { run_with(call, NULL); }
 static size_t fused_workspace(const nt_call *call) { return workspace_with(call, expr_of(call)); }
 static void fused(const nt_call *call) { run_with(call, expr_of(call)); }
 
-void nt_cuda_register_matmul(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL, (nt_kernel){matmul, matmul_workspace});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SCALED_MATMUL, (nt_kernel){matmul, matmul_workspace});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_POINTWISE, (nt_kernel){fused, fused_workspace});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_AND_SUMS,
-                       (nt_kernel){matmul, matmul_workspace});
-}
+const nt_kernel nt_cuda_matmul = {.run = matmul, .workspace_bytes = matmul_workspace};
+const nt_kernel nt_cuda_scaled_matmul = {.run = matmul, .workspace_bytes = matmul_workspace};
+const nt_kernel nt_cuda_matmul_pointwise = {.run = fused, .workspace_bytes = fused_workspace};
+const nt_kernel nt_cuda_matmul_and_sums = {.run = matmul, .workspace_bytes = matmul_workspace};

@@ -22,7 +22,7 @@ typedef struct {
     bool aligned_out; /* the bias and each row of the result are whole runs of 16 aligned bytes */
     uint8_t scaling;  /* see matmul_args.h */
     bool promotes;    /* sums of float8 must keep a float's accuracy */
-    bool sums_a;      /* the call is one of NT_OP_MATMUL_AND_SUMS, which only Hopper's kernels do */
+    bool sums_a;      /* the call is one of nt_op_matmul_and_sums, which only Hopper's kernels do */
     uint8_t unused[7];
 } nt_product_shape;
 
@@ -37,8 +37,8 @@ typedef struct {
     const nt_expr *epilogue; /* may be NULL */
 } nt_product;
 
-/* From a call of NT_OP_MATMUL, NT_OP_SCALED_MATMUL, NT_OP_MATMUL_AND_SUMS or, with its expression,
- * NT_OP_MATMUL_POINTWISE. False on error. */
+/* From a call of nt_op_matmul, nt_op_scaled_matmul, nt_op_matmul_and_sums or, with its expression,
+ * nt_op_matmul_pointwise. False on error. */
 bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product);
 
 /* What is done to an operand that a kernel cannot read where it lies: a copy in the workspace. */

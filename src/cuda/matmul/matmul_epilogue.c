@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "cuda/pointwise/expression.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 
 static_assert(NT_EPILOGUE_INPUTS == NT_MATMUL_MAX_OPERANDS &&
                   NT_EPILOGUE_RESULTS == NT_MATMUL_MAX_RESULTS,

@@ -1,4 +1,4 @@
-/* The pointwise formula that NT_OP_MATMUL_POINTWISE applies to a product on its way out. */
+/* The pointwise formula that nt_op_matmul_pointwise applies to a product on its way out. */
 #ifndef NT_CUDA_MATMUL_MATMUL_EPILOGUE_H
 #define NT_CUDA_MATMUL_MATMUL_EPILOGUE_H
 

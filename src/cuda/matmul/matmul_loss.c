@@ -1,19 +1,18 @@
-/* NT_OP_MATMUL_CROSS_ENTROPY, on Hopper. matmul_loss_args.h has the method. */
+/* nt_op_matmul_cross_entropy, on Hopper. matmul_loss_args.h has the method. */
 #include "cuda/matmul/matmul_loss_args.h"
 
 #include <string.h>
 
 #include "base/compiler.h"
-#include "cuda/families.h"
 #include "cuda/matmul/matmul_hopper.h"
-#include "dispatch/attrs/rows.h"
+#include "dispatch/attrs/softmax.h"
 
 enum { A, B, TARGETS };
 enum { EXCESS, LOSS, SCALE };
 
 /* The workspace has the product's part, the shares, two floats a row, and the word `repeat`. */
 typedef struct {
-    nt_call operands; /* as NT_OP_MATMUL has them */
+    nt_call operands; /* as nt_op_matmul has them */
     nt_product product;
     nt_matmul_plan plan;
 } projection;
@@ -96,7 +95,5 @@ static void matmul_cross_entropy(const nt_call *call) {
     if (plan_projection(call, &p)) nt_run_tiles(&p.product, &p.plan, launch);
 }
 
-void nt_cuda_register_matmul_loss(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MATMUL_CROSS_ENTROPY,
-                       (nt_kernel){matmul_cross_entropy, workspace_bytes});
-}
+const nt_kernel nt_cuda_matmul_cross_entropy = {.run = matmul_cross_entropy,
+                                                .workspace_bytes = workspace_bytes};

@@ -1,10 +1,9 @@
 /* Batch, group and instance norm: how the work is cut into teams, and the three launches. */
 #include "cuda/norm/channel_norm_args.h"
 
-#include "cuda/families.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
-#include "dispatch/attrs/spatial.h"
+#include "dispatch/attrs/norm.h"
 
 enum { THREADS = NT_CHANNEL_NORM_THREADS, TILE_BYTES = 128 };
 
@@ -168,12 +167,10 @@ static size_t forward_bytes(const nt_call *call) {
     return workspace_bytes(plan_forward(call, NT_GATE_NONE));
 }
 
-void nt_cuda_register_channel_norm(void) {
-    const nt_kernel plain = {forward, forward_bytes}, gradient = {backward, backward_bytes};
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM, plain);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM_ADD, plain);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM_RELU,
-                       (nt_kernel){forward_relu, forward_bytes});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM_BACKWARD, gradient);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CHANNEL_NORM_RELU_BACKWARD, gradient);
-}
+const nt_kernel nt_cuda_channel_norm = {.run = forward, .workspace_bytes = forward_bytes};
+const nt_kernel nt_cuda_channel_norm_add = {.run = forward, .workspace_bytes = forward_bytes};
+const nt_kernel nt_cuda_channel_norm_relu = {.run = forward_relu, .workspace_bytes = forward_bytes};
+const nt_kernel nt_cuda_channel_norm_backward = {.run = backward,
+                                                 .workspace_bytes = backward_bytes};
+const nt_kernel nt_cuda_channel_norm_relu_backward = {.run = backward,
+                                                      .workspace_bytes = backward_bytes};

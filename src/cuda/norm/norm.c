@@ -1,8 +1,7 @@
 /* Launches LayerNorm and RMSNorm. */
-#include "cuda/families.h"
+#include "dispatch/attrs/norm.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/row_reader.h"
-#include "dispatch/attrs/rows.h"
 
 enum {
     LEAST_RAGGED_NORM = 64,   /* a narrower row would be mostly strays */
@@ -170,10 +169,9 @@ static void norm_backward(const nt_call *call) {
             {"TILED", plan.tiles > 1}, {"RESIDENT_THREADS", plan.resident_threads}));
 }
 
-void nt_cuda_register_norm(void) {
-    const nt_kernel forward = {.run = norm}, backward = {norm_backward, norm_backward_workspace};
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM, forward);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_NORM_BACKWARD, backward);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ADD_NORM, forward);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ADD_NORM_BACKWARD, backward);
-}
+const nt_kernel nt_cuda_norm = {.run = norm};
+const nt_kernel nt_cuda_norm_backward = {.run = norm_backward,
+                                         .workspace_bytes = norm_backward_workspace};
+const nt_kernel nt_cuda_add_norm = {.run = norm};
+const nt_kernel nt_cuda_add_norm_backward = {.run = norm_backward,
+                                             .workspace_bytes = norm_backward_workspace};

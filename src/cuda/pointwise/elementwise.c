@@ -1,8 +1,7 @@
-/* The family's table, and the launchers of the ops whose values depend on the position. */
+/* The launchers of the ops whose values depend on the position. */
 #include "dispatch/attrs/elementwise.h"
 
 #include "base/compiler.h"
-#include "cuda/families.h"
 #include "cuda/pointwise/pointwise.h"
 #include "cuda/pointwise/sequences_args.h"
 #include "cuda/runtime/dependent_launch.h"
@@ -64,13 +63,6 @@ static void run_dropout(const nt_call *call) {
         grid_for(arguments.count, NT_DROPOUT_LANES), &arguments, sizeof arguments);
 }
 
-void nt_cuda_register_elementwise(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_POINTWISE, (nt_kernel){.run = nt_cuda_pointwise});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_POINTWISE_SUM, nt_cuda_pointwise_sum);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ROW_FORMULA, nt_cuda_row_formula);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_FOREACH, (nt_kernel){.run = nt_cuda_foreach});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_FOREACH_NORM, nt_cuda_foreach_norm);
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_ARANGE, (nt_kernel){.run = run_arange});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_RANDOM, (nt_kernel){.run = run_random});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_DROPOUT, (nt_kernel){.run = run_dropout});
-}
+const nt_kernel nt_cuda_arange = {.run = run_arange};
+const nt_kernel nt_cuda_random = {.run = run_random};
+const nt_kernel nt_cuda_dropout = {.run = run_dropout};

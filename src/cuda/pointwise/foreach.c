@@ -1,4 +1,4 @@
-/* NT_OP_FOREACH and NT_OP_FOREACH_NORM: as many tensors to a launch as its arguments can name. */
+/* nt_op_foreach and nt_op_foreach_norm: as many tensors to a launch as its arguments can name. */
 #include <math.h>
 
 #include "base/compiler.h"
@@ -81,7 +81,7 @@ static bool run_groups(const nt_call *call, bool aligned) {
     return left_any;
 }
 
-void nt_cuda_foreach(const nt_call *call) {
+static void run_foreach(const nt_call *call) {
     if (run_groups(call, true)) run_groups(call, false);
 }
 
@@ -129,4 +129,5 @@ static void run_norm(const nt_call *call) {
     }
 }
 
-const nt_kernel nt_cuda_foreach_norm = {run_norm, norm_workspace_bytes};
+const nt_kernel nt_cuda_foreach_norm = {.run = run_norm, .workspace_bytes = norm_workspace_bytes};
+const nt_kernel nt_cuda_foreach = {.run = run_foreach};

@@ -1,4 +1,4 @@
-/* NT_OP_POINTWISE: chooses the layout and the accesses that the operands' strides allow. */
+/* nt_op_pointwise: chooses the layout and the accesses that the operands' strides allow. */
 #include "cuda/pointwise/pointwise.h"
 
 #include "base/compiler.h"
@@ -176,7 +176,7 @@ static void launch_tiled(plan *p, int vector, int crossing) {
     launch(p, loop->count, &arguments, arguments.strided.operands + loop->operand_count);
 }
 
-void nt_cuda_pointwise(const nt_call *call) {
+static void run_pointwise(const nt_call *call) {
     plan p; /* the loop is 3 KB, too much to clear for each tiny op */
     p.call = call;
     p.variant = (nt_pointwise_variant){0};
@@ -196,3 +196,5 @@ void nt_cuda_pointwise(const nt_call *call) {
     if (crossing) launch_tiled(&p, vector, crossing);
     else launch_strided(&p, vector);
 }
+
+const nt_kernel nt_cuda_pointwise = {.run = run_pointwise};

@@ -35,8 +35,4 @@ void nt_cuda_choose_row_accesses(nt_pointwise_variant *variant, const nt_call *c
 /* The blocks of NT_LAYOUT_FLAT for `count` elements. */
 int64_t nt_cuda_flat_blocks(const nt_pointwise_variant *variant, int64_t count);
 
-void nt_cuda_pointwise(const nt_call *call);
-void nt_cuda_foreach(const nt_call *call);
-extern const nt_kernel nt_cuda_foreach_norm, nt_cuda_pointwise_sum, nt_cuda_row_formula;
-
 #endif

@@ -1,8 +1,7 @@
 /* Launches float8_cast.cu. */
 #include "base/compiler.h"
-#include "cuda/families.h"
 #include "cuda/runtime/launch.h"
-#include "dispatch/attrs/products.h"
+#include "dispatch/attrs/matmul.h"
 
 #include "cuda/quantized/float8_cast_args.h"
 
@@ -51,6 +50,4 @@ static void float8_cast(const nt_call *call) {
         sizeof args);
 }
 
-void nt_cuda_register_float8_cast(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_FLOAT8_CAST, (nt_kernel){float8_cast, peak_bytes});
-}
+const nt_kernel nt_cuda_float8_cast = {.run = float8_cast, .workspace_bytes = peak_bytes};

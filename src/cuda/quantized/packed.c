@@ -2,7 +2,6 @@
 #include "dispatch/attrs/packed.h"
 
 #include "base/compiler.h"
-#include "cuda/families.h"
 #include "cuda/quantized/packed_args.h"
 #include "cuda/runtime/dependent_launch.h"
 
@@ -105,8 +104,6 @@ static void linear(const nt_call *call) {
     else launch_simt(call, &arguments);
 }
 
-void nt_cuda_register_packed(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_PACK, (nt_kernel){.run = pack});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_UNPACK, (nt_kernel){.run = unpack});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_PACKED_LINEAR, (nt_kernel){.run = linear});
-}
+const nt_kernel nt_cuda_pack = {.run = pack};
+const nt_kernel nt_cuda_unpack = {.run = unpack};
+const nt_kernel nt_cuda_packed_linear = {.run = linear};

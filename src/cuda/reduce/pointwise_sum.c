@@ -1,4 +1,4 @@
-/* NT_OP_POINTWISE_SUM. */
+/* nt_op_pointwise_sum. */
 #include "cuda/reduce/pointwise_sum_args.h"
 
 #include "cuda/pointwise/pointwise.h"
@@ -105,4 +105,4 @@ static void run(const nt_call *call) {
     nt_cuda_sum_workspace(&second_stage, p.grid.blocks[1], NT_FLOAT32);
 }
 
-const nt_kernel nt_cuda_pointwise_sum = {run, workspace_bytes};
+const nt_kernel nt_cuda_pointwise_sum = {.run = run, .workspace_bytes = workspace_bytes};

@@ -1,11 +1,9 @@
 /* Launches reductions. */
 #include "cuda/reduce/reduce.h"
 
-#include "cuda/families.h"
 #include "cuda/reduce/reduce_args.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
-#include "cuda/sort/sort.h"
 #include "dispatch/attrs/reduce.h"
 #include "dispatch/loop.h"
 
@@ -161,7 +159,4 @@ void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, nt_dtype dtype) {
     launch_reduce(&sum, &plan, "reduce", plan.grid);
 }
 
-void nt_cuda_register_reduce(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_REDUCE, (nt_kernel){reduce, reduce_workspace});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SORT, nt_cuda_sort);
-}
+const nt_kernel nt_cuda_reduce = {.run = reduce, .workspace_bytes = reduce_workspace};

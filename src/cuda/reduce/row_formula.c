@@ -1,4 +1,4 @@
-/* NT_OP_ROW_FORMULA. */
+/* nt_op_row_formula. */
 #include "cuda/reduce/row_formula_args.h"
 
 #include "cuda/pointwise/pointwise.h"
@@ -123,4 +123,4 @@ static void run(const nt_call *call) {
         if (partials[j]) finish_column_sum(call, &p, j, partials[j]);
 }
 
-const nt_kernel nt_cuda_row_formula = {run, workspace_bytes};
+const nt_kernel nt_cuda_row_formula = {.run = run, .workspace_bytes = workspace_bytes};

@@ -1,5 +1,4 @@
 /* Launches running sums and products. */
-#include "cuda/families.h"
 #include "cuda/reduce/reduce_args.h"
 #include "cuda/runtime/teams.h"
 #include "dispatch/attrs/reduce.h"
@@ -61,6 +60,4 @@ static void scan(const nt_call *call) {
     launch_scan(call, "scan", &args);
 }
 
-void nt_cuda_register_scan(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SCAN, (nt_kernel){scan, scan_workspace});
-}
+const nt_kernel nt_cuda_scan = {.run = scan, .workspace_bytes = scan_workspace};

@@ -7,8 +7,8 @@
 #include "cuda/runtime/nvtx.h"
 #include "cuda/runtime/replay.h"
 #include "cuda/runtime/waiting.h"
+#include "dispatch/apply.h"
 #include "profile/laps.h"
-#include "profile/profile.h"
 
 /* A larger copy from pageable memory may wait for the stream. */
 #define STAGED_COPY_BYTES (64 << 10)

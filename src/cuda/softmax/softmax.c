@@ -1,8 +1,7 @@
 /* Launches softmax and cross-entropy. */
-#include "cuda/families.h"
+#include "dispatch/attrs/softmax.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/row_reader.h"
-#include "dispatch/attrs/rows.h"
 
 static bool aligned_alike(const nt_array *a, const nt_array *b) {
     return nt_misalignment(a->data) == nt_misalignment(b->data);
@@ -81,13 +80,8 @@ static void cross_entropy_both(const nt_call *call) {
                          (loss_operands){&in[1], &in[2], &in[0], &out[1], NULL, &out[0]});
 }
 
-void nt_cuda_register_softmax(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX, (nt_kernel){.run = softmax});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_SOFTMAX_BACKWARD,
-                       (nt_kernel){.run = softmax_backward});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY, (nt_kernel){.run = cross_entropy});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BACKWARD,
-                       (nt_kernel){.run = cross_entropy_backward});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_CROSS_ENTROPY_BOTH,
-                       (nt_kernel){.run = cross_entropy_both});
-}
+const nt_kernel nt_cuda_softmax = {.run = softmax};
+const nt_kernel nt_cuda_softmax_backward = {.run = softmax_backward};
+const nt_kernel nt_cuda_cross_entropy = {.run = cross_entropy};
+const nt_kernel nt_cuda_cross_entropy_backward = {.run = cross_entropy_backward};
+const nt_kernel nt_cuda_cross_entropy_both = {.run = cross_entropy_both};

@@ -1,5 +1,5 @@
 /* Launches the passes of a sort. */
-#include "cuda/sort/sort.h"
+#include "dispatch/attrs/reduce.h"
 
 #include "cuda/reduce/reduce_args.h"
 #include "cuda/runtime/teams.h"
@@ -47,4 +47,4 @@ static void sort(const nt_call *call) {
     }
 }
 
-const nt_kernel nt_cuda_sort = {sort, sort_workspace};
+const nt_kernel nt_cuda_sort = {.run = sort, .workspace_bytes = sort_workspace};

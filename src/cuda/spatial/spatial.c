@@ -1,7 +1,6 @@
 /* Pooling, resampling and box sums. */
 #include "dispatch/attrs/spatial.h"
 
-#include "cuda/families.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
 #include "cuda/spatial/spatial_args.h"
@@ -54,7 +53,7 @@ static void launch(const nt_call *call, const plan *p, const char *file, const c
 }
 
 static void max_pool(const nt_call *call) {
-    const plan p = plan_sites(call, false, nt_optional_data(&call->out[1]));
+    const plan p = plan_sites(call, false, nt_optional(call->out, call->out_count, 1)->data);
     launch(call, &p, "spatial/max_pool.cu", "max_pool", grid_of(p.arguments.sites.count));
 }
 
@@ -92,10 +91,7 @@ static void box_sum(const nt_call *call) {
                    sizeof arguments);
 }
 
-void nt_cuda_register_spatial(void) {
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MAX_POOL, (nt_kernel){.run = max_pool});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_MAX_POOL_BACKWARD,
-                       (nt_kernel){.run = max_pool_backward});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_RESAMPLE, (nt_kernel){resample, nt_tap_table_bytes});
-    nt_register_kernel(NT_DEVICE_CUDA, NT_OP_BOX_SUM, (nt_kernel){.run = box_sum});
-}
+const nt_kernel nt_cuda_max_pool = {.run = max_pool};
+const nt_kernel nt_cuda_max_pool_backward = {.run = max_pool_backward};
+const nt_kernel nt_cuda_resample = {.run = resample, .workspace_bytes = nt_tap_table_bytes};
+const nt_kernel nt_cuda_box_sum = {.run = box_sum};

@@ -1,4 +1,4 @@
-/* NT_OP_CONV. Three passes relate the same three arrays, and each one's gradients are the others:
+/* nt_op_conv. Three passes relate the same three arrays, and each one's gradients are the others:
  *
  *     y[n, f, o] = sum over c and t of x[n, c, o * stride - padding + t * dilation] * w[f, c, t]
  *
@@ -21,6 +21,8 @@
 #define NT_DISPATCH_ATTRS_CONV_H
 
 #include "dispatch/kernel.h"
+
+NT_DECLARE_OP(conv);
 
 #define NT_CONV_AXES 3
 #define NT_CONV_LIMIT (1 << 30)

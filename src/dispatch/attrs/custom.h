@@ -1,9 +1,12 @@
-/* NT_OP_CUSTOM launches a user's own GPU kernel. Its inputs are the tensors that the kernel reads,
+/* nt_op_custom launches a user's own GPU kernel. Its inputs are the tensors that the kernel reads,
  * and its outputs those that it may write, in place. All are contiguous. */
 #ifndef NT_DISPATCH_ATTRS_CUSTOM_H
 #define NT_DISPATCH_ATTRS_CUSTOM_H
 
+#include "dispatch/kernel.h"
 #include "novatorch/cuda.h"
+
+NT_DECLARE_OP(custom);
 
 #define NT_MAX_KERNEL_PARAMETERS 64
 

@@ -12,8 +12,14 @@
 #include "dispatch/attrs/packed.h"
 #include "dispatch/both/decode.h"
 #include "dispatch/both/sampling.h"
+#include "dispatch/kernel.h"
 
-/* NT_OP_DECODE_EMBED starts a step. out: x [rows, width]
+NT_DECLARE_OP(decode_embed);
+NT_DECLARE_OP(decode_linear);
+NT_DECLARE_OP(decode_attention);
+NT_DECLARE_OP(sample);
+
+/* nt_op_decode_embed starts a step. out: x [rows, width]
  * Ids and positions beyond their tables are clamped. */
 enum {
     NT_EMBED_TOKENS, /* int64 [rows] */
@@ -24,7 +30,7 @@ enum {
     NT_EMBED_INPUTS
 };
 
-/* NT_OP_DECODE_LINEAR: activation(norm(x) weight^T + bias).
+/* nt_op_decode_linear: activation(norm(x) weight^T + bias).
  * A GPU uses its tensor cores for 16-bit parameters if x has their dtype and no norm, or if it gets
  * NT_LINEAR_ROUNDED. Then y may have that dtype too, unless it is added to. */
 enum {
@@ -50,7 +56,7 @@ typedef struct {
     nt_packed_format format;
 } nt_decode_linear_attrs;
 
-/* NT_OP_DECODE_ATTENTION rotates the newest queries and keys, puts keys and values into the cache,
+/* nt_op_decode_attention rotates the newest queries and keys, puts keys and values into the cache,
  * and attends to each row's columns so far. Depth is a multiple of NT_DECODE_RUN. */
 enum {
     NT_ATTEND_QKV, /* [rows, (heads + 2 * kv_heads) * depth] */
@@ -74,7 +80,7 @@ typedef struct {
     bool interleaved; /* pairs are neighbours, and not features i and i + depth / 2 */
 } nt_decode_attention_attrs;
 
-/* NT_OP_SAMPLE ends a step. Its attributes are an nt_sample_rule.
+/* nt_op_sample ends a step. Its attributes are an nt_sample_rule.
  * in: float32 logits [rows, vocabulary]
  * both/sampling.h has the method. A row whose best logit is NaN or infinite gets the token -1. */
 enum {

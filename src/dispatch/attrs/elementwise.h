@@ -2,35 +2,43 @@
 #ifndef NT_DISPATCH_ATTRS_ELEMENTWISE_H
 #define NT_DISPATCH_ATTRS_ELEMENTWISE_H
 
-#include "expr/expr.h"
+#include "dispatch/kernel.h"
 #include "novatorch/random.h"
 
-/* NT_OP_POINTWISE: out[j] = the expression's result j, converted to out[j]'s dtype. Casts, copies
+NT_DECLARE_OP(pointwise);
+NT_DECLARE_OP(foreach);
+NT_DECLARE_OP(foreach_norm);
+NT_DECLARE_OP(transfer);
+NT_DECLARE_OP(arange);
+NT_DECLARE_OP(random);
+NT_DECLARE_OP(dropout);
+
+/* nt_op_pointwise: out[j] = the expression's result j, converted to out[j]'s dtype. Casts, copies
  * and fills are this op too.
  * in:  the expression's inputs, with any strides; they broadcast to the outputs. Any may be
  *      on_host.
  * out: one shape, any strides. An output is an input exactly, or shares no element with it.
  *
- * NT_OP_FOREACH: the same for each of many groups of tensors.
+ * nt_op_foreach: the same for each of many groups of tensors.
  * in:  `shared` 0-d operands (on_host or not), then group after group of its other inputs.
  * out: group after group of its results; each is one of that group's inputs.
  * The arrays of a group have one shape and the same strides, with no gaps, so each is a flat run of
  * nt_array_count elements (maybe none). All groups have the dtypes of the first. */
 typedef struct {
     const nt_expr *expr;
-    int shared; /* NT_OP_FOREACH only */
+    int shared; /* nt_op_foreach only */
 } nt_pointwise_attrs;
 
-/* NT_OP_FOREACH_NORM: out[0][i] = the norm of in[i], in a fixed order of summation. NaN wins.
+/* nt_op_foreach_norm: out[0][i] = the norm of in[i], in a fixed order of summation. NaN wins.
  * in:  flat runs as above, of one float dtype.
  * out: [in_count] contiguous, of its compute dtype. */
 typedef struct {
     double order; /* positive, or INFINITY */
 } nt_foreach_norm_attrs;
 
-/* NT_OP_TRANSFER copies bytes between devices. Its kernel is the device interface's `copy`. */
+/* nt_op_transfer copies bytes between devices. Its kernel is the device interface's `copy`. */
 
-/* NT_OP_ARANGE: out[i] = start + i * step, computed in int64 or double.  out: 1-d contiguous. */
+/* nt_op_arange: out[i] = start + i * step, computed in int64 or double.  out: 1-d contiguous. */
 typedef struct {
     bool integral;
     int64_t integer_start, integer_step;
@@ -39,7 +47,7 @@ typedef struct {
 
 typedef enum { NT_DRAW_UNIFORM, NT_DRAW_NORMAL, NT_DRAW_INTEGER } nt_distribution;
 
-/* NT_OP_RANDOM fills a contiguous output, as philox.h lays down for each distribution.
+/* nt_op_random fills a contiguous output, as philox.h lays down for each distribution.
  * Uniform and normal take float dtypes; integers go into any. */
 typedef struct {
     nt_random_state random;
@@ -49,7 +57,7 @@ typedef struct {
     uint64_t span;
 } nt_random_attrs;
 
-/* NT_OP_DROPOUT: out = kept ? in * scale : 0, with `kept` as in philox.h. The backward pass is the
+/* nt_op_dropout: out = kept ? in * scale : 0, with `kept` as in philox.h. The backward pass is the
  * same call on the gradient.  in, out: contiguous, one float dtype. */
 typedef struct {
     nt_random_state random;

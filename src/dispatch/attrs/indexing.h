@@ -3,19 +3,24 @@
 #ifndef NT_DISPATCH_ATTRS_INDEXING_H
 #define NT_DISPATCH_ATTRS_INDEXING_H
 
-#include "novatorch/tensor.h"
+#include "dispatch/kernel.h"
+
+NT_DECLARE_OP(index);
+NT_DECLARE_OP(index_put);
+NT_DECLARE_OP(embedding);
+NT_DECLARE_OP(embedding_backward);
 
 /* One map serves subscripts, gather, scatter and index_select. It takes a position p of the picked
  * values to the element of the indexed array at
  *     sum over d of p[d] * strides[walks[d]]  +  sum over k of index_k[p] * strides[indexes[k]].
  * The indices are int64, with the rank of the picked values, to whose shape they broadcast.
  *
- * NT_OP_INDEX      in: array, indices...          out: picked values (contiguous)
- * NT_OP_INDEX_PUT  in: array, values, indices...  out: the array itself, changed in place
+ * nt_op_index      in: array, indices...          out: picked values (contiguous)
+ * nt_op_index_put  in: array, values, indices...  out: the array itself, changed in place
  * The array and the values have one dtype and any strides; values are already expanded. Among
  * repeated indices any one wins, unless `accumulate`, which adds all (for bool, `or`). Under
  * NT_FLAG_DETERMINISTIC the result is that of going through the positions in row-major order.
- * NT_OP_INDEX, and NT_OP_INDEX_PUT without `accumulate`, only move bytes. */
+ * nt_op_index, and nt_op_index_put without `accumulate`, only move bytes. */
 typedef struct {
     int index_count;
     int8_t walks[NT_MAX_DIMS]; /* -1: this dimension of the picked values walks none of the array */
@@ -24,8 +29,8 @@ typedef struct {
     bool accumulate;
 } nt_index_attrs;
 
-/* NT_OP_EMBEDDING           in: weight [rows, width], ids [count]    out: [count, width]
- * NT_OP_EMBEDDING_BACKWARD  in: gradient [count, width], ids [count] out: [rows, width], all of it
+/* nt_op_embedding           in: weight [rows, width], ids [count]    out: [count, width]
+ * nt_op_embedding_backward  in: gradient [count, width], ids [count] out: [rows, width], all of it
  * All are contiguous; ids are int64 and the rest one float dtype. The backward kernel sums in the
  * compute dtype, repeats bit for bit under NT_FLAG_DETERMINISTIC, and skips bad ids in silence. */
 typedef struct {

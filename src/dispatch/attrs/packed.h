@@ -3,11 +3,16 @@
 #define NT_DISPATCH_ATTRS_PACKED_H
 
 #include "dispatch/both/packed.h"
+#include "dispatch/kernel.h"
 #include "novatorch/quant.h"
 
-/* NT_OP_PACK           in: values, scales                     out: codes
- * NT_OP_UNPACK         in: codes, scales                      out: values
- * NT_OP_PACKED_LINEAR  in: codes, scales, x, bias? [rows]     out: [batch, rows]
+NT_DECLARE_OP(pack);
+NT_DECLARE_OP(unpack);
+NT_DECLARE_OP(packed_linear);
+
+/* nt_op_pack           in: values, scales                     out: codes
+ * nt_op_unpack         in: codes, scales                      out: values
+ * nt_op_packed_linear  in: codes, scales, x, bias? [rows]     out: [batch, rows]
  * values are [rows, 32 * runs], codes uint8 [rows, 4 * bits * runs], scales [rows, groups] and x
  * [batch, 32 * runs]. No size is 0. All are contiguous, and on a GPU all but the scales and the
  * bias start on 16 bytes. The floats are float32, float16 or bfloat16; those of the linear op have

@@ -2,7 +2,13 @@
 #ifndef NT_DISPATCH_ATTRS_REDUCE_H
 #define NT_DISPATCH_ATTRS_REDUCE_H
 
-#include "expr/expr.h"
+#include "dispatch/kernel.h"
+
+NT_DECLARE_OP(reduce);
+NT_DECLARE_OP(pointwise_sum);
+NT_DECLARE_OP(row_formula);
+NT_DECLARE_OP(scan);
+NT_DECLARE_OP(sort);
 
 typedef enum {
     NT_REDUCE_SUM,
@@ -13,7 +19,7 @@ typedef enum {
     NT_REDUCE_ARGMIN
 } nt_reduce_kind;
 
-/* NT_OP_REDUCE over the dimensions whose bits are set in `dims`.
+/* nt_op_reduce over the dimensions whose bits are set in `dims`.
  * in:  any real dtype and strides. Only SUM and PROD may reduce no elements. For the ARG kinds
  *      exactly one bit is set.
  * out: contiguous, with in's rank and size 1 at the reduced dimensions. Its dtype is int64 for the
@@ -25,7 +31,7 @@ typedef struct {
     double divisor; /* a float SUM is divided by it before it is rounded; 1 for a plain sum */
 } nt_reduce_attrs;
 
-/* NT_OP_POINTWISE_SUM, on a GPU: NT_OP_POINTWISE over [rows, width], whose last result is not
+/* nt_op_pointwise_sum, on a GPU: nt_op_pointwise over [rows, width], whose last result is not
  * stored but summed in float32 and divided by `divisor`. Every input is of that shape, with any
  * strides, or on the host. The last output is contiguous: [rows, 1] or [1, width], of any float
  * dtype but float64. There are at least two rows and two columns, and one input that is not on the
@@ -37,7 +43,7 @@ typedef struct {
 
 #define NT_ROW_FORMULA_MAX_WIDTH 8192
 
-/* NT_OP_ROW_FORMULA, on a GPU: NT_OP_POINTWISE over [rows, width], with sums along either side.
+/* nt_op_row_formula, on a GPU: nt_op_pointwise over [rows, width], with sums along either side.
  * Every operand is on the host or of that shape, with a column stride of 0 or 1. An output in
  * `sums` has stride 0 along the side that its result is summed over, in float32; any other with
  * column stride 0 has one value a row. An input may be the very array of a row sum, if no row sum
@@ -48,13 +54,13 @@ typedef struct {
     double divisors[NT_EXPR_MAX_RESULTS];
 } nt_row_formula_attrs;
 
-/* NT_OP_SCAN: inclusive running SUM or PROD along the middle of [outer, length, inner].
+/* nt_op_scan: inclusive running SUM or PROD along the middle of [outer, length, inner].
  * in, out: contiguous, of one dtype: a float or int64. */
 typedef struct {
     nt_reduce_kind kind;
 } nt_scan_attrs;
 
-/* NT_OP_SORT: each row of [rows, length], stable, with NaN greatest and -0 equal to 0.
+/* nt_op_sort: each row of [rows, length], stable, with NaN greatest and -0 equal to 0.
  * in: contiguous, any real dtype.  out: int64 [rows, length], the positions in sorted order. */
 typedef struct {
     bool descending;

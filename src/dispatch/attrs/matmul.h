@@ -1,11 +1,16 @@
-/* Matrix products and attention. */
-#ifndef NT_DISPATCH_ATTRS_PRODUCTS_H
-#define NT_DISPATCH_ATTRS_PRODUCTS_H
+/* Matmuls. */
+#ifndef NT_DISPATCH_ATTRS_MATMUL_H
+#define NT_DISPATCH_ATTRS_MATMUL_H
 
-#include "expr/expr.h"
-#include "novatorch/random.h"
+#include "dispatch/kernel.h"
 
-/* NT_OP_MATMUL: out = a b + bias, accumulated in the compute dtype.
+NT_DECLARE_OP(matmul);
+NT_DECLARE_OP(scaled_matmul);
+NT_DECLARE_OP(matmul_pointwise);
+NT_DECLARE_OP(matmul_and_sums);
+NT_DECLARE_OP(float8_cast);
+
+/* nt_op_matmul: out = a b + bias, accumulated in the compute dtype.
  * in:  a [m, k], b [k, n], bias? [n] (contiguous), or a [batch, m, k], b [batch, k, n], bias?.
  * out: [m, n] or [batch, m, n], contiguous.
  * All have one dtype: a float, or on the CPU int64 too. k is at least 1. Batch strides are free,
@@ -15,7 +20,7 @@ typedef struct {
     bool fast_sums; /* sums of float8 may keep only what the tensor cores do, some 14 bits */
 } nt_matmul_attrs;
 
-/* NT_OP_SCALED_MATMUL: out = (a b) * a_scale * b_scale + bias, with the same attributes.
+/* nt_op_scaled_matmul: out = (a b) * a_scale * b_scale + bias, with the same attributes.
  * in:  a [m, k] and b [k, n] as above, bias? [n] of out's dtype, then contiguous float32 a_scale?
  *      of 1 or m values, and b_scale? of 1 or n.
  * out: [m, n], contiguous.
@@ -27,18 +32,18 @@ typedef struct {
  *
  * a and b may be different kinds of float8. */
 enum {
-    NT_PRODUCT_A,
-    NT_PRODUCT_B,
-    NT_PRODUCT_BIAS,
-    NT_PRODUCT_A_SCALE,
-    NT_PRODUCT_B_SCALE,
-    NT_PRODUCT_INPUTS
+    NT_MATMUL_A,
+    NT_MATMUL_B,
+    NT_MATMUL_BIAS,
+    NT_MATMUL_A_SCALE,
+    NT_MATMUL_B_SCALE,
+    NT_MATMUL_INPUTS
 };
 
 #define NT_MATMUL_MAX_OPERANDS 8
 #define NT_MATMUL_MAX_RESULTS 4
 
-/* NT_OP_MATMUL_POINTWISE: an expression of a product, which itself never reaches memory.
+/* nt_op_matmul_pointwise: an expression of a product, which itself never reaches memory.
  * in:  those of either op above, then the expression's inputs from 1 on, each of which broadcasts
  *      to the product's shape or is on the host. Input 0 is the product, rounded to its dtype.
  * out: one for each result, of the product's shape, contiguous. None overlaps an input. */
@@ -47,12 +52,12 @@ typedef struct {
     const nt_expr *expr;
 } nt_matmul_pointwise_attrs;
 
-/* NT_OP_MATMUL_AND_SUMS, where nt_gpu->has_hopper_products: NT_OP_MATMUL of one pair of 16-bit
+/* nt_op_matmul_and_sums, where nt_gpu->has_hopper_products: nt_op_matmul of one pair of 16-bit
  * matrices, with a second output for the sum of each row of a. That is contiguous, of m floats of
  * at most 32 bits. a is transposed, m is at least 2, and no size passes NT_MAX_SUMMED_SIZE. */
 #define NT_MAX_SUMMED_SIZE (1 << 30)
 
-/* NT_OP_FLOAT8_CAST: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
+/* nt_op_float8_cast: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
  * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.
  * out: straight? [rows, columns] and its transpose, turned?, both contiguous and of one float8
  *      dtype, with their rows filled up with zeros to a multiple of NT_FLOAT8_RUN; then 0-d float32
@@ -80,25 +85,5 @@ static inline nt_matrix nt_matrix_of(const int64_t *shape, const int64_t *stride
         return (nt_matrix){true, true, columns == 1 ? rows : across};
     return (nt_matrix){false, false, 0};
 }
-
-/* out = dropout(softmax(scale * q k^T + mask)) v, with memory linear in the lengths.
- * NT_OP_ATTENTION           in: q, k, v, mask?                        out: o, logsumexp
- * NT_OP_ATTENTION_BACKWARD  in: q, k, v, mask?, o, logsumexp, do      out: dq, dk, dv
- * q, o, do, dq are [batch, heads, queries, depth] and k, v, dk, dv [batch, kv_heads, keys, depth],
- * of one dtype: float16, bfloat16 or float32. Query head h uses key head h / (heads / kv_heads).
- * No size is 0. depth is a multiple of 8, at most 256, with stride 1; the other strides are free
- * multiples of 8 and each array starts on 16 bytes. logsumexp is contiguous float32
- * [batch, heads, queries], of the scaled and masked scores, in nats. mask is [batch, heads,
- * queries, keys] with any strides, zero included: bool (true attends) or of q's dtype (added).
- * With `causal`, query i sees keys 0..i, and a mask may be there too. A query that sees no key has
- * o = 0, logsumexp = -inf and zero gradients. Dropout is as in philox.h. Float32 keeps float32's
- * accuracy. Under NT_FLAG_DETERMINISTIC the gradients repeat bit for bit. */
-typedef struct {
-    double scale;
-    bool causal;
-    uint32_t dropout_threshold; /* p * 2^16; 0 for none */
-    double dropout_scale;
-    nt_random_state random;
-} nt_attention_attrs;
 
 #endif

@@ -1,0 +1,39 @@
+/* Softmax and cross-entropy, over each row of a float [rows, width] array; the leading dimensions
+ * of an operand all count as rows. Every operand is contiguous unless said otherwise. "Wide" is x's
+ * compute dtype, float32 or float64. Results repeat bit for bit. */
+#ifndef NT_DISPATCH_ATTRS_SOFTMAX_H
+#define NT_DISPATCH_ATTRS_SOFTMAX_H
+
+#include "dispatch/kernel.h"
+
+NT_DECLARE_OP(softmax);
+NT_DECLARE_OP(softmax_backward);
+NT_DECLARE_OP(cross_entropy);
+NT_DECLARE_OP(cross_entropy_backward);
+NT_DECLARE_OP(cross_entropy_both);
+NT_DECLARE_OP(matmul_cross_entropy);
+
+/* nt_op_softmax           in: x      out: y      A row of -inf alone gives NaN, as in PyTorch.
+ * nt_op_softmax_backward  in: dy, y  out: dx     All of one dtype. */
+typedef struct {
+    bool log;
+} nt_softmax_attrs;
+
+/* With s = label_smoothing and z = x - logsumexp(x): loss = -(1 - s) z[target] - s mean(z), where
+ * the second term is left out if s is 0. An ignored row has zero loss and gradient. Any other
+ * target outside [0, width) is reported as a bad index and counts as ignored.
+ * nt_op_cross_entropy           in: x, targets (int64)            out: loss, logsumexp
+ * nt_op_cross_entropy_backward  in: dloss, x, targets, logsumexp  out: dx (like x)
+ * loss, logsumexp and dloss are wide [rows], dloss with any stride. On a GPU, dx may be x itself.
+ *
+ * On a GPU, one op does both in one pass. Its dx may also have rows of whole, aligned 16 bytes.
+ * nt_op_cross_entropy_both      in: dloss, x, targets             out: dx, loss
+ * Where nt_gpu->has_hopper_products, another stands for a bfloat16 x = a b with s = 0. Row r of dx
+ * is dloss[r] * scale[r] * excess[r], where `excess` has rows of whole, aligned 16 bytes.
+ * nt_op_matmul_cross_entropy    in: a, b as in products.h, targets  out: excess, loss, scale */
+typedef struct {
+    int64_t ignore_index;
+    double label_smoothing;
+} nt_cross_entropy_attrs;
+
+#endif
