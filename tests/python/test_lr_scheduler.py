@@ -1,8 +1,10 @@
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
 import novatorch
+from novatorch.optim import lr_scheduler
 
 SCHEDULES = {
     "step": lambda s, o: s.StepLR(o, 3, 0.5),
@@ -26,6 +28,9 @@ SCHEDULES = {
         [s.LinearLR(o, 0.1, total_iters=4), s.ConstantLR(o, 0.5, 3), s.CosineAnnealingLR(o, 12)],
         [4, 9],
     ),
+    "sequential-then-averaging": lambda s, o: s.SequentialLR(
+        o, [s.MultiplicativeLR(o, lambda t: 0.9), s.SWALR(o, 0.05, 4)], [3]
+    ),
     "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.1, 3), s.ExponentialLR(o, 0.9)]),
     "plateau": lambda s, o: s.ReduceLROnPlateau(
         o, factor=0.5, patience=1, cooldown=2, min_lr=[0, 0.2]
@@ -41,14 +46,19 @@ def optimizer_for(fw):
     return fw.optim.SGD(groups, momentum=0.9)
 
 
+def make(fw, name, optimizer):
+    schedules = SimpleNamespace(**vars(fw.optim.lr_scheduler), SWALR=fw.optim.swa_utils.SWALR)
+    return SCHEDULES[name](schedules, optimizer)
+
+
 def rates(fw, name, resume_at=None):
     optimizer, seen = optimizer_for(fw), []
-    scheduler = SCHEDULES[name](fw.optim.lr_scheduler, optimizer)
+    scheduler = make(fw, name, optimizer)
     for step in range(19):
         if step == resume_at:
             saved = pickle.loads(pickle.dumps((optimizer.state_dict(), scheduler.state_dict())))
             optimizer = optimizer_for(fw)
-            scheduler = SCHEDULES[name](fw.optim.lr_scheduler, optimizer)
+            scheduler = make(fw, name, optimizer)
             optimizer.load_state_dict(saved[0])
             scheduler.load_state_dict(saved[1])
         seen += [group[key] for group in optimizer.param_groups for key in ("lr", "momentum")]
@@ -63,6 +73,62 @@ def test_rates_match_pytorch_and_survive_resuming(name, torch):
     want = pytest.approx(rates(torch, name), rel=1e-9, abs=1e-12)
     assert rates(novatorch, name) == want
     assert rates(novatorch, name, resume_at=6) == want
+
+
+def first_rates(scheduler, count):
+    seen = []
+    for _ in range(count):
+        seen += [group["lr"] for group in scheduler.optimizer.param_groups]
+        scheduler.step()
+    return seen
+
+
+def alone(name, count):
+    return first_rates(make(novatorch, name, optimizer_for(novatorch)), count)
+
+
+WITHOUT_METRIC = [name for name in SCHEDULES if "plateau" not in name]
+
+
+@pytest.mark.parametrize("second", ["linear", "one-cycle-three-phases", "cyclic"])
+@pytest.mark.parametrize("name", WITHOUT_METRIC)
+def test_a_schedule_is_unchanged_by_coming_first_in_a_sequence(name, second):
+    optimizer = optimizer_for(novatorch)
+    parts = [make(novatorch, part, optimizer) for part in (name, second)]
+    sequence = lr_scheduler.SequentialLR(optimizer, parts, [12])
+    assert first_rates(sequence, 12) == pytest.approx(alone(name, 12))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in WITHOUT_METRIC if "averag" not in name and name != "multiplicative"]
+)
+def test_a_schedule_starts_from_its_beginning_at_a_milestone(name):
+    optimizer = optimizer_for(novatorch)
+    parts = [make(novatorch, part, optimizer) for part in ("linear", name)]
+    sequence = lr_scheduler.SequentialLR(optimizer, parts, [3])
+    assert first_rates(sequence, 15)[6:] == pytest.approx(alone(name, 12))
+
+
+@pytest.mark.parametrize("name", ["cyclic", "one-cycle"])
+def test_a_schedule_with_rates_of_its_own_ignores_an_earlier_one(name):
+    optimizer = optimizer_for(novatorch)
+    make(novatorch, "linear", optimizer)
+    assert first_rates(make(novatorch, name, optimizer), 9) == pytest.approx(alone(name, 9))
+
+
+@pytest.mark.parametrize("name", ["chained", "sequential"])
+def test_combined_schedules_jump_to_an_epoch(name):
+    scheduler = make(novatorch, name, optimizer_for(novatorch))
+    for epoch in 11, 2:
+        scheduler.step(epoch)
+        assert scheduler.get_last_lr() == pytest.approx(alone(name, epoch + 1)[-2:])
+
+
+def test_a_schedule_that_needs_a_metric_cannot_be_combined():
+    optimizer = optimizer_for(novatorch)
+    parts = [make(novatorch, part, optimizer) for part in ("linear", "plateau")]
+    with pytest.raises(ValueError, match="ReduceLROnPlateau"):
+        lr_scheduler.SequentialLR(optimizer, parts, [3])
 
 
 def test_a_program_can_subclass_the_scheduler():

@@ -9,7 +9,7 @@ from typing import Any
 
 import novatorch
 from novatorch import Tensor, nn
-from novatorch.optim.lr_scheduler._base import LRScheduler, per_group
+from novatorch.optim.lr_scheduler._base import LRScheduler
 from novatorch.optim.optimizer import Optimizer
 
 __all__ = [
@@ -128,10 +128,7 @@ class SWALR(LRScheduler):
                 f"SWALR: got anneal_strategy={anneal_strategy!r}, anneal_epochs={anneal_epochs}; "
                 "pass 'cos' or 'linear', and 0 or more"
             )
-        for group, rate in zip(
-            optimizer.param_groups, per_group(optimizer, "swa_lr", swa_lr), strict=True
-        ):
-            group["swa_lr"] = rate
+        self._keep_in_groups(optimizer, swa_lr=swa_lr)
         self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
         super().__init__(optimizer, last_epoch)
 

@@ -29,6 +29,8 @@ def set_lr(group: Group, lr: float) -> None:
 class LRScheduler:
     """Subclasses define `get_lr`, from `last_epoch` and `base_lrs`."""
 
+    _is_initial = _get_lr_called_within_step = False  # programs' subclasses read these
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         if not hasattr(optimizer, "param_groups"):
             raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
@@ -46,8 +48,39 @@ class LRScheduler:
         self._initial_step()
 
     def _initial_step(self) -> None:
-        self._step_count = 0
+        self._step_count, self._is_initial = 0, True
         self.step()
+        self._is_initial = False
+
+    def _claim_groups(self) -> None:
+        """Puts back the settings that it keeps in the groups, where others keep theirs too."""
+        for name, values in getattr(self, "_group_settings", {}).items():
+            for group, value in zip(self.optimizer.param_groups, values, strict=False):
+                group[name] = value
+
+    def _keep_in_groups(self, optimizer: Optimizer, **settings: Any) -> None:
+        self.optimizer = optimizer
+        self._group_settings = {
+            name: per_group(optimizer, name, value) for name, value in settings.items()
+        }
+        self._claim_groups()
+
+    def _begin(self) -> None:
+        """Goes to epoch 0 as if it were made now, and so from the present rates."""
+        self._claim_groups()
+        self.last_epoch = -1
+        self._initial_step()
+
+    def _begin_alone(self) -> None:
+        """The same, as if no other scheduler had changed the rates."""
+        for group, lr in zip(self.optimizer.param_groups, self.base_lrs, strict=False):
+            set_lr(group, lr)
+        self._begin()
+
+    def _take_over(self) -> None:
+        """Goes to epoch 0 after another schedule has ended."""
+        self._claim_groups()
+        self._update_lr(0)
 
     def get_lr(self) -> Sequence[float]:
         """The rate of each group for `last_epoch`. Only `step` should call it."""
@@ -63,8 +96,13 @@ class LRScheduler:
     def step(self, epoch: Any = None) -> None:
         """Go on to the next epoch, or jump to `epoch`."""
         self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: Any = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._get_lr_called_within_step = True
         rates = self.get_lr() if epoch is None else self._get_closed_form_lr()
+        self._get_lr_called_within_step = False
         # A group that was added after the scheduler was made may have no rate here.
         for group, lr in zip(self.optimizer.param_groups, rates, strict=False):
             set_lr(group, lr)
@@ -88,10 +126,13 @@ _LRScheduler = LRScheduler
 
 class _Combined(LRScheduler):
     def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
+        name = type(self).__name__
         if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
-            raise ValueError(f"the schedulers of a {type(self).__name__} must share its optimizer")
+            raise ValueError(f"the schedulers of a {name} must share its optimizer")
+        if not all(hasattr(scheduler, "base_lrs") for scheduler in schedulers):
+            raise ValueError(f"a {name} has no metric for ReduceLROnPlateau; step that by itself")
         self.optimizer, self._schedulers = optimizer, list(schedulers)
-        self.last_epoch = 0
+        self.base_lrs, self.last_epoch = schedulers[0].base_lrs, 0
         self._last_lr = self._current_lrs()
 
     def state_dict(self) -> dict[str, Any]:
@@ -114,10 +155,23 @@ class ChainedScheduler(_Combined):
     ) -> None:
         super().__init__(optimizer or schedulers[0].optimizer, schedulers)
 
-    def step(self, epoch: Any = None) -> None:
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+    def _begin(self) -> None:
+        self.last_epoch = 0
         for scheduler in self._schedulers:
-            scheduler.step(epoch)
+            scheduler._begin()
+        self._last_lr = self._current_lrs()
+
+    def _take_over(self) -> None:
+        self._begin_alone()
+
+    def step(self, epoch: Any = None) -> None:
+        epoch = self.last_epoch + 1 if epoch is None else epoch
+        if epoch < self.last_epoch:  # a product of schedules has no closed form to jump with
+            self._begin_alone()
+        while self.last_epoch + 1 <= epoch:
+            self.last_epoch += 1
+            for scheduler in self._schedulers:
+                scheduler.step()
         self._last_lr = self._current_lrs()
 
 
@@ -137,16 +191,33 @@ class SequentialLR(_Combined):
                 f"{len(milestones)}"
             )
         super().__init__(optimizer, schedulers)
-        self._milestones, self.last_epoch = list(milestones), last_epoch
-        self.step()
+        self._milestones = list(milestones)
+        self._begin()
+        if last_epoch >= 0:
+            self.step(last_epoch + 1)
+
+    def _place(self) -> tuple[LRScheduler, Any]:
+        """The scheduler whose turn it is, and its own epoch."""
+        index = bisect_right(self._milestones, self.last_epoch)
+        start = self._milestones[index - 1] if index else 0
+        return self._schedulers[index], self.last_epoch - start
+
+    def _begin(self) -> None:
+        self.last_epoch = 0
+        self._place()[0]._begin_alone()
+        self._last_lr = self._current_lrs()
+
+    def _take_over(self) -> None:
+        self.step(0)
 
     def step(self, epoch: Any = None) -> None:
+        before, _ = self._place()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        index = bisect_right(self._milestones, self.last_epoch)
-        own_epoch = self.last_epoch - (self._milestones[index - 1] if index else 0)
-        scheduler = self._schedulers[index]
+        scheduler, own_epoch = self._place()
+        if own_epoch == 0 or scheduler is not before:
+            scheduler._take_over()
         if own_epoch > 0 and scheduler.last_epoch == own_epoch - 1:
             scheduler.step()
-        else:
+        elif own_epoch > 0:
             scheduler.step(own_epoch)
         self._last_lr = self._current_lrs()

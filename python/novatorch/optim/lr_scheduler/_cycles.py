@@ -92,14 +92,6 @@ def _set_momentum(group: Group, momentum: float) -> None:
         group["momentum"] = momentum
 
 
-def _set_in_groups(optimizer: Optimizer, **settings: Any) -> None:
-    for name, value in settings.items():
-        for group, item in zip(
-            optimizer.param_groups, per_group(optimizer, name, value), strict=True
-        ):
-            group[name] = item
-
-
 class OneCycleLR(LRScheduler):
     """Rises to `max_lr` and falls far below the start, while the momentum does the opposite.
 
@@ -137,9 +129,10 @@ class OneCycleLR(LRScheduler):
         if last_epoch == -1:
             starts = [peak / div_factor for peak in per_group(optimizer, "max_lr", max_lr)]
             ends = [start / final_div_factor for start in starts]
-            _set_in_groups(optimizer, initial_lr=starts, max_lr=max_lr, min_lr=ends)
+            settings = {"initial_lr": starts, "max_lr": max_lr, "min_lr": ends}
             if cycle_momentum:
-                _set_in_groups(optimizer, max_momentum=max_momentum, base_momentum=base_momentum)
+                settings |= {"max_momentum": max_momentum, "base_momentum": base_momentum}
+            self._keep_in_groups(optimizer, **settings)
         super().__init__(optimizer, last_epoch)
 
     def _cycle(self, group: Group, start: str, peak: str, end: str) -> float:
@@ -193,13 +186,14 @@ class CyclicLR(LRScheduler):
         self.cycle_momentum = cycle_momentum
         if cycle_momentum:
             _check_has_momentum(optimizer)
-            _set_in_groups(optimizer, max_momentum=max_momentum, base_momentum=base_momentum)
+            self._keep_in_groups(optimizer, max_momentum=max_momentum, base_momentum=base_momentum)
+        base_lrs = per_group(optimizer, "base_lr", base_lr)
         if last_epoch == -1:
-            for group, lr in zip(
-                optimizer.param_groups, per_group(optimizer, "base_lr", base_lr), strict=True
-            ):
+            for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
                 set_lr(group, lr)
         super().__init__(optimizer, last_epoch)
+        self.base_lrs = base_lrs  # `initial_lr` may be that of an earlier scheduler
+        self._update_lr(self.last_epoch)
 
     def _height(self) -> float:
         cycle, place = divmod(self.last_epoch, self._up + self._down)

@@ -198,4 +198,4 @@ class MultiplicativeLR(LambdaLR):
 
     def get_lr(self) -> Sequence[float]:
         rates = self._current_lrs()
-        return rates if self._step_count == 1 else self._times_lambdas(rates)
+        return rates if self._is_initial else self._times_lambdas(rates)
