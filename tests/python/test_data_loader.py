@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import threading
 
 import numpy
@@ -39,6 +40,73 @@ def test_batches_lengths_and_the_last_batch():
         assert len(DataLoader(dataset, 2, drop_last=True)) == 2
     assert firsts(DataLoader(numbers(), batch_sampler=[[3, 1], [-1]])) == [[3, 1], [9]]
     assert list(DataLoader([], 2)) == []
+
+
+class Rewinding(data.IterableDataset):
+    """Its own iterator, which starts again on `iter` and after its end, and fails at a None."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        self.rest = iter(self.items)
+        return self
+
+    def __next__(self):
+        item = next(self.rest, self)
+        if item is self:
+            iter(self)
+            raise StopIteration
+        if item is None:
+            raise OSError
+        return item
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_prefetch": 2}], ids=str)
+def test_an_iterator_is_started_once_and_not_asked_after_its_end(options):
+    def seen(*arguments, **keywords):
+        loader = DataLoader(*arguments, **keywords, **options)
+        epochs = [list(itertools.islice(loader, 20)) for _ in range(2)]
+        return [novatorch.hstack([novatorch.as_tensor(b).flatten() for b in e]) for e in epochs]
+
+    indices = [0, 1, 2, 3, 4]
+    for epoch in (
+        *(epoch for size in (None, 2, 5) for epoch in seen(Rewinding(indices), size)),
+        *(epoch for size in (None, 2) for epoch in seen(indices, size, sampler=Rewinding(indices))),
+        *seen(indices, batch_sampler=Rewinding([[0, 1], [2, 3, 4]])),
+    ):
+        assert epoch.tolist() == indices
+    gathered = DataLoader(numbers(), batch_sampler=Rewinding([[0, 1], [2]]), **options)
+    assert firsts(itertools.islice(gathered, 20)) == [[0, 1], [2]]
+
+
+def test_a_stream_goes_on_after_a_bad_item_and_collation_cannot_end_it():
+    batches = iter(DataLoader(Rewinding([None, 1, 2]), 2))
+    with pytest.raises(OSError):
+        next(batches)
+    assert next(batches).tolist() == [1, 2]
+    for dataset in Stream(), range(5):
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(DataLoader(dataset, collate_fn=lambda _: next(iter(()))))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        data.RandomSampler(range(99)),
+        data.SubsetRandomSampler(range(99)),
+        data.WeightedRandomSampler([1.0] * 99, 99),
+        data.BatchSampler(data.RandomSampler(range(99)), 9, False),
+        DataLoader(numbers(99), 99, shuffle=True),
+    ],
+    ids=lambda source: type(source).__name__,
+)
+def test_an_order_is_drawn_at_its_first_item(source):
+    orders = []
+    for items in [iter(source), iter(source)]:
+        novatorch.manual_seed(0)
+        orders.append(describe(list(items)))
+    assert orders[0] == orders[1]
 
 
 def test_shuffling_follows_the_seed_and_changes_with_the_epoch():

@@ -264,3 +264,26 @@ def test_the_hub_checks_weights_and_keeps_them(served, tmp_path, monkeypatch):
         assert load(MNISTDataset.mirrors[1] + name)["x"].tolist() == [1, 1]
         (served / name).unlink(missing_ok=True)
     assert os.listdir(tmp_path / "hub" / "checkpoints") == [name]
+
+
+def read_image(folder, name, image, **options):
+    from novatorch.vision.datasets import ImageFolder
+
+    (folder / "cells").mkdir()
+    image.save(folder / "cells" / name, **options)
+    return numpy.asarray(ImageFolder(folder)[0][0])[0, :, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.pgm", "<i4")]
+)
+def test_16_bit_grey_images_are_scaled_to_8_bits(tmp_path, name, dtype):
+    image = pytest.importorskip("PIL.Image").fromarray(numpy.array([[0, 25700, 65535]], dtype))
+    assert read_image(tmp_path, name, image) == [0, 100, 255]
+
+
+@pytest.mark.parametrize(("white", "dtype"), [(1, "float32"), (70000, "int32"), (-5, "int32")])
+def test_an_image_with_no_known_white_is_refused(tmp_path, white, dtype):
+    image = pytest.importorskip("PIL.Image").fromarray(numpy.array([[0, white]], dtype))
+    with pytest.raises(ValueError, match="pass a loader"):
+        read_image(tmp_path, "a.tif", image)

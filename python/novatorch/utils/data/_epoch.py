@@ -18,7 +18,7 @@ from ._in_memory import InMemory, in_memory_form
 from ._prefetch import Prefetcher
 from ._upload import gather_to_gpu, move, pin
 from .dataset import IterableDataset
-from .sampler import draw_seed, index_groups
+from .sampler import OnePass, draw_seed, index_groups, started
 
 if TYPE_CHECKING:
     from .dataloader import DataLoader
@@ -40,7 +40,9 @@ class _Pipeline:
         self._form = self._in_memory_form()
         self._tasks: Iterator[Any] = itertools.repeat(None)
         if not streams and not self._form:
-            self._tasks = iter(loader.batch_sampler if batched else loader.sampler)
+            self._tasks = OnePass(loader.batch_sampler if batched else loader.sampler)
+            if loader.num_prefetch:  # the thread's draws would race with the training loop's
+                self._tasks = started(self._tasks)
 
     def batches(self) -> Iterator[Any]:
         loader, form = self._loader, self._form

@@ -10,7 +10,7 @@ from novatorch import _C, Tensor
 
 from ._collate import map_leaves
 from ._in_memory import InMemory
-from .sampler import index_groups
+from .sampler import index_groups, started
 
 # Small batches travel together: a copy and its events cost more than a whole batch's bytes do.
 _UPLOAD_BYTES = 4 << 20
@@ -86,7 +86,7 @@ def gather_to_gpu(
     items = _UPLOAD_BYTES // max(1, form.item_bytes())
     was_single_threaded = _C._set_single_threaded(True)  # waking the pool costs more than it saves
     try:
-        groups = index_groups(batch_sampler, items, _UPLOAD_BATCHES)
+        groups = started(index_groups(batch_sampler, items, _UPLOAD_BATCHES))
     finally:
         _C._set_single_threaded(was_single_threaded)
     gathered = ahead((form.gather_pinned(indices), sizes) for indices, sizes in groups)

@@ -32,13 +32,33 @@ def count_batches(items: int, batch_size: int, drop_last: bool) -> int:
     return items // batch_size if drop_last else -(-items // batch_size)
 
 
-def in_batches(items: Iterable[Any], batch_size: int, drop_last: bool) -> Iterator[list[Any]]:
-    """Cut a stream into lists."""
-    remaining = iter(items)
-    while len(batch := list(itertools.islice(remaining, batch_size))) == batch_size:
-        yield batch
-    if batch and not drop_last:
-        yield batch
+class OnePass:
+    """Calls `iter` once, now, and `next` never again after the end. A user's iterator may take
+    either as a sign to start over, and `map`, `islice` and `for` all call `iter`."""
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        self._items = iter(source)
+
+    def __iter__(self) -> OnePass:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return next(self._items)
+        except StopIteration:
+            self._items = iter(())
+            raise
+
+
+def next_batch(items: Iterator[Any], batch_size: int, drop_last: bool) -> list[Any]:
+    """The next items as a list, which is empty at the end."""
+    batch = list(itertools.islice(items, batch_size))
+    return [] if drop_last and len(batch) < batch_size else batch
+
+
+def started(items: Iterator[Any]) -> Iterator[Any]:
+    """The same items, with the first one made now. A sampler draws its order for that one."""
+    return itertools.chain(list(itertools.islice(items, 1)), items)
 
 
 class Sampler(Generic[Index_co]):
@@ -91,7 +111,7 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         draws = self._draws(self._epoch_generator())
         parts = (part.tolist() for drawn in draws for part in drawn.split(_DRAWS_AT_ONCE))
-        return itertools.islice(itertools.chain.from_iterable(parts), len(self))
+        yield from itertools.islice(itertools.chain.from_iterable(parts), len(self))
 
     def _epoch_generator(self) -> novatorch.Generator:
         return novatorch.Generator().manual_seed(draw_seed(self.generator))
@@ -119,7 +139,7 @@ class SubsetRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         order = novatorch.randperm(len(self), generator=self.generator, device="cpu")
-        return map(self.indices.__getitem__, order.tolist())
+        yield from map(self.indices.__getitem__, order.tolist())
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -149,7 +169,7 @@ class WeightedRandomSampler(Sampler[int]):
         drawn = novatorch.multinomial(
             self.weights, self.num_samples, self.replacement, generator=self.generator
         )
-        return iter(drawn.tolist())
+        yield from drawn.tolist()
 
     def __len__(self) -> int:
         return self.num_samples
@@ -164,8 +184,9 @@ class BatchSampler(Sampler[list[int]]):
         self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        # The sampler starts here, and so draws its seed on the thread that begins the epoch.
-        return in_batches(iter(self.sampler), self.batch_size, self.drop_last)
+        indices = itertools.chain(self.sampler)  # as OnePass, with no Python call for each index
+        while batch := next_batch(indices, self.batch_size, self.drop_last):
+            yield batch
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
@@ -192,12 +213,14 @@ def index_groups(batch_sampler: Any, items: int = 0, most_batches: int = 1) -> I
     """An epoch's batches, as many at a time as have about `items` items, and at least one."""
     order = _whole_order(batch_sampler.sampler) if type(batch_sampler) is BatchSampler else None
     if order is None:
-        return _joined(iter(batch_sampler), items, most_batches)
+        yield from _joined(OnePass(batch_sampler), items, most_batches)
+        return
     size = batch_sampler.batch_size
     step = size * max(1, min(most_batches, items // size))
     order = order[: len(batch_sampler) * size]
-    groups = (order[start : start + step] for start in range(0, len(order), step))
-    return ((group, _batch_sizes(len(group), size)) for group in groups)
+    for start in range(0, len(order), step):
+        group = order[start : start + step]
+        yield group, _batch_sizes(len(group), size)
 
 
 def _batch_sizes(items: int, size: int) -> list[int]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy
 from PIL import Image
 
 from novatorch.data._files import Location
@@ -15,14 +16,34 @@ from .vision import Transform, VisionDataset
 IMG_EXTENSIONS = ".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"
 
 
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags, and a value of one
+
+
+def _in_8_bits(image: Image.Image, path: Location) -> Image.Image:
+    """Pillow scales deep colour down as it reads, but would clip deep grey to white."""
+    if image.mode[0] not in "IF":
+        return image
+    values = numpy.asarray(image)
+    # Pillow opens a PGM of over 8 bits, and in older versions a PNG, as 32-bit integers.
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG")):
+        tags = getattr(image, "tag_v2", {})
+        (bits,) = tags.get(_BITS_PER_SAMPLE, (16,))
+        grey = (values.astype("uint32") * 255 // (2**bits - 1)).astype("uint8")
+        return Image.fromarray(255 - grey if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else grey)
+    low, high = values.min(), values.max()
+    if not 0 <= low <= high <= 255 or (image.mode == "F" and 0 < high <= 1):
+        raise ValueError(
+            f"{path} holds {values.dtype} values from {low} to {high}, and does not say which is "
+            "white; pass a loader that scales them"
+        )
+    return image
+
+
 def default_loader(path: Location) -> Image.Image:
     """Read an image file as RGB."""
     with open(path, "rb") as file:
         try:
-            image = Image.open(file)
-            if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to white
-                return image.point(lambda value: value / 257).convert("RGB")
-            return image.convert("RGB")
+            return _in_8_bits(Image.open(file), path).convert("RGB")
         except (OSError, SyntaxError) as error:
             raise OSError(f"cannot read the image {path}: {error}; replace or remove it") from None
 
