@@ -20,6 +20,7 @@ from novatorch._core._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._core._expressions import JITCompiler
 from novatorch._core._foreach import *
 from novatorch._core._functions import *
+from novatorch._core._gradient import *
 from novatorch._core._printing import *
 from novatorch._core._run_log import log
 from novatorch._core._settings import *

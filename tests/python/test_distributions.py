@@ -23,6 +23,9 @@ FAMILIES = {  # each from two positive parameters
     "Poisson": lambda p: d.Poisson(p * p.new_tensor([1, 5000])),
     "Binomial": lambda p: d.Binomial(p.new_tensor([3, 100000]), logits=p),
     "Geometric": lambda p: d.Geometric(p / 4),
+    "NegativeBinomial": lambda p: d.NegativeBinomial(p * 3, logits=p),
+    "Multinomial": lambda p: d.Multinomial(6, p),
+    "Wishart": lambda p: d.Wishart(p[1] + 2, p.diag() + 0.3),
     "Mixture": lambda p: d.MixtureSameFamily(d.Categorical(p), d.Normal(3 * p, p)),
     "Bernoulli": lambda p: d.Bernoulli(logits=p),
     "OneHotCategorical": lambda p: d.OneHotCategorical(p),
@@ -45,6 +48,15 @@ def test_samples_follow_the_distribution(name, device):
             for mean in (draws.mean(0), distribution.mean)
         )
         assert array(got) == pytest.approx(array(want), rel=0.08, abs=0.05)
+
+
+def test_relaxed_draws_round_to_the_classes_probabilities():
+    novatorch.manual_seed(0)
+    probs = novatorch.tensor([0.1, 0.3, 0.6])
+    coins = d.RelaxedBernoulli(0.5, probs).rsample([DRAWS]) > 0.5
+    classes = d.RelaxedOneHotCategorical(0.5, probs).rsample([DRAWS]).argmax(-1)
+    for counts in coins.sum(0), classes.bincount():
+        assert array(counts / DRAWS) == pytest.approx(array(probs), abs=0.03)
 
 
 def test_sampling_first_does_not_lose_the_gradient():

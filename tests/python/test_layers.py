@@ -474,3 +474,31 @@ def test_a_batch_norm_folds_into_the_layer_before(name, device, torch):
     assert_same(ours.state_dict(), theirs.state_dict())
     x = normal(novatorch, *shape, device=device)
     assert_same(fused(x), ours(x), 2e-3)  # convolutions may use TF32
+
+
+def test_adaptive_softmax(device, torch):
+    layers = [
+        fw.nn.AdaptiveLogSoftmaxWithLoss(8, 9, [2, 5], 2.0, True) for fw in (novatorch, torch)
+    ]
+    layers[0].load_state_dict(to_novatorch(layers[1].state_dict()))
+
+    def results(fw, layer, device):
+        x, targets = normal(fw, 6, 8, device=device), fw.tensor([0, 8, 3, 1, 5, 4], device=device)
+        output, loss = layer.to(device)(x, targets)
+        loss.backward()
+        gradients = [p.grad for p in layer.parameters()]
+        return (
+            output,
+            gradients,
+            layer.log_prob(x),
+            layer.predict(x),
+            layer(x[1], targets[1]).output,
+        )
+
+    assert_same(results(novatorch, layers[0], device), results(torch, layers[1], "cpu"))
+
+
+def test_sparse_initialisation():
+    weight = nn.init.sparse_(nn.Parameter(novatorch.empty(50, 40)), 0.25, std=2)
+    assert (weight == 0).sum(0).tolist() == [13] * 40 and (weight == 0).sum(1).max() < 30
+    assert weight[weight != 0].std().item() == pytest.approx(2, rel=0.1)

@@ -59,6 +59,13 @@ def get_device_index(device: Any, optional: bool = False, allow_cpu: bool = Fals
     return novatorch.cuda.current_device() if device.index is None else device.index
 
 
+def typename(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return str(value.type())
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
 def get_accelerator(check: bool = False) -> novatorch.device:
     return novatorch.accelerator.current_accelerator() or novatorch.device("cpu")
 

@@ -6,6 +6,7 @@ is not found. Add a placeholder only for a name that a library needs in order to
 call `isinstance`: where a library tests for a name, a placeholder would mislead it.
 """
 
+from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,8 +43,11 @@ TABLE: dict[str, Row] = {
         "_check_tensor_all_with": private.check_tensor_all_with,
         "_check_with": private.check_with,
         "_softmax_backward_data": private.softmax_backward_data,
+        "expand_copy": lambda input, size: input.expand(size).clone(),
         "legacy_contiguous_format": novatorch.contiguous_format,
         "ScriptModule": jit.ScriptModule,
+        "typename": private.typename,
+        **borrowed(novatorch.cuda, "Event Stream"),
         "torch": novatorch,
         # Sizes are plain numbers, since nothing is traced.
         "sym_float": float,
@@ -109,13 +113,14 @@ TABLE: dict[str, Row] = {
         "reset_peak_memory_stats synchronize"
     ),
     # CUDA graphs by hand. `compile` makes its own, outside of the program's Python code.
-    "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph graph")},
+    "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph StreamContext graph")},
     # Sharded training.
     "distributed._composable.fsdp": placeholders(_FSDP2),
     "distributed._functional_collectives": placeholders(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
     "distributed.algorithms.join": placeholders("Join Joinable"),
+    "distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "distributed.device_mesh": placeholders("DeviceMesh init_device_mesh"),
     "distributed.fsdp": placeholders(f"{_FSDP} {_FSDP2} register_fsdp_forward_method"),
     "distributed.fsdp.fully_sharded_data_parallel": placeholders(_FSDP),
@@ -125,7 +130,7 @@ TABLE: dict[str, Row] = {
     "distributed.tensor._utils": placeholders("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS | placeholders("_StridedShard"),
     "distributed._tensor": placeholders("DTensor"),
-    "distributed": placeholders("DeviceMesh"),
+    "distributed": placeholders("DeviceMesh all_to_all_single"),
     # Our loader has one kind of iterator, and no data pipes.
     "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
     "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),

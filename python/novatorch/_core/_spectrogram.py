@@ -1,11 +1,30 @@
-"""The short-time Fourier transform and its inverse."""
+"""The short-time Fourier transform, its inverse, and the Kaiser window."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor, fft
 
-__all__ = ["istft", "stft"]
+__all__ = ["istft", "kaiser_window", "stft"]
+
+
+def kaiser_window(
+    window_length: int,
+    periodic: bool = True,
+    beta: float = 12.0,
+    *,
+    dtype: novatorch.dtype | None = None,
+    **options: Any,
+) -> Tensor:
+    """The Kaiser window of signal processing. A greater `beta` makes it narrower."""
+    import numpy
+
+    if window_length < 0:
+        raise RuntimeError(f"kaiser_window: got window_length={window_length}; pass 0 or more")
+    values = numpy.kaiser(window_length + (periodic and window_length > 1), beta)[:window_length]
+    return _C.tensor(values.tolist(), dtype=dtype or _C.get_default_dtype(), **options)
 
 
 def _full_window(

@@ -32,6 +32,20 @@ def integer_interval(lower_bound: int, upper_bound: int | Tensor) -> Constraint:
     )
 
 
+def _has_cholesky(matrix: Tensor) -> bool:
+    try:
+        matrix.cholesky()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _is_positive_definite(x: Tensor) -> Tensor:
+    is_symmetric = x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1)
+    verdicts = [_has_cholesky(matrix) for matrix in x.detach().reshape(-1, *x.shape[-2:])]
+    return is_symmetric & is_symmetric.new_tensor(verdicts).view(x.shape[:-2])
+
+
 real = Constraint("a number, not NaN", lambda x: ~x.isnan())
 positive = Constraint("positive", lambda x: x > 0)
 nonnegative = Constraint("0 or more", lambda x: x >= 0)
@@ -41,3 +55,4 @@ boolean = integer_interval(0, 1)
 simplex = Constraint(
     "0 or more, with a sum of 1", lambda x: (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-5)
 )
+positive_definite = Constraint("symmetric and positive definite", _is_positive_definite)

@@ -7,6 +7,7 @@ from novatorch import Tensor, xlogy
 from novatorch.distributions import constraints
 from novatorch.distributions._gamma_draws import draw_gamma
 from novatorch.distributions.bernoulli import Trials
+from novatorch.distributions.categorical import Categorical
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.utils import broadcast_all, clamp_probs
 from novatorch.nn import functional as F
@@ -100,6 +101,80 @@ class Binomial(Trials):
         trials = self.total_count
         ways = (trials + 1).lgamma() - (value + 1.0).lgamma() - (trials - value + 1).lgamma()
         return ways + value * self.logits + trials * F.logsigmoid(-self.logits)
+
+
+class NegativeBinomial(Trials):
+    """How many trials succeed before `total_count` have failed."""
+
+    support = constraints.nonnegative_integer
+
+    def __init__(
+        self,
+        total_count: float | Tensor,
+        probs: float | Tensor | None = None,
+        logits: float | Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        counts = novatorch.as_tensor(total_count)
+        super().__init__(probs, logits, validate_args, counts.shape)
+        self.total_count = counts.to(self.logits).expand(self.batch_shape)
+        self._check("total_count", self.total_count, constraints.nonnegative)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.logits.exp()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean / (-self.logits).sigmoid()
+
+    @novatorch.no_grad()
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        """It is a Poisson count, at a rate that is drawn from a gamma distribution."""
+        rates = draw_gamma(self.total_count.double().expand(self._extended_shape(sample_shape)))
+        return _draw_poisson(rates * self.logits.exp()).to(self.logits.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        failures = self.total_count
+        ways = (failures + value).lgamma() - (value + 1.0).lgamma() - failures.lgamma()
+        chance = failures * F.logsigmoid(-self.logits) + value * F.logsigmoid(self.logits)
+        return ways.masked_fill(failures + value == 0, 0) + chance
+
+
+class Multinomial(Distribution):
+    """How often each class comes in `total_count` draws from a Categorical."""
+
+    support = constraints.nonnegative
+
+    def __init__(
+        self,
+        total_count: int = 1,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._classes = classes = Categorical(probs, logits, validate_args)
+        self.total_count, self.probs, self.logits = total_count, classes.probs, classes.logits
+        super().__init__(classes.batch_shape, self.probs.shape[-1:], validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        draws = self._classes.sample((self.total_count, *sample_shape)).movedim(0, -1)
+        counts = draws.new_zeros(self._extended_shape(sample_shape))
+        return counts.scatter_add_(-1, draws, novatorch.ones_like(draws)).to(self.probs.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        ways = (value.sum(-1) + 1.0).lgamma() - (value + 1.0).lgamma().sum(-1)
+        return ways + (self.logits.where(value != 0, 0) * value).sum(-1)
 
 
 class Geometric(Trials):

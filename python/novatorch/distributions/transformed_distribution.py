@@ -35,7 +35,9 @@ class TransformedDistribution(Distribution):
                 if isinstance(parameter, Tensor)
             ),
         )
-        super().__init__(shape[: len(shape) - len(event_shape)], event_shape, validate_args)
+        event_dims = max([len(event_shape), *(step.event_dim for step in self.transforms)])
+        batch_dims = len(shape) - event_dims
+        super().__init__(shape[:batch_dims], shape[batch_dims:], validate_args)
 
     def _transform(self, x: Tensor) -> Tensor:
         for transform in self.transforms:
@@ -45,8 +47,9 @@ class TransformedDistribution(Distribution):
     def _draw(self, draw: Callable[[Shape], Tensor], sample_shape: Shape) -> Tensor:
         """Where a transform broadcasts beyond the base's shape, each element gets its own draw."""
         base = (*self.base_dist.batch_shape, *self.base_dist.event_shape)
-        extra = self.batch_shape[: len(self.batch_shape) - len(self.base_dist.batch_shape)]
-        if (*self.batch_shape, *self.event_shape)[len(extra) :] != base:
+        whole = (*self.batch_shape, *self.event_shape)
+        extra = whole[: len(whole) - len(base)]
+        if whole[len(extra) :] != base:
             raise NotImplementedError(
                 f"TransformedDistribution: a transform stretches the base's shape {base}; "
                 "give the base's parameters the full shape"
@@ -61,11 +64,14 @@ class TransformedDistribution(Distribution):
         return self._draw(self.base_dist.rsample, sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        stretch = novatorch.zeros_like(value)
+        stretch: Tensor | int = 0
+        event_dims = len(self.event_shape)
         for transform in reversed(self.transforms):
             result, value = value, transform.inv(value)
-            stretch = stretch + transform.log_abs_det_jacobian(value, result)
-        return self.base_dist.log_prob(value) - sum_last(stretch, len(self.event_shape))
+            slopes = transform.log_abs_det_jacobian(value, result)
+            stretch = stretch + sum_last(slopes, event_dims - transform.event_dim)
+        base = self.base_dist
+        return sum_last(base.log_prob(value), event_dims - len(base.event_shape)) - stretch
 
 
 class LogNormal(TransformedDistribution):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from novatorch import Tensor
-from novatorch.distributions.utils import broadcast_all, clamp_probs
+from novatorch.distributions.utils import broadcast_all, clamp_probs, sum_last
 from novatorch.nn import functional as F
 
 
@@ -14,6 +14,8 @@ class Transform:
 
     With `cache_size=1` it remembers its last input, so inverting its last result is exact.
     """
+
+    event_dim = 0  # how many last dimensions `log_abs_det_jacobian` sums over
 
     def __init__(self, cache_size: int = 0) -> None:
         self._cache_size = cache_size
@@ -42,9 +44,11 @@ class Transform:
 class AffineTransform(Transform):
     """loc + scale * x."""
 
-    def __init__(self, loc: float | Tensor, scale: float | Tensor, *, cache_size: int = 0) -> None:
+    def __init__(
+        self, loc: float | Tensor, scale: float | Tensor, event_dim: int = 0, cache_size: int = 0
+    ) -> None:
         super().__init__(cache_size)
-        self.loc, self.scale = loc, scale
+        self.loc, self.scale, self.event_dim = loc, scale, event_dim
 
     def _call(self, x: Tensor) -> Tensor:
         return x * self.scale + self.loc
@@ -53,7 +57,7 @@ class AffineTransform(Transform):
         return (y - self.loc) / self.scale
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return broadcast_all(x, self.scale)[1].abs().log()
+        return sum_last(broadcast_all(x, self.scale)[1].abs().log(), self.event_dim)
 
 
 class ExpTransform(Transform):

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.optim import adam, adaptive, lr_scheduler, swa_utils
+from novatorch.optim.adafactor import Adafactor
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop
 from novatorch.optim.lbfgs import LBFGS
@@ -16,6 +17,7 @@ __all__ = [
     "LBFGS",
     "SGD",
     "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",

@@ -60,7 +60,8 @@ def squashed(fw, x, loc):
 
 def quantiles(fw, x, scale):
     normal = fw.distributions.Normal(1.0, scale)
-    return normal.cdf(x), normal.icdf(x)
+    tails = [fw.special.ndtri(share.detach()) for share in (x * 1e-9, x * 1e-30, x.round(), 9 * x)]
+    return normal.cdf(x), normal.icdf(x), fw.special.ndtri(x), tails
 
 
 def described(make, value):
@@ -87,6 +88,34 @@ def divergences(fw, a, b):
     ]
 
 
+def shares(name):
+    def run(fw, x, a):
+        p = getattr(fw.distributions, name)(x.new_tensor(0.7) if "Relaxed" in name else 5, logits=a)
+        value = simplex(x) if "OneHot" in name else x if "Relaxed" in name else x.new_tensor(TALLY)
+        return p.log_prob(value.detach()), p.sample((2,)).shape, p.batch_shape, p.event_shape
+
+    return Case(run, SHARES, SHAPE, skip="int64 bfloat16 empty 0-d", tolerance=5)
+
+
+def wishart(fw, df, x, y):
+    p = fw.distributions.Wishart(df + 3, covariance(fw, x))
+    check = fw.distributions.constraints.positive_definite.check
+    checks = (
+        check(fw.stack([covariance(fw, x), -covariance(fw, x)])),
+        check(covariance(fw, x).tril()),
+    )
+    return p.log_prob(covariance(fw, y).detach()), p.mean, p.variance, p.rsample([2]).shape, checks
+
+
+def affine_of_vectors(fw, x, loc, scale):
+    d = fw.distributions
+    affine = d.AffineTransform(loc, scale, event_dim=1)
+    bases = d.Normal(loc, 2.0), d.Independent(d.Normal(loc, 2.0), 1)
+    results = [d.TransformedDistribution(base, [affine]) for base in bases]
+    return [(p.log_prob(x), p.batch_shape, p.event_shape, p.sample([2]).shape) for p in results]
+
+
+TALLY = [2, 0, 1, 2]
 COUNTS = integers(SHAPE, 0, 6)
 METHODS = {
     **dict.fromkeys(["Laplace", "Cauchy", "Gumbel"], "entropy cdf icdf"),
@@ -101,6 +130,14 @@ CASES = {
     "Poisson": described(lambda d, a, b: d.Poisson(a), COUNTS),
     "Binomial": described(lambda d, a, b: d.Binomial(7, b), COUNTS),
     "Geometric": described(lambda d, a, b: d.Geometric(logits=a), COUNTS),
+    "NegativeBinomial": described(lambda d, a, b: d.NegativeBinomial(a, b), COUNTS),
+    "Multinomial": shares("Multinomial"),
+    "RelaxedBernoulli": shares("RelaxedBernoulli"),
+    "RelaxedOneHotCategorical": shares("RelaxedOneHotCategorical"),
+    "Wishart": Case(
+        wishart, positive((2,)), (3, 3), (3, 3), skip="int64 bfloat16 empty 0-d", tolerance=5
+    ),
+    "affine-vectors": Case(affine_of_vectors, SHAPE, SHAPE, SHARES, skip="int64 bfloat16"),
     "MixtureSameFamily": described(mixture, SHAPE),
     "divergences": Case(divergences, SHARES, positive(SHAPE), skip="int64 bfloat16"),
     **{name: family(name, *row) for name, row in FAMILIES.items()},

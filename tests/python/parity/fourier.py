@@ -39,6 +39,9 @@ def spectrogram(fw, x, window):
 
 
 CASES = {
+    "kaiser_window": Case(
+        lambda fw: [fw.kaiser_window(n, on, 4.5) for n in (0, 1, 8) for on in (False, True)]
+    ),
     # Direct, split, prime, and split with a prime part.
     **{f"length-{n}": case(one_dimension, (2, n)) for n in (2, 15, 360, 67, 134)},
     "resized": case(resized, (10, 4)),

@@ -19,9 +19,24 @@ def along_several(name):
     return Case(lambda fw, x: getattr(x, name)((0, 2)), distinct(SHAPE), twice=True, tolerance=2)
 
 
+def masked(fw, x, keep):
+    keep[0, 0] = keep[1, 1] = True
+    m, dims = fw.masked, (0, 1)
+    spreads = m.var(x, dims, False, mask=keep), m.std(x, dims, keepdim=True, mask=keep), m.var(x, 1)
+    return m.sum(x, 1, mask=keep), m.mean(x, dims, keepdim=True, mask=keep), spreads
+
+
+def differences(fw, x, gaps):
+    places = gaps.cumsum(0)
+    uneven = [fw.gradient(x, spacing=[places], dim=1, edge_order=order) for order in (1, 2)]
+    return fw.gradient(x), fw.gradient(x, spacing=[0.5, 2], dim=(2, 0), edge_order=2), uneven
+
+
 RANKING = ["amax", "amin", "max", "min", "argmax", "argmin", "median"]
 SMOOTH = ["sum", "mean", "var", "std", "any", "all", "nansum", "nanmean"]
 CASES = {
+    "masked": Case(masked, SHAPE, mask((3, 5, 1)), skip="int64 empty 0-d"),
+    "gradient": Case(differences, SHAPE, positive((5,)), skip="int64 bfloat16", tolerance=3),
     **{name: along_dims(name) for name in [*SMOOTH, "logsumexp"]},
     **{name: along_dims(name, distinct(SHAPE)) for name in RANKING},
     **{f"{name}-whole": whole(name) for name in SMOOTH},

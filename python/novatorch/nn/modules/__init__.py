@@ -4,6 +4,7 @@
 from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.nn.modules import fold
 from novatorch.nn.modules.activation import *
+from novatorch.nn.modules.adaptive import *
 from novatorch.nn.modules.attention import *
 from novatorch.nn.modules.batchnorm import *
 from novatorch.nn.modules.blocks import *

@@ -1,0 +1,47 @@
+"""`gradient`: derivatives of sampled functions, by finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from novatorch import _C
+from novatorch._core._tensor import Tensor
+
+__all__ = ["gradient"]
+
+
+def _along_last(values: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
+    """Inside, the slope of the parabola through a sample and its two neighbours."""
+    count = values.size(-1)
+    if count <= edge_order:
+        raise RuntimeError(f"gradient: got {count} samples; pass more than edge_order={edge_order}")
+    if not isinstance(spacing, Tensor) or spacing.ndim == 0:
+        gaps = values.new_ones(count - 1) * spacing
+    elif spacing.shape == (count,):
+        gaps = spacing.diff()
+    else:
+        raise RuntimeError(f"gradient: got coordinates {list(spacing.shape)} for {count} samples")
+    slopes = values.diff() / gaps
+    curvatures = slopes.diff() / (gaps[:-1] + gaps[1:])
+    first, last = slopes[..., :1], slopes[..., -1:]
+    if edge_order == 2:
+        first, last = first - curvatures[..., :1] * gaps[0], last + curvatures[..., -1:] * gaps[-1]
+    return _C.cat([first, slopes[..., :-1] + curvatures * gaps[:-1], last], -1)
+
+
+def gradient(
+    input: Tensor, *, spacing: Any = 1, dim: int | Sequence[int] | None = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    """The derivative along each dimension. A `spacing` is a step, or a vector of coordinates."""
+    dims = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    spacings = spacing if isinstance(spacing, Sequence) else [spacing] * len(dims)
+    if edge_order not in (1, 2) or len(spacings) != len(dims):
+        raise RuntimeError(
+            f"gradient: got edge_order={edge_order}, and {len(spacings)} spacings for {len(dims)} "
+            "dimensions; pass 1 or 2, and one spacing for each"
+        )
+    return tuple(
+        _along_last(input.movedim(along, -1), step, edge_order).movedim(-1, along)
+        for along, step in zip(dims, spacings, strict=True)
+    )
