@@ -7,7 +7,7 @@
 #define OP "scaled_dot_product_attention"
 
 enum { QUERY, KEY, VALUE, MASK };
-enum { OUTPUT, LOGSUMEXP, OUTPUTS };
+enum { OUTPUT, STATISTICS, OUTPUTS };
 enum { GRAIN = 8, MAX_DEPTH = 256 };
 
 /* x's shape, laid out as [batch, length, heads, depth]: joining the heads then needs no copy. */
@@ -20,7 +20,8 @@ static bool heads_inside(nt_layout *layout, const nt_layout *x) {
 static bool infer(nt_invocation *call) {
     const nt_layout *query = &call->in.items[QUERY]->layout;
     return heads_inside(&call->results[OUTPUT], query) &&
-           nt_layout_init(&call->results[LOGSUMEXP], OP, NT_FLOAT32, (nt_ints){query->shape, 3});
+           nt_layout_init(&call->results[STATISTICS], OP, NT_FLOAT32,
+                          NT_SHAPE(query->shape[0], query->shape[1], query->shape[2], 2));
 }
 
 /* x itself if its rows are contiguous and aligned as the kernels need, and otherwise a copy. */
@@ -54,7 +55,7 @@ static bool has_aligned_rows(const nt_layout *layout) {
 }
 
 const nt_op nt_op_attention_backward = {.name = OP "_backward",
-                                        .inputs = "q k v mask? o logsumexp do",
+                                        .inputs = "q k v mask? o statistics do",
                                         .outputs = "dq dk dv",
                                         NT_ATTRS(nt_attention_attrs, causal),
                                         .cost = backward_cost,
@@ -67,7 +68,7 @@ static void gradient(nt_gradient *g) {
     nt_apply((nt_invocation){.op = &nt_op_attention_backward,
                              .attrs = g->attrs,
                              .in = NT_LIST(g->in[QUERY], g->in[KEY], g->in[VALUE], g->in[MASK],
-                                           g->out[OUTPUT], g->out[LOGSUMEXP],
+                                           g->out[OUTPUT], g->out[STATISTICS],
                                            aligned(g->output_gradients[OUTPUT])),
                              .out = g->input_gradients,
                              .out_count = MASK,
@@ -76,12 +77,12 @@ static void gradient(nt_gradient *g) {
 
 const nt_op nt_op_attention = {.name = OP,
                                .inputs = "q k v mask?",
-                               .outputs = "o logsumexp",
+                               .outputs = "o statistics",
                                NT_ATTRS(nt_attention_attrs, causal),
                                .infer = infer,
                                .gradient = gradient,
                                .saved = {~0U, ~0U},
-                               .constant_outputs = NT_BIT(LOGSUMEXP),
+                               .constant_outputs = NT_BIT(STATISTICS),
                                .cost = cost,
                                NT_KERNELS(attention)};
 
@@ -204,9 +205,11 @@ static nt_tensor *attend(problem *p, const nt_attention_options *options) {
         !nt_dropout_terms(OP, options->dropout, &p->attrs.dropout_threshold,
                           &p->attrs.dropout_scale))
         return NULL;
-    if (p->in[MASK] && nt_dtype_of(p->in[MASK]) != NT_BOOL &&
+    /* A mask of another dtype is widened: in 16 bits, float32's lowest value would be -inf. */
+    const nt_dtype mask_dtype = p->in[MASK] ? nt_dtype_of(p->in[MASK]) : NT_BOOL;
+    if (mask_dtype != NT_BOOL && mask_dtype != query->layout.dtype &&
         nt_check_float(OP, "a mask that is not bool, but", p->in[MASK]))
-        p->in[MASK] = nt_cast(p->in[MASK], query->layout.dtype);
+        p->in[MASK] = nt_cast(p->in[MASK], nt_compute_dtype(query->layout.dtype));
     p->attrs.causal = options->causal;
     p->attrs.scale =
         options->has_scale ? options->scale : 1 / sqrt((double)nt_max64(nt_size(query, -1), 1));

@@ -1,21 +1,20 @@
-/* Cross-entropy. With class numbers it reads the logits as they are, and saves one value a row. */
+/* Cross-entropy. With class numbers it reads the logits as they are, and saves two values a row. */
 #include "dispatch/attrs/softmax.h"
 #include "ops/ops.h"
 
 enum { LOGITS, TARGETS };
-enum { LOSS, LOGSUMEXP, OUTPUTS };
+enum { LOSS, STATISTICS, OUTPUTS };
 
 static bool infer(nt_invocation *call) {
     const nt_layout *x = &call->in.items[LOGITS]->layout;
-    for (int i = 0; i < OUTPUTS; i++)
-        nt_layout_init(&call->results[i], call->name, nt_compute_dtype(x->dtype),
-                       NT_SHAPE(x->shape[0]));
-    return true;
+    const nt_dtype wide = nt_compute_dtype(x->dtype);
+    return nt_layout_init(&call->results[LOSS], call->name, wide, NT_SHAPE(x->shape[0])) &&
+           nt_layout_init(&call->results[STATISTICS], call->name, wide, NT_SHAPE(x->shape[0], 2));
 }
 
 const nt_op nt_op_cross_entropy_backward = {
     .name = "cross_entropy_backward",
-    .inputs = "dloss x targets logsumexp",
+    .inputs = "dloss x targets statistics",
     .outputs = "dx",
     NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
     .may_coincide = {NT_BIT(1), NT_BIT(0)},
@@ -44,18 +43,18 @@ static void gradient(nt_gradient *g) {
     nt_layout_init(&result, g->name, nt_dtype_of(g->in[LOGITS]), nt_shape(g->in[LOGITS]));
     g->input_gradients[LOGITS] = nt_apply_as(
         &nt_op_cross_entropy_backward, g->attrs,
-        NT_LIST(g->output_gradients[LOSS], g->in[LOGITS], g->in[TARGETS], g->out[LOGSUMEXP]),
+        NT_LIST(g->output_gradients[LOSS], g->in[LOGITS], g->in[TARGETS], g->out[STATISTICS]),
         &result);
 }
 
 const nt_op nt_op_cross_entropy = {.name = "cross_entropy",
                                    .inputs = "x targets",
-                                   .outputs = "loss logsumexp",
+                                   .outputs = "loss statistics",
                                    NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
                                    .infer = infer,
                                    .gradient = gradient,
-                                   .saved = {NT_BIT(LOGITS) | NT_BIT(TARGETS), NT_BIT(LOGSUMEXP)},
-                                   .constant_outputs = NT_BIT(LOGSUMEXP),
+                                   .saved = {NT_BIT(LOGITS) | NT_BIT(TARGETS), NT_BIT(STATISTICS)},
+                                   .constant_outputs = NT_BIT(STATISTICS),
                                    NT_KERNELS(cross_entropy)};
 
 static nt_tensor *row_losses(nt_tensor *rows, nt_tensor *targets, nt_cross_entropy_attrs attrs) {
@@ -97,8 +96,10 @@ static nt_tensor *by_class(nt_tensor *rows, nt_tensor *targets,
 
 static nt_tensor *by_probability(nt_tensor *rows, nt_tensor *targets,
                                  const nt_cross_entropy_options *options) {
+    /* A class that is masked by -inf, and has no share of the target, adds nothing. */
     nt_tensor *terms = nt_evaluate(
-        "-z * w * (t * (1 - s) + s / classes)", "z t w s classes",
+        "-(isinf(z) && t == 0 && s == 0 ? 0 : z) * w * (t * (1 - s) + s / classes)",
+        "z t w s classes",
         NT_LIST(wide_log_softmax(rows), targets, options->weight ? options->weight : nt_integer(1),
                 nt_number(options->label_smoothing), nt_integer(nt_size(rows, 1))));
     return sum_of(terms, NT_INTS(1));

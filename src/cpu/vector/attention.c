@@ -17,8 +17,8 @@
 #define KEY_BLOCK 64
 #define SCORES ((int64_t)QUERY_BLOCK * KEY_BLOCK)
 
-enum { Q, K, V, MASK, O, LOGSUMEXP, DO }; /* inputs */
-enum { BATCH, HEADS, LENGTH, DEPTH };     /* dimensions */
+enum { Q, K, V, MASK, O, STATISTICS, DO }; /* inputs */
+enum { BATCH, HEADS, LENGTH, DEPTH };      /* dimensions */
 
 /* Some consecutive queries, or keys, of one head. */
 typedef struct {
@@ -229,10 +229,14 @@ static void update_softmax(const block *b, span keys, real *greatest, real *tota
     if (keys.first > 0) scale_columns(b, fading);
 }
 
-static real *logsumexp_of(const block *b, const nt_array *array) {
+typedef struct {
+    real greatest, log_sum;
+} statistics;
+
+static statistics *statistics_of(const block *b, const nt_array *array) {
     const int64_t *shape = b->call->in[Q].shape;
     const int64_t head = b->queries.batch * shape[HEADS] + b->queries.head;
-    return (real *)array->data + head * shape[LENGTH] + b->queries.first;
+    return (statistics *)array->data + head * shape[LENGTH] + b->queries.first;
 }
 
 static void attend(const block *b) {
@@ -246,9 +250,10 @@ static void attend(const block *b) {
                  by_query(b, drop_out(b, keys, b->scores, b->scores)), b->depth, b->pitch,
                  keys.count, keys.first > 0);
     }
-    real *logsumexp = logsumexp_of(b, &call->out[1]);
+    statistics *saved = statistics_of(b, &call->out[1]);
     NT_VECTOR_LOOP
-    for (int64_t i = 0; i < b->queries.count; i++) logsumexp[i] = greatest[i] + real_log(totals[i]);
+    for (int64_t i = 0; i < b->queries.count; i++)
+        saved[i] = (statistics){greatest[i], real_log(totals[i])};
     for (int i = 0; i < QUERY_BLOCK; i++) totals[i] = totals[i] == 0 ? 0 : 1 / totals[i];
     scale_columns(b, totals);
     write_sums(b, &call->out[0]);
@@ -286,7 +291,7 @@ typedef struct {
     real *do_rows, *do_columns; /* [queries, depth] and [depth, pitch] */
     real *dscores;              /* [keys, pitch] */
     real *dk, *dv;              /* [all keys, depth] */
-    real shifts[QUERY_BLOCK];
+    real shifts[QUERY_BLOCK], log_sums[QUERY_BLOCK];
     /* do . o: the mean of a query's weight gradients, under its weights */
     real expected[QUERY_BLOCK];
 } gradients;
@@ -295,10 +300,11 @@ static nt_tile begin_gradients(const block *b, gradients *g) {
     const nt_call *call = b->call;
     const nt_tile dout = read_rows(&call->in[DO], b->queries, g->do_rows);
     const nt_tile o = read_rows(&call->in[O], b->queries, b->sums);
-    const real *logsumexp = logsumexp_of(b, &call->in[LOGSUMEXP]);
+    const statistics *saved = statistics_of(b, &call->in[STATISTICS]);
     for (int64_t i = 0; i < b->pitch; i++) {
         const bool present = i < b->queries.count;
-        g->shifts[i] = present ? shift_for(logsumexp[i]) : 0;
+        g->shifts[i] = present ? shift_for(saved[i].greatest) : 0;
+        g->log_sums[i] = present ? shift_for(saved[i].log_sum) : 0;
         g->expected[i] = present ? (real)nt_run_dot((real *)dout.data + i * dout.down,
                                                     (real *)o.data + i * o.down, b->depth)
                                  : 0;
@@ -317,7 +323,7 @@ static void differentiate_scores(const block *b, const gradients *g, span keys) 
         real *weights = b->scores + j * pitch, *dscores = g->dscores + j * pitch;
         NT_VECTOR_LOOP
         for (int64_t i = 0; i < pitch; i++) {
-            const real weight = real_exp_flushed(weights[i] - g->shifts[i]);
+            const real weight = real_exp_flushed((weights[i] - g->shifts[i]) - g->log_sums[i]);
             weights[i] = weight;
             dscores[i] = weight * (dscores[i] - g->expected[i]) * scale;
         }

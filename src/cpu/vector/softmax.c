@@ -66,18 +66,22 @@ static void cross_entropy_rows(const void *context, nt_share share) {
     const nt_cross_entropy_attrs *attrs = call->attrs;
     const real smoothing = (real)attrs->label_smoothing;
     const int64_t width = nt_row_width(call->in), *targets = call->in[1].data;
-    real *losses = call->out[0].data, *logsumexps = call->out[1].data;
+    real *losses = call->out[0].data, *statistics = call->out[1].data;
     for (int64_t row = share.begin; row < share.end; row++) {
         const real *x = nt_read_row(call->in, row, nt_row_buffer(share, call->in, 1));
         const real greatest = nt_run_max(x, width);
         const real log_sum = real_log(exponentiate(share.scratch, x, greatest, width));
-        logsumexps[row] = greatest + log_sum;
+        statistics[2 * row] = greatest;
+        statistics[2 * row + 1] = log_sum;
         losses[row] = 0;
         if (!counts(attrs, targets[row], width)) continue;
         losses[row] = (1 - smoothing) * (log_sum - (x[targets[row]] - greatest));
         if (smoothing == 0) continue;
-        const real_total mean = nt_run_sum(x, width) / (real_total)width;
-        losses[row] += smoothing * (log_sum - (real)(mean - (real_total)greatest));
+        real *gaps = share.scratch;
+        const real fraction = 1 / (real)width;
+        NT_VECTOR_LOOP
+        for (int64_t i = 0; i < width; i++) gaps[i] = (greatest - x[i]) * fraction;
+        losses[row] += smoothing * (log_sum + (real)nt_run_sum(gaps, width));
     }
 }
 
@@ -105,10 +109,11 @@ static void cross_entropy_backward_rows(const void *context, nt_share share) {
         if (counts(attrs, targets[row], width)) {
             const real *x = nt_read_row(logits, row, buffer);
             const real g = ((const real *)dloss->data)[dloss->ndim ? row * dloss->strides[0] : 0];
-            const real logsumexp = ((const real *)call->in[3].data)[row];
+            const real *statistics = (const real *)call->in[3].data + 2 * row;
+            const real greatest = statistics[0], log_sum = statistics[1];
             NT_VECTOR_LOOP
             for (int64_t i = 0; i < width; i++)
-                dx[i] = g * (real_exp_flushed(x[i] - logsumexp) - floor_share);
+                dx[i] = g * (real_exp_flushed((x[i] - greatest) - log_sum) - floor_share);
             dx[targets[row]] -= g * (1 - smoothing);
         } else {
             memset(dx, 0, (size_t)width * sizeof *dx);

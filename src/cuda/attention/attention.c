@@ -1,10 +1,12 @@
 /* Attention: the arguments of its kernels, and the tiling of the portable ones. */
 #include "cuda/attention/attention.h"
 
+#include <math.h>
+
 #include "base/compiler.h"
 #include "dispatch/attrs/attention.h"
 
-enum { IN_Q, IN_K, IN_V, IN_MASK, IN_O, IN_LOGSUMEXP, IN_D_O };
+enum { IN_Q, IN_K, IN_V, IN_MASK, IN_O, IN_STATISTICS, IN_D_O };
 
 /* Kernels count rows in 32 bits, with room for a tile past the end. */
 #define MOST_ROWS (INT32_MAX / 2)
@@ -33,10 +35,10 @@ static tiling widest_tiling(const nt_attention_job *job, bool backward) {
     if (!native) {
         if (depth > 64) tiles.columns = 16;
     } else if (backward) {
-        if (depth <= 64 && job->mask == NT_MASK_NONE) tiles.columns = 64;
+        if (depth <= 64 && !job->mask) tiles.columns = 64;
     } else {
         if (depth <= 128) tiles.columns = 64;
-        if (depth <= 64 && job->mask == NT_MASK_NONE && job->args.queries > 64) tiles.strips = 2;
+        if (depth <= 64 && !job->mask && job->args.queries > 64) tiles.strips = 2;
     }
     return tiles;
 }
@@ -81,6 +83,14 @@ static int64_t padded_queries(const nt_array *q) {
     return nt_round_up(q->shape[2], NT_STATISTICS_PADDING);
 }
 
+/* Past 2^28 bits, neighbouring floats are at least 16 bits apart. */
+static void fold_scale(nt_attention_args *args) {
+    const double log2_e = 1.4426950408889634;
+    args->slope = (float)((double)args->scale * log2_e);
+    args->exact_slope = exp2f(ceilf(log2f(args->slope)));
+    args->top_limit = 0x1p28F / args->slope;
+}
+
 /* Fills in what both ops have in common. False after an error. */
 static bool describe(const nt_call *call, nt_attention_job *job) {
     const nt_attention_attrs *attrs = call->attrs;
@@ -110,11 +120,13 @@ static bool describe(const nt_call *call, nt_attention_job *job) {
         .dropout_scale = attrs->dropout_threshold ? (float)attrs->dropout_scale : 1.0F,
     };
     if (call->in_count > IN_MASK && nt_array_present(mask)) {
-        job->mask = mask->dtype == NT_BOOL ? NT_MASK_BOOL : NT_MASK_ADDED;
+        job->mask = mask->dtype;
         job->args.mask = head_array(mask);
         job->args.mask_key_stride = mask->strides[3];
     }
-    job->fold_scale = job->args.scale > 0 && job->mask != NT_MASK_ADDED && q->dtype != NT_FLOAT32;
+    job->fold_scale =
+        job->args.scale > 0 && (!job->mask || job->mask == NT_BOOL) && q->dtype != NT_FLOAT32;
+    if (job->fold_scale) fold_scale(&job->args);
     return job->device != NULL;
 }
 
@@ -122,7 +134,7 @@ static void run_forward(const nt_call *call) {
     nt_attention_job job;
     if (!describe(call, &job)) return;
     job.args.o = head_array(&call->out[0]);
-    job.args.logsumexp = call->out[1].data;
+    job.args.statistics = call->out[1].data;
     if (nt_hopper_attention_takes(&job)) {
         nt_hopper_attention_forward(&job);
         return;
@@ -138,7 +150,7 @@ static bool describe_backward(const nt_call *call, nt_attention_job *job) {
     job->args.dq = head_array(&call->out[0]);
     job->args.dk = head_array(&call->out[1]);
     job->args.dv = head_array(&call->out[2]);
-    job->args.logsumexp = call->in[IN_LOGSUMEXP].data;
+    job->args.statistics = call->in[IN_STATISTICS].data;
     return true;
 }
 
@@ -150,14 +162,15 @@ static size_t backward_workspace_bytes(const nt_call *call) {
     nt_attention_job job;
     if (!describe_backward(call, &job)) return 0;
     const size_t sums = nt_hopper_attention_takes(&job) ? nt_hopper_attention_sum_count(&job) : 0;
-    return (2 * statistics_count(&job) + sums) * sizeof(float);
+    return (3 * statistics_count(&job) + sums) * sizeof(float);
 }
 
 static void run_backward(const nt_call *call) {
     nt_attention_job job;
     if (!describe_backward(call, &job)) return;
     nt_attention_args *args = &job.args;
-    args->shifts = call->workspace;
+    args->offsets = call->workspace;
+    args->shifts = args->offsets + statistics_count(&job);
     args->deltas = args->shifts + statistics_count(&job);
     args->dq_sums = args->deltas + statistics_count(&job);
     if (nt_hopper_attention_takes(&job)) {

@@ -12,7 +12,7 @@ typedef struct {
     nt_attention_args args;
     int64_t batch;
     nt_dtype dtype;
-    int mask;        /* NT_MASK_NONE or another */
+    nt_dtype mask;   /* 0 if there is none */
     bool fold_scale; /* see attention_scores.cuh */
 } nt_attention_job;
 

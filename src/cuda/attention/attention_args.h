@@ -6,10 +6,15 @@
 #include <stdint.h>
 #endif
 
-/* The values of the define MASK. */
-enum { NT_MASK_NONE, NT_MASK_BOOL, NT_MASK_ADDED };
+/* A query's weight for a score is 2^((score - offset) * slope - shift). The offset is 0, unless the
+ * scores are so far from zero that one float cannot hold the greatest together with the logarithm
+ * of the sum. The shift's last bit tells whether there is one. */
+typedef struct {
+    float offset, shift;
+} nt_softmax_statistics;
 
-/* A head's statistics fill a multiple of this many floats, so that whole tiles can be copied. */
+/* A head's offsets, shifts and deltas fill a multiple of this many floats, so that whole tiles can
+ * be copied. */
 enum { NT_STATISTICS_PADDING = 128 };
 
 /* [batch, heads, rows, ...]. Strides count elements. */
@@ -21,10 +26,10 @@ typedef struct {
 typedef struct {
     nt_head_array q, k, v, o, d_o, dq, dk, dv, mask;
     int64_t mask_key_stride;
-    float *logsumexp;
+    nt_softmax_statistics *statistics;
     /* [batch, heads, padded_queries]. The pass that makes dq leaves them for the one that makes dk
-     * and dv: what turns a score into its weight, and the sum of o * d_o over the depth. */
-    float *shifts, *deltas;
+     * and dv: the statistics, and the sum of o * d_o over the depth. */
+    float *offsets, *shifts, *deltas;
     float *dq_sums; /* see attention_shared_dq.cuh */
     uint64_t seed, offset;
     int32_t heads, group; /* query heads, and how many of them share a key head */
@@ -32,6 +37,7 @@ typedef struct {
     int32_t causal;
     uint32_t dropout_threshold;
     float scale, dropout_scale;
+    float slope, exact_slope, top_limit; /* see exponent_below in attention_scores.cuh */
 } nt_attention_args;
 
 #endif

@@ -50,8 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++) {
             const query_statistics &known = statistics[strip];
-            head.weigh(weights[strip], row + 16 * strip, column,
-                       [&](int i) { return known.shift[half_of(i)]; });
+            known.weigh(head, weights[strip], row + 16 * strip, column);
             head.differentiate(weights[strip], gradients[strip], row + 16 * strip, column,
                                [&](int i) { return known.delta[half_of(i)]; });
         }
@@ -97,13 +96,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         stream_steps(steps, fetch, [&](int step, int stage) {
             const int column = first + step * COLUMNS;
             if (row >= key_end_of(args, column + COLUMNS)) return;
+            const bool has_offsets = any_column_offset<COLUMNS>(tiles.shifts[stage]);
             score_strips weights = {}, gradients = {};
-            add_scores(weights, tiles.k, tiles.q[stage]);
+            add_scores<true>(weights, tiles.k, tiles.q[stage]);
             add_scores(gradients, tiles.v, tiles.d_o[stage]);
 #pragma unroll
             for (int strip = 0; strip < STRIPS; strip++) {
-                head.weigh(weights[strip], row + 16 * strip, column,
-                           [&](int i) { return column_value(tiles.shifts[stage], i); });
+                head.weigh_columns(weights[strip], row + 16 * strip, column, has_offsets,
+                                   tiles.shifts[stage]);
                 head.differentiate(weights[strip], gradients[strip], row + 16 * strip, column,
                                    [&](int i) { return column_value(tiles.deltas[stage], i); });
             }

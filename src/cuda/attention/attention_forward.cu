@@ -1,4 +1,4 @@
-// attention_forward: o and logsumexp, by FlashAttention-2 (Dao, 2023).
+// attention_forward: o and the statistics, by FlashAttention-2 (Dao, 2023).
 // Tiling:  a block owns ROWS queries of one head and streams its keys and values; see
 //          attention_tiles.cuh. Launch batch * heads * ceil(queries / ROWS) blocks of THREADS.
 // Assumes: the contract of nt_op_attention.

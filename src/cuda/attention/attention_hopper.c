@@ -61,7 +61,7 @@ static bool mappable(const nt_head_array *array, int64_t batch, int64_t heads, i
 bool nt_hopper_attention_takes(const nt_attention_job *job) {
     const nt_attention_args *args = &job->args;
     const int kv_heads = args->heads / args->group;
-    if (!job->device->has_wgmma || !job->fold_scale || job->mask != NT_MASK_NONE) return false;
+    if (!job->device->has_wgmma || !job->fold_scale || job->mask) return false;
     if (args->depth > 2 * BOX || !nt_cuda_has_tensor_maps()) return false;
     const int64_t strips = nt_ceil_div(nt_max64(args->padded_queries, args->keys), BOX);
     if (job->batch * args->heads * strips > INT32_MAX) return false;

@@ -1,4 +1,4 @@
-// attention_hopper_forward: o and logsumexp, after FlashAttention-3 (Shah and others, 2024).
+// attention_hopper_forward: o and the statistics, after FlashAttention-3 (Shah and others, 2024).
 // Tiling:  a tile is 64 * CONSUMERS queries of one head; see attention_pipeline.cuh. Launch at most
 //          a block for each SM, of THREADS threads.
 // Assumes: the contract of nt_op_attention, with 16-bit values and strides that the TMA takes.
@@ -6,6 +6,8 @@
 //          long at 128. So a consumer starts the next scores together with the sum over the last
 //          weights, and does its softmax while that sum and other consumers' products run.
 #include "cuda/attention/attention_pipeline.cuh"
+
+static_assert(!MASK && FOLD_SCALE, "only the first step has scores to hide");
 
 struct forward_consumer : consumer_warp<1, true> {
     // What a warp knows of its rows. The weights of the last step are not yet in the output.
@@ -37,7 +39,6 @@ struct forward_consumer : consumer_warp<1, true> {
         rows.weights.start_sum(rows.output, pipe.slot(values));
         await<1>(scores);
         pipe.stream.release(keys);
-        if constexpr (MASK != NT_MASK_NONE || !FOLD_SCALE) rows.head.mask(scores, rows.row, key);
         rows.softmax.advance(args, scores, decay);
         rows.head.drop(scores, rows.row, key);
         await_after(rows.output, scores, args.depth);

@@ -52,9 +52,10 @@ struct key_consumer : consumer_warp<2, false> {
         const uint32_t q = pipe.stream.receive(), d_o = pipe.stream.receive();
         start_scores(weights, rows.k, pipe.slot(q).below(SKIPPED));
         start_scores(gradients, rows.v, pipe.slot(d_o).below(SKIPPED));
+        const float *shifts = pipe.floats(q) + SKIPPED;
+        const bool has_offsets = any_column_offset<WIDTH>(shifts);
         await<1>(weights);
-        head.weigh(weights, rows.row, query + SKIPPED,
-                   [&](int i) { return column_value(pipe.floats(q) + SKIPPED, i); });
+        head.weigh_columns(weights, rows.row, query + SKIPPED, has_offsets, shifts);
         await_after(gradients, weights, args.depth);
         head.differentiate(weights, gradients, rows.row, query + SKIPPED,
                            [&](int i) { return column_value(pipe.floats(d_o) + SKIPPED, i); });

@@ -6,19 +6,19 @@
 // Why:     as in attention_backward.cu, every sum has one owner.
 #include "cuda/attention/attention_pipeline.cuh"
 
-// Consumers read o and logsumexp themselves, at the start of a tile, where a miss would stall them.
+// Consumers read o and the statistics at the start of a tile, where a miss would stall them.
 NT_DEVICE void prefetch_statistics(const nt_hopper_attention_args &args,
                                    const work_tile<true> &tile) {
     const nt_attention_args &common = args.common;
-    const float *logsumexp =
-        common.logsumexp + ((int64_t)tile.batch * common.heads + tile.head) * common.queries;
+    const nt_softmax_statistics *statistics =
+        common.statistics + ((int64_t)tile.batch * common.heads + tile.head) * common.queries;
 #pragma unroll 1
     for (int strip = 0; strip < CONSUMERS && tile.has(strip); strip++) {
         const int row = tile.row_of(strip);
         for (int panel = 0; panel < PANELS; panel++)
             prefetch_box(args.o, {panel * BOX, row, tile.head, tile.batch});
-        for (int i = 0; i < BOX; i += 32)
-            prefetch_line(logsumexp + min(row + i, common.queries - 1));
+        for (int i = 0; i < BOX; i += 16)
+            prefetch_line(statistics + min(row + i, common.queries - 1));
     }
 }
 
@@ -38,8 +38,7 @@ struct query_consumer : consumer_warp<2, true> {
         start_scores(weights, rows.q, pipe.slot(keys));
         start_scores(gradients, rows.d_o, pipe.slot(values));
         await<1>(weights);
-        rows.head.weigh(weights, rows.row, key,
-                        [&](int i) { return rows.known.shift[half_of(i)]; });
+        rows.known.weigh(rows.head, weights, rows.row, key);
         await_after(gradients, weights, args.depth);
         pipe.stream.release(values);
         rows.head.differentiate(weights, gradients, rows.row, key,

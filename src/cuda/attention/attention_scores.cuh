@@ -2,9 +2,9 @@
 // A fragment is a thread's share of 16 rows by N columns, as float[N / 2], in the layout that
 // mma.sync and wgmma have in common. A row lives in four neighbouring lanes.
 //
-// Defines: ELEMENT (a dtype), DEPTH (the head size, rounded up to a multiple of 32), MASK, DROPOUT,
-// and FOLD_SCALE, under which scores stay raw until one FMA scales and shifts them. That needs a
-// positive scale and no added mask.
+// Defines: ELEMENT (a dtype), DEPTH (the head size, rounded up to a multiple of 32), MASK (the
+// mask's dtype, or 0), DROPOUT, and FOLD_SCALE, under which scores stay raw until one FMA scales
+// and shifts them. That needs a positive scale and no added mask.
 #pragma once
 
 #include "cuda/attention/attention_args.h"
@@ -12,12 +12,20 @@
 
 using T = element<ELEMENT>;
 constexpr int CHUNK = 16 / sizeof(T);
+using mask_element = element<MASK ? MASK : 1>;
+constexpr bool ADDS_MASK = !same_type<mask_element, bool>;
 
 NT_DEVICE int lane_row() { return threadIdx.x % 32 / 4; }
 NT_DEVICE int lane_column() { return threadIdx.x % 4 * 2; }
 // Value i of a fragment lies 8 * half_of(i) rows and column_of(i) columns from value 0.
 NT_DEVICE int half_of(int i) { return i / 2 % 2; }
 NT_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
+
+// Of an array with a float for each column, the one for value i of a fragment.
+NT_DEVICE float column_value(const float *values, int i) {
+    const float2 pair = *(const float2 *)(values + lane_column() + i / 4 * 8);
+    return i % 2 ? pair.y : pair.x;
+}
 
 template <class E = T>
 NT_DEVICE E *row_of(const nt_head_array &array, int batch, int head, int row) {
@@ -38,25 +46,50 @@ NT_DEVICE void pack_operand(uint32_t (&operand)[4], const float (&values)[COUNT]
         operand[i] = pack_pair<T>(values[8 * step + 2 * i], values[8 * step + 2 * i + 1]);
 }
 
-// A shift is what is taken from a score before the exponential: in bits where the scale is
-// folded, and otherwise in nats, so that a mask of the lowest float does not overflow.
-constexpr float NATS_PER_SHIFT = FOLD_SCALE ? LN_2 : 1.0f;
-constexpr float BITS_PER_SHIFT = FOLD_SCALE ? 1.0f : LOG2_E;
+// The exponent, in bits, of a score's weight under the greatest score of its query. A folded scale
+// rounds the greatest score's product. Past `top_limit` that would overflow the weights, but there
+// only the greatest score has any weight, so a power of two, which is exact, takes the scale's
+// place.
+struct exponent_below {
+    float slope, shift;
 
-NT_DEVICE float shift_of_score(const nt_attention_args &args, float score) {
-    return FOLD_SCALE ? score * (args.scale * LOG2_E) : score;
+    NT_DEVICE exponent_below(const nt_attention_args &args, float top) {
+        if (top == -INFINITY) top = 0.0f; // then no score has a weight
+        slope = fabsf(top) < args.top_limit ? args.slope : args.exact_slope;
+        shift = FOLD_SCALE ? __fmul_rn(top, slope) : top;
+    }
+
+    NT_DEVICE float operator()(float score) const {
+        return FOLD_SCALE ? fmaf(score, slope, -shift) : (score - shift) * LOG2_E;
+    }
+
+    // Earlier weights were taken under a rounded product too.
+    NT_DEVICE float of_earlier_top(float top) const {
+        return FOLD_SCALE ? __fmul_rn(top, slope) - shift : (*this)(top);
+    }
+};
+
+NT_DEVICE float slope_of(const nt_attention_args &args) { return FOLD_SCALE ? args.slope : LOG2_E; }
+
+// A shift past this size would lose too much of the sum's logarithm, so its query gets an offset.
+constexpr float GREATEST_SHIFT = sizeof(T) == 2 ? 2048.0f : 64.0f;
+
+// From a query's greatest score, and the sum of its weights under that.
+NT_DEVICE nt_softmax_statistics statistics_of(const nt_attention_args &args, float top, float sum) {
+    if (sum == 0.0f) return {0.0f, INFINITY};
+    const float log_sum = __log2f(sum) - exponent_below(args, top)(top);
+    const float whole = fmaf(top, slope_of(args), log_sum);
+    const bool is_far = fabsf(whole) > GREATEST_SHIFT;
+    return {is_far ? top : 0.0f,
+            __uint_as_float((__float_as_uint(is_far ? log_sum : whole) & ~1u) | is_far)};
 }
 
-NT_DEVICE float weight_of_score(const nt_attention_args &args, float score, float shift) {
-    return fast_exp2(FOLD_SCALE ? fmaf(score, args.scale * LOG2_E, -shift)
-                                : (score - shift) * LOG2_E);
-}
-
-// The shift that gives a query's final weights. They are all zero if it is absent or sees no key.
-NT_DEVICE float final_shift(const nt_attention_args &args, int64_t flat_head, int query) {
-    const float logsumexp = args.logsumexp[flat_head * args.queries + min(query, args.queries - 1)];
-    const bool weightless = logsumexp == -INFINITY || query >= args.queries;
-    return weightless ? INFINITY : logsumexp * (1.0f / NATS_PER_SHIFT);
+// Whether the query of any of these shifts, in any lane, has an offset. All lanes must call it.
+template <int COUNT> NT_DEVICE bool any_offset(const float (&shifts)[COUNT]) {
+    uint32_t bits = 0;
+#pragma unroll
+    for (const float shift : shifts) bits |= __float_as_uint(shift);
+    return __any_sync(ALL_LANES, bits & 1);
 }
 
 // The keys that the queries before `query_end` see between them are those before this one.
@@ -80,18 +113,36 @@ template <bool TRANSPOSED> struct head_scores {
 
     // Leaves -inf in the scores that do not count.
     template <int COUNT> NT_DEVICE void mask(float (&scores)[COUNT], int row, int column) const {
-        if constexpr (!FOLD_SCALE) scale_rows(scores, {args.scale, args.scale});
-        if constexpr (MASK != NT_MASK_NONE) apply_given_mask(scores, row, column);
+#pragma unroll
+        for (int i = 0; !FOLD_SCALE && !ADDS_MASK && i < COUNT; i++)
+            scores[i] = __fmul_rn(scores[i], args.scale); // every pass must round them alike
+        if constexpr (MASK != 0) apply_given_mask(scores, row, column);
         if constexpr (TRANSPOSED) hide_earlier_queries(scores, row, column);
         else hide_later_keys(scores, row, column);
     }
 
-    // Turns scores into their final weights, before dropout.
-    template <int COUNT, class Shift>
-    NT_DEVICE void weigh(float (&scores)[COUNT], int row, int column, Shift shift_of) const {
+    // Turns scores into their final weights, before dropout. Few queries ever have an offset.
+    template <int COUNT, class Offset, class Shift>
+    NT_DEVICE void weigh(float (&scores)[COUNT], int row, int column, bool has_offsets,
+                         Offset offset_of, Shift shift_of) const {
         mask(scores, row, column);
+        if (has_offsets) {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) scores[i] = weight_of_score(args, scores[i], shift_of(i));
+            for (int i = 0; i < COUNT; i++) scores[i] -= offset_of(i);
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            scores[i] = fast_exp2(fmaf(scores[i], slope_of(args), -shift_of(i)));
+    }
+
+    // The same where the columns are queries, whose shifts are in shared memory.
+    template <int COUNT>
+    NT_DEVICE void weigh_columns(float (&scores)[COUNT], int row, int column, bool has_offsets,
+                                 const float *shifts) const {
+        const float *offsets = args.offsets + flat_head() * args.padded_queries + column;
+        weigh(
+            scores, row, column, has_offsets, [&](int i) { return column_value(offsets, i); },
+            [&](int i) { return column_value(shifts, i); });
     }
 
     template <int COUNT> NT_DEVICE void drop(float (&weights)[COUNT], int row, int column) const {
@@ -133,15 +184,13 @@ template <bool TRANSPOSED> struct head_scores {
                                   args.dropout_threshold);
     }
 
-    using mask_element = typename choose<MASK == NT_MASK_BOOL, uint8_t, T>::type;
-
     NT_DEVICE const mask_element *mask_at(int query, int key) const {
         return row_of<mask_element>(args.mask, batch, head, query) + key * args.mask_key_stride;
     }
 
-    static NT_DEVICE float masked(float score, mask_element given) {
-        if constexpr (MASK == NT_MASK_BOOL) return widen(given) ? score : -INFINITY;
-        else return score + widen(given);
+    NT_DEVICE float masked(float score, mask_element given) const {
+        if constexpr (ADDS_MASK) return fmaf(score, args.scale, widen(given));
+        else return widen(given) ? score : -INFINITY;
     }
 
     template <int COUNT>
@@ -195,7 +244,7 @@ template <bool TRANSPOSED> struct head_scores {
 
 // The online softmax of a thread's two rows.
 struct running_softmax {
-    float shift[2] = {-INFINITY, -INFINITY};
+    float top[2] = {-INFINITY, -INFINITY};
     float sum[2] = {0.0f, 0.0f}; // of this lane's columns alone
 
     // Turns masked scores into weights. What earlier weights gave must be scaled by `decay`.
@@ -203,27 +252,29 @@ struct running_softmax {
     NT_DEVICE void advance(const nt_attention_args &args, float (&scores)[COUNT],
                            float (&decay)[2]) {
         const auto higher = [](float a, float b) { return fmaxf(a, b); };
-        float highest[4] = {scores[0], scores[1], scores[2], scores[3]}, finite_shift[2];
+        float highest[4] = {scores[0], scores[1], scores[2], scores[3]};
 #pragma unroll
         for (int i = 4; i < COUNT; i++) highest[i % 4] = higher(highest[i % 4], scores[i]);
+        const auto raised = [&](int half) {
+            return higher(top[half],
+                          warp_reduce<4>(higher(highest[2 * half], highest[2 * half + 1]), higher));
+        };
+        const float tops[2] = {raised(0), raised(1)};
+        const exponent_below exponent[2] = {{args, tops[0]}, {args, tops[1]}};
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const float top =
-                warp_reduce<4>(higher(highest[2 * half], highest[2 * half + 1]), higher);
-            const float raised = fmaxf(shift[half], shift_of_score(args, top));
-            finite_shift[half] = raised == -INFINITY ? 0.0f : raised;
-            decay[half] = fast_exp2((shift[half] - finite_shift[half]) * BITS_PER_SHIFT);
-            shift[half] = raised;
+            decay[half] = fast_exp2(exponent[half].of_earlier_top(top[half]));
+            top[half] = tops[half];
             sum[half] *= decay[half];
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            scores[i] = weight_of_score(args, scores[i], finite_shift[half_of(i)]);
+            scores[i] = fast_exp2(exponent[half_of(i)](scores[i]));
             sum[half_of(i)] += scores[i];
         }
     }
 
-    // Writes the log-sum-exp of the warp's rows, and gives the factors that complete their output.
+    // Writes the statistics of the warp's rows, and gives the factors that complete their output.
     NT_DEVICE void finish(const nt_attention_args &args, int64_t flat_head, int row,
                           float (&factor)[2]) const {
 #pragma unroll
@@ -232,8 +283,8 @@ struct running_softmax {
             const int query = row + lane_row() + 8 * half;
             factor[half] = total == 0.0f ? 0.0f : args.dropout_scale * fast_reciprocal(total);
             if (lane_column() == 0 && query < args.queries)
-                args.logsumexp[flat_head * args.queries + query] =
-                    shift[half] * NATS_PER_SHIFT + __logf(total);
+                args.statistics[flat_head * args.queries + query] =
+                    statistics_of(args, top[half], total);
         }
     }
 };
@@ -261,15 +312,29 @@ NT_DEVICE float delta_of_query(const head_scores<false> &head, int query) {
 
 // What the backward pass knows of a thread's two queries, of the warp's 16 from `row` on.
 struct query_statistics {
-    float shift[2], delta[2];
+    float offset[2], shift[2], delta[2];
+    bool has_offsets;
 
     NT_DEVICE void gather(const head_scores<false> &head, int row) {
+        const nt_attention_args &args = head.args;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int query = row + lane_row() + 8 * half;
-            shift[half] = final_shift(head.args, head.flat_head(), query);
+            const nt_softmax_statistics saved =
+                args.statistics[head.flat_head() * args.queries + min(query, args.queries - 1)];
+            offset[half] = saved.offset;
+            shift[half] = query < args.queries ? saved.shift : INFINITY;
             delta[half] = delta_of_query(head, query);
         }
+        has_offsets = any_offset(shift);
+    }
+
+    template <int COUNT>
+    NT_DEVICE void weigh(const head_scores<false> &head, float (&scores)[COUNT], int row,
+                         int column) const {
+        head.weigh(
+            scores, row, column, has_offsets, [&](int i) { return offset[half_of(i)]; },
+            [&](int i) { return shift[half_of(i)]; });
     }
 
     NT_DEVICE void publish(const head_scores<false> &head, int row) const {
@@ -278,14 +343,16 @@ struct query_statistics {
         for (int half = 0; half < 2; half++) {
             const int query = row + lane_row() + 8 * half;
             if (lane_column() != 0 || query >= args.padded_queries) continue;
-            args.shifts[head.flat_head() * args.padded_queries + query] = shift[half];
-            args.deltas[head.flat_head() * args.padded_queries + query] = delta[half];
+            const int64_t index = head.flat_head() * args.padded_queries + query;
+            args.offsets[index] = offset[half];
+            args.shifts[index] = shift[half];
+            args.deltas[index] = delta[half];
         }
     }
 };
 
-// Of an array with a float for each column, the one for value i of a fragment.
-NT_DEVICE float column_value(const float *values, int i) {
-    const float2 pair = *(const float2 *)(values + lane_column() + i / 4 * 8);
-    return i % 2 ? pair.y : pair.x;
+// The same as any_offset for the shifts of WIDTH columns.
+template <int WIDTH> NT_DEVICE bool any_column_offset(const float *shifts) {
+    constexpr int EACH = WIDTH > 32 ? WIDTH / 32 : 1;
+    return any_offset(packet<float, EACH>::load(shifts + threadIdx.x * EACH % WIDTH).parts);
 }

@@ -102,6 +102,7 @@ NT_DEVICE void store_strip(const nt_head_array &array, block_place to, int lengt
 // Each of the three arithmetics below has these, for the warp's strips and slice:
 //   add_scores(scores, own, streamed):       scores += own streamed^T
 //   add_weighted(result, weights, streamed): result += weights streamed
+// TRANSPOSED scores, of keys by queries, have the same bits as those of queries by keys.
 
 template <int COUNT> NT_DEVICE float (&eight_columns(float (&values)[COUNT], int group))[4] {
     return *(float(*)[4]) & values[4 * group];
@@ -132,6 +133,7 @@ NT_DEVICE void multiply(float (&sums)[COUNT], int group, const uint32_t (&a)[4],
     }
 }
 
+template <bool TRANSPOSED = false>
 NT_DEVICE void add_scores(score_strips &scores, const tile<ROWS> &own,
                           const tile<COLUMNS> &streamed) {
     const int lane = threadIdx.x % 32;
@@ -186,18 +188,21 @@ template <int COUNT> struct split_operand {
 
 // Tensor cores truncate their sums, which would bias a long one. So each product starts from
 // zero, and is added with rounding.
+template <bool TRANSPOSED = false>
 NT_DEVICE void multiply(float (&sums)[4], const split_operand<4> &a, float first, float second) {
     split_operand<2> b;
     b.set(0, first);
     b.set(1, second);
     float product[4] = {};
-    mma_tf32(product, a.low, b.high[0], b.high[1]);
+    if (!TRANSPOSED) mma_tf32(product, a.low, b.high[0], b.high[1]);
     mma_tf32(product, a.high, b.low[0], b.low[1]);
+    if (TRANSPOSED) mma_tf32(product, a.low, b.high[0], b.high[1]);
     mma_tf32(product, a.high, b.high[0], b.high[1]);
 #pragma unroll
     for (int i = 0; i < 4; i++) sums[i] += product[i];
 }
 
+template <bool TRANSPOSED = false>
 NT_DEVICE void add_scores(score_strips &scores, const tile<ROWS> &own,
                           const tile<COLUMNS> &streamed) {
 #pragma unroll 2
@@ -210,7 +215,7 @@ NT_DEVICE void add_scores(score_strips &scores, const tile<ROWS> &own,
 #pragma unroll
         for (int n = 0; n < COLUMNS; n += 8) {
             const float *b = &streamed.at[n + lane_row()][k + threadIdx.x % 4];
-            multiply(eight_columns(scores[0], n / 8), a, b[0], b[4]);
+            multiply<TRANSPOSED>(eight_columns(scores[0], n / 8), a, b[0], b[4]);
         }
     }
 }
@@ -235,6 +240,7 @@ NT_DEVICE void add_weighted(result_strips &result, const score_strips &weights,
 
 static_assert(STRIPS == 1);
 
+template <bool TRANSPOSED = false>
 NT_DEVICE void add_scores(score_strips &scores, const tile<ROWS> &own,
                           const tile<COLUMNS> &streamed) {
 #pragma unroll 1

@@ -16,7 +16,7 @@ using R = element<RESULT_DTYPE>;
 constexpr int RUN = NT_DECODE_RUN, THREADS = NT_DECODE_THREADS, WARPS = THREADS / 32;
 constexpr int TEAMS = THREADS / LANES, PARTIAL_WORDS = DEPTH + 2;
 constexpr int SCRATCH_WORDS = NT_ATTEND_SCRATCH_WORDS(DEPTH);
-constexpr float LOWEST = -1e30f; // -inf would make NaN of a team that has no key
+constexpr float LOWEST = -3.4028234663852886e38f; // -inf would make NaN of a team that has no key
 using run = packet<T, RUN>;
 
 // The sum of values weighted by 2^(score - top), for a lane's features.

@@ -6,6 +6,9 @@
 // For x <= 0, where the error of the product is small beside the largest term, which is 1.
 NT_DEVICE float exponential(float x) { return fast_exp2(x * LOG2_E); }
 NT_DEVICE double exponential(double x) { return exp(x); }
+// Of x - y, in as many instructions where y stays the same.
+NT_DEVICE float exponential(float x, float y) { return fast_exp2(fmaf(x, LOG2_E, -y * LOG2_E)); }
+NT_DEVICE double exponential(double x, double y) { return exp(x - y); }
 NT_DEVICE float logarithm(float x) { return logf(x); }
 NT_DEVICE double logarithm(double x) { return log(x); }
 NT_DEVICE float larger(float a, float b) { return fmaxf(a, b); }

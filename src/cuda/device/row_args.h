@@ -24,7 +24,7 @@ typedef struct {
     const int64_t *targets;
     int64_t ignore_index;
     double smoothing;
-    void *loss, *logsumexp, *dx;
+    void *loss, *statistics, *dx;
     const void *dloss;
     int64_t dloss_stride, dx_pitch;
     nt_fault_sink sink;

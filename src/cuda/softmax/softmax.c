@@ -26,7 +26,7 @@ static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
 
 /* The operands of any of the three ops. Those that it lacks are NULL. */
 typedef struct {
-    const nt_array *x, *targets, *dloss, *loss, *logsumexp, *dx;
+    const nt_array *x, *targets, *dloss, *loss, *statistics, *dx;
 } loss_operands;
 
 static void launch_cross_entropy(const nt_call *call, const char *entry, loss_operands given) {
@@ -40,7 +40,8 @@ static void launch_cross_entropy(const nt_call *call, const char *entry, loss_op
                                        .ignore_index = attrs->ignore_index,
                                        .smoothing = attrs->label_smoothing,
                                        .loss = given.loss ? given.loss->data : NULL,
-                                       .logsumexp = given.logsumexp ? given.logsumexp->data : NULL,
+                                       .statistics =
+                                           given.statistics ? given.statistics->data : NULL,
                                        .sink = {device->fault, call->name}};
     const bool both = given.loss && dx;
     if (dx) {
@@ -65,7 +66,7 @@ static void cross_entropy(const nt_call *call) {
     const nt_array *in = call->in, *out = call->out;
     launch_cross_entropy(
         call, "cross_entropy",
-        (loss_operands){.x = &in[0], .targets = &in[1], .loss = &out[0], .logsumexp = &out[1]});
+        (loss_operands){.x = &in[0], .targets = &in[1], .loss = &out[0], .statistics = &out[1]});
 }
 
 static void cross_entropy_backward(const nt_call *call) {

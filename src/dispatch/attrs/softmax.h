@@ -22,9 +22,10 @@ typedef struct {
 /* With s = label_smoothing and z = x - logsumexp(x): loss = -(1 - s) z[target] - s mean(z), where
  * the second term is left out if s is 0. An ignored row has zero loss and gradient. Any other
  * target outside [0, width) is reported as a bad index and counts as ignored.
- * nt_op_cross_entropy           in: x, targets (int64)            out: loss, logsumexp
- * nt_op_cross_entropy_backward  in: dloss, x, targets, logsumexp  out: dx (like x)
- * loss, logsumexp and dloss are wide [rows], dloss with any stride. On a GPU, dx may be x itself.
+ * nt_op_cross_entropy           in: x, targets (int64)            out: loss, statistics
+ * nt_op_cross_entropy_backward  in: dloss, x, targets, statistics out: dx (like x)
+ * loss and dloss are wide [rows], dloss with any stride. statistics is wide [rows, 2]: the greatest
+ * logit, and the logarithm of the sum under it. On a GPU, dx may be x itself.
  *
  * On a GPU, one op does both in one pass. Its dx may also have rows of whole, aligned 16 bytes.
  * nt_op_cross_entropy_both      in: dloss, x, targets             out: dx, loss
