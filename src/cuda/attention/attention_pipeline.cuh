@@ -9,13 +9,10 @@
 
 #include "cuda/attention/attention_hopper_args.h"
 #include "cuda/attention/attention_scores.cuh"
-#include "cuda/device/ptx_attention.cuh"
+#include "cuda/device/tma_pipeline.cuh"
 
 constexpr int BOX = NT_ATTENTION_BOX, LINE_BYTES = 128, PANELS = DEPTH / BOX;
 constexpr int THREADS = 128 * (CONSUMERS + 1);
-// An SM has 512 registers for each thread of a warpgroup.
-constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 24 : 32;
-constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 240 : 160;
 static_assert(CONSUMERS == 2 || CONSUMERS == 3);
 static_assert(sizeof(T) == 2 && DEPTH % BOX == 0 && COLUMNS % BOX == 0);
 
@@ -58,46 +55,6 @@ template <int HEIGHT, int WIDTH = DEPTH> struct shared_tile {
 using own_tile = shared_tile<BOX>;
 using streamed_tile = shared_tile<COLUMNS>;
 
-// ---- Rings ----
-
-// One side's place in a ring of COUNT buffers. Their "full" barriers come before the "empty" ones.
-template <int COUNT> struct ring {
-    static constexpr int BARRIER_BYTES = 16 * COUNT;
-    uint32_t barriers;
-    ring_position<COUNT> at;
-
-    NT_DEVICE uint32_t full(uint32_t stage) const { return barriers + 8 * stage; }
-    NT_DEVICE uint32_t empty(uint32_t stage) const { return full(COUNT + stage); }
-
-    NT_DEVICE void initialize() const {
-        for (int stage = 0; stage < COUNT; stage++) {
-            barrier_init(full(stage), 1);
-            barrier_init(empty(stage), 4 * CONSUMERS);
-        }
-    }
-
-    // The producer waits for the next buffer, into which it will load this many bytes.
-    NT_DEVICE uint32_t claim(uint32_t bytes) {
-        const uint32_t stage = at.stage;
-        barrier_wait(empty(stage), at.parity ^ 1);
-        barrier_arrive_expecting(full(stage), bytes);
-        at.advance();
-        return stage;
-    }
-
-    // Every consumer warp receives and releases every buffer, whether it needs it or not.
-    NT_DEVICE uint32_t receive() {
-        const uint32_t stage = at.stage;
-        barrier_wait(full(stage), at.parity);
-        at.advance();
-        return stage;
-    }
-
-    NT_DEVICE void release(uint32_t stage) const {
-        if (threadIdx.x % 32 == 0) barrier_arrive(empty(stage));
-    }
-};
-
 // A block's shared memory, where each strip has OWNED tiles and each slot a float for each row.
 template <int OWNED> struct pipeline {
     static constexpr int OWN_STAGE_BYTES = CONSUMERS * OWNED * own_tile::BYTES;
@@ -108,16 +65,14 @@ template <int OWNED> struct pipeline {
     static constexpr int BYTES = BARRIERS_AT + 16 * (OWN_STAGES + SLOTS);
 
     uint32_t base = shared_address(dynamic_shared());
-    ring<OWN_STAGES> own = {base + BARRIERS_AT};
-    ring<SLOTS> stream = {base + BARRIERS_AT + ring<OWN_STAGES>::BARRIER_BYTES};
+    tma_ring own = {base, OWN_STAGE_BYTES, OWN_STAGES, base + BARRIERS_AT};
+    tma_ring stream = {base + SLOTS_AT, streamed_tile::BYTES, SLOTS, own.full(OWN_STAGES)};
 
     NT_DEVICE own_tile owned(uint32_t stage, int strip, int which) const {
-        return {base + stage * OWN_STAGE_BYTES + (strip * OWNED + which) * own_tile::BYTES};
+        return {own.slot(stage) + (strip * OWNED + which) * own_tile::BYTES};
     }
 
-    NT_DEVICE streamed_tile slot(uint32_t stage) const {
-        return {base + SLOTS_AT + stage * streamed_tile::BYTES};
-    }
+    NT_DEVICE streamed_tile slot(uint32_t stage) const { return {stream.slot(stage)}; }
 
     NT_DEVICE float *floats(uint32_t stage) const {
         return (float *)(dynamic_shared() + FLOATS_AT) + stage * COLUMNS;
@@ -234,23 +189,16 @@ template <class Consumer, class Send>
 NT_DEVICE void run_tiles(const nt_hopper_attention_args &args, Send send) {
     using tile_type = typename Consumer::tile_type;
     typename Consumer::pipeline_type pipe;
-    const int warp = uniform_warp_index();
-    if (threadIdx.x == 0) {
-        pipe.own.initialize();
-        pipe.stream.initialize();
-        publish_barriers();
-    }
-    __syncthreads();
-    follow_previous_kernel();
-    if (warp < 4) {
-        shrink_registers<PRODUCER_REGISTERS>();
+    start_pipeline(
+        [&] { pipe.own.initialize(4 * CONSUMERS), pipe.stream.initialize(4 * CONSUMERS); });
+    const auto produce = [&](int warp) {
         if (warp == 0 && elect_one())
             for_each_tile<tile_type>(args.plan, [&](const tile_type &tile) { send(pipe, tile); });
-    } else {
-        grow_registers<CONSUMER_REGISTERS>();
-        Consumer worker = {{args.common, pipe, warp / 4 - 1, warp % 4 * 16}};
+    };
+    specialize_warps<CONSUMERS, CONSUMERS == 2 ? 24 : 32>(produce, [&](int group, int warp) {
+        Consumer worker = {{args.common, pipe, group, warp * 16}};
         for_each_tile<tile_type>(args.plan, [&](const tile_type &tile) { worker.consume(tile); });
-    }
+    });
 }
 
 // ---- A consumer's products. Each is one committed group. ----
@@ -290,12 +238,6 @@ template <int WIDTH> struct weight_operand {
         wgmma_commit();
     }
 };
-
-// Waits until `values` are there, which is when at most PENDING later products are unfinished.
-template <int PENDING, int COUNT> NT_DEVICE void await(float (&values)[COUNT]) {
-    wgmma_wait<PENDING>();
-    pin_registers(values);
-}
 
 // Waits for all products. With HOLD, the work on `done` surely runs under them; without, ptxas may
 // wait first, and mix that work with what follows.

@@ -12,15 +12,14 @@ constexpr int GROUP_BYTES = GROUP_PIXELS * NT_CONV_LINE_BYTES;
 
 // Shared memory holds each warpgroup's results, the two rings, and the barriers.
 struct rings {
-    slot_ring pixels, weights;
+    tma_ring pixels, weights;
 
     NT_DEVICE explicit rings(const nt_conv_hopper_arguments &args) {
-        pixels.slots = shared_address(dynamic_shared()) + 2 * GROUP_BYTES;
-        pixels.slot_bytes = args.tiles.box_bytes, pixels.length = args.tiles.slots;
-        weights.slots = pixels.end();
-        weights.slot_bytes = PANELS * NT_CONV_PANEL_BYTES, weights.length = args.weight_slots;
-        pixels.barriers = weights.end();
-        weights.barriers = pixels.barriers + NT_CONV_BARRIER_BYTES / 2;
+        pixels = {shared_address(dynamic_shared()) + 2 * GROUP_BYTES, args.tiles.box_bytes,
+                  args.tiles.slots};
+        weights = {pixels.slot(pixels.length), PANELS * NT_CONV_PANEL_BYTES, args.weight_slots};
+        pixels.barriers = weights.slot(weights.length);
+        weights.barriers = pixels.full(NT_CONV_MAX_SLOTS);
     }
 };
 
@@ -42,17 +41,16 @@ template <class F> NT_DEVICE void for_items(const nt_conv_hopper_arguments &args
     }
 }
 
-NT_DEVICE void load_weights(const nt_conv_hopper_arguments &args, slot_ring &ring, int out_channel,
+NT_DEVICE void load_weights(const nt_conv_hopper_arguments &args, tma_ring &ring, int out_channel,
                             int tap, int in_channel) {
-    ring.begin_filling(ring.slot_bytes);
+    const uint32_t stage = ring.claim(ring.slot_bytes);
 #pragma unroll
     for (int panel = 0; panel < PANELS; panel++) {
         const int out = out_channel + 64 * panel;
-        load_box(ring.slot() + panel * NT_CONV_PANEL_BYTES, args.w,
+        load_box(ring.slot(stage) + panel * NT_CONV_PANEL_BYTES, args.w,
                  {TRANSPOSED ? out : in_channel, tap, TRANSPOSED ? in_channel : out, 0},
-                 ring.full());
+                 ring.full(stage));
     }
-    ring.advance();
 }
 
 NT_DEVICE void produce(const nt_conv_hopper_arguments &args, rings ring) {
@@ -61,10 +59,9 @@ NT_DEVICE void produce(const nt_conv_hopper_arguments &args, rings ring) {
         for (int channel = 0; channel < args.in_lines * 64; channel += 64) {
             for (int b = item.first_box; b < item.end_box; b++) {
                 const nt_conv_box box = tiles.boxes[b];
-                ring.pixels.begin_filling(tiles.box_bytes);
-                load_box(ring.pixels.slot(), TRANSPOSED ? tiles.y : tiles.planes[box.plane],
-                         shifted(item.corner, channel, box), ring.pixels.full());
-                ring.pixels.advance();
+                const uint32_t stage = ring.pixels.claim(tiles.box_bytes);
+                load_box(ring.pixels.slot(stage), TRANSPOSED ? tiles.y : tiles.planes[box.plane],
+                         shifted(item.corner, channel, box), ring.pixels.full(stage));
                 if (args.weights_stay && wave > 0) continue;
 #pragma unroll 1
                 for (int t = 0; t < box.taps; t++)
@@ -75,44 +72,36 @@ NT_DEVICE void produce(const nt_conv_hopper_arguments &args, rings ring) {
     });
 }
 
-NT_DEVICE void multiply_tap(float (&sums)[SUMS], uint32_t weights, uint32_t pixels, bool add) {
-    const wgmma_tile a(weights, TRANSPOSED ? NT_CONV_PANEL_BYTES : 16), b(pixels);
-    wgmma_begin();
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        wgmma<T, TRANSPOSED>(sums, a + i * (TRANSPOSED ? 16 * NT_CONV_LINE_BYTES : 32), b + i * 32,
-                             add || i > 0);
-    wgmma_commit();
-}
-
 // A slot is released one step late, once the products that read it have ended.
 NT_DEVICE void multiply_item(const nt_conv_hopper_arguments &args, const work_item &item,
                              rings &ring, int group, float (&sums)[SUMS]) {
-    uint32_t used_weights = 0, used_pixels = 0;
+    int used_weights = -1, used_pixels = -1;
+    const auto release_used = [&] {
+        if (used_weights >= 0) ring.weights.release(used_weights);
+        if (used_pixels >= 0) ring.pixels.release(used_pixels);
+    };
     for (int line = 0; line < args.in_lines; line++) {
         for (int b = item.first_box; b < item.end_box; b++) {
-            uint32_t pixels = ring.pixels.slot() + (PANELS == 1 ? group * GROUP_BYTES : 0);
-            ring.pixels.await_filled();
+            const int box = ring.pixels.receive();
+            uint32_t pixels = ring.pixels.slot(box) + (PANELS == 1 ? group * GROUP_BYTES : 0);
 #pragma unroll 1
             for (int left = args.tiles.boxes[b].taps; left > 0; left--) {
                 if (args.weights_stay) ring.weights.parity = 0;
-                ring.weights.await_filled();
-                multiply_tap(sums,
-                             ring.weights.slot() + (PANELS == 1 ? 0 : group * NT_CONV_PANEL_BYTES),
-                             pixels, used_weights != 0);
+                const int tap = ring.weights.receive();
+                const wgmma_tile weights(ring.weights.slot(tap) +
+                                             (PANELS == 1 ? 0 : group * NT_CONV_PANEL_BYTES),
+                                         TRANSPOSED ? NT_CONV_PANEL_BYTES : 16);
+                start_matmul<T, T, !TRANSPOSED, true>(sums, weights, wgmma_tile(pixels),
+                                                      used_weights >= 0);
                 wgmma_wait<1>();
-                release(used_weights), release(used_pixels);
-                used_weights = ring.weights.empty(),
-                used_pixels = left == 1 ? ring.pixels.empty() : 0;
-                ring.weights.advance();
+                release_used();
+                used_weights = tap, used_pixels = left == 1 ? box : -1;
                 pixels += args.tiles.tap_bytes;
             }
-            ring.pixels.advance();
         }
     }
-    wgmma_wait<0>();
-    pin_registers(sums);
-    release(used_weights), release(used_pixels);
+    await<0>(sums);
+    release_used();
 }
 
 // An item that no tap reaches has no sums, only the bias.
@@ -157,6 +146,7 @@ NT_DEVICE void store_sums(const nt_tensor_map &out, box_corner corner, int group
 
 NT_DEVICE void consume(const nt_conv_hopper_arguments &args, rings ring, int group) {
     float sums[SUMS];
+    define_sums(sums);
     for_items(args, [&](const work_item &item, uint32_t) {
         multiply_item(args, item, ring, group, sums);
         box_corner corner = item.corner;
@@ -176,13 +166,10 @@ NT_DEVICE void consume(const nt_conv_hopper_arguments &args, rings ring, int gro
 extern "C" __global__ void __launch_bounds__(NT_CONV_THREADS, 1)
     conv_hopper(const __grid_constant__ nt_conv_hopper_arguments args) {
     const rings ring(args);
-    if (threadIdx.x == 0) {
+    start_pipeline([&] {
         prefetch_map(args.tiles.planes[0]), prefetch_map(args.tiles.y), prefetch_map(args.w);
-        ring.pixels.init(CONSUMER_WARPS), ring.weights.init(CONSUMER_WARPS);
-        publish_barriers();
-    }
-    __syncthreads();
-    follow_previous_kernel();
+        ring.pixels.initialize(CONSUMER_WARPS), ring.weights.initialize(CONSUMER_WARPS);
+    });
     const int warp = uniform_warp_index();
     if (warp < CONSUMER_WARPS) consume(args, ring, warp / 4);
     else if (elect_one()) produce(args, ring);

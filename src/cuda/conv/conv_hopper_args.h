@@ -45,10 +45,11 @@ typedef struct {
     nt_tensor_map planes[NT_CONV_MAX_PLANES], y; /* as channel, column, image, row */
     nt_divisor column_tiles, row_tiles;
     nt_conv_box boxes[NT_CONV_MAX_BOXES]; /* by plane */
-    int box_count, box_bytes;
+    int box_count;
+    uint32_t box_bytes;
     int tap_step, tap_bytes; /* from one tap of a box to the next: in w, and in the box */
     nt_conv_extent tile;
-    int slots; /* of the ring of boxes */
+    uint32_t slots; /* of the ring of boxes */
 } nt_conv_tiles;
 
 typedef struct {
@@ -61,7 +62,7 @@ typedef struct {
     /* The transposed pass writes one plane at a time, from that plane's boxes alone. */
     nt_conv_plane_boxes phases[NT_CONV_MAX_PLANES];
     nt_conv_extent second_half; /* where two warpgroups halve a tile's pixels: its corner */
-    int weight_slots;
+    uint32_t weight_slots;
     int weights_stay; /* all fit in their ring, and every tile uses the same ones */
 } nt_conv_hopper_arguments;
 

@@ -28,22 +28,22 @@ NT_DEVICE uint32_t first_tile(const arguments &args, uint32_t split) {
     return split * share + min(split, longer);
 }
 
-NT_DEVICE void produce(const arguments &args, slot_ring ring, int job_count) {
+NT_DEVICE void produce(const arguments &args, tma_ring ring, int job_count) {
     const nt_conv_tiles &tiles = args.tiles;
     const job jobs[JOBS] = {{args, 0}, {args, 1}, {args, 2}};
     const uint32_t end = first_tile(args, blockIdx.z + 1);
 #pragma unroll 1
-    for (uint32_t tile = first_tile(args, blockIdx.z); tile < end; tile++, ring.advance()) {
+    for (uint32_t tile = first_tile(args, blockIdx.z); tile < end; tile++) {
         box_corner corner = corner_of(tiles, tile);
         corner.x = blockIdx.y * 64;
-        ring.begin_filling(Y_BYTES + job_count * tiles.box_bytes);
-        load_box(ring.slot(), tiles.y, corner, ring.full());
+        const uint32_t stage = ring.claim(Y_BYTES + job_count * tiles.box_bytes);
+        load_box(ring.slot(stage), tiles.y, corner, ring.full(stage));
 #pragma unroll
         for (int j = 0; j < JOBS; j++)
             if (j < job_count)
-                load_box(ring.slot() + Y_BYTES + j * tiles.box_bytes,
+                load_box(ring.slot(stage) + Y_BYTES + j * tiles.box_bytes,
                          tiles.planes[jobs[j].box.plane],
-                         shifted(corner, jobs[j].channel, jobs[j].box), ring.full());
+                         shifted(corner, jobs[j].channel, jobs[j].box), ring.full(stage));
     }
 }
 
@@ -69,47 +69,37 @@ NT_DEVICE void store_partials(const arguments &args, const job &own,
 }
 
 template <int TAPS>
-NT_DEVICE void consume(const arguments &args, slot_ring ring, const job &own, int group) {
-    constexpr int SLICE_BYTES = 16 * NT_CONV_LINE_BYTES;
+NT_DEVICE void consume(const arguments &args, tma_ring ring, const job &own, int group) {
+    static_assert(NT_CONV_WEIGHT_PIXELS * sizeof(T) == NT_CONV_LINE_BYTES);
     float sums[32 * TAPS];
-    uint32_t used = 0;
+    define_sums(sums);
+    int used = -1;
 #pragma unroll 1
     for (int left = first_tile(args, blockIdx.z + 1) - first_tile(args, blockIdx.z); left > 0;
          left--) {
-        const wgmma_tile y(ring.slot(), NT_CONV_PANEL_BYTES);
-        const wgmma_tile x(ring.slot() + Y_BYTES + group * args.tiles.box_bytes,
+        const int stage = ring.receive();
+        const wgmma_tile y(ring.slot(stage), NT_CONV_PANEL_BYTES);
+        const wgmma_tile x(ring.slot(stage) + Y_BYTES + group * args.tiles.box_bytes,
                            args.tiles.tap_bytes);
-        ring.await_filled();
-        wgmma_begin();
-#pragma unroll
-        for (int i = 0; i < NT_CONV_WEIGHT_PIXELS / 16; i++)
-            wgmma<T, true, true>(sums, y + i * SLICE_BYTES, x + i * SLICE_BYTES,
-                                 used != 0 || i > 0);
-        wgmma_commit();
+        start_matmul<T, T, false, false>(sums, y, x, used >= 0);
         wgmma_wait<1>();
-        release(used);
-        used = ring.empty();
-        ring.advance();
+        if (used >= 0) ring.release(used);
+        used = stage;
     }
-    wgmma_wait<0>();
-    pin_registers(sums);
+    await<0>(sums);
     store_partials<TAPS>(args, own, sums);
 }
 
 extern "C" __global__ void __launch_bounds__(NT_CONV_WEIGHT_THREADS, 1)
     conv_hopper_weight(const __grid_constant__ arguments args) {
     const int job_count = min(JOBS, args.jobs - (int)blockIdx.x * JOBS);
-    slot_ring ring;
-    ring.slots = shared_address(dynamic_shared());
-    ring.slot_bytes = Y_BYTES + JOBS * args.tiles.box_bytes, ring.length = args.tiles.slots;
-    ring.barriers = ring.end();
-    if (threadIdx.x == 0) {
+    tma_ring ring = {shared_address(dynamic_shared()), Y_BYTES + JOBS * args.tiles.box_bytes,
+                     args.tiles.slots};
+    ring.barriers = ring.slot(ring.length);
+    start_pipeline([&] {
         prefetch_map(args.tiles.planes[0]), prefetch_map(args.tiles.y);
-        ring.init(4 * job_count);
-        publish_barriers();
-    }
-    __syncthreads();
-    follow_previous_kernel();
+        ring.initialize(4 * job_count);
+    });
     const int group = uniform_warp_index() / 4;
     if (group == JOBS) {
         if (elect_one()) produce(args, ring, job_count);

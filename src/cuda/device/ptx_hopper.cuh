@@ -113,16 +113,6 @@ NT_DEVICE void barrier_wait(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
-// A place in a ring of LENGTH buffers, with the parity of the lap. The consumer waits on "full"
-// with `parity`, and the producer on "empty" with `parity ^ 1`.
-template <int LENGTH> struct ring_position {
-    uint32_t stage = 0, parity = 0;
-
-    NT_DEVICE void advance() {
-        if (++stage == LENGTH) stage = 0, parity ^= 1;
-    }
-};
-
 // ---- The TMA. One thread issues each of these. ----
 
 // The first element of a box, the innermost dimension first. It may lie outside the array: there a
@@ -176,4 +166,23 @@ NT_DEVICE void stores_commit() { asm volatile("cp.async.bulk.commit_group;" ::: 
 // must not end before they have read it.
 template <int PENDING> NT_DEVICE void stores_wait_read() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// ---- Global memory ----
+
+// Adds atomically to 16 aligned bytes of global memory.
+NT_DEVICE void add_four_floats(float4 *to, const float *values) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(values[0]),
+                 "f"(values[1]), "f"(values[2]), "f"(values[3])
+                 : "memory");
+}
+
+// These two bring data into L2, and nothing waits for them.
+NT_DEVICE void prefetch_box(const nt_tensor_map &map, box_corner at) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                 NT_CORNER(at));
+}
+
+NT_DEVICE void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

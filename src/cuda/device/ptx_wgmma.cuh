@@ -47,41 +47,40 @@ template <int N> NT_DEVICE void pin_registers(uint32_t (&values)[N]) {
     for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory");
 }
 
+// ptxas moves a wgmma_wait to the top of its basic block, ahead of the work that was to run under
+// the wgmmas. This ends the block, with a branch that is never taken.
+NT_DEVICE void hold_order(int nonzero) {
+    asm volatile("{ .reg .pred p; setp.eq.s32 p, %0, 0;\n"
+                 "AGAIN: @p nanosleep.u32 1; @p bra.uni AGAIN; }" ::"r"(nonzero)
+                 : "memory");
+}
+
 // An `asm` operand cannot be an array, so each width lists its sums, under the constraint C.
 #define NT_FOUR_SUMS(C, i) C(d[i]), C(d[i + 1]), C(d[i + 2]), C(d[i + 3])
 #define NT_EIGHT_SUMS(C, i) NT_FOUR_SUMS(C, i), NT_FOUR_SUMS(C, i + 4)
 #define NT_SIXTEEN_SUMS(C, i) NT_EIGHT_SUMS(C, i), NT_EIGHT_SUMS(C, i + 8)
-#define NT_SUMS_32(C) NT_SIXTEEN_SUMS(C, 0)
-#define NT_SUMS_64(C) NT_SUMS_32(C), NT_SIXTEEN_SUMS(C, 16)
-#define NT_SUMS_80(C) NT_SUMS_64(C), NT_EIGHT_SUMS(C, 32)
-#define NT_SUMS_96(C) NT_SUMS_80(C), NT_EIGHT_SUMS(C, 40)
-#define NT_SUMS_128(C) NT_SUMS_96(C), NT_SIXTEEN_SUMS(C, 48)
-#define NT_SUMS_160(C) NT_SUMS_128(C), NT_SIXTEEN_SUMS(C, 64)
-#define NT_SUMS_192(C) NT_SUMS_160(C), NT_SIXTEEN_SUMS(C, 80)
-#define NT_SUMS_256(C) NT_SUMS_192(C), NT_SIXTEEN_SUMS(C, 96), NT_SIXTEEN_SUMS(C, 112)
+#define NT_32_SUMS(C, i) NT_SIXTEEN_SUMS(C, i), NT_SIXTEEN_SUMS(C, i + 16)
+#define NT_SUMS_64(C) NT_32_SUMS(C, 0)
+#define NT_SUMS_128(C) NT_SUMS_64(C), NT_32_SUMS(C, 32)
+#define NT_SUMS_192(C) NT_SUMS_128(C), NT_32_SUMS(C, 64)
+#define NT_SUMS_256(C) NT_SUMS_192(C), NT_32_SUMS(C, 96)
 
-#define NT_SUMS_TEXT_32              \
-    "%0, %1, %2, %3, %4, %5, %6, %7" \
-    ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NT_SUMS_TEXT_64                                        \
-    NT_SUMS_TEXT_32 ", %16, %17, %18, %19, %20, %21, %22, %23" \
-                    ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define NT_SUMS_TEXT_80 NT_SUMS_TEXT_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define NT_SUMS_TEXT_96 NT_SUMS_TEXT_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define NT_SUMS_TEXT_128                                       \
-    NT_SUMS_TEXT_96 ", %48, %49, %50, %51, %52, %53, %54, %55" \
-                    ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define NT_SUMS_TEXT_160                                        \
-    NT_SUMS_TEXT_128 ", %64, %65, %66, %67, %68, %69, %70, %71" \
-                     ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define NT_SUMS_TEXT_192                                        \
-    NT_SUMS_TEXT_160 ", %80, %81, %82, %83, %84, %85, %86, %87" \
-                     ", %88, %89, %90, %91, %92, %93, %94, %95"
-#define NT_SUMS_TEXT_256                                                \
-    NT_SUMS_TEXT_192 ", %96, %97, %98, %99, %100, %101, %102, %103"     \
-                     ", %104, %105, %106, %107, %108, %109, %110, %111" \
-                     ", %112, %113, %114, %115, %116, %117, %118, %119" \
-                     ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define NT_SUMS_TEXT_64                                                    \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NT_SUMS_TEXT_128                                                               \
+    NT_SUMS_TEXT_64                                                                    \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NT_SUMS_TEXT_192                                                               \
+    NT_SUMS_TEXT_128                                                                   \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NT_SUMS_TEXT_256                                                                           \
+    NT_SUMS_TEXT_192                                                                               \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
+    "%127"
 
 #define NT_WGMMA_INTO(C, N, TYPES, ADD, OPERANDS, ...)                                             \
     asm volatile("{ .reg .pred add; setp.ne.b32 add, " ADD ", 0; "                                 \
@@ -119,12 +118,8 @@ template <int N> NT_DEVICE void pin_registers(uint32_t (&values)[N]) {
                          "n"((int)TRANSPOSE_B));                                             \
     }
 
-NT_WGMMA_WIDTH(32, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
 NT_WGMMA_WIDTH(64, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
-NT_WGMMA_WIDTH(80, "%40", "%41", "%42", "%43", "%44", "%45", "%46")
-NT_WGMMA_WIDTH(96, "%48", "%49", "%50", "%51", "%52", "%53", "%54")
 NT_WGMMA_WIDTH(128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
-NT_WGMMA_WIDTH(160, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
 NT_WGMMA_WIDTH(192, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
 NT_WGMMA_WIDTH(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 
@@ -134,9 +129,9 @@ NT_WGMMA_WIDTH(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 
 // The same for operands of one byte, which lie along k. With int8 the sums are 32-bit integers.
 // With float8 they are floats, but the tensor cores keep only some 14 bits of them while they add.
-#define NT_WGMMA_NARROW_WIDTH(N, P0, P1, P2)                                                       \
+#define NT_WGMMA_8BIT_WIDTH(N, P0, P1, P2)                                                         \
     template <class A, class B>                                                                    \
-    NT_DEVICE void wgmma_narrow(float(&d)[N / 2], wgmma_tile a, wgmma_tile b, bool add) {          \
+    NT_DEVICE void wgmma_8bit(float(&d)[N / 2], wgmma_tile a, wgmma_tile b, bool add) {            \
         constexpr bool A_E4M3 = same_type<A, float8_e4m3fn>, B_E4M3 = same_type<B, float8_e4m3fn>; \
         if constexpr (A_E4M3 && B_E4M3) NT_WGMMA_FLOAT8(N, "e4m3.e4m3", P0, P1, P2);               \
         else if constexpr (A_E4M3) NT_WGMMA_FLOAT8(N, "e4m3.e5m2", P0, P1, P2);                    \
@@ -144,12 +139,12 @@ NT_WGMMA_WIDTH(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
         else NT_WGMMA_FLOAT8(N, "e5m2.e5m2", P0, P1, P2);                                          \
     }                                                                                              \
     template <class A, class B>                                                                    \
-    NT_DEVICE void wgmma_narrow(uint32_t(&d)[N / 2], wgmma_tile a, wgmma_tile b, bool add) {       \
+    NT_DEVICE void wgmma_8bit(uint32_t(&d)[N / 2], wgmma_tile a, wgmma_tile b, bool add) {         \
         NT_WGMMA_INTO("+r", N, "k32.s32.s8.s8", P0, P1 ", " P2 ", add", "r"((int)add),             \
                       "l"(a.descriptor()), "l"(b.descriptor()));                                   \
     }
 
-NT_WGMMA_NARROW_WIDTH(64, "%32", "%33", "%34")
-NT_WGMMA_NARROW_WIDTH(128, "%64", "%65", "%66")
-NT_WGMMA_NARROW_WIDTH(192, "%96", "%97", "%98")
-NT_WGMMA_NARROW_WIDTH(256, "%128", "%129", "%130")
+NT_WGMMA_8BIT_WIDTH(64, "%32", "%33", "%34")
+NT_WGMMA_8BIT_WIDTH(128, "%64", "%65", "%66")
+NT_WGMMA_8BIT_WIDTH(192, "%96", "%97", "%98")
+NT_WGMMA_8BIT_WIDTH(256, "%128", "%129", "%130")

@@ -10,7 +10,7 @@
 //          The tensor cores keep only some 14 bits of a sum of float8. With PROMOTES each step's
 //          sums start afresh in those spare registers, and are then added to the tile's as floats,
 //          while the other warpgroup multiplies.
-#include "cuda/device/ptx_hopper.cuh"
+#include "cuda/device/tma_pipeline.cuh"
 #include "cuda/matmul/matmul_tile.cuh"
 
 constexpr int CONSUMERS = TILE_ROWS / 64, CONSUMER_WARPS = 4 * CONSUMERS;
@@ -29,11 +29,12 @@ constexpr int SLOTS_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = SLOTS_AT + CONSUMER_WARPS * SLOTS * NT_CHUNK_BYTES;
 
 NT_DEVICE uint32_t shared_at(uint32_t offset) { return shared_address(dynamic_shared()) + offset; }
-NT_DEVICE uint32_t full_barrier(uint32_t stage) { return shared_at(BARRIERS_AT + 16 * stage); }
-NT_DEVICE uint32_t empty_barrier(uint32_t stage) { return full_barrier(stage) + 8; }
+NT_DEVICE tma_ring stage_ring() {
+    return {shared_at(0), STAGE_BYTES, STAGES, shared_at(BARRIERS_AT)};
+}
 NT_DEVICE uint32_t slots_of(int warp) { return SLOTS_AT + warp * SLOTS * NT_CHUNK_BYTES; }
 NT_DEVICE uint32_t box_barrier(int warp, int box) {
-    return full_barrier(STAGES) + 8 * (2 * SLOTS * warp + box);
+    return stage_ring().full(STAGES) + 8 * (2 * SLOTS * warp + box);
 }
 NT_DEVICE int block_rank() { return CLUSTER > 1 ? cluster_rank() : 0; }
 
@@ -75,26 +76,22 @@ NT_DEVICE void load_operand(uint32_t to, const nt_tensor_map &map, int index, in
 }
 
 NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
-    ring_position<STAGES> ring;
+    tma_ring ring = stage_ring();
     for (schedule work(args); work.index < work.end; work.index += work.stride) {
         const work_item item = work.item(args.product);
         const int a_batch = args.product.a.batch_stride ? item.batch : 0;
         const int b_batch = args.product.b.batch_stride ? item.batch : 0;
 #pragma unroll 1
-        for (int step = 0; step < steps_of(item); step++, ring.advance()) {
-            const uint32_t stage = shared_at(ring.stage * STAGE_BYTES),
-                           full = full_barrier(ring.stage);
+        for (int step = 0; step < steps_of(item); step++) {
             const int k = (int)item.first_k + step * DEPTH;
-            barrier_wait(empty_barrier(ring.stage), ring.parity ^ 1);
-            barrier_arrive_expecting(full, STAGE_BYTES);
-            load_operand<A_K_MAJOR, TILE_ROWS, 1>(stage, args.a, item.row, k, a_batch, full);
-            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(stage + A_BYTES, args.b, item.column, k,
+            const uint32_t stage = ring.claim(STAGE_BYTES);
+            const uint32_t slot = ring.slot(stage), full = ring.full(stage);
+            load_operand<A_K_MAJOR, TILE_ROWS, 1>(slot, args.a, item.row, k, a_batch, full);
+            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(slot + A_BYTES, args.b, item.column, k,
                                                            b_batch, full);
         }
     }
-    // The block must outlast the arrivals that its neighbours still send to it.
-    for (int i = 0; CLUSTER > 1 && i < STAGES; i++, ring.advance())
-        barrier_wait(empty_barrier(ring.stage), ring.parity ^ 1);
+    if constexpr (CLUSTER > 1) ring.drain();
 }
 
 // Either file has an `outbox`, which holds a warp's part of a finished tile until it has left.
@@ -107,28 +104,10 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
 // Starts the products of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
 template <class T, int N>
 NT_DEVICE void multiply_stage(T (&sums)[N], uint32_t stage, int consumer, int column, bool add) {
-    const uint32_t address = shared_at(stage * STAGE_BYTES);
+    const uint32_t address = stage_ring().slot(stage);
     const wgmma_tile a(address + consumer * PANEL_BYTES, A_K_MAJOR ? 16 : PANEL_BYTES);
     const wgmma_tile b(address + A_BYTES + column * NT_LINE_BYTES, B_K_MAJOR ? 16 : PANEL_BYTES);
-    constexpr int A_STEP = A_K_MAJOR ? 32 : 16 * NT_LINE_BYTES,
-                  B_STEP = B_K_MAJOR ? 32 : 16 * NT_LINE_BYTES;
-    wgmma_begin();
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        const wgmma_tile a_part = a + i * A_STEP, b_part = b + i * B_STEP;
-        if constexpr (sizeof(operand) == 1)
-            wgmma_narrow<operand, b_operand>(sums, a_part, b_part, add || i > 0);
-        else wgmma<operand, !A_K_MAJOR, !B_K_MAJOR>(sums, a_part, b_part, add || i > 0);
-    }
-    wgmma_commit();
-}
-
-// Tells every block of the cluster that this warp has done with the stage.
-NT_DEVICE void release(uint32_t stage) {
-    const int lane = threadIdx.x % 32;
-    if (lane >= CLUSTER) return;
-    if constexpr (CLUSTER > 1) barrier_arrive_in(empty_barrier(stage), lane);
-    else barrier_arrive(empty_barrier(stage));
+    start_matmul<operand, b_operand, A_K_MAJOR, B_K_MAJOR>(sums, a, b, add);
 }
 
 template <class T> NT_DEVICE void add_stage(T (&sums)[SUMS], uint32_t stage, int consumer) {
@@ -136,9 +115,8 @@ template <class T> NT_DEVICE void add_stage(T (&sums)[SUMS], uint32_t stage, int
     for (int column = 0; column < TILE_COLUMNS; column += PROMOTED_COLUMNS) {
         T part[PROMOTED_COLUMNS / 2];
         multiply_stage(part, stage, consumer, column, false);
-        wgmma_wait<0>();
-        pin_registers(part);
-        if (column + PROMOTED_COLUMNS == TILE_COLUMNS) release(stage);
+        await<0>(part);
+        if (column + PROMOTED_COLUMNS == TILE_COLUMNS) stage_ring().release<CLUSTER>(stage);
 #pragma unroll
         for (int i = 0; i < PROMOTED_COLUMNS / 2; i++) sums[column / 2 + i] += part[i];
         pin_registers(sums);
@@ -146,9 +124,10 @@ template <class T> NT_DEVICE void add_stage(T (&sums)[SUMS], uint32_t stage, int
 }
 
 NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
-    ring_position<STAGES> ring;
+    tma_ring ring = stage_ring();
     outbox finished(warp);
     accumulator sums[SUMS];
+    define_sums(sums);
     schedule work(args);
     work_item next = work.item(args.product);
     while (work.index < work.end) {
@@ -158,17 +137,15 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         for (int i = 0; PROMOTES && i < SUMS; i++) sums[i] = 0;
 #pragma unroll 1
         for (int step = 0; step < steps_of(item); step++) {
-            barrier_wait(full_barrier(ring.stage), ring.parity);
+            const uint32_t stage = ring.receive();
             if constexpr (PROMOTES) {
-                add_stage(sums, ring.stage, warp / 4);
-                ring.advance();
+                add_stage(sums, stage, warp / 4);
                 continue;
             }
-            multiply_stage(sums, ring.stage, warp / 4, 0, step > 0);
+            multiply_stage(sums, stage, warp / 4, 0, step > 0);
             wgmma_wait<1>();
-            if (step > 0) release(previous);
-            previous = ring.stage;
-            ring.advance();
+            if (step > 0) ring.release<CLUSTER>(previous);
+            previous = stage;
             // Spaced out, the stores of all SMs do not come as one burst.
             if (finished.waiting() && step % finished.STEPS_A_PIECE == finished.STEPS_A_PIECE - 1)
                 finished.send_packed(args);
@@ -182,9 +159,8 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         bias.load(args.product, item.column);
         work.index += work.stride;
         next = work.item(args.product);
-        wgmma_wait<0>();
-        pin_registers(sums);
-        if constexpr (!PROMOTES) release(previous);
+        await<0>(sums);
+        if constexpr (!PROMOTES) ring.release<CLUSTER>(previous);
         scales.multiply(sums);
         if (has_bias(args.product)) bias.add_to(sums);
         finished.accept(args, sums, item);
@@ -198,31 +174,19 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
 
 extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
     matmul_hopper(const __grid_constant__ nt_matmul_hopper_args args) {
-    if (threadIdx.x == 0) {
-        prefetch_map(args.a);
-        prefetch_map(args.b);
+    start_pipeline<CLUSTER>([&] {
+        prefetch_map(args.a), prefetch_map(args.b);
         if constexpr (STORE_BY_TMA) prefetch_map(args.results[0]);
-        for (int stage = 0; stage < STAGES; stage++) {
-            barrier_init(full_barrier(stage), 1);
-            barrier_init(empty_barrier(stage), CLUSTER * CONSUMER_WARPS + (SUMS_A ? CONSUMERS : 0));
-        }
+        stage_ring().initialize(CLUSTER * CONSUMER_WARPS + (SUMS_A ? CONSUMERS : 0));
         for (int box = 0; BOXED_INPUTS && box < 2 * SLOTS * CONSUMER_WARPS; box++)
             barrier_init(box_barrier(0, box), 1);
-        publish_barriers();
-    }
-    if constexpr (CLUSTER > 1) cluster_sync();
-    else __syncthreads();
-    follow_previous_kernel();
+    });
     if (!outbox::has_work(args.product)) return;
-
-    const int warp = uniform_warp_index();
-    if (warp < 4) {
-        if constexpr (CONSUMERS > 1) shrink_registers<CONSUMERS == 2 ? 40 : 32>();
+    const auto assist = [&](int warp) {
         if (warp == 0 && elect_one()) produce(args);
         if constexpr (SUMS_A)
             if (warp > 0 && warp <= CONSUMERS) sum_rows_of_a<operand>(args, warp - 1);
-    } else {
-        if constexpr (CONSUMERS > 1) grow_registers<CONSUMERS == 2 ? 232 : 160>();
-        consume(args, warp - 4);
-    }
+    };
+    specialize_warps<CONSUMERS, CONSUMERS == 2 ? 40 : 32>(
+        assist, [&](int group, int warp) { consume(args, 4 * group + warp); });
 }

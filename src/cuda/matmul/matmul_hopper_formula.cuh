@@ -12,8 +12,8 @@ struct outbox {
     static_assert(PACKED && RING >= 2);
 
     int warp, matrix = 0, row = 0, column = 0;
-    int next = PIECES; // the first piece of this tile that is still here
-    ring_position<RING> ring;
+    int next = PIECES;            // the first piece of this tile that is still here
+    tma_ring ring = {0, 0, RING}; // only its place: a piece needs no "empty" barrier
     uint32_t pairs[SUMS / 2];
 
     static NT_DEVICE bool has_work(const nt_matmul_args &) { return true; }
@@ -44,7 +44,7 @@ struct outbox {
         stores_wait_read<0>();
 #pragma unroll
         for (int piece = 0; piece < RING && piece < PIECES; piece++)
-            request(args, piece, (ring.stage + piece) % RING);
+            request(args, piece, (ring.next + piece) % RING);
     }
 
     NT_DEVICE void accept(const nt_matmul_hopper_args &, accumulator (&sums)[SUMS],
@@ -74,11 +74,11 @@ struct outbox {
     // Leaves the results of the next piece in its boxes.
     NT_DEVICE void evaluate(const nt_matmul_args &args) {
         const int lane = threadIdx.x % 32;
-        const uint32_t first = box_at(ring.stage, 0) + swizzled(lane % 8, lane / 8 * 16);
+        const uint32_t first = box_at(ring.next, 0) + swizzled(lane % 8, lane / 8 * 16);
         uint32_t leaving[8];
         take_next(leaving);
         if constexpr (BOXED_INPUTS) {
-            barrier_wait(box_barrier(warp, ring.stage), ring.parity);
+            barrier_wait(box_barrier(warp, ring.next), ring.parity);
         } else {
             stores_wait_read<RING - 1>();
             __syncwarp();
@@ -111,12 +111,12 @@ struct outbox {
         if (elect_one()) {
 #pragma unroll
             for (int j = 0; j < BOXED_RESULTS; j++)
-                store_box(args.results[j], corner_at(next), box_at(ring.stage, j));
+                store_box(args.results[j], corner_at(next), box_at(ring.next, j));
             stores_commit();
             // The piece before has had a step to leave, and its boxes take new inputs.
             if (BOXED_INPUTS && next > 0 && next - 1 + RING < PIECES) {
                 stores_wait_read<1>();
-                request(args, next - 1 + RING, (ring.stage + RING - 1) % RING);
+                request(args, next - 1 + RING, (ring.next + RING - 1) % RING);
             }
         }
         next++;

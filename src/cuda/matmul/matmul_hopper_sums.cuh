@@ -18,7 +18,7 @@ template <class T> NT_DEVICE void add_panel(float (&totals)[8], const char *pane
 template <class T> NT_DEVICE void sum_rows_of_a(const nt_matmul_hopper_args &args, int panel) {
     const nt_matmul_args &product = args.product;
     const int lane = threadIdx.x % 32;
-    ring_position<STAGES> ring;
+    tma_ring ring = stage_ring();
     for (schedule work(args); work.index < work.end; work.index += work.stride) {
         const work_item item = work.item(product);
         const uint32_t tile = (uint32_t)item.column / TILE_COLUMNS;
@@ -26,15 +26,14 @@ template <class T> NT_DEVICE void sum_rows_of_a(const nt_matmul_hopper_args &arg
         const int row = (int)item.row + 64 * panel;
         float totals[8] = {};
 #pragma unroll 1
-        for (int left = steps_of(item), skip = tile; left > 0; left--, ring.advance()) {
-            barrier_wait(full_barrier(ring.stage), ring.parity);
+        for (int left = steps_of(item), skip = tile; left > 0; left--) {
+            const uint32_t stage = ring.receive();
             if (skip-- == 0) {
-                add_panel<T>(totals,
-                             dynamic_shared() + ring.stage * STAGE_BYTES + panel * PANEL_BYTES);
+                add_panel<T>(totals, dynamic_shared() + stage * STAGE_BYTES + panel * PANEL_BYTES);
                 skip = product.column_tiles - 1;
             }
             __syncwarp();
-            if (lane == 0) barrier_arrive(empty_barrier(ring.stage));
+            ring.release(stage);
         }
         float *to = args.a_sums + share * product.m + row + 8 * lane;
 #pragma unroll
