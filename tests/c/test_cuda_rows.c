@@ -146,11 +146,13 @@ static void cross_entropy_may_overwrite_its_logits(void) {
     nt_tensor *x = on_gpu(random_values(NT_SHAPE(3, 20001), NT_BFLOAT16)),
               *dx = blank(nt_shape(x), NT_BFLOAT16);
     nt_tensor *targets = nt_arange(0, 3, 1, (nt_options){NT_INT64, NT_CUDA(0)});
-    nt_tensor *loss = blank(NT_SHAPE(3), NT_FLOAT32), *statistics = blank(NT_SHAPE(3, 2), NT_FLOAT32);
+    nt_tensor *loss = blank(NT_SHAPE(3), NT_FLOAT32),
+              *statistics = blank(NT_SHAPE(3, 2), NT_FLOAT32);
     run_op(&nt_op_cross_entropy, &attrs, NT_LIST(x, targets), NT_LIST(loss, statistics));
     run_op(&nt_op_cross_entropy_backward, &attrs, NT_LIST(loss, x, targets, statistics),
            NT_LIST(dx));
-    run_op(&nt_op_cross_entropy_backward, &attrs, NT_LIST(loss, x, targets, statistics), NT_LIST(x));
+    run_op(&nt_op_cross_entropy_backward, &attrs, NT_LIST(loss, x, targets, statistics),
+           NT_LIST(x));
     CHECK_CLOSE(x, dx, 0);
 }
 
