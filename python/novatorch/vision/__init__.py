@@ -5,6 +5,6 @@ try:
 except ImportError as error:
     raise ImportError("novatorch.vision needs Pillow: pip install pillow") from error
 
-from . import datasets, models, ops, transforms, utils
+from . import datasets, io, models, ops, transforms, tv_tensors, utils
 
-__all__ = ["datasets", "models", "ops", "transforms", "utils"]
+__all__ = ["datasets", "io", "models", "ops", "transforms", "tv_tensors", "utils"]

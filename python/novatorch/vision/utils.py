@@ -1,4 +1,4 @@
-"""Lays batches of images out in a grid, and saves them."""
+"""Lays batches of images out in a grid, draws on them, and saves them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from typing import Any
 import novatorch
 from novatorch import Tensor
 
+from ._drawing import draw_bounding_boxes, draw_keypoints, draw_segmentation_masks
 from .transforms.functional import to_pil_image
+
+__all__ = [
+    "draw_bounding_boxes",
+    "draw_keypoints",
+    "draw_segmentation_masks",
+    "make_grid",
+    "save_image",
+]
 
 
 def _as_colour_batch(images: Tensor | list[Tensor]) -> Tensor:

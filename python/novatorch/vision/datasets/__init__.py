@@ -4,6 +4,7 @@ from novatorch._compat.paths import also_import_as as _also_import_as
 
 from . import builtin
 from .builtin import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST
+from .fake import FakeData
 from .folder import DatasetFolder, ImageFolder
 from .vision import VisionDataset
 
@@ -13,6 +14,7 @@ __all__ = [
     "KMNIST",
     "MNIST",
     "DatasetFolder",
+    "FakeData",
     "FashionMNIST",
     "ImageFolder",
     "VisionDataset",

@@ -1,5 +1,30 @@
-"""The part of torchvision.ops that libraries of models import."""
+"""Operators, losses and layers for detection and segmentation."""
 
-from .misc import FrozenBatchNorm2d
-
-__all__ = ["FrozenBatchNorm2d"]
+# mypy: implicit-reexport
+# ruff: noqa: F401
+from ._dropping import DropBlock2d, StochasticDepth, drop_block2d, stochastic_depth
+from .boxes import (
+    box_area,
+    box_convert,
+    box_iou,
+    clip_boxes_to_image,
+    complete_box_iou,
+    complete_box_iou_loss,
+    distance_box_iou,
+    distance_box_iou_loss,
+    generalized_box_iou,
+    generalized_box_iou_loss,
+    masks_to_boxes,
+    remove_small_boxes,
+    sigmoid_focal_loss,
+)
+from .deform_conv import DeformConv2d, deform_conv2d
+from .feature_pyramid_network import FeaturePyramidNetwork
+from .misc import (
+    MLP,
+    Conv2dNormActivation,
+    Conv3dNormActivation,
+    FrozenBatchNorm2d,
+    Permute,
+    SqueezeExcitation,
+)

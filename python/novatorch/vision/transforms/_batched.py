@@ -7,12 +7,12 @@ from typing import Any
 
 from novatorch import Tensor
 
+from . import Compose, Normalize, ToTensor, v2
 from .functional import scale_bytes
-from .values import Compose, Normalize, ToTensor
 
 
 def _steps(transform: Any) -> Iterator[Any]:
-    if type(transform) is Compose:
+    if type(transform) in (Compose, v2.Compose):
         for step in transform.transforms:
             yield from _steps(step)
     else:

@@ -1,9 +1,9 @@
-"""Functions that convert an image: to and from tensors, to grey, and to normalised values."""
+"""Functions that convert an image: to and from tensors, to a dtype, and to normalised values."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -13,9 +13,9 @@ import novatorch
 from novatorch import Tensor
 
 __all__ = [
+    "convert_image_dtype",
     "normalize",
     "pil_to_tensor",
-    "rgb_to_grayscale",
     "scale_bytes",
     "to_pil_image",
     "to_tensor",
@@ -80,7 +80,9 @@ def _numbers(values: Any) -> tuple[float, ...]:
 
 
 def for_each_channel(values: Any, like: Tensor) -> Tensor:
-    return _constants(_numbers(values), like.dtype, like.device)
+    """One number or one for each channel, shaped to broadcast against the image `like`."""
+    constants = _constants(_numbers(values), like.dtype, like.device)
+    return constants[:, 0] if like.ndim == 2 else constants
 
 
 @functools.lru_cache(maxsize=64)
@@ -104,13 +106,48 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
     return (tensor.sub_(shift) if inplace else tensor - shift).div_(scale)
 
 
-def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
-    """Luminance, by the weights of ITU-R 601, in one channel or three."""
-    if num_output_channels not in (1, 3):
-        raise ValueError(f"rgb_to_grayscale: got {num_output_channels} channels; pass 1 or 3")
-    if not isinstance(img, Tensor):
-        return img.convert("L").convert("L" if num_output_channels == 1 else "RGB")
-    if img.shape[-3] != 1:
-        red, green, blue = img.split(1, dim=-3)
-        img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
-    return novatorch.cat([img] * num_output_channels, dim=-3)
+def brightest(dtype: Any) -> int:
+    """The value of white."""
+    return 1 if dtype.is_floating_point or dtype == novatorch.bool else novatorch.iinfo(dtype).max
+
+
+def convert_image_dtype(image: Tensor, dtype: Any = novatorch.float32) -> Tensor:
+    """Scales the values so that white stays white: 1 in floats, and else the greatest integer."""
+    if not isinstance(image, Tensor):
+        raise TypeError(f"convert_image_dtype: got {type(image)}; pass a tensor")
+    old, new = brightest(image.dtype), brightest(dtype)
+    if image.dtype == dtype or old == new:
+        return image.to(dtype)
+    if dtype.is_floating_point:
+        return (image.to(novatorch.promote_types(dtype, novatorch.float32)) * (1 / old)).to(dtype)
+    if not image.is_floating_point():
+        shift = new.bit_length() - old.bit_length()
+        return (image.long() << shift if shift > 0 else image.long() >> -shift).to(dtype)
+    if new > 2**31:
+        raise RuntimeError(f"convert_image_dtype: floats cannot be scaled exactly to {dtype}")
+    wide = image.double() if new > 255 or image.dtype == novatorch.float64 else image.float()
+    return (wide * (new + 0.999)).to(dtype)
+
+
+def through_floats(img: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies `compute` to the planes [1, planes, height, width], and rounds back once.
+
+    They are float32 or wider, also under autocast, since 16 bits cannot tell 257 pixels apart.
+    """
+    is_wide = img.dtype in (novatorch.float64, novatorch.int32, novatorch.int64)
+    planes = (img.double() if is_wide else img.float()).reshape(1, -1, *img.shape[-2:])
+    with novatorch.autocast(img.device.type, enabled=False):
+        result = compute(planes)
+    if not img.is_floating_point():
+        result = result.round()
+    if img.dtype == novatorch.uint8:
+        result = result.clamp(0, 255)
+    return result.to(img.dtype).reshape(*img.shape[:-2], *result.shape[-2:])
+
+
+def through_tensor(img: Image.Image, change: Callable[[Tensor], Tensor]) -> Image.Image:
+    """Applies a function of tensors to a Pillow image."""
+    changed = to_pil_image(change(pil_to_tensor(img)), img.mode)
+    if img.palette:
+        changed.putpalette(img.palette)
+    return changed

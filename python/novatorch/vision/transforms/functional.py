@@ -4,5 +4,7 @@
 # ruff: noqa: F403
 from ._colour import *
 from ._conversion import *
+from ._filters import *
 from ._framing import *
+from ._resizing import *
 from ._warp import *
