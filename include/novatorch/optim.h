@@ -10,7 +10,7 @@ typedef enum {
     NT_SGD,      /* momentum, dampening, nesterov */
     NT_ADAM,     /* beta1, beta2, eps, amsgrad */
     NT_ADAMAX,   /* beta1, beta2, eps */
-    NT_NADAM,    /* beta1, beta2, eps, momentum_decay */
+    NT_NADAM,    /* beta1, beta2, eps, momentum_decay, mu_product */
     NT_RADAM,    /* beta1, beta2, eps */
     NT_RMSPROP,  /* beta2 (PyTorch's alpha), eps, momentum, centered */
     NT_ADADELTA, /* beta2 (PyTorch's rho), eps */
@@ -27,6 +27,8 @@ typedef struct {
 
     double beta1, beta2, eps, momentum, dampening, lr_decay, momentum_decay;
     bool nesterov, amsgrad, centered;
+    /* What nt_momentum_product gave for the step before. It may be 0 if beta1 never changes. */
+    double mu_product;
 } nt_update;
 
 /* These have PyTorch's defaults. Change the fields of the result for others. */
@@ -44,8 +46,14 @@ typedef struct {
 } nt_state_slots;
 
 NT_API nt_state_slots nt_update_slots(const nt_update *update);
+/* The parameter's dtype, but float32 for float16 under every rule but SGD: ordinary gradients have
+ * squares below float16's range. */
+NT_API nt_dtype nt_update_state_dtype(const nt_update *update, nt_dtype parameter);
+/* NAdam's product of the momenta of all steps up to this one. */
+NT_API double nt_momentum_product(const nt_update *update, int64_t step);
 /* Takes step number `step`, counted from 1, in one fused pass over all the tensors. `state` holds
- * the first slot of every parameter, then the second, and so on; each starts as zeros like it. */
+ * the first slot of every parameter, then the second, and so on; each starts as zeros. A complex
+ * number steps as two real ones. */
 NT_API void nt_update_apply(const nt_update *update, int64_t step, nt_tensors parameters,
                             nt_tensors gradients, nt_tensors state);
 /* Adds 1 to each of these 0-d CPU tensors, PyTorch's step counters. Returns the value that all then

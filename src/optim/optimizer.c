@@ -2,8 +2,7 @@
 #include <stdlib.h>
 
 #include "base/object.h"
-#include "novatorch/autograd.h"
-#include "novatorch/optim.h"
+#include "novatorch/novatorch.h"
 
 typedef struct {
     nt_tensor *parameter;
@@ -93,6 +92,11 @@ static int run_length(const member *first, const member *end) {
     return (int)(last - first);
 }
 
+static nt_tensor *first_state(const nt_update *update, const nt_tensor *parameter) {
+    const nt_options options = {.dtype = nt_update_state_dtype(update, nt_dtype_of(parameter))};
+    return nt_fill_(nt_empty_like(parameter, options, NT_PRESERVE_FORMAT), 0);
+}
+
 static void step_run(const nt_update *update, member *run, int count) {
     const int slots = nt_update_slots(update).count;
     nt_tensor **parameters =
@@ -103,7 +107,8 @@ static void step_run(const nt_update *update, member *run, int count) {
         parameters[i] = run[i].parameter;
         gradients[i] = nt_grad(parameters[i]);
         for (int slot = 0; slot < slots; slot++) {
-            if (!run[i].state[slot]) run[i].state[slot] = nt_retain(nt_zeros_like(parameters[i]));
+            if (!run[i].state[slot])
+                run[i].state[slot] = nt_retain(first_state(update, parameters[i]));
             state[slot * count + i] = run[i].state[slot];
         }
     }

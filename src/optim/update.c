@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "novatorch/optim.h"
-#include "novatorch/pointwise.h"
+#include "novatorch/novatorch.h"
+#include "optim/parts.h"
 
 #define MAX_NUMBERS 12
 
@@ -94,10 +94,15 @@ static double nadam_momentum(const nt_update *u, double step) {
     return u->beta1 * (1 - 0.5 * pow(0.96, step * u->momentum_decay));
 }
 
+double nt_momentum_product(const nt_update *update, int64_t step) {
+    if (update->mu_product != 0) return update->mu_product * nadam_momentum(update, (double)step);
+    double product = 1; /* it soon vanishes beside 1 */
+    for (int i = 1; i <= step && product > 1e-17; i++) product *= nadam_momentum(update, i);
+    return product > 1e-17 ? product : 0;
+}
+
 static void write_nadam(formula *f, const nt_update *u, double step) {
-    /* The product of all momenta so far soon vanishes beside 1, so it needs no state. */
-    double product = 1;
-    for (int i = 1; i <= step && product > 1e-17; i++) product *= nadam_momentum(u, i);
+    const double product = nt_momentum_product(u, (int64_t)step);
     const double now = nadam_momentum(u, step), next = nadam_momentum(u, step + 1);
     write_both_moments(f, u, step);
     define(f, "fresh_rate", u->lr * (1 - now) / (1 - product));
@@ -190,6 +195,10 @@ nt_state_slots nt_update_slots(const nt_update *update) {
     }
 }
 
+nt_dtype nt_update_state_dtype(const nt_update *update, nt_dtype parameter) {
+    return parameter == NT_FLOAT16 && update->rule != NT_SGD ? NT_FLOAT32 : parameter;
+}
+
 void nt_update_apply(const nt_update *update, int64_t step, nt_tensors parameters,
                      nt_tensors gradients, nt_tensors state) {
     const nt_state_slots slots = nt_update_slots(update);
@@ -210,6 +219,8 @@ void nt_update_apply(const nt_update *update, int64_t step, nt_tensors parameter
         lists[2 + i] =
             (nt_tensors){state.items + (ptrdiff_t)i * parameters.count, parameters.count};
     }
+    for (int i = 0; i < 2 + slots.count; i++)
+        lists[i] = nt_without_complex(lists[i], nt_view_as_real);
     nt_foreach_update(f.text.str, f.names.str, (nt_tensors){f.numbers, f.number_count}, lists,
                       2 + slots.count);
     nt_text_free(&f.text);

@@ -60,12 +60,58 @@ def test_steps_and_state_match_pytorch(name, settings, device, torch):
     assert_same(ours[1], theirs[1], 1e-5)
     saved = theirs[0].state_dict()
     for number, state in ours[0].state_dict()["state"].items():
-        assert_same(state, {key: saved["state"][number][key] for key in state}, 1e-5)
+        assert_same(sorted(state.items()), sorted(saved["state"][number].items()), 1e-5)
 
     ours[0].load_state_dict(to_novatorch(saved))
     train(novatorch, *ours, range(8, 10))
     train(torch, *theirs, range(8, 10))
     assert_same(ours[1], theirs[1], 1e-5)
+
+
+def test_nadam_follows_a_changing_momentum(torch):
+    def trained(fw):
+        parameters = parameters_for(fw)
+        optimizer = fw.optim.NAdam(parameters, lr=0.1)
+        for step, momentum in enumerate([0.95, 0.6, 0.2, 0.9]):
+            optimizer.param_groups[0]["betas"] = momentum, 0.999
+            train(fw, optimizer, parameters, [step])
+        return parameters
+
+    assert_same(trained(novatorch), trained(torch), 1e-6)
+
+
+@pytest.mark.parametrize("name,settings", [*OPTIMIZERS, ("LBFGS", {"max_iter": 2})])
+def test_a_complex_parameter_steps_as_two_real_ones(name, settings, device):
+    def trained(view):
+        pairs = normal(novatorch, 5, 2, device=device)
+        parameter = nn.Parameter(view(pairs))
+        optimizer = getattr(optim, name)([parameter], lr=0.1, **settings)
+
+        def closure():
+            parameter.grad = view(pairs**3)
+            nn.utils.clip_grad_norm_(parameter, 2)
+            return (pairs**4).sum()
+
+        for _ in range(3):
+            optimizer.step(closure)
+            optimizer.load_state_dict(optimizer.state_dict())
+        return pairs
+
+    assert_same(trained(novatorch.view_as_complex), trained(lambda x: x), 1e-5)
+
+
+@pytest.mark.parametrize("name", sorted({name for name, _ in OPTIMIZERS} | {"SparseAdam"}))
+def test_float16_parameters_step_as_float32_ones_do_on_small_gradients(name, device):
+    def trained(dtype):
+        parameter = nn.Parameter(novatorch.zeros(2, dtype=dtype, device=device))
+        optimizer = getattr(optim, name)([parameter], lr=0.125)
+        for gradient in [2**-10, 0], [2**-14, 0], [0, 0]:
+            parameter.grad = parameter.new_tensor(gradient)
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        return parameter.tolist()
+
+    assert trained(novatorch.float16) == pytest.approx(trained(novatorch.float32), rel=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -118,9 +164,11 @@ def test_mistakes_are_refused():
         optim.Adam([p]).load_state_dict(optim.Adam(parameters_for(novatorch)).state_dict())
 
 
-def minimise_rosenbrock(fw, steps, **settings):
-    point = fw.tensor([-0.5, 0.8], dtype=fw.float64, requires_grad=True)
+def minimise_rosenbrock(fw, steps, start=(-0.5, 0.8), saved=None, **settings):
+    point = fw.tensor(start, dtype=fw.float64, requires_grad=True)
     optimizer = fw.optim.LBFGS([point], **settings)
+    if saved:
+        optimizer.load_state_dict(saved)
 
     def closure():
         optimizer.zero_grad()
@@ -128,15 +176,18 @@ def minimise_rosenbrock(fw, steps, **settings):
         loss.backward()
         return loss
 
-    return [optimizer.step(closure) for _ in range(steps)], point
+    return [optimizer.step(closure) for _ in range(steps)], point, optimizer.state_dict()
 
 
 def test_lbfgs(torch):
     settings = {"lr": 0.2, "max_iter": 4, "history_size": 3}
+    theirs = minimise_rosenbrock(torch, 3, **settings)
+    assert_same(minimise_rosenbrock(novatorch, 3, **settings)[:2], theirs[:2])
+    _, point, saved = minimise_rosenbrock(torch, 1, **settings)
     assert_same(
-        minimise_rosenbrock(novatorch, 3, **settings), minimise_rosenbrock(torch, 3, **settings)
+        minimise_rosenbrock(novatorch, 2, point.tolist(), to_novatorch(saved))[1], theirs[1]
     )
-    _, point = minimise_rosenbrock(novatorch, 3, line_search_fn="strong_wolfe")
+    _, point, _ = minimise_rosenbrock(novatorch, 3, line_search_fn="strong_wolfe")
     assert point.tolist() == pytest.approx([1, 1], abs=1e-4)
 
 
@@ -187,7 +238,7 @@ def test_sparse_embeddings_train_as_in_pytorch(name, device, torch):
         optimizer = getattr(fw.optim, name)(table.parameters(), lr=0.1)
         for ids in [1, 4, 1], [0, 4], [1, 2]:
             optimizer.zero_grad()
-            table(fw.tensor(ids, device=device)).square().sum().backward()
+            table(fw.tensor(ids, device=device))[:-1].square().sum().backward()
             optimizer.step()
         return table.weight
 

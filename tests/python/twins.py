@@ -32,7 +32,9 @@ def assert_same(ours, theirs, tolerance=1e-4, name=""):
 
 
 def to_novatorch(value):
-    """A copy of PyTorch's tensors, in any nesting of dicts."""
+    """A copy of PyTorch's tensors, in any nesting of dicts and lists."""
     if isinstance(value, dict):
         return {key: to_novatorch(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [to_novatorch(item) for item in value]
     return novatorch.tensor(array(value)) if hasattr(value, "detach") else value

@@ -6,20 +6,30 @@
     "*, str rule, float lr, float weight_decay, bool decoupled_weight_decay=False, bool "         \
     "maximize=False, float beta1=0.0, float beta2=0.0, float eps=0.0, float momentum=0.0, float " \
     "dampening=0.0, float lr_decay=0.0, float momentum_decay=0.0, bool nesterov=False, bool "     \
-    "amsgrad=False, bool centered=False"
+    "amsgrad=False, bool centered=False, float mu_product=0.0"
 
 static nt_update read_update(const argument *arguments) {
     const int rule =
         choose("update", "rule", TEXT(0), "sgd adam adamax nadam radam rmsprop adadelta adagrad");
-    return (nt_update){(nt_rule)rule, FLOAT(1),  FLOAT(2), BOOL(3),  BOOL(4),
-                       FLOAT(5),      FLOAT(6),  FLOAT(7), FLOAT(8), FLOAT(9),
-                       FLOAT(10),     FLOAT(11), BOOL(12), BOOL(13), BOOL(14)};
+    return (nt_update){(nt_rule)rule, FLOAT(1), FLOAT(2), BOOL(3),  BOOL(4),   FLOAT(5),
+                       FLOAT(6),      FLOAT(7), FLOAT(8), FLOAT(9), FLOAT(10), FLOAT(11),
+                       BOOL(12),      BOOL(13), BOOL(14), FLOAT(15)};
 }
 
 static PyObject *slot_names(const argument *arguments) {
     const nt_update update = read_update(arguments);
     const nt_state_slots slots = nt_update_slots(&update);
     return from_texts(slots.names, slots.count);
+}
+
+static nt_dtype state_dtype(const argument *arguments) {
+    const nt_update update = read_update(arguments + 1);
+    return nt_update_state_dtype(&update, DTYPE(0));
+}
+
+static double momentum_product(const argument *arguments) {
+    const nt_update update = read_update(arguments + 1);
+    return nt_momentum_product(&update, INT(0));
 }
 
 static void apply_update(const argument *arguments) {
@@ -43,6 +53,10 @@ static PyObject *next_loss_scale(const argument *arguments) {
 
 BINDING(INTERNAL, "update_slots(" UPDATE_KEYWORDS ") -> list[str]",
         "The names of the tensors that an update keeps for each parameter.", slot_names(arguments))
+BINDING(INTERNAL, "update_state_dtype(dtype parameter, " UPDATE_KEYWORDS ") -> dtype",
+        "The dtype of those tensors.", state_dtype(arguments))
+BINDING(INTERNAL, "momentum_product(int step, " UPDATE_KEYWORDS ") -> float",
+        "NAdam's product of the momenta up to this step.", momentum_product(arguments))
 ACTION(INTERNAL,
        "update_apply(int step, Tensor[] parameters, Tensor[] gradients, Tensor[] "
        "state, " UPDATE_KEYWORDS ")",

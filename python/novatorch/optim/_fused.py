@@ -42,7 +42,7 @@ def loss_of(closure: Callable[[], Any] | None) -> Any:
         return closure()
 
 
-def _counter(steps: Any = 0) -> Tensor:
+def counter(steps: Any = 0) -> Tensor:
     return novatorch.tensor(float(steps), dtype=novatorch.float32, device="cpu")
 
 
@@ -60,8 +60,8 @@ class FusedOptimizer(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for kept in self.state.values():
-            if "step" in kept:  # files may have it as a number, or on a GPU
-                kept["step"] = _counter(kept["step"])
+            for key in kept.keys() & {"step", "mu_product"}:  # files may have numbers, or a GPU's
+                kept[key] = counter(kept[key])
 
     def _settings(self, group: Group) -> dict[str, Any]:
         settings = {field: group[key] for field, key in self._fields.items()}
@@ -75,14 +75,23 @@ class FusedOptimizer(Optimizer):
         return {"rule": self._rule, **common, **settings}
 
     def _first_state(self, parameter: Tensor, group: Group) -> Tensor:
-        return novatorch.zeros_like(parameter)
+        return novatorch.zeros_like(parameter, dtype=self._state_dtype(parameter))
+
+    def _state_dtype(self, parameter: Tensor) -> Any:
+        return _C.update_state_dtype(parameter.dtype, rule=self._rule, lr=0, weight_decay=0)
+
+    def _apply(
+        self, step: int, parameters: list[Tensor], slots: list[str], group: Group, **settings: Any
+    ) -> None:
+        state = self._state_slots(parameters, slots, group)
+        _C.update_apply(step, parameters, _C.grads_of(parameters), state, **settings)
 
     def _by_step(self, parameters: list[Tensor], slots: list[str]) -> dict[int, list[Tensor]]:
         """Count a step for each parameter, and sort them by which step that is for them."""
         states = [self.state[parameter] for parameter in parameters]
         for state in states:
             if "step" not in state:
-                state["step"] = _counter()
+                state["step"] = counter()
         if step := _C.count_step([state["step"] for state in states]):
             return {step: parameters}
         by_step = defaultdict(list)
@@ -110,6 +119,5 @@ class FusedOptimizer(Optimizer):
             slots = _C.update_slots(**settings)
             active = [p for p in dict.fromkeys(group["params"]) if p.grad is not None]
             for step, parameters in self._by_step(active, slots).items():
-                state = self._state_slots(parameters, slots, group)
-                _C.update_apply(step, parameters, _C.grads_of(parameters), state, **settings)
+                self._apply(step, parameters, slots, group, **settings)
         return loss

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from novatorch import Tensor
-from novatorch.optim._fused import FusedOptimizer
+from novatorch import _C, Tensor
+from novatorch.optim._fused import FusedOptimizer, counter
 from novatorch.optim.optimizer import Group, ParamsT
 
 Betas = tuple[float, float]
@@ -152,6 +152,21 @@ class NAdam(FusedOptimizer):
             capturable=capturable,
             differentiable=differentiable,
         )
+
+    def _apply(
+        self, step: int, parameters: list[Tensor], slots: list[str], group: Group, **settings: Any
+    ) -> None:
+        """A schedule may change beta1, so the product of the momenta so far is state."""
+        by_product: dict[float, list[Tensor]] = {}
+        for parameter in parameters:
+            product = float(self.state[parameter].get("mu_product", 0))
+            by_product.setdefault(product, []).append(parameter)
+        for product, alike in by_product.items():
+            super()._apply(step, alike, slots, group, **settings, mu_product=product)
+            for parameter in alike:
+                self.state[parameter]["mu_product"] = counter(
+                    _C.momentum_product(step, **settings, mu_product=product)
+                )
 
 
 class RAdam(FusedOptimizer):

@@ -115,4 +115,6 @@ class Adagrad(FusedOptimizer):
         )
 
     def _first_state(self, parameter: Tensor, group: Group) -> Tensor:
-        return super()._first_state(parameter, group).fill_(group["initial_accumulator_value"])
+        start = group["initial_accumulator_value"]
+        state = super()._first_state(parameter, group)
+        return state.fill_(complex(start, start) if state.is_complex() else start)

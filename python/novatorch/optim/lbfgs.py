@@ -15,6 +15,16 @@ _MAX_TRIALS = 25
 _LEAST_CURVATURE = 1e-10
 
 
+def _real_view(x: Tensor) -> Tensor:
+    return novatorch.view_as_real(x) if x.is_complex() else x
+
+
+def _as_vector(tensors: list[Tensor]) -> Tensor:
+    """In float32 at least, since the method lives on small differences."""
+    vector = novatorch.cat([_real_view(x).flatten() for x in tensors])
+    return vector.to(novatorch.promote_types(vector.dtype, novatorch.float32))
+
+
 class _Trial(NamedTuple):
     """The loss at a distance along the search direction."""
 
@@ -79,6 +89,18 @@ class LBFGS(Optimizer):
         if len(self.param_groups) != 1:
             raise ValueError("LBFGS doesn't support per-parameter options (parameter groups)")
 
+    def _state_dtype(self, parameter: Tensor) -> Any:
+        return novatorch.promote_types(_real_view(parameter).dtype, novatorch.float32)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        memory = self._memory
+        if "old_stps" in memory:  # PyTorch's names
+            pairs = zip(*(memory.pop(key) for key in ("old_stps", "old_dirs", "ro")), strict=True)
+            memory["history"] = [(move, change, 1 / float(ro)) for move, change, ro in pairs]
+            memory["move"] = memory.pop("d") * memory.pop("t")
+            memory["gradient"] = memory.pop("prev_flat_grad")
+
     @property
     def _memory(self) -> Any:
         """All the state, which is kept with the first parameter."""
@@ -91,10 +113,10 @@ class LBFGS(Optimizer):
         gradients = [
             novatorch.zeros_like(p) if p.grad is None else p.grad for p in self._all_parameters()
         ]
-        return loss, novatorch.nn.utils.parameters_to_vector(gradients)
+        return loss, _as_vector(gradients)
 
     def _place(self, point: Tensor) -> None:
-        parameters = self._all_parameters()
+        parameters = [_real_view(p) for p in self._all_parameters()]
         for parameter, part in zip(
             parameters, point.split([p.numel() for p in parameters]), strict=True
         ):
@@ -129,7 +151,7 @@ class LBFGS(Optimizer):
         self, closure: Callable[[], Any], start: _Trial, direction: Tensor, is_last: bool
     ) -> _Trial:
         group = self.param_groups[0]
-        origin = novatorch.nn.utils.parameters_to_vector(self._all_parameters())
+        origin = _as_vector(self._all_parameters())
 
         def try_length(length: float) -> _Trial:
             self._place(origin + length * direction)

@@ -31,16 +31,16 @@ def _parameter_list(params: Any) -> list[Any]:
     return [params] if isinstance(params, Tensor) else list(params)
 
 
-def _restored(value: Any, parameter: Tensor, key: Any = None) -> Any:
-    """A copy of saved state, where its parameter now is. Step counters stay where they are."""
+def _restored(value: Any, device: Any, dtype: Any, key: Any = None) -> Any:
+    """A copy of saved state, where its parameter now is. Counters stay where they are."""
     if isinstance(value, dict):
-        return {name: _restored(item, parameter, name) for name, item in value.items()}
+        return {name: _restored(item, device, dtype, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_restored(item, parameter) for item in value)
-    if not isinstance(value, Tensor) or key == "step":
+        return type(value)(_restored(item, device, dtype) for item in value)
+    if not isinstance(value, Tensor) or key in ("step", "mu_product"):
         return copy.deepcopy(value)
-    dtype = parameter.dtype if value.is_floating_point() else None
-    return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
+    is_converted = value.is_floating_point() and dtype.is_floating_point
+    return value.detach().to(device=device, dtype=dtype if is_converted else None, copy=True)
 
 
 class _HookedStep:
@@ -106,6 +106,10 @@ class Optimizer:
     def _all_parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
+    def _state_dtype(self, parameter: Tensor) -> Any:
+        """The dtype that a parameter's state is loaded as."""
+        return parameter.dtype
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients, or fill them with zeros."""
         _C.zero_grads(self._all_parameters(), set_to_none)
@@ -155,9 +159,10 @@ class Optimizer:
         parameters = dict(zip(numbers, self._all_parameters(), strict=True))
         state = defaultdict[Any, Any](dict)
         for key, value in state_dict["state"].items():
-            state[parameters.get(key, key)] = (
-                _restored(value, parameters[key]) if key in parameters else value
-            )
+            if (parameter := parameters.get(key)) is None:
+                state[key] = value
+            else:
+                state[parameter] = _restored(value, parameter.device, self._state_dtype(parameter))
         groups = [
             {**ours, **theirs, "params": ours["params"]}
             for ours, theirs in zip(self.param_groups, saved, strict=True)

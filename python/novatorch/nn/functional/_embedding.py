@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-import math
-
 import novatorch
 from novatorch import _C, Tensor
+from novatorch._core._precision import widened
 
 __all__ = ["embedding", "embedding_bag"]
 
 
 def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, order: float) -> None:
     table = weight.detach()
-    rows = table[ids]
+    rows = widened(table[ids])
     norms = rows.norm(order, dim=-1, keepdim=True)
-    table[ids] = novatorch.where(norms > max_norm, rows * max_norm / (norms + 1e-7), rows)
+    table[ids] = novatorch.where(norms > max_norm, rows * max_norm / (norms + 1e-7), rows).to(
+        table.dtype
+    )
+
+
+def _note_rows_looked_up(weight: Tensor, ids: Tensor, padding_idx: int | None) -> None:
+    """A sparse gradient would list these rows, even where it is zero."""
+    if "_looked_up" not in vars(weight):
+        vars(weight)["_looked_up"] = weight.new_zeros(len(weight), dtype=novatorch.bool)
+    vars(weight)["_looked_up"][ids] = True if padding_idx is None else ids != padding_idx
+
+
+def take_rows_looked_up(weight: Tensor) -> Tensor | bool:
+    """A mask of the rows that sparse lookups have sent a gradient since the last call."""
+    mask: Tensor | bool = vars(weight).pop("_looked_up", False)
+    return mask
 
 
 def row_number(padding_idx: int | None, rows: int) -> int | None:
@@ -38,7 +52,7 @@ def embedding(
     """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
 
     With `max_norm`, those rows are first shrunk to that norm, in the table itself.
-    `sparse` changes nothing: the gradient is a whole table, with zeros in the other rows.
+    With `sparse` the gradient is still a whole table, but `SparseAdam` learns of the rows.
     """
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
@@ -49,6 +63,8 @@ def embedding(
         ids = input.flatten().long()
         uses = ids.new_zeros(len(weight)).index_add_(0, ids, novatorch.ones_like(ids))
         rows.register_hook(lambda gradient: gradient / uses[input].unsqueeze(-1))
+    if sparse and rows.requires_grad:
+        rows.register_hook(lambda _: _note_rows_looked_up(weight, input, padding_idx))
     return rows
 
 
@@ -58,14 +74,6 @@ def _bag_starts(input: Tensor, offsets: Tensor | None, include_last_offset: bool
     if input.ndim != 1 or offsets is None:
         raise ValueError("embedding_bag: pass a 2-d input, or a 1-d input and its offsets")
     return (offsets[:-1] if include_last_offset else offsets).long()
-
-
-def _bag_maxima(rows: Tensor, bags: Tensor, starts: Tensor) -> Tensor:
-    places = novatorch.arange(len(bags), device=bags.device) - starts[bags]
-    longest = int(places.max()) + 1 if len(bags) else 1
-    padded = rows.new_full((len(starts), longest, rows.shape[1]), -math.inf)
-    padded[bags, places] = rows
-    return padded.amax(1)
 
 
 def embedding_bag(
@@ -93,15 +101,22 @@ def embedding_bag(
     if include_last_offset and offsets is not None:
         ids = ids[: int(offsets[-1])]
     rows = embedding(ids, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(-1, 1)[: len(ids)]
     openings = starts.new_zeros(len(ids) + 1).index_add_(0, starts, novatorch.ones_like(starts))
     bags = openings.cumsum(0)[:-1] - 1
-    skipped = -1 if padding_idx is None else row_number(padding_idx, len(weight))
-    counted = (ids != skipped).unsqueeze(1)
-    sizes = starts.new_zeros(len(starts), 1).index_add_(0, bags, counted.long())
+    if padding_idx is not None:  # padding goes to one more bag, which is dropped
+        bags = bags.masked_fill(ids == row_number(padding_idx, len(weight)), len(starts))
+    shape = len(starts) + 1, rows.shape[1]
     if mode == "max":
-        maxima = _bag_maxima(rows.masked_fill(~counted, -math.inf), bags, starts)
-        return maxima.masked_fill(sizes == 0, 0)
-    sums = rows.new_zeros(len(starts), rows.shape[1]).index_add_(0, bags, rows * counted)
-    return sums if mode == "sum" else sums / sizes.clamp(min=1)
+        places = bags.unsqueeze(1).expand_as(rows)
+        return rows.new_zeros(shape).scatter_reduce(0, places, rows, "amax", include_self=False)[
+            :-1
+        ]
+    if per_sample_weights is not None:
+        rows = widened(rows) * per_sample_weights.reshape(-1, 1)[: len(ids)]
+    elif mode == "mean":
+        rows = widened(rows)
+    sums = rows.new_zeros(shape).index_add_(0, bags, rows)
+    if mode == "mean":
+        sizes = bags.new_zeros(shape[0]).index_add_(0, bags, novatorch.ones_like(bags))
+        sums = sums / sizes.clamp(min=1).unsqueeze(1)
+    return sums[:-1].to(weight.dtype)
