@@ -56,6 +56,8 @@ NT_API const char *nt_error_message(void);
 NT_API void nt_error_clear(void);
 /* Sets the thread's error unless it has one. Returns NULL, for `return nt_fail(...)`. */
 NT_API void *nt_fail(nt_error_kind kind, const char *format, ...) NT_PRINTF(2);
+/* Reports a likely mistake, through the host language if there is one, and otherwise on stderr. */
+NT_API void nt_warn(const char *message);
 
 /* These take any handle, or NULL. nt_retain returns its argument. */
 NT_API void *nt_retain(void *object);
@@ -91,12 +93,13 @@ typedef struct {
  * `resume` gets what `pause` returned. Pairs never nest, and no callback runs between the two.
  * `interrupted` is polled between them; it returns true after calling nt_fail. `cancelled` is the
  * same for waits on the GPU and the compiler. Those may be in the middle of an op, so it must not
- * run the user's code. */
+ * run the user's code. `warn` shows a message of nt_warn, and may call nt_fail. */
 typedef struct {
     void *(*pause)(void);
     void (*resume)(void *token);
     bool (*interrupted)(void);
     bool (*cancelled)(void);
+    void (*warn)(const char *message);
 } nt_host_hooks;
 
 /* Call it before any other thread uses the library. Each member may be NULL. */

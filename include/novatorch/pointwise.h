@@ -83,15 +83,19 @@
     X(sub,          NUMERIC, a - b,               g,            -g)                                \
     X(mul,          ANY,     a * b,               g * b,        g * a)                             \
     X(div,          FLOAT,   a / b,               g / b,        -g * (a / b / b))                  \
-    /* an integer divided by zero gives 0 */                                                       \
+    /* an integer divided by zero is an error on the CPU, and 0 on a GPU or in a formula */        \
     X(floor_divide, NUMERIC, floor_divide(a, b),  0,            0)                                 \
     X(trunc_divide, NUMERIC, trunc_divide(a, b),  0,            0)                                 \
     X(remainder,    NUMERIC, remainder(a, b),     g,            -g * floor_divide(a, b))           \
     X(fmod,         NUMERIC, fmod(a, b),          g,            -g * trunc_divide(a, b))           \
     X(pow,          ANY,     pow(a, b),           b == 0 ? 0 : g * b * pow(a, b - 1),              \
       a == 0 && b >= 0 ? 0 : g * y * log(a))                                                       \
-    X(atan2,        FLOAT,   atan2(a, b),         a == 0 && b == 0 ? 0 : g * b / (a * a + b * b),  \
-      a == 0 && b == 0 ? 0 : -g * a / (a * a + b * b))                                             \
+    /* the squares in the gradient are scaled, so that they neither overflow nor vanish */         \
+    X(atan2,        FLOAT,   atan2(a, b),                                                          \
+      a == 0 && b == 0 ? 0 : g * (b / (abs(a) + abs(b))) /                                         \
+                             (a * (a / (abs(a) + abs(b))) + b * (b / (abs(a) + abs(b)))),          \
+      a == 0 && b == 0 ? 0 : -g * (a / (abs(a) + abs(b))) /                                        \
+                             (a * (a / (abs(a) + abs(b))) + b * (b / (abs(a) + abs(b)))))          \
     X(maximum,      ANY,     a > b || isnan(a) ? a : b,                                            \
       a == b ? g / 2 : a < b ? 0 : g,             a == b ? g / 2 : a > b ? 0 : g)                  \
     X(minimum,      ANY,     a < b || isnan(a) ? a : b,                                            \

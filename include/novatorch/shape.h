@@ -49,6 +49,8 @@ NT_API nt_tensor *nt_pin_memory(nt_tensor *x);
 /* Writes `source`, broadcast and converted, from any device, into x. Returns x. */
 NT_API nt_tensor *nt_copy_(nt_tensor *x, nt_tensor *source, bool non_blocking);
 NT_API nt_tensor *nt_fill_(nt_tensor *x, double value);
+/* `value` is a 0-d tensor, or a number that fits x's dtype. */
+NT_API nt_tensor *nt_fill_with_(nt_tensor *x, nt_tensor *value);
 
 NT_API nt_tensor *nt_cat(nt_tensors tensors, int64_t dim);
 NT_API nt_tensor *nt_stack(nt_tensors tensors, int64_t dim);

@@ -34,6 +34,8 @@ NT_API const char *nt_dtype_name(nt_dtype dtype); /* PyTorch's, such as "float32
 NT_API size_t nt_dtype_size(nt_dtype dtype);
 NT_API bool nt_dtype_is_float(nt_dtype dtype);
 NT_API nt_dtype nt_promote_types(nt_dtype a, nt_dtype b);
+/* False, with an error that names `op`, if the value lies outside the dtype's range. */
+NT_API bool nt_check_fits(const char *op, double value, nt_dtype dtype);
 NT_API nt_dtype nt_default_dtype(void); /* float32 at first; process-wide */
 NT_API void nt_set_default_dtype(nt_dtype dtype);
 

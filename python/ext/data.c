@@ -127,18 +127,36 @@ static nt_dtype widest_like(nt_dtype dtype) {
     return dtype == NT_COMPLEX64 ? dtype : is_integral(dtype) ? NT_INT64 : NT_FLOAT64;
 }
 
+/* `wide` is int64 or float64. */
+static bool all_fit(nt_tensor *wide, nt_dtype dtype) {
+    const void *values = nt_data(wide);
+    const bool are_integers = nt_dtype_of(wide) == NT_INT64;
+    for (int64_t i = 0, count = nt_numel(wide); i < count; i++) {
+        const double value =
+            are_integers ? (double)((const int64_t *)values)[i] : ((const double *)values)[i];
+        if (!nt_check_fits("tensor", value, dtype)) return false;
+    }
+    return true;
+}
+
 /* The values on the host, in the widest dtype of their kind. It completes `*dtype`. */
 static nt_tensor *read_nested(PyObject *data, nt_dtype *dtype) {
     data_walk walk = {.ndim = -1};
     if (!walk_data(&walk, 0, data)) return NULL;
     if (!walk.dtype) walk.dtype = nt_default_dtype();
     if (!*dtype) *dtype = walk.dtype;
+    if (walk.dtype == NT_COMPLEX64 && *dtype != NT_COMPLEX64 && *dtype != NT_BOOL)
+        return nt_fail(NT_ERROR_TYPE,
+                       "tensor: got complex data for %s; pass its real part, or use complex64",
+                       nt_dtype_name(*dtype));
     const bool wants_floats = nt_dtype_is_float(*dtype) && is_integral(walk.dtype);
     walk.dtype = widest_like(wants_floats ? *dtype : walk.dtype);
     nt_tensor *wide = nt_empty((nt_ints){walk.sizes, walk.known}, (nt_options){walk.dtype, NT_CPU});
     if (nt_numel(wide) == 0) return wide;
     walk.cursor = nt_data(wide);
-    return walk.cursor && walk_data(&walk, 0, data) ? wide : NULL;
+    if (!walk.cursor || !walk_data(&walk, 0, data)) return NULL;
+    const bool may_wrap = is_integral(*dtype) && *dtype != NT_BOOL && *dtype != walk.dtype;
+    return !may_wrap || all_fit(wide, *dtype) ? wide : NULL;
 }
 
 nt_tensor *tensor_from_data(PyObject *data, nt_options options) {

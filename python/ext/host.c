@@ -139,7 +139,14 @@ static bool ctrl_c_raised(void) {
     return raised;
 }
 
+static void show_warning(void *message) {
+    if (PyErr_WarnEx(PyExc_UserWarning, message, 1) != 0) fail_with_exception();
+}
+
+static void warn(const char *message) { run_with_gil(show_warning, (void *)message); }
+
 void install_host_hooks(void) {
-    nt_set_host_hooks((nt_host_hooks){pause_python, resume_python, signal_raised, ctrl_c_raised});
+    nt_set_host_hooks(
+        (nt_host_hooks){pause_python, resume_python, signal_raised, ctrl_c_raised, warn});
     Py_AtExit(nt_prepare_to_exit); /* daemon threads run on in C after Python has ended */
 }

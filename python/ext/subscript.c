@@ -25,17 +25,17 @@ static bool parse_slice(PyObject *slice, nt_subscript *item) {
 
 static bool parse_item(PyObject *value, nt_subscript *item) {
     if (PySlice_Check(value)) return parse_slice(value, item);
-    if (value == Py_None || value == Py_True || value == Py_Ellipsis) {
+    if (value == Py_None || value == Py_Ellipsis) {
         item->kind = value == Py_Ellipsis ? NT_INDEX_ELLIPSIS : NT_INDEX_NEW_AXIS;
         return true;
     }
-    if (PyLong_Check(value) && value != Py_False) {
+    if (PyLong_Check(value) && !PyBool_Check(value)) {
         item->kind = NT_INDEX_INTEGER;
         item->start = PyNumber_AsSsize_t(value, PyExc_IndexError);
         return item->start != -1 || !PyErr_Occurred();
     }
     if (is_tensor(value)) return parse_tensor_item(tensor_of(value), item);
-    if (value == Py_False || is_array(value) ||
+    if (PyBool_Check(value) || is_array(value) ||
         (PySequence_Check(value) && !PyUnicode_Check(value))) {
         nt_tensor *index = tensor_from_data(value, (nt_options){.device = NT_CPU});
         if (index && nt_numel(index) == 0 && nt_dtype_of(index) != NT_BOOL)
@@ -67,6 +67,7 @@ static const nt_subscript *parse_subscript(PyObject *key, int *count) {
     const bool is_tuple = PyTuple_Check(key), is_list = !is_tuple && is_list_of_items(key);
     *count = is_tuple || is_list ? (int)PyObject_Size(key) : 1;
     nt_subscript *items = nt_scope_alloc((size_t)*count + 1, sizeof *items);
+    if (key == Py_True) key = Py_None; /* alone, it gives a view */
     for (int i = 0; items && i < *count; i++) {
         PyObject *value = is_tuple  ? PyTuple_GetItem(key, i)
                           : is_list ? PyList_GetItem(key, i)

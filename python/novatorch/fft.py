@@ -203,7 +203,11 @@ def irfftn(input: Tensor, s: Sizes = None, dim: Sizes = None, norm: str | None =
 
 
 def _frequencies(counts: Tensor, span: float, dtype: Any, requires_grad: bool) -> Tensor:
-    return (counts.to(dtype or novatorch.get_default_dtype()) / span).requires_grad_(requires_grad)
+    return (
+        (counts.double() / span)
+        .to(dtype or novatorch.get_default_dtype())
+        .requires_grad_(requires_grad)
+    )
 
 
 def fftfreq(

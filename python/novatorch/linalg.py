@@ -11,6 +11,7 @@ from novatorch import _C
 from novatorch._C import det, matmul, matrix_exp, matrix_power, slogdet
 from novatorch._C import inverse as inv
 from novatorch._core import _types
+from novatorch._core._precision import in_float32
 from novatorch._core._tensor import Tensor
 
 __all__ = [
@@ -130,6 +131,7 @@ def norm(
     return vector_norm(input, ord, dims, keepdim, dtype=dtype)
 
 
+@in_float32
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products along `dim`."""
     return (x.conj() * y).sum(dim)
@@ -203,8 +205,9 @@ def _tolerances(A: Tensor, atol: float | None, rtol: float | None) -> tuple[floa
 
 
 def _mirrored(A: Tensor) -> Tensor:
-    """The symmetric matrix with A's lower triangle."""
-    return A.tril() + A.tril(-1).mT
+    """The symmetric matrix with A's lower triangle. As in eigh, both triangles get a gradient."""
+    fixed = A.detach()
+    return fixed.tril() + fixed.tril(-1).mT + (A - fixed).where(fixed.isfinite(), 0)
 
 
 def pinv(
@@ -234,16 +237,23 @@ def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
     """The shortest X that minimises the norm of A @ X - B. The SVD serves for every `driver`."""
+    _check_choice("lstsq", "driver", driver, None, "gels", "gelsy", "gelsd", "gelss")
     are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     columns = B.unsqueeze(-1) if are_vectors else B
-    X, rank, nothing = pinv(A, rtol=rcond) @ columns, matrix_rank(A, rtol=rcond), A.new_empty(0)
+    wide, rtol = A.double(), _tolerances(A, None, rcond)[1]
+    X, values, nothing = (
+        pinv(wide, rtol=rtol) @ columns.double(),
+        svdvals(wide.detach()),
+        A.new_empty(0),
+    )
+    rank = (values > rtol * values[..., :1]).sum(-1)
     is_determined = A.size(-2) > A.size(-1) and bool((rank == A.size(-1)).all())
     has_residuals = is_determined and driver in ("gels", "gelsd", "gelss")
     return LeastSquares(
-        X.squeeze(-1) if are_vectors else X,
-        (A @ X - columns).square().sum(-2) if has_residuals else nothing,
+        (X.squeeze(-1) if are_vectors else X).to(A.dtype),
+        (wide @ X - columns).square().sum(-2).to(A.dtype) if has_residuals else nothing,
         rank,
-        svdvals(A.detach()) if driver in ("gelsd", "gelss") else nothing,
+        values.to(A.dtype) if driver in ("gelsd", "gelss") else nothing,
     )
 
 
@@ -256,5 +266,34 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of matrices, from left to right. The first and the last may be vectors."""
-    return functools.reduce(matmul, tensors)
+    """The product of matrices, in the cheapest order. The first and the last may be vectors."""
+    if len(tensors) < 2 or any(x.ndim != 2 for x in tensors[1:-1]):
+        raise RuntimeError(
+            "linalg.multi_dot: pass two tensors or more, with matrices between the ends"
+        )
+    first, last = tensors[0], tensors[-1]
+    sides = [
+        len(first) if first.ndim > 1 else 1,
+        *map(len, tensors[1:]),
+        last.size(-1) if last.ndim > 1 else 1,
+    ]
+
+    @functools.cache
+    def cheapest(begin: int, end: int) -> tuple[int, int]:
+        """The multiplications that tensors[begin:end] take, and where to cut them."""
+        costs = [
+            (
+                cheapest(begin, cut)[0]
+                + cheapest(cut, end)[0]
+                + sides[begin] * sides[cut] * sides[end],
+                cut,
+            )
+            for cut in range(begin + 1, end)
+        ]
+        return min(costs, default=(0, begin))
+
+    def product(begin: int, end: int) -> Tensor:
+        cut = cheapest(begin, end)[1]
+        return tensors[begin] if cut == begin else product(begin, cut) @ product(cut, end)
+
+    return product(0, len(tensors))

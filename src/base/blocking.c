@@ -2,6 +2,8 @@
  * after them. */
 #include "base/blocking.h"
 
+#include <stdio.h>
+
 #include "base/object.h"
 #include "base/system.h"
 
@@ -46,6 +48,12 @@ bool nt_thread_was_cut_off(void) {
 }
 
 void nt_set_host_hooks(nt_host_hooks hooks) { host = hooks; }
+
+void nt_warn(const char *message) {
+    if (nt_failed()) return;
+    if (host.warn) host.warn(message);
+    else fprintf(stderr, "novatorch: %s\n", message);
+}
 
 void nt_blocking_begin(void) {
     if (thread.depth++ > 0) return;

@@ -1,15 +1,19 @@
 #include "novatorch/novatorch.h"
 
-/* x as a loss should see it: in float32 if autocast made it narrower. */
+/* Losses are computed in float32 at least, and of integers in a dtype where they do not wrap. */
 static nt_tensor *widened(nt_tensor *x) {
-    const bool is_narrow = nt_dtype_of(x) == NT_FLOAT16 || nt_dtype_of(x) == NT_BFLOAT16;
-    return is_narrow && nt_autocast_get(nt_device_of(x).type).enabled ? nt_cast(x, NT_FLOAT32) : x;
+    const nt_dtype dtype = nt_dtype_of(x);
+    if (dtype == NT_FLOAT16 || dtype == NT_BFLOAT16) return nt_cast(x, NT_FLOAT32);
+    return dtype == NT_UINT8 || dtype == NT_INT8 || dtype == NT_INT16 ? nt_cast(x, NT_INT32) : x;
 }
 
-/* The targets of a binary loss, in a dtype where t - 1 does not wrap. */
-static nt_tensor *signed_labels(nt_tensor *target, const nt_tensor *input) {
-    const bool are_bytes = nt_dtype_of(target) == NT_UINT8;
-    return widened(are_bytes ? nt_cast(target, nt_dtype_of(input)) : target);
+/* Ends the scope, keeping the loss in its operands' 16-bit dtype unless autocast gave them that. */
+static nt_tensor *finish(nt_scope scope, nt_tensor *loss, nt_tensors operands) {
+    const nt_dtype dtype = nt_failed() ? NT_DTYPE_DEFAULT : nt_result_type(operands);
+    if ((dtype == NT_FLOAT16 || dtype == NT_BFLOAT16) &&
+        !nt_autocast_get(nt_device_of(loss).type).enabled)
+        loss = nt_cast(loss, dtype);
+    return nt_scope_end_keeping(scope, loss);
 }
 
 static nt_tensor *total(nt_tensor *x) { return nt_sum(x, NT_NO_INTS, false, NT_DTYPE_DEFAULT); }
@@ -28,7 +32,7 @@ static nt_tensor *formula_loss(const char *op, const char *formula, nt_tensor *i
     const nt_scope scope = nt_scope_begin();
     nt_tensor *losses =
         nt_evaluate(formula, "x t k", NT_LIST(widened(input), widened(target), nt_number(k)));
-    return nt_scope_end_keeping(scope, nt_reduce_loss(losses, reduction));
+    return finish(scope, nt_reduce_loss(losses, reduction), NT_LIST(input, target));
 }
 
 nt_tensor *nt_mse_loss(nt_tensor *input, nt_tensor *target, nt_reduction reduction) {
@@ -59,7 +63,10 @@ nt_tensor *nt_huber_loss(nt_tensor *input, nt_tensor *target, double delta,
 }
 
 nt_tensor *nt_kl_div(nt_tensor *input, nt_tensor *target, bool log_target, nt_reduction reduction) {
-    const char *formula = log_target ? "exp(t) * (t - x)" : "t * (log(t == 0 ? 1 : t) - x)";
+    /* A class of probability 0 adds nothing, even where the input is -infinity too. */
+    const char *formula =
+        log_target ? "exp(t) * (isinf(t) && t < 0 ? 0 : t - (exp(t) == 0 && isinf(x) ? 0 : x))"
+                   : "t * (log(t == 0 ? 1 : t) - (t == 0 && isinf(x) ? 0 : x))";
     return formula_loss("kl_div", formula, input, target, 0, reduction);
 }
 
@@ -101,7 +108,7 @@ nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, nt_tenso
                                    nt_reduction reduction) {
     if (!binary_inputs_ok("binary_cross_entropy", input, target)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    const nt_tensors inputs = NT_LIST(widened(input), signed_labels(target, input));
+    const nt_tensors inputs = NT_LIST(widened(input), widened(target));
     const bool grad_was_on = nt_set_grad_enabled(false);
     check_probabilities(input);
     nt_tensor *losses = nt_evaluate("(t - 1) * " LOG_NOT_P " - t * " LOG_P, "p t", inputs);
@@ -110,7 +117,8 @@ nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, nt_tenso
         .name = "BinaryCrossEntropy", .backward = binary_cross_entropy_backward, .saved = inputs};
     const nt_tensors recorded = nt_record_function(&function, inputs, NT_LIST(losses));
     losses = nt_failed() ? NULL : recorded.items[0];
-    return nt_scope_end_keeping(scope, nt_reduce_loss(weighted(losses, weight), reduction));
+    return finish(scope, nt_reduce_loss(weighted(losses, weight), reduction),
+                  NT_LIST(input, target));
 }
 
 nt_tensor *nt_binary_cross_entropy_with_logits(nt_tensor *input, nt_tensor *target,
@@ -118,10 +126,12 @@ nt_tensor *nt_binary_cross_entropy_with_logits(nt_tensor *input, nt_tensor *targ
                                                nt_reduction reduction) {
     if (!binary_inputs_ok("binary_cross_entropy_with_logits", input, target)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *losses = nt_evaluate("(1 - t) * x - (1 + (w - 1) * t) * logsigmoid(x)", "x t w",
-                                    NT_LIST(widened(input), signed_labels(target, input),
-                                            pos_weight ? pos_weight : nt_number(1)));
-    return nt_scope_end_keeping(scope, nt_reduce_loss(weighted(losses, weight), reduction));
+    nt_tensor *losses = nt_evaluate(
+        "(t - 1) * logsigmoid(t == 1 && isinf(x) ? 0 : -x) - "
+        "w * t * logsigmoid(t == 0 && isinf(x) ? 0 : x)",
+        "x t w", NT_LIST(widened(input), widened(target), pos_weight ? pos_weight : nt_number(1)));
+    return finish(scope, nt_reduce_loss(weighted(losses, weight), reduction),
+                  NT_LIST(input, target));
 }
 
 /* What a classifier's loss needs of each target. All are shaped like the targets. */
@@ -163,13 +173,10 @@ static picks pick(nt_tensor *input, nt_tensor *target, nt_tensor *weight, int64_
                    weight ? weight : nt_number(1)};
 }
 
-/* The mean divides by the sum of `shares`. Both sums may be too large for a narrow float. */
+/* The mean divides by the sum of `shares`. */
 static nt_tensor *reduce_picks(nt_tensor *losses, nt_tensor *shares, nt_reduction reduction) {
     if (reduction != NT_REDUCTION_MEAN) return nt_reduce_loss(losses, reduction);
-    const nt_dtype dtype = nt_dtype_of(losses), wide = nt_promote_types(dtype, NT_FLOAT32);
-    return nt_cast(
-        nt_div(nt_sum(losses, NT_NO_INTS, false, wide), nt_sum(shares, NT_NO_INTS, false, wide)),
-        dtype);
+    return nt_div(total(losses), nt_sum(shares, NT_NO_INTS, false, nt_dtype_of(losses)));
 }
 
 nt_tensor *nt_nll_loss(nt_tensor *input, nt_tensor *target, nt_tensor *weight, int64_t ignore_index,
@@ -179,8 +186,8 @@ nt_tensor *nt_nll_loss(nt_tensor *input, nt_tensor *target, nt_tensor *weight, i
     const picks p = pick(input, target, weight, ignore_index);
     nt_tensor *losses = nt_evaluate("counted ? -x * w : 0", "x w counted",
                                     NT_LIST(widened(p.value), p.weight, p.counted));
-    nt_tensor *shares = weight ? nt_mul(p.weight, p.counted) : p.counted;
-    return nt_scope_end_keeping(scope, reduce_picks(losses, shares, reduction));
+    nt_tensor *shares = weight ? nt_where(p.counted, p.weight, nt_integer(0)) : p.counted;
+    return finish(scope, reduce_picks(losses, shares, reduction), NT_LIST(input));
 }
 
 nt_tensor *nt_focal_loss(nt_tensor *input, nt_tensor *target, nt_tensor *alpha, double gamma,
@@ -194,5 +201,5 @@ nt_tensor *nt_focal_loss(nt_tensor *input, nt_tensor *target, nt_tensor *alpha, 
     nt_tensor *losses =
         nt_evaluate("counted ? -x * w * clamp_min(-expm1(x), 1e-30) ** gamma : 0",
                     "x w counted gamma", NT_LIST(p.value, p.weight, p.counted, nt_number(gamma)));
-    return nt_scope_end_keeping(scope, reduce_picks(losses, p.counted, reduction));
+    return finish(scope, reduce_picks(losses, p.counted, reduction), NT_LIST(input));
 }

@@ -67,6 +67,8 @@ static void convert(nt_tensor *x, nt_tensor *source) {
     const bool from_complex = nt_kind_of(nt_dtype_of(source)) == NT_KIND_COMPLEX;
     nt_tensor *to = to_complex ? nt_view_as_real(x) : x;
     nt_tensor *from = from_complex ? nt_view_as_real(source) : source;
+    if (from_complex && !to_complex && nt_dtype_of(x) != NT_BOOL)
+        nt_warn("Casting complex values to real discards the imaginary part");
     if (from_complex && !to_complex)
         from = nt_dtype_of(x) == NT_BOOL ? nt_ne(source, nt_number(0)) : nt_select(from, -1, 0);
     if (to_complex && !from_complex) {

@@ -163,6 +163,8 @@ static bool fits_within(const nt_tensor *index, const nt_tensor *x, int except_d
 static nt_selection by_element(const char *op, nt_tensor *x, int64_t dim, nt_tensor *index) {
     index = at_least_1d(nt_index_for(op, x, index));
     const int d = nt_dim_index(op, dim, nt_ndim(x));
+    if (index && !nt_numel(index) && !fits_within(index, x, d)) /* it may have any shape */
+        index = nt_view(index, (nt_ints){(const int64_t[NT_MAX_DIMS]){0}, nt_ndim(x)});
     if (index && !fits_within(index, x, d))
         nt_fail(NT_ERROR_SHAPE,
                 "%s: got an index %s for the tensor %s; it must have the same rank, and be no "
@@ -203,6 +205,7 @@ static nt_tensor *scatter(const char *op, nt_tensor *x, int64_t dim, nt_tensor *
     nt_tensor *array = at_least_1d(x);
     nt_selection selection = by_element(op, array, dim, index);
     selection.map.accumulate = accumulate;
+    if (source) nt_check_number(op, source, nt_dtype_of(x));
     source = nt_values_for(op, x, source);
     if (nt_ndim(source) && !fits_within(selection.indices[0], source, -1))
         nt_fail(

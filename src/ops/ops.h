@@ -21,6 +21,11 @@ bool nt_check_mean_dtype(const char *op, nt_dtype asked);
 /* `b` may be NULL. */
 bool nt_check_same_dtype(const char *op, const char *a_name, const nt_tensor *a, const char *b_name,
                          const nt_tensor *b);
+/* If `value` is a number, that it fits the dtype and keeps its imaginary part. */
+bool nt_check_number(const char *op, nt_tensor *value, nt_dtype dtype);
+/* The same, but as in PyTorch's assignments a float below 32 bits may round to infinity. */
+bool nt_check_element(const char *op, nt_tensor *value, nt_dtype dtype);
+double nt_largest_finite(nt_dtype dtype);
 
 /* x, or a copy of it if writing `out` element by element could change what is yet to be read. */
 nt_tensor *nt_unaliased(nt_tensor *x, const nt_tensor *out);
@@ -47,6 +52,9 @@ void nt_pass_gradient(nt_gradient *g);
 nt_operand_set nt_saves_other_factor(const void *attrs, uint32_t needed);
 /* The elementwise copy behind nt_copy_, within one device. Returns `out`. */
 nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source);
+/* nt_evaluate with its tensors converted to `compute`, and the result to `result`, in one pass. */
+nt_tensor *nt_evaluate_as(nt_dtype compute, nt_dtype result, const char *text, const char *names,
+                          nt_tensors operands);
 /* x * factors in one pass, computed in the dtype of the factors. x may be float8. */
 nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype);
 /* Takes the next offset of the generator, or of the device's default one. */

@@ -159,6 +159,7 @@ nt_tensor *nt_pad(nt_tensor *x, nt_ints pad, nt_pad_mode mode, double value) {
     if (!nt_inputs_ok("pad", x) || !read_padding(&p, x, pad)) return NULL;
     if ((unsigned)mode > NT_PAD_CIRCULAR)
         return nt_fail(NT_ERROR_VALUE, "pad: got mode %d; pass an nt_pad_mode", (int)mode);
+    if (!nt_check_fits("pad", value, nt_dtype_of(x))) return NULL;
     if (mode == NT_PAD_CONSTANT || pad.count == 0) return pad_with_constant(x, &p);
     const nt_scope scope = nt_scope_begin();
     return nt_scope_end_keeping(scope, pad_from_itself(x, &p, nt_ndim(x) - pad.count / 2, mode));

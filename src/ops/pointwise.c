@@ -169,6 +169,40 @@ static int cheap_power(nt_builder *builder, int base, nt_tensor *exponent) {
     return power == 2 ? square : nt_builder_call(builder, NT_ROW_mul, (int[]){square, base});
 }
 
+/* A GPU gives 0 instead, since the check would cost a launch. */
+static bool check_divisor(const char *op, nt_tensors operands) {
+    nt_tensor *divisor = operands.items[1];
+    if (nt_kind_of(nt_result_type(operands)) > NT_KIND_INTEGER ||
+        nt_device_of(divisor).type != NT_DEVICE_CPU || !nt_numel(operands.items[0]))
+        return true;
+    const nt_scope scope = nt_scope_begin();
+    if (!nt_item(divisor->is_number ? divisor : nt_all(divisor, NT_NO_INTS, false)))
+        nt_fail(NT_ERROR_RUNTIME, "%s: ZeroDivisionError: an integer was divided by zero", op);
+    nt_scope_end(scope);
+    return !nt_failed();
+}
+
+/* Some rows store an operand as it is, and others divide by one. */
+static bool values_ok(nt_row row, nt_tensors operands) {
+    const char *op = nt_rows[row].name;
+    switch (row) {
+    case NT_ROW_floor_divide:
+    case NT_ROW_trunc_divide:
+    case NT_ROW_remainder:
+    case NT_ROW_fmod: return check_divisor(op, operands);
+    case NT_ROW_clamp:
+    case NT_ROW_clamp_min:
+    case NT_ROW_clamp_max:
+    case NT_ROW_where: break;
+    default: return true;
+    }
+    const int first = row == NT_ROW_where;
+    const nt_dtype dtype =
+        nt_result_type((nt_tensors){operands.items + first, operands.count - first});
+    for (int i = 1; i < operands.count; i++) nt_check_element(op, operands.items[i], dtype);
+    return !nt_failed();
+}
+
 static bool row_accepts(nt_row row, nt_tensors operands) {
     const nt_row_info *info = &nt_rows[row];
     if (operands.count != info->arity)
@@ -183,7 +217,7 @@ static bool row_accepts(nt_row row, nt_tensors operands) {
         nt_kind_of(nt_result_type(operands)) < NT_KIND_FLOAT && nt_item(operands.items[1]) < 0)
         return nt_fail(NT_ERROR_RUNTIME,
                        "pow: integers to negative integer powers are not allowed");
-    return true;
+    return values_ok(row, operands);
 }
 
 static bool is_widened(nt_row row, nt_tensor *operand, const nt_tensor *out) {
@@ -197,6 +231,8 @@ static const nt_expr *build_row(nt_row row, nt_tensors operands, nt_tensor *out)
     for (int i = 0; i < operands.count; i++)
         if (is_widened(row, operands.items[i], out))
             arguments[i] = nt_builder_cast(&builder, i, NT_FLOAT32);
+    if (row == NT_ROW_square && !out && operands.items[0]->layout.dtype == NT_BOOL)
+        arguments[0] = nt_builder_cast(&builder, 0, NT_INT64);
     int result = row == NT_ROW_pow ? cheap_power(&builder, arguments[0], operands.items[1]) : -1;
     if (result < 0) result = nt_builder_call(&builder, row, arguments);
     const nt_dtype dtype = nt_builder_dtype(&builder, result);
@@ -239,22 +275,19 @@ nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
 }
 
 nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source) {
-    if (!nt_inputs_ok("copy", out, source)) return NULL;
+    if (!nt_inputs_ok("copy", out, source) || !nt_check_element("copy", source, out->layout.dtype))
+        return NULL;
     nt_builder builder;
     start(&builder, "copy", NT_LIST(source));
     return finish(&builder, 0, NT_LIST(source), out);
 }
 
 nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype) {
-    if (!nt_inputs_ok("mul", x, factors)) return NULL;
-    nt_builder builder;
-    start(&builder, "mul", NT_LIST(x, factors));
-    const int arguments[] = {nt_builder_cast(&builder, 0, factors->layout.dtype), 1};
-    const int product = nt_builder_call(&builder, NT_ROW_mul, arguments);
-    return finish(&builder, nt_builder_cast(&builder, product, dtype), NT_LIST(x, factors), NULL);
+    return nt_evaluate_as(nt_dtype_of(factors), dtype, "x * f", "x f", NT_LIST(x, factors));
 }
 
-nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands) {
+nt_tensor *nt_evaluate_as(nt_dtype compute, nt_dtype result, const char *text, const char *names,
+                          nt_tensors operands) {
     nt_names bound;
     nt_startup();
     if (!nt_all_present("evaluate", operands) ||
@@ -262,7 +295,16 @@ nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands)
         return NULL;
     nt_builder builder;
     start(&builder, "evaluate", operands);
-    return finish(&builder, nt_parse_formula(&builder, text, &bound), operands, NULL);
+    for (int i = 0; compute && i < operands.count; i++)
+        if (!operands.items[i]->is_number)
+            bound.items[i].node = nt_builder_cast(&builder, i, compute);
+    const int node = nt_parse_formula(&builder, text, &bound);
+    return finish(&builder, result ? nt_builder_cast(&builder, node, result) : node, operands,
+                  NULL);
+}
+
+nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands) {
+    return nt_evaluate_as(NT_DTYPE_DEFAULT, NT_DTYPE_DEFAULT, text, names, operands);
 }
 
 #define DEFINE(name, parameters, ...)                                   \

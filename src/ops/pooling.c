@@ -1,4 +1,6 @@
 /* Max and average pooling, over fixed or adaptive windows. */
+#include <math.h>
+
 #include "ops/spatial.h"
 
 #define NAMES(STEM) \
@@ -36,7 +38,7 @@ static bool count_windows(const char *op, const nt_tensor *x, nt_axis *axis, boo
         axis->outputs = (int32_t)(room / axis->stride + 1);
         /* The window that ceil_mode adds must start before the padding. */
         axis->outputs -= (axis->outputs - 1) * axis->stride >= axis->inputs + axis->padding;
-        if (windows_touch_inputs(axis)) return true;
+        return true;
     }
     return nt_fail(NT_ERROR_SHAPE,
                    "%s: input %s is too small for a kernel of %d with dilation %d and padding %d; "
@@ -102,7 +104,8 @@ const nt_op nt_op_max_pool_backward = {.name = "max_pool_backward",
 static void max_pool_gradient(nt_gradient *g) {
     nt_tensor *dy = nt_packed_as(g->output_gradients[0], nt_format_of_axes(g->attrs));
     g->input_gradients[0] =
-        nt_apply_one(&nt_op_max_pool_backward, g->attrs, NT_LIST(dy, g->out[1]));
+        nt_numel(dy) ? nt_apply_one(&nt_op_max_pool_backward, g->attrs, NT_LIST(dy, g->out[1]))
+                     : nt_zeros_for(g->in_ports);
 }
 
 static bool infer_values_and_points(nt_invocation *call) {
@@ -141,11 +144,33 @@ static nt_ranked pool_maxima(const char *op, nt_tensor *x, const nt_spatial_attr
     return nt_scope_end_keeping_ranked(scope, values, nt_cast(out[1], NT_INT64));
 }
 
+/* The kernels want an input in every window, so here the padding is written out. */
+static nt_tensor *pool_padded(const char *op, nt_tensor *x, nt_spatial_attrs *attrs) {
+    int64_t pad[2 * NT_MAX_AXES];
+    for (int a = 0; a < attrs->rank; a++) {
+        nt_axis *axis = nt_real_axis(attrs, attrs->rank - 1 - a);
+        pad[2 * (size_t)a] = pad[2 * (size_t)a + 1] = axis->padding;
+        axis->inputs += 2 * axis->padding;
+        axis->padding = 0;
+    }
+    const nt_scope scope = nt_scope_begin();
+    x = nt_pad(x, (nt_ints){pad, 2 * attrs->rank}, NT_PAD_CONSTANT, -(double)INFINITY);
+    return nt_scope_end_keeping(scope, pool_maxima(op, x, attrs, false).values);
+}
+
 static nt_ranked max_pool(nt_tensor *x, int rank, const nt_pool_options *options,
                           bool with_indices) {
     const char *op = name_for(MAX_POOL, rank);
     nt_spatial_attrs attrs;
     if (!describe_windows(&attrs, op, x, rank, options)) return (nt_ranked){0};
+    for (int a = 0; a < rank; a++) {
+        if (windows_touch_inputs(nt_real_axis(&attrs, a))) continue;
+        if (!with_indices) return (nt_ranked){pool_padded(op, x, &attrs), NULL};
+        nt_fail(NT_ERROR_SHAPE,
+                "%s: a dilated window over %s holds only padding, and so has no index; pass a "
+                "larger input",
+                op, nt_shape_text(x).str);
+    }
     return pool_maxima(op, x, &attrs, with_indices);
 }
 

@@ -87,7 +87,9 @@ static bool infer_resample(nt_invocation *call) {
 static void resample_gradient(nt_gradient *g) {
     nt_spatial_attrs attrs = *(const nt_spatial_attrs *)g->attrs;
     attrs.adjoint = !attrs.adjoint;
-    g->input_gradients[0] = nt_resample(g->name, g->output_gradients[0], &attrs, false);
+    nt_tensor *dy = g->output_gradients[0];
+    g->input_gradients[0] =
+        nt_numel(dy) ? nt_resample(g->name, dy, &attrs, false) : nt_zeros_for(g->in_ports);
 }
 
 const nt_op nt_op_resample = {.name = "resample",

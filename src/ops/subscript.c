@@ -147,7 +147,8 @@ static void assign(subscripted *s, nt_tensor *values, bool accumulate) {
         nt_numel(values) == 1 && nt_kind_of(nt_dtype_of(s->view)) != NT_KIND_COMPLEX;
     nt_tensor *mask = is_number && !accumulate ? lone_mask(s) : NULL;
     if (mask) { /* this way needs no wait to learn how many there are */
-        nt_masked_fill_(s->view, mask, values);
+        nt_masked_fill_(s->view, mask,
+                        values->is_number ? nt_cast(values, nt_dtype_of(s->view)) : values);
         return;
     }
     nt_selection selection = {0};
@@ -164,7 +165,9 @@ nt_tensor *nt_index_put_(nt_tensor *x, const nt_subscript *items, int count, nt_
                          bool accumulate) {
     const nt_scope scope = nt_scope_begin();
     subscripted s = take_view(x, items, count);
-    if (nt_inputs_ok("index_put", x, values)) assign(&s, values, accumulate);
+    if (nt_inputs_ok("index_put", x, values) &&
+        nt_check_element("index_put", values, nt_dtype_of(x)))
+        assign(&s, values, accumulate);
     nt_scope_end(scope);
     return nt_failed() ? NULL : x;
 }
@@ -177,6 +180,7 @@ static nt_tensor *masked_fill(nt_tensor *x, nt_tensor *mask, nt_tensor *value, n
     if (nt_numel(value) != 1)
         return nt_fail(NT_ERROR_SHAPE, "masked_fill: got a value %s; pass one number",
                        nt_shape_text(value).str);
+    if (!nt_check_number("masked_fill", value, x->layout.dtype)) return NULL;
     const nt_scope scope = nt_scope_begin();
     if (value->layout.ndim) value = nt_view(value, NT_NO_INTS);
     if (nt_result_type(NT_LIST(x, value)) != x->layout.dtype)

@@ -136,9 +136,16 @@ def test_box_blur_keeps_an_outlier_to_its_own_boxes(device):
     np.testing.assert_allclose(array(got), blurred(values, 2), rtol=1e-5, atol=1e-6)
 
 
+def test_windows_without_inputs_and_pools_without_windows(device):
+    x = novatorch.ones(1, 2, 1, 1, device=device, requires_grad=True)
+    assert F.max_pool2d(x, 2, padding=1, dilation=2).flatten().tolist() == [float("-inf")] * 2
+    for pool in F.adaptive_avg_pool2d, F.adaptive_max_pool2d:
+        assert not novatorch.autograd.grad(pool(x, 0).sum(), x)[0].any()
+
+
 MISTAKES = [
     (lambda x: F.max_pool2d(x, 9), RuntimeError, "too small for a kernel of 9"),
-    (lambda x: F.max_pool2d(x[..., :1], 2, 1, 1, 2), RuntimeError, "too small"),
+    (lambda x: F.max_pool2d(x[..., :1], 2, 1, 1, 2, False, True), RuntimeError, "only padding"),
     (lambda x: F.max_pool2d(x, 2, padding=2), RuntimeError, "at most half"),
     (lambda x: F.max_pool2d(x, (2, 2, 2)), RuntimeError, r"kernel_size \[2, 2, 2\]"),
     (lambda x: F.max_pool2d(x, 2, 0), RuntimeError, "stride"),

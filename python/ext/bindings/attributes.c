@@ -139,14 +139,8 @@ BINDING(METHOD, "copy_(Tensor input, Operand other, bool non_blocking=False) -> 
         "Takes the values of `other`, broadcast and converted, from any device.",
         nt_copy_(TENSOR(0), TENSOR(1), BOOL(2)))
 
-static nt_tensor *fill(nt_tensor *x, nt_tensor *value) {
-    if (nt_ndim(value) == 0) return nt_copy_(x, value, false);
-    return nt_fail(NT_ERROR_SHAPE, "fill_: got a value of shape %s; pass a number or a 0-d tensor",
-                   nt_shape_text(value).str);
-}
-
 BINDING(FUNCTION | METHOD, "fill_(Tensor input, Operand value) -> Tensor", "Sets every value.",
-        fill(TENSOR(0), TENSOR(1)))
+        nt_fill_with_(TENSOR(0), TENSOR(1)))
 BINDING(FUNCTION | METHOD, "zero_(Tensor input) -> Tensor", "Sets every value to zero.",
         nt_fill_(TENSOR(0), 0))
 

@@ -54,7 +54,7 @@ BINDING(FUNCTION, "ones(int... size, " FACTORY_KEYWORDS ") -> Tensor", "A tensor
         FACTORY(1, nt_ones(INTS(0), OPTIONS(1))))
 BINDING(FUNCTION, "full(int[] size, Operand fill_value, *, " FACTORY_KEYWORDS ") -> Tensor",
         "A tensor of one value, whose kind gives the default dtype.",
-        FACTORY(2, nt_full(INTS(0), nt_detach(TENSOR(1)), OPTIONS(2))))
+        FACTORY(2, nt_full(INTS(0), TENSOR(1), OPTIONS(2))))
 BINDING(FUNCTION, "arange(Operand end, *, Operand step=1, " FACTORY_KEYWORDS ") -> Tensor",
         "start, start + step, ... short of `end`. They are int64 unless an argument is a float.",
         FACTORY(2, arange(nt_integer(0), TENSOR(0), TENSOR(1), OPTIONS(2))))
@@ -83,7 +83,7 @@ BINDING(FUNCTION, "ones_like(Tensor input, *, " LIKE_KEYWORDS ") -> Tensor",
         FACTORY(1, nt_fill_(EMPTY_LIKE(1), 1)))
 BINDING(FUNCTION, "full_like(Tensor input, Operand fill_value, *, " LIKE_KEYWORDS ") -> Tensor",
         "One value, with the shape, and by default the dtype and device, of `input`.",
-        FACTORY(2, nt_copy_(EMPTY_LIKE(2), nt_detach(TENSOR(1)), false)))
+        FACTORY(2, nt_detach_(nt_fill_with_(EMPTY_LIKE(2), TENSOR(1)))))
 
 #define NEW_OPTIONS(at) options_like(TENSOR(0), OPTIONS(at))
 
@@ -99,7 +99,7 @@ BINDING(METHOD, "new_ones(Tensor input, int... size, " FACTORY_KEYWORDS ") -> Te
 BINDING(METHOD,
         "new_full(Tensor input, int[] size, Operand fill_value, *, " FACTORY_KEYWORDS ") -> Tensor",
         "Like full(), with this tensor's dtype and device by default.",
-        FACTORY(3, nt_full(INTS(1), nt_detach(TENSOR(2)), NEW_OPTIONS(3))))
+        FACTORY(3, nt_full(INTS(1), TENSOR(2), NEW_OPTIONS(3))))
 BINDING(METHOD, "new_tensor(Tensor input, object data, *, " FACTORY_KEYWORDS ") -> Tensor",
         "Like tensor(), with this tensor's dtype and device by default.",
         FACTORY(2, tensor_from_data(OBJECT(1), NEW_OPTIONS(2))))

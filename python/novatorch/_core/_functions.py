@@ -54,6 +54,8 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     """Each choice of r values of a vector, as a row."""
     if input.ndim != 1:
         raise RuntimeError(f"combinations: got input {list(input.shape)}; pass a vector")
+    if r == 0:
+        return input[:0].clone()
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     places = list(choose(range(len(input)), r))
     return input[_C.tensor(places, dtype=_types.DTYPES["int64"], device=input.device).view(-1, r)]

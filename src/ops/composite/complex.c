@@ -58,29 +58,51 @@ nt_tensor *nt_angle(nt_tensor *x) {
 #define POWER_SIZE "pow(a * a + b * b, c / 2) * exp(-d * atan2(b, a))"
 #define POWER_ANGLE "c * atan2(b, a) + d * log(a * a + b * b == 0 ? 1 : a * a + b * b) / 2"
 
-/* The operands are a + bi, c + di and e + fi. With no `imaginary`, the result is real. */
+/* The operands are a + bi, c + di and e + fi. With no `imaginary`, the result is real. A formula
+ * that `squares` the parts runs in float64, whose range holds the square of any float32. */
 static const struct {
     const char *real, *imaginary;
+    bool squares;
 } formulas[NT_ROW_COUNT] = {
-    [NT_ROW_identity] = {"a", "b"},
-    [NT_ROW_neg] = {"-a", "-b"},
-    [NT_ROW_abs] = {"a == 0 && b == 0 ? 0 : sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", NULL},
-    [NT_ROW_exp] = {"exp(a) * cos(b)", "exp(a) * sin(b)"},
-    [NT_ROW_log] = {"log(a * a + b * b) / 2", "atan2(b, a)"},
+    [NT_ROW_identity] = {"a", "b", false},
+    [NT_ROW_neg] = {"-a", "-b", false},
+    [NT_ROW_abs] = {"a == 0 && b == 0 ? 0 : sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", NULL,
+                    true},
+    [NT_ROW_exp] = {"exp(a) * cos(b)", "exp(a) * sin(b)", false},
+    [NT_ROW_log] = {"log(a * a + b * b) / 2", "atan2(b, a)", true},
     [NT_ROW_sqrt] = {"sqrt(sqrt(a * a + b * b)) * cos(atan2(b, a) / 2)",
-                     "sqrt(sqrt(a * a + b * b)) * sin(atan2(b, a) / 2)"},
-    [NT_ROW_pow] = {POWER_SIZE " * cos(" POWER_ANGLE ")", POWER_SIZE " * sin(" POWER_ANGLE ")"},
-    [NT_ROW_square] = {"a * a - b * b", "2 * a * b"},
-    [NT_ROW_reciprocal] = {"a / (a * a + b * b)", "-b / (a * a + b * b)"},
-    [NT_ROW_add] = {"a + c", "b + d"},
-    [NT_ROW_sub] = {"a - c", "b - d"},
-    [NT_ROW_mul] = {"a * c - b * d", "a * d + b * c"},
-    [NT_ROW_div] = {"(a * c + b * d) / (c * c + d * d)", "(b * c - a * d) / (c * c + d * d)"},
-    [NT_ROW_eq] = {"a == c && b == d", NULL},
-    [NT_ROW_ne] = {"a != c || b != d", NULL},
-    [NT_ROW_add_scaled] = {"a + c * e - d * f", "b + c * f + d * e"},
-    [NT_ROW_where] = {"a != 0 ? c : e", "a != 0 ? d : f"},
+                     "sqrt(sqrt(a * a + b * b)) * sin(atan2(b, a) / 2)", true},
+    [NT_ROW_pow] = {POWER_SIZE " * cos(" POWER_ANGLE ")", POWER_SIZE " * sin(" POWER_ANGLE ")",
+                    true},
+    [NT_ROW_square] = {"a * a - b * b", "2 * a * b", false},
+    [NT_ROW_reciprocal] = {"a / (a * a + b * b)", "-b / (a * a + b * b)", true},
+    [NT_ROW_add] = {"a + c", "b + d", false},
+    [NT_ROW_sub] = {"a - c", "b - d", false},
+    [NT_ROW_mul] = {"a * c - b * d", "a * d + b * c", false},
+    [NT_ROW_div] = {"(a * c + b * d) / (c * c + d * d)", "(b * c - a * d) / (c * c + d * d)", true},
+    [NT_ROW_sign] = {"a / sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)",
+                     "b / sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", true},
+    [NT_ROW_isnan] = {"isnan(a) || isnan(b)", NULL, false},
+    [NT_ROW_isinf] = {"isinf(a) || isinf(b)", NULL, false},
+    [NT_ROW_isfinite] = {"isfinite(a) && isfinite(b)", NULL, false},
+    [NT_ROW_eq] = {"a == c && b == d", NULL, false},
+    [NT_ROW_ne] = {"a != c || b != d", NULL, false},
+    [NT_ROW_add_scaled] = {"a + c * e - d * f", "b + c * f + d * e", false},
+    [NT_ROW_where] = {"a != 0 ? c : e", "a != 0 ? d : f", false},
 };
+
+static nt_tensor *evaluate_part(nt_row row, const char *formula, nt_tensors parts) {
+    const char *names = (const char *[]){"a b", "a b c d", "a b c d e f"}[parts.count / 2 - 1];
+    return formulas[row].squares ? nt_evaluate_as(NT_FLOAT64, NT_FLOAT32, formula, names, parts)
+                                 : nt_evaluate(formula, names, parts);
+}
+
+/* A real factor or divisor acts on each part alone, so that infinity never meets its zero. */
+static nt_tensor *scale_parts(nt_row row, nt_tensor *const *parts, bool real_comes_first) {
+    nt_tensor *const *z = parts + 2 * real_comes_first, *factor = parts[real_comes_first ? 0 : 2];
+    return nt_complex(nt_pointwise(row, NT_LIST(z[0], factor), NULL),
+                      nt_pointwise(row, NT_LIST(z[1], factor), NULL));
+}
 
 nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands, nt_tensor *out) {
     if (!formulas[row].real)
@@ -98,11 +120,17 @@ nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands,
         parts[2 * i] = is_complex(x) ? nt_real(x) : nt_cast(x, NT_FLOAT32);
         parts[2 * i + 1] = is_complex(x) ? nt_imag(x) : nt_number(0);
     }
-    const char *names = (const char *[]){"a b", "a b c d", "a b c d e f"}[operands.count - 1];
     const nt_tensors all_parts = {parts, 2 * operands.count};
-    nt_tensor *y = nt_evaluate(formulas[row].real, names, all_parts);
-    if (formulas[row].imaginary)
-        y = nt_complex(y, nt_evaluate(formulas[row].imaginary, names, all_parts));
+    nt_tensor *y;
+    if (row == NT_ROW_mul && !is_complex(operands.items[0])) {
+        y = scale_parts(row, parts, true);
+    } else if ((row == NT_ROW_mul || row == NT_ROW_div) && !is_complex(operands.items[1])) {
+        y = scale_parts(row, parts, false);
+    } else {
+        y = evaluate_part(row, formulas[row].real, all_parts);
+        if (formulas[row].imaginary)
+            y = nt_complex(y, evaluate_part(row, formulas[row].imaginary, all_parts));
+    }
     return nt_scope_end_keeping(scope, out ? nt_copy_(out, y, false) : y);
 }
 

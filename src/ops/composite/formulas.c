@@ -1,7 +1,6 @@
 /* Pointwise ops that are one formula over the rows, and so one kernel. */
 #include "novatorch/formulas.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "ops/ops.h"
@@ -43,22 +42,11 @@ nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value
     return nt_evaluate("x + value * a / b", "x a b value", NT_LIST(x, a, b, value));
 }
 
-static double largest_finite(nt_dtype dtype) {
-    switch (dtype) {
-    case NT_FLOAT8_E4M3FN: return 448;
-    case NT_FLOAT8_E5M2: return 57344;
-    case NT_FLOAT16: return 0x1.ffcp15;
-    case NT_BFLOAT16: return 0x1.fep127;
-    case NT_FLOAT32: return (double)FLT_MAX;
-    default: return DBL_MAX;
-    }
-}
-
 nt_tensor *nt_nan_to_num(nt_tensor *x, nt_tensor *nan, nt_tensor *posinf, nt_tensor *neginf) {
     if (!nt_inputs_ok("nan_to_num", x) || !nt_check_real("nan_to_num", x)) return NULL;
     if (!nt_dtype_is_float(nt_dtype_of(x))) return nt_clone(x, NT_PRESERVE_FORMAT);
     const nt_scope scope = nt_scope_begin();
-    const double largest = largest_finite(nt_dtype_of(x));
+    const double largest = nt_largest_finite(nt_dtype_of(x));
     const nt_tensors operands =
         NT_LIST(x, nan ? nan : nt_number(0), posinf ? posinf : nt_number(largest),
                 neginf ? neginf : nt_number(-largest));

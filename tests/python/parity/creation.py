@@ -77,6 +77,8 @@ CASES = {
             (
                 fw.arange(0, 1, 0.25, **on),
                 fw.arange(3.0, **on),
+                *(fw.arange(0.5, 5.5, 1.5, dtype=kind, **on) for kind in (fw.int32, fw.int64)),
+                *(fw.linspace(0.5, 47, count, dtype=fw.int64, **on) for count in (2, 7, 48)),
                 fw.arange(3, dtype=fw.float16, **on),
             ),
             (

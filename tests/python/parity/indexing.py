@@ -12,6 +12,8 @@ SUBSCRIPTS = {
     "ellipsis": np.s_[..., 1],
     "nothing": (),
     "true": True,
+    "bools": np.s_[True, :, True],
+    "bool-and-list": np.s_[:, True, [0, 1]],
     "list": np.s_[:, [-1], :],
     "lists": np.s_[[0, 2], :, [1, 3]],
     "adjacent-lists": np.s_[:, [[0], [2]], [1, 3]],
@@ -103,6 +105,7 @@ CASES = {
         "scatter", lambda f, i, y: f(-1, i, y), (3, 5), UNIQUE, (3, 2), twice=True
     ),
     "scatter-value": both_forms("scatter", lambda f, i: f(1, i, value=7), (3, 5), UNIQUE),
+    "scatter-nothing": Case(lambda fw, x, i: x.scatter(0, i, 1), (3, 5), given([], "int64")),
     "scatter_add": both_forms(
         "scatter_add", lambda f, i, y: f(-1, i, y), (3, 5), integers((3, 9), 0, 5), (3, 9)
     ),

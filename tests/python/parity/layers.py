@@ -101,6 +101,17 @@ CASES = {
         for padding in ("zeros", "border", "reflection")
         for corners in (False, True)
     },
+    **{
+        f"grid_sample-bicubic-{padding}": call(
+            "grid_sample",
+            (2, 3, 4, 5),
+            (2, 6, 7, 2),
+            mode="bicubic",
+            padding_mode=padding,
+            skip="int64 bfloat16",
+        )
+        for padding in ("zeros", "border", "reflection")
+    },
     "grid_sample-volume": call(
         "grid_sample", (2, 1, 3, 4, 5), (2, 2, 6, 7, 3), mode="nearest", skip="int64 bfloat16"
     ),

@@ -7,6 +7,7 @@ from typing import Any
 import novatorch
 from novatorch import _C, Tensor
 from novatorch._C import gelu, logsigmoid, relu_, sigmoid, tanh
+from novatorch._core._precision import in_float32
 
 __all__ = [
     "celu",
@@ -85,6 +86,8 @@ def hardtanh(
     """x, kept within [min_val, max_val]."""
     if min_val > max_val:
         raise ValueError("min_val cannot be greater than max_val")
+    if not input.is_floating_point():
+        min_val, max_val = int(min_val), int(max_val)
     return (_C.hardtanh_ if inplace else _C.hardtanh)(input, min_val, max_val)
 
 
@@ -169,6 +172,8 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """x where it is above `threshold`, and `value` elsewhere."""
+    if not input.is_floating_point():
+        threshold, value = int(threshold), int(value)
     return _formula("x <= a ? b : x", input, threshold, value, inplace)
 
 
@@ -207,6 +212,7 @@ def softmin(
     return softmax(-input, dim, dtype=dtype)
 
 
+@in_float32
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:

@@ -27,8 +27,12 @@ def _drop_channels(input: Tensor, p: float, training: bool, inplace: bool, leadi
     check_probability(p)
     if not training or p == 0:
         return input
-    factors = dropout(input.new_ones([*input.shape[:leading], *[1] * (input.ndim - leading)]), p)
-    return input.mul_(factors) if inplace else input * factors
+    sizes = [*input.shape[:leading], *[1] * (input.ndim - leading)]
+    kept = dropout(input.new_ones(sizes), p)
+    result = _C.evaluate(
+        "kept != 0 ? x * scale : 0", "x kept scale", [input, kept, 1 / (1 - p) if p < 1 else 0.0]
+    )
+    return input.copy_(result) if inplace else result
 
 
 def dropout1d(
@@ -61,6 +65,8 @@ def alpha_dropout(
         return input
     saturation = -SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * saturation**2)) ** -0.5 if p < 1 else 0
-    kept = dropout(input.new_ones(input.shape), p) != 0
-    result = (_C.where(kept, input, saturation) - p * saturation) * scale
+    operands = [input, dropout(input.new_ones(input.shape), p), saturation, p, scale]
+    result = _C.evaluate(
+        "((kept != 0 ? x : low) - p * low) * scale", "x kept low p scale", operands
+    )
     return input.copy_(result) if inplace else result

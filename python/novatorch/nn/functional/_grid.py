@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from itertools import product
 
 import novatorch
-from novatorch import Tensor
+from novatorch import _C, Tensor
+from novatorch._core._precision import in_float32, widened
 
 __all__ = ["affine_grid", "grid_sample"]
 
 
+@in_float32
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid of theta [batch, 2, 3] for an image of `size`, or [batch, 3, 4] for a volume."""
     sides = list(size[2:])
@@ -18,34 +20,56 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ValueError(
             f"affine_grid: theta is {list(theta.shape)}, which does not suit {list(size)}"
         )
-    axes = []
-    for side in sides:
+    # A matrix product would round the places wherever TF32 is allowed.
+    columns = theta.view(len(theta), *[1] * len(sides), *theta.shape[1:]).unbind(-1)
+    grid = columns[-1]
+    for axis, side in enumerate(reversed(sides)):
         centred = 2 * novatorch.arange(side, dtype=theta.dtype, device=theta.device) - (side - 1)
-        axes.append(centred / (max(side - 1, 1) if align_corners else side))
-    places = novatorch.stack(
-        [*reversed(novatorch.meshgrid(axes, indexing="ij")), theta.new_ones(sides)], -1
-    )
-    return (places.flatten(0, -2) @ theta.mT).unflatten(1, sides)
+        places = centred / (max(side - 1, 1) if align_corners else side)
+        grid = grid.addcmul(places.view(side, *[1] * (axis + 1)), columns[axis])
+    return grid.contiguous()
 
 
-def _in_pixels(place: Tensor, side: int, padding_mode: str, align_corners: bool) -> Tensor:
-    """From [-1, 1] to the numbers of the pixels, brought inside as the padding mode says."""
+def _inside(pixels: Tensor, side: int, padding_mode: str, align_corners: bool) -> Tensor:
+    """Brings the numbers of pixels into the image, as the padding mode says."""
     first, span = (0.0, side - 1) if align_corners else (-0.5, side)
-    offset = (place + 1) * span / 2
     if padding_mode == "reflection" and span:
-        offset = span - (offset % (2 * span) - span).abs()
-    pixels = first + offset
+        pixels = first + span - ((pixels - first) % (2 * span) - span).abs()
     return pixels if padding_mode == "zeros" else pixels.clamp(0, side - 1)
 
 
-def _neighbours(pixels: Tensor, side: int, mode: str) -> list[tuple[Tensor, Tensor]]:
-    """The pixels to read along one axis, each with its weight, which is 0 outside the image."""
+def _cubic(distance: Tensor) -> Tensor:
+    """Keys's filter, with the parameter -0.75."""
+    formula = "x <= 1 ? (1.25 * x - 2.25) * x * x + 1 : -0.75 * (((x - 5) * x + 8) * x - 4)"
+    return _C.evaluate(formula, "x", [distance])
+
+
+def _neighbours(
+    place: Tensor, side: int, mode: str, padding_mode: str, align_corners: bool
+) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """The pixels to read along one axis, their weights, and whether they are in the image."""
+    pixels = (place + 1) * (side - 1) / 2 if align_corners else ((place + 1) * side - 1) / 2
+    if mode != "bicubic":
+        pixels = _inside(pixels, side, padding_mode, align_corners)
     below = pixels.floor()
-    pairs = [(below, below + 1 - pixels), (below + 1, pixels - below)]
     if mode == "nearest":
         pairs = [(pixels.round(), novatorch.ones_like(pixels))]
+    elif mode == "bilinear":
+        pairs = [(below, below + 1 - pixels), (below + 1, pixels - below)]
+    else:
+        pairs = [
+            (
+                _inside(below + step, side, padding_mode, align_corners),
+                _cubic((below + step - pixels) * (1 if step > 0 else -1)),
+            )
+            for step in range(-1, 3)
+        ]
     return [
-        (at.nan_to_num().clamp(0, side - 1).long(), weight * ((at >= 0) & (at < side)))
+        (
+            at.nan_to_num().clamp(0, side - 1).long(),
+            weight.masked_fill(at.isinf(), 0),
+            (at >= 0) & (at < side),
+        )
         for at, weight in pairs
     ]
 
@@ -59,13 +83,14 @@ def grid_sample(
 ) -> Tensor:
     """input [batch, channels, height, width] at the (x, y) of grid [batch, rows, columns, 2].
 
-    The image spans -1 to 1. Volumes work alike. `mode` is "bilinear" or "nearest", and outside
-    lie "zeros", the "border" or a "reflection".
+    The image spans -1 to 1. Volumes work alike. `mode` is "bilinear", "nearest" or "bicubic",
+    and outside lie "zeros", the "border" or a "reflection".
     """
-    if mode not in ("bilinear", "nearest") or padding_mode not in ("zeros", "border", "reflection"):
+    modes = "bilinear", "nearest", "bicubic"
+    if mode not in modes or padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(
             f"grid_sample: got mode {mode!r} and padding_mode {padding_mode!r}; "
-            "choose bilinear or nearest, and zeros, border or reflection"
+            "choose bilinear, nearest or bicubic, and zeros, border or reflection"
         )
     batch, channels, *sides = input.shape
     if grid.ndim != input.ndim or (len(grid), grid.shape[-1]) != (batch, len(sides)):
@@ -73,17 +98,16 @@ def grid_sample(
             f"grid_sample: the grid {list(grid.shape)} does not suit the input {list(input.shape)}"
         )
     # A narrow float cannot tell the pixels of a large image apart.
-    places = (
-        grid.to(novatorch.promote_types(grid.dtype, novatorch.float32)).flatten(1, -2).unsqueeze(1)
-    )
+    places = widened(grid).flatten(1, -2).unsqueeze(1)
     axes = [
-        _neighbours(_in_pixels(place, side, padding_mode, bool(align_corners)), side, mode)
+        _neighbours(place, side, mode, padding_mode, bool(align_corners))
         for place, side in zip(reversed(places.unbind(-1)), sides, strict=True)
     ]
-    values, total = input.flatten(2), places.new_zeros(())
+    values, total = widened(input).flatten(2), places.new_zeros(())
     for corner in product(*axes):
-        index, weight = corner[0]
-        for (at, share), side in zip(corner[1:], sides[1:], strict=True):
-            index, weight = index * side + at, weight * share
-        total = total + weight * values.gather(2, index.expand(-1, channels, -1))
+        index, weight, inside = corner[0]
+        for (at, share, within), side in zip(corner[1:], sides[1:], strict=True):
+            index, weight, inside = index * side + at, weight * share, inside & within
+        operands = [total, weight, inside, values.gather(2, index.expand(-1, channels, -1))]
+        total = _C.evaluate("sum + w * (inside ? x : 0)", "sum w inside x", operands)
     return total.to(input.dtype).unflatten(2, grid.shape[1:-1])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import novatorch
 from novatorch import _C, Tensor
+from novatorch._core._precision import in_float32
 from novatorch.nn.functional._loss import choose_reduction
 
 __all__ = ["ctc_loss", "gaussian_nll_loss", "poisson_nll_loss"]
@@ -14,6 +15,7 @@ __all__ = ["ctc_loss", "gaussian_nll_loss", "poisson_nll_loss"]
 _IMPOSSIBLE = -1e30  # stands for log 0, whose gradient would be NaN
 
 
+@in_float32
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -35,6 +37,7 @@ def gaussian_nll_loss(
     return _C.reduce_loss(losses, reduction)
 
 
+@in_float32
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -46,7 +49,12 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """For counts whose rate is exp(input), or input. `full` adds Stirling's log(target!)."""
-    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    # A count of 0 adds nothing, even where the rate is 0.
+    rate, log_rate = (
+        ("exp(x)", "x") if log_input else ("x", "log(t == 0 && x + eps == 0 ? 1 : x + eps)")
+    )
+    formula = f"{rate} - t * (t == 0 && isinf({log_rate}) ? 0 : {log_rate})"
+    losses = _C.evaluate(formula, "x t eps", [input, target, eps])
     if full:
         stirling = "t > 1 ? (t + 0.5) * log(clamp_min(t, 1)) - t + c : 0"
         losses = losses + _C.evaluate(stirling, "t c", [target, math.log(2 * math.pi) / 2])

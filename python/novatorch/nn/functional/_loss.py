@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 
 from novatorch import _C, Tensor
+from novatorch._core._precision import in_float32
 
 __all__ = [
     "binary_cross_entropy",
@@ -39,17 +40,38 @@ def _warn_if_broadcast(input: Tensor, target: Tensor) -> None:
         )
 
 
+@in_float32
+def _weighted(
+    loss: Callable[[Tensor, Tensor, str], Tensor],
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor,
+    reduction: str,
+    by_weight: bool,
+) -> Tensor:
+    """With `by_weight`, the mean divides by the sum of the weights and not by their count."""
+    losses = loss(input, target, "none") * weight
+    if reduction == "mean" and by_weight:
+        return losses.sum() / weight.sum()
+    return _C.reduce_loss(losses, reduction)
+
+
 def _weighted_error(
     loss: Callable[[Tensor, Tensor, str], Tensor],
     input: Tensor,
     target: Tensor,
     weight: Tensor | None,
     reduction: str,
+    by_weight: bool = True,
 ) -> Tensor:
     if weight is None:
         return loss(input, target, reduction)
-    losses = loss(input, target, "none") * weight
-    return losses.sum() / weight.sum() if reduction == "mean" else _C.reduce_loss(losses, reduction)
+    return _weighted(loss, input, target, weight, reduction, by_weight)
+
+
+@in_float32
+def _batch_mean_divergence(input: Tensor, target: Tensor, log_target: bool) -> Tensor:
+    return _C.kl_div(input, target, log_target, "sum") / (len(input) if input.ndim else 1)
 
 
 def mse_loss(
@@ -104,8 +126,14 @@ def huber_loss(
 ) -> Tensor:
     """Half the squared error, made linear beyond `delta`."""
     _warn_if_broadcast(input, target)
-    losses = _C.huber_loss(input, target, delta, "none")
-    return _C.reduce_loss(losses if weight is None else losses * weight, reduction)
+    return _weighted_error(
+        lambda x, t, how: _C.huber_loss(x, t, delta, how),
+        input,
+        target,
+        weight,
+        reduction,
+        by_weight=False,
+    )
 
 
 def kl_div(
@@ -123,7 +151,7 @@ def kl_div(
     reduction = choose_reduction(size_average, reduce, reduction)
     if reduction != "batchmean":
         return _C.kl_div(input, target, log_target, reduction)
-    return _C.kl_div(input, target, log_target, "sum") / (len(input) if input.ndim else 1)
+    return _batch_mean_divergence(input, target, log_target)
 
 
 def binary_cross_entropy(

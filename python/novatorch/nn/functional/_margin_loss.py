@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from novatorch import _C, Tensor
+from novatorch._core._precision import in_float32
 from novatorch.nn.functional._loss import choose_reduction
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
 ]
 
 
+@in_float32
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -34,10 +36,12 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     return (input[first] - input[second]).norm(p, dim=-1)
 
 
+@in_float32
 def _margin_loss(formula: str, x: Tensor, t: Tensor, margin: float, reduction: str) -> Tensor:
     return _C.reduce_loss(_C.evaluate(formula, "x t margin", [x, t, margin]), reduction)
 
 
+@in_float32
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -66,6 +70,7 @@ def hinge_embedding_loss(
     return _margin_loss(formula, input, target, margin, reduction)
 
 
+@in_float32
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -95,6 +100,7 @@ def soft_margin_loss(
     )
 
 
+@in_float32
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -139,6 +145,7 @@ def triplet_margin_with_distance_loss(
     return _margin_loss("clamp_min(margin + x - t, 0)", near, far, margin, reduction)
 
 
+@in_float32
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -158,6 +165,7 @@ def multi_margin_loss(
     return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))
 
 
+@in_float32
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -167,6 +175,7 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over each sample's classes."""
-    each = _C.evaluate("-(t * logsigmoid(x) + (1 - t) * logsigmoid(-x))", "x t", [input, target])
+    input, target = _C.broadcast_tensors([input, target])
+    each = _C.binary_cross_entropy_with_logits(input, target, None, None, "none")
     losses = (each if weight is None else each * weight).mean(-1)
     return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))

@@ -1,10 +1,12 @@
 """Normalising over neighbouring channels."""
 
 from novatorch import Tensor
+from novatorch._core._precision import in_float32
 
 __all__ = ["local_response_norm"]
 
 
+@in_float32
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:

@@ -1,0 +1,63 @@
+/* Checks on values: that a number fits the dtype it is stored in, and that a condition holds. */
+#include <float.h>
+#include <math.h>
+
+#include "ops/ops.h"
+
+double nt_largest_finite(nt_dtype dtype) {
+    switch (dtype) {
+    case NT_BOOL: return 1;
+    case NT_UINT8: return UINT8_MAX;
+    case NT_INT8: return INT8_MAX;
+    case NT_UINT16: return UINT16_MAX;
+    case NT_INT16: return INT16_MAX;
+    case NT_UINT32: return UINT32_MAX;
+    case NT_INT32: return INT32_MAX;
+    case NT_INT64: return 0x1p63;
+    case NT_FLOAT8_E4M3FN: return 448;
+    case NT_FLOAT8_E5M2: return 57344;
+    case NT_FLOAT16: return 0x1.ffcp15;
+    case NT_BFLOAT16: return 0x1.fep127;
+    case NT_FLOAT64: return DBL_MAX;
+    default: return (double)FLT_MAX;
+    }
+}
+
+static bool fits(double value, nt_dtype dtype) {
+    const double largest = nt_largest_finite(dtype);
+    if (nt_kind_of(dtype) != NT_KIND_INTEGER)
+        return dtype == NT_BOOL || !isfinite(value) || fabs(value) <= largest;
+    const bool is_unsigned = dtype == NT_UINT8 || dtype == NT_UINT16 || dtype == NT_UINT32;
+    /* A small negative integer stands for its bits, as in a mask of -1. */
+    const double lowest = !is_unsigned ? -largest - 1 : value == trunc(value) ? -largest : 0;
+    return value >= lowest && value <= largest;
+}
+
+bool nt_check_fits(const char *op, double value, nt_dtype dtype) {
+    return fits(value, dtype) ||
+           nt_fail(NT_ERROR_RUNTIME,
+                   "%s: the value %.15g cannot be converted to type %s without overflow; pass one "
+                   "within its range, or use a wider dtype",
+                   op, value, nt_dtype_name(dtype));
+}
+
+bool nt_check_number(const char *op, nt_tensor *value, nt_dtype dtype) {
+    if (nt_failed()) return false;
+    if (value->is_number) return nt_check_fits(op, nt_item(value), dtype);
+    if (nt_dtype_of(value) != NT_COMPLEX64 || dtype == NT_COMPLEX64 || dtype == NT_BOOL ||
+        !nt_is_host_scalar(value))
+        return true;
+    const nt_scope scope = nt_scope_begin();
+    if (nt_item(nt_imag(value)) != 0)
+        nt_fail(NT_ERROR_RUNTIME,
+                "%s: a value with an imaginary part cannot be converted to type %s; pass its real "
+                "part, or use complex64",
+                op, nt_dtype_name(dtype));
+    nt_scope_end(scope);
+    return !nt_failed();
+}
+
+bool nt_check_element(const char *op, nt_tensor *value, nt_dtype dtype) {
+    const bool rounds = nt_dtype_is_half(dtype) || nt_dtype_is_float8(dtype);
+    return nt_check_number(op, value, rounds ? NT_FLOAT64 : dtype);
+}

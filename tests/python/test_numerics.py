@@ -1,0 +1,181 @@
+"""Results stay right in 16 bits, under autocast, far from one, and beside NaN and infinity."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import novatorch
+from novatorch import linalg
+from novatorch.nn import functional as F
+from twins import array, normal
+
+HALVES = [novatorch.float16, novatorch.bfloat16]
+INF, NAN = math.inf, math.nan
+
+
+def signs(x):
+    return x.detach().sign()
+
+
+def classes(x):
+    return novatorch.arange(len(x), device=x.device) % x.shape[1]
+
+
+# Each takes three [64, 48] tensors.
+COMPOSITES = {
+    "mse": lambda x, y, w: (F.mse_loss(x * 128, y), F.mse_loss(x, y, weight=w.abs())),
+    "huber": lambda x, y, w: F.huber_loss(x, y, "none", weight=w),
+    "kl_div": lambda x, y, w: F.kl_div(x * 256, y.abs(), reduction="batchmean"),
+    "bce": lambda x, y, w: F.binary_cross_entropy_with_logits(
+        x * 8, signs(y).relu(), w, reduction="none"
+    ),
+    "gaussian": lambda x, y, w: F.gaussian_nll_loss(x, y, w.abs().clamp(min=0.5), reduction="none"),
+    "poisson": lambda x, y, w: F.poisson_nll_loss(x, y.abs() * 4, full=True, reduction="none"),
+    "ranking": lambda x, y, w: F.margin_ranking_loss(x, y, signs(w), 0.3, reduction="none"),
+    "triplet": lambda x, y, w: F.triplet_margin_loss(x, y, w, reduction="none"),
+    "multi_margin": lambda x, y, w: F.multi_margin_loss(x, classes(x), 2, reduction="none"),
+    "response_norm": lambda x, y, w: F.local_response_norm(x[None] * 256, 5),
+    "vecdot": lambda x, y, w: linalg.vecdot(x, y),
+    "affine_grid": lambda x, y, w: F.affine_grid(x[None, :2, :3], [1, 1, 3, 700], False),
+    "grid_sample": lambda x, y, w: F.grid_sample(
+        x[None, None], y.view(1, -1, 8, 2), "bicubic", "reflection", False
+    ),
+    "bag": lambda x, y, w: F.embedding_bag(
+        classes(x).view(2, -1), x, mode="sum", per_sample_weights=w[:, 0].view(2, -1)
+    ),
+}
+
+
+def outputs_of(name, inputs):
+    outputs = COMPOSITES[name](*inputs)
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_a_composite_rounds_once(name, dtype, device):
+    inputs = [normal(novatorch, 64, 48, seed=seed, device=device).to(dtype) for seed in range(3)]
+    exact = outputs_of(name, [x.double() for x in inputs])
+    for got, want in zip(outputs_of(name, inputs), exact, strict=True):
+        assert got.dtype == dtype
+        noise = 1e-5 * want.abs().max().item()
+        assert_allclose(array(got.double()), array(want), novatorch.finfo(dtype).eps / 2, noise)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: linalg.lstsq(x, x[:, :2].exp()).solution,
+        lambda x: F.affine_grid(x[None, :2, :3], [1, 1, 600, 3], False),
+        lambda x: F.local_response_norm(x[None], 3),
+        lambda x: novatorch.cdist(x, x + 1),
+    ],
+)
+def test_autocast_does_not_reach_into_a_composite(call, device):
+    x = normal(novatorch, 40, 6, device=device)
+    with novatorch.autocast(device, novatorch.bfloat16):
+        got = call(x)
+    assert got.dtype == novatorch.float32
+    assert_allclose(array(got), array(call(x)), 1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_complex_numbers_and_their_gradients_far_from_one(size, device):
+    def results(scale):
+        z = (novatorch.tensor([3 - 4j, -1 + 0.5j], device=device) * scale).requires_grad_()
+        values = [z.abs() / scale, z.angle(), (z / z.flip(0)).real, (scale / z).imag, z.sgn().real]
+        values += [z.log().real - math.log(scale), z.sqrt().imag / scale**0.5, (z**-1 * scale).real]
+        gradients = [novatorch.autograd.grad(y[0], z)[0] * scale for y in values]
+        return np.stack([array(y) for y in values + gradients])
+
+    assert_allclose(results(size), results(1), 1e-5, 1e-5)
+
+
+def test_what_is_masked_out_may_be_nan_or_infinite(device):
+    def tensor(values):
+        return novatorch.tensor(values, device=device)
+
+    image = tensor([[[[INF, 1], [3, NAN]]]])
+    for mode in "nearest", "bilinear", "bicubic":
+        outside = tensor([[[[-9, -9], [9, 9], [1e30, INF], [0, -9]]]])
+        assert not F.grid_sample(image, outside, mode, align_corners=False).any()
+    for mode in "sum", "mean", "max":
+        bags = F.embedding_bag(tensor([[0, 1]]), image[0, 0].flip(0), mode=mode, padding_idx=0)
+        assert bags.tolist() == [[INF, 1]]
+    assert not F.dropout2d(image, 1.0).any()
+    assert not F.dropout(image, 1.0).any()
+    certain = tensor([0, -INF])
+    assert F.kl_div(certain, certain.exp(), reduction="sum") == 0
+    assert F.kl_div(certain, certain, reduction="sum", log_target=True) == 0
+    assert F.binary_cross_entropy_with_logits(tensor([INF, -INF]), tensor([1.0, 0])) == 0
+    assert F.poisson_nll_loss(certain[1:], tensor([0.0])) == 0
+    assert (tensor([complex(INF, 1)]) * 2).tolist() == [complex(INF, 2)]
+
+
+def test_small_terms_are_not_lost():
+    loss = F.binary_cross_entropy_with_logits(novatorch.tensor(-30.0), novatorch.tensor(0.0))
+    assert loss.item() == pytest.approx(math.exp(-30), rel=1e-5, abs=0)
+    pixels = novatorch.tensor([3, 200], dtype=novatorch.uint8)
+    assert F.l1_loss(pixels, pixels.flip(0), reduction="sum") == 394
+
+
+def assign(x, key, value):
+    x[key] = value
+    return x
+
+
+EVERYWHERE = novatorch.ones(2, dtype=novatorch.bool)
+STORES = {
+    "tensor": lambda x, v: x.new_tensor([v]),
+    "full": lambda x, v: x.new_full((2,), v),
+    "full_like": lambda x, v: novatorch.full_like(x, v),
+    "fill": lambda x, v: x.fill_(v),
+    "masked_fill": lambda x, v: x.masked_fill(EVERYWHERE, v),
+    "index_fill": lambda x, v: x.index_fill(0, novatorch.tensor([0]), v),
+    "scatter": lambda x, v: x.scatter(0, novatorch.tensor([0]), v),
+    "pad": lambda x, v: F.pad(x, (1, 0), value=v),
+    "item": lambda x, v: assign(x, 0, v),
+    "mask": lambda x, v: assign(x, EVERYWHERE, v),
+    "list": lambda x, v: assign(x, [0], v),
+}
+
+
+@pytest.mark.parametrize("how", STORES)
+def test_a_number_must_fit_the_dtype_that_it_is_stored_in(how):
+    def store(dtype, value):
+        return STORES[how](novatorch.zeros(2, dtype=getattr(novatorch, dtype)), value)[0].item()
+
+    for misfit in (
+        ("int16", 50256),
+        ("uint8", 300),
+        ("uint8", -0.5),
+        ("int64", NAN),
+        ("float32", 1j),
+    ):
+        with pytest.raises((RuntimeError, TypeError), match=r"overflow|imaginary|complex"):
+            store(*misfit)
+    assert [store("int16", -32768), store("uint8", -1), store("float16", -INF)] == [
+        -32768,
+        255,
+        -INF,
+    ]
+    if how in ("tensor", "item", "mask", "list"):  # as in PyTorch
+        assert store("float16", -1e9) == -INF
+    else:
+        with pytest.raises(RuntimeError, match="float16 without overflow"):
+            store("float16", -1e9)
+
+
+@pytest.mark.parametrize("divide", [novatorch.floor_divide, novatorch.remainder, novatorch.fmod])
+def test_integer_division_by_zero_is_an_error_on_the_cpu(divide):
+    for zero in 0, novatorch.tensor([1, 0]):
+        with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+            divide(novatorch.tensor([7, 7]), zero)
+    assert not divide(novatorch.tensor([7.0]), 0).isfinite()
+
+
+def test_dropping_an_imaginary_part_warns(device):
+    with pytest.warns(UserWarning, match="imaginary part"):
+        assert novatorch.tensor([1 + 2j], device=device).float() == 1
