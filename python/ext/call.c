@@ -1,6 +1,8 @@
-/* Runs a call from Python: picks the overload, then honours `out` or the in-place form. */
+/* Runs a call from Python: offers it to `__torch_function__`, picks the overload, then honours
+ * `out` or the in-place form. */
 #include "signature.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static PyObject *describe_mismatch(const bound_call *bound) {
@@ -99,6 +101,32 @@ static PyObject *run_with_out(const python_binding *binding, const bound_call *b
     return Py_NewRef(bound->out);
 }
 
+static bool is_taken_over(python_binding *first, const python_call *call) {
+    const signature *wanted = signature_of(first);
+    if (!wanted || !wanted->is_overridable) return false;
+    /* As in PyTorch, only a mode sees a factory such as `tensor`, whatever its data holds. */
+    if (wanted->parameters[0].kind == TAKES_OBJECT) return is_overridden(NULL, 0);
+    const Py_ssize_t count = call->count + (call->keywords ? PyTuple_Size(call->keywords) : 0);
+    return is_overridden(&call->self, 1) || is_overridden(call->values, count);
+}
+
+/* The object that the program called, as a new reference. */
+static PyObject *callable_of(const python_binding *first, int form, const python_call *call) {
+    char name[MAX_NAME_BYTES + 1];
+    snprintf(name, sizeof name, "%s%s", first->parsed->name, form == IN_PLACE ? "_" : "");
+    PyObject *found =
+        PyObject_GetAttrString(call->self ? (PyObject *)classes.tensor_base : classes.module, name);
+    if (!found || form != PROPERTY) return found;
+    PyObject *accessor = PyObject_GetAttrString(found, call->count ? "__set__" : "__get__");
+    Py_DECREF(found);
+    return accessor;
+}
+
+static PyObject *run_override(const python_binding *first, int form, const python_call *call) {
+    return call_override(callable_of(first, form, call), call->self, call->values, call->count,
+                         call->keywords);
+}
+
 static PyObject *run_overload(python_binding *first, int form, const python_call *call) {
     for (python_binding *binding = first; binding; binding = binding->next_overload) {
         const signature *wanted = binding->parsed ? binding->parsed : signature_of(binding);
@@ -111,12 +139,15 @@ static PyObject *run_overload(python_binding *first, int form, const python_call
         if (form == IN_PLACE) return run_in_place(binding, &bound, call->self);
         return bound.out ? run_with_out(binding, &bound) : binding->run(bound.arguments);
     }
+    /* An object that is no tensor may have `__torch_function__` too. */
+    if (is_taken_over(first, call)) return run_override(first, form, call);
     return raise_mismatch(first, form, call);
 }
 
 PyObject *call_binding(python_binding *first, int form, PyObject *self, PyObject *const *values,
                        Py_ssize_t count, PyObject *keywords) {
     const python_call call = {form & FUNCTION ? NULL : self, values, count, keywords};
+    if (overrides_exist && is_taken_over(first, &call)) return run_override(first, form, &call);
     const nt_scope scope = begin_call();
     return finish_call(scope, run_overload(first, form, &call));
 }

@@ -65,6 +65,17 @@ static inline bool is_tensor(PyObject *object) {
 
 static inline nt_tensor *tensor_of(PyObject *object) { return ((tensor_object *)object)->tensor; }
 
+/* overrides.c: `__torch_function__`. While this is false, no tensor and no mode has one. */
+extern bool overrides_exist;
+/* Whether a mode or one of the values, which may be NULL, takes over a call. */
+bool is_overridden(PyObject *const *values, Py_ssize_t count);
+/* Hands over a call of `function`, whose reference it takes. `self` and `keywords` may be NULL. */
+PyObject *call_override(PyObject *function, PyObject *self, PyObject *const *values,
+                        Py_ssize_t count, PyObject *keywords);
+/* The same for the method of TensorBase with that name. */
+PyObject *call_method_override(const char *name, PyObject *self, PyObject *const *values,
+                               Py_ssize_t count);
+
 /* operators.c and subscript.c: the slots of TensorBase. The list ends with a zero slot. */
 extern const PyType_Slot operator_slots[];
 PyObject *tensor_subscript(PyObject *self, PyObject *key);

@@ -106,5 +106,11 @@ const signature *signature_of(python_binding *binding) {
         return (void *)PyErr_Format(PyExc_SystemError, "%s has a malformed binding: %s",
                                     binding->file, binding->text);
     }
+    const bool is_private = binding->forms == INTERNAL && parsed->name[0] == '_';
+    const bool takes_tensors =
+        parsed->count && parsed->parameters[0].kind <= TAKES_OPTIONAL_TENSORS;
+    /* Overrides make their results with as_subclass. */
+    parsed->is_overridable = (takes_tensors || parsed->returns_tensors) && !is_private &&
+                             strcmp(parsed->name, "as_subclass") != 0;
     return binding->parsed = parsed;
 }

@@ -37,6 +37,7 @@ struct signature {
     char name[MAX_NAME_BYTES];
     int count, positional_count;
     bool returns_tensors;
+    bool is_overridable; /* it is public, and takes or gives tensors */
     parameter parameters[];
 };
 

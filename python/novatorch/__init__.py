@@ -16,6 +16,7 @@ if _typing.TYPE_CHECKING:
 from novatorch import _C
 from novatorch._C import *  # type: ignore[no-redef]
 from novatorch._C import OutOfMemoryError, Size, _int_mm, _scaled_mm
+from novatorch._core import _foreach, _functions, _overrides
 from novatorch._core._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._core._expressions import JITCompiler
 from novatorch._core._foreach import *
@@ -141,5 +142,12 @@ from novatorch.utils.dlpack import from_dlpack, to_dlpack
 # These load on first use, to keep the import short.
 if _typing.TYPE_CHECKING:
     from novatorch import data, distributions, hub, llm, multiprocessing, quant, vision
+
+# Functions on tensors that are written in Python go to `__torch_function__`, as bindings do.
+_overrides.make_overridable(globals(), ["log", "stft", "istft", *_functions.__all__])
+_overrides.make_overridable(globals(), _foreach.__all__)
+_overrides.make_overridable(vars(nn.init), ["constant_", "kaiming_uniform_", "normal_", "uniform_"])
+for _namespace in linalg, fft, special:
+    _overrides.make_overridable(vars(_namespace), _namespace.__all__)
 
 _missing.answer_for_missing_names()

@@ -10,6 +10,7 @@ import novatorch
 from novatorch import Tensor
 from novatorch._core._nested import tensors_in
 from novatorch.amp.autocast_mode import _cast, autocast, is_autocast_enabled
+from novatorch.overrides import handle_torch_function, has_torch_function
 
 if TYPE_CHECKING:
     from novatorch.library._schema import Schema
@@ -51,6 +52,8 @@ class OpOverload:
         return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if has_torch_function((*args, *kwargs.values())):
+            return handle_torch_function(self, (*args, *kwargs.values()), *args, **kwargs)
         if self._schema is None:
             return _built_in(self.overloadpacket.__name__)(*args, **kwargs)
         return self._run(self._schema, self._schema.bind(args, kwargs))

@@ -8,6 +8,7 @@ from typing import Any
 
 from novatorch import _C
 from novatorch._core import _types
+from novatorch._core._overrides import class_overrides
 from novatorch._core._tensor import Tensor
 
 __all__ = ["set_printoptions"]
@@ -18,7 +19,6 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "full": {"precision": 4, "threshold": math.inf, "edgeitems": 3, "linewidth": 80},
 }
 _options: dict[str, Any] = {**_PROFILES["default"], "sci_mode": None}
-_PREFIX = "tensor("
 
 
 def set_printoptions(
@@ -127,17 +127,18 @@ def _notes(tensor: Tensor) -> Iterator[str]:
 
 
 def tensor_text(tensor: Tensor) -> str:
+    prefix = f"{type(tensor).__name__}(" if class_overrides(type(tensor)) else "tensor("
     if tensor.is_meta or tensor.numel() == 0:
-        text = _PREFIX + ("..." if tensor.is_meta else "[]")
+        text = prefix + ("..." if tensor.is_meta else "[]")
     else:
         is_long = tensor.numel() > _options["threshold"]
         values = _edges(tensor.detach()) if is_long else tensor.tolist()
-        text = _PREFIX + _Layout(values).text(values, tensor.ndim, len(_PREFIX))
+        text = prefix + _Layout(values).text(values, tensor.ndim, len(prefix))
     used = len(text) - text.rfind("\n") + 1
     for note in _notes(tensor):
         if used + len(note) + 2 > _options["linewidth"]:
-            text += ",\n" + " " * len(_PREFIX) + note
-            used = len(_PREFIX) + len(note)
+            text += ",\n" + " " * len(prefix) + note
+            used = len(prefix) + len(note)
         else:
             text += ", " + note
             used += len(note) + 2

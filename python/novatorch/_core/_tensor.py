@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from novatorch import _C
 from novatorch._core import _types
+from novatorch._core._overrides import (
+    DisableTorchFunctionSubclass,
+    class_overrides,
+    overridable,
+)
 
 __all__ = ["Tensor", "is_tensor"]
 
@@ -54,6 +59,26 @@ def _rebuild(cls: type[Tensor], data: bytearray, *description: Any) -> Tensor:
     return Tensor._make_subclass(cls, values, requires_grad)
 
 
+# These give a tensor that exists already, which must not come back as a view of another class.
+UNWRAPPED_RESULTS = frozenset(vars(_C.TensorBase)[name].__get__ for name in ("_base", "grad"))
+
+
+def _as_class(result: Any, cls: type[Tensor]) -> Any:
+    if isinstance(result, Tensor):
+        return result if isinstance(result, cls) else result.as_subclass(cls)
+    if not isinstance(result, tuple | list) or not result or not isinstance(result[0], Tensor):
+        return result
+    items = [_as_class(item, cls) for item in result]
+    return type(result)(*items) if hasattr(result, "_make") else type(result)(items)
+
+
+def _refuse_dispatch(cls: type, *call: Any, **keywords: Any) -> Any:
+    raise NotImplementedError(
+        f"{cls.__name__} defines __torch_dispatch__, which novatorch never calls; "
+        "define __torch_function__ instead"
+    )
+
+
 class Tensor(_C.TensorBase):
     """An n-dimensional array on a device, which can record how it was computed.
 
@@ -71,8 +96,27 @@ class Tensor(_C.TensorBase):
         """A leaf of the class `cls` over the memory of `data`."""
         return _C._make_subclass(cls, data, require_grad)
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "__torch_dispatch__" in vars(cls):
+            cls.__torch_function__ = classmethod(_refuse_dispatch)  # type: ignore[assignment]
+        if class_overrides(cls):
+            _C._expect_overrides()
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        """Runs `func` on a subclass's tensors as on plain ones, and returns that class."""
+        if not all(issubclass(cls, other) for other in types):
+            return NotImplemented
+        with DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+            return result if func in UNWRAPPED_RESULTS else _as_class(result, cls)
+
     # Autograd
 
+    @overridable
     def backward(
         self,
         gradient: Tensor | None = None,
@@ -93,16 +137,19 @@ class Tensor(_C.TensorBase):
         name = _C._grad_fn_name(self)
         return None if name is None else node_named(name)
 
+    @overridable
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
         """Calls `hook` with this tensor's gradient. What it returns takes the gradient's place."""
         return HookHandle(_C._register_hook(self, hook))
 
+    @overridable
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle:
         """Calls `hook` with this leaf after its `grad` was updated."""
         return HookHandle(_C._register_post_accumulate_hook(self, hook))
 
     # Sharing memory with other libraries
 
+    @overridable
     def numpy(self, *, force: builtins.bool = False) -> Any:
         """An array that shares this CPU tensor's memory. `force` detaches and moves it first."""
         import numpy
@@ -126,6 +173,7 @@ class Tensor(_C.TensorBase):
             return numpy.empty(self.shape, dtype)
         return numpy.asarray(_SharedMemory(self.detach(), dtype.str))
 
+    @overridable
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Any:
         array = self.numpy()
         return array.astype(array.dtype if dtype is None else dtype, copy=builtins.bool(copy))
@@ -142,6 +190,7 @@ class Tensor(_C.TensorBase):
         _C._stream_synchronize(_C._current_stream(self.device))
         return _SharedMemory(self, numpy.dtype(self.dtype._name).str).__array_interface__
 
+    @overridable
     def __dlpack__(
         self,
         *,
@@ -164,20 +213,24 @@ class Tensor(_C.TensorBase):
             raise TypeError("iteration over a 0-d tensor")
         return iter(self.unbind(0))
 
+    @overridable
     def __reversed__(self) -> Tensor:
         return self.flip(0) if self.ndim else self
 
+    @overridable
     def __contains__(self, element: Any) -> builtins.bool:
         return builtins.bool(self.eq(element).any())
 
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    @overridable
     def __repr__(self) -> str:
         from novatorch._core._printing import tensor_text
 
         return tensor_text(self)
 
+    @overridable
     def __format__(self, specification: str) -> str:
         if self.ndim == 0 and not self.is_meta and (specification or type(self) is Tensor):
             return format(self.item(), specification)
@@ -188,6 +241,7 @@ class Tensor(_C.TensorBase):
         twin.__dict__.update(self.__dict__)
         return twin
 
+    @overridable
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
         from copy import deepcopy
 
@@ -210,24 +264,28 @@ class Tensor(_C.TensorBase):
 
     # Older spellings
 
+    @overridable
     def untyped_storage(self) -> UntypedStorage:
         """All the memory of which this tensor is a view, as bytes."""
         from novatorch.storage import storage_of
 
         return storage_of(self)
 
+    @overridable
     def apply_(self, callable: Callable[[Any], Any]) -> Self:
         """Replaces each value by the result of a Python function of it. This is slow."""
         results = [callable(value) for value in self.flatten().tolist()]
         self.copy_(self.new_tensor(results).view(self.shape))
         return self
 
+    @overridable
     def new(self, *arguments: Any, device: _types.Device | None = None) -> Tensor:
         """Like Tensor(...), with this tensor's dtype and device."""
         from novatorch._core._typed_tensors import construct
 
         return construct(arguments, self.dtype, self.device if device is None else device)
 
+    @overridable
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """A name such as "torch.FloatTensor", or the tensor cast to a dtype or such a type."""
         from novatorch._core._typed_tensors import type_name, type_named

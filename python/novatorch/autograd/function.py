@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from novatorch import _C
+from novatorch._core._overrides import class_overrides
 from novatorch._core._tensor import Tensor
 from novatorch.autograd.grad_mode import no_grad
 
@@ -83,6 +84,16 @@ def _tensors_among(values: Sequence[Any]) -> list[Tensor | None]:
     return [value if isinstance(value, Tensor) else None for value in values]
 
 
+def _standing_for(result: Any, recorded: Tensor | None) -> Any:
+    """The output with its history, and with the class and attributes that `forward` gave it."""
+    if recorded is None:
+        return result
+    if recorded is not result and type(result) is not Tensor and class_overrides(type(result)):
+        recorded = recorded.as_subclass(type(result))
+        vars(recorded).update(vars(result))
+    return recorded
+
+
 class Function:
     """An op with a gradient of your own: define static `forward` and `backward`, call `apply`."""
 
@@ -134,9 +145,7 @@ class Function:
         # The graph holds them from here on; the context would close a cycle through an output.
         context._to_save = context._dirty = context._non_differentiable = ()
         recorded = _C._record_function(f"{cls.__name__}Backward", context, inputs, outputs, *marked)
-        merged = tuple(
-            old if new is None else new for old, new in zip(results, recorded, strict=True)
-        )
+        merged = tuple(map(_standing_for, results, recorded))
         return merged if isinstance(result, tuple) else merged[0]
 
 

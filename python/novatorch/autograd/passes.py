@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from novatorch import _C
+from novatorch._core._overrides import overridable
 from novatorch._core._tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
@@ -25,6 +26,7 @@ def _keeps_graph(retain_graph: bool | None, create_graph: bool) -> bool:
     return bool(create_graph if retain_graph is None else retain_graph)
 
 
+@overridable
 def backward(
     tensors: Tensors,
     grad_tensors: Gradients = None,
@@ -44,6 +46,7 @@ def backward(
         after_backward(roots[0])
 
 
+@overridable
 def grad(
     outputs: Tensors,
     inputs: Tensors,

@@ -6,31 +6,56 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 from novatorch import Tensor, empty
+from novatorch._core._overrides import class_overrides, disabled_torch_function
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
-class Parameter(Tensor):
+class _MarkedType(type):
+    """A tensor whose class overrides ops keeps that class as a parameter, and gets a mark."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if super().__instancecheck__(instance):
+            return True
+        mark = vars(cls).get("_mark")
+        return bool(mark and isinstance(instance, Tensor) and vars(instance).get(mark))
+
+
+def _leaf_of(cls: Any, data: Tensor | None, requires_grad: bool) -> Any:
+    if data is None or "_mark" not in vars(cls) or not class_overrides(type(data)):
+        return Tensor._make_subclass(cls, empty(0) if data is None else data, requires_grad)
+    leaf = data.detach().requires_grad_(requires_grad)
+    if type(leaf) is not type(data):
+        raise RuntimeError(
+            f"to make a {cls.__name__} of a {type(data).__name__}, its detach() must return one too"
+        )
+    setattr(leaf, cls._mark, True)
+    return leaf
+
+
+class Parameter(Tensor, metaclass=_MarkedType):
     """A tensor that is trained. It shares the memory of `data`, and has no history."""
 
+    _mark = "_is_param"
+    __torch_function__ = staticmethod(disabled_torch_function)
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        parameter: Self = Tensor._make_subclass(
-            cls, empty(0) if data is None else data, requires_grad
-        )
+        parameter: Self = _leaf_of(cls, data, requires_grad)
         return parameter
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()
 
 
-class Buffer(Tensor):
+class Buffer(Tensor, metaclass=_MarkedType):
     """State that is not trained. Unless `persistent`, it is left out of `state_dict`."""
 
+    _mark = "_is_buffer"
+    __torch_function__ = staticmethod(disabled_torch_function)
     persistent: bool
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
-        values = empty(0) if data is None else data
-        buffer = Tensor._make_subclass(cls, values, values.requires_grad)
+        buffer = _leaf_of(cls, data, data is not None and data.requires_grad)
         buffer.persistent = persistent
         return buffer
 
@@ -39,6 +64,7 @@ class _Uninitialized(Tensor):
     """Has a device and a dtype, but no shape yet."""
 
     _cls_to_become: ClassVar[type[Tensor]]
+    __torch_function__ = staticmethod(disabled_torch_function)
 
     def materialize(self, shape: Sequence[int], device: Any = None, dtype: Any = None) -> None:
         """Give this very object memory, so that an optimizer that holds it stays valid."""

@@ -10,6 +10,7 @@ from novatorch._C import (
     one_hot,
     rms_norm,
 )
+from novatorch._core._overrides import make_overridable as _make_overridable
 from novatorch.nn.functional._activation import *
 from novatorch.nn.functional._attention import *
 from novatorch.nn.functional._conv import *
@@ -22,3 +23,5 @@ from novatorch.nn.functional._loss import *
 from novatorch.nn.functional._margin_loss import *
 from novatorch.nn.functional._response_norm import *
 from novatorch.nn.functional._spatial import *
+
+_make_overridable(globals())

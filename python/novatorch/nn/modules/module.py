@@ -49,6 +49,19 @@ _HOOK_TABLES = (
     "_load_state_dict_post_hooks",
 )
 
+_runs_forward_alone = novatorch._C._make_plain_call_test(
+    "_compiled_call_impl",
+    (
+        ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+        (
+            _global_forward_pre_hooks,
+            _global_forward_hooks,
+            _global_backward_pre_hooks,
+            _global_backward_hooks,
+        ),
+    ),
+)
+
 
 def _empty_state() -> dict[str, Any]:
     return {
@@ -132,23 +145,9 @@ class Module(StatefulTree):
             raise TypeError(f"{self._get_name()}.__init__() passed arguments on to Module's")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        own = self.__dict__  # faster than attributes, on a class that has __getattr__
-        if own.get("_compiled_call_impl"):
-            return own["_compiled_call_impl"](*args, **kwargs)
-        if "_modules" not in own:
-            raise AttributeError(f"{self._get_name()} was called before Module.__init__()")
-        if (
-            own["_forward_pre_hooks"]
-            or own["_forward_hooks"]
-            or own["_backward_pre_hooks"]
-            or own["_backward_hooks"]
-            or _global_forward_pre_hooks
-            or _global_forward_hooks
-            or _global_backward_pre_hooks
-            or _global_backward_hooks
-        ):
-            return _call_with_hooks(self, args, kwargs)
-        return self.forward(*args, **kwargs)
+        if _runs_forward_alone(self):
+            return self.forward(*args, **kwargs)
+        return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
 
     _wrapped_call_impl = __call__
 

@@ -1,0 +1,141 @@
+/* The fast half of `__torch_function__`: deciding whether a call goes to Python's half,
+ * novatorch._core._overrides. Until a program has a mode or a subclass, that is one flag. */
+#include "bindings.h"
+
+#include <structmember.h>
+
+enum { MAX_CACHED_CLASSES = 512, MAX_NESTING = 2 };
+
+bool overrides_exist;
+static PyObject *dispatch, *class_overrides, *answers_by_class;
+static _Thread_local struct { bool has_mode, skips_subclasses; } thread;
+
+/* A failure counts as yes, so that Python's half meets it again and reports it. */
+static bool has_override(PyTypeObject *type) {
+    PyObject *answer = PyDict_GetItem(answers_by_class, (PyObject *)type);
+    if (answer) return answer == Py_True;
+    if (PyDict_Size(answers_by_class) >= MAX_CACHED_CLASSES) PyDict_Clear(answers_by_class);
+    answer = PyObject_CallFunctionObjArgs(class_overrides, type, NULL);
+    if (!answer || PyDict_SetItem(answers_by_class, (PyObject *)type, answer) != 0) PyErr_Clear();
+    const bool overrides = answer != Py_False;
+    Py_XDECREF(answer);
+    return overrides;
+}
+
+static bool holds_override(PyObject *value, int depth) {
+    PyTypeObject *type = Py_TYPE(value);
+    if (type == classes.tensor || type == &PyLong_Type || type == &PyFloat_Type ||
+        type == &PyBool_Type || type == &PyUnicode_Type || value == Py_None)
+        return false;
+    const bool is_list = PyList_Check(value);
+    if (!is_list && !PyTuple_Check(value)) return has_override(type);
+    for (Py_ssize_t i = 0; depth > 0 && i < Py_SIZE(value); i++)
+        if (holds_override(is_list ? PyList_GetItem(value, i) : PyTuple_GetItem(value, i),
+                           depth - 1))
+            return true;
+    return false;
+}
+
+bool is_overridden(PyObject *const *values, Py_ssize_t count) {
+    if (thread.has_mode) return true;
+    for (Py_ssize_t i = 0; i < count && !thread.skips_subclasses; i++)
+        if (values[i] && holds_override(values[i], MAX_NESTING)) return true;
+    return false;
+}
+
+PyObject *call_override(PyObject *function, PyObject *self, PyObject *const *values,
+                        Py_ssize_t count, PyObject *keywords) {
+    const int first = self != NULL;
+    PyObject *positional = function ? PyTuple_New(first + count) : NULL;
+    PyObject *named = positional ? PyDict_New() : NULL;
+    if (named && self) PyTuple_SetItem(positional, 0, Py_NewRef(self));
+    for (Py_ssize_t i = 0; named && i < count; i++)
+        PyTuple_SetItem(positional, first + i, Py_NewRef(values[i]));
+    for (Py_ssize_t i = 0; named && keywords && i < PyTuple_Size(keywords); i++)
+        if (PyDict_SetItem(named, PyTuple_GetItem(keywords, i), values[count + i]) != 0)
+            Py_CLEAR(named);
+    PyObject *result =
+        named ? PyObject_CallFunctionObjArgs(dispatch, function, positional, named, NULL) : NULL;
+    Py_XDECREF(named);
+    Py_XDECREF(positional);
+    Py_XDECREF(function);
+    return result;
+}
+
+PyObject *call_method_override(const char *name, PyObject *self, PyObject *const *values,
+                               Py_ssize_t count) {
+    return call_override(PyObject_GetAttrString((PyObject *)classes.tensor_base, name), self,
+                         values, count, NULL);
+}
+
+/* These join the stable ABI in Python 3.12, and 3.11 has them in the same form. */
+#define HAVE_VECTORCALL (1UL << 11)
+#define ARGUMENTS_OFFSET ((size_t)1 << (8 * sizeof(size_t) - 1))
+PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
+PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
+
+/* Stands for a function that is written in Python, at far less cost than a wrapper in Python. */
+typedef struct {
+    PyObject ob_base;
+    PyObject *(*call)(PyObject *, PyObject *const *, size_t, PyObject *);
+    PyObject *function, *attributes, *weak_references;
+} overridable;
+
+static PyObject *call_overridable(PyObject *self, PyObject *const *values, size_t flagged_count,
+                                  PyObject *keywords) {
+    const Py_ssize_t count = (Py_ssize_t)(flagged_count & ~ARGUMENTS_OFFSET);
+    if (is_overridden(values, count + (keywords ? Py_SIZE(keywords) : 0)))
+        return call_override(Py_NewRef(self), NULL, values, count, keywords);
+    return PyObject_Vectorcall(((overridable *)self)->function, values, flagged_count, keywords);
+}
+
+static PyObject *new_overridable(PyTypeObject *type, PyObject *positional, PyObject *named) {
+    (void)named;
+    PyObject *function;
+    if (!PyArg_ParseTuple(positional, "O", &function)) return NULL;
+    overridable *self = (overridable *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->call = call_overridable;
+    self->function = Py_NewRef(function);
+    return Py_NewRef((PyObject *)self); /* the package's functions live as long as the process */
+}
+
+static PyObject *install(PyObject *dispatcher, PyObject *test) {
+    static PyMemberDef members[] = {
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(overridable, call), READONLY, NULL},
+        {"__dictoffset__", T_PYSSIZET, offsetof(overridable, attributes), READONLY, NULL},
+        {"__weaklistoffset__", T_PYSSIZET, offsetof(overridable, weak_references), READONLY, NULL},
+        {0},
+    };
+    static PyGetSetDef properties[] = {
+        {"__dict__", PyObject_GenericGetDict, NULL, NULL, NULL},
+        {0},
+    };
+    PyType_Slot slots[] = {{Py_tp_new, new_overridable},
+                           {Py_tp_call, PyVectorcall_Call},
+                           {Py_tp_members, members},
+                           {Py_tp_getset, properties},
+                           {0}};
+    PyType_Spec spec = {.name = "novatorch._C.Overridable",
+                        .basicsize = sizeof(overridable),
+                        .flags = Py_TPFLAGS_DEFAULT | HAVE_VECTORCALL,
+                        .slots = slots};
+    dispatch = Py_NewRef(dispatcher);
+    class_overrides = Py_NewRef(test);
+    answers_by_class = PyDict_New();
+    return answers_by_class ? PyType_FromSpec(&spec) : NULL;
+}
+
+static void set_state(bool has_mode, bool skips_subclasses) {
+    overrides_exist = true;
+    thread.has_mode = has_mode;
+    thread.skips_subclasses = skips_subclasses;
+}
+
+BINDING(INTERNAL, "_install_overrides(object dispatch, object class_overrides) -> Any",
+        "Takes the two functions of Python's half, and returns the class of wrappers.",
+        install(OBJECT(0), OBJECT(1)))
+ACTION(INTERNAL, "_expect_overrides()", "Makes every call look at its arguments from now on.",
+       overrides_exist = true)
+ACTION(INTERNAL, "_set_override_state(bool has_mode, bool skips_subclasses)",
+       "Tells what this thread's calls go to.", set_state(BOOL(0), BOOL(1)))
