@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import operator
 import os
+import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -24,6 +26,7 @@ __all__ = [
 
 _DEFAULT_SEED = 67280421310721  # what a new Generator reports in PyTorch
 _STATE_BYTES = 16
+_PYTORCH_STATE_BYTES = 5056  # of its generator for the CPU
 
 
 def _as_int64(seed: int) -> int:
@@ -73,10 +76,17 @@ class Generator:
 
     def set_state(self, new_state: Tensor) -> Self:
         """Goes back to a position that `get_state` gave."""
+        if new_state.dtype._name == "uint8" and new_state.shape == (_PYTORCH_STATE_BYTES,):
+            warnings.warn(
+                "set_state: this is the state of PyTorch's generator, which novatorch's cannot "
+                "continue. The random numbers from here on are a new stream, seeded from it",
+                stacklevel=2,
+            )
+            return self.manual_seed(zlib.crc32(_C._to_bytes(new_state)))
         if new_state.dtype._name != "uint8" or new_state.shape != (_STATE_BYTES,):
             raise RuntimeError(
                 f"set_state: got {new_state.dtype} {list(new_state.shape)}; pass a state from "
-                "novatorch's get_state. PyTorch's generators differ, so their states do not apply"
+                "get_state"
             )
         seed, offset = new_state.cpu().clone().view(_types.DTYPES["int64"]).tolist()
         _C._generator_set_state(self, seed, offset)
@@ -85,8 +95,8 @@ class Generator:
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self.device,), self.get_state()
 
-    def __setstate__(self, state: Tensor) -> None:
-        self.set_state(state)
+    def __setstate__(self, state: Tensor | tuple[int, int | None, Tensor]) -> None:
+        self.set_state(state[-1] if isinstance(state, tuple) else state)  # PyTorch's is a tuple
 
 
 default_generator = Generator._default("cpu")

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import enum
+import functools
 import importlib
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch._core._typed_tensors import PREFIXES
-from novatorch.nn.modules.module import Module
 from novatorch.nn.parameter import Parameter
-from novatorch.serialization import limits
+from novatorch.serialization import classes, rebuilding
 
 _added: dict[str, Any] = {}
 
@@ -53,47 +54,6 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
         _added.update(outer)
 
 
-def _tensor(
-    storage: Tensor,
-    offset: int,
-    size: Any,
-    stride: Any,
-    requires_grad: bool = False,
-    hooks: Any = None,
-    marks: Any = None,
-) -> Tensor:
-    x = _C.as_strided(storage, size, stride, offset)
-    if marks:  # PyTorch conjugates and negates lazily
-        x = x.conj() if marks.get("conj") else x
-        x = -x if marks.get("neg") else x
-    return x.detach().requires_grad_(requires_grad)
-
-
-def _tensor_with_dtype(storage: Tensor, *arguments: Any) -> Tensor:
-    *layout, dtype = arguments[:6]
-    return _tensor(storage.view(dtype), *layout, *arguments[6:])
-
-
-def _meta_tensor(dtype: _types.dtype, size: Any, stride: Any, requires_grad: bool) -> Tensor:
-    return _C.empty_strided(size, stride, dtype=dtype, device="meta", requires_grad=requires_grad)
-
-
-def _subclass(cls: type, data: Tensor, requires_grad: bool, state: dict[str, Any] | None) -> Any:
-    x = _C._make_subclass(cls, data, requires_grad)
-    x.__dict__.update(state or {})
-    return x
-
-
-def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None) -> Any:
-    return _subclass(Parameter, data, requires_grad, state)
-
-
-def _from_type(rebuild: Callable[..., Tensor], cls: type, arguments: Any, state: Any) -> Any:
-    limits.check_call(rebuild, arguments)
-    data = rebuild(*arguments)
-    return _subclass(cls, data, data.requires_grad, state)
-
-
 def _bytes(text: str, encoding: str) -> bytes:
     """Protocol 2 writes bytes as Latin-1 text. Looking up another codec would import a module."""
     return str.encode(text, "latin1")
@@ -106,70 +66,141 @@ _CONSTANTS = (
     _types.contiguous_format,
     _types.preserve_format,
 )
-_PLAIN_TYPES = set, frozenset, complex, bytes, bytearray, slice, range, list, dict, int, float, bool
-_KNOWN: dict[str, Any] = {
+_PLAIN_TYPES = (
+    *(set, frozenset, complex, bytes, bytearray, slice, range, list, dict, int, float, bool),
+    *(collections.OrderedDict, collections.Counter, collections.defaultdict),
+)
+# Any checkpoint may call the first, and refer to the second.
+_FUNCTIONS: dict[str, Any] = {
+    **rebuilding.FUNCTIONS,
+    **_by_name(_PLAIN_TYPES),
     "_codecs.encode": _bytes,
     "torch.Size": _C.Size,
-    "torch.Tensor": Tensor,
     "torch.device": _types.device,
+}
+_VALUES: dict[str, Any] = {
+    "torch.Tensor": Tensor,
     "torch.nn.parameter.Parameter": Parameter,
-    "torch._tensor._rebuild_from_type_v2": _from_type,
-    "torch._utils._rebuild_tensor": _tensor,
-    "torch._utils._rebuild_tensor_v2": _tensor,
-    "torch._utils._rebuild_tensor_v3": _tensor_with_dtype,
-    "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
-    "torch._utils._rebuild_parameter": _parameter,
-    "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch.torch_version.TorchVersion": str,
     # A class of storage only says what dtype the bytes have.
     "torch.storage.UntypedStorage": _types.DTYPES["uint8"],
     **{f"torch.{prefix}Storage": _types.DTYPES[name] for name, prefix in PREFIXES.items()},
     **{repr(constant): constant for constant in _CONSTANTS},
-    **_by_name(
-        (*_PLAIN_TYPES, collections.OrderedDict, collections.Counter, collections.defaultdict)
-    ),
 }
-# Holders of plain data that training scripts often save, allowed with weights_only=False.
-_DATA_HOLDERS = {
-    "argparse.Namespace",
-    "types.SimpleNamespace",
-    "pathlib.PosixPath",
-    "numpy.dtype",
-    "numpy.ndarray",
-    "numpy._core.multiarray._reconstruct",
-    "numpy._core.multiarray.scalar",
+# With weights_only=False it may also call these, by module, which only build data.
+_DATA_BUILDERS = {
+    "argparse": "Namespace",
+    "array": "array _array_reconstructor",
+    "builtins": "Ellipsis",
+    "collections": "deque ChainMap UserDict UserList",
+    "datetime": "date time datetime timedelta timezone",
+    "decimal": "Decimal",
+    "fractions": "Fraction",
+    "functools": "partial",
+    "novatorch": "Generator",
+    "numpy": "dtype",
+    "numpy._core.multiarray": "_reconstruct scalar",
+    "numpy._core.numeric": "_frombuffer",
+    "numpy.ma": "MaskedArray",
+    "numpy.ma.core": "_mareconstruct",
+    "numpy.random._mt19937": "MT19937",
+    "numpy.random._pcg64": "PCG64 PCG64DXSM",
+    "numpy.random._philox": "Philox",
+    "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
+    "numpy.random._sfc64": "SFC64",
+    "numpy.random.bit_generator": "SeedSequence __pyx_unpickle_SeedSequence",
+    "pathlib": "PosixPath PurePosixPath PureWindowsPath",
+    "random": "Random",
+    "re": "_compile",
+    "types": "SimpleNamespace",
+    "uuid": "UUID",
+    "zoneinfo": "ZoneInfo",
 }
 _OLD_MODULES = {
     "__builtin__": "builtins",
     "numpy.core.multiarray": "numpy._core.multiarray",
+    "numpy.core.numeric": "numpy._core.numeric",
     "pathlib._local": "pathlib",
 }
-_OLD_NAMES = {"builtins.long": "builtins.int", "builtins.xrange": "builtins.range"}
+_OTHER_NAMES = {
+    ("builtins", "long"): ("builtins", "int"),
+    ("builtins", "unicode"): ("builtins", "str"),
+    ("builtins", "xrange"): ("builtins", "range"),
+    ("pathlib", "WindowsPath"): ("pathlib", "PureWindowsPath"),
+    ("torch._C", "Generator"): ("novatorch", "Generator"),
+}
 
 
-def _imported_layer(module: str, name: str) -> type | None:
-    """A subclass of Module or Tensor that the program has defined or imported by itself."""
-    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    return found if isinstance(found, type) and issubclass(found, Module | Tensor) else None
+def _is_numpy_type(found: Any) -> bool:
+    numpy = sys.modules.get("numpy") if isinstance(found, type) else None
+    return bool(numpy and (found is numpy.ndarray or issubclass(found, numpy.generic)))
 
 
-def resolve(module: str, name: str, weights_only: bool) -> Any:
-    """What a name in a pickle stands for, if it is allowed."""
-    written = f"{module}.{name}"
-    module = _OLD_MODULES.get(module, module)
-    path = _OLD_NAMES.get(f"{module}.{name}", f"{module}.{name}")
-    for table in _KNOWN, _added:
-        if path in table or written in table:
-            return table.get(path, table.get(written))
-    if path.startswith("torch.nn.modules."):
+class Names:
+    """Resolves the names of one checkpoint, and knows which of the results it may call."""
+
+    def __init__(self, weights_only: bool) -> None:
+        self._weights_only = weights_only
+        self._callable: dict[int, Any] = {}
+
+    def _to_call(self, function: Any) -> Any:
+        return self._callable.setdefault(id(function), function)
+
+    def resolve(self, module: str, name: str) -> Any:
+        """What a name in a pickle stands for, if it is allowed."""
+        written = f"{module}.{name}"
+        module = _OLD_MODULES.get(module, module)
+        module, name = _OTHER_NAMES.get((module, name), (module, name))
+        path = f"{module}.{name}"
+        if path in _VALUES:
+            return _VALUES[path]
+        for table in _FUNCTIONS, _added:
+            if path in table or written in table:
+                return self._to_call(table.get(path, table.get(written)))
+        if path.startswith(("torch.nn.modules.", "torch.optim.")):
+            raise pickle.UnpicklingError(
+                f"load: the file holds a whole PyTorch object ({path}); save its state_dict() "
+                "instead"
+            )
+        found = self._beyond_weights(module, name)
+        if found is not None and not self._weights_only:
+            return found
+        cure = "" if found is None else "pass weights_only=False, or "
         raise pickle.UnpicklingError(
-            f"load: the file holds a whole PyTorch module ({path}); save its state_dict() instead"
+            f"load: the file asks for {path}, and loading never runs a file's code. If you trust "
+            f"that name, {cure}allow it with novatorch.serialization.add_safe_globals([{name}])"
         )
-    if path in _DATA_HOLDERS and not weights_only:
-        return getattr(importlib.import_module(module), name)
-    if (layer := _imported_layer(module, name)) and not weights_only:
-        return layer
-    cure = "pass weights_only=False, or " if path in _DATA_HOLDERS or layer else ""
-    raise pickle.UnpicklingError(
-        f"load: the file asks for {path}, and loading never runs a file's code. If you trust that "
-        f"name, {cure}allow it with novatorch.serialization.add_safe_globals([{name}])"
-    )
+
+    def _beyond_weights(self, module: str, name: str) -> Any:
+        if name in _DATA_BUILDERS.get(module, "").split():
+            return self._to_call(getattr(importlib.import_module(module), name))
+        if (module, name) == ("builtins", "getattr"):
+            return self._to_call(self._attribute)
+        if module == "numpy":
+            importlib.import_module(module)
+        found = classes.find_imported(module, name)
+        return found if classes.may_refer_to(found) or _is_numpy_type(found) else None
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if owner is classes.find_imported("zoneinfo", "ZoneInfo") and name == "_unpickle":
+            return self._to_call(lambda key, from_cache: owner(key))
+        return classes.attribute(owner, name)
+
+    def checked_function(self, function: Any, arguments: Iterable[Any]) -> Any:
+        """What to call where the pickle asks for this call. It raises if that could run code."""
+        if isinstance(function, enum.EnumMeta):
+            return function  # which looks the value up
+        if isinstance(function, type) and issubclass(function, dict) and not arguments:
+            return (
+                function if id(function) in self._callable else lambda: function.__new__(function)
+            )
+        only_stores = function in (collections.defaultdict, functools.partial, self._attribute)
+        is_trusted = function in _added.values() or function in rebuilding.FUNCTIONS.values()
+        passed = () if only_stores or is_trusted else arguments
+        for item in function, *filter(callable, passed):
+            if id(item) not in self._callable and (item is function or not _is_numpy_type(item)):
+                raise pickle.UnpicklingError(
+                    f"load: the file asks to call {item!r:.200}, and loading never runs a file's "
+                    "code. If you trust it, allow it with novatorch.serialization.add_safe_globals"
+                )
+        return function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import os
 import pickle
@@ -16,7 +17,10 @@ MAX_PICKLE_BYTES = 1 << 32  # all but the tensors' values
 # Python hashes a tuple by recursion in C, with no check, and visits a shared part each time.
 MAX_DEPTH, MAX_ITEMS = 500, 100_000_000
 
-_COLLECTIONS = list, set, frozenset, dict, collections.OrderedDict, collections.Counter, _C.Size
+_COLLECTIONS = (
+    *(list, tuple, set, frozenset, dict, _C.Size, array.array, collections.deque),
+    *(collections.OrderedDict, collections.Counter, collections.UserList, collections.UserDict),
+)
 
 
 class WithinFile:

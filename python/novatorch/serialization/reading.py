@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import mmap as memory_maps
 import os
@@ -23,6 +24,8 @@ from novatorch.serialization import allowed, limits
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _HEAD_BYTES = 64
+_PIECE_BYTES = 1 << 20
+_GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 # A damaged pickle or archive can fail in any of these ways.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, RecursionError),
@@ -38,10 +41,10 @@ class _Unpickler(limits.BoundedUnpickler):
     def __init__(self, file: Any, read: StorageReader, weights_only: bool, encoding: str) -> None:
         super().__init__(file, encoding)
         self._read_storage = functools.cache(read)
-        self._weights_only = weights_only
+        self._names = allowed.Names(weights_only)
 
     def find_class(self, module: str, name: str) -> Any:
-        return allowed.resolve(module, name, self._weights_only)
+        return self._names.resolve(module, name)
 
     def persistent_load(self, identifier: Any) -> Tensor:
         kind, dtype, key, location, count, *view = identifier
@@ -49,23 +52,37 @@ class _Unpickler(limits.BoundedUnpickler):
             raise pickle.UnpicklingError(f"load: the file refers to an unknown kind of {kind}")
         return self._read_storage(key, dtype, location, count)
 
+    def _load_reduce(self: Any) -> None:
+        limits.check_call(*self.stack[-2:])
+        self.stack[-2] = self._names.checked_function(*self.stack[-2:])
+        limits.BoundedUnpickler.dispatch[pickle.REDUCE[0]](self)
+
     def _load_build(self: Any) -> None:
-        if isinstance(self.stack[-2], type | types.FunctionType | _types._Constant):
+        """Pickle's own would ask the instance for `__setstate__`, which the file can supply."""
+        state, target = self.stack.pop(), self.stack[-1]
+        if isinstance(target, type | types.FunctionType | _types._Constant | enum.Enum):
             raise pickle.UnpicklingError("load: the file tries to change a class or a function")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        if hasattr(type(target), "__setstate__"):
+            type(target).__setstate__(target, state)
+            return
+        fields, slots = state if isinstance(state, tuple) else (state, None)
+        if fields:
+            vars(target).update(fields)
+        for name, value in dict(slots or {}).items():
+            object.__setattr__(target, name, value)
 
-    dispatch = {**limits.BoundedUnpickler.dispatch, pickle.BUILD[0]: _load_build}
+    dispatch = {
+        **limits.BoundedUnpickler.dispatch,
+        pickle.REDUCE[0]: _load_reduce,
+        pickle.BUILD[0]: _load_build,
+    }
 
 
-def _place(values: Tensor, location: str, map_location: MapLocation) -> Tensor:
-    target: Any = location
-    if callable(map_location):
-        if (moved := map_location(values, location)) is not None:
-            return moved
-    elif isinstance(map_location, Mapping):
-        target = map_location.get(location, location)
-    elif map_location is not None:
-        target = map_location
+def _target_of(location: str, map_location: MapLocation) -> Any:
+    if isinstance(map_location, Mapping):
+        target: Any = map_location.get(location, location)
+    else:
+        target = location if map_location is None else map_location
     if str(target).startswith("mps") or (
         str(target).startswith("cuda")
         and (_types.device(target).index or 0) >= _C._cuda_device_count()
@@ -73,30 +90,44 @@ def _place(values: Tensor, location: str, map_location: MapLocation) -> Tensor:
         raise RuntimeError(
             f"load: this machine has no {target} for a tensor to go to; pass map_location='cpu'"
         )
-    return values.to(target)
+    return target
 
 
-def _vector(data: Any, dtype: _types.dtype, count: int, share: bool) -> Tensor:
-    if len(data) != count * dtype.itemsize:
-        raise RuntimeError("load: a tensor's data is cut short; the file is damaged")
-    if count == 0:
-        return _C.empty(0, dtype=dtype, device="cpu")
-    values = _C.frombuffer(data, dtype=dtype)
-    return values if share else values.clone()
+def _placed(make: Callable[[Any], Tensor], location: str, map_location: MapLocation) -> Tensor:
+    """The vector that `make` gives on a device, where `map_location` wants it."""
+    if not callable(map_location):
+        return make(_target_of(location, map_location))
+    values = make("cpu")
+    moved = map_location(values, location)
+    return values.to(_target_of(location, None)) if moved is None else moved
 
 
-def _mapped_entry(mapped: memory_maps.mmap, entry: zipfile.ZipInfo) -> memoryview:
+def _read_vector(file: Any, dtype: _types.dtype, count: int, device: Any) -> Tensor:
+    """Reads in pieces, so that the values never lie in memory twice."""
+    values = _C.empty(count, dtype=dtype, device=device)
+    for piece in values.data.split(_PIECE_BYTES // dtype.itemsize) if count else ():
+        if len(data := file.read(piece.nbytes)) != piece.nbytes:
+            raise RuntimeError("load: a tensor's data is cut short; the file is damaged")
+        piece.copy_(_C.frombuffer(data, dtype=dtype))
+    return values
+
+
+def _mapped_vector(mapped: memory_maps.mmap, entry: zipfile.ZipInfo, dtype: _types.dtype) -> Tensor:
     header = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
     start = entry.header_offset + header.size + sum(header.unpack_from(mapped, entry.header_offset))
-    return memoryview(mapped)[start : start + entry.file_size]
+    return _C.frombuffer(mapped, dtype=dtype, count=entry.file_size // dtype.itemsize, offset=start)
 
 
 def _check_entries(entries: Mapping[str, zipfile.ZipInfo], file_bytes: int) -> None:
     for entry in entries.values():
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if entry.compress_type not in _GREATEST_RATIO:
             raise RuntimeError("load: the archive was packed again, and not with deflate")
         if not 0 <= entry.header_offset <= file_bytes - entry.compress_size:
             raise EOFError(f"{entry.filename} lies outside it")
+        if entry.file_size > entry.compress_size * _GREATEST_RATIO[entry.compress_type]:
+            raise EOFError(f"{entry.filename} has fewer bytes than it promises")
+        if entry.CRC == 0:  # as PyTorch writes after set_crc32_options(False)
+            del entry.CRC
     if entries["data.pkl"].file_size > limits.MAX_PICKLE_BYTES:
         raise RuntimeError(
             f"load: what the file holds besides tensors is over the limit of "
@@ -122,11 +153,11 @@ def _load_zip(
         entry = entries.get(f"data/{key}")
         if entry is None or entry.file_size != count * dtype.itemsize:
             raise RuntimeError(f"load: the data of tensor {key} is missing; the file is damaged")
-        if mapped is not None and entry.compress_type == zipfile.ZIP_STORED:
-            values = _vector(_mapped_entry(mapped, entry), dtype, count, share=True)
-        else:
-            values = _vector(archive.read(entry), dtype, count, share=False)
-        return _place(values, location, map_location)
+        if mapped is not None and count and entry.compress_type == zipfile.ZIP_STORED:
+            return _placed(_mapped_vector(mapped, entry, dtype).to, location, map_location)
+        with archive.open(entry) as data:
+            make = functools.partial(_read_vector, data, dtype, count)
+            return _placed(make, location, map_location)
 
     with archive.open(entries["data.pkl"]) as pickled:
         return unpickler(pickled, read).load()
@@ -147,9 +178,10 @@ def _load_legacy(
     def read(key: str, dtype: _types.dtype, location: str, count: int) -> Tensor:
         position = file.tell()
         file.seek(offsets[key])
-        values = _vector(source.read(sizes[key]), dtype, count, share=False)
+        make = functools.partial(_read_vector, source, dtype, count)
+        values = _placed(make, location, map_location)
         file.seek(position)
-        return _place(values, location, map_location)
+        return values
 
     for _ in "magic number", "version", "machine":
         unpickler(source, measure).load()
@@ -160,6 +192,8 @@ def _load_legacy(
     for key in keys:
         offsets[key] = end + struct.calcsize("<q")  # after its count
         end = offsets[key] + sizes[key]
+    if end > source.size:
+        raise EOFError(f"it promises {end} bytes and has {source.size}")
     file.seek(start)
     result = unpickler(source, read).load()
     file.seek(end)
@@ -183,6 +217,7 @@ def _guess_contents(head: bytes) -> str:
 def load(
     f: str | os.PathLike[str] | IO[bytes],
     map_location: MapLocation = None,
+    pickle_module: Any = None,
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
@@ -191,9 +226,12 @@ def load(
     """Loads what `save` or PyTorch wrote. It never runs code from the file.
 
     `map_location` is a device for all tensors, a mapping between names of devices, or a function
-    of a CPU vector and a name. `weights_only=False` also admits NumPy arrays, argparse namespaces
-    and modules of classes that the program has imported. `mmap` maps the file into memory.
+    of a CPU vector and a name. `weights_only=False` also admits ordinary data, such as NumPy
+    arrays and dataclasses, and layers and optimizers of classes that the program has imported.
+    `mmap` maps the file into memory.
     """
+    if pickle_module not in (None, pickle):
+        raise NotImplementedError("load: another pickle_module could run the file's code; omit it")
     unpickler = functools.partial(
         _Unpickler, weights_only=weights_only is not False, encoding=encoding
     )

@@ -18,12 +18,13 @@ from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch._core._typed_tensors import PREFIXES
-from novatorch.nn.parameter import Parameter
+from novatorch.nn.parameter import Buffer, Parameter
+from novatorch.serialization.sparse import StoredSparseTensor
 
 _PROTOCOL = 2  # the one that PyTorch's restricted loader reads
 _ALIGNMENT_BYTES = 64  # of each entry's data, so that the file can be mapped
 _LOCAL_HEADER_BYTES = 30 + 20  # with the zip64 field
-_CHUNK_BYTES = 1 << 26
+_CHUNK_BYTES = 1 << 22
 
 
 class _Global:
@@ -34,6 +35,11 @@ class _Global:
 
     def __call__(self) -> None:
         """Pickle writes calls only of what is callable."""
+
+
+class _Call(NamedTuple):
+    path: str
+    arguments: tuple[Any, ...]
 
 
 class _Storage(NamedTuple):
@@ -62,6 +68,11 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Tensor):
             return self._reduce_tensor(obj)
+        if isinstance(obj, StoredSparseTensor):
+            layout = _Call("torch.serialization._get_layout", (obj.layout,))
+            return _Global("torch._utils._rebuild_sparse_tensor"), (layout, obj.parts)
+        if isinstance(obj, _Call):
+            return _Global(obj.path), obj.arguments
         if isinstance(obj, _C.Size):
             return _Global("torch.Size"), (tuple(obj),)
         if isinstance(obj, _types.device):
@@ -98,10 +109,10 @@ class _Pickler(pickle._Pickler):
                 )
             return _Global("torch._utils._rebuild_parameter"), arguments
         rebuild, arguments = self._reduce_values(x)
-        is_ours = type(x).__module__.partition(".")[0] == "novatorch"
-        if is_ours and not x.__dict__:
+        is_plain = type(x) in (Tensor, Buffer)
+        if is_plain and not x.__dict__:
             return rebuild, arguments
-        cls = _Global("torch.Tensor") if is_ours else type(x)
+        cls = _Global("torch.Tensor") if is_plain else type(x)
         return _Global("torch._tensor._rebuild_from_type_v2"), (rebuild, cls, arguments, x.__dict__)
 
 
@@ -144,6 +155,7 @@ def save(
     f: str | os.PathLike[str] | IO[bytes],
     pickle_protocol: int = _PROTOCOL,
     *,
+    pickle_module: Any = pickle,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
     """Saves tensors and plain values, nested in any way, to a path or an open binary file.
@@ -151,6 +163,8 @@ def save(
     Tensors that share memory still do after loading. An earlier file at the path stays whole until
     the new one is. The format is always the zip one.
     """
+    if pickle_module is not pickle:
+        raise NotImplementedError("save: load could not read another pickle_module's file; omit it")
     pickled = BytesIO()
     pickler = _Pickler(pickled, pickle_protocol)
     pickler.dump(obj)
