@@ -1,4 +1,4 @@
-/* Narrow numbers with scales: packed weights, and MXFP8. docs/quant.md has the stored layouts.
+/* Quantized values with scales: packed weights, and MXFP8. docs/quant.md has the stored layouts.
  * Rounding is to nearest even, with the same bits on every device. */
 #ifndef NOVATORCH_QUANT_H
 #define NOVATORCH_QUANT_H

@@ -12,6 +12,9 @@
 #define MAX_SHARDS 1024
 #define MAX_PARTS 3
 #define STORED_NAME_BYTES 128
+#define EMBEDDING "token_embedding.weight"
+#define HEAD "head.weight"
+#define STORED_HEAD "lm_head.weight"
 
 /* Llama keeps apart what we join along the rows, and GPT-2 stores its projections transposed. */
 static const struct {
@@ -39,7 +42,7 @@ static bool is_gpt2(const nt_decoder_config *c) { return c->positions == NT_POSI
 
 /* `name` is the decoder's: "[blocks.NUMBER.]LAYER.ROLE". */
 static stored_form stored_form_of(const nt_decoder_config *c, const char *name, int ndim) {
-    if (strcmp(name, "head.weight") == 0) return (stored_form){{"lm_head.weight"}, 1, false};
+    if (strcmp(name, HEAD) == 0) return (stored_form){{STORED_HEAD}, 1, false};
     char block[NT_NAME_BYTES / 2] = "";
     if (strncmp(name, "blocks.", strlen("blocks.")) == 0) {
         char *after;
@@ -67,6 +70,7 @@ typedef struct {
     nt_packed_format packing;
     nt_safetensors *shards[MAX_SHARDS];
     int shard_count;
+    bool has_only_head; /* of a tied embedding and head */
 } checkpoint;
 
 static void open_listed_shards(checkpoint *from, const nt_json *weight_map, const char *index) {
@@ -109,25 +113,50 @@ static void open_shards(checkpoint *from) {
     nt_json_free(&document);
 }
 
-static nt_tensor *read_stored(const checkpoint *from, const char *name) {
-    /* A model that was saved without its head lacks the first part of each name. */
-    const char *names[] = {name, strchr(name, '.') + 1};
+/* The shard that has the tensor, or NULL. `*name` becomes its name there: a model that was saved
+ * without its head lacks the first part of each name. */
+static nt_safetensors *shard_with(const checkpoint *from, const char **name) {
+    const char *names[] = {*name, strchr(*name, '.') + 1};
     for (int i = 0; i < from->shard_count; i++)
-        for (int form = 0; form < NT_COUNT_OF(names); form++)
-            if (nt_safetensors_find(from->shards[i], names[form]))
-                return nt_safetensors_read(from->shards[i], names[form], from->options.device);
-    return nt_fail(NT_ERROR_FORMAT, "%s lacks the tensor '%s'", from->folder, name);
+        for (int form = 0; form < NT_COUNT_OF(names); form++) {
+            if (!nt_safetensors_find(from->shards[i], names[form])) continue;
+            *name = names[form];
+            return from->shards[i];
+        }
+    return NULL;
+}
+
+static bool is_stored(const checkpoint *from, const char *name) { return shard_with(from, &name); }
+
+static nt_tensor *read_stored(const checkpoint *from, const char *name) {
+    nt_safetensors *shard = shard_with(from, &name);
+    return shard ? nt_safetensors_read(shard, name, from->options.device)
+                 : nt_fail(NT_ERROR_FORMAT, "%s lacks the tensor '%s'", from->folder, name);
+}
+
+/* A tied weight may be stored under either name, or both. Two that differ are not tied, whatever
+ * the configuration says: the head was trained by itself. */
+static void settle_tying(checkpoint *from) {
+    const stored_form embedding = stored_form_of(&from->config, EMBEDDING, 2);
+    if (nt_failed() || !from->config.tie_embeddings || !is_stored(from, STORED_HEAD)) return;
+    from->has_only_head = !is_stored(from, embedding.names[0]);
+    if (from->has_only_head) return;
+    const nt_scope scope = nt_scope_begin();
+    from->config.tie_embeddings =
+        nt_equal(read_stored(from, STORED_HEAD), read_stored(from, embedding.names[0]));
+    nt_scope_end(scope);
 }
 
 static nt_tensor *fetch(const void *context, const char *name, nt_ints shape) {
     const checkpoint *from = context;
+    if (from->has_only_head && strcmp(name, EMBEDDING) == 0) name = HEAD;
     const stored_form form = stored_form_of(&from->config, name, shape.count);
     const nt_scope scope = nt_scope_begin();
     nt_tensor *parts[MAX_PARTS] = {NULL};
     for (int i = 0; i < form.count; i++) parts[i] = read_stored(from, form.names[i]);
     nt_tensor *x = form.count == 1 ? parts[0] : nt_cat((nt_tensors){parts, form.count}, 0);
     if (x && !nt_dtype_is_float(nt_dtype_of(x)))
-        nt_fail(NT_ERROR_UNSUPPORTED, "%s: '%s' is %s; quantised checkpoints are not handled",
+        nt_fail(NT_ERROR_UNSUPPORTED, "%s: '%s' is %s; quantized checkpoints are not handled",
                 from->folder, form.names[0], nt_dtype_name(nt_dtype_of(x)));
     if (form.transposed) x = nt_transpose(x, 0, 1);
     return nt_scope_end_keeping(scope,
@@ -169,6 +198,7 @@ nt_decoder *nt_llm_load_packed(const char *folder, nt_options options, nt_packed
     open_shards(&from);
     if (options.device.type == NT_DEVICE_DEFAULT) from.options.device = nt_default_device();
     if (options.dtype == NT_DTYPE_DEFAULT) from.options.dtype = default_dtype(&from);
+    settle_tying(&from);
     if (!nt_dtype_is_float(from.options.dtype))
         nt_fail(NT_ERROR_DTYPE, "llm_load: got the dtype %s; pass a float one",
                 nt_dtype_name(options.dtype));

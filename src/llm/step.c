@@ -8,7 +8,7 @@
 #include "nn/decoder.h"
 #include "novatorch/novatorch.h"
 
-/* These kernels read the weights again for each few rows, so many go to the general products. */
+/* These kernels read the weights again for each few rows, so many go to the general matmul. */
 #define MAX_ROWS 16
 #define MAX_TILED_ROWS 256
 /* From here on the tensor cores repay a launch for each norm. */
@@ -58,7 +58,7 @@ typedef struct {
     const nt_kv_cache *cache;
     const nt_decoder_config *config;
     nt_tensor *x, *qkv, *mixed, *hidden, *attention_scratch;
-    nt_tensor *rounded; /* NULL unless products go to the tensor cores */
+    nt_tensor *rounded; /* NULL unless the matmuls go to the tensor cores */
 } planner;
 
 static void destroy(void *object) {

@@ -126,7 +126,7 @@ def test_a_fine_tuned_model_loads_in_transformers(name, checkpoints, transformer
 
 
 @pytest.mark.parametrize("name,format", [("gpt2", "int8"), ("qwen2", "int4"), ("llama3", "fp6")])
-def test_quantising_while_loading_equals_doing_it_after(
+def test_quantizing_while_loading_equals_doing_it_after(
     name, format, checkpoints, device, tmp_path
 ):
     folder = checkpoints[name][0]
@@ -135,7 +135,7 @@ def test_quantising_while_loading_equals_doing_it_after(
     state, want = model.state_dict(), later.state_dict()
     assert list(state) == list(want) and all(state[key].equal(want[key]) for key in want)
     assert model.generate_ids(PROMPTS, 8, 0) == later.generate_ids(PROMPTS, 8, 0)
-    with pytest.raises(ValueError, match="quantised"):
+    with pytest.raises(ValueError, match="quantized"):
         model.save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="int3"):
         llm.load(folder, device, quantize="int3")
@@ -194,6 +194,83 @@ def test_the_chat_template_is_that_of_transformers(folder, transformers):
     model = llm.load(folder, "cpu")
     assert model.tokenizer.apply_chat_template(messages) == want
     assert model.generate(messages, 8, 0) == model.generate(want, 8, 0)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
+@pytest.mark.parametrize("variables", [{}, {"documents": [{"title": "é", "text": "<b>"}]}])
+def test_added_tokens_and_all_that_a_template_may_use(folder, transformers, tmp_path, variables):
+    added = {"257": {"content": "<tool>", "special": True}, "258": {"content": "plain"}}
+    edit_json(
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True) / "tokenizer_config.json",
+        added_tokens_decoder=added,
+        sep_token="<sep>",
+        extra_special_tokens={"image_token": "<image>"},
+    )
+    (tmp_path / "chat_template.jinja").write_text(
+        "{{ documents | tojson }}{{ sep_token }}{{ image_token }}{% for m in messages %}"
+        "{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}"
+    )
+    messages = [{"role": "user", "content": "a<tool>plain"}]
+    ours = llm.load(tmp_path, "cpu").tokenizer
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    text = theirs.apply_chat_template(messages, tokenize=False, **variables)
+    assert ours.apply_chat_template(messages, **variables) == text
+    ids = theirs.encode(text)
+    assert ours.encode(text) == ids and {257, 258, 259, 260} <= set(ids)
+    assert ours.decode(ids) == theirs.decode(ids, skip_special_tokens=True)
+
+
+def test_a_chat_also_ends_at_the_tokenizers_end_token(folder):
+    model, messages = llm.load(folder, "cpu"), [{"role": "user", "content": "Hi"}]
+    text = model.tokenizer.apply_chat_template(messages)
+    (whole,) = model.generate_ids([model.tokenizer.encode(text)], 9, 0)
+    model.tokenizer.end = lambda: [whole[0]]
+    assert model.generate([messages, text], 9, 0) == ["", model.generate(text, 9, 0)]
+    assert model.generate(text, 9, 0) and not list(model.stream(messages, 9, 0))
+
+
+@pytest.mark.parametrize(("stored", "tied"), [("head", True), ("equal", True), ("other", False)])
+def test_what_is_stored_decides_whether_the_head_is_tied(folder, tmp_path, stored, tied):
+    path = edited_copy(folder, tmp_path) / "model.safetensors"
+    state, name = novatorch.safetensors.load_file(path), "model.embed_tokens.weight"
+    table = state.pop(name) if stored == "head" else state[name]
+    state["lm_head.weight"] = head = table * (1 if tied else 2)
+    novatorch.safetensors.save_file(state, path)
+    for _ in range(2):
+        model = llm.load(tmp_path, "cpu")
+        assert model.head.weight.equal(head) and model.token_embedding.weight.equal(table)
+        assert (model.head.weight is model.token_embedding.weight) == tied
+        model.save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["tie_word_embeddings"] == tied
+
+
+def test_saving_over_another_checkpoint_leaves_nothing_of_it(checkpoints, folder, tmp_path):
+    edited_copy(checkpoints["qwen2"][0], tmp_path)
+    for name in "special_tokens_map.json", "added_tokens.json", "notes.txt":
+        (tmp_path / name).write_text("{}")
+    llm.load(folder, "cpu").save_pretrained(tmp_path)
+    names = [{path.name for path in place.iterdir()} for place in (tmp_path, folder)]
+    assert names[0] == names[1] | {"notes.txt"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.final_norm, "eps", 10.0),
+        lambda model: setattr(model.blocks[0].attention, "rotary", (2.0,)),
+        lambda model: setattr(model.config, "rope_base", 2.0),
+        lambda model: setattr(model.head, "bias", nn.Parameter(novatorch.arange(257.0))),
+    ],
+)
+def test_generation_follows_a_changed_setting(folder, change):
+    model = llm.load(folder, "cpu")
+    model.stop_tokens = []
+    change(model)
+    want = model.generate(novatorch.tensor(PROMPTS[0]), 12, 0)[len(PROMPTS[0]) :]
+    assert model.generate_ids(PROMPTS[:1], 12, 0) == [want.tolist()]
 
 
 def edited_copy(folder, target, **changes):

@@ -13,6 +13,10 @@ from novatorch.quant import QuantizedLinear
 _SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers", "d_ff", "num_kv_heads"
 _REALS = "dropout", "norm_eps"
 _FLAGS = "bias", "qkv_bias", "tie_embeddings", "use_flash_attn"
+_PLAIN = int | float | str | tuple | list | None
+# Generation has no dropout, both decoders read the length from the configuration, and the tie is
+# checked by itself.
+_FREE_SETTINGS = "training", "p", "dropout", "max_seq_len", "tie_embeddings"
 
 
 def config_from_c(fields: tuple[Any, ...]) -> GPTConfig:
@@ -47,16 +51,47 @@ def skeleton(kind: type[GPT], config: GPTConfig) -> Any:
 
 
 def _kind(module: nn.Module) -> tuple[type, list[str]]:
+    present = [name for name, parameter in module._parameters.items() if parameter is not None]
     if type(module) is QuantizedLinear:
-        return nn.Linear, ["weight", *module._parameters]
-    return type(module), list(module._parameters)
+        return nn.Linear, ["weight", *present]
+    return type(module), present
 
 
-def outline(model: nn.Module) -> list[tuple[Any, ...]]:
-    """What must stay as it was built, for the C decoder to compute what the tree does."""
+def _settings(owner: object) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(owner).items()
+        if isinstance(value, _PLAIN) and not name.startswith("_") and name not in _FREE_SETTINGS
+    }
+
+
+def _owners(model: GPT) -> dict[str, object]:
+    return dict(model.named_modules()) | {"": model.config}
+
+
+def _structure(model: GPT) -> list[tuple[Any, ...]]:
     return [
         (name, *_kind(module), "forward" in vars(module)) for name, module in model.named_modules()
     ]
+
+
+class Outline:
+    """What must stay as it was built, for the C decoder to compute what the tree does."""
+
+    def __init__(self, model: GPT) -> None:
+        self._structure = _structure(model)
+        self._settings = {name: _settings(owner) for name, owner in _owners(model).items()}
+
+    def fits(self, model: GPT) -> bool:
+        head, table = (m._parameters.get("weight") for m in (model.head, model.token_embedding))
+        if (head is table) != model.config.tie_embeddings or _structure(model) != self._structure:
+            return False
+        owners = _owners(model)
+        return all(
+            getattr(owners[path], name, None) == value
+            for path, settings in self._settings.items()
+            for name, value in settings.items()
+        )
 
 
 def has_hooks(model: nn.Module) -> bool:

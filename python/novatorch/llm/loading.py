@@ -11,11 +11,10 @@ import novatorch
 from novatorch import _C, GPTConfig, Tensor, quant, safetensors
 from novatorch.contexts import chosen_device
 from novatorch.llm import _binding
-from novatorch.llm.model import COMPANION_FILES, LanguageModel
+from novatorch.llm.model import COMPANION_FILES, WEIGHT_FILES, LanguageModel, files_matching
 from novatorch.llm.tokenizer import CharacterTokenizer, blaming, needing, read_json, read_tokenizer
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_WEIGHT_FILES = "model.safetensors", "model-*.safetensors", "model.safetensors.index.json"
 
 
 def _find_folder(name: str | os.PathLike[str]) -> Path:
@@ -27,7 +26,7 @@ def _find_folder(name: str | os.PathLike[str]) -> Path:
     with needing("huggingface_hub"):
         from huggingface_hub import snapshot_download
     try:
-        return Path(snapshot_download(name, allow_patterns=[*COMPANION_FILES, *_WEIGHT_FILES]))
+        return Path(snapshot_download(name, allow_patterns=COMPANION_FILES + WEIGHT_FILES))
     except Exception as error:  # its classes differ between releases and kinds of failure
         raise OSError(f"{name} is no folder here, and the hub did not give it: {error}") from error
 
@@ -100,6 +99,6 @@ def load(
     else:
         model = _load_pretrained(folder, device, dtype, quantize)
     model.companions = {
-        name: (folder / name).read_bytes() for name in COMPANION_FILES if (folder / name).is_file()
+        name: (folder / name).read_bytes() for name in files_matching(folder, COMPANION_FILES)
     }
     return model

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,31 @@ from novatorch.llm import _binding
 from novatorch.llm.tokenizer import Messages, TextStream, Tokenizer
 from novatorch.quant import QuantizedLinear
 
+# Patterns for all that a checkpoint holds besides its weights, and for those.
 COMPANION_FILES = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
+    "tokenizer.model",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
     "vocab.json",
     "merges.txt",
 ]
+WEIGHT_FILES = ["model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"]
 NO_TOKEN = -1
 
 Prompt = str | Messages
 Rows = Sequence[Sequence[int]]
+
+
+def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
+    paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+    return [path.relative_to(folder).as_posix() for path in paths]
 
 
 def _is_one_prompt(prompt: Any) -> bool:
@@ -40,8 +52,8 @@ def _is_one_prompt(prompt: Any) -> bool:
 class LanguageModel(GPT):
     """What `llm.load` returns: an ordinary module, with a tokenizer.
 
-    Generation runs in C with a KV cache. If a submodule was replaced or has a hook, it goes through
-    the modules instead, and reads the whole text again for each token.
+    Generation runs in C with a KV cache. If a submodule was replaced, has a hook or had a setting
+    changed, it goes through the modules instead, and reads the whole text again for each token.
     """
 
     def __init__(self, config: GPTConfig) -> None:
@@ -50,23 +62,20 @@ class LanguageModel(GPT):
         self.stop_tokens: list[int] = []
         self.companions: dict[str, bytes] = {}  # the checkpoint's files besides its weights
         self.from_training_run = False  # then it writes on past its short context
-        self._as_built = _binding.outline(self)
+        self._as_built = _binding.Outline(self)
 
-    def _is_as_built(self) -> bool:
-        head, table = (part._parameters.get("weight") for part in (self.head, self.token_embedding))
-        is_tied = head is table
-        return _binding.outline(self) == self._as_built and is_tied == self.config.tie_embeddings
-
-    def _steps_in_c(self, prompts: Rows, count: int, *sampling: Any) -> Iterator[Sequence[int]]:
+    def _steps_in_c(
+        self, prompts: Rows, count: int, stops: list[int], *sampling: Any
+    ) -> Iterator[Sequence[int]]:
         tokens, lengths = [token for row in prompts for token in row], [len(row) for row in prompts]
         generation = _C.generation_new(
-            _binding.bind(self), tokens, lengths, count, self.stop_tokens, *sampling
+            _binding.bind(self), tokens, lengths, count, stops, *sampling
         )
         while drawn := _C.generation_next(generation):
             yield drawn
 
     def _steps_in_modules(
-        self, prompts: Rows, count: int, *sampling: Any
+        self, prompts: Rows, count: int, stops: list[int], *sampling: Any
     ) -> Iterator[Sequence[int]]:
         context = self.config.max_seq_len
         texts = {row: list(prompt) for row, prompt in enumerate(prompts)}
@@ -75,7 +84,7 @@ class LanguageModel(GPT):
             for row, text in list(texts.items()):
                 token = int(GPT.generate(self, text[-context:], 1, *sampling)[-1])
                 text.append(token)
-                drawn[row] = NO_TOKEN if token in self.stop_tokens else token
+                drawn[row] = NO_TOKEN if token in stops else token
                 if drawn[row] == NO_TOKEN or (len(text) > context and not self.from_training_run):
                     del texts[row]
             yield drawn
@@ -83,6 +92,7 @@ class LanguageModel(GPT):
     def _steps(
         self,
         prompts: Rows,
+        stops: list[int],
         count: int,
         temperature: float,
         top_k: int | None,
@@ -100,10 +110,10 @@ class LanguageModel(GPT):
                     f"the model's context takes from 1 to {context}"
                 )
         slides = self.from_training_run and any(len(prompt) + count > context for prompt in prompts)
-        in_c = prompts and self._is_as_built() and not _binding.has_hooks(self) and not slides
+        in_c = prompts and self._as_built.fits(self) and not _binding.has_hooks(self) and not slides
         generator = None if seed is None else novatorch.Generator().manual_seed(seed)
         steps = self._steps_in_c if in_c else self._steps_in_modules
-        return steps(prompts, count, temperature, top_k or 0, top_p or 0, generator)
+        return steps(prompts, count, stops, temperature, top_k or 0, top_p or 0, generator)
 
     def _encode(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str):
@@ -113,6 +123,17 @@ class LanguageModel(GPT):
                 "generate: a prompt is text or messages; for token ids use generate_ids"
             )
         return self.tokenizer.encode(self.tokenizer.apply_chat_template(prompt), False)
+
+    def _stops_for(self, prompt: Prompt) -> list[int]:
+        """A model that was tuned for chat may name the end of a turn only in its tokenizer."""
+        return self.stop_tokens + ([] if isinstance(prompt, str) else self.tokenizer.end())
+
+    def _new_ids(self, prompts: Rows, stops: list[int], *settings: Any) -> list[list[int]]:
+        results: list[list[int]] = [[] for _ in prompts]
+        for drawn in self._steps(prompts, stops, *settings):
+            for result, token in zip(results, drawn, strict=True):
+                result += [] if token == NO_TOKEN else [token]
+        return results
 
     def generate_ids(
         self,
@@ -124,11 +145,8 @@ class LanguageModel(GPT):
         seed: int | None = None,
     ) -> list[list[int]]:
         """The new tokens for each prompt of token ids, without the stop token."""
-        results: list[list[int]] = [[] for _ in prompts]
-        for drawn in self._steps(prompts, max_new_tokens, temperature, top_k, top_p, seed):
-            for result, token in zip(results, drawn, strict=True):
-                result += [] if token == NO_TOKEN else [token]
-        return results
+        settings = max_new_tokens, temperature, top_k, top_p, seed
+        return self._new_ids(prompts, self.stop_tokens, *settings)
 
     def generate(  # type: ignore[override]
         self,
@@ -150,14 +168,15 @@ class LanguageModel(GPT):
             return super().generate(prompt, max_new_tokens, temperature, top_k, top_p, generator)
         several: Any = [prompt] if _is_one_prompt(prompt) else prompt
         prompts = [self._encode(one) for one in several]
-        results = self.generate_ids(prompts, max_new_tokens, temperature, top_k, top_p, seed)
-        texts = [
-            "".join(self._pieces(ids, iter(new))) for ids, new in zip(prompts, results, strict=True)
-        ]
+        stops = [self._stops_for(one) for one in several]
+        settings = max_new_tokens, temperature, top_k, top_p, seed
+        results = self._new_ids(prompts, min(stops, key=len, default=[]), *settings)
+        texts = ["".join(self._pieces(*row)) for row in zip(prompts, results, stops, strict=True)]
         return texts[0] if _is_one_prompt(prompt) else texts
 
-    def _pieces(self, prompt: list[int], tokens: Iterator[int]) -> Iterator[str]:
+    def _pieces(self, prompt: list[int], tokens: Iterable[int], stops: list[int]) -> Iterator[str]:
         text = TextStream(self.tokenizer, prompt)
+        tokens = itertools.takewhile(lambda token: token not in stops, tokens)
         yield from filter(None, map(text.add, tokens))
         yield from filter(None, [text.finish()])
 
@@ -171,20 +190,23 @@ class LanguageModel(GPT):
         seed: int | None = None,
     ) -> Iterator[str]:
         """`generate` for one prompt, in pieces as they come. No piece splits a character."""
-        ids = self._encode(prompt)
-        steps = self._steps([ids], max_new_tokens, temperature, top_k, top_p, seed)
-        return self._pieces(ids, (token for (token,) in steps if token != NO_TOKEN))
+        ids, stops = self._encode(prompt), self._stops_for(prompt)
+        steps = self._steps([ids], stops, max_new_tokens, temperature, top_k, top_p, seed)
+        return self._pieces(ids, (token for (token,) in steps if token != NO_TOKEN), stops)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write a checkpoint like the one that was loaded. `transformers` reads one of its own."""
-        if not self._is_as_built():
+        """Write a checkpoint like the one that was loaded. `transformers` reads one of its own.
+
+        It replaces a checkpoint that the folder holds, with all that one's settings.
+        """
+        if not self._as_built.fits(self):
             raise ValueError(
-                "save_pretrained: the model's layers were changed; "
-                "merge them back, or save state_dict()"
+                "save_pretrained: the model's layers were changed, or their settings; "
+                "change them back, or save state_dict()"
             )
         if any(isinstance(module, QuantizedLinear) for module in self.modules()):
             raise ValueError(
-                "save_pretrained: `transformers` has no form for these quantised layers; "
+                "save_pretrained: `transformers` has no form for these quantized layers; "
                 "save state_dict(), and read it with quant.load_state_dict"
             )
         folder = Path(folder)
@@ -197,8 +219,14 @@ class LanguageModel(GPT):
             dtype = str(self.token_embedding.weight.dtype).rpartition(".")[2]
             settings = json.loads(files["config.json"])
             settings |= {key: dtype for key in ("dtype", "torch_dtype") if key in settings}
+            settings["tie_word_embeddings"] = self.config.tie_embeddings
             files["config.json"] = json.dumps(settings, indent=2).encode()
         for name, contents in files.items():
             partial = folder / f"{name}.partial"
+            partial.parent.mkdir(exist_ok=True)
             partial.write_bytes(contents)
             partial.replace(folder / name)
+        # What an earlier checkpoint left would be read as part of this one.
+        for name in files_matching(folder, COMPANION_FILES + WEIGHT_FILES):
+            if name not in files and name != "model.safetensors":
+                (folder / name).unlink()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 Messages = Sequence[Mapping[str, Any]]
-_SPECIAL_TOKENS = "bos_token", "eos_token", "unk_token", "pad_token"
+_TOKEN_OPTIONS = "single_word", "lstrip", "rstrip", "normalized", "special"
 _CUT_CHARACTER = "\ufffd"
 
 
@@ -54,12 +53,21 @@ class Tokenizer:
         """The text of ids, without special tokens."""
         raise ValueError("this checkpoint has no tokenizer.json")
 
-    def apply_chat_template(self, messages: Messages, add_generation_prompt: bool = True) -> str:
-        """Messages, each with a "role" and a "content", as the model was trained to see them."""
+    def apply_chat_template(
+        self, messages: Messages, add_generation_prompt: bool = True, **variables: Any
+    ) -> str:
+        """Messages, each with a "role" and a "content", as the model was trained to see them.
+
+        The template also gets `variables`, such as `tools` and `documents`.
+        """
         raise ValueError("this checkpoint has no chat template; give it plain text")
 
     def start(self) -> list[int]:
         """What stands for an empty prompt. Without one, an empty prompt is an error."""
+        return []
+
+    def end(self) -> list[int]:
+        """The token that ends a text, if there is one."""
         return []
 
 
@@ -88,35 +96,50 @@ class CharacterTokenizer(Tokenizer):
         return [self.vocabulary.get("\n", 0)]
 
 
-def _refuse_in_template(message: str) -> None:
-    raise ValueError(f"the chat template refuses these messages: {message}")
+def _text_of(token: Any) -> str:
+    return str(token["content"] if isinstance(token, dict) else token)
 
 
 class PretrainedTokenizer(Tokenizer):
     """A checkpoint's own, run by the `tokenizers` library."""
 
-    def __init__(self, definition: str, settings: dict[str, Any]) -> None:
-        self._definition = definition
-        template = settings.get("chat_template")
-        named = (
-            {item["name"]: item["template"] for item in template}
-            if isinstance(template, list)
-            else {"default": template}
-        )
-        self.chat_template: str | None = named.get("default")
-        tokens = {name: settings[name] for name in _SPECIAL_TOKENS if settings.get(name)}
+    def __init__(
+        self, definition: str, settings: dict[str, Any], templates: dict[str, str]
+    ) -> None:
+        self._definition, self._templates = definition, templates
+        self.chat_template: str | None = templates.get("default")
+        extra = settings.get("extra_special_tokens") or {}
+        named = {name: token for name, token in settings.items() if name.endswith("_token")}
+        named |= extra if isinstance(extra, dict) else {}
         self.special_tokens = {
-            name: token["content"] if isinstance(token, dict) else token
-            for name, token in tokens.items()
+            name: _text_of(token)
+            for name, token in named.items()
+            if token and isinstance(token, str | dict)
         }
+        listed = extra if isinstance(extra, list) else settings.get("additional_special_tokens")
+        self._listed_tokens = [_text_of(token) for token in listed or ()]
+        added = settings.get("added_tokens_decoder") or {}
+        self._added_tokens = [
+            {"content": added[number]["content"]}
+            | {name: added[number][name] for name in _TOKEN_OPTIONS if name in added[number]}
+            for number in sorted(added, key=int)
+        ]
 
     @cached_property
     def _engine(self) -> Any:
         """Made at first use, so that a program that has token ids needs no library."""
         with needing("tokenizers"):
-            import tokenizers
-        with blaming("the checkpoint's tokenizer.json", Exception):  # it raises no narrower class
-            engine = tokenizers.Tokenizer.from_str(self._definition)
+            from tokenizers import AddedToken
+            from tokenizers import Tokenizer as Engine
+        with blaming("the checkpoint's tokenizer.json", Exception):  # it raises no other class
+            engine = Engine.from_str(self._definition)
+        with blaming("the checkpoint's tokenizer_config.json", TypeError):
+            known = {token.content for token in engine.get_added_tokens_decoder().values()}
+            added = [t for t in self._added_tokens if len(t) > 1 or t["content"] not in known]
+            engine.add_tokens([AddedToken(**token) for token in added])
+        known |= {token["content"] for token in added}
+        special = [*self.special_tokens.values(), *self._listed_tokens]
+        engine.add_special_tokens([token for token in special if token not in known])
         engine.no_truncation()
         engine.no_padding()
         return engine
@@ -130,24 +153,22 @@ class PretrainedTokenizer(Tokenizer):
     def start(self) -> list[int]:
         return self.encode(self.special_tokens.get("bos_token", "<|endoftext|>"), False)
 
-    def apply_chat_template(self, messages: Messages, add_generation_prompt: bool = True) -> str:
-        if self.chat_template is None:
+    def end(self) -> list[int]:
+        token = self.special_tokens.get("eos_token")
+        return [] if token is None else [self._engine.token_to_id(token)]
+
+    def apply_chat_template(
+        self, messages: Messages, add_generation_prompt: bool = True, **variables: Any
+    ) -> str:
+        for_tools = self._templates.get("tool_use") if variables.get("tools") else None
+        if (template := for_tools or self.chat_template) is None:
             return super().apply_chat_template(messages)
-        with needing("jinja2"):
-            from jinja2 import TemplateError
-            from jinja2.sandbox import ImmutableSandboxedEnvironment
-        # The template comes with the checkpoint, so it must not be able to run code.
-        jinja = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        jinja.globals.update(raise_exception=_refuse_in_template, strftime_now=time.strftime)
-        jinja.filters["tojson"] = lambda value, **options: json.dumps(
-            value, **{"ensure_ascii": False, **options}
-        )
-        with blaming("the checkpoint's chat template", TemplateError):
-            template = jinja.from_string(self.chat_template)
-            settings = {"tools": None, "add_generation_prompt": add_generation_prompt}
-            return str(template.render(messages=messages, **settings, **self.special_tokens))
+        with needing("jinja2 3.1.6 or later"):
+            from novatorch.llm import _chat
+        given = {"messages": messages, "add_generation_prompt": add_generation_prompt}
+        defaults = {"tools": None, "documents": None, **self.special_tokens}
+        with blaming("the checkpoint's chat template", _chat.TemplateError):
+            return _chat.render(template, defaults | given | variables)
 
 
 def _read_text(path: Path) -> str:
@@ -155,18 +176,34 @@ def _read_text(path: Path) -> str:
         return path.read_text("utf-8-sig")
 
 
+def _read_templates(folder: Path, stored: Any) -> dict[str, str]:
+    """By name. Files of their own take the place of those in the settings."""
+    paths = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    paths |= {"default": path for path in folder.glob("chat_template.jinja")}
+    if paths:
+        return {name: _read_text(path) for name, path in paths.items()}
+    if isinstance(stored, list):
+        return {item["name"]: item["template"] for item in stored}
+    return stored if isinstance(stored, dict) else {"default": stored}
+
+
 def read_tokenizer(folder: Path) -> Tokenizer:
     """The tokenizer of a checkpoint of `transformers`."""
     if not (folder / "tokenizer.json").is_file():
         return Tokenizer()
-    settings = read_json(folder / "special_tokens_map.json") | read_json(
-        folder / "tokenizer_config.json"
-    )
-    if (template := folder / "chat_template.jinja").is_file():
-        settings["chat_template"] = _read_text(template)
+    settings = read_json(folder / "tokenizer_config.json")
+    older = read_json(folder / "special_tokens_map.json")
+    if "added_tokens_decoder" in settings:
+        settings = older | settings
+    else:  # as in `transformers`, the files of its older releases then count for more
+        added = read_json(folder / "added_tokens.json").items()
+        settings |= older | {"added_tokens_decoder": {i: {"content": text} for text, i in added}}
     definition = _read_text(folder / "tokenizer.json")
-    with blaming(folder / "tokenizer_config.json", KeyError, TypeError):
-        return PretrainedTokenizer(definition, settings)
+    templates = read_json(folder / "chat_template.json") | settings
+    with blaming(folder / "tokenizer_config.json", KeyError, TypeError, ValueError):
+        return PretrainedTokenizer(
+            definition, settings, _read_templates(folder, templates.get("chat_template"))
+        )
 
 
 class TextStream:

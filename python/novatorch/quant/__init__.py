@@ -1,4 +1,4 @@
-"""Narrow numbers: packed INT8, INT4 and FP6, MXFP8, and linear layers that use them."""
+"""Quantization: packed INT8, INT4 and FP6, MXFP8, and linear layers that use them."""
 
 from novatorch._C import float8_linear
 from novatorch.quant._formats import (

@@ -1,4 +1,4 @@
-"""Tensors as narrow codes with scales."""
+"""Tensors as quantized codes with scales."""
 
 from __future__ import annotations
 

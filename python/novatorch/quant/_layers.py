@@ -78,7 +78,7 @@ def _become_quantized(layer: Any, weight: Packed) -> None:
 
 
 def _plain_layers(model: nn.Module) -> dict[str, nn.Linear]:
-    """The layers that compute nothing but their product, from a weight of their own."""
+    """The layers that compute nothing but their matmul, from a weight of their own."""
     owners = Counter(id(p) for module in model.modules() for p in module._parameters.values())
     return {
         name: layer

@@ -12,7 +12,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 class Float8Linear(nn.Linear):
-    """A Linear whose product, and those of its gradients, are of float8.
+    """A Linear whose matmul, and those of its gradients, are in float8.
 
     Its parameters keep their dtype and it has no other state, so its checkpoints are a Linear's.
     """
