@@ -4,6 +4,7 @@
 
 #include "novatorch/arrange.h"
 #include "novatorch/autograd.h"
+#include "novatorch/boxes.h"
 #include "novatorch/compile.h"
 #include "novatorch/complex.h"
 #include "novatorch/context.h"

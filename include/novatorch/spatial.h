@@ -41,7 +41,8 @@ typedef enum {
     NT_INTERPOLATE_NEAREST_EXACT,
     NT_INTERPOLATE_LINEAR, /* bilinear or trilinear, by x's rank */
     NT_INTERPOLATE_CUBIC,
-    NT_INTERPOLATE_AREA
+    NT_INTERPOLATE_AREA,
+    NT_INTERPOLATE_LANCZOS /* of radius 3; it needs `antialias` */
 } nt_interpolate_mode;
 
 typedef struct {
@@ -52,7 +53,8 @@ typedef struct {
     bool recompute_scale_factor;   /* the factors give only the size */
 } nt_interpolate_options;
 
-/* x is a float or uint8 tensor. */
+/* x is a float or uint8 tensor. On the CPU, uint8 images are filtered in fixed point, and rounded
+ * after each axis. */
 NT_API nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *options);
 
 /* images [..., height, width], float or uint8. Each pixel becomes the mean of those of its image

@@ -30,15 +30,50 @@ static double scale_of(const nt_axis *axis, const nt_interpolate_options *option
     return by_sizes ? (double)axis->inputs / axis->outputs : 1 / options->scale_factors[a];
 }
 
+static bool is_smooth(nt_interpolate_mode mode) {
+    return mode == NT_INTERPOLATE_LINEAR || mode == NT_INTERPOLATE_CUBIC ||
+           mode == NT_INTERPOLATE_LANCZOS;
+}
+
 static bool options_agree(const nt_interpolate_options *options) {
-    if (!options || (unsigned)options->mode > NT_INTERPOLATE_AREA)
+    if (!options || (unsigned)options->mode > NT_INTERPOLATE_LANCZOS)
         return nt_fail(NT_ERROR_VALUE, "interpolate: pass options, with a known mode");
-    const bool smooth =
-        options->mode == NT_INTERPOLATE_LINEAR || options->mode == NT_INTERPOLATE_CUBIC;
-    if (smooth || !(options->align_corners || options->antialias)) return true;
+    if (options->mode == NT_INTERPOLATE_LANCZOS && (options->align_corners || !options->antialias))
+        return nt_fail(NT_ERROR_VALUE,
+                       "interpolate: lanczos needs antialias, and no align_corners");
+    if (is_smooth(options->mode) || !(options->align_corners || options->antialias)) return true;
     return nt_fail(
         NT_ERROR_VALUE,
         "interpolate: align_corners and antialias go only with the linear and cubic modes");
+}
+
+const nt_op nt_op_resize_bytes = {.name = "resize_bytes",
+                                  .inputs = "x",
+                                  .outputs = "y",
+                                  NT_ATTRS(nt_resize_bytes_attrs, axis),
+                                  .kernels = {[NT_DEVICE_CPU] = &nt_cpu_resize_bytes}};
+
+/* Across and then down, with a rounding after each, which gives PyTorch's bytes on the CPU. */
+static nt_tensor *resize_bytes(nt_tensor *x, const nt_spatial_attrs *attrs) {
+    const bool channels_last = nt_format_of_axes(attrs) == NT_CHANNELS_LAST;
+    const nt_axis *down = &attrs->axes[1], *across = &attrs->axes[2];
+    const int64_t batch = nt_size(x, 0), channels = nt_size(x, 1);
+    const int64_t outers[] = {attrs->outer * down->inputs, attrs->outer};
+    const int64_t inners[] = {attrs->inner, attrs->inner * across->outputs};
+    nt_tensor *y = nt_contiguous(channels_last ? nt_permute(x, NT_INTS(0, 2, 3, 1)) : x);
+    for (int step = 0; step < 2; step++) {
+        const nt_resize_bytes_attrs along = {step ? *down : *across};
+        nt_layout result;
+        if (!nt_layout_init(&result, INTERPOLATE, NT_UINT8,
+                            NT_SHAPE(outers[step], along.axis.outputs, inners[step])))
+            return NULL;
+        y = nt_view(y, NT_SHAPE(outers[step], along.axis.inputs, inners[step]));
+        y = nt_apply_as(&nt_op_resize_bytes, &along, NT_LIST(y), &result);
+    }
+    if (!channels_last)
+        return nt_view(y, NT_SHAPE(batch, channels, down->outputs, across->outputs));
+    y = nt_view(y, NT_SHAPE(batch, down->outputs, across->outputs, channels));
+    return nt_permute(y, NT_INTS(0, 3, 1, 2));
 }
 
 nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *options) {
@@ -46,7 +81,8 @@ nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *options) {
                                         [NT_INTERPOLATE_NEAREST_EXACT] = NT_FILTER_NEAREST_EXACT,
                                         [NT_INTERPOLATE_LINEAR] = NT_FILTER_LINEAR,
                                         [NT_INTERPOLATE_CUBIC] = NT_FILTER_CUBIC,
-                                        [NT_INTERPOLATE_AREA] = NT_FILTER_MEAN};
+                                        [NT_INTERPOLATE_AREA] = NT_FILTER_MEAN,
+                                        [NT_INTERPOLATE_LANCZOS] = NT_FILTER_LANCZOS};
     if (!nt_inputs_ok(INTERPOLATE, x) || !options_agree(options) ||
         !nt_takes_floats(INTERPOLATE, x, true))
         return NULL;
@@ -68,6 +104,8 @@ nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *options) {
     }
     const nt_scope scope = nt_scope_begin();
     const bool pixels = nt_dtype_of(x) == NT_UINT8;
+    if (pixels && rank == 2 && is_smooth(options->mode) && nt_device_of(x).type == NT_DEVICE_CPU)
+        return nt_scope_end_keeping(scope, resize_bytes(x, &attrs));
     nt_tensor *y = nt_resample(INTERPOLATE, pixels ? nt_cast(x, NT_FLOAT32) : x, &attrs,
                                options->mode != NT_INTERPOLATE_AREA);
     /* A cubic overshoots. */

@@ -1,5 +1,7 @@
 """Makes the launchers ask for every kernel that the GPU has. It checks no values."""
 
+import contextlib
+
 import novatorch
 import novatorch.nn.functional as F
 from novatorch import quant
@@ -115,6 +117,14 @@ def images():
     differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
 
 
+def boxes():
+    with contextlib.suppress(IndexError):  # where launches do nothing, no box is counted
+        novatorch._C.nms(empty(300, 4), empty(300), None, 0.5)
+    x, rois = empty(1, 8, 16, 16), novatorch.zeros(3, 5)
+    differentiate(novatorch._C.roi_align(x, rois, 2, 2, 1.0, 2, False))
+    novatorch._C.roi_pool(x, rois, 2, 2, 1.0)
+
+
 def decoding():
     model = novatorch.llm.LanguageModel(novatorch.GPTConfig(64, 16, 64, 1, 1, 64)).to(HALF)
     for prompts in ([[1]], [[1]] * 8):
@@ -136,6 +146,7 @@ for family in (
     attention,
     convolutions,
     images,
+    boxes,
     decoding,
 ):
     family()

@@ -64,7 +64,7 @@ BINDING(INTERNAL, "pad(Tensor input, int[] pad, str mode='constant', float? valu
         pad(arguments))
 
 static nt_tensor *interpolate(const argument *arguments) {
-    const char *modes = "nearest nearest-exact linear cubic area";
+    const char *modes = "nearest nearest-exact linear cubic area lanczos";
     const nt_interpolate_options options = {
         .mode = (nt_interpolate_mode)choose("interpolate", "mode", TEXT(1), modes),
         .align_corners = BOOL(2),

@@ -15,6 +15,7 @@ import PIL.Image
 
 import novatorch
 from novatorch import Tensor
+from novatorch._core._overrides import DisableTorchFunctionSubclass
 from novatorch.utils._pytree import tree_leaves
 
 __all__ = [
@@ -82,7 +83,7 @@ class TVTensor(Tensor):
     ) -> Any:
         if not all(issubclass(cls, other) for other in types):
             return NotImplemented
-        with novatorch._C.DisableTorchFunctionSubclass():
+        with DisableTorchFunctionSubclass():
             result = func(*args, **kwargs or {})
         keeps = getattr(func, "__name__", "") in _KEEPING_THE_CLASS and isinstance(args[0], cls)
         if not (keeps or _returns["subclass"]):

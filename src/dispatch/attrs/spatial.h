@@ -40,6 +40,14 @@ static inline int64_t nt_output_points(const nt_spatial_attrs *attrs) {
 void nt_place_tap_tables(const nt_call *call, nt_tap_table *tables);
 size_t nt_tap_table_bytes(const nt_call *call);
 
+/* A smooth filter along the middle of a uint8 [outer, inputs, inner], with weights of 16 bits. It
+ * has a kernel on the CPU only.  in: x  out: y */
+NT_DECLARE_OP(resize_bytes);
+
+typedef struct {
+    nt_axis axis;
+} nt_resize_bytes_attrs;
+
 /* nt_op_box_sum: along the middle of [outer, length, inner], the sum of what lies within `radius`.
  * It is its own adjoint. Its work does not depend on the radius, and it subtracts nothing, so a
  * huge value or a NaN spoils only the sums that it is in.  in, out: float32 or float64. */

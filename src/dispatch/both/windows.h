@@ -14,7 +14,8 @@ typedef enum {
     NT_FILTER_NEAREST,
     NT_FILTER_NEAREST_EXACT,
     NT_FILTER_LINEAR,
-    NT_FILTER_CUBIC
+    NT_FILTER_CUBIC,
+    NT_FILTER_LANCZOS
 } nt_filter;
 
 /* Every output has at least one input. The members leave no padding between them. */
@@ -23,7 +24,7 @@ typedef struct {
     int32_t kernel; /* 0: adaptive, so that the windows share out the inputs */
     int32_t stride, padding, dilation;
     int32_t filter;                   /* nt_filter; max pooling ignores it and all that follows */
-    int16_t align_corners, antialias; /* for the linear and the cubic filter */
+    int16_t align_corners, antialias; /* for the linear filter and those after it */
     double scale;                     /* when interpolating, the inputs for each output */
 } nt_axis;
 
@@ -62,10 +63,13 @@ NT_BOTH double nt_filter_stretch(const nt_axis *axis) {
 }
 
 NT_BOTH double nt_filter_radius(const nt_axis *axis) {
-    return (axis->filter == NT_FILTER_CUBIC ? 2 : 1) * nt_filter_stretch(axis);
+    const int lobes = axis->filter == NT_FILTER_LANCZOS ? 3
+                      : axis->filter == NT_FILTER_CUBIC ? 2
+                                                        : 1;
+    return lobes * nt_filter_stretch(axis);
 }
 
-/* The inputs under a linear or cubic filter, as if the axis had no ends. */
+/* The inputs under a smooth filter, as if the axis had no ends. */
 NT_BOTH nt_span nt_support_of(const nt_axis *axis, int32_t output) {
     const double centre = nt_centre_of(axis, output), radius = nt_filter_radius(axis);
     const nt_span span = {(int32_t)floor(centre - radius) + 1, (int32_t)floor(centre + radius) + 1};
@@ -101,6 +105,10 @@ NT_BOTH int32_t nt_most_taps(const nt_axis *axis) {
 NT_BOTH double nt_filter_at(const nt_axis *axis, double distance) {
     const double x = fabs(distance) / nt_filter_stretch(axis), a = axis->antialias ? -0.5 : -0.75;
     if (axis->filter == NT_FILTER_LINEAR) return x < 1 ? 1 - x : 0;
+    if (axis->filter == NT_FILTER_LANCZOS) {
+        const double angle = 3.14159265358979323846 * x;
+        return x == 0 ? 1 : x < 3 ? 3 * sin(angle) * sin(angle / 3) / (angle * angle) : 0;
+    }
     if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
 }

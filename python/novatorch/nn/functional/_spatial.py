@@ -50,6 +50,7 @@ SMOOTH_MODES = {
     "bilinear": ("linear", 2),
     "trilinear": ("linear", 3),
     "bicubic": ("cubic", 2),
+    "lanczos": ("lanczos", 2),
 }
 BLOCK_MODES = ("nearest", "nearest-exact", "area")
 
@@ -152,7 +153,7 @@ def interpolate(
 ) -> Tensor:
     """Resize the dimensions after the channels, to `size` or by `scale_factor`.
 
-    `mode` is nearest, nearest-exact, area, linear, bilinear, trilinear or bicubic.
+    `mode` is nearest, nearest-exact, area, linear, bilinear, trilinear, bicubic or lanczos.
     """
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: pass either size or scale_factor")

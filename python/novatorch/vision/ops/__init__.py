@@ -2,8 +2,12 @@
 
 # mypy: implicit-reexport
 # ruff: noqa: F401
+from novatorch._compat.paths import also_import_as as _also_import_as
+
+from . import _dropping, boxes, poolers
 from ._dropping import DropBlock2d, StochasticDepth, drop_block2d, stochastic_depth
 from .boxes import (
+    batched_nms,
     box_area,
     box_convert,
     box_iou,
@@ -15,6 +19,7 @@ from .boxes import (
     generalized_box_iou,
     generalized_box_iou_loss,
     masks_to_boxes,
+    nms,
     remove_small_boxes,
     sigmoid_focal_loss,
 )
@@ -28,3 +33,8 @@ from .misc import (
     Permute,
     SqueezeExcitation,
 )
+from .poolers import MultiScaleRoIAlign, RoIAlign, RoIPool, roi_align, roi_pool
+
+_also_import_as(poolers, __name__, "roi_align", "roi_pool")
+_also_import_as(_dropping, __name__, "stochastic_depth", "drop_block")
+_also_import_as(boxes, __name__, "focal_loss")

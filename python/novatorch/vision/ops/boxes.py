@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import novatorch
-from novatorch import Tensor, nn
+from novatorch import _C, Tensor, nn
 
 from ._box_formats import box_convert
 
@@ -52,6 +52,16 @@ def masks_to_boxes(masks: Tensor) -> Tensor:
     first = [used.argmax(1) for used in lines]
     last = [(used.shape[1] - 1 - used.flip(1).argmax(1)) * used.amax(1) for used in lines]
     return novatorch.stack(first + last, 1).float()
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """The indices, best first, of the boxes that no better kept one overlaps by more than this."""
+    return _C.nms(boxes, scores, None, iou_threshold)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`nms` in which boxes suppress only those with the same number in `idxs`."""
+    return _C.nms(boxes, scores, idxs, iou_threshold)
 
 
 # The measures below take boxes that broadcast against each other.

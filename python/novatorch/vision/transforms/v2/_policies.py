@@ -233,7 +233,8 @@ class AugMix(_Augmenting):
         kept = draw_shares(self.alpha, 2, count)[:, :1]
         shares = [*kept.T, *(draw_shares(self.alpha, self.mixture_width, count) * (1 - kept)).T]
         mixed: Any = 0
-        for share, steps in zip(shares, [[], *params["chains"]], strict=True):
+        chains: list[list[Step]] = [[], *params["chains"]]
+        for share, steps in zip(shares, chains, strict=True):
             weight = novatorch.tensor(share, dtype=novatorch.float32, device=inpt.device)
             changed = super().transform(inpt, {"steps": steps})
             mixed = mixed + weight.view(-1, *[1] * (inpt.ndim - 1)) * changed
