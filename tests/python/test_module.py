@@ -239,6 +239,7 @@ def test_a_mixin_after_module_keeps_its_own_methods():
         pass
 
     assert (Model(1, 1).num_parameters(7), Model(1, 1)._register()) == (7, "mine")
+    assert novatorch.compile(Model(1, 1)).num_parameters(7) == 7  # it forwards attributes
 
 
 def test_loading_into_a_meta_model_warns():

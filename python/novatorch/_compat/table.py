@@ -104,6 +104,7 @@ TABLE: dict[str, Row] = {
     "fx._symbolic_trace": {"is_fx_tracing": never},
     "jit": {"script_if_tracing": jit.script, **placeholders("ScriptFunction")},
     "onnx": {"is_in_onnx_export": never},
+    "utils.cpp_extension": placeholders("load load_inline"),
     "utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
     # Other makers' accelerators.
     "mps": _absent_accelerator("empty_cache manual_seed synchronize"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -78,12 +79,18 @@ def _member_at(module: ModuleTree, target: str, table: str) -> Any:
 
 
 class _UnlessMixedIn:
-    """A method that PyTorch's Module lacks, and so must not hide one of a base after Module."""
+    """A method that PyTorch's Module lacks, and so must not hide another of that name.
+
+    That may come from a base after Module, or from the `__getattr__` of a wrapper around a model.
+    """
 
     def __init__(self, method: Callable[..., Any]) -> None:
         self._method, self.__doc__ = method, method.__doc__
 
     def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is not None:
+            with contextlib.suppress(AttributeError):
+                return instance.__getattr__(self._method.__name__)
         later = super(ModuleTree, owner if instance is None else instance)
         return getattr(later, self._method.__name__, self._method.__get__(instance, owner))
 
