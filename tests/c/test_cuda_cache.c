@@ -61,7 +61,7 @@ static void test_a_second_process_compiles_nothing(void) {
     RUN_IN_CHILD(has_counted, "");
     RUN_TWO(3, "NOVATORCH_NVRTC_OPTIONS=-DOTHER");
     RUN_IN_CHILD(clears, "");
-    if (!on_standin()) return;
+    if (!getenv("STANDIN_HEADERS")) return;
     RUN_TWO(3, "");
     RUN_TWO(3, "STANDIN_NVRTC_VERSION=12080");
     RUN_TWO(3, "STANDIN_CAPABILITY=86");
@@ -172,6 +172,30 @@ static void test_exported_kernels_need_no_compiler(void) {
     RUN_IN_CHILD(misses_a_kernel, DRIVER_ONLY);
 }
 
+static bool wanted_13;
+
+static void knows_the_compiler(void) {
+    const nt_cuda_device *device = nt_cuda_device_of(&(nt_call){.device = NT_CUDA(0)});
+    CHECK(device && device->has_nvrtc_13 == wanted_13);
+}
+
+static void check_exported_by(const char *version, bool is_13) {
+    wanted_13 = is_13;
+    setenv("STANDIN_NVRTC_VERSION", version, 1);
+    empty_the_folder();
+    RUN_TWO(3, "");
+    RUN_IN_CHILD(exports, "");
+    RUN_IN_CHILD(knows_the_compiler, "");
+    RUN_IN_CHILD(knows_the_compiler, DRIVER_ONLY);
+}
+
+/* Attention has a kernel that only NVRTC 13 compiles. */
+static void test_launchers_choose_as_when_the_kernels_were_exported(void) {
+    if (!getenv("STANDIN_HEADERS")) return;
+    check_exported_by("12080", false);
+    check_exported_by("13020", true);
+}
+
 #define RUN_AFRESH(test) (empty_the_folder(), RUN(test))
 
 int main(void) {
@@ -187,6 +211,7 @@ int main(void) {
     RUN_AFRESH(test_no_cache_only_costs_time);
     RUN_AFRESH(test_races_and_deaths_leave_it_sound);
     RUN_AFRESH(test_exported_kernels_need_no_compiler);
+    RUN(test_launchers_choose_as_when_the_kernels_were_exported);
     empty_the_folder();
     rmdir(folder);
     return finish();

@@ -102,7 +102,7 @@ def test_an_unknown_kernel_is_refused():
         pass
 
 
-CONTEST = """
+MANY_MATMULS = """
 import sys, novatorch as nt
 nt.use_deterministic_algorithms(sys.argv[1] == "deterministic")
 x = nt.ones(8192, 8192, device="cuda", dtype=nt.float16)
@@ -113,19 +113,21 @@ print(nt.cuda.matmul.last_kernel())
 
 @pytest.mark.skipif(ON_STANDIN, reason="needs a real GPU")
 @pytest.mark.usefixtures("gpu")
-def test_the_winner_is_remembered_but_never_timed_when_deterministic(tmp_path):
+def test_the_autotuned_choice_is_remembered_but_never_timed_when_deterministic(tmp_path):
     def run(mode):
         env = os.environ | {"NOVATORCH_CACHE_DIR": str(tmp_path)}
-        return subprocess.check_output([sys.executable, "-c", CONTEST, mode], env=env, text=True)
+        return subprocess.check_output(
+            [sys.executable, "-c", MANY_MATMULS, mode], env=env, text=True
+        )
 
-    favourite = run("deterministic")
+    default = run("deterministic")
     assert not list(tmp_path.glob("kernels/choices/*"))
-    winner = run("timed")
-    (record,) = tmp_path.glob("kernels/choices/*")
-    written = record.stat().st_mtime_ns
-    assert record.read_text() == winner.strip()
-    assert (run("timed"), record.stat().st_mtime_ns) == (winner, written)
-    assert run("deterministic") == favourite
+    choice = run("timed")
+    (entry,) = tmp_path.glob("kernels/choices/*")
+    written = entry.stat().st_mtime_ns
+    assert entry.read_text() == choice.strip()
+    assert (run("timed"), entry.stat().st_mtime_ns) == (choice, written)
+    assert run("deterministic") == default
 
 
 def test_the_benchmark_prints_a_checked_table():

@@ -4,7 +4,7 @@
 #include "base/compiler.h"
 
 #include "cuda/attention/attention.h"
-#include "cuda/runtime/nvrtc.h"
+#include "cuda/runtime/autotune.h"
 #include "cuda/runtime/tensor_map.h"
 
 enum { BOX = NT_ATTENTION_BOX, WARPGROUP = 128 };
@@ -18,38 +18,48 @@ typedef struct {
     bool makes_dq;
 } hopper_kernel;
 
-#define FORWARD "attention/attention_hopper_forward.cu", "attention_hopper_forward", 1
-#define QUERIES "attention/attention_hopper_queries.cu", "attention_hopper_queries", 2
-#define KEYS "attention/attention_hopper_keys.cu", "attention_hopper_keys", 2
+#define KERNEL(pass, owned_tiles)                                                          \
+    .file = "attention/attention_hopper_" #pass ".cu", .entry = "attention_hopper_" #pass, \
+    .owned = (owned_tiles)
 
 static int depth_of(const nt_attention_job *job) { return (int)nt_round_up(job->args.depth, BOX); }
 
 /* The tilings are the fastest of those measured on an H100. At head size 64 the exponentials take
  * as long as the products, and a third consumer keeps both busy. */
 static hopper_kernel forward_kernel(const nt_attention_job *job) {
-    if (depth_of(job) == BOX) return (hopper_kernel){FORWARD, 3, 128, 2, false, false};
-    return (hopper_kernel){FORWARD, 2, 128, 2, true, false};
+    const bool small = depth_of(job) == BOX;
+    return (hopper_kernel){KERNEL(forward, 1), .consumers = small ? 3 : 2, .columns = 128,
+                           .own_stages = 2, .hold = !small};
 }
 
 static hopper_kernel queries_kernel(const nt_attention_job *job) {
-    if (depth_of(job) == BOX) return (hopper_kernel){QUERIES, 3, 64, 2, false, false};
-    return (hopper_kernel){QUERIES, 2, 128, 1, true, false};
+    const bool small = depth_of(job) == BOX;
+    return (hopper_kernel){KERNEL(queries, 2), .consumers = small ? 3 : 2,
+                           .columns = small ? 64 : 128, .own_stages = small ? 2 : 1,
+                           .hold = !small};
 }
 
 static hopper_kernel keys_kernel(const nt_attention_job *job, bool makes_dq) {
-    if (depth_of(job) == BOX) return (hopper_kernel){KEYS, 2, 128, 2, true, makes_dq};
-    return (hopper_kernel){KEYS, 2, 64, makes_dq ? 1 : 2, true, makes_dq};
+    return (hopper_kernel){KERNEL(keys, 2),
+                           .consumers = 2,
+                           .columns = depth_of(job) == BOX ? 128 : 64,
+                           .own_stages = makes_dq ? 1 : 2,
+                           .hold = true,
+                           .makes_dq = makes_dq};
 }
 
-/* Summing dq in the pass over keys saves two products a score, and costs passes over memory. It
- * pays from about this many scores a row. */
-enum { LEAST_SCORES_FOR_SUMS = 1280 };
+/* Summing dq in the pass over keys saves two matmuls a score, and costs passes over memory. It pays
+ * from about the first number of scores a query, and clearly from the second. */
+enum { LEAST_SCORES_FOR_SUMS = 1280, MOST_TUNED_SCORES = 2000 };
 
-static bool sums_pay(const nt_attention_job *job) {
-    /* NVRTC 12.9 crashes on that form of the kernel. */
-    if (nt_nvrtc_version() / 1000 == 12) return false;
-    const int64_t length = nt_min64(job->args.queries, job->args.keys);
-    return depth_of(job) > BOX && length / (job->args.causal ? 2 : 1) >= LEAST_SCORES_FOR_SUMS;
+static int64_t scores_a_query(const nt_attention_job *job) {
+    return nt_min64(job->args.queries, job->args.keys) / (job->args.causal ? 2 : 1);
+}
+
+/* The ptxas of NVRTC 12 can crash on that form of the kernel. */
+static bool may_sum_dq(const nt_attention_job *job) {
+    return job->device->has_nvrtc_13 && depth_of(job) > BOX &&
+           scores_a_query(job) >= LEAST_SCORES_FOR_SUMS;
 }
 
 /* A map cannot repeat the same memory along a dimension. */
@@ -73,7 +83,7 @@ bool nt_hopper_attention_takes(const nt_attention_job *job) {
 }
 
 size_t nt_hopper_attention_sum_count(const nt_attention_job *job) {
-    if (!sums_pay(job)) return 0;
+    if (!may_sum_dq(job)) return 0;
     return (size_t)(job->batch * job->args.heads * job->args.padded_queries * depth_of(job));
 }
 
@@ -144,8 +154,11 @@ static void launch_persistent(const nt_attention_job *job, hopper_kernel kernel,
 }
 
 static void launch_on_sums(const nt_attention_job *job, const char *entry, size_t shared_bytes) {
-    const hopper_kernel kernel = {
-        "attention/attention_hopper_sums.cu", entry, 2, 2, 64, 1, false, false};
+    const hopper_kernel kernel = {.file = "attention/attention_hopper_sums.cu",
+                                  .entry = entry,
+                                  .consumers = 2,
+                                  .columns = 64,
+                                  .own_stages = 1};
     const nt_cuda_grid grid = {
         .blocks = {job->batch * job->args.heads * (job->args.padded_queries / BOX)},
         .threads = {WARPGROUP},
@@ -159,10 +172,12 @@ void nt_hopper_attention_forward(const nt_attention_job *job) {
     launch_persistent(job, forward_kernel(job), &args, job->args.heads, job->args.queries);
 }
 
-void nt_hopper_attention_backward(const nt_attention_job *job) {
+enum { SUMMED_DQ, TWO_PASSES };
+
+static bool run_backward(const void *context, int candidate) {
+    const nt_attention_job *job = context;
     const nt_attention_args *common = &job->args;
-    const hopper_kernel keys =
-        keys_kernel(job, sums_pay(job) && !nt_flag_get(NT_FLAG_DETERMINISTIC));
+    const hopper_kernel keys = keys_kernel(job, candidate == SUMMED_DQ);
     nt_hopper_attention_args args = {0};
     map_inputs(&args, job);
     map_array(&args.d_o, job, &common->d_o, false);
@@ -175,4 +190,35 @@ void nt_hopper_attention_backward(const nt_attention_job *job) {
     launch_persistent(job, keys, &args, common->heads / common->group, common->keys);
     if (keys.makes_dq)
         launch_on_sums(job, "attention_finish_sums", (size_t)ITEM_BYTES * BOX * depth_of(job));
+    return true;
+}
+
+void nt_hopper_attention_backward(const nt_attention_job *job) {
+    if (!may_sum_dq(job) || nt_flag_get(NT_FLAG_DETERMINISTIC)) {
+        run_backward(job, TWO_PASSES);
+        return;
+    }
+    const nt_attention_args *args = &job->args;
+    const int64_t heads = job->batch * args->heads, scores = scores_a_query(job);
+    const int64_t key[] = {job->dtype,
+                           heads,
+                           args->group,
+                           args->padded_queries,
+                           scores / BOX,
+                           args->causal,
+                           args->dropout_threshold != 0};
+    const double clocks_a_score = 0.6; /* of one SM */
+    /* Compiling the other two kernels repays itself after about 3 s, with 0.1 s in this class. */
+    nt_autotune_run(&(nt_tunable){
+        .call = job->call,
+        .key = key,
+        .key_bytes = sizeof key,
+        .candidates = {[SUMMED_DQ] = {"summed_dq", NULL}, [TWO_PASSES] = {"two_passes", NULL}},
+        .count = scores <= MOST_TUNED_SCORES ? 2 : 1,
+        .clocks =
+            clocks_a_score * (double)(heads * args->queries * scores) / job->device->processors,
+        .process_clocks = 5e9,
+        .class_clocks = 1.6e8,
+        .run = run_backward,
+        .context = job});
 }

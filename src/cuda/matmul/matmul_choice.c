@@ -9,14 +9,13 @@
 #include "cuda/runtime/autotune.h"
 #include "novatorch/matmul.h"
 
-/* Estimated clocks of the GPU after which a contest is worth its compiles and the loading of a
- * library: about 0.1 s of all products, and 2 ms of the class. Counting work and not time makes a
- * program change its kernel at the same call in every run. */
+/* Estimated clocks of the GPU after which autotuning is worth its compiles and the loading of a
+ * library: about 0.1 s in the process, and 2 ms of the class. */
 #define PROCESS_CLOCKS 1.6e8
 #define CLASS_CLOCKS 3.2e6
-#define MAX_OWN_RIVALS 3
-#define CLOSE_RIVAL 1.15 /* times the best estimate */
-#define MAX_SHAPES 4096  /* then the table starts afresh */
+#define MAX_OWN_CANDIDATES 3
+#define CLOSE_ESTIMATE 1.15 /* times the best estimate */
+#define MAX_SHAPES 4096     /* then the table starts afresh */
 
 /* A set of candidates, by their index. */
 typedef uint64_t candidate_set;
@@ -27,31 +26,23 @@ typedef struct {
     candidate_set forced;
 } choice_key;
 
-typedef struct {
-    double clocks;
-    bool settled;
-    const nt_matmul_candidate *winner;
-} shape_class;
-
 /* Our own come first, by their estimates, and libraries last. */
 typedef struct {
-    nt_matmul_plan plans[NT_MAX_RIVALS];
+    nt_matmul_plan plans[NT_MAX_CANDIDATES];
     int count;
-} rival_plans;
+} shortlist;
 
 typedef struct {
-    rival_plans rivals;
+    shortlist shortlist;
     nt_matmul_plan fallback; /* our best, for when a library declines */
     size_t workspace_bytes;
-    shape_class *class;
 } shape_choice;
 
 static const nt_matmul_candidate *const families[] = {nt_hopper_candidates, nt_mma_candidates,
                                                       nt_simt_candidates, nt_library_candidates};
 
 static nt_mutex lock;
-static nt_map shapes[NT_MAX_GPUS], classes[NT_MAX_GPUS];
-static double process_clocks;
+static nt_map shapes[NT_MAX_GPUS];
 static _Atomic candidate_set forced;
 static atomic_bool forced_is_set;
 static _Thread_local const char *last_kernel = "";
@@ -105,7 +96,7 @@ void nt_force_matmul_kernel(const char *name) {
     if (!nt_failed()) force("force_matmul_kernel", name);
 }
 
-/* ---- The rivals for a shape ---- */
+/* ---- The candidates for a shape ---- */
 
 static bool plan_with(const nt_product *product, int index, nt_matmul_plan *plan) {
     *plan = (nt_matmul_plan){.candidate = candidate_at(index)};
@@ -113,27 +104,27 @@ static bool plan_with(const nt_product *product, int index, nt_matmul_plan *plan
     return (is_hopper || !product->shape.sums_a) && plan->candidate->plan(product, plan);
 }
 
-static void insert_by_estimate(rival_plans *rivals, const nt_matmul_plan *plan) {
-    int at = rivals->count;
-    for (; at > 0 && plan->clocks < rivals->plans[at - 1].clocks; at--)
-        rivals->plans[at] = rivals->plans[at - 1];
-    rivals->plans[at] = *plan;
-    if (rivals->count < MAX_OWN_RIVALS) rivals->count++;
+static void insert_by_estimate(shortlist *listed, const nt_matmul_plan *plan) {
+    int at = listed->count;
+    for (; at > 0 && plan->clocks < listed->plans[at - 1].clocks; at--)
+        listed->plans[at] = listed->plans[at - 1];
+    listed->plans[at] = *plan;
+    if (listed->count < MAX_OWN_CANDIDATES) listed->count++;
 }
 
-static rival_plans rivals_among(const nt_product *product, candidate_set allowed) {
-    rival_plans rivals = {0};
+static shortlist shortlist_among(const nt_product *product, candidate_set allowed) {
+    shortlist listed = {0};
     nt_matmul_plan plan;
     for (int i = 0; candidate_at(i); i++)
         if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan))
-            insert_by_estimate(&rivals, &plan);
-    while (rivals.count > 1 &&
-           rivals.plans[rivals.count - 1].clocks > CLOSE_RIVAL * rivals.plans[0].clocks)
-        rivals.count--;
+            insert_by_estimate(&listed, &plan);
+    while (listed.count > 1 &&
+           listed.plans[listed.count - 1].clocks > CLOSE_ESTIMATE * listed.plans[0].clocks)
+        listed.count--;
     for (int i = 0; candidate_at(i); i++)
         if (allowed >> i & 1 && candidate_at(i)->load && plan_with(product, i, &plan))
-            rivals.plans[rivals.count++] = plan;
-    return rivals;
+            listed.plans[listed.count++] = plan;
+    return listed;
 }
 
 /* Rounds up to three significant bits. */
@@ -143,7 +134,7 @@ static int64_t size_class(int64_t size) {
     return nt_round_up(size, unit);
 }
 
-/* Shapes that are alike enough to share a winner give the same class. */
+/* Shapes that are alike enough to share a choice give the same class. */
 static nt_product_shape class_of(nt_product_shape shape) {
     shape.batch = size_class(shape.batch);
     shape.m = size_class(shape.m);
@@ -152,32 +143,20 @@ static nt_product_shape class_of(nt_product_shape shape) {
     return shape;
 }
 
-/* The value under this key, zeroed if it is new. */
-static void *entry_of(nt_map *map, const choice_key *key, size_t bytes) {
-    void *value = nt_map_get(map, key, sizeof *key);
-    if (value) return value;
-    value = nt_allocate(1, bytes);
-    if (value && nt_map_put(map, key, sizeof *key, value)) return value;
-    free(value);
-    return NULL;
-}
-
 static bool fill_choice(const nt_product *product, candidate_set wanted, shape_choice *choice) {
-    choice->rivals = rivals_among(product, EVERY_CANDIDATE);
-    choice->fallback = choice->rivals.plans[0];
+    choice->shortlist = shortlist_among(product, EVERY_CANDIDATE);
+    choice->fallback = choice->shortlist.plans[0];
     if (!choice->fallback.candidate || choice->fallback.candidate->load)
         return nt_fail(NT_ERROR_RUNTIME,
                        "%s: the result has more tiles than the GPU can count; split the batch",
                        product->call->name);
-    const rival_plans named = rivals_among(product, wanted);
-    if (named.count > 0) choice->rivals = named;
+    const shortlist named = shortlist_among(product, wanted);
+    if (named.count > 0) choice->shortlist = named;
     choice->workspace_bytes = choice->fallback.workspace_bytes;
-    for (int i = 0; i < choice->rivals.count; i++)
-        if (choice->rivals.plans[i].workspace_bytes > choice->workspace_bytes)
-            choice->workspace_bytes = choice->rivals.plans[i].workspace_bytes;
-    choice->class = entry_of(&classes[product->device->index],
-                             &(choice_key){class_of(product->shape), wanted}, sizeof(shape_class));
-    return choice->class != NULL;
+    for (int i = 0; i < choice->shortlist.count; i++)
+        if (choice->shortlist.plans[i].workspace_bytes > choice->workspace_bytes)
+            choice->workspace_bytes = choice->shortlist.plans[i].workspace_bytes;
+    return true;
 }
 
 /* Valid while the lock is held. NULL after an error. */
@@ -185,10 +164,16 @@ static const shape_choice *choice_for(const nt_product *product) {
     if (!forced_is_set) force("NOVATORCH_MATMUL", nt_env("NOVATORCH_MATMUL"));
     if (nt_failed()) return NULL;
     nt_map *known = &shapes[product->device->index];
-    if (known->count >= MAX_SHAPES) nt_map_clear(known, free);
     const choice_key key = {product->shape, forced};
-    shape_choice *choice = entry_of(known, &key, sizeof *choice);
-    return choice && (choice->class || fill_choice(product, key.forced, choice)) ? choice : NULL;
+    shape_choice *choice = nt_map_get(known, &key, sizeof key);
+    if (choice) return choice;
+    if (known->count >= MAX_SHAPES) nt_map_clear(known, free);
+    choice = nt_allocate(1, sizeof *choice);
+    if (choice && fill_choice(product, key.forced, choice) &&
+        nt_map_put(known, &key, sizeof key, choice))
+        return choice;
+    free(choice);
+    return NULL;
 }
 
 size_t nt_matmul_workspace(const nt_product *product) {
@@ -201,68 +186,42 @@ size_t nt_matmul_workspace(const nt_product *product) {
 
 /* ---- Running ---- */
 
-/* Counts the product, and tells whether this call is the one to settle its class. */
-static bool contest_is_due(const shape_choice *choice) {
-    shape_class *class = choice->class;
-    process_clocks += choice->fallback.clocks;
-    class->clocks += choice->fallback.clocks;
-    if (class->settled || choice->rivals.count < 2 || process_clocks < PROCESS_CLOCKS ||
-        class->clocks < CLASS_CLOCKS)
-        return false;
-    class->settled = true;
-    return true;
-}
-
 typedef struct {
     const nt_product *product;
-    const nt_matmul_plan *plans;
-} contest_context;
-
-static bool run_rival(const void *context, int rival) {
-    const contest_context *held = context;
-    return held->plans[rival].candidate->run(held->product, &held->plans[rival]);
-}
-
-static const nt_matmul_candidate *winner_of(const nt_product *product, const rival_plans *rivals) {
-    const nt_product_shape class = class_of(product->shape);
-    nt_contest contest = {.call = product->call,
-                          .key = &class,
-                          .key_bytes = sizeof class,
-                          .count = rivals->count,
-                          .clocks = rivals->plans[0].clocks,
-                          .run = run_rival,
-                          .context = &(contest_context){product, rivals->plans}};
-    for (int i = 0; i < rivals->count; i++)
-        contest.rivals[i] =
-            (nt_rival){rivals->plans[i].candidate->name, rivals->plans[i].candidate->load};
-    return rivals->plans[nt_contest_winner(&contest)].candidate;
-}
+    shape_choice choice;
+} chosen_call;
 
 static bool try_plan(const nt_product *product, const nt_matmul_plan *plan) {
     last_kernel = plan->candidate->name;
     return plan->candidate->run(product, plan);
 }
 
+static bool run_candidate(const void *context, int index) {
+    const chosen_call *chosen = context;
+    return try_plan(chosen->product, &chosen->choice.shortlist.plans[index]);
+}
+
 void nt_matmul_run_best(const nt_product *product) {
-    const bool deterministic = nt_flag_get(NT_FLAG_DETERMINISTIC);
+    chosen_call chosen = {.product = product};
     nt_lock(&lock);
     const shape_choice *shared = choice_for(product);
-    if (!shared) {
-        nt_unlock(&lock);
-        return;
-    }
-    const shape_choice choice = *shared;
-    const bool due = !deterministic && contest_is_due(&choice);
-    const nt_matmul_candidate *winner = deterministic ? NULL : choice.class->winner;
+    if (shared) chosen.choice = *shared;
     nt_unlock(&lock);
-    if (due) {
-        winner = winner_of(product, &choice.rivals);
-        nt_lock(&lock);
-        choice.class->winner = winner;
-        nt_unlock(&lock);
+    if (!shared) return;
+    const shortlist *listed = &chosen.choice.shortlist;
+    const choice_key key = {class_of(product->shape), forced};
+    nt_tunable tunable = {.call = product->call,
+                          .key = &key,
+                          .key_bytes = sizeof key,
+                          .count = listed->count,
+                          .clocks = chosen.choice.fallback.clocks,
+                          .process_clocks = PROCESS_CLOCKS,
+                          .class_clocks = CLASS_CLOCKS,
+                          .run = run_candidate,
+                          .context = &chosen};
+    for (int i = 0; i < listed->count; i++) {
+        const nt_matmul_candidate *candidate = listed->plans[i].candidate;
+        tunable.candidates[i] = (nt_candidate){candidate->name, candidate->load};
     }
-    const nt_matmul_plan *plan = &choice.rivals.plans[0];
-    for (int i = 1; i < choice.rivals.count; i++)
-        if (choice.rivals.plans[i].candidate == winner) plan = &choice.rivals.plans[i];
-    if (!try_plan(product, plan)) try_plan(product, &choice.fallback);
+    if (!nt_autotune_run(&tunable)) try_plan(product, &chosen.choice.fallback);
 }

@@ -1,9 +1,5 @@
-/* Chooses among the candidates for a matrix product.
- *
- * Each shape starts on the kernel of ours that should be fastest, which needs no library and no
- * timing. Once a process has done enough products to repay it, each class of shapes that matters is
- * settled: from the cache, or by timing the close rivals and the libraries. That timing waits for
- * the GPU. Under NT_FLAG_DETERMINISTIC the first choice stands. */
+/* Chooses among the candidates for a matmul. A shape starts on the kernel of ours with the best
+ * estimate. The autotuner may later replace it by one whose estimate is close, or by a library. */
 #ifndef NT_CUDA_MATMUL_MATMUL_CHOICE_H
 #define NT_CUDA_MATMUL_MATMUL_CHOICE_H
 

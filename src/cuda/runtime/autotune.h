@@ -1,30 +1,39 @@
-/* Finds the fastest of several ways to do one op by timing them, and keeps the answer on disk. */
+/* The autotuner of matmul, convolution and attention.
+ *
+ * An op starts on its default kernel, which needs no library and no timing. Once the process and a
+ * class of shapes have done enough work to repay it, the class is autotuned once: its choice is
+ * read from the kernel cache, or the candidates are timed on the call at hand, which waits for the
+ * GPU. Counting work and not time makes a program change its kernel at the same call in every run.
+ * Under NT_FLAG_DETERMINISTIC the default always runs. */
 #ifndef NT_CUDA_RUNTIME_AUTOTUNE_H
 #define NT_CUDA_RUNTIME_AUTOTUNE_H
 
 #include "cuda/runtime/launch.h"
 
-#define NT_MAX_RIVALS 8
+#define NT_MAX_CANDIDATES 8
 
 typedef struct {
-    const char *name;
+    const char *name;   /* a literal */
     bool (*load)(void); /* only for a library: loads it, and tells whether it is there */
-} nt_rival;
+} nt_candidate;
 
+/* One call, and the ways to run it. Times are estimates, in clocks of the GPU. */
 typedef struct {
     const nt_call *call;
-    /* Contests with equal bytes here and the same rivals share a winner on one kind of card. */
-    const void *key;
+    const void *key; /* calls with equal bytes here are one class */
     size_t key_bytes;
-    nt_rival rivals[NT_MAX_RIVALS]; /* the first is the favourite, and wins unless clearly beaten */
+    nt_candidate candidates[NT_MAX_CANDIDATES]; /* the first is the default */
     int count;
-    double clocks; /* roughly what one run takes */
-    /* Does the whole op. False, with no error, if that rival turns out not to do it. */
-    bool (*run)(const void *context, int rival);
+    double clocks;
+    /* How much work all tunable calls together, and this class, must have done first. */
+    double process_clocks, class_clocks;
+    /* Does the whole op, and may be repeated. False, with no error and nothing done, if a library
+     * turns out not to do it. */
+    bool (*run)(const void *context, int candidate);
     const void *context;
-} nt_contest;
+} nt_tunable;
 
-/* The index of the winner. Unless that is on disk, it runs each rival many times, and waits. */
-int nt_contest_winner(const nt_contest *contest);
+/* Runs the class's choice, and returns what `run` returned. */
+bool nt_autotune_run(const nt_tunable *tunable);
 
 #endif

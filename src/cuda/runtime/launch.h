@@ -13,6 +13,7 @@ typedef struct {
     int index;
     int sm;         /* the capability that kernels are compiled for: 75, 80, 86, 89, 90, 100, 120 */
     bool has_wgmma; /* they are compiled for sm_90a, and see NT_HAS_WGMMA defined */
+    bool has_nvrtc_13; /* they are compiled, or were exported, by NVRTC 13 or later */
     int processors;
     size_t shared_bytes; /* the most that one block may ask for */
     void *fault;         /* the nt_fault of device/fault.h, as kernels address it */

@@ -23,7 +23,10 @@ static nt_map modules[NT_MAX_GPUS]; /* by digest */
 /* NVRTC registers destructors during its first compilation. Workers start only after it, so that
  * the exit handler which stops them runs before those. */
 static atomic_bool compiler_has_run;
-static char probe_label[] = "probe", probe_text[] = "extern \"C\" __global__ void probe() {}\n";
+/* Which of the two was exported tells whether NVRTC 13 or later made the kernels. */
+static char probe_label[] = "probe",
+            probe_texts[2][48] = {"extern \"C\" __global__ void probe() {}\n",
+                                  "extern \"C\" __global__ void probe_13() {}\n"};
 
 static nt_digest digest_of(const char *text, const nt_target *target) {
     const nt_source source = nt_source_of("", text);
@@ -79,12 +82,13 @@ static bool is_refusal(int result) {
     }
 }
 
-static void set_target(nt_card *card, const nt_target *target) {
+static void set_target(nt_card *card, const nt_target *target, bool has_nvrtc_13) {
     nt_lock(&lock);
     if (!card->has_target) {
         card->target = *target;
         card->facts.sm = target->sm;
         card->facts.has_wgmma = target->has_wgmma;
+        card->facts.has_nvrtc_13 = has_nvrtc_13;
         card->has_target = true;
     }
     nt_unlock(&lock);
@@ -92,20 +96,22 @@ static void set_target(nt_card *card, const nt_target *target) {
 
 /* Launchers choose their kernels by the target, so it cannot change under them. An empty kernel
  * finds out beforehand what the driver loads or, without NVRTC, what was exported. */
-static bool settle_target(nt_card *card) {
+static bool find_target(nt_card *card) {
     const nt_targets targets = nt_card_targets(card);
     int refusal = NT_CU_SUCCESS;
-    for (int i = 0; i < targets.count && !nt_failed(); i++) {
-        const nt_target *target = &targets.items[i];
+    for (int i = 0; i < 2 * targets.count && !nt_failed(); i++) {
+        const nt_target *target = &targets.items[i / 2];
+        const bool is_13 = i % 2 == 0;
+        if (nt_nvrtc_version() && is_13 != (nt_nvrtc_version() >= 13000)) continue;
         nt_module probe = {.target = *target,
-                           .digest = digest_of(probe_text, target),
+                           .digest = digest_of(probe_texts[is_13], target),
                            .label = probe_label,
-                           .text = probe_text};
+                           .text = probe_texts[is_13]};
         nt_blocking_begin();
         const int result = load(&probe);
         nt_blocking_end();
         if (result == NT_CU_SUCCESS) {
-            set_target(card, target);
+            set_target(card, target, is_13);
             return true;
         }
         if (is_refusal(result)) refusal = result;
@@ -123,7 +129,7 @@ static bool settle_target(nt_card *card) {
 
 nt_card *nt_card_for_kernels(int index) {
     nt_card *card = nt_card_enter(index);
-    return card && (card->has_target || settle_target(card)) ? card : NULL;
+    return card && (card->has_target || find_target(card)) ? card : NULL;
 }
 
 static void free_module(nt_module *module) {
@@ -150,7 +156,7 @@ static nt_module *add_module(const nt_card *card, const char *label, const char 
 
 /* The probe may have come from the cache. A real kernel would be slow, and deaf to Ctrl-C. */
 static void run_compiler_once(const nt_target *target) {
-    const nt_source source = nt_source_of(probe_label, probe_text);
+    const nt_source source = nt_source_of(probe_label, probe_texts[0]);
     const nt_image image = nt_nvrtc_compile(&source, target);
     if (image.data) compiler_has_run = true;
     free(image.data);
