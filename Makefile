@@ -13,8 +13,15 @@ run:
 
 test:
 	@tools/setup .venv-test quick reference --build tests
+	@$(MAKE) -s build/oldest-nvrtc
 	$(CTEST) --test-dir build/venv-test
 	$(PYTEST) --dist worksteal
+
+# The oldest compilers that we support, at all and for Hopper's own kernels. They stay outside the
+# environment, where novatorch would find them.
+build/oldest-nvrtc:
+	.venv-test/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --target $@ \
+		$(foreach wheel,cu11==11.8.89 cu12==12.0.140,"nvidia-cuda-nvrtc-$(wheel); platform_machine == 'x86_64'")
 
 # No PyTorch, and no kernels on the stand-in driver.
 test-quick:

@@ -1,6 +1,7 @@
 """Every kernel compiles for every architecture, with the real NVRTC and no GPU.
 
-NOVATORCH_TEST_NVRTC names another NVRTC library to compile with, such as that of CUDA 11.8.
+`make test` fetches the oldest versions that we support. NOVATORCH_TEST_NVRTC names a library to
+compile with in place of the installed one, such as a new release.
 """
 
 import os
@@ -19,13 +20,24 @@ ENTRIES = {
 }
 
 
+def nvrtc_library(oldest):
+    if not oldest:
+        return os.environ.get("NOVATORCH_TEST_NVRTC", "")
+    found = sorted(ROOT.glob(f"build/oldest-nvrtc/nvidia/*/lib/libnvrtc.so.{oldest}*"))
+    return str(found[0]) if found else pytest.skip("run `make build/oldest-nvrtc` first")
+
+
 @needs_nvrtc
-@pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 100, 120])
-def test_every_kernel_compiles(capability, tmp_path):
+@pytest.mark.parametrize(
+    ("capability", "oldest"),
+    [(75, None), (80, None), (86, 11), (89, None), (90, None), (90, 12), (100, None), (120, None)],
+)
+def test_every_kernel_compiles(capability, oldest, tmp_path):
+    library = nvrtc_library(oldest)
     result = run_python(
         ROOT / "tests/python/kernel_tour.py",
         options=["--arch", str(capability), "--compile-only"],
-        NOVATORCH_NVRTC=os.environ.get("NOVATORCH_TEST_NVRTC", ""),
+        NOVATORCH_NVRTC=library,
         NOVATORCH_CACHE_DIR=tmp_path,
         NOVATORCH_LOG_COMPILES=1,
         NOVATORCH_COMPILE_THREADS=2,
@@ -33,12 +45,14 @@ def test_every_kernel_compiles(capability, tmp_path):
     )
     assert result.returncode == 0, result.stderr[-3000:]
     assert "serialized" not in result.stderr, "ptxas serialised a kernel's wgmma instructions"
+    assert not re.findall(r".*warning.*", result.stderr)
 
     architecture = result.stdout.strip()
     images = b"".join(path.read_bytes() for path in tmp_path.glob("kernels/*.kernel"))
     compiled = {name.decode() for name in re.findall(rb"\.(?:text\.|entry )(\w+)", images)}
     wanted = {entry for file, entry in ENTRIES if architecture == "sm_90a" or "hopper" not in file}
-    if "libnvrtc.so.12" in os.environ.get("NOVATORCH_TEST_NVRTC", ""):  # see docs/attention.md
+    if "libnvrtc.so.12" in library:  # see docs/attention.md
         wanted -= {"attention_prepare_sums", "attention_finish_sums"}
     assert len(wanted) > 20
+    assert architecture == f"sm_{capability}{'a' * (capability == 90)}" or not oldest
     assert not wanted - compiled, f"kernel_tour.py must reach {sorted(wanted - compiled)} too"

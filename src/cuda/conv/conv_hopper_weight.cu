@@ -68,15 +68,17 @@ NT_DEVICE void store_partials(const arguments &args, const job &own,
     }
 }
 
+// Does nothing unless the job has TAPS taps. A branch around it would make the ptxas of NVRTC 12.0
+// and 12.1 run each wgmma by itself.
 template <int TAPS>
 NT_DEVICE void consume(const arguments &args, tma_ring ring, const job &own, int group) {
     static_assert(NT_CONV_WEIGHT_PIXELS * sizeof(T) == NT_CONV_LINE_BYTES);
     float sums[32 * TAPS];
     define_sums(sums);
     int used = -1;
+    const int tiles = first_tile(args, blockIdx.z + 1) - first_tile(args, blockIdx.z);
 #pragma unroll 1
-    for (int left = first_tile(args, blockIdx.z + 1) - first_tile(args, blockIdx.z); left > 0;
-         left--) {
+    for (int left = own.box.taps == TAPS ? tiles : 0; left > 0; left--) {
         const int stage = ring.receive();
         const wgmma_tile y(ring.slot(stage), NT_CONV_PANEL_BYTES);
         const wgmma_tile x(ring.slot(stage) + Y_BYTES + group * args.tiles.box_bytes,
@@ -87,7 +89,7 @@ NT_DEVICE void consume(const arguments &args, tma_ring ring, const job &own, int
         used = stage;
     }
     await<0>(sums);
-    store_partials<TAPS>(args, own, sums);
+    if (own.box.taps == TAPS) store_partials<TAPS>(args, own, sums);
 }
 
 extern "C" __global__ void __launch_bounds__(NT_CONV_WEIGHT_THREADS, 1)
@@ -105,8 +107,8 @@ extern "C" __global__ void __launch_bounds__(NT_CONV_WEIGHT_THREADS, 1)
         if (elect_one()) produce(args, ring, job_count);
     } else if (group < job_count) {
         const job own(args, group);
-        if (own.box.taps == 3) consume<3>(args, ring, own, group);
-        else if (own.box.taps == 2) consume<2>(args, ring, own, group);
-        else consume<1>(args, ring, own, group);
+        consume<3>(args, ring, own, group);
+        consume<2>(args, ring, own, group);
+        consume<1>(args, ring, own, group);
     }
 }

@@ -55,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(NT_INDEX_THREADS)
     constexpr int FROM = ACTION == NT_INDEX_READ ? NT_INDEX_ARRAY : NT_INDEX_VALUES;
     constexpr int TO = ACTION == NT_INDEX_READ ? NT_INDEX_VALUES : NT_INDEX_ARRAY;
     const unit *from = (const unit *)arguments.operands[FROM].word;
-    unit *to = (unit *)arguments.operands[TO].word, moved[UNROLL] = {};
+    [[maybe_unused]] unit *to = (unit *)arguments.operands[TO].word, moved[UNROLL] = {};
 #pragma unroll
     for (int n = 0; n < UNROLL; n++)
         if (ACTION != NT_INDEX_LIST && found[n]) moved[n] = from[offsets[n][FROM]];
