@@ -166,3 +166,21 @@ def test_the_page_follows_a_run(page, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         diverged.unlink()
         expect(curve).to_have_count(1)
+
+
+def test_a_card_that_nvml_refuses_does_not_hide_the_others(monkeypatch):
+    machine = pytest.importorskip("novatorch.dashboard.machine")
+    nvml = machine.pynvml
+
+    def refuse(*arguments):
+        raise nvml.NVMLError(nvml.NVML_ERROR_NO_PERMISSION)
+
+    for name in dir(nvml):
+        if name.startswith("nvmlDevice"):
+            monkeypatch.setattr(nvml, name, refuse)
+    monkeypatch.setattr(nvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(nvml, "nvmlDeviceGetCount", lambda: 2)
+    monkeypatch.setattr(nvml, "nvmlDeviceGetHandleByIndex", lambda i: "card" if i else refuse())
+    monkeypatch.setattr(nvml, "nvmlDeviceGetName", str.title)
+    monkeypatch.setattr(machine, "_gpu_handles", machine._gpu_handles.__wrapped__)
+    assert [(gpu["index"], gpu["name"]) for gpu in machine.readings()["gpus"]] == [(1, "Card")]

@@ -92,3 +92,52 @@ def test_a_ranks_run_has_its_number(tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "3")
     run(TRAINING, tmp_path)
     assert records_in(tmp_path)[0]["name"] == "python, rank 3"
+
+
+@pytest.mark.parametrize(
+    ("last_line", "error"),
+    [
+        ("", None),
+        ("sys.exit()", None),
+        ("exit(1)", "status 1"),
+        ("raise SystemExit(7)", "status 7"),
+        ("sys.exit('no data')", "status 1"),
+    ],
+)
+def test_the_exit_status_says_how_a_run_ended(tmp_path, last_line, error):
+    run(f"import novatorch, sys; novatorch.log(loss=1); {last_line}", tmp_path)
+    _, step, end = records_in(tmp_path)
+    assert step["loss"] == 1 and end["status"] == ("crashed" if error else "finished")
+    assert (error or "") in end.get("error", "")
+
+
+CHILDREN = """
+import multiprocessing, os, novatorch
+def work(loss):
+    novatorch.log(loss=loss)
+    return 1 / (loss - 2)
+novatorch.log(loss=0)
+fork = multiprocessing.get_context("fork")
+for loss in 1, 2:
+    child = fork.Process(target=work, args=(loss,))
+    child.start(), child.join()
+with fork.Pool(1) as pool:  # which kills its worker
+    pool.map(work, [3])
+if os.fork() == 0:
+    work(4), os._exit(0)
+os.wait()
+"""
+
+
+def test_each_forked_child_has_a_whole_run_of_its_own(tmp_path):
+    assert run(CHILDREN, tmp_path).returncode == 0
+    logs = [list(map(json.loads, path.read_text().splitlines())) for path in tmp_path.iterdir()]
+    endings = {records[1]["loss"]: records[-1].get("status") for records in logs}
+    assert endings | {3: None} == {
+        0: "finished",
+        1: "finished",
+        2: "crashed",
+        3: None,
+        4: "finished",
+    }
+    assert 3 in endings

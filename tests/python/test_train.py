@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import unicodedata
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +84,18 @@ def test_a_run_that_diverges_says_so_and_frees_its_folder(story, monkeypatch, ca
     assert list(Path("run").iterdir()) == []
 
 
+@pytest.mark.parametrize("left", ["{}", "", json.dumps(asdict(novatorch.GPTConfig()))])
+def test_a_run_takes_over_from_one_that_was_killed_before_its_first_checkpoint(story, left):
+    Path("run").mkdir()
+    for name in "config.json", "vocab.json":
+        Path("run", name).write_text(left)
+    status = main(["train", story, "--steps", "1", "--device", "cpu", "--out", "run"])
+    if left == "{}":  # the files of some other program
+        assert (status, Path("run/config.json").read_text()) == (1, left)
+    else:
+        assert status == 0 and novatorch.llm.load("run", "cpu").config.d_model == 32
+
+
 def test_the_batch_is_halved_when_memory_runs_out(story, monkeypatch, capsys):
     backward = Trainer._backward
 
@@ -123,7 +135,6 @@ SAVED_AS = {
     "crlf": WORLD.replace("\n", "\r\n").encode("utf-16"),
     "cr": WORLD.replace("\n", "\r").encode(),
     "decomposed": unicodedata.normalize("NFD", WORLD).encode(),
-    "cut-character": WORLD.encode() + "😀".encode()[:2],
     "dos-end": WORLD.encode() + b"\x1a",
 }
 
@@ -132,6 +143,15 @@ SAVED_AS = {
 def test_every_way_to_save_a_text_reads_alike(name, tmp_path):
     (tmp_path / "x").write_bytes(SAVED_AS[name])
     assert text.read_text(tmp_path / "x") == WORLD
+
+
+@pytest.mark.parametrize("extra", ["", ".", "é"])
+@pytest.mark.parametrize("every", [1, 5])
+def test_a_few_nuls_do_not_make_a_text_utf_16(every, extra, tmp_path):
+    line = "The quick brown fox jumps over the lazy dog, and then runs far into the woods again."
+    lines = (line[: 60 + i % 20] + ("\n" if i % every else "\0\n") for i in range(500))
+    (tmp_path / "x").write_text(written := "".join(lines) + extra, encoding="utf-8")
+    assert text.read_text(tmp_path / "x") == written
 
 
 def test_older_encodings_are_never_guessed_in_silence(tmp_path, capsys):
@@ -149,8 +169,8 @@ REFUSED = {
     "empty": b"\xef\xbb\xbf \r\n",
     "too short": b"Hello.",
     "binary": np.random.default_rng(0).bytes(4000),
-    "binary file": np.arange(2000, dtype=np.uint16).__mod__(65).tobytes(),
-    "gzip": gzip.compress(WORLD.encode()),
+    "not in UTF-8": gzip.compress(WORLD.encode()),
+    "damaged": WORLD.encode() + "😀".encode()[:2],
     "over the limit": bytes(5001),
 }
 

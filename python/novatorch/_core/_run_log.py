@@ -1,7 +1,8 @@
 """The log of this process's run, for `novatorch dashboard`. docs/dashboard.md has its format.
 
 The training thread only appends to a queue. A thread of ours waits for values from the GPU and for
-the disk, and if either fails, the log ends with a warning.
+the disk, and if either fails, the log ends with a warning. A forked child has no GPU and is often
+killed once its work is done, so it writes each record at once.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
+import json
 import math
 import operator
 import os
@@ -17,7 +19,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any, NamedTuple, overload
+from typing import IO, Any, NamedTuple, NoReturn, overload
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
@@ -74,6 +76,21 @@ def _script_name() -> str:
     return "python" if script in ("", "-", "-c") else script
 
 
+def _ending(status: int | str | BaseException | None) -> dict[str, Any]:
+    """The last record, for an exit status or the exception that ended the run."""
+    if isinstance(status, SystemExit):
+        status = status.code if isinstance(status.code, int | None) else 1
+    if isinstance(status, KeyboardInterrupt):
+        return {"event": "end", "status": "interrupted"}
+    if isinstance(status, BaseException):
+        error = f"{type(status).__name__}: {status}"[:1000]
+    elif status:
+        error = f"The process exited with status {status}."
+    else:
+        return {"event": "end", "status": "finished"}
+    return {"event": "end", "status": "crashed", "error": error}
+
+
 class RunLog:
     """One file of JSON lines."""
 
@@ -87,15 +104,24 @@ class RunLog:
         self._ending, self._is_open = threading.Event(), True
         name = os.environ.get("NOVATORCH_RUN_NAME") or name or _script_name()
         rank = f", rank {_C._world_rank()}" if _C._world_rank() else ""
-        self.event("start", format=FORMAT, name=name + rank, started=self._started)
         self._writer = threading.Thread(target=self._write, name="novatorch-log", daemon=True)
-        self._writer.start()
+        self._flushing = threading.Lock()
+        self.event("start", format=FORMAT, name=name + rank, started=self._started)
+        if not _is_forked:
+            self._writer.start()
         atexit.register(self._end_with_process)
+        multiprocessing = sys.modules.get("multiprocessing")
+        if _is_forked or (multiprocessing and multiprocessing.parent_process()):
+            os._exit = _end_and_exit  # a child leaves through it, and so skips the exit handlers
+
+    def _stamped(self, record: dict[str, Any]) -> dict[str, Any]:
+        return record | {"time": round(time.time() - self._started, 4)}
 
     def _put(self, record: dict[str, Any]) -> None:
         if self._is_open:
-            record["time"] = round(time.time() - self._started, 4)
-            self._queue.append(record)
+            self._queue.append(self._stamped(record))
+            if _is_forked:
+                self._flush()
 
     def event(self, kind: str, **details: Any) -> None:
         """Appends a record that is not a step."""
@@ -105,24 +131,33 @@ class RunLog:
         """Appends the numbers of a step."""
         self._put({"step": step} | {name: _snapshot(name, x) for name, x in numbers.items()})
 
-    def end(self, error: BaseException | None = None) -> None:
-        """Says how the run ended, and waits a few seconds at most for the rest to be written."""
+    def _drain(self) -> IO[bytes] | None:
+        """Takes no more records. Returns the file, if all are written within a few seconds."""
+        if self._pid != os.getpid():
+            return None
         if self.before_end and self._is_open:
             self.before_end(self)
-        if error is None:
-            self.event("end", status="finished")
-        elif isinstance(error, KeyboardInterrupt):
-            self.event("end", status="interrupted")
-        else:
-            self.event("end", status="crashed", error=f"{type(error).__name__}: {error}"[:1000])
         self._is_open = False
         self._ending.set()
-        self._writer.join(EXIT_SECONDS)
+        if self._writer.is_alive():
+            self._writer.join(EXIT_SECONDS)
+        return None if self._writer.is_alive() else self._file
+
+    def end(self, status: int | BaseException | None = None) -> None:
+        """Says how the run ended: with that exit status or exception."""
+        if file := self._drain():
+            self._queue.append(self._stamped(_ending(status)))
+            self._flush()
+            file.close()
+            self._file = None
 
     def _end_with_process(self) -> None:
-        if self._pid == os.getpid():
-            is_interactive = hasattr(sys, "ps1")
-            self.end(None if is_interactive else getattr(sys, "last_value", None))
+        if not hasattr(sys, "ps1") and (error := getattr(sys, "last_value", None)):
+            self.end(error)
+        elif file := self._drain():
+            success, failure = (json.dumps(self._stamped(_ending(x))) + "\n" for x in (0, "%"))
+            if not _C._append_at_exit(os.dup(file.fileno()), success, *failure.split("%")):
+                self.end()
 
     def _open(self) -> IO[bytes]:
         import fcntl
@@ -130,35 +165,47 @@ class RunLog:
         os.makedirs(runs_folder(), exist_ok=True)
         stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(self._started))
         path = os.path.join(runs_folder(), f"{stamp}-{os.urandom(4).hex()}.jsonl")
-        self._file = file = open(path, "ab", buffering=0)  # noqa: SIM115
+        file = open(path, "ab", buffering=0)  # noqa: SIM115
         # The lock goes with the process, which tells the dashboard of a run that was killed.
         fcntl.flock(file, fcntl.LOCK_EX)
         return file
 
-    def _flush(self, file: IO[bytes]) -> None:
-        import json
-
-        records = [self._queue.popleft() for _ in range(len(self._queue))]
-        lines = [json.dumps({key: _plain(x) for key, x in record.items()}) for record in records]
-        data = "".join(f"{line}\n" for line in lines).encode()
-        while data:
-            data = data[file.write(data) :]
-
-    def _write(self) -> None:
+    def _flush(self) -> bool:
+        """False if the log has failed."""
         try:
-            with self._open() as file:
-                while not self._ending.is_set():
-                    self._flush(file)
-                    self._ending.wait(FLUSH_SECONDS)
-                self._flush(file)
+            with self._flushing:
+                file = self._file = self._file or self._open()
+                records = [self._queue.popleft() for _ in range(len(self._queue))]
+                lines = [json.dumps({key: _plain(x) for key, x in r.items()}) for r in records]
+                data = "".join(f"{line}\n" for line in lines).encode()
+                while data:
+                    data = data[file.write(data) :]
         except (OSError, RuntimeError) as error:
-            self._is_open = False
+            if self._file:
+                self._file.close()
+            self._is_open, self._file = False, None
             self._queue.clear()
             warnings.warn(f"the run is no longer logged: {error}", stacklevel=1)
+        return self._file is not None
+
+    def _write(self) -> None:
+        is_last = False
+        while self._flush() and not is_last:
+            is_last = self._ending.wait(FLUSH_SECONDS)
 
 
 _current: RunLog | None = None
 _starting = threading.Lock()
+_is_forked = False
+_exit = os._exit
+
+
+def _end_and_exit(status: int) -> NoReturn:
+    try:
+        if _current:
+            _current.end(status)
+    finally:
+        _exit(status)
 
 
 def current() -> RunLog:
@@ -188,10 +235,10 @@ def run_named(name: str) -> Iterator[None]:
 
 
 def _leave_to_parent() -> None:
-    global _current, _starting
+    global _current, _starting, _is_forked
     if _current and _current._file:
         _current._file.close()
-    _current, _starting = None, threading.Lock()
+    _current, _starting, _is_forked = None, threading.Lock(), True
 
 
 os.register_at_fork(after_in_child=_leave_to_parent)

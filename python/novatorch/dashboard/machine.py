@@ -10,15 +10,6 @@ import psutil
 import pynvml
 
 
-@functools.cache
-def _gpu_handles() -> list[Any]:
-    try:
-        pynvml.nvmlInit()
-        return [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-    except pynvml.NVMLError:
-        return []
-
-
 def _reading(read: Callable[[], Any]) -> Any:
     """None for what a card does not report, as many laptops do not their power."""
     try:
@@ -27,11 +18,20 @@ def _reading(read: Callable[[], Any]) -> Any:
         return None
 
 
-def _gpu(handle: Any) -> dict[str, Any]:
+@functools.cache
+def _gpu_handles() -> list[Any]:
+    """None for a card that NVML refuses, as it does one that a container may not use."""
+    _reading(pynvml.nvmlInit)
+    indices = range(_reading(pynvml.nvmlDeviceGetCount) or 0)
+    return [_reading(functools.partial(pynvml.nvmlDeviceGetHandleByIndex, i)) for i in indices]
+
+
+def _gpu(index: int, handle: Any) -> dict[str, Any]:
     # The second version leaves out what the driver reserves, as nvidia-smi does.
     memory = _reading(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2))
     memory = memory or _reading(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
     return {
+        "index": index,
         "name": _reading(lambda: pynvml.nvmlDeviceGetName(handle)),
         "percent": _reading(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
         "used_bytes": memory.used if memory else None,
@@ -53,4 +53,5 @@ def readings() -> dict[str, Any]:
         "used_bytes": memory.total - memory.available,
         "total_bytes": memory.total,
     }
-    return {"host": host, "gpus": [_gpu(handle) for handle in _gpu_handles()]}
+    gpus = [_gpu(i, handle) for i, handle in enumerate(_gpu_handles()) if handle is not None]
+    return {"host": host, "gpus": gpus}

@@ -179,7 +179,8 @@ def _read_text(path: Path) -> str:
 def _read_templates(folder: Path, stored: Any) -> dict[str, str]:
     """By name. Files of their own take the place of those in the settings."""
     paths = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
-    paths |= {"default": path for path in folder.glob("chat_template.jinja")}
+    if (default := folder / "chat_template.jinja").is_file():
+        paths["default"] = default
     if paths:
         return {name: _read_text(path) for name, path in paths.items()}
     if isinstance(stored, list):

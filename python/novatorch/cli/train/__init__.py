@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--dtype",
         choices=["bfloat16", "float16", "float32"],
-        help="of the matrix products (default: the device's best)",
+        help="of the matmuls (default: the device's best)",
     )
     add(
         "--float8",

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -31,25 +31,29 @@ def _new_folder() -> Path:
     return folder
 
 
-def _claim(folder: Path | None, contents: dict[str, object], written: list[Path]) -> Path:
+def _is_ours(config: Path) -> bool:
+    """Whether a run wrote it, or was killed as it began to."""
     try:
-        folder = folder or _new_folder()
-        folder.mkdir(parents=True, exist_ok=True)
-        if taken := [name for name in (CHECKPOINT, WEIGHTS, *contents) if (folder / name).exists()]:
-            raise CommandError(
-                f"{folder} already holds {taken[0]}, and an earlier run is never overwritten; "
-                f"choose another --out{', or pass --resume' if CHECKPOINT in taken else ''}"
-            )
-        for name, value in contents.items():
-            # This fails if a rival was quicker.
-            with (folder / name).open("x", encoding="utf-8") as file:
-                written.append(folder / name)
-                print(json.dumps(value, ensure_ascii=False, indent=2), file=file)
-    except OSError as error:
+        stored = config.read_bytes()
+        return not stored or json.loads(stored).keys() == asdict(GPTConfig()).keys()
+    except (OSError, ValueError, AttributeError, RecursionError):
+        return False
+
+
+def _refuse_if_taken(folder: Path) -> None:
+    """A run that was killed before its first checkpoint has left nothing worth keeping."""
+    names = [CHECKPOINT, WEIGHTS, *([] if _is_ours(folder / CONFIG) else [CONFIG, VOCABULARY])]
+    if taken := [name for name in names if (folder / name).exists()]:
         raise CommandError(
-            f"cannot write {error.filename or folder}: {error.strerror}; choose another --out"
-        ) from None
-    return folder
+            f"{folder} already holds {taken[0]}, and an earlier run is never overwritten; "
+            f"choose another --out{', or pass --resume' if CHECKPOINT in taken else ''}"
+        )
+
+
+def _remove_partial_files(folder: Path) -> None:
+    for name in WEIGHTS, CHECKPOINT:
+        for path in folder.glob(f"{name}.{'[0-9a-f]' * 16}.tmp"):
+            path.unlink()
 
 
 @contextmanager
@@ -77,16 +81,30 @@ def new_run(
     A run that ends with nothing worth keeping takes its files back, so the folder is free again.
     """
     vocabulary = {character: number for number, character in enumerate(characters)}
-    written: list[Path] = []
-    try:
-        folder = _claim(folder, {CONFIG: asdict(config), VOCABULARY: vocabulary}, written)
-        written.append(folder / CHECKPOINT)
-        with _locked(folder):
-            yield folder
-    finally:
-        for path in written:
-            if not has_progress() and not path.with_name(WEIGHTS).exists():
-                path.unlink(missing_ok=True)
+
+    def take_back(folder: Path) -> None:
+        if not has_progress() and not (folder / WEIGHTS).exists():
+            for name in CHECKPOINT, VOCABULARY, CONFIG:
+                (folder / name).unlink(missing_ok=True)
+
+    with ExitStack() as stack:
+        try:
+            folder = folder or _new_folder()
+            folder.mkdir(parents=True, exist_ok=True)
+            _refuse_if_taken(folder)
+            (folder / CONFIG).touch()
+            stack.enter_context(_locked(folder))
+            _refuse_if_taken(folder)  # a rival may have come and gone
+            stack.callback(take_back, folder)
+            _remove_partial_files(folder)
+            for name, value in (CONFIG, asdict(config)), (VOCABULARY, vocabulary):
+                text = json.dumps(value, ensure_ascii=False, indent=2)
+                (folder / name).write_text(f"{text}\n", encoding="utf-8")
+        except OSError as error:
+            raise CommandError(
+                f"cannot write {error.filename or folder}: {error.strerror}; choose another --out"
+            ) from None
+        yield folder
 
 
 @contextmanager
@@ -95,9 +113,7 @@ def resumed_run(folder: Path) -> Iterator[Path]:
     with _locked(folder):
         try:
             tempfile.TemporaryFile(dir=folder).close()
-            for name in WEIGHTS, CHECKPOINT:
-                for path in folder.glob(f"{name}.{'[0-9a-f]' * 16}.tmp"):
-                    path.unlink()
+            _remove_partial_files(folder)
         except OSError as error:
             raise CommandError(
                 f"cannot write in {folder}: {error.strerror}; resume from a copy of it"

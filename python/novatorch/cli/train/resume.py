@@ -35,7 +35,10 @@ def find(arguments: argparse.Namespace) -> Checkpoint:
     """The run to go on with. Options that are not given become that run's."""
     path = _folder(arguments) / CHECKPOINT
     if not path.exists():
-        raise CommandError(f"{path.parent} has no {CHECKPOINT}, so there is nothing to resume")
+        raise CommandError(
+            f"{path.parent} has no {CHECKPOINT}, so there is nothing to resume; leave out --resume "
+            "to begin a run"
+        )
     saved = checkpoint.read(path)
     if arguments.text is None and saved.settings.text:
         arguments.text = Path(saved.settings.text)

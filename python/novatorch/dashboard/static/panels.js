@@ -73,8 +73,8 @@ function loadMeters({ percent, used_bytes: used, total_bytes: total }, memoryTit
 }
 
 export function showMachine({ host, gpus }) {
-  const parts = gpus.flatMap((gpu, index) => [
-    element("h3", "", `GPU ${index}: ${gpu.name ?? "unknown"}`),
+  const parts = gpus.flatMap((gpu) => [
+    element("h3", "", `GPU ${gpu.index}: ${gpu.name ?? "unknown"}`),
     ...loadMeters(gpu, "Memory"),
     meter("Temperature", gpu.celsius, 100, () => `${gpu.celsius} °C`),
     meter("Power", gpu.watts, gpu.limit_watts, () => {
