@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ import textwrap
 import pytest
 
 import novatorch
+from novatorch import cli
 
 
 @pytest.fixture
@@ -124,6 +126,53 @@ def test_a_missing_name_is_explained(run):
         _ = novatorch.exponents
     with pytest.raises(AttributeError, match=r"nearest.*functional\.softmax"):
         _ = novatorch.nn.functional.soft_max
+
+
+def test_the_last_line_names_what_a_lazy_import_hid(run):
+    source = """
+        try:
+            from torch.nn import Nonesuch
+        except ImportError as error:
+            raise ModuleNotFoundError("Could not import Trainer") from error
+    """
+    assert "novatorch.nn.Nonesuch" in run(source, status=1).stderr.splitlines()[-1]
+
+
+def test_the_metadata_and_probes_describe_novatorch(run):
+    source = """
+        from importlib.metadata import packages_distributions, version
+        from importlib.util import find_spec
+        import torch, torchvision
+        assert version("torch") == torch.__version__
+        assert version("torchvision") == torchvision.__version__
+        assert "torch" in packages_distributions()["torch"]
+        assert find_spec("torch.nn.utils.prune") and find_spec("torch.nonesuch") is None
+    """
+    run(source)
+
+
+def install(folder, name, files):
+    files = files | {f"{name}-1.dist-info/METADATA": f"Name: {name}\nVersion: 1\nSummary: torch"}
+    files[f"{name}-1.dist-info/RECORD"] = "".join(f"{path},,\n" for path in files)
+    for path, text in files.items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).write_text(text)
+
+
+def test_a_package_that_links_pytorch_counts_as_absent(run, tmp_path, monkeypatch):
+    for name, needed in ("linked", "libtorch_cpu.so"), ("free", "libm.so"):
+        install(tmp_path, name, {f"{name}/__init__.py": "", f"{name}/ops.so": f"\0{needed}\0"})
+    (tmp_path / "sitecustomize.py").write_text("print('customised')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    source = "from importlib.util import find_spec as f; print(f('linked'), f('free').name)"
+    assert run(source).stdout.split()[-3:] == ["customised", "None", "free"]
+
+
+def test_replace_torch_refuses_beside_pytorch(tmp_path, monkeypatch, capsys):
+    install(tmp_path, "torch", {"torch/__init__.py": ""})
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cli.main(["replace-torch"]) == 1
+    assert f"torch 1 is installed in {tmp_path}" in capsys.readouterr().err
 
 
 @needs("einops")

@@ -6,6 +6,7 @@ is not found. Add a placeholder only for a name that a library needs in order to
 call `isinstance`: where a library tests for a name, a placeholder would mislead it.
 """
 
+from contextlib import nullcontext
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
@@ -62,6 +63,7 @@ TABLE: dict[str, Row] = {
         "_get_accelerator": private.get_accelerator,
         "_get_privateuse1_backend_name": lambda: "privateuseone",
         "_get_tracing_state": lambda: None,
+        "_has_xpu": False,
         "_log_api_usage_once": hint,  # PyTorch also logs nothing, unless its build has a logger
         "_nn": SimpleNamespace(_parse_to=private.parse_to),
         "_TensorMeta": type(novatorch.Tensor),
@@ -81,7 +83,8 @@ TABLE: dict[str, Row] = {
         **dict.fromkeys(["graph_break", "mark_dynamic", "mark_static"], hint),
         **dict.fromkeys(["mark_static_address", "maybe_mark_dynamic"], hint),
     },
-    "_dynamo._trace_wrapped_higher_order_op": placeholders("TransformGetItemToIndex"),
+    # This block lets PyTorch's `vmap` index by a tensor. Ours can everywhere.
+    "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": nullcontext},
     "_dynamo.config": {
         "accumulated_cache_size_limit": 256,
         "cache_size_limit": 8,

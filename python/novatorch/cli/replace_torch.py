@@ -43,12 +43,8 @@ def _refuse_another(package: str) -> None:
 
 
 def _write_torchrun() -> Path:
-    script = Path(sysconfig.get_path("scripts"), "torchrun.cmd" if os.name == "nt" else "torchrun")
-    if os.name == "nt":
-        script.write_text(f'@"{sys.executable}" -m torch.distributed.run %*\n')
-    else:
-        python = shlex.quote(sys.executable)
-        script.write_text(f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n')
+    script, python = Path(sysconfig.get_path("scripts"), "torchrun"), shlex.quote(sys.executable)
+    script.write_text(f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n')
     script.chmod(0o755)
     return script
 

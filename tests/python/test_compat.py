@@ -1,0 +1,64 @@
+"""The table of names that libraries expect: placeholders refuse work, and the bodies do it."""
+
+import importlib
+import types
+
+import pytest
+
+import novatorch
+from novatorch._compat.placeholder import Placeholder
+from novatorch._compat.table import TABLE
+from twins import assert_same, normal
+
+
+@pytest.mark.parametrize("path", TABLE)
+def test_each_name_is_pytorchs_and_comes_from_the_table(path, torch):
+    ours, theirs = (
+        importlib.import_module(f"{root}.{path}".rstrip(".")) for root in ("novatorch", "torch")
+    )
+    for name, entry in TABLE[path].items():
+        assert hasattr(theirs, name), name
+        value = getattr(ours, name)
+        if entry is Placeholder:  # a row that a real name has overtaken must go
+            assert value.__bases__ == (Placeholder,), name
+        elif isinstance(entry, types.FunctionType | type):
+            assert value is entry, name
+
+
+def test_a_placeholder_can_be_mentioned_but_not_used():
+    from novatorch.distributed.tensor import DTensor
+
+    class Sharded(DTensor, novatorch.nn.Module):
+        pass
+
+    assert not isinstance(novatorch.ones(1), DTensor | novatorch.SymInt)
+    for use in DTensor, Sharded:
+        with pytest.raises(NotImplementedError, match=r"novatorch\.distributed\.tensor\.DTensor"):
+            use()
+
+
+def test_private_functions_answer_as_pytorchs(torch):
+    def answers(fw):
+        shares, half = normal(fw, 3, 4).softmax(0), fw.ones(1, dtype=fw.float16)
+        calls = (["cpu", fw.int8, True], {}), ([half], {}), ([], {"dtype": fw.bool})
+        with fw._tensor_str.printoptions(precision=1):
+            short = str(fw.tensor([0.125]))
+        texts = [
+            [str(fw._C._nn._parse_to(*args, **kwargs)) for args, kwargs in calls],
+            [fw.typename(value) for value in (half, 1, normal)],
+            [short, str(fw.tensor([0.125]))],
+            [fw._utils._get_device_index(device, allow_cpu=True) for device in ("cuda:1", "cpu")],
+        ]
+        return texts, fw._softmax_backward_data(normal(fw, 3, 4, seed=1), shares, 0, fw.float32)
+
+    (our_texts, ours), (their_texts, theirs) = answers(novatorch), answers(torch)
+    assert our_texts == their_texts
+    assert_same(ours, theirs)
+
+
+def test_checks_raise_what_they_are_given():
+    novatorch._check_tensor_all(novatorch.tensor([True, True]))
+    with pytest.raises(RuntimeError, match="Expected cond to be True"):
+        novatorch._check(False)
+    with pytest.raises(KeyError, match="mine"):
+        novatorch._check_tensor_all_with(KeyError, novatorch.tensor([True, False]), lambda: "mine")
