@@ -104,7 +104,7 @@ static void print_sample(const nt_decoder *model, nt_tensor *text) {
 }
 
 int main(int argc, char **argv) {
-    if (nt_cuda_device_count() > 0) nt_cuda_set_device(nt_local_rank());
+    if (nt_cuda_device_count() > 0) nt_cuda_set_device(nt_local_gpu());
     const nt_device device = nt_best_device();
     recipe r = device.type == NT_DEVICE_CUDA ? on_gpu : on_cpu;
     if (argc > 2) r.steps = strtoll(argv[2], NULL, 10);

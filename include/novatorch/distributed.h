@@ -44,6 +44,8 @@ NT_API int nt_group_size(const nt_group *group);
 NT_API int nt_world_rank(void);
 NT_API int nt_world_size(void);
 NT_API int nt_local_rank(void);
+/* The index of this rank's GPU: its local rank, or 0 if Slurm shows each task only its own. */
+NT_API int nt_local_gpu(void);
 
 typedef enum {
     NT_RANKS_SUM,

@@ -89,7 +89,7 @@ static void meet(nt_group *group) {
         nt_fail(NT_ERROR_RUNTIME,
                 "init_process_group: this is rank %d of %d, but a CPU group runs on MPI and no "
                 "MPI launcher started it; use `novatorch run --nproc %d`, mpirun or "
-                "`srun --mpi=pmi2`",
+                "`srun --mpi=pmi2`, or from Python set MASTER_ADDR",
                 place->rank, place->size, place->size);
     if (nt_failed() || (!on_mpi && !nt_nccl_open(place, group->nccl_id))) return;
     const int listener = agree_on_address(place);

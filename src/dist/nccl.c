@@ -1,6 +1,7 @@
 /* Collectives on GPU memory, through NCCL. */
 #include <string.h>
 
+#include "cuda/runtime/driver.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/libraries.h"
 #include "dist/transport.h"
@@ -50,8 +51,10 @@ bool nt_nccl_open(const nt_place *place, char id[NT_GREETING_BYTES]) {
     char path[NT_PATH_BYTES];
     void *library = nt_cuda_open_library_version("nccl", "nccl", 2, path);
     if (!library)
-        return nt_fail(NT_ERROR_DEVICE, "init_process_group: found no libnccl.so.2; run `pip "
-                                        "install 'novatorch[distributed]'`");
+        return nt_fail(NT_ERROR_DEVICE,
+                       "init_process_group: found no libnccl.so.2; run `pip install "
+                       "nvidia-nccl-cu%d`",
+                       nt_driver_version() >= 13000 ? 13 : 12);
     FUNCTIONS(BIND)
     unique_id made = {{0}};
     if (nt_failed() || (place->rank == 0 && !check(nccl.GetUniqueId(&made)))) return false;

@@ -53,6 +53,11 @@ def collectives():
     dist.all_gather_object(objects, "x" * rank)
     dist.broadcast_object_list(settings, src=1)
     assert (objects, settings) == (["x" * r for r in range(size)], [1])
+    numbers, own, part = [None] * size, [None], novatorch.empty(2)
+    dist.gather_object(rank, numbers, dst=1)
+    dist.scatter_object_list(own, numbers, src=1)
+    dist.reduce_scatter(part, [novatorch.full((2,), float(r)) for r in range(size)])
+    assert own == [rank] and part.tolist() == [rank * size] * 2
     dist.barrier()
     collectives_with_gradients()
 
@@ -264,12 +269,12 @@ def fail(fault):
     total.tolist()
 
 
-def main(backend_name, device_name, *programs):
+def main(backend_name, device_name, *programs, init_method=None):
     global backend, device, rank, size
     backend, device = backend_name, device_name
     if backend == "nccl":  # ranks may share a GPU if NCCL takes them for separate machines
         os.environ.update(NCCL_HOSTID=f"host-{os.getpid()}", NCCL_IB_DISABLE="1")
-    dist.init_process_group(backend)
+    dist.init_process_group(backend, init_method)
     rank, size = dist.get_rank(), dist.get_world_size()
     if device == "cuda":
         novatorch.cuda.set_device(rank % novatorch.cuda.device_count())
@@ -279,9 +284,11 @@ def main(backend_name, device_name, *programs):
         os.write(1, f"rank {rank} passed {program}\n".encode())
 
 
-def spawned(index, port, *arguments):
-    os.environ.update(RANK=str(index), WORLD_SIZE="2", MASTER_ADDR="localhost", MASTER_PORT=port)
-    main(*arguments)
+def spawned(index, where, *arguments):
+    os.environ.update(RANK=str(index), WORLD_SIZE="2")
+    if where.isdecimal():
+        os.environ.update(MASTER_ADDR="localhost", MASTER_PORT=where)
+    main(*arguments, init_method=None if where.isdecimal() else where)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 import os
 
 import pytest
+from novatorch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 import novatorch
 from novatorch import distributed as dist
 from novatorch import multiprocessing, nn
-from novatorch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 from novatorch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from twins import assert_same
 
@@ -43,7 +43,7 @@ def test_collectives_of_one_rank(world, device):
         dist.all_gather_into_tensor(outputs, x)
 
 
-def test_a_cpu_group_needs_a_launcher(monkeypatch):
+def test_a_cpu_group_needs_a_launcher_or_an_address(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "0")
     with pytest.raises(RuntimeError, match=r"rank 0 of 2.*novatorch run --nproc 2"):

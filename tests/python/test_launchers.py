@@ -11,7 +11,8 @@ import threading
 import pytest
 
 from jobs import LOOPBACK, MPIEXEC, PROGRAMS, RUN, assert_passed, listeners, needs_mpi, run
-from novatorch.cli._pmi import PmiServer
+from novatorch.distributed._pmi import PmiServer
+from novatorch.distributed.launcher import LaunchConfig, elastic_launch
 
 CHECKS = ["collectives", "training", "subgroups", "launchers_variables"]
 # For a network namespace: UCX looks for devices in /sys, which still shows those of the outer one.
@@ -60,15 +61,79 @@ def test_nccl_under_torchrun(gpu):
     assert_passed(run(*torchrun, *meeting, PROGRAMS, "nccl", gpu, "training"), 2, ["training"])
 
 
-def test_nccl_under_spawn(gpu):
-    job = run(sys.executable, PROGRAMS, "--spawn", free_port(), "nccl", gpu, "training")
-    assert_passed(job, 2, ["training"])
+@needs_mpi
+@pytest.mark.parametrize("meeting", ["port", "file"])
+def test_under_spawn(device, meeting, tmp_path):
+    backend, programs = "nccl" if device == "cuda" else "gloo", ["training", "report_listeners"]
+    where = free_port() if meeting == "port" else f"file://{tmp_path}/meeting"
+    job = run(sys.executable, PROGRAMS, "--spawn", where, backend, device, *programs)
+    assert_passed(job, 2, programs)
+    assert listeners(job) <= {LOOPBACK}
 
 
-def test_a_cpu_group_under_spawn_is_refused():
-    job = run(sys.executable, PROGRAMS, "--spawn", free_port(), "gloo", "cpu", "training")
-    assert "no MPI launcher started it" in job.stderr
-    assert "passed" not in job.stdout
+TORCHRUN = [sys.executable, "-m", "novatorch.distributed.run"]
+REPORT = """
+import os, sys, torch
+names = "RANK WORLD_SIZE LOCAL_RANK TORCHELASTIC_RESTART_COUNT".split()
+os.write(1, " ".join([*map(os.environ.get, names), torch.__name__, *sys.argv[1:], "\\n"]).encode())
+sys.exit(3 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and "--fail" in sys.argv else 0)
+"""
+
+
+@pytest.fixture
+def report(tmp_path):
+    (tmp_path / "report.py").write_text(REPORT)
+    return tmp_path / "report.py"
+
+
+def lines_of(job):
+    return sorted(line.split() for line in job.stdout.splitlines())
+
+
+def test_torchrun_takes_pytorchs_options(report):
+    job = run(
+        *TORCHRUN, "--standalone", "--nproc_per_node=2", "-m", "report", "-x", cwd=report.parent
+    )
+    assert lines_of(job) == [[rank, "2", rank, "0", "novatorch", "-x"] for rank in "01"]
+    assert run(*TORCHRUN, report, "--fail").returncode == 3
+    again = run(*TORCHRUN, "--max-restarts", "2", report, "--fail")
+    assert again.returncode == 0 and [line[3] for line in lines_of(again)] == ["0", "1"]
+    for option in "--nnodes=1:4", "--redirects=3", "--rdzv-backend=etcd":
+        assert run(*TORCHRUN, option, report).stderr.startswith("torchrun: ")
+
+
+def test_a_function_runs_as_ranks_and_gives_their_results():
+    config = LaunchConfig(min_nodes=1, max_nodes=1, nproc_per_node=2, start_method="fork")
+    assert elastic_launch(config, os.getenv)("LOCAL_RANK") == {0: "0", 1: "1"}
+
+
+PLACE = "from novatorch import _C; print(_C._world_rank(), _C._world_size(), _C._local_gpu())"
+STEP = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+LAST = STEP | {"SLURM_PROCID": "3", "SLURM_LOCALID": "3"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        (LAST, "3 4 3"),
+        (LAST | {"SLURM_GPUS_PER_TASK": "1"}, "3 4 0"),
+        (LAST | {"CUDA_VISIBLE_DEVICES": "5"}, "3 4 0"),
+        (STEP | {"SLURM_PTY_PORT": "1"}, "0 1 0"),
+        (STEP | {"SLURM_PTY_PORT": "1", "PMI_RANK": "0", "PMI_SIZE": "4"}, "0 1 0"),
+        (
+            STEP | {"SLURM_PTY_PORT": "1", "RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"},
+            "1 2 1",
+        ),
+    ],
+)
+def test_what_sruns_variables_mean(variables, place):
+    assert run(sys.executable, "-c", PLACE, env=os.environ | variables).stdout.strip() == place
+
+
+def test_a_step_that_is_started_from_sruns_shell_has_its_ranks():
+    task = ["sh", "-c", 'SLURM_TASK_PID=$$ exec "$@"', "sh", sys.executable, "-c", PLACE]
+    job = run(*task, env=os.environ | STEP | {"SLURM_PTY_PORT": "1"}, start_new_session=True)
+    assert job.stdout.strip() == "0 4 0"
 
 
 def test_the_first_machine_waits_to_answer_a_late_rank():
@@ -99,19 +164,35 @@ wait $!
 """
 
 
+NODES = {
+    "numbered": lambda n: [*RUN, "--master-addr=10.0.0.1", f"--node-rank={n}", "--nproc=2"],
+    "first_on_loopback": lambda n: [
+        *(*TORCHRUN, f"--master-addr={'10.0.0.1' if n else '127.0.0.1'}", f"--node-rank={n}"),
+        "--nproc-per-node=2",
+    ],
+    "c10d": lambda n: [
+        *TORCHRUN,
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=10.0.0.1",
+        "--nproc-per-node=2",
+    ],
+}
+
+
 @needs_mpi
-def test_across_two_machines():
+@pytest.mark.parametrize("start", NODES)
+def test_across_two_machines(start):
     need_private_networks()
-    job = [*RUN, "--nproc=2", "--nnodes=2", "--master-addr=10.0.0.1"]
+    checks = CHECKS if start == "numbered" else CHECKS[:1]
     nodes = {
-        f"node{n}": shlex.join([*job, f"--node-rank={n}", PROGRAMS, "mpi", "cpu", *CHECKS])
+        f"node{n}": shlex.join([*NODES[start](n), "--nnodes=2", PROGRAMS, "mpi", "cpu", *checks])
         for n in range(2)
     }
     environment = os.environ | OVER_TCP
     assert_passed(
         run("unshare", "-rn", "sh", "-c", TWO_MACHINES.format(**nodes), env=environment),
         4,
-        CHECKS,
+        checks,
     )
 
 

@@ -21,7 +21,7 @@ BINDING(INTERNAL, "_group_place(Group group) -> tuple[int, ...]", "This rank, an
         from_ints(NT_INTS(nt_group_rank(GROUP), nt_group_size(GROUP))))
 BINDING(INTERNAL, "_world_rank() -> int", "The rank that the launcher gave.", nt_world_rank())
 BINDING(INTERNAL, "_world_size() -> int", "How many ranks the launcher started.", nt_world_size())
-BINDING(INTERNAL, "_local_rank() -> int", "The rank on this machine.", nt_local_rank())
+BINDING(INTERNAL, "_local_gpu() -> int", "The GPU that is this rank's own.", nt_local_gpu())
 
 BINDING(INTERNAL, "_broadcast(Group group, Tensor tensor, int root) -> object", "Begins it.",
         TRANSFER(nt_broadcast(GROUP, TENSOR(1), (int)INT(2))))
@@ -40,8 +40,8 @@ BINDING(INTERNAL, "_transfer_done(Transfer transfer) -> bool", "Whether it has f
 
 ACTION(INTERNAL, "_check_alike(Group group, Tensor[] tensors)", "Raises unless all ranks' match.",
        nt_check_alike(GROUP, TENSORS(1)))
-ACTION(INTERNAL, "_broadcast_all(Group group, Tensor[] tensors)", "Copies rank 0's values.",
-       nt_broadcast_all(GROUP, TENSORS(1), 0))
+ACTION(INTERNAL, "_broadcast_all(Group group, Tensor[] tensors, int root=0)",
+       "Copies the root's values.", nt_broadcast_all(GROUP, TENSORS(1), (int)INT(2)))
 BINDING(INTERNAL, "_reducer_new(Group group, Tensor[] parameters, int bucket_bytes) -> object",
         "What averages their gradients.",
         from_handle(nt_reducer_new(GROUP, TENSORS(1), (size_t)INT(2)), "Reducer"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import ctypes
 import os
@@ -11,65 +10,56 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from novatorch.cli import CommandError
-from novatorch.cli._pmi import PmiServer
+from novatorch.distributed import _pmi
 
 DEFAULT_PORT = 29500
 _GRACE_SECONDS = 5  # between asking a rank to end and killing it
-_LAST_WORDS_SECONDS = 30
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
 
 
-def _free_port() -> int:
-    """One whose successor, on which the ranks meet, is free just now."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1]) - 1
+@dataclass(frozen=True)
+class Job:
+    """With no `node_rank`, the machine at `master_addr` is node 0 and numbers the others."""
+
+    nproc: int
+    nnodes: int = 1
+    node_rank: int | None = 0
+    master_addr: str | None = None
+    master_port: int | None = None
 
 
-def _connect(address: str, port: int) -> socket.socket:
-    seconds = int(os.environ.get("NOVATORCH_RANK_TIMEOUT") or 600)
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            connection = socket.create_connection((address, port), timeout=_GRACE_SECONDS)
-        except OSError as error:
-            if time.monotonic() > deadline:
-                raise CommandError(
-                    f"the launcher of node 0 did not answer at {address}:{port} "
-                    f"within {seconds} seconds ({error})"
-                ) from None
-            time.sleep(_POLL_SECONDS)
-        else:
-            connection.settimeout(None)
-            return connection
+def _listen(job: Job) -> socket.socket | None:
+    """The socket of node 0 in a job on several machines, if this is that node."""
+    if job.nnodes == 1 or job.node_rank:
+        return None
+    try:
+        if job.node_rank is None:
+            socket.create_server((job.master_addr, 0)).close()  # fails on any other machine
+        return socket.create_server(("", job.master_port))
+    except OSError as error:
+        if job.node_rank is None:
+            return None
+        raise CommandError(
+            f"cannot listen on port {job.master_port} ({error.strerror}); "
+            "choose another --master-port"
+        ) from None
 
 
-def _pmi_connections(job: argparse.Namespace, server: PmiServer | None) -> Iterator[socket.socket]:
-    """One for each rank here. The server is in the launcher of node 0."""
+def _pmi_connection(job: Job, server: _pmi.PmiServer | None) -> socket.socket:
+    """For a rank here. The server is in the launcher of node 0."""
     if server is None:
-        yield from (_connect(job.master_addr, job.master_port) for _ in range(job.nproc))
-        return
-    if job.nnodes > 1:
-        try:
-            server.serve_all(socket.create_server(("", job.master_port)))
-        except OSError as error:
-            raise CommandError(
-                f"cannot listen on port {job.master_port} ({error.strerror}); "
-                "choose another --master-port"
-            ) from None
-    for _ in range(job.nproc):
-        ours, theirs = socket.socketpair()
-        server.serve(ours)
-        yield theirs
+        return _pmi.connect(str(job.master_addr), job.master_port or 0)
+    ours, theirs = socket.socketpair()
+    server.serve(ours)
+    return theirs
 
 
-def _variables(
-    job: argparse.Namespace, local_rank: int, connection: socket.socket
-) -> dict[str, str]:
-    rank, size = job.node_rank * job.nproc + local_rank, job.nnodes * job.nproc
+def _variables(job: Job, local_rank: int, connection: socket.socket) -> dict[str, str]:
+    rank, size = (job.node_rank or 0) * job.nproc + local_rank, job.nnodes * job.nproc
     values = {
         "RANK": rank,
         "WORLD_SIZE": size,
@@ -142,35 +132,45 @@ def _wait(ranks: list[subprocess.Popen[bytes]], first_rank: int) -> int:
         time.sleep(_POLL_SECONDS)
 
 
-def launch(job: argparse.Namespace, command: list[str], environment: dict[str, str]) -> int:
-    """Run the command as each rank, and return the job's exit status."""
-    if job.node_rank >= job.nnodes:
+def _join(job: Job) -> tuple[Job, _pmi.PmiServer | None]:
+    """The job with nothing left open, and on node 0 its server."""
+    if (job.node_rank or 0) >= job.nnodes:
         raise CommandError(
             f"--node-rank is {job.node_rank}; "
             f"with --nnodes {job.nnodes} the last is {job.nnodes - 1}"
         )
     if job.nnodes > 1 and not job.master_addr:
         raise CommandError("with several --nnodes, pass the address of node 0 as --master-addr")
-    job.master_addr = job.master_addr or "127.0.0.1"
-    job.master_port = job.master_port or (DEFAULT_PORT if job.nnodes > 1 else _free_port())
+    address = job.master_addr or "127.0.0.1"
+    port = job.master_port or (DEFAULT_PORT if job.nnodes > 1 else _pmi.free_port())
+    job = replace(job, master_addr=address, master_port=port)
+    if (listener := _listen(job)) is None and job.nnodes > 1:
+        return replace(job, node_rank=job.node_rank or _pmi.ask_for_node_rank(address, port)), None
+    server = _pmi.PmiServer(job.nnodes, job.nproc)
+    if listener:
+        server.serve_all(listener, (job.nnodes - 1) * (job.nproc + (job.node_rank is None)))
+    return replace(job, node_rank=0), server
+
+
+def launch(job: Job, command: list[str], environment: dict[str, str]) -> int:
+    """Run the command as each rank, and return the job's exit status."""
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda caught, frame: sys.exit(128 + caught))
     ranks: list[subprocess.Popen[bytes]] = []
-    server = PmiServer(job.nnodes, job.nproc) if job.node_rank == 0 else None
     first_signal = signal.SIGTERM
     try:
-        for local_rank, connection in enumerate(_pmi_connections(job, server)):
-            with connection:
-                ranks.append(
-                    _start(
-                        command, environment | _variables(job, local_rank, connection), connection
-                    )
-                )
-        status = _wait(ranks, job.node_rank * job.nproc)
+        job, server = _join(job)
+        for local_rank in range(job.nproc):
+            with _pmi_connection(job, server) as connection:
+                variables = _variables(job, local_rank, connection)
+                ranks.append(_start(command, environment | variables, connection))
+        status = _wait(ranks, (job.node_rank or 0) * job.nproc)
         if server and status == 0:
-            server.wait_for_last_words(_LAST_WORDS_SECONDS)
+            server.wait_for_last_words(_pmi.LAST_WORDS_SECONDS)
         return status
+    except TimeoutError as error:
+        raise CommandError(f"the launcher of {error}") from None
     except KeyboardInterrupt:
         first_signal = signal.SIGINT
         raise

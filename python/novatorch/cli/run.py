@@ -56,27 +56,29 @@ def _ranks_by_pytorchs_names() -> dict[str, str]:
     """Under mpirun or srun, the variables that programs written for torchrun read."""
     if _C._world_size() == 1:
         return {}
-    rank, size, local_rank = _C._world_rank(), _C._world_size(), _C._local_rank()
+    # Programs pass LOCAL_RANK to set_device, so it must name a GPU that this rank can see.
+    rank, size, local_rank = _C._world_rank(), _C._world_size(), _C._local_gpu()
     return {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": str(local_rank)}
+
+
+def aliasing_environment() -> dict[str, str]:
+    """This process's variables, so changed that `import torch` gives novatorch."""
+    search_path = [str(ALIASES), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(search_path)}
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Become Python, so that `__main__`, signals and the exit status are all as they would be."""
-    search_path = [str(ALIASES), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {
-        **_ranks_by_pytorchs_names(),
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(search_path),
-    }
+    environment = _ranks_by_pytorchs_names() | aliasing_environment()
     command = [*([] if arguments.no_python else [sys.executable]), *arguments.command_line]
     if arguments.nproc or arguments.nnodes > 1 or arguments.no_python:
-        from novatorch.cli._launch import launch  # here, so that one process starts sooner
+        from novatorch.cli._launch import Job, launch  # here, so that one process starts sooner
 
-        arguments.nproc = arguments.nproc or 1
+        place = arguments.nnodes, arguments.node_rank, arguments.master_addr, arguments.master_port
         wheel_mpi = Path(sys.prefix, "lib", "libmpi.so.12")
         if arguments.no_python and wheel_mpi.exists():  # a C program knows no Python environment
             environment.setdefault("NOVATORCH_MPI", str(wheel_mpi))
-        return launch(arguments, command, environment)
+        return launch(Job(arguments.nproc or 1, *place), command, environment)
     if os.name == "nt":  # there exec starts another process and returns to the shell at once
         return subprocess.call(command, env=environment)
     os.execve(sys.executable, command, environment)

@@ -45,7 +45,15 @@ from novatorch.cuda.random import (
     set_rng_state,
     set_rng_state_all,
 )
-from novatorch.cuda.streams import Event, Stream, current_stream, default_stream, set_stream, stream
+from novatorch.cuda.streams import (
+    Event,
+    Stream,
+    StreamContext,
+    current_stream,
+    default_stream,
+    set_stream,
+    stream,
+)
 
 memory_cached, max_memory_cached = memory_reserved, max_memory_reserved
 reset_max_memory_allocated = reset_peak_memory_stats
@@ -71,6 +79,7 @@ __all__ = [
     "LongTensor",
     "OutOfMemoryError",
     "Stream",
+    "StreamContext",
     "amp",
     "can_device_access_peer",
     "check_driver_compatibility",

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, Self
+from typing import Self
 
 from novatorch import _C
 from novatorch._core import _types
@@ -14,19 +13,28 @@ class Event:
     """A point in a stream, to wait for or, with `enable_timing`, to time."""
 
     def __init__(
-        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+        self,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        *,
+        device: _types.Device | None = None,
     ) -> None:
+        self._device = None if device is None else _types.device(device)
         if interprocess:
             raise NotImplementedError("Event: events cannot be shared between processes")
         self._handle = _C._event_new(bool(enable_timing))
 
     def record(self, stream: Stream | None = None) -> None:
         """Marks the work that was given to the stream so far."""
-        _C._event_record(self, stream or current_stream())
+        _C._event_record(self, stream or self._current_stream())
 
     def wait(self, stream: Stream | None = None) -> None:
         """Makes the stream's later work wait for this event."""
-        (stream or current_stream()).wait_event(self)
+        (stream or self._current_stream()).wait_event(self)
+
+    def _current_stream(self) -> Stream:
+        return Stream._of(_C._current_stream(self._device or "cuda"))
 
     def query(self) -> bool:
         """Whether the marked work is done."""
@@ -121,6 +129,21 @@ def set_stream(stream: Stream) -> None:
     _C._set_stream(stream)
 
 
-def stream(stream: Stream | None) -> contextlib.AbstractContextManager[Any]:
+def stream(stream: Stream | None) -> StreamContext:
     """A `with` block whose ops go to the stream. None changes nothing."""
-    return contextlib.nullcontext() if stream is None else Stream._of(stream._handle)
+    return StreamContext(stream)
+
+
+class StreamContext:
+    """What `stream` returns."""
+
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = None if stream is None else Stream._of(stream._handle)
+
+    def __enter__(self) -> None:
+        if self.stream:
+            self.stream.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        if self.stream:
+            self.stream.__exit__()

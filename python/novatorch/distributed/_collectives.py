@@ -192,6 +192,19 @@ def scatter(
     return _begun(handle, async_op, lambda: tensor.detach().copy_(parts[ranks.rank()]))
 
 
+@_for_members
+def reduce_scatter(
+    output: Tensor,
+    input_list: Sequence[Tensor],
+    op: ReduceOp = ReduceOp.SUM,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Give each rank the combination of the items at its place in the ranks' lists."""
+    parts = [item.detach().flatten() for item in _one_for_each_rank(input_list, group, output)]
+    return reduce_scatter_tensor(output, novatorch.cat(parts), op, group, async_op)
+
+
 def _exchange_objects(value: Any, group: Group) -> list[Any]:
     import pickle  # kept out of `import novatorch`
 
@@ -209,6 +222,31 @@ def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> 
     """Fill the list with each rank's object. They travel as pickles, so trust every rank."""
     _one_for_each_rank(object_list, group)
     object_list[:] = _exchange_objects(obj, group)
+
+
+@_for_members
+def gather_object(
+    obj: Any, object_gather_list: list[Any] | None = None, dst: int = 0, group: Group = None
+) -> None:
+    """Fill the list of the rank `dst` with each rank's object. They travel as pickles."""
+    objects = _exchange_objects(obj, group)
+    if _is_root(dst, group):
+        _one_for_each_rank(object_gather_list, group)
+        cast(list[Any], object_gather_list)[:] = objects
+
+
+@_for_members
+def scatter_object_list(
+    scatter_object_output_list: list[Any],
+    scatter_object_input_list: Sequence[Any] | None = None,
+    src: int = 0,
+    group: Group = None,
+) -> None:
+    """Put each rank's item of the list of the rank `src` first in its output list."""
+    sends = _is_root(src, group)
+    objects = list(_one_for_each_rank(scatter_object_input_list, group)) if sends else []
+    broadcast_object_list(objects, src, group)
+    scatter_object_output_list[0] = objects[chosen(group).rank()]
 
 
 @_for_members

@@ -14,6 +14,24 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
 _BACKENDS = "nccl", "mpi", "gloo"
+_DEFAULT_SECONDS = 600
+
+
+class Backend(str):
+    """The name of a back end, in lower case."""
+
+    NCCL, MPI, GLOO, UNDEFINED = *_BACKENDS, "undefined"
+    default_device_backend_map = {"cpu": GLOO, "cuda": NCCL}
+
+    def __new__(cls, name: str) -> Any:
+        return name.lower()
+
+
+class FileStore:
+    """A file in which the ranks meet, for `init_process_group`. It stores nothing else."""
+
+    def __init__(self, file_name: str, world_size: int = -1) -> None:
+        self.path = file_name
 
 
 class ProcessGroup:
@@ -58,6 +76,14 @@ def is_available() -> bool:
     return True
 
 
+def is_nccl_available() -> bool:
+    """Whether there is a GPU for it. The library itself is looked for when a group is made."""
+    return novatorch.cuda.is_available()
+
+
+is_gloo_available = is_mpi_available = is_available
+
+
 def is_initialized() -> bool:
     return _default.WORLD is not None
 
@@ -83,7 +109,9 @@ def _meeting_point(init_method: str | None) -> tuple[str | None, int]:
         return None, 0
     address, _, port = str(init_method).removeprefix("tcp://").rpartition(":")
     if not str(init_method).startswith("tcp://") or not address or not port.isdecimal():
-        raise ValueError(f"init_method is {init_method!r}; pass 'env://' or 'tcp://HOST:PORT'")
+        raise ValueError(
+            f"init_method is {init_method!r}; pass env://, tcp://HOST:PORT or file://PATH"
+        )
     return address, int(port)
 
 
@@ -96,6 +124,32 @@ def _place(rank: int, world_size: int) -> tuple[int, int]:
     if not 0 <= rank < size:
         raise ValueError(f"got rank {rank} of {size}; pass both rank and world_size, or neither")
     return rank, size
+
+
+def _join(nccl: bool, rank: int, size: int, address: str | None, port: int, seconds: float) -> Any:
+    has_mpi_launcher = any(name in os.environ for name in ("PMI_FD", "PMI_PORT", "PMIX_RANK"))
+    place = (rank, size) if size else (_C._world_rank(), _C._world_size())
+    host = address or os.environ.get("MASTER_ADDR")
+    if nccl or has_mpi_launcher or place[1] == 1 or not host:
+        return _C._group_new(nccl, rank, size, address, port, seconds)
+    from novatorch.distributed._meeting import standing_in_for_mpiexec
+
+    port = port or int(os.environ.get("MASTER_PORT") or 29500)
+    with standing_in_for_mpiexec(*place, host, port, seconds):
+        return _C._group_new(nccl, *place, host, port, seconds)
+
+
+def _join_by_file(nccl: bool, rank: int, size: int, path: str, seconds: float) -> Any:
+    from pathlib import Path
+
+    from novatorch.distributed._meeting import meet_in_file
+
+    rank, size = (rank, size) if size else (_C._world_rank(), _C._world_size())
+    address, port = meet_in_file(Path(path), rank, size, seconds or _DEFAULT_SECONDS)
+    handle = _join(nccl, rank, size, address, port, seconds)
+    if rank == 0:  # all have read it by now
+        Path(path).write_bytes(b"")
+    return handle
 
 
 def init_process_group(
@@ -116,11 +170,17 @@ def init_process_group(
     """
     if is_initialized():
         raise ValueError("trying to initialize the default process group twice!")
-    if store is not None:
-        raise NotImplementedError("init_process_group: there are no stores; pass an init_method")
+    if isinstance(store, FileStore):
+        init_method = f"file://{store.path}"
+    elif store is not None:
+        raise NotImplementedError("init_process_group: the only store is FileStore")
     backend = _checked_backend(backend or ("nccl" if novatorch.cuda.is_available() else "gloo"))
-    where = *_place(rank, world_size), *_meeting_point(init_method)
-    handle = _C._group_new(_means_nccl(backend), *where, timeout.total_seconds() if timeout else 0)
+    job = _means_nccl(backend), *_place(rank, world_size)
+    seconds = timeout.total_seconds() if timeout else 0
+    if str(init_method).startswith("file://"):
+        handle = _join_by_file(*job, str(init_method).removeprefix("file://"), seconds)
+    else:
+        handle = _join(*job, *_meeting_point(init_method), seconds)
     _default.WORLD = ProcessGroup(handle, backend, range(_C._group_place(handle)[1]))
     if device_id is not None:  # the first collective binds the group to its GPU
         _C._transfer_wait(_C._all_reduce(handle, novatorch.zeros(1, device=device_id), "SUM"))

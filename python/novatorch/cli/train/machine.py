@@ -12,8 +12,8 @@ from novatorch.cli import CommandError
 def choose_device(name: str | None) -> novatorch.device:
     if name is None:
         name = "cuda" if novatorch.cuda.is_available() else "cpu"
-    if name == "cuda" and _C._local_rank():
-        name = f"cuda:{_C._local_rank()}"
+    if name == "cuda" and _C._local_gpu() and novatorch.cuda.device_count() != 1:
+        name = f"cuda:{_C._local_gpu()}"
     kind, colon, number = name.partition(":")
     if name == "cpu":
         return novatorch.device("cpu")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,12 +13,51 @@ from novatorch.nn.modules.module import Module
 from novatorch.nn.parallel._spreading import gpu_index, moved
 
 
+def _shared(module: Module, named: Iterable[tuple[str, Any]]) -> list[Any]:
+    """Without the tensors that the module says are each rank's own."""
+    ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+    return [tensor for name, tensor in named if name not in ignored]
+
+
+def sync_module_states(
+    module: Module,
+    process_group: distributed.ProcessGroup,
+    broadcast_bucket_size: int = 0,
+    src: int = 0,
+    params_and_buffers_to_ignore: Container[str] = (),
+    broadcast_buffers: bool = True,
+) -> None:
+    """Gives every rank the parameters and buffers of the group's rank `src`."""
+    named = [*module.named_parameters(), *(module.named_buffers() if broadcast_buffers else ())]
+    state = _shared(module, (item for item in named if item[0] not in params_and_buffers_to_ignore))
+    _C._check_alike(process_group, state)
+    _C._broadcast_all(process_group, state, src)
+
+
+class Reducer:
+    """Averages the gradients of a module's parameters, in buckets, during `backward`."""
+
+    def __init__(self, group: distributed.ProcessGroup, module: Module, bucket_bytes: int) -> None:
+        parameters = _shared(module, module.named_parameters())
+        self._handle = _C._reducer_new(group, parameters, bucket_bytes)
+
+    def prepare_for_backward(self, outputs: object = ()) -> None:
+        """Makes one more backward pass average its gradients."""
+        _C._reducer_prepare(self, True)
+
+    def _rebuild_buckets(self) -> bool:
+        """Whether the buckets changed, which ours never do."""
+        return False
+
+
 class DistributedDataParallel(Module):
     """Starts every rank from the state of rank 0, and averages gradients during `backward`.
 
     Unused parameters are always allowed, and gradients are always views of their buckets, so the
     last four arguments change nothing.
     """
+
+    reducer: Reducer | None = None
 
     def __init__(
         self,
@@ -50,36 +89,36 @@ class DistributedDataParallel(Module):
         if self.process_group.rank() < 0:
             raise ValueError("DistributedDataParallel: this rank is not in the process_group")
         self.broadcast_buffers = broadcast_buffers
+        self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
+        self.gradient_as_bucket_view = gradient_as_bucket_view
         self.bucket_bytes_cap = max(int((bucket_cap_mb or 25) * 2**20), 1)
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         self._watch_gradients()
         if init_sync:
-            state = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
-            _C._check_alike(self.process_group, state)
-            _C._broadcast_all(self.process_group, state)
+            sync_module_states(module, self.process_group, broadcast_buffers=broadcast_buffers)
 
     def _watch_gradients(self) -> None:
-        parameters = list(self.module.parameters())
-        self._reducer = _C._reducer_new(self.process_group, parameters, self.bucket_bytes_cap)
+        self.reducer = Reducer(self.process_group, self.module, self.bucket_bytes_cap)
         self._has_buffers = self.process_group.size() > 1 and any(
             True for _ in self.module.buffers()
         )
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy joins the default group when it is first trained."""
-        return vars(self) | {"process_group": None, "_reducer": None}
+        return vars(self) | {"process_group": None, "reducer": None}
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         training = novatorch.is_grad_enabled()
-        if training and self._reducer is None:
+        if training and self.reducer is None:
             self.process_group = chosen(None)
             self._watch_gradients()
-        if self._reducer is not None:
+        if self.reducer is not None:
             if self._has_buffers and self.broadcast_buffers and self.require_forward_param_sync:
-                _C._broadcast_all(self.process_group, list(self.module.buffers()))
+                buffers = _shared(self.module, self.module.named_buffers())
+                _C._broadcast_all(self.process_group, buffers)
             self.require_forward_param_sync = training and self.require_backward_grad_sync
             if training:
-                _C._reducer_prepare(self._reducer, self.require_backward_grad_sync)
+                _C._reducer_prepare(self.reducer, self.require_backward_grad_sync)
         result = self.module(*moved(inputs, self._device), **moved(kwargs, self._device))
         return result if self.output_device == self._device else moved(result, self.output_device)
 

@@ -1,26 +1,67 @@
 """The launcher's side of PMI-1, the line protocol by which MPI's ranks find each other.
 
 Serving it ourselves, over sockets that the ranks inherit, lets a job on one machine open no port,
-and lets the launcher say which rank ended. It is a table of strings and a barrier.
+and lets the launcher say which rank ended. It is a table of strings and a barrier. This file also
+runs as a program, and so imports nothing of novatorch.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
+import os
 import socket
+import sys
 import threading
 import time
 import uuid
 from pathlib import Path
 
 _LONGEST_LINE = 4096
+_ATTEMPT_SECONDS, _POLL_SECONDS = 5, 0.05
+LAST_WORDS_SECONDS = 30
 _FIXED_REPLIES = {
     "init": "response_to_init pmi_version=1 pmi_subversion=1 rc=0",
     "get_maxes": "maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
     "get_appnum": "appnum appnum=0",
     "finalize": "finalize_ack",
 }
+
+
+def free_port() -> int:
+    """One that is free just now, as is its successor, on which the ranks meet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe, contextlib.suppress(OSError):
+            port = int(probe.getsockname()[1]) - 1
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
+
+
+def connect(address: str, port: int, seconds: float = 0) -> socket.socket:
+    """A connection to a server that may not have started yet."""
+    seconds = seconds or int(os.environ.get("NOVATORCH_RANK_TIMEOUT") or 600)
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            connection = socket.create_connection((address, port), timeout=_ATTEMPT_SECONDS)
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise TimeoutError(
+                    f"node 0 did not answer at {address}:{port} within {seconds:g} seconds "
+                    f"({error})"
+                ) from None
+            time.sleep(_POLL_SECONDS)
+        else:
+            connection.settimeout(None)
+            return connection
+
+
+def ask_for_node_rank(address: str, port: int) -> int:
+    """The next free number, for the launcher of a machine that was given none."""
+    with connect(address, port) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b"cmd=next_node\n")
+        return int(replies.readline(_LONGEST_LINE).rpartition(b"=")[2])
 
 
 def _remove_shared_memory(job_name: str) -> None:
@@ -40,18 +81,20 @@ class PmiServer:
         self._name = uuid.uuid4().hex
         atexit.register(_remove_shared_memory, self._name)
         self._barrier = threading.Barrier(self._size)
+        self._node_ranks = itertools.count(1)
         self._talking: set[threading.Thread] = set()
 
     def serve(self, connection: socket.socket) -> None:
         """Answer a rank until it finalizes or closes the connection."""
         threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
 
-    def serve_all(self, listener: socket.socket) -> None:
-        """Answer the ranks of other machines."""
+    def serve_all(self, listener: socket.socket, connections: int) -> None:
+        """Answer so many others, and then give the port up."""
 
         def accept() -> None:
-            while True:
-                self.serve(listener.accept()[0])
+            with listener:
+                for _ in range(connections):
+                    self.serve(listener.accept()[0])
 
         threading.Thread(target=accept, daemon=True).start()
 
@@ -84,8 +127,25 @@ class PmiServer:
                 return f"my_kvsname kvsname={self._name}"
             case "get_universe_size":
                 return f"universe_size size={self._size}"
+            case "next_node":  # our own, from another machine's launcher
+                return f"node rank={next(self._node_ranks)}"
             case "barrier_in":
                 self._barrier.wait()
                 return "barrier_out"
             case command:
                 return _FIXED_REPLIES[command]
+
+
+def _serve_for_rank_zero(own: int, listener: int, machines: int, ranks_each: int) -> None:
+    """Goes on in a process that is nobody's child, until the ranks are done."""
+    if os.fork():
+        return
+    server = PmiServer(machines, ranks_each)
+    server.serve_all(socket.socket(fileno=listener), machines * ranks_each - 1)
+    server._converse(socket.socket(fileno=own))
+    server._talking.discard(threading.current_thread())
+    server.wait_for_last_words(LAST_WORDS_SECONDS)
+
+
+if __name__ == "__main__":
+    _serve_for_rank_zero(*map(int, sys.argv[1:]))
