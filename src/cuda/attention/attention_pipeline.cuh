@@ -64,7 +64,8 @@ template <int OWNED> struct pipeline {
 
     static constexpr int BYTES = BARRIERS_AT + 16 * (OWN_STAGES + SLOTS);
 
-    uint32_t base = shared_address(dynamic_shared());
+    // Through a shuffle, or each step would work it out again from a slow special register.
+    uint32_t base = __shfl_sync(ALL_LANES, shared_address(dynamic_shared()), 0);
     tma_ring own = {base, OWN_STAGE_BYTES, OWN_STAGES, base + BARRIERS_AT};
     tma_ring stream = {base + SLOTS_AT, streamed_tile::BYTES, SLOTS, own.full(OWN_STAGES)};
 

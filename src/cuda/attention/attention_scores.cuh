@@ -12,8 +12,8 @@
 
 using T = element<ELEMENT>;
 constexpr int CHUNK = 16 / sizeof(T);
-using mask_element = element<MASK ? MASK : 1>;
-constexpr bool ADDS_MASK = !same_type<mask_element, bool>;
+constexpr bool ADDS_MASK = !same_type<element<MASK ? MASK : 1>, bool>;
+using mask_element = typename choose<ADDS_MASK, element<MASK ? MASK : 1>, uint8_t>::type;
 
 NT_DEVICE int lane_row() { return threadIdx.x % 32 / 4; }
 NT_DEVICE int lane_column() { return threadIdx.x % 4 * 2; }
@@ -111,24 +111,21 @@ template <bool TRANSPOSED> struct head_scores {
 
     NT_DEVICE int64_t flat_head() const { return (int64_t)batch * args.heads + head; }
 
-    // Leaves -inf in the scores that do not count.
+    // Scales the scores unless that is folded, and leaves -inf in those that do not count.
     template <int COUNT> NT_DEVICE void mask(float (&scores)[COUNT], int row, int column) const {
-#pragma unroll
-        for (int i = 0; !FOLD_SCALE && !ADDS_MASK && i < COUNT; i++)
-            scores[i] = __fmul_rn(scores[i], args.scale); // every pass must round them alike
-        if constexpr (MASK != 0) apply_given_mask(scores, row, column);
-        if constexpr (TRANSPOSED) hide_earlier_queries(scores, row, column);
-        else hide_later_keys(scores, row, column);
+        apply_given_mask(scores, row, column);
+        if (has_hidden<COUNT>(row, column)) hide(scores, row, column);
     }
 
     // Turns scores into their final weights, before dropout. Few queries ever have an offset.
     template <int COUNT, class Offset, class Shift>
     NT_DEVICE void weigh(float (&scores)[COUNT], int row, int column, bool has_offsets,
                          Offset offset_of, Shift shift_of) const {
-        mask(scores, row, column);
-        if (has_offsets) {
+        apply_given_mask(scores, row, column);
+        if (has_hidden<COUNT>(row, column) | has_offsets) { // one branch for most steps
+            hide(scores, row, column);
 #pragma unroll
-            for (int i = 0; i < COUNT; i++) scores[i] -= offset_of(i);
+            for (int i = 0; has_offsets && i < COUNT; i++) scores[i] -= offset_of(i);
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
@@ -188,15 +185,15 @@ template <bool TRANSPOSED> struct head_scores {
         return row_of<mask_element>(args.mask, batch, head, query) + key * args.mask_key_stride;
     }
 
-    NT_DEVICE float masked(float score, mask_element given) const {
-        if constexpr (ADDS_MASK) return fmaf(score, args.scale, widen(given));
-        else return widen(given) ? score : -INFINITY;
-    }
-
     template <int COUNT>
     NT_DEVICE void apply_given_mask(float (&scores)[COUNT], int row, int column) const {
+#pragma unroll
+        for (int i = 0; !FOLD_SCALE && !ADDS_MASK && i < COUNT; i++)
+            scores[i] = __fmul_rn(scores[i], args.scale); // every pass must round them alike
+        if (!MASK) return;
         const bool inside = row + 16 <= (TRANSPOSED ? args.keys : args.queries) &&
                             column + 2 * COUNT <= (TRANSPOSED ? args.queries : args.keys);
+        mask_element given[COUNT];
         if (inside && args.mask_key_stride == 1) {
             // Here most of each address is a constant.
             const place at = place_of(row, column, 0);
@@ -204,21 +201,35 @@ template <bool TRANSPOSED> struct head_scores {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 const place on = oriented(8 * half_of(i), column_of(i));
-                scores[i] = masked(scores[i], first[on.query * args.mask.row_stride + on.key]);
+                given[i] = first[on.query * args.mask.row_stride + on.key];
             }
-            return;
+        } else {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                const place at = place_of(row, column, i);
+                given[i] = *mask_at(min(at.query, args.queries - 1), min(at.key, args.keys - 1));
+            }
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const place at = place_of(row, column, i);
-            scores[i] = masked(
-                scores[i], *mask_at(min(at.query, args.queries - 1), min(at.key, args.keys - 1)));
+            if constexpr (ADDS_MASK) scores[i] = fmaf(scores[i], args.scale, widen(given[i]));
+            else scores[i] = widen(given[i]) ? scores[i] : -INFINITY;
         }
+    }
+
+    // Whether the causal mask, or the end of the keys, hides any of the warp's scores.
+    template <int COUNT> NT_DEVICE bool has_hidden(int row, int column) const {
+        if (!TRANSPOSED) return column + 2 * COUNT > key_end_of(args, row + 1);
+        return row + 16 > (args.causal ? min(args.keys, column + 1) : args.keys);
+    }
+
+    template <int COUNT> NT_DEVICE void hide(float (&scores)[COUNT], int row, int column) const {
+        if constexpr (TRANSPOSED) hide_earlier_queries(scores, row, column);
+        else hide_later_keys(scores, row, column);
     }
 
     template <int COUNT>
     NT_DEVICE void hide_later_keys(float (&scores)[COUNT], int row, int column) const {
-        if (column + 2 * COUNT <= key_end_of(args, row + 1)) return;
         const place at = place_of(row, column, 0);
         const int end[2] = {key_end_of(args, at.query + 1) - at.key,
                             key_end_of(args, at.query + 9) - at.key};
@@ -230,7 +241,6 @@ template <bool TRANSPOSED> struct head_scores {
     // Absent queries need no hiding: their shift is infinite.
     template <int COUNT>
     NT_DEVICE void hide_earlier_queries(float (&scores)[COUNT], int row, int column) const {
-        if (row + 16 <= (args.causal ? min(args.keys, column + 1) : args.keys)) return;
         const place at = place_of(row, column, 0);
         const auto first_seen = [&](int key) {
             return key >= args.keys ? 2 * COUNT : args.causal ? key - at.query : 0;
