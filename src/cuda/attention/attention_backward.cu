@@ -3,7 +3,7 @@
 //          batch * heads * ceil(padded_queries / ROWS) blocks. In the second it owns ROWS keys and
 //          streams the queries of every head of their group: batch * kv_heads * ceil(keys / ROWS).
 // Assumes: the contract of nt_op_attention_backward.
-// Why:     both recompute the weights, seven products in all where atomics on dq would need five.
+// Why:     both recompute the weights, seven matmuls in all where atomics on dq would need five.
 //          In return every sum has one owner and a fixed order, so gradients repeat bit for bit,
 //          and no float32 dq has to be cleared, added to and converted.
 #include "cuda/attention/attention_tiles.cuh"

@@ -3,7 +3,7 @@
 //          attention_tiles.cuh. Launch batch * heads * ceil(queries / ROWS) blocks of THREADS.
 // Assumes: the contract of nt_op_attention.
 // Why:     a warp keeps its rows from first score to last output, so warps exchange nothing, and
-//          the weights go from one product to the next in registers.
+//          the weights go from one matmul to the next in registers.
 #include "cuda/attention/attention_tiles.cuh"
 
 static_assert(SLICES == 1);

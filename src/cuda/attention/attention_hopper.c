@@ -14,7 +14,7 @@ typedef struct {
     const char *file, *entry;
     int owned; /* tiles that a strip holds */
     int consumers, columns, own_stages;
-    bool hold; /* the exponentials come before the wait for the products that run beside them */
+    bool hold; /* the exponentials come before the wait for the matmuls that run beside them */
     bool makes_dq;
 } hopper_kernel;
 
@@ -25,7 +25,7 @@ typedef struct {
 static int depth_of(const nt_attention_job *job) { return (int)nt_round_up(job->args.depth, BOX); }
 
 /* The tilings are the fastest of those measured on an H100. At head size 64 the exponentials take
- * as long as the products, and a third consumer keeps both busy. */
+ * as long as the matmuls, and a third consumer keeps both busy. */
 static hopper_kernel forward_kernel(const nt_attention_job *job) {
     const bool small = depth_of(job) == BOX;
     return (hopper_kernel){KERNEL(forward, 1), .consumers = small ? 3 : 2, .columns = 128,
@@ -108,13 +108,13 @@ static void map_inputs(nt_hopper_attention_args *args, const nt_attention_job *j
     map_array(&args->v, job, &job->args.v, true);
 }
 
-static nt_attention_plan plan_tiles(const nt_attention_job *job, int consumers, int heads,
-                                    int rows) {
+static nt_attention_schedule schedule_tiles(const nt_attention_job *job, int consumers, int heads,
+                                            int rows) {
     const int strips = (int)nt_ceil_div(rows, BOX), tiles = (int)nt_ceil_div(strips, consumers);
     const bool paired = job->args.causal && job->batch * heads * tiles > job->device->processors;
     const int per_head = paired ? (tiles + 1) / 2 : tiles;
-    return (nt_attention_plan){heads, strips, tiles, per_head,
-                               (int32_t)(job->batch * heads * per_head)};
+    return (nt_attention_schedule){heads, strips, tiles, per_head,
+                                   (int32_t)(job->batch * heads * per_head)};
 }
 
 /* The ring gets as many slots as fit, up to MOST_SLOTS, whose barriers fit in BARRIER_BYTES. */
@@ -145,8 +145,8 @@ static void launch_persistent(const nt_attention_job *job, hopper_kernel kernel,
                               nt_hopper_attention_args *args, int heads, int rows) {
     int slots = MOST_SLOTS;
     while (shared_bytes_of(&kernel, depth_of(job), slots) > job->device->shared_bytes) slots--;
-    args->plan = plan_tiles(job, kernel.consumers, heads, rows);
-    const nt_cuda_grid grid = {.blocks = {nt_min64(args->plan.units, job->device->processors)},
+    args->schedule = schedule_tiles(job, kernel.consumers, heads, rows);
+    const nt_cuda_grid grid = {.blocks = {nt_min64(args->schedule.units, job->device->processors)},
                                .threads = {WARPGROUP * (kernel.consumers + 1)},
                                .shared_bytes = shared_bytes_of(&kernel, depth_of(job), slots),
                                .overlaps = true};

@@ -14,12 +14,12 @@ typedef struct {
     /* If fewer than `tiles`, a unit is a long causal tile and a short one, so all cost the same. */
     int32_t units_per_head;
     int32_t units;
-} nt_attention_plan;
+} nt_attention_schedule;
 
 typedef struct {
     nt_tensor_map q, k, v, o, d_o; /* the last two only in the backward pass */
     nt_attention_args common;
-    nt_attention_plan plan;
+    nt_attention_schedule schedule;
 } nt_hopper_attention_args;
 
 #endif

@@ -2,9 +2,9 @@
 // Tiling:  a tile is 64 * CONSUMERS queries of one head; see attention_pipeline.cuh. Launch at most
 //          a block for each SM, of THREADS threads.
 // Assumes: the contract of nt_op_attention, with 16-bit values and strides that the TMA takes.
-// Why:     the exponentials of a step take as long as its products at head size 64, and half as
+// Why:     the exponentials of a step take as long as its matmuls at head size 64, and half as
 //          long at 128. So a consumer starts the next scores together with the sum over the last
-//          weights, and does its softmax while that sum and other consumers' products run.
+//          weights, and does its softmax while that sum and other consumers' matmuls run.
 #include "cuda/attention/attention_pipeline.cuh"
 
 static_assert(!MASK && FOLD_SCALE, "only the first step has scores to hide");

@@ -111,16 +111,16 @@ template <bool OF_QUERIES> struct work_tile {
 };
 
 template <class Tile, class Visit>
-NT_DEVICE void for_each_tile(const nt_attention_plan &plan, Visit visit) {
+NT_DEVICE void for_each_tile(const nt_attention_schedule &schedule, Visit visit) {
 #pragma unroll 1
-    for (uint32_t unit = blockIdx.x; unit < plan.units; unit += gridDim.x) {
-        const uint32_t flat_head = unit / plan.units_per_head;
-        const int batch = flat_head / plan.heads, head = flat_head % plan.heads;
-        const int first = unit % plan.units_per_head, second = plan.tiles - 1 - first;
-        const int count = plan.units_per_head < plan.tiles && second != first ? 2 : 1;
+    for (uint32_t unit = blockIdx.x; unit < schedule.units; unit += gridDim.x) {
+        const uint32_t flat_head = unit / schedule.units_per_head;
+        const int batch = flat_head / schedule.heads, head = flat_head % schedule.heads;
+        const int first = unit % schedule.units_per_head, second = schedule.tiles - 1 - first;
+        const int count = schedule.units_per_head < schedule.tiles && second != first ? 2 : 1;
 #pragma unroll 1
         for (int i = 0; i < count; i++)
-            visit(Tile{batch, head, (i ? second : first) * CONSUMERS, plan.strips, i == 1});
+            visit(Tile{batch, head, (i ? second : first) * CONSUMERS, schedule.strips, i == 1});
     }
 }
 
@@ -194,15 +194,17 @@ NT_DEVICE void run_tiles(const nt_hopper_attention_args &args, Send send) {
         [&] { pipe.own.initialize(4 * CONSUMERS), pipe.stream.initialize(4 * CONSUMERS); });
     const auto produce = [&](int warp) {
         if (warp == 0 && elect_one())
-            for_each_tile<tile_type>(args.plan, [&](const tile_type &tile) { send(pipe, tile); });
+            for_each_tile<tile_type>(args.schedule,
+                                     [&](const tile_type &tile) { send(pipe, tile); });
     };
     specialize_warps<CONSUMERS, CONSUMERS == 2 ? 24 : 32>(produce, [&](int group, int warp) {
         Consumer worker = {{args.common, pipe, group, warp * 16}};
-        for_each_tile<tile_type>(args.plan, [&](const tile_type &tile) { worker.consume(tile); });
+        for_each_tile<tile_type>(args.schedule,
+                                 [&](const tile_type &tile) { worker.consume(tile); });
     });
 }
 
-// ---- A consumer's products. Each is one committed group. ----
+// ---- A consumer's matmuls. Each is one committed group. ----
 
 // scores = own streamed^T. The own rows stay in shared memory: ptxas 13.0 can overwrite a register
 // operand of wgmma that a later turn of the loop still needs.
@@ -240,7 +242,7 @@ template <int WIDTH> struct weight_operand {
     }
 };
 
-// Waits for all products. With HOLD, the work on `done` surely runs under them; without, ptxas may
+// Waits for all matmuls. With HOLD, the work on `done` surely runs under them; without, ptxas may
 // wait first, and mix that work with what follows.
 template <int COUNT, int DONE>
 NT_DEVICE void await_after(float (&values)[COUNT], float (&done)[DONE], int nonzero) {

@@ -1,4 +1,4 @@
-// What attention does to scores between its matrix products: masks, softmax, dropout, gradients.
+// What attention does to scores between its matmuls: masks, softmax, dropout, gradients.
 // A fragment is a thread's share of 16 rows by N columns, as float[N / 2], in the layout that
 // mma.sync and wgmma have in common. A row lives in four neighbouring lanes.
 //
@@ -38,7 +38,7 @@ template <int COUNT> NT_DEVICE void scale_rows(float (&values)[COUNT], const flo
     for (int i = 0; i < COUNT; i++) values[i] *= factor[half_of(i)];
 }
 
-// Columns 16 * step and on, as the left operand of a 16-bit product.
+// Columns 16 * step and on, as the left operand of a 16-bit matmul.
 template <int COUNT>
 NT_DEVICE void pack_operand(uint32_t (&operand)[4], const float (&values)[COUNT], int step) {
 #pragma unroll
@@ -47,7 +47,7 @@ NT_DEVICE void pack_operand(uint32_t (&operand)[4], const float (&values)[COUNT]
 }
 
 // The exponent, in bits, of a score's weight under the greatest score of its query. A folded scale
-// rounds the greatest score's product. Past `top_limit` that would overflow the weights, but there
+// rounds the scaled greatest score. Past `top_limit` that would overflow the weights, but there
 // only the greatest score has any weight, so a power of two, which is exact, takes the scale's
 // place.
 struct exponent_below {
@@ -63,7 +63,7 @@ struct exponent_below {
         return FOLD_SCALE ? fmaf(score, slope, -shift) : (score - shift) * LOG2_E;
     }
 
-    // Earlier weights were taken under a rounded product too.
+    // Earlier weights were taken under a rounded shift too.
     NT_DEVICE float of_earlier_top(float top) const {
         return FOLD_SCALE ? __fmul_rn(top, slope) - shift : (*this)(top);
     }

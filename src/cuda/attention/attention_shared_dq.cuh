@@ -1,4 +1,4 @@
-// Lets the pass over keys make dq as well, which spares two products of seven. Each tile of keys
+// Lets the pass over keys make dq as well, which spares two matmuls of seven. Each tile of keys
 // adds its part to float32 sums in global memory, in no fixed order. The sums are kept as blocks of
 // 64 queries by 64 columns, in the order of a warpgroup's registers, so that accesses coalesce.
 #pragma once

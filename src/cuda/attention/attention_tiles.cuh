@@ -1,4 +1,4 @@
-// The tiles of the portable attention kernels, and a warp's two products on them.
+// The tiles of the portable attention kernels, and a warp's two matmuls on them.
 // A block owns ROWS rows of one side and streams the other side past them, COLUMNS rows a step.
 // Each warp takes STRIPS strips of 16 rows. Where accumulators of the whole depth would not fit
 // in registers, SLICES warps share their strips, and each makes a slice of the result's columns.
@@ -108,7 +108,7 @@ template <int COUNT> NT_DEVICE float (&eight_columns(float (&values)[COUNT], int
     return *(float(*)[4]) & values[4 * group];
 }
 
-// 32 bytes of the depth of one of the warp's strips, as the left operand of a product.
+// 32 bytes of the depth of one of the warp's strips, as the left operand of a matmul.
 NT_DEVICE void load_strip(uint32_t (&operand)[4], const tile<ROWS> &own, int strip, int column) {
     const int lane = threadIdx.x % 32, row = warp_row() + 16 * strip + lane % 16;
     load_matrices<false>(operand, shared_address(&own.at[row][column + lane / 16 * CHUNK]));
@@ -119,18 +119,12 @@ NT_DEVICE void load_strip(uint32_t (&operand)[4], const tile<ROWS> &own, int str
 
 #if NT_IS_FLOAT16 || (!NT_IS_FLOAT32 && __CUDA_ARCH__ >= 800) // 16-bit tensor cores
 
-// Adds a product of 16 columns to groups `group` and the next.
+// Adds a matmul of 16 columns to groups `group` and the next.
 template <int COUNT>
 NT_DEVICE void multiply(float (&sums)[COUNT], int group, const uint32_t (&a)[4],
                         const uint32_t (&b)[4]) {
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-#if NT_IS_FLOAT16
-        mma_float16(eight_columns(sums, group + i), a, b[2 * i], b[2 * i + 1]);
-#else
-        mma_bfloat16(eight_columns(sums, group + i), a, b[2 * i], b[2 * i + 1]);
-#endif
-    }
+    for (int i = 0; i < 2; i++) mma<T>(eight_columns(sums, group + i), a, b[2 * i], b[2 * i + 1]);
 }
 
 template <bool TRANSPOSED = false>
@@ -172,7 +166,7 @@ NT_DEVICE void add_weighted(result_strips &result, const score_strips &weights,
     }
 }
 
-#elif __CUDA_ARCH__ >= 800 // float32, as three TF32 products
+#elif __CUDA_ARCH__ >= 800 // float32, as three TF32 matmuls
 
 static_assert(STRIPS == 1);
 
@@ -186,20 +180,20 @@ template <int COUNT> struct split_operand {
     }
 };
 
-// Tensor cores truncate their sums, which would bias a long one. So each product starts from
+// Tensor cores truncate their sums, which would bias a long one. So each matmul starts from
 // zero, and is added with rounding.
 template <bool TRANSPOSED = false>
 NT_DEVICE void multiply(float (&sums)[4], const split_operand<4> &a, float first, float second) {
     split_operand<2> b;
     b.set(0, first);
     b.set(1, second);
-    float product[4] = {};
-    if (!TRANSPOSED) mma_tf32(product, a.low, b.high[0], b.high[1]);
-    mma_tf32(product, a.high, b.low[0], b.low[1]);
-    if (TRANSPOSED) mma_tf32(product, a.low, b.high[0], b.high[1]);
-    mma_tf32(product, a.high, b.high[0], b.high[1]);
+    float part[4] = {};
+    if (!TRANSPOSED) mma_tf32(part, a.low, b.high[0], b.high[1]);
+    mma_tf32(part, a.high, b.low[0], b.low[1]);
+    if (TRANSPOSED) mma_tf32(part, a.low, b.high[0], b.high[1]);
+    mma_tf32(part, a.high, b.high[0], b.high[1]);
 #pragma unroll
-    for (int i = 0; i < 4; i++) sums[i] += product[i];
+    for (int i = 0; i < 4; i++) sums[i] += part[i];
 }
 
 template <bool TRANSPOSED = false>

@@ -56,16 +56,17 @@ static bool list_candidates(const nt_call *call, shortlist *found) {
             16 ==
         0;
     const nt_conv_candidate *wanted = forced;
-    if (wanted && !wanted->load && wanted->plan(job, &found->workspace_bytes)) found->own = wanted;
+    if (wanted && !wanted->load && wanted->accepts(job, &found->workspace_bytes))
+        found->own = wanted;
     for (int i = 0; !found->own; i++)
-        if (candidates[i]->plan(job, &found->workspace_bytes)) found->own = candidates[i];
+        if (candidates[i]->accepts(job, &found->workspace_bytes)) found->own = candidates[i];
 
     /* Below this, the time of a call into the library outweighs what its kernel could save. */
     const double least_multiply_adds = 5e8;
     const bool worth_it =
         wanted ? wanted == &nt_conv_cudnn : nt_conv_multiply_adds(conv) >= least_multiply_adds;
     size_t library_bytes = 0;
-    found->library_may = worth_it && nt_conv_cudnn.plan(job, &library_bytes);
+    found->library_may = worth_it && nt_conv_cudnn.accepts(job, &library_bytes);
     if (library_bytes > found->workspace_bytes) found->workspace_bytes = library_bytes;
     return true;
 }

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const char *name;
     /* False if it cannot do the job. It compiles and loads nothing. */
-    bool (*plan)(const nt_conv_job *job, size_t *workspace_bytes);
+    bool (*accepts)(const nt_conv_job *job, size_t *workspace_bytes);
     /* False, with no error and nothing done, if a library turns out not to do it. */
     bool (*run)(const nt_conv_job *job);
     bool (*load)(void); /* only for a library: loads it, and tells whether it is there */

@@ -1,7 +1,7 @@
 // conv_depthwise: a convolution whose groups have one channel each, by plain multiply-adds.
 // Tiling:  a thread has VECTOR neighbouring channels, and neighbouring threads neighbouring ones.
 // Assumes: VECTOR is 1 unless each group has one filter, and the groups are whole aligned packets.
-// Why:     a product with one column would leave the tensor cores idle; this work is bound by
+// Why:     a matmul with one column would leave the tensor cores idle; this work is bound by
 //          memory.
 #include "cuda/conv/conv_window.cuh"
 #include "cuda/device/team.cuh"

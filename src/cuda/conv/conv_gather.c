@@ -98,7 +98,7 @@ static int split_pixels(nt_conv_arguments *args, int depth, int64_t tiles, int64
     return (int)nt_ceil_div(steps, split_steps);
 }
 
-/* ---- Tiled products ---- */
+/* ---- Tiled matmuls ---- */
 
 enum { SMALL_TILE = 64, LARGE_TILE = 128 };
 
@@ -107,7 +107,7 @@ typedef struct {
     nt_cuda_grid grid;
     int tile_rows, tile_columns, warp_rows, stages;
     bool tensor_cores, source_runs, other_runs, out_runs;
-} gather_plan;
+} gather_config;
 
 static bool has_tensor_cores(const nt_conv_job *job) {
     const nt_conv_shape *shape = &job->conv.shape;
@@ -120,77 +120,82 @@ static bool are_runs(const nt_conv_job *job, int64_t count, nt_dtype dtype) {
 }
 
 /* Large tiles where they leave little empty, still fill the GPU, and fit in registers. */
-static void choose_tile(const nt_conv_job *job, gather_plan *plan, int64_t rows, int64_t columns) {
+static void choose_tile(const nt_conv_job *job, gather_config *config, int64_t rows,
+                        int64_t columns) {
     const nt_conv_shape *shape = &job->conv.shape;
     const int64_t large_tiles =
         nt_ceil_div(rows, LARGE_TILE) * nt_ceil_div(columns, LARGE_TILE) * shape->groups;
     const bool plenty = shape->pass == NT_CONV_WEIGHT ? job->conv.y_pixels >= 4096
                                                       : large_tiles >= job->device->processors;
-    const bool large = plenty && plan->source_runs && shape->dtype != NT_FLOAT64;
-    plan->tile_rows = large && rows > SMALL_TILE ? LARGE_TILE : SMALL_TILE;
-    const bool roomy = plan->tensor_cores && plan->other_runs;
+    const bool large = plenty && config->source_runs && shape->dtype != NT_FLOAT64;
+    config->tile_rows = large && rows > SMALL_TILE ? LARGE_TILE : SMALL_TILE;
+    const bool roomy = config->tensor_cores && config->other_runs;
     const bool fills = 4 * nt_round_up(columns, LARGE_TILE) <= 5 * nt_round_up(columns, SMALL_TILE);
-    plan->tile_columns = large && roomy && fills ? LARGE_TILE : SMALL_TILE;
+    config->tile_columns = large && roomy && fills ? LARGE_TILE : SMALL_TILE;
     /* With 64 rows, a warp's sums would leave no registers for the windows. */
-    plan->warp_rows = plan->tile_rows == SMALL_TILE && plan->tile_columns == SMALL_TILE ? 16 : 32;
+    config->warp_rows =
+        config->tile_rows == SMALL_TILE && config->tile_columns == SMALL_TILE ? 16 : 32;
 }
 
-static gather_plan plan_gather(const nt_conv_job *job) {
+static gather_config configure_gather(const nt_conv_job *job) {
     const nt_conv_shape *shape = &job->conv.shape;
     const bool weight = shape->pass == NT_CONV_WEIGHT;
-    gather_plan plan = {.args = arguments_of(job), .tensor_cores = has_tensor_cores(job)};
-    const int64_t ins = plan.args.source_channels.value, outs = plan.args.out_channels;
+    gather_config config = {.args = arguments_of(job), .tensor_cores = has_tensor_cores(job)};
+    const int64_t ins = config.args.source_channels.value, outs = config.args.out_channels;
     const int64_t terms = ins * job->conv.taps;
-    const int64_t rows = weight ? outs : plan.args.phases[0].pixels,
+    const int64_t rows = weight ? outs : config.args.phases[0].pixels,
                   columns = weight ? terms : outs;
-    plan.source_runs = are_runs(job, ins, shape->dtype);
-    plan.other_runs = are_runs(job, shape->pass == NT_CONV_FORWARD ? terms : outs, shape->dtype);
-    plan.out_runs = are_runs(job, columns, weight ? nt_compute_dtype(shape->dtype) : shape->dtype);
-    choose_tile(job, &plan, rows, columns);
-    plan.args.row_tiles = nt_divisor_of(nt_ceil_div(rows, plan.tile_rows));
-    plan.args.column_tiles = nt_divisor_of(nt_ceil_div(columns, plan.tile_columns));
+    config.source_runs = are_runs(job, ins, shape->dtype);
+    config.other_runs = are_runs(job, shape->pass == NT_CONV_FORWARD ? terms : outs, shape->dtype);
+    config.out_runs =
+        are_runs(job, columns, weight ? nt_compute_dtype(shape->dtype) : shape->dtype);
+    choose_tile(job, &config, rows, columns);
+    config.args.row_tiles = nt_divisor_of(nt_ceil_div(rows, config.tile_rows));
+    config.args.column_tiles = nt_divisor_of(nt_ceil_div(columns, config.tile_columns));
     /* A third stage helps only asynchronous copies, and costs resident blocks. */
-    plan.stages = job->device->sm >= 80 && plan.source_runs ? 3 : 2;
-    plan.grid = (nt_cuda_grid){
-        .blocks = {plan.args.row_tiles.value * plan.args.column_tiles.value * shape->groups},
-        .threads = {NT_WARP_THREADS * plan.tile_rows / plan.warp_rows * plan.tile_columns / 64},
+    config.stages = job->device->sm >= 80 && config.source_runs ? 3 : 2;
+    config.grid = (nt_cuda_grid){
+        .blocks = {config.args.row_tiles.value * config.args.column_tiles.value * shape->groups},
+        .threads = {NT_WARP_THREADS * config.tile_rows / config.warp_rows * config.tile_columns /
+                    64},
         .shared_bytes =
-            (size_t)(plan.stages * (plan.tile_rows + plan.tile_columns)) * NT_LINE_BYTES};
+            (size_t)(config.stages * (config.tile_rows + config.tile_columns)) * NT_LINE_BYTES};
     if (weight) {
         const int64_t per_processor =
-            nt_min64(plan.grid.threads[0] > 128 ? 1 : 4,
-                     (int64_t)(job->device->shared_bytes / plan.grid.shared_bytes));
-        plan.grid.blocks[1] =
-            split_pixels(&plan.args, NT_LINE_BYTES / (int)nt_dtype_size(shape->dtype),
-                         plan.grid.blocks[0], per_processor * job->device->processors);
+            nt_min64(config.grid.threads[0] > 128 ? 1 : 4,
+                     (int64_t)(job->device->shared_bytes / config.grid.shared_bytes));
+        config.grid.blocks[1] =
+            split_pixels(&config.args, NT_LINE_BYTES / (int)nt_dtype_size(shape->dtype),
+                         config.grid.blocks[0], per_processor * job->device->processors);
     }
-    return plan;
+    return config;
 }
 
-static bool gather_workspace(const nt_conv_job *job, size_t *bytes) {
+static bool gather_accepts(const nt_conv_job *job, size_t *bytes) {
     const bool weight = job->conv.shape.pass == NT_CONV_WEIGHT;
-    *bytes = weight ? nt_conv_partial_bytes(&job->conv, (int)plan_gather(job).grid.blocks[1]) : 0;
+    *bytes =
+        weight ? nt_conv_partial_bytes(&job->conv, (int)configure_gather(job).grid.blocks[1]) : 0;
     return true;
 }
 
 static bool run_gather(const nt_conv_job *job) {
     const nt_conv_shape *shape = &job->conv.shape;
-    gather_plan plan = plan_gather(job);
+    gather_config config = configure_gather(job);
     const nt_dtype result =
         shape->pass == NT_CONV_WEIGHT ? nt_compute_dtype(shape->dtype) : shape->dtype;
     nt_cuda_function *kernel = nt_cuda_kernel(
         job->call, "conv/conv_gather.cu", "conv_gather",
         NT_DEFINES({"DTYPE", shape->dtype}, {"RESULT_DTYPE", result}, {"PASS", shape->pass},
-                   {"AXES", axes_in_use(shape)}, {"TILE_ROWS", plan.tile_rows},
-                   {"TILE_COLUMNS", plan.tile_columns}, {"WARP_ROWS", plan.warp_rows},
-                   {"STAGES", plan.stages}, {"TENSOR_CORES", plan.tensor_cores},
-                   {"SOURCE_RUNS", plan.source_runs}, {"OTHER_RUNS", plan.other_runs},
-                   {"ALIGNED_OUT", plan.out_runs}));
-    launch_phases(job, kernel, plan.grid, &plan.args);
+                   {"AXES", axes_in_use(shape)}, {"TILE_ROWS", config.tile_rows},
+                   {"TILE_COLUMNS", config.tile_columns}, {"WARP_ROWS", config.warp_rows},
+                   {"STAGES", config.stages}, {"TENSOR_CORES", config.tensor_cores},
+                   {"SOURCE_RUNS", config.source_runs}, {"OTHER_RUNS", config.other_runs},
+                   {"ALIGNED_OUT", config.out_runs}));
+    launch_phases(job, kernel, config.grid, &config.args);
     return true;
 }
 
-const nt_conv_candidate nt_conv_gather = {"gather", gather_workspace, run_gather, NULL};
+const nt_conv_candidate nt_conv_gather = {"gather", gather_accepts, run_gather, NULL};
 
 /* ---- Thin windows ---- */
 
@@ -204,7 +209,7 @@ static nt_cuda_grid thin_grid(const nt_conv_job *job) {
     return (nt_cuda_grid){.blocks = {across, down}, .threads = {NT_WARP_THREADS, warps}};
 }
 
-static bool thin_workspace(const nt_conv_job *job, size_t *bytes) {
+static bool thin_accepts(const nt_conv_job *job, size_t *bytes) {
     const nt_conv_shape *shape = &job->conv.shape;
     if (shape->pass == NT_CONV_TRANSPOSED || shape->groups != 1 || !nt_conv_is_flat(shape) ||
         shape->channels * job->conv.taps > NT_THIN_TERMS || nt_dtype_size(shape->dtype) != 2 ||
@@ -228,7 +233,7 @@ static bool run_thin(const nt_conv_job *job) {
     return true;
 }
 
-const nt_conv_candidate nt_conv_thin = {"thin", thin_workspace, run_thin, NULL};
+const nt_conv_candidate nt_conv_thin = {"thin", thin_accepts, run_thin, NULL};
 
 /* ---- Depthwise ---- */
 
@@ -253,7 +258,7 @@ static nt_cuda_grid depthwise_grid(const nt_conv_job *job, nt_conv_arguments *ar
     return (nt_cuda_grid){.blocks = {columns, splits, tap_blocks}, .threads = {across, lanes}};
 }
 
-static bool depthwise_workspace(const nt_conv_job *job, size_t *bytes) {
+static bool depthwise_accepts(const nt_conv_job *job, size_t *bytes) {
     if (!nt_conv_is_depthwise(&job->conv.shape)) return false;
     nt_conv_arguments args = arguments_of(job);
     /* One partial copy has room for the transposed weights too. */
@@ -285,4 +290,4 @@ static bool run_depthwise(const nt_conv_job *job) {
     return true;
 }
 
-const nt_conv_candidate nt_conv_depthwise = {"depthwise", depthwise_workspace, run_depthwise, NULL};
+const nt_conv_candidate nt_conv_depthwise = {"depthwise", depthwise_accepts, run_depthwise, NULL};

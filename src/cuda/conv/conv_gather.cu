@@ -1,4 +1,4 @@
-// conv_gather: any pass of any convolution, as a tiled product whose operand is gathered from the
+// conv_gather: any pass of any convolution, as a tiled matmul whose operand is gathered from the
 // source on its way to shared memory. A "term" is a tap with a channel of the source.
 //     forward, transposed:  out[pixel, channel]  = windows[pixel, term] weights[term, channel]
 //     weight's gradient:    out[filter, term]    = y[pixel, filter] windows[pixel, term]

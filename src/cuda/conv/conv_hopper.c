@@ -1,4 +1,4 @@
-/* Plans and launches Hopper's convolution kernels. conv_hopper_args.h explains the terms. */
+/* Tiles and launches Hopper's convolution kernels. conv_hopper_args.h explains the terms. */
 #include "cuda/conv/conv_hopper_args.h"
 
 #include "base/compiler.h"
@@ -43,43 +43,43 @@ static bool suits(const nt_conv_job *job) {
 
 /* Adds the boxes of one plane. Their taps go down the rows of the source, and so, in the transposed
  * pass, up those of w. False if they are too many. */
-static bool add_boxes(const nt_conv_shape *shape, int plane, tiling *plan) {
+static bool add_boxes(const nt_conv_shape *shape, int plane, tiling *cut) {
     const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
     const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
     const int period = nt_conv_tap_period(height), sign = transposed ? -1 : 1;
-    const int most_taps = plan->row_step <= 2 ? NT_CONV_BOX_TAPS : 1;
+    const int most_taps = cut->row_step <= 2 ? NT_CONV_BOX_TAPS : 1;
     for (int column = 0; column < width->taps; column++) {
         const nt_conv_reach across = nt_conv_reach_of(width, column);
         for (int row = 0; row < height->taps && across.remainder == plane % width->stride; row++) {
             if (nt_conv_reach_of(height, row).remainder != plane / width->stride ||
                 row / period % most_taps != 0)
                 continue;
-            if (plan->tiles.box_count == NT_CONV_MAX_BOXES) return false;
+            if (cut->tiles.box_count == NT_CONV_MAX_BOXES) return false;
             const int taps = (int)nt_min64(most_taps, nt_ceil_div(height->taps - row, period));
             const int first_row = transposed ? row + (taps - 1) * period : row;
-            plan->tiles.boxes[plan->tiles.box_count++] =
+            cut->tiles.boxes[cut->tiles.box_count++] =
                 (nt_conv_box){.column = (int16_t)(sign * across.shift),
                               .row = (int16_t)(sign * nt_conv_reach_of(height, first_row).shift),
                               .first_tap = (int16_t)(first_row * width->taps + column),
                               .plane = (uint8_t)plane,
                               .taps = (uint8_t)taps};
-            plan->halo = (int)nt_max64(plan->halo, (int64_t)(taps - 1) * plan->row_step);
+            cut->halo = (int)nt_max64(cut->halo, (int64_t)(taps - 1) * cut->row_step);
         }
     }
-    plan->tiles.tap_step = sign * period * width->taps;
+    cut->tiles.tap_step = sign * period * width->taps;
     return true;
 }
 
-static bool plan_boxes(const nt_conv_shape *shape, tiling *plan) {
+static bool find_boxes(const nt_conv_shape *shape, tiling *cut) {
     const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
     const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
-    plan->row_step = height->dilation * nt_conv_tap_period(height) / height->stride;
-    plan->plane_count = height->stride * width->stride;
-    plan->pixels = (nt_conv_extent){
+    cut->row_step = height->dilation * nt_conv_tap_period(height) / height->stride;
+    cut->plane_count = height->stride * width->stride;
+    cut->pixels = (nt_conv_extent){
         transposed ? (int)nt_ceil_div(width->x, width->stride) : width->y, shape->batch,
         transposed ? (int)nt_ceil_div(height->x, height->stride) : height->y};
-    for (int plane = 0; plane < plan->plane_count; plane++)
-        if (!add_boxes(shape, plane, plan)) return false;
+    for (int plane = 0; plane < cut->plane_count; plane++)
+        if (!add_boxes(shape, plane, cut)) return false;
     return true;
 }
 
@@ -90,28 +90,28 @@ static int64_t tiles_over(nt_conv_extent pixels, nt_conv_extent tile) {
 
 /* The tile of `count` pixels that wastes least on the edges and the halo; of equals, the widest. A
  * row of it has whole groups of swizzled lines, and its halo is at most half of it. */
-static void plan_tile(tiling *plan, int count) {
-    nt_conv_tiles *tiles = &plan->tiles;
+static void choose_tile(tiling *cut, int count) {
+    nt_conv_tiles *tiles = &cut->tiles;
     tiles->tile = (nt_conv_extent){SWIZZLE_LINES, 1, count / SWIZZLE_LINES};
     int64_t least = INT64_MAX;
-    for (int row_lines = SWIZZLE_LINES; row_lines <= count && 2 * plan->halo <= count / row_lines;
+    for (int row_lines = SWIZZLE_LINES; row_lines <= count && 2 * cut->halo <= count / row_lines;
          row_lines *= 2) {
         for (int columns = row_lines; columns > 0; columns /= 2) {
             const nt_conv_extent tile = {columns, row_lines / columns, count / row_lines};
             /* A line that is only loaded costs about an eighth of one that is multiplied too. */
             const int64_t cost =
-                tiles_over(plan->pixels, tile) * (8 * count + plan->halo * row_lines);
+                tiles_over(cut->pixels, tile) * (8 * count + cut->halo * row_lines);
             const bool better = cost < least || (cost == least && columns > tiles->tile.columns);
             if (better) tiles->tile = tile;
             least = nt_min64(least, cost);
         }
     }
     const int row_bytes = tiles->tile.columns * tiles->tile.images * NT_CONV_LINE_BYTES;
-    tiles->box_bytes = (tiles->tile.rows + plan->halo) * row_bytes;
-    tiles->tap_bytes = plan->halo > 0 ? plan->row_step * row_bytes : 0;
-    tiles->column_tiles = nt_divisor_of(nt_ceil_div(plan->pixels.columns, tiles->tile.columns));
-    tiles->row_tiles = nt_divisor_of(nt_ceil_div(plan->pixels.rows, tiles->tile.rows));
-    plan->pixel_tiles = tiles_over(plan->pixels, tiles->tile);
+    tiles->box_bytes = (tiles->tile.rows + cut->halo) * row_bytes;
+    tiles->tap_bytes = cut->halo > 0 ? cut->row_step * row_bytes : 0;
+    tiles->column_tiles = nt_divisor_of(nt_ceil_div(cut->pixels.columns, tiles->tile.columns));
+    tiles->row_tiles = nt_divisor_of(nt_ceil_div(cut->pixels.rows, tiles->tile.rows));
+    cut->pixel_tiles = tiles_over(cut->pixels, tiles->tile);
 }
 
 static void describe_pixels(nt_tensor_map *map, nt_tensor_layout layout, nt_conv_extent box) {
@@ -123,13 +123,13 @@ static void describe_pixels(nt_tensor_map *map, nt_tensor_layout layout, nt_conv
 }
 
 /* The array that is gathered moves in tiles with their halo, and the other in boxes of `other`. */
-static void describe_arrays(const nt_conv *conv, const tiling *plan, nt_conv_extent other,
+static void describe_arrays(const nt_conv *conv, const tiling *cut, nt_conv_extent other,
                             nt_conv_tiles *tiles) {
     const nt_conv_shape *shape = &conv->shape;
     const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
     const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
     const nt_conv_extent gathered = {tiles->tile.columns, tiles->tile.images,
-                                     tiles->tile.rows + plan->halo};
+                                     tiles->tile.rows + cut->halo};
     const int64_t x_row = (int64_t)width->x * shape->channels,
                   y_row = (int64_t)width->y * shape->filters;
     describe_pixels(&tiles->y,
@@ -138,7 +138,7 @@ static void describe_arrays(const nt_conv *conv, const tiling *plan, nt_conv_ext
                                        .sizes = {shape->filters, width->y, shape->batch, height->y},
                                        .strides = {1, shape->filters, height->y * y_row, y_row}},
                     transposed ? gathered : other);
-    for (int plane = 0; plane < plan->plane_count; plane++) {
+    for (int plane = 0; plane < cut->plane_count; plane++) {
         const int row = plane / width->stride, column = plane % width->stride;
         describe_pixels(
             &tiles->planes[plane],
@@ -160,9 +160,9 @@ typedef struct {
 } tile_kind;
 
 /* Tiles have 256 pixels, or fewer if those would leave many SMs without one. */
-static tile_kind choose_kind(const nt_conv_job *job, const tiling *plan, int out_channels) {
-    const nt_conv_extent *pixels = &plan->pixels;
-    const int phases = job->conv.shape.pass == NT_CONV_TRANSPOSED ? plan->plane_count : 1;
+static tile_kind choose_kind(const nt_conv_job *job, const tiling *cut, int out_channels) {
+    const nt_conv_extent *pixels = &cut->pixels;
+    const int phases = job->conv.shape.pass == NT_CONV_TRANSPOSED ? cut->plane_count : 1;
     const int64_t large_items =
         nt_ceil_div((int64_t)pixels->columns * pixels->images * pixels->rows, 256) *
         nt_ceil_div(out_channels, 128) * phases;
@@ -180,24 +180,24 @@ static nt_conv_extent halve(nt_conv_extent tile, nt_conv_extent *second_corner) 
 }
 
 /* The transposed pass has a phase for each plane, those with more taps first. */
-static int list_phases(const tiling *plan, bool transposed, nt_conv_hopper_arguments *args) {
-    args->phases[0].end_box = (uint8_t)plan->tiles.box_count;
+static int list_phases(const tiling *cut, bool transposed, nt_conv_hopper_arguments *args) {
+    args->phases[0].end_box = (uint8_t)cut->tiles.box_count;
     if (!transposed) return 1;
     int taps[NT_CONV_MAX_PLANES] = {0}, ends[NT_CONV_MAX_PLANES + 1] = {0};
-    for (int b = 0; b < plan->tiles.box_count; b++) {
-        const nt_conv_box *box = &plan->tiles.boxes[b];
+    for (int b = 0; b < cut->tiles.box_count; b++) {
+        const nt_conv_box *box = &cut->tiles.boxes[b];
         taps[box->plane] += box->taps;
-        for (int later = box->plane; later < plan->plane_count; later++) ends[later + 1] = b + 1;
+        for (int later = box->plane; later < cut->plane_count; later++) ends[later + 1] = b + 1;
     }
-    for (int phase = 0; phase < plan->plane_count; phase++) {
+    for (int phase = 0; phase < cut->plane_count; phase++) {
         int plane = 0;
-        for (int other = 1; other < plan->plane_count; other++)
+        for (int other = 1; other < cut->plane_count; other++)
             if (taps[other] > taps[plane]) plane = other;
         args->phases[phase] =
             (nt_conv_plane_boxes){(uint8_t)plane, (uint8_t)ends[plane], (uint8_t)ends[plane + 1]};
         taps[plane] = -1;
     }
-    return plan->plane_count;
+    return cut->plane_count;
 }
 
 /* Divides `room` between the rings, so that the shallower reaches as many taps ahead as it can. */
@@ -226,30 +226,29 @@ static void divide_rings(nt_conv_hopper_arguments *args, int room, int weight_by
     }
 }
 
-static void launch_gathering(const nt_conv_job *job, tiling *plan) {
+static void launch_gathering(const nt_conv_job *job, tiling *cut) {
     const nt_conv *conv = &job->conv;
     const nt_conv_shape *shape = &conv->shape;
     const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
     const int outs = transposed ? shape->channels : shape->filters,
               ins = transposed ? shape->filters : shape->channels;
-    const tile_kind kind = choose_kind(job, plan, outs);
+    const tile_kind kind = choose_kind(job, cut, outs);
     const bool halved = kind.channels == 64;
-    plan_tile(plan, halved ? 2 * kind.group_pixels : kind.group_pixels);
-    nt_conv_hopper_arguments args = {.tiles = plan->tiles,
+    choose_tile(cut, halved ? 2 * kind.group_pixels : kind.group_pixels);
+    nt_conv_hopper_arguments args = {.tiles = cut->tiles,
                                      .bias = conv->bias,
                                      .out_channels = outs,
                                      .in_lines = (int)nt_ceil_div(ins, NT_CONV_LINE_CHANNELS),
                                      .channel_tiles =
                                          nt_divisor_of(nt_ceil_div(outs, kind.channels)),
-                                     .pixel_tiles = nt_divisor_of(plan->pixel_tiles)};
-    const int phases = list_phases(plan, transposed, &args);
-    args.items = (uint32_t)(args.channel_tiles.value * plan->pixel_tiles * phases);
+                                     .pixel_tiles = nt_divisor_of(cut->pixel_tiles)};
+    const int phases = list_phases(cut, transposed, &args);
+    args.items = (uint32_t)(args.channel_tiles.value * cut->pixel_tiles * phases);
     const int fixed_bytes = 2 * kind.group_pixels * NT_CONV_LINE_BYTES + NT_CONV_BARRIER_BYTES;
     divide_rings(&args, (int)job->device->shared_bytes - fixed_bytes,
                  kind.channels * NT_CONV_LINE_BYTES, conv->taps,
                  phases == 1 && outs <= kind.channels);
-    describe_arrays(conv, plan,
-                    halved ? halve(args.tiles.tile, &args.second_half) : args.tiles.tile,
+    describe_arrays(conv, cut, halved ? halve(args.tiles.tile, &args.second_half) : args.tiles.tile,
                     &args.tiles);
     nt_cuda_tensor_map(
         &args.w,
@@ -271,37 +270,37 @@ static void launch_gathering(const nt_conv_job *job, tiling *plan) {
 
 /* ---- The weight's gradient ---- */
 
-static int count_jobs(const nt_conv_shape *shape, const tiling *plan) {
-    return plan->tiles.box_count * (int)nt_ceil_div(shape->channels, NT_CONV_LINE_CHANNELS);
+static int count_jobs(const nt_conv_shape *shape, const tiling *cut) {
+    return cut->tiles.box_count * (int)nt_ceil_div(shape->channels, NT_CONV_LINE_CHANNELS);
 }
 
-static nt_cuda_grid plan_weight_grid(const nt_conv_job *job, tiling *plan) {
+static nt_cuda_grid weight_grid(const nt_conv_job *job, tiling *cut) {
     const nt_conv_shape *shape = &job->conv.shape;
-    plan_tile(plan, NT_CONV_WEIGHT_PIXELS);
-    const int64_t across = nt_ceil_div(count_jobs(shape, plan), NT_CONV_WEIGHT_JOBS),
+    choose_tile(cut, NT_CONV_WEIGHT_PIXELS);
+    const int64_t across = nt_ceil_div(count_jobs(shape, cut), NT_CONV_WEIGHT_JOBS),
                   down = nt_ceil_div(shape->filters, 64);
     return (nt_cuda_grid){.blocks = {across, down,
-                                     nt_conv_splits(across * down, plan->pixel_tiles,
+                                     nt_conv_splits(across * down, cut->pixel_tiles,
                                                     job->device->processors, SPLIT_OVERHEAD)},
                           .threads = {NT_CONV_WEIGHT_THREADS},
                           .shared_bytes = job->device->shared_bytes,
                           .overlaps = true};
 }
 
-static void launch_weight_gradient(const nt_conv_job *job, tiling *plan) {
+static void launch_weight_gradient(const nt_conv_job *job, tiling *cut) {
     const nt_conv_shape *shape = &job->conv.shape;
-    const nt_cuda_grid grid = plan_weight_grid(job, plan);
-    nt_conv_hopper_weight_arguments args = {.tiles = plan->tiles,
+    const nt_cuda_grid grid = weight_grid(job, cut);
+    nt_conv_hopper_weight_arguments args = {.tiles = cut->tiles,
                                             .partials = job->call->workspace,
                                             .filters = shape->filters,
                                             .taps = job->conv.taps,
                                             .channels = shape->channels,
-                                            .jobs = count_jobs(shape, plan),
-                                            .pixel_tiles = (int)plan->pixel_tiles};
+                                            .jobs = count_jobs(shape, cut),
+                                            .pixel_tiles = (int)cut->pixel_tiles};
     const int slot_bytes =
         NT_CONV_WEIGHT_PIXELS * NT_CONV_LINE_BYTES + NT_CONV_WEIGHT_JOBS * args.tiles.box_bytes;
     args.tiles.slots = ((int)grid.shared_bytes - NT_CONV_BARRIER_BYTES) / slot_bytes;
-    describe_arrays(&job->conv, plan, args.tiles.tile, &args.tiles);
+    describe_arrays(&job->conv, cut, args.tiles.tile, &args.tiles);
     nt_cuda_launch(job->call,
                    nt_cuda_kernel(job->call, "conv/conv_hopper_weight.cu", "conv_hopper_weight",
                                   NT_DEFINES({"DTYPE", shape->dtype})),
@@ -309,21 +308,21 @@ static void launch_weight_gradient(const nt_conv_job *job, tiling *plan) {
     nt_conv_sum_partials(job, (int)grid.blocks[2]);
 }
 
-static bool plan_hopper(const nt_conv_job *job, size_t *workspace_bytes) {
-    tiling plan = {0};
-    if (!suits(job) || !plan_boxes(&job->conv.shape, &plan)) return false;
+static bool hopper_accepts(const nt_conv_job *job, size_t *workspace_bytes) {
+    tiling cut = {0};
+    if (!suits(job) || !find_boxes(&job->conv.shape, &cut)) return false;
     const bool weight = job->conv.shape.pass == NT_CONV_WEIGHT;
     *workspace_bytes =
-        weight ? nt_conv_partial_bytes(&job->conv, (int)plan_weight_grid(job, &plan).blocks[2]) : 0;
+        weight ? nt_conv_partial_bytes(&job->conv, (int)weight_grid(job, &cut).blocks[2]) : 0;
     return true;
 }
 
 static bool run_hopper(const nt_conv_job *job) {
-    tiling plan = {0};
-    plan_boxes(&job->conv.shape, &plan);
-    if (job->conv.shape.pass == NT_CONV_WEIGHT) launch_weight_gradient(job, &plan);
-    else launch_gathering(job, &plan);
+    tiling cut = {0};
+    find_boxes(&job->conv.shape, &cut);
+    if (job->conv.shape.pass == NT_CONV_WEIGHT) launch_weight_gradient(job, &cut);
+    else launch_gathering(job, &cut);
     return true;
 }
 
-const nt_conv_candidate nt_conv_hopper = {"hopper", plan_hopper, run_hopper, NULL};
+const nt_conv_candidate nt_conv_hopper = {"hopper", hopper_accepts, run_hopper, NULL};

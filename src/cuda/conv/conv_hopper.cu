@@ -4,7 +4,7 @@
 //          One more warp feeds a ring of boxes of pixels (conv_hopper.h) and a ring of weights.
 // Assumes: one group, two spatial dimensions, channels and filters in whole runs of 16 bytes.
 // Why:     channels are wgmma's m and pixels its n, so that layers of only 64 channels still use
-//          wide products. A box serves up to three taps, which spares L2 most of its traffic.
+//          wide matmuls. A box serves up to three taps, which spares L2 most of its traffic.
 #include "cuda/conv/conv_hopper.cuh"
 
 constexpr int PANELS = TILE_CHANNELS / 64, SUMS = GROUP_PIXELS / 2, CONSUMER_WARPS = 8;
@@ -72,7 +72,7 @@ NT_DEVICE void produce(const nt_conv_hopper_arguments &args, rings ring) {
     });
 }
 
-// A slot is released one step late, once the products that read it have ended.
+// A slot is released one step late, once the matmuls that read it have ended.
 NT_DEVICE void multiply_item(const nt_conv_hopper_arguments &args, const work_item &item,
                              rings &ring, int group, float (&sums)[SUMS]) {
     int used_weights = -1, used_pixels = -1;

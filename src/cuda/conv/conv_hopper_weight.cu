@@ -4,7 +4,7 @@
 //          of the pixel tiles along z. One more warp fills a ring whose slots have a tile of y and
 //          a box for each job.
 // Assumes: as conv_hopper.cu.
-// Why:     the taps of a box are one product, whose panels of 64 columns overlap in shared memory.
+// Why:     the taps of a box are one matmul, whose panels of 64 columns overlap in shared memory.
 //          A 3x3 layer is then one block wide, and reads each pixel three times, not nine.
 #include "cuda/conv/conv_hopper.cuh"
 

@@ -11,13 +11,6 @@
 
 using T = element<DTYPE>;
 
-NT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (same_type<T, bfloat16>) return mma_bfloat16(sums, a, b0, b1);
-#endif
-    mma_float16(sums, a, b0, b1);
-}
-
 struct term {
     window_offset tap;
     uint32_t channel;
@@ -46,12 +39,12 @@ template <class F> NT_DEVICE void for_turns(const nt_conv_arguments &args, F wor
 
 #if !IS_WEIGHT_GRADIENT
 
-// Column c of product j stands for this filter, which gives each lane runs of eight.
+// Column c of mma j stands for this filter, which gives each lane runs of eight.
 NT_DEVICE uint32_t filter_of(int j, int c) {
     return 64 * blockIdx.x + j / 4 * 32 + c / 2 * 8 + j % 4 * 2 + c % 2;
 }
 
-// A lane's term i is the i'th of the eight values of k that mma.sync gives it in two products.
+// A lane's term i is the i'th of the eight values of k that mma.sync gives it in two calls.
 NT_DEVICE uint32_t term_of(int i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
 NT_DEVICE uint32_t weight_bits(const nt_conv_arguments &args, uint32_t filter, uint32_t index) {
@@ -102,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(NT_THIN_THREADS, NT_THIN_BLOCKS)
 #pragma unroll
             for (int i = 0; i < 8; i++) {
                 const uint32_t *b = weights[4 * run + i % 4] + i / 4 * 2;
-                mma(sums[i % 4], a[i / 4], b[0], b[1]);
+                mma<T>(sums[i % 4], a[i / 4], b[0], b[1]);
             }
 #pragma unroll
             for (int half = 0; half < 2; half++)
@@ -114,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(NT_THIN_THREADS, NT_THIN_BLOCKS)
 
 #else
 
-// Here k goes along pixels, of which a lane has four. Rows r and r + 8 of product i are filters
+// Here k goes along pixels, of which a lane has four. Rows r and r + 8 of mma i are filters
 // 8 r + 2 i and the next, so that a lane's share of a pixel of y is one run.
 extern "C" __global__ void __launch_bounds__(NT_THIN_THREADS, NT_THIN_BLOCKS)
     conv_thin(const nt_conv_arguments args) {
@@ -147,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(NT_THIN_THREADS, NT_THIN_BLOCKS)
                 a[r] = r % 2 ? even >> 16 | (odd & 0xffff0000u) : (even & 0xffffu) | odd << 16;
             }
 #pragma unroll
-            for (int j = 0; j < 4; j++) mma(sums[i][j], a, b[j][0], b[j][1]);
+            for (int j = 0; j < 4; j++) mma<T>(sums[i][j], a, b[j][0], b[j][1]);
         }
     });
 

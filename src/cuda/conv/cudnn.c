@@ -122,7 +122,7 @@ int nt_cudnn_version(void) {
     return nt_cuda_vendor_allowed() && nt_cuda_device_count() > 0 && load() ? version : 0;
 }
 
-static bool plan(const nt_conv_job *job, size_t *workspace_bytes) {
+static bool accepts(const nt_conv_job *job, size_t *workspace_bytes) {
     const nt_conv *conv = &job->conv;
     const nt_conv_shape *shape = &conv->shape;
     for (int a = 0; a < NT_CONV_AXES; a++) { /* it pads both ends alike */
@@ -279,4 +279,4 @@ static bool run(const nt_conv_job *job) {
     return done;
 }
 
-const nt_conv_candidate nt_conv_cudnn = {"cudnn", plan, run, load};
+const nt_conv_candidate nt_conv_cudnn = {"cudnn", accepts, run, load};

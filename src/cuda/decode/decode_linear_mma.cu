@@ -82,7 +82,7 @@ struct step {
                                    lower.pair(p + 1)};
 #pragma unroll
             for (int n = 0; n < X_TILES; n++)
-                pairs::mma(sums[n], a, quarter::partner(x[n], p), quarter::partner(x[n], p + 1));
+                mma<T>(sums[n], a, quarter::partner(x[n], p), quarter::partner(x[n], p + 1));
         }
     }
 };

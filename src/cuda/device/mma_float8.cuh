@@ -1,4 +1,4 @@
-// Products of float8 by mma.sync. A GPU with no such instruction widens to float16 in registers,
+// Matmuls of float8 by mma.sync. A GPU with no such instruction widens to float16 in registers,
 // and so does any under WIDENS, which lets a newer one test that.
 #pragma once
 

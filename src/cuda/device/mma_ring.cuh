@@ -1,8 +1,8 @@
-// The main loop of a tiled product by mma.sync, over any source of operands.
+// The main loop of a tiled matmul by mma.sync, over any source of operands.
 // Tiling:  a block takes TILE_ROWS x TILE_COLUMNS, and each warp WARP_ROWS x 64 of it. Operands
 //          pass through a ring of STAGES buffers, each with 128 bytes of k, as swizzled lines.
 //          One that is not A_K_MAJOR or B_K_MAJOR lies in panels, one line wide and DEPTH long.
-// Why:     copies run STAGES - 1 steps ahead of the products, and fragments one slice of k ahead.
+// Why:     copies run STAGES - 1 steps ahead of the matmuls, and fragments one slice of k ahead.
 #pragma once
 
 #include "cuda/device/mma_float8.cuh"
@@ -43,17 +43,15 @@ NT_DEVICE void load_fragment(uint32_t (&fragment)[4], const char *tile, int inde
     }
 }
 
-NT_DEVICE void mma(uint32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+NT_DEVICE void multiply_fragments(uint32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                                  uint32_t b1) {
     mma_int8(sums, a, b0, b1);
 }
 
-NT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+NT_DEVICE void multiply_fragments(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                                  uint32_t b1) {
     if constexpr (sizeof(operand) == 1) return multiply_float8(sums, a, b0, b1);
-#if __CUDA_ARCH__ >= 800
-    if constexpr (same_type<operand, float>) return mma_tf32(sums, a, b0, b1);
-    if constexpr (same_type<operand, bfloat16>) return mma_bfloat16(sums, a, b0, b1);
-#endif
-    mma_float16(sums, a, b0, b1);
+    mma<operand>(sums, a, b0, b1);
 }
 
 // A warp's operands for one slice of k.
@@ -85,7 +83,7 @@ struct fragments {
         for (int i = 0; i < WARP_ROWS / 16; i++)
 #pragma unroll
             for (int j = 0; j < 8; j++)
-                mma(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+                multiply_fragments(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
     }
 };
 

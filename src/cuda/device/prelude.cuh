@@ -111,6 +111,16 @@ template <class T> NT_DEVICE void unpack_pair(uint32_t pair, float &low, float &
     }
 }
 
+// mma.sync on operands of T, where float stands for TF32. Before sm_80 there is only float16.
+template <class T>
+NT_DEVICE void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (same_type<T, float>) return mma_tf32(c, a, b0, b1);
+    if constexpr (same_type<T, bfloat16>) return mma_bfloat16(c, a, b0, b1);
+#endif
+    mma_float16(c, a, b0, b1);
+}
+
 template <bool CONDITION, class A, class B> struct choose { using type = A; };
 template <class A, class B> struct choose<false, A, B> { using type = B; };
 

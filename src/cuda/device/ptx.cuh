@@ -150,7 +150,7 @@ template <bool TRANSPOSE> NT_DEVICE void load_matrices(uint32_t (&r)[4], uint32_
                      : "memory");
 }
 
-// The products below are c[16 x 8] += a b. With g = lane / 4 and t = lane % 4, c holds rows g, g,
+// The matmuls below are c[16 x 8] += a b. With g = lane / 4 and t = lane % 4, c holds rows g, g,
 // g + 8, g + 8 and columns 2t, 2t + 1, 2t, 2t + 1.
 #define NT_MMA(INSTRUCTION)                                                            \
     asm(INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

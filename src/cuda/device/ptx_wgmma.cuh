@@ -1,13 +1,13 @@
-// Hopper's warpgroup matrix products (sm_90a). A warpgroup is four warps, the first of which has an
+// Hopper's warpgroup matmuls (sm_90a). A warpgroup is four warps, the first of which has an
 // index divisible by four; all its threads make each call here together.
 //
-// The order is: wgmma_begin, products, wgmma_commit, other work, wgmma_wait, pin_registers. Code
-// that touches sums or register operands in between makes ptxas run the products one at a time.
+// The order is: wgmma_begin, wgmmas, wgmma_commit, other work, wgmma_wait, pin_registers. Code
+// that touches sums or register operands in between makes ptxas run the wgmmas one at a time.
 #pragma once
 
 // Names a tile in shared memory, in the 128-byte swizzle: lines of 128 bytes, where 16-byte chunk c
 // of line r lies at chunk c ^ (r % 8). The tile starts on 1024 bytes.
-//   Lines run along k:      the next product's 32 bytes of k are 32 bytes on, within the line.
+//   Lines run along k:      the next wgmma's 32 bytes of k are 32 bytes on, within the line.
 //   Lines run along m or n: (TRANSPOSE) its 16 values of k are 2048 bytes on, and `panel_bytes` is
 //                           the distance to the next 64 values of m or n.
 struct wgmma_tile {

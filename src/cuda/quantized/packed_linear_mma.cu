@@ -74,8 +74,8 @@ struct step {
                 }
 #pragma unroll
                 for (int n = 0; n < X_TILES; n++)
-                    pairs::mma(sums[m][n], a, pairs::partners(x[n].parts, p),
-                               pairs::partners(x[n].parts, p + 1));
+                    mma<T>(sums[m][n], a, pairs::partners(x[n].parts, p),
+                           pairs::partners(x[n].parts, p + 1));
             }
         }
     }

@@ -24,13 +24,6 @@ template <class T, int CODES> struct packed_pairs {
 #endif
     }
 
-    static NT_DEVICE void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-        if constexpr (same_type<T, float16>) mma_float16(c, a, b0, b1);
-#if __CUDA_ARCH__ >= 800
-        else mma_bfloat16(c, a, b0, b1);
-#endif
-    }
-
     static NT_DEVICE uint32_t multiply(uint32_t a, uint32_t b) { return fma(a, b, SIGNS); }
 
     static NT_DEVICE uint32_t shifted(uint32_t bits, int left) {

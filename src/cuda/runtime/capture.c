@@ -10,7 +10,7 @@ struct nt_capture {
     nt_object object;
     nt_stream_work *launches; /* each owns its `memory` */
     size_t count, capacity;
-    bool is_settled; /* `executable` was tried for; without one, kernels are launched singly */
+    bool is_prepared; /* `executable` was tried for; without one, kernels are launched singly */
     void *executable;
     int device;
 };
@@ -61,20 +61,20 @@ static void instantiate(nt_capture *capture, const nt_card *card) {
     nt_cu.cuGraphDestroy(chain.graph);
 }
 
-static void settle(nt_capture *capture, int device) {
+static void prepare(nt_capture *capture, int device) {
     nt_blocking_begin();
     const nt_card *card = nt_card_enter(device);
     bool ready = card != NULL;
     for (size_t i = 0; ready && i < capture->count; i++)
         ready = nt_function_load(capture->launches[i].function);
     capture->device = device;
-    capture->is_settled = ready;
+    capture->is_prepared = ready;
     if (ready && nt_graphs_are_allowed()) instantiate(capture, card);
     nt_blocking_end();
 }
 
 void nt_capture_launch(nt_capture *capture, const nt_stream *stream) {
-    if (!nt_failed() && !capture->is_settled) settle(capture, stream->device.index);
+    if (!nt_failed() && !capture->is_prepared) prepare(capture, stream->device.index);
     if (!nt_cuda_flush(&(nt_call){.device = stream->device}) || nt_failed()) return;
     if (capture->executable) {
         nt_driver_ok(nt_cu.cuGraphLaunch(capture->executable, stream->handle), "launching a graph");

@@ -46,12 +46,12 @@ static bool add_kernel(const nt_chain *chain, nt_stream_work *work, void **node)
     const nt_cu_kernel_node kernel = kernel_node(work);
     const nt_cu_launch_attribute cluster = {NT_CU_CLUSTER_DIMENSION,
                                             {(unsigned)work->grid.cluster, 1, 1}};
-    const edge_data early = {.from_port = PROGRAMMATIC_PORT, .type = PROGRAMMATIC_EDGE};
+    const edge_data programmatic = {.from_port = PROGRAMMATIC_PORT, .type = PROGRAMMATIC_EDGE};
     return !nt_cu.cuGraphAddKernelNode(node, chain->graph, plain_edges ? &chain->last : NULL,
                                        plain_edges, &kernel) &&
            (work->grid.cluster <= 1 ||
             !nt_cu.cuGraphKernelNodeSetAttribute(*node, cluster.id, cluster.value)) &&
-           (!link || !link(chain->graph, &chain->last, node, &early, 1));
+           (!link || !link(chain->graph, &chain->last, node, &programmatic, 1));
 }
 
 static bool add_memset(const nt_chain *chain, const nt_stream_work *work, const nt_card *card,

@@ -4,7 +4,7 @@
 
 #include "cuda/runtime/device.h"
 
-/* nt_card_enter, and the card's target is settled: the best one that its driver loads. */
+/* nt_card_enter, and the card's target is chosen: the best one that its driver loads. */
 nt_card *nt_card_for_kernels(int index);
 
 /* A source on its way to such a card. There is one for each, which lasts for good. */

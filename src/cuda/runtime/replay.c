@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     node *nodes;
     size_t count, capacity;
-    int repeats; /* how often in a row it had these kernels */
+    int repeats; /* how many times running it had these kernels */
     void *graph, *executable;
     int device;
 } part;

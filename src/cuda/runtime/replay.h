@@ -2,7 +2,7 @@
  *
  * The launchers run every time, and what they launch is compared with the time before. So nothing
  * is assumed of addresses, scalars or random offsets: a node whose arguments differ is updated, and
- * a series with other kernels is launched plainly until it has settled. Anything that needs the
+ * a series with other kernels is launched plainly until it repeats. Anything that needs the
  * stream in between, such as a library's call, divides the series into parts with a graph each.
  * backlog.c calls these under its lock. */
 #ifndef NT_CUDA_RUNTIME_REPLAY_H
