@@ -26,6 +26,7 @@ NT_API bool nt_is_leaf(nt_tensor *x);
 NT_API nt_tensor *nt_grad(const nt_tensor *x);          /* borrowed; NULL if there is none */
 NT_API void nt_set_grad(nt_tensor *x, nt_tensor *grad); /* `grad` is like x, or NULL */
 NT_API void nt_retain_grad(nt_tensor *x);
+NT_API bool nt_retains_grad(const nt_tensor *x);
 NT_API uint64_t nt_version(const nt_tensor *x);     /* counts writes, those through views too */
 NT_API nt_tensor *nt_view_base(const nt_tensor *x); /* borrowed; NULL unless x is a view */
 
@@ -34,7 +35,8 @@ NT_API nt_tensor *nt_view_base(const nt_tensor *x); /* borrowed; NULL unless x i
 NT_API nt_tensor *nt_detach(nt_tensor *x);
 NT_API nt_tensor *nt_detach_(nt_tensor *x);
 NT_API nt_tensor *nt_untracked(nt_tensor *x);
-/* Makes x refer to source's memory, shape, dtype and device. Its history and gradient stay. */
+/* Makes x refer to source's memory, shape, dtype and device. Its history and gradient stay.
+ * Ops that saved x for their gradients see the new values, if they are of the same kind. */
 NT_API void nt_set_data(nt_tensor *x, nt_tensor *source);
 /* Gives x the shape and history of `view`, a view of all its values, as unsqueeze_ does.
  * Returns x. */
@@ -60,6 +62,22 @@ typedef struct nt_node nt_node;
 
 NT_API nt_node *nt_grad_fn(nt_tensor *x); /* borrowed; NULL for a leaf */
 NT_API const char *nt_node_name(const nt_node *node);
+NT_API int nt_output_index(nt_tensor *x);          /* among the outputs of its node */
+NT_API void *nt_node_context(const nt_node *node); /* that of an nt_function, or NULL */
+
+/* Where a gradient goes: to an output of a node, to a leaf, or with neither, nowhere. */
+typedef struct {
+    nt_node *node;
+    nt_tensor *leaf;
+    int output_index;
+} nt_edge;
+
+NT_API int nt_node_input_count(const nt_node *node);
+NT_API nt_edge nt_node_input(const nt_node *node, int i); /* borrowed */
+/* Whether a backward pass from `roots` would reach one of `tensors`, and whether it would reach a
+ * leaf that is not among `leaves`. */
+NT_API bool nt_reaches_any(nt_tensors roots, nt_tensors tensors);
+NT_API bool nt_reaches_other_leaves(nt_tensors roots, nt_tensors leaves);
 
 /* `run` reports failure through nt_fail. `release`, if given, runs on any thread. */
 typedef struct {
@@ -75,6 +93,21 @@ typedef struct nt_hook_handle nt_hook_handle;
 NT_API nt_hook_handle *nt_register_hook(nt_tensor *x, nt_hook hook);
 /* The hook gets the leaf x after its `grad` was updated. Its result is ignored. */
 NT_API nt_hook_handle *nt_register_post_accumulate_hook(nt_tensor *x, nt_hook hook);
+/* The context of the first of x's hooks that has this `run`, or NULL. */
+NT_API void *nt_hook_context(nt_tensor *x, nt_tensor *(*run)(void *context, nt_tensor *tensor));
+
+/* Gets the gradients of a node's inputs and of its outputs, of which any may be NULL. It returns
+ * none, or replacements for the inputs'; before the node there are only the outputs' to replace. */
+typedef nt_tensors nt_node_watcher(void *context, nt_tensors of_inputs, nt_tensors of_outputs);
+
+typedef struct {
+    nt_node_watcher *run;
+    void (*release)(void *context);
+    void *context;
+    bool runs_before;
+} nt_node_hook;
+
+NT_API nt_hook_handle *nt_register_node_hook(nt_node *node, nt_node_hook hook);
 NT_API void nt_remove_hook(nt_hook_handle *handle);
 /* From within a backward pass: runs the hook once, with no tensor, when the thread's outermost pass
  * has ended without an error. It is released either way. */

@@ -138,9 +138,16 @@ NT_API int64_t nt_item_integer(nt_tensor *x);
 /* Tells the allocator that `stream` uses x too, so that its memory is not reused too early. */
 NT_API void nt_record_stream(nt_tensor *x, nt_stream *stream);
 
-/* One pointer for a language binding. `release(binding)`, if given, runs on any thread when the
- * tensor dies. Setting a new one does not release the old. */
-NT_API void *nt_binding(const nt_tensor *x);
-NT_API void nt_set_binding(nt_tensor *x, void *binding, void (*release)(void *binding));
+/* Gives x another shape, dense from where it starts. Its storage grows if it must, with unset
+ * values, and other views of that stay views. The same shape changes nothing. Returns x. */
+NT_API nt_tensor *nt_resize_(nt_tensor *x, nt_ints shape);
+/* Copies x's storage into the memory of `target`, which x and all its views use from then on.
+ * `target` has at least as many bytes and no views, and is left empty. */
+NT_API void nt_move_storage(nt_tensor *x, nt_tensor *target);
+
+/* The object that stands for x in another language. If `take_over` is given, x does not die with
+ * its last reference: that function gets the wrapper and a new reference, once, on any thread. */
+NT_API void *nt_wrapper(const nt_tensor *x);
+NT_API void nt_set_wrapper(nt_tensor *x, void *wrapper, void (*take_over)(void *wrapper));
 
 #endif

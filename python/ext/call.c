@@ -54,10 +54,18 @@ static void store(const char *op, nt_tensor *target, nt_tensor *result) {
     nt_copy_(target, result, false);
 }
 
-static void store_output(const char *op, PyObject *out, PyObject *result) {
-    if (PyTuple_Check(result) && PyTuple_Check(out) && PyTuple_Size(out) == PyTuple_Size(result)) {
-        for (Py_ssize_t i = 0; i < PyTuple_Size(out); i++)
-            store_output(op, PyTuple_GetItem(out, i), PyTuple_GetItem(result, i));
+static bool is_range(const char *op) {
+    return !strcmp(op, "arange") || !strcmp(op, "linspace") || !strcmp(op, "logspace");
+}
+
+static void store_output(const signature *wanted, PyObject *out, PyObject *result) {
+    const char *op = wanted->name;
+    PyObject *(*const item_at)(PyObject *, Py_ssize_t) =
+        PyList_Check(out) ? PyList_GetItem : PyTuple_GetItem;
+    if (PyTuple_Check(result) && (PyTuple_Check(out) || PyList_Check(out)) &&
+        Py_SIZE(out) == Py_SIZE(result)) {
+        for (Py_ssize_t i = 0; i < Py_SIZE(out); i++)
+            store_output(wanted, item_at(out, i), PyTuple_GetItem(result, i));
         return;
     }
     if (!is_tensor(result) || !is_tensor(out)) {
@@ -70,9 +78,37 @@ static void store_output(const char *op, PyObject *out, PyObject *result) {
                 "%s: `out` does not support automatic differentiation, but an "
                 "argument requires grad; use the result instead",
                 op);
-    else if (!nt_same_shape(target, source))
-        nt_set_data(target, nt_empty(nt_shape(source), nt_options_of(target)));
-    store(op, target, source);
+    /* A range fills any shape with as many values. */
+    else if (is_range(op) && nt_numel(source) == nt_numel(target))
+        source = nt_reshape(source, nt_shape(target));
+    else if (!nt_same_shape(target, source)) {
+        if (nt_storage_id(source) == nt_storage_id(target))
+            source = nt_clone(source, NT_CONTIGUOUS_FORMAT);
+        nt_resize_(target, nt_shape(source));
+    }
+    /* Zeros and ones fit any dtype. */
+    store(op, target, strcmp(op, "bernoulli") == 0 ? nt_cast(source, nt_dtype_of(target)) : source);
+}
+
+/* The position of the parameter of that kind, or -1. */
+static int position_of(const signature *wanted, parameter_kind kind) {
+    for (int i = 0; i < wanted->count; i++)
+        if (wanted->parameters[i].kind == kind) return i;
+    return -1;
+}
+
+/* A factory works in the dtype and on the device of `out`. */
+static void follow_out(const signature *wanted, bound_call *bound) {
+    const int dtype_at = position_of(wanted, TAKES_DTYPE),
+              device_at = position_of(wanted, TAKES_DEVICE);
+    if (!is_tensor(bound->out) || dtype_at < 0 || device_at < 0) return;
+    const nt_options options = nt_options_of(tensor_of(bound->out));
+    argument *dtype = &bound->arguments[dtype_at], *device = &bound->arguments[device_at];
+    if (dtype->given && dtype->dtype != options.dtype)
+        nt_fail(NT_ERROR_DTYPE, "%s: got dtype %s, but `out` is %s", wanted->name,
+                nt_dtype_name(dtype->dtype), nt_dtype_name(options.dtype));
+    *dtype = (argument){.dtype = options.dtype, .given = true};
+    if (!device->given) *device = (argument){.device = options.device, .given = true};
 }
 
 static PyObject *run_in_place(const python_binding *binding, bound_call *bound, PyObject *self) {
@@ -93,10 +129,12 @@ static PyObject *run_in_place(const python_binding *binding, bound_call *bound, 
     return Py_NewRef(self);
 }
 
-static PyObject *run_with_out(const python_binding *binding, const bound_call *bound) {
+static PyObject *run_with_out(const python_binding *binding, bound_call *bound) {
+    const signature *wanted = binding->parsed;
+    follow_out(wanted, bound);
     PyObject *result = binding->run(bound->arguments);
     if (!result) return NULL;
-    store_output(binding->parsed->name, bound->out, result);
+    store_output(wanted, bound->out, result);
     Py_DECREF(result);
     return Py_NewRef(bound->out);
 }

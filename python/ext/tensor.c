@@ -1,9 +1,9 @@
 /* TensorBase, and the tie between a tensor and its one Python object.
  *
- * The object owns a reference to the tensor, whose binding points back at it. If the object dies
- * first, as that of a `.grad` does, and has a class or attributes of its own, the binding becomes
- * a tuple of those two, which the tensor owns. The tensor's next object is made from it. */
-#include "extension.h"
+ * The object owns a reference to the tensor, which points back at it. If Python lets go of the
+ * object while the library still holds the tensor, as with a `.grad`, the object is parked: the
+ * tensor owns it instead. So it keeps its id, class, attributes and weak references. */
+#include "bindings.h"
 
 #include <structmember.h>
 
@@ -12,44 +12,54 @@ enum { MAX_SLOTS = 64 };
 PyObject *wrap_tensor_as(nt_tensor *tensor, PyTypeObject *type) {
     if (nt_failed()) return NULL;
     if (!tensor) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-    PyObject *binding = nt_binding(tensor);
-    if (binding && !PyTuple_CheckExact(binding)) {
-        if (Py_REFCNT(binding) > 0) return Py_NewRef(binding);
+    tensor_object *self = nt_wrapper(tensor);
+    if (self && !self->is_parked) {
+        if (Py_REFCNT((PyObject *)self) > 0) return Py_NewRef((PyObject *)self);
         /* A subclass's deallocator is running Python code on its way to ours. */
-        type = Py_TYPE(binding);
-        binding = NULL;
+        type = Py_TYPE((PyObject *)self);
+        self = NULL;
     }
-    if (binding) type = (PyTypeObject *)PyTuple_GetItem(binding, 0);
-    tensor_object *self = (tensor_object *)PyType_GenericAlloc(type, 0);
+    if (!self) self = (tensor_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
+    self->is_parked = false;
     self->tensor = nt_retain(tensor);
-    nt_set_binding(tensor, self, NULL);
-    if (binding) {
-        PyObject *attributes = PyTuple_GetItem(binding, 1);
-        self->attributes = attributes == Py_None ? NULL : Py_NewRef(attributes);
-        Py_DECREF(binding);
-    }
+    nt_set_wrapper(tensor, self, NULL);
     return (PyObject *)self;
 }
 
-static void unbind(tensor_object *self) {
-    if (nt_binding(self->tensor) != self) return;
-    nt_set_binding(self->tensor, NULL, NULL);
-    PyTypeObject *type = Py_TYPE((PyObject *)self);
-    if ((type == classes.tensor && !self->attributes) || nt_has_one_reference(self->tensor)) return;
-    PyObject *remains = PyTuple_Pack(2, type, self->attributes ? self->attributes : Py_None);
-    if (remains) nt_set_binding(self->tensor, remains, release_object);
-    else PyErr_WriteUnraisable(NULL);
+/* This frees both, unless a weak reference has brought the object back into use. */
+static void unpark(void *object) {
+    ((tensor_object *)object)->is_parked = false;
+    Py_DECREF((PyObject *)object);
+}
+
+static void take_over(void *object) { run_with_gil(unpark, object); }
+
+static bool is_sole_owner(const tensor_object *self) {
+    return self->tensor && !self->is_parked && nt_has_one_reference(self->tensor);
+}
+
+static void drop_tensor(tensor_object *self) {
+    nt_tensor *tensor = self->tensor;
+    if (nt_wrapper(tensor) == self) nt_set_wrapper(tensor, NULL, NULL);
+    self->tensor = NULL;
+    Py_CLEAR(self->attributes);
+    nt_release(tensor);
 }
 
 static void tensor_dealloc(PyObject *object) {
     tensor_object *self = (tensor_object *)object;
+    if (nt_wrapper(self->tensor) == self && !is_sole_owner(self)) {
+        Py_SET_REFCNT(object, 1);
+        self->is_parked = true;
+        nt_set_wrapper(self->tensor, self, take_over);
+        nt_release(self->tensor);
+        return;
+    }
     PyTypeObject *type = Py_TYPE(object);
     PyObject_GC_UnTrack(object);
-    if (self->tensor) unbind(self);
     if (self->weak_references) PyObject_ClearWeakRefs(object);
-    Py_CLEAR(self->attributes);
-    nt_release(self->tensor);
+    drop_tensor(self);
     PyObject_GC_Del(object);
     Py_DECREF(type);
 }
@@ -59,15 +69,15 @@ typedef struct {
     void *argument;
 } visitor;
 
-static int visit_context(void *context, void (*release)(void *), void *argument) {
-    const visitor *collector = argument;
+static int visit_context(void *context, void (*release)(void *), void *visiting) {
+    const visitor *collector = visiting;
     return release == release_object ? collector->visit(context, collector->argument) : 0;
 }
 
 /* While the library holds the tensor too, what hangs on it is reachable whatever Python sees. */
 static int tensor_traverse(PyObject *object, visitproc visit, void *arg) {
     tensor_object *self = (tensor_object *)object;
-    if (!self->tensor || !nt_has_one_reference(self->tensor)) return 0;
+    if (!is_sole_owner(self)) return 0;
     Py_VISIT(Py_TYPE(object));
     Py_VISIT(self->attributes);
     return nt_visit_contexts(self->tensor, visit_context, &(visitor){visit, arg});
@@ -75,12 +85,7 @@ static int tensor_traverse(PyObject *object, visitproc visit, void *arg) {
 
 static int tensor_clear(PyObject *object) {
     tensor_object *self = (tensor_object *)object;
-    nt_tensor *tensor = self->tensor;
-    if (!tensor || !nt_has_one_reference(tensor)) return 0;
-    unbind(self);
-    self->tensor = NULL;
-    Py_CLEAR(self->attributes);
-    nt_release(tensor);
+    if (is_sole_owner(self)) drop_tensor(self);
     return 0;
 }
 
@@ -112,6 +117,26 @@ static PyObject *tensor_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     const nt_scope scope = begin_call();
     return finish_call(scope, wrap_tensor_as(construct(arguments), type));
 }
+
+static void swap_tensors(PyObject *first, PyObject *second) {
+    if (!is_tensor(first) || !is_tensor(second)) {
+        nt_fail(NT_ERROR_TYPE, "swap_tensors: pass two tensors");
+        return;
+    }
+    /* A parked object, reached through a weak reference, must own its tensor again. */
+    PyObject *a = from_tensor(tensor_of(first)), *b = from_tensor(tensor_of(second));
+    if (a && b) {
+        nt_tensor *const kept = tensor_of(a);
+        nt_set_wrapper(((tensor_object *)a)->tensor = tensor_of(b), a, NULL);
+        nt_set_wrapper(((tensor_object *)b)->tensor = kept, b, NULL);
+    }
+    Py_XDECREF(a);
+    Py_XDECREF(b);
+}
+
+ACTION(INTERNAL, "_swap_tensors(object first, object second)",
+       "Makes each of two objects stand for the other's tensor.",
+       swap_tensors(OBJECT(0), OBJECT(1)))
 
 static Py_hash_t tensor_hash(PyObject *self) { return (Py_hash_t)((uintptr_t)self >> 4); }
 

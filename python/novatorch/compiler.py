@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from novatorch import _C
@@ -12,32 +13,74 @@ from novatorch.nn.modules.module import Module
 _MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 
 
+class _OpenCalls(threading.local):
+    def __init__(self) -> None:
+        self.codes: list[Any] = []
+
+
+_open = _OpenCalls()
+
+
 def _record(code: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    codes = _open.codes
     _C.compile_begin(code)
+    codes.append(code)
     try:
         return code(*arguments, **keywords)
     finally:
+        codes.pop()
         _C.compile_end()
 
 
-def _compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def compiled(*arguments: Any, **keywords: Any) -> Any:
-        return _record(function, arguments, keywords)
+def _run_eagerly(
+    code: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
+    """Ends the open compiled calls, runs what they recorded, and resumes them afterwards."""
+    interrupted, _open.codes = _open.codes, []
+    try:
+        for _ in interrupted:
+            _C.compile_end()
+        if interrupted:
+            _C._synchronize("cpu")  # which runs the recorded ops, and waits for nothing
+        return code(*arguments, **keywords)
+    finally:
+        _open.codes = interrupted
+        for outer in interrupted:
+            _C.compile_begin(outer)
 
-    return compiled
+
+def _wrap(code: Callable[..., Any], run: Callable[..., Any]) -> Any:
+    if isinstance(code, Module):
+        return OptimizedModule(code, run)
+
+    @functools.wraps(code)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        return run(code, arguments, keywords)
+
+    return wrapper
 
 
 class OptimizedModule(Module):
     """A compiled module. It forwards attributes, and its state keys start with `_orig_mod.`."""
 
-    def __init__(self, module: Module) -> None:
+    _run_original = staticmethod(_record)
+
+    def __init__(self, module: Module, run: Callable[..., Any] = _record) -> None:
         super().__init__()
-        self._orig_mod = module
-        self.training = module.training
+        self._orig_mod: Any = module
+        if run is not _record:
+            vars(self)["_run_original"] = run
+
+    @property
+    def training(self) -> bool:
+        return bool(self._orig_mod.training)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._orig_mod.training = mode
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        return _record(self._orig_mod, arguments, keywords)
+        return self._run_original(self._orig_mod, arguments, keywords)
 
     def __getattr__(self, name: str) -> Any:
         if name == "_orig_mod" or "_modules" not in self.__dict__:
@@ -54,9 +97,23 @@ class OptimizedModule(Module):
         else:
             setattr(self._orig_mod, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if name == "_orig_mod" or name in self.__dict__:
+            super().__delattr__(name)
+        else:
+            delattr(self._orig_mod, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._orig_mod)})
+
     def __len__(self) -> int:
-        original: Any = self._orig_mod
-        return len(original)
+        return len(self._orig_mod)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._orig_mod)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._orig_mod[key]
 
     def __bool__(self) -> bool:
         return bool(self._orig_mod)
@@ -81,7 +138,7 @@ def compile(
         raise TypeError(f"compile: got a {type(model).__name__}; pass a module or a function")
     if disable:
         return model
-    return OptimizedModule(model) if isinstance(model, Module) else _compile_function(model)
+    return _wrap(model, _record)
 
 
 def explain() -> str:
@@ -90,8 +147,22 @@ def explain() -> str:
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Returns the function as it is: no code needs to be kept from a compiler that only records."""
-    return disable if fn is None else fn
+    """Makes a function or a module run op by op, also inside compiled code, whose graph ends there.
+
+    That holds for what it calls too, which `recursive=False` merely allows to be compiled.
+    """
+    if fn is None:
+        return disable
+    if isinstance(fn, type):
+        method = "forward" if issubclass(fn, Module) else "__call__"
+        setattr(fn, method, disable(getattr(fn, method)))
+        return fn
+    return _wrap(fn, _run_eagerly)
+
+
+def allow_in_graph(fn: Any) -> Any:
+    """Returns the function as it is, since the ops of any function are recorded."""
+    return fn
 
 
 def is_compiling() -> bool:
@@ -108,5 +179,5 @@ def cudagraph_mark_step_begin() -> None:
     """Says that earlier results may be overwritten. None ever is."""
 
 
-allow_in_graph = assume_constant_result = disable
+assume_constant_result = allow_in_graph
 is_dynamo_compiling = is_exporting = is_compiling

@@ -8,16 +8,29 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import novatorch
-from novatorch import Tensor, nn
+from novatorch import _C, Tensor, nn
+from novatorch.autograd import _tangents
+from novatorch.backends.cuda import sdp_kernel
 from novatorch.nn.modules.registry import table_of
-from novatorch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from novatorch.utils._pytree import (
+    _broadcast_to_and_flatten,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+    tree_map_only,
+    tree_structure,
+    tree_unflatten,
+)
 
 __all__ = [
     "functional_call",
     "grad",
     "grad_and_value",
     "hessian",
+    "jacfwd",
     "jacrev",
+    "jvp",
+    "linearize",
     "stack_module_state",
     "vjp",
     "vmap",
@@ -71,12 +84,42 @@ def stack_module_state(models: Sequence[nn.Module]) -> tuple[dict[str, Tensor], 
 
 def _dims_of(tree: Any, dims: Any) -> list[int | None]:
     """For each leaf. A number or None in `dims` stands for the whole part of the tree there."""
-    if dims is None or isinstance(dims, int):
-        return [dims] * len(tree_leaves(tree))
-    if not isinstance(tree, dict | tuple | list) or len(dims) != len(tree):
+    if isinstance(tree, tuple) and isinstance(dims, list):
+        dims = tuple(dims)
+    if isinstance(tree, Tensor) and isinstance(dims, tuple) and len(dims) == 1:
+        dims = dims[0]
+    flat = _broadcast_to_and_flatten(dims, tree_structure(tree))
+    if flat is None:
         raise ValueError(f"vmap: the dims {dims} do not have the structure of the values")
-    keys = tree if isinstance(tree, dict) else range(len(tree))
-    return [dim for key in keys for dim in _dims_of(tree[key], dims[key])]
+    return flat
+
+
+class _Draws:
+    """Watches the random ops of a mapped function, and applies `randomness` to them."""
+
+    def __init__(self, randomness: str) -> None:
+        self._randomness = randomness
+        self._first_states: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, address: int, generator: Any) -> None:
+        if self._randomness == "error":
+            raise RuntimeError(
+                "vmap: called random operation while in randomness error mode; pass "
+                "randomness='different' or 'same'"
+            )
+        if self._randomness == "same" and address not in self._first_states:
+            self._first_states[address] = generator, _C._generator_state(generator)
+        if self._outer:
+            self._outer(address, generator)
+
+    def __enter__(self) -> None:
+        """Starts a slice."""
+        for generator, state in self._first_states.values():
+            _C._generator_set_state(generator, *state)
+        self._outer = _C._swap_draw_watcher(self)
+
+    def __exit__(self, *exception: object) -> None:
+        _C._swap_draw_watcher(self._outer)
 
 
 def vmap(
@@ -87,11 +130,12 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Function:
-    """A function that calls `func` on each slice along `in_dims`, and stacks the results."""
-    if randomness not in ("error", "different"):
-        raise NotImplementedError(
-            "vmap: each slice draws its own numbers; pass randomness='different'"
-        )
+    """A function that calls `func` on each slice along `in_dims`, and stacks the results.
+
+    A random op in it is an error, unless the slices are to draw the "same" or "different" numbers.
+    """
+    if randomness not in ("error", "same", "different"):
+        raise RuntimeError(f"vmap: got {randomness!r}; pass 'error', 'same' or 'different'")
 
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
@@ -101,12 +145,13 @@ def vmap(
         sizes = sorted({len(parts) for parts in slices.values()})
         if len(sizes) != 1 or sizes == [0]:
             raise ValueError(f"vmap: got mapped dimensions of sizes {sizes}; pass one size above 0")
-        results = []
+        results, draws = [], _Draws(randomness)
         for index in range(sizes[0]):
             picked = [
                 slices[place][index] if place in slices else x for place, x in enumerate(leaves)
             ]
-            results.append(func(*tree_unflatten(picked, form), **kwargs))
+            with draws:
+                results.append(func(*tree_unflatten(picked, form), **kwargs))
         columns = zip(*map(tree_leaves, results), strict=True)
         stacked = (
             parts[0] if dim is None else novatorch.stack(parts, dim)
@@ -117,39 +162,89 @@ def vmap(
     return mapped
 
 
-def _variable(x: Tensor) -> Tensor:
-    """An alias with a gradient of its own, even if the function also reaches x some other way."""
-    return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+class _Recording:
+    """One call of a function, recorded with respect to `primals`.
+
+    What the transforms return keeps a history only if it depends on some tensor that requires grad
+    outside them. Otherwise a training loop would hold on to all its earlier steps.
+    """
+
+    def __init__(self, func: Function, primals: Any, has_aux: bool) -> None:
+        with novatorch.enable_grad():
+            variables = tree_map(_tangents.variable_for, primals)
+            returned = func(*variables)
+        if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
+            raise RuntimeError("with has_aux=True, the function must return (result, aux)")
+        result, *aux = returned if has_aux else [returned]
+        self.inputs, self.input_form = tree_flatten(variables)
+        self.outputs, self.output_form = tree_flatten(result)
+        self._own_leaves = [x for x in self.inputs if x.is_leaf]
+        self._is_tracked = _C._reaches_other_leaves(self.outputs, self._own_leaves)
+        self.result, *self.aux = tree_map_only(Tensor, self._shown, [result, *aux])
+
+    def _shown(self, y: Tensor) -> Tensor:
+        keeps = novatorch.is_grad_enabled() and _C._reaches_other_leaves([y], self._own_leaves)
+        return y if keeps else y.detach()
+
+    def keeps_graph(self, vectors: Sequence[Tensor] = ()) -> bool:
+        is_tracked = self._is_tracked or any(vector.requires_grad for vector in vectors)
+        return is_tracked and novatorch.is_grad_enabled()
+
+    def pull_back(
+        self, cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
+        """The gradients of the primals. The graph is always retained, until this object goes."""
+        vectors = self.output_form.flatten_up_to(cotangents)
+        keeps = self.keeps_graph(vectors) if create_graph is None else create_graph
+        gradients = _tangents.pull_back(self.outputs, self.inputs, vectors, keeps)
+        return self.input_form.unflatten(gradients)
 
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """The result, a function from its gradient to those of `primals`, and any aux."""
-    with novatorch.enable_grad():
-        variables = tree_map(_variable, primals)
-        result, *aux = func(*variables) if has_aux else [func(*variables)]
-    inputs, form = tree_flatten(variables)
-
-    def pull_back(cotangents: Any) -> Any:
-        pairs = zip(tree_leaves(result), tree_leaves(cotangents), strict=True)
-        roots = [(y, weight) for y, weight in pairs if y.requires_grad]
-        if not roots:
-            return tree_map(novatorch.zeros_like, primals)
-        outputs, weights = zip(*roots, strict=True)
-        gradients = novatorch.autograd.grad(
-            outputs, inputs, weights, True, novatorch.is_grad_enabled(), materialize_grads=True
-        )
-        return tree_unflatten(gradients, form)
-
-    shown = (result, *aux)
-    if not novatorch.is_grad_enabled():
-        shown = tree_map(lambda y: y.detach() if isinstance(y, Tensor) else y, shown)
-    return shown[0], pull_back, *shown[1:]
+    recording = _Recording(func, primals, has_aux)
+    return recording.result, recording.pull_back, *recording.aux
 
 
-def _vjp_at(
-    func: Function, argnums: Positions, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+def _record_for_tangents(func: Function, primals: Any, has_aux: bool) -> _Recording:
+    with sdp_kernel(False, True, False, False):  # the fused kernels have no second derivative
+        return _Recording(func, primals, has_aux)
+
+
+def _push_forward_of(recording: _Recording) -> Function:
+    product = _tangents.linearized(recording.outputs, recording.inputs)
+
+    def push_forward(*tangents: Any) -> Any:
+        vectors = recording.input_form.flatten_up_to(tangents)
+        if [v.shape for v in vectors] != [x.shape for x in recording.inputs]:
+            raise RuntimeError("jvp: each tangent must have the shape of its primal")
+        return recording.output_form.unflatten(product(vectors, recording.keeps_graph(vectors)))
+
+    return push_forward
+
+
+def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+    """The result, and a function from tangents of `primals` to the result's."""
+    recording = _record_for_tangents(func, primals, False)
+    return recording.result, _push_forward_of(recording)
+
+
+def jvp(
+    func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """vjp for the arguments at `argnums`, which count as one tree."""
+    """The result, the product of its Jacobian with `tangents`, and any aux."""
+    if not isinstance(primals, tuple) or not isinstance(tangents, tuple):
+        raise RuntimeError("jvp: pass the primals and the tangents as tuples")
+    recording = _record_for_tangents(func, primals, has_aux)
+    if strict and not all(_C._reaches_any([y], recording.inputs) for y in recording.outputs):
+        raise RuntimeError("jvp: an output is independent of the inputs, and strict is True")
+    return recording.result, _push_forward_of(recording)(*tangents), *recording.aux
+
+
+def _at(
+    func: Function, argnums: Positions, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Function, tuple[Any]]:
+    """`func` as a function of the arguments at `argnums`, which count as one tree, and those."""
     positions = [argnums] if isinstance(argnums, int) else argnums
 
     def of_chosen(chosen: Any) -> Any:
@@ -161,17 +256,19 @@ def _vjp_at(
         return func(*arguments, **kwargs)
 
     chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
-    return vjp(of_chosen, chosen, has_aux=has_aux)
+    return of_chosen, (chosen,)
 
 
 def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     """A function that gives the gradient of a scalar `func` for `argnums`, and what it returned."""
 
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        value, pull_back, *aux = _vjp_at(func, argnums, has_aux, args, kwargs)
+        recording = _Recording(*_at(func, argnums, args, kwargs), has_aux)
+        value = recording.result
         if not isinstance(value, Tensor) or value.ndim:
             raise RuntimeError("grad: the function must return a 0-d tensor; for others use jacrev")
-        return pull_back(novatorch.ones_like(value))[0], (value, *aux) if has_aux else value
+        (gradients,) = recording.pull_back(novatorch.ones_like(value))
+        return gradients, (value, *recording.aux) if has_aux else value
 
     return differentiated
 
@@ -186,23 +283,38 @@ def grad(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Funct
     return differentiated
 
 
+def _jacobians(recording: _Recording, blocks_by_output: Any) -> Any:
+    by_output = (recording.input_form.unflatten(blocks)[0] for blocks in blocks_by_output)
+    jacobians = recording.output_form.unflatten(by_output)
+    return (jacobians, *recording.aux) if recording.aux else jacobians
+
+
 def jacrev(
     func: Function, argnums: Positions = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
     """A function that gives the Jacobian of `func`, by one backward pass for each value of it."""
 
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        result, pull_back, *aux = _vjp_at(func, argnums, has_aux, args, kwargs)
-        outputs, form = tree_flatten(result)
+        recording = _Recording(*_at(func, argnums, args, kwargs), has_aux)
+        inputs, keeps = recording.inputs, recording.keeps_graph()
+        blocks = (_tangents.reverse_blocks(y, inputs, keeps) for y in recording.outputs)
+        return _jacobians(recording, blocks)
 
-        def of_output(place: int) -> Any:
-            y, zeros = outputs[place], [novatorch.zeros_like(other) for other in outputs]
-            basis = novatorch.eye(y.numel(), dtype=y.dtype, device=y.device).view(-1, *y.shape)
-            rows_of = vmap(lambda unit: pull_back([*zeros[:place], unit, *zeros[place + 1 :]])[0])
-            return tree_map(lambda x: x.view(y.shape + x.shape[1:]), rows_of(basis))
+    return differentiated
 
-        jacobians = tree_unflatten(map(of_output, range(len(outputs))), form)
-        return (jacobians, *aux) if has_aux else jacobians
+
+def jacfwd(
+    func: Function, argnums: Positions = 0, has_aux: bool = False, *, randomness: str = "error"
+) -> Function:
+    """Like `jacrev`, by one pass for each value of the inputs. They share one call of `func`."""
+    if randomness not in ("error", "same"):
+        raise NotImplementedError("jacfwd: the function runs once; pass randomness='same'")
+
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        recording = _record_for_tangents(*_at(func, argnums, args, kwargs), has_aux)
+        outputs, keeps = recording.outputs, recording.keeps_graph()
+        blocks = (_tangents.forward_blocks(outputs, x, keeps) for x in recording.inputs)
+        return _jacobians(recording, zip(*blocks, strict=True))
 
     return differentiated
 

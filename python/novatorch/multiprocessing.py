@@ -1,4 +1,8 @@
-"""Python's multiprocessing, and `spawn`. A tensor reaches another process as a copy."""
+"""Python's multiprocessing, and `spawn`.
+
+A new process shares the CPU tensors among its arguments. A queue or a pipe shares those on which
+`share_memory_` was called, and copies others.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,8 @@ from collections.abc import Callable
 from multiprocessing import *  # noqa: F403
 from multiprocessing.connection import Connection, wait
 from typing import Any
+
+from novatorch._core import _sharing  # noqa: F401 (it teaches multiprocessing to send tensors)
 
 _GRACE_SECONDS = 5
 
@@ -113,5 +119,15 @@ def spawn(
 start_processes = spawn
 
 
+def get_all_sharing_strategies() -> set[str]:
+    return {"file_descriptor", "file_system"}
+
+
+def get_sharing_strategy() -> str:
+    return "file_descriptor"
+
+
 def set_sharing_strategy(new_strategy: str) -> None:
-    """PyTorch's choice of how to share memory. Copies need none."""
+    """A hint for saving descriptors. Small tensors already share one."""
+    if new_strategy not in get_all_sharing_strategies():
+        raise ValueError(f"got {new_strategy!r}; pass 'file_descriptor' or 'file_system'")

@@ -3,39 +3,52 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import novatorch
 from novatorch import _C, Tensor
+from novatorch._core._types import DTYPES
 
 _WIDEST_ITEM = 8  # bytes
 
 
-class UntypedStorage:
-    """A run of bytes on a device. A slice of it shares its memory."""
+class _Storage:
+    """What the two kinds of storage have in common, over a vector of their values."""
 
-    def __init__(self, size: int | Tensor = 0, *, device: Any = None) -> None:
-        self._bytes = (
-            novatorch.empty(size, dtype=novatorch.uint8, device=device)
-            if isinstance(size, int)
-            else size
-        )
+    _bytes: Tensor
+    dtype = DTYPES["uint8"]
 
-    @classmethod
-    def from_file(
-        cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0
-    ) -> UntypedStorage:
-        """Map the first `nbytes` of a file. With `shared`, writes reach the file."""
-        return cls(novatorch.from_file(filename, shared, nbytes, dtype=novatorch.uint8))
+    def _values(self) -> Tensor:
+        return self._bytes[: len(self) * self.dtype.itemsize].view(self.dtype)
+
+    def _like(self, values: Tensor) -> Self:
+        twin = object.__new__(type(self))
+        twin._bytes, twin.dtype = values.view(novatorch.uint8), self.dtype
+        return twin
 
     @property
     def device(self) -> novatorch.device:
         return self._bytes.device
 
+    @property
+    def is_cuda(self) -> bool:
+        return self._bytes.is_cuda
+
+    @property
+    def _cdata(self) -> int:
+        return _C._storage_id(self._bytes)
+
     def nbytes(self) -> int:
         return len(self._bytes)
 
-    size = __len__ = nbytes
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def size(self) -> int:
+        return self.nbytes() // self.dtype.itemsize
+
+    __len__ = size
 
     def __sizeof__(self) -> int:
         return super().__sizeof__() + self.nbytes()
@@ -44,17 +57,107 @@ class UntypedStorage:
         return self._bytes.data_ptr()
 
     def untyped(self) -> UntypedStorage:
-        return self
+        return self if isinstance(self, UntypedStorage) else UntypedStorage(self._bytes)
+
+    def tolist(self) -> Any:
+        return self._values().tolist()
 
     def __getitem__(self, index: int | slice) -> Any:
-        part = self._bytes[index]
-        return UntypedStorage(part) if isinstance(index, slice) else part.item()
+        part = self._values()[index]
+        return self._like(part) if isinstance(index, slice) else part.item()
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._values()[index] = value
+
+    def fill_(self, value: Any) -> Self:
+        self[:] = value
+        return self
+
+    def copy_(self, source: _Storage, non_blocking: bool = False) -> Self:
+        self._values().copy_(source._values(), non_blocking)
+        return self
+
+    def clone(self) -> Self:
+        return self._like(self._bytes.clone())
+
+    def to(self, *, device: Any, non_blocking: bool = False) -> Self:
+        return self._like(self._bytes.to(device, non_blocking=non_blocking))
+
+    def cpu(self) -> Self:
+        return self.to(device="cpu")
+
+    def resize_(self, size: int) -> Self:
+        """Grows, for all its tensors. It cannot shrink, since they would reach past its end."""
+        if size < len(self):
+            raise NotImplementedError("a storage cannot shrink; assign to its tensors' .data")
+        self._bytes.resize_(size * self.dtype.itemsize)
+        return self
+
+    def share_memory_(self) -> Self:
+        self._bytes.share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        return self._bytes.is_shared()
+
+    def is_pinned(self) -> bool:
+        return self._bytes.is_pinned()
+
+
+class UntypedStorage(_Storage):
+    """A run of bytes on a device. A slice of it shares its memory."""
+
+    def __init__(self, size: int | Sequence[int] | Tensor = 0, *, device: Any = None) -> None:
+        if isinstance(size, Tensor):
+            self._bytes = size
+        elif isinstance(size, int):
+            self._bytes = novatorch.empty(size, dtype=self.dtype, device=device)
+        else:
+            self._bytes = novatorch.tensor(size, dtype=self.dtype, device=device)
+
+    @classmethod
+    def from_file(
+        cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0
+    ) -> UntypedStorage:
+        """Map the first `nbytes` of a file. With `shared`, writes reach the file."""
+        return cls(novatorch.from_file(filename, shared, nbytes, dtype=novatorch.uint8))
+
+
+class TypedStorage(_Storage):
+    """A storage as values of one dtype."""
+
+    def __init__(self, *, wrap_storage: UntypedStorage, dtype: novatorch.dtype) -> None:
+        self._bytes, self.dtype = wrap_storage._bytes, dtype
+
+    _untyped_storage = property(_Storage.untyped)
 
 
 def storage_of(x: Tensor) -> UntypedStorage:
     """All the memory of which x is a view."""
-    whole = x.detach().as_strided([_C._storage_bytes(x) // x.itemsize], [1], 0)
-    return UntypedStorage(whole.view(novatorch.uint8))
+    plain = _C._make_subclass(Tensor, x, False).as_strided([0], [1], 0).view(novatorch.uint8)
+    return UntypedStorage(plain.as_strided([_C._storage_bytes(x)], [1], 0))
+
+
+def view_for(
+    x: Tensor,
+    source: Tensor | _Storage | None,
+    offset: int | None,
+    size: Sequence[int] | None,
+    stride: Sequence[int] | None,
+) -> Tensor:
+    """What `x.set_` makes of x."""
+    if source is None:
+        return x.new_empty(0)
+    if source.dtype != x.dtype and not isinstance(source, UntypedStorage):
+        raise RuntimeError(f"set_: got a source of {source.dtype} for a tensor of {x.dtype}")
+    if isinstance(source, Tensor):
+        values = source.detach()
+    else:
+        values = TypedStorage(wrap_storage=source.untyped(), dtype=x.dtype)._values()
+    if size is None:
+        return values[offset:] if offset else values
+    strides = stride or novatorch.empty(size, device="meta").stride()
+    return values.as_strided(size, strides, values.storage_offset() + (offset or 0))
 
 
 def asarray(

@@ -232,12 +232,16 @@ static void run_node(const pass *p, task *t, nt_tensor **outgoing) {
     }
     if (!t->runs || !any || nt_failed()) return;
     for (int i = 0; i < node->in_count; i++) needed[i] = wanted_task(p, node->edges[i]);
-    differentiate(node, incoming, needed, outgoing);
+    if (node->hooks) nt_run_node_hooks(node, incoming, NULL);
+    any = false;
+    for (int i = 0; i < node->out_count; i++) any |= incoming[i] != NULL;
+    if (any) differentiate(node, incoming, needed, outgoing);
     for (int i = 0; i < node->in_count; i++) {
         const bool goes_on = needed[i] && outgoing[i] && !nt_failed();
-        outgoing[i] =
-            goes_on ? nt_retain(conform(node->name, outgoing[i], &node->in_ports[i])) : NULL;
+        outgoing[i] = goes_on ? conform(node->name, outgoing[i], &node->in_ports[i]) : NULL;
     }
+    if (node->hooks) nt_run_node_hooks(node, incoming, outgoing);
+    for (int i = 0; i < node->in_count; i++) nt_retain(outgoing[i]);
     if (detecting_anomalies) check_for_nan(node, outgoing);
     if (!p->options.retain_graph) nt_release_saved(node);
 }

@@ -79,6 +79,19 @@ static void write_through_gradient(nt_gradient *g) {
 
 static const nt_op write_through_op = {.name = "write_to_view", .gradient = write_through_gradient};
 
+static void pass_on_gradient(nt_gradient *g) { g->input_gradients[0] = g->output_gradients[0]; }
+
+static const nt_op written_view_op = {.name = "as_strided", .gradient = pass_on_gradient};
+
+/* Makes x the output of a new node, which saves nothing. */
+static void add_node(nt_tensor *x, const nt_op *op, nt_tensors inputs) {
+    nt_node *node = nt_node_new(op->name, inputs, 1, 0, 0);
+    if (!node) return;
+    node->op = op;
+    node->out_ports[0] = nt_port_of(x);
+    nt_set_history(x, node, 0);
+}
+
 void nt_rewrite_history(nt_tensor *x, nt_node *node, int output_index) {
     nt_tensor *base = live_base(x);
     nt_set_history(x, node, output_index);
@@ -87,13 +100,11 @@ void nt_rewrite_history(nt_tensor *x, nt_node *node, int output_index) {
         return;
     }
     x->rewrites = base->rewrites;
-    nt_node *joined = nt_node_new(write_through_op.name, NT_LIST(base, x), 1, 0, 0);
-    if (!joined) return;
-    joined->op = &write_through_op;
-    joined->out_ports[0] = nt_port_of(base);
-    nt_set_history(base, joined, 0);
-    /* x stays current: its own node is right, and cheaper than a detour through the base. */
+    add_node(base, &write_through_op, NT_LIST(base, x));
+    /* x stays current, which is cheaper than a detour through the base. With a node of its own,
+     * its gradient leaves out what arrives through other views. */
     x->rewrites = ++base->rewrites;
+    add_node(x, &written_view_op, NT_LIST(x));
 }
 
 bool nt_requires_grad(const nt_tensor *x) { return nt_needs_grad(x); }
@@ -104,6 +115,7 @@ bool nt_is_leaf(nt_tensor *x) { return x && !nt_grad_fn(x); }
 
 nt_tensor *nt_requires_grad_(nt_tensor *x, bool on) {
     if (!nt_inputs_ok("requires_grad_", x)) return NULL;
+    if (on && !x->node && x->base && !x->base->node) forget_base(x); /* see `rewrites` below */
     if (!nt_is_leaf(x))
         return on ? x
                   : nt_fail(NT_ERROR_RUNTIME, "requires_grad_: you can only change requires_grad "
@@ -114,6 +126,7 @@ nt_tensor *nt_requires_grad_(nt_tensor *x, bool on) {
                        "can require gradients",
                        nt_dtype_name(x->layout.dtype));
     if (on) forget_base(x); /* it is where gradients end, so it is the base of its own views */
+    if (on && !x->requires_grad) x->rewrites++; /* its older views now lead to it */
     x->requires_grad = on;
     return x;
 }
@@ -147,6 +160,7 @@ void nt_set_data(nt_tensor *x, nt_tensor *source) {
         return;
     }
     nt_refresh_view(x);
+    nt_redirect_saved(x, source);
     nt_storage *old = x->storage;
     x->storage = nt_retain(source->storage);
     x->layout = source->layout;

@@ -10,6 +10,7 @@ void nt_remove_hook(nt_hook_handle *handle) {
     nt_grad_cell *cell = handle->cell;
     handle->hook = (nt_hook){0};
     handle->cell = NULL;
+    handle->watch = NULL;
     nt_release(cell);
     if (hook.release) hook.release(hook.context);
 }
@@ -21,21 +22,22 @@ static void destroy_hook(void *object) {
     free(handle);
 }
 
-/* A new hook, last in the list of x's node or of the leaf x. The list holds its one reference. */
-static nt_hook_handle *append_hook(nt_tensor *x) {
+static nt_hook_handle **hooks_of(nt_tensor *x) { return x->node ? &x->node->hooks : &x->hooks; }
+
+/* A new hook, last in the list, which holds its one reference. */
+static nt_hook_handle *append_hook(nt_hook_handle **link, int output_index) {
     nt_hook_handle *handle = nt_object_new(sizeof *handle, destroy_hook);
     if (!handle) return NULL;
-    nt_hook_handle **link = x->node ? &x->node->hooks : &x->hooks;
     while (*link) {
         nt_hook_handle *old = *link;
-        if (old->hook.run || old->cell) {
+        if (old->hook.run || old->cell || old->watch) {
             link = &old->next;
         } else { /* removed; a pass that is at it just now still finds the rest through it */
             *link = nt_retain(old->next);
             nt_release(old);
         }
     }
-    handle->output_index = x->output_index;
+    handle->output_index = output_index;
     return *link = handle;
 }
 
@@ -45,7 +47,7 @@ static nt_hook_handle *register_hook(const char *op, nt_tensor *x, nt_hook hook,
                 "%s: cannot register a hook on a tensor that doesn't require gradient", op);
     if (!nt_is_leaf(x) && kind == NT_HOOK_ACCUMULATED)
         nt_fail(NT_ERROR_RUNTIME, "%s: only a leaf accumulates a gradient", op);
-    nt_hook_handle *handle = nt_failed() ? NULL : append_hook(x);
+    nt_hook_handle *handle = nt_failed() ? NULL : append_hook(hooks_of(x), x->output_index);
     if (!handle) {
         if (hook.release) hook.release(hook.context);
         return NULL;
@@ -63,10 +65,32 @@ nt_hook_handle *nt_register_post_accumulate_hook(nt_tensor *x, nt_hook hook) {
     return register_hook("register_post_accumulate_grad_hook", x, hook, NT_HOOK_ACCUMULATED);
 }
 
+void *nt_hook_context(nt_tensor *x, nt_tensor *(*run)(void *context, nt_tensor *tensor)) {
+    if (!nt_needs_grad(x)) return NULL;
+    nt_refresh_view(x);
+    for (const nt_hook_handle *at = *hooks_of(x); at; at = at->next)
+        if (at->hook.run == run && at->output_index == x->output_index) return at->hook.context;
+    return NULL;
+}
+
+nt_hook_handle *nt_register_node_hook(nt_node *node, nt_node_hook hook) {
+    nt_hook_handle *handle = node && !nt_failed() ? append_hook(&node->hooks, 0) : NULL;
+    if (!handle) {
+        if (hook.release) hook.release(hook.context);
+        return NULL;
+    }
+    handle->hook = (nt_hook){.release = hook.release, .context = hook.context};
+    handle->watch = hook.run;
+    handle->kind = hook.runs_before ? NT_HOOK_BEFORE_NODE : NT_HOOK_AFTER_NODE;
+    return nt_scope_hold(handle);
+}
+
+bool nt_retains_grad(const nt_tensor *x) { return x && x->retainer; }
+
 void nt_attach_retainer(nt_tensor *x) {
     nt_remove_hook(x->retainer);
     nt_release(x->retainer);
-    x->retainer = x->node ? nt_retain(append_hook(x)) : NULL;
+    x->retainer = x->node ? nt_retain(append_hook(hooks_of(x), x->output_index)) : NULL;
     if (!x->retainer) return;
     x->retainer->kind = NT_HOOK_RETAIN;
     x->retainer->cell = nt_retain(nt_grad_cell_of(x));
@@ -79,6 +103,17 @@ void nt_retain_grad(nt_tensor *x) {
     else if (!nt_is_leaf(x) && !x->retainer) nt_attach_retainer(x);
 }
 
+static nt_tensor *replacement(const nt_tensor *gradient, nt_tensor *other) {
+    if (!gradient)
+        return nt_fail(NT_ERROR_RUNTIME, "backward: a hook replaced a gradient that is None");
+    if (nt_same_shape(other, gradient) && nt_dtype_of(other) == nt_dtype_of(gradient) &&
+        nt_same_device(nt_device_of(other), nt_device_of(gradient)))
+        return nt_scope_hold(other);
+    return nt_fail(NT_ERROR_RUNTIME,
+                   "backward: a hook changed the shape, dtype or device of a gradient %s of %s",
+                   nt_shape_text(gradient).str, nt_dtype_name(nt_dtype_of(gradient)));
+}
+
 /* A hook may add or remove others, so each is held while it runs. */
 nt_tensor *nt_run_gradient_hooks(nt_hook_handle *hooks, int output_index, nt_tensor *gradient) {
     for (nt_hook_handle *at = nt_scope_hold(hooks); at && !nt_failed();
@@ -86,19 +121,29 @@ nt_tensor *nt_run_gradient_hooks(nt_hook_handle *hooks, int output_index, nt_ten
         if (at->kind != NT_HOOK_GRADIENT || at->output_index != output_index || !at->hook.run)
             continue;
         nt_tensor *other = at->hook.run(at->hook.context, gradient);
-        if (!other) continue;
-        if (!nt_same_shape(other, gradient) || nt_dtype_of(other) != nt_dtype_of(gradient) ||
-            !nt_same_device(nt_device_of(other), nt_device_of(gradient)))
-            return nt_fail(
-                NT_ERROR_RUNTIME,
-                "backward: a hook changed the shape, dtype or device of a gradient %s of %s",
-                nt_shape_text(gradient).str, nt_dtype_name(nt_dtype_of(gradient)));
-        gradient = nt_scope_hold(other);
+        if (other) gradient = replacement(gradient, other);
     }
     for (const nt_hook_handle *at = hooks; at; at = at->next)
         if (at->cell && at->output_index == output_index)
             nt_accumulate(at->cell, nt_scope_hold(gradient), &gradient->layout);
     return nt_failed() ? NULL : gradient;
+}
+
+void nt_run_node_hooks(nt_node *node, nt_tensor **incoming, nt_tensor **outgoing) {
+    const nt_tensors of_outputs = {incoming, node->out_count},
+                     of_inputs = {outgoing, outgoing ? node->in_count : 0};
+    nt_tensor **gradients = outgoing ? outgoing : incoming;
+    const int count = outgoing ? node->in_count : node->out_count;
+    for (nt_hook_handle *at = nt_scope_hold(node->hooks); at && !nt_failed();
+         at = nt_scope_hold(at->next)) {
+        if (!at->watch || (at->kind == NT_HOOK_AFTER_NODE) != (outgoing != NULL)) continue;
+        const nt_tensors others = at->watch(at->hook.context, of_inputs, of_outputs);
+        if (others.count && others.count != count)
+            nt_fail(NT_ERROR_RUNTIME, "backward: a hook on %s returned %d gradients, not %d",
+                    node->name, others.count, count);
+        for (int i = 0; i < others.count && !nt_failed(); i++)
+            gradients[i] = others.items[i] ? replacement(gradients[i], others.items[i]) : NULL;
+    }
 }
 
 void nt_run_accumulated_hooks(nt_tensor *leaf) {
@@ -113,7 +158,8 @@ typedef int (*visitor)(void *context, void (*release)(void *), void *argument);
 static int visit_hooks(const nt_tensor *x, const nt_hook_handle *at, visitor visit,
                        void *argument) {
     for (; at && (nt_has_one_reference(at) || at == x->retainer); at = at->next) {
-        const int result = at->hook.run ? visit(at->hook.context, at->hook.release, argument) : 0;
+        const int result =
+            at->hook.context ? visit(at->hook.context, at->hook.release, argument) : 0;
         if (result) return result;
     }
     return 0;

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "ops/ops.h"
+
 static void hold_edge(nt_edge *slot, nt_edge edge) {
     *slot = (nt_edge){nt_retain(edge.node), nt_retain(edge.leaf), edge.output_index};
 }
@@ -93,11 +95,50 @@ static void pack(nt_saved *slot, nt_tensor *values) {
     nt_set_saving_hooks(hooks);
 }
 
+static bool is_alias_of(const nt_tensor *alias, const nt_tensor *x) {
+    return alias->storage == x->storage && alias->layout.offset == x->layout.offset &&
+           nt_same_shape(alias, x) && nt_same_strides(&alias->layout, &x->layout);
+}
+
+/* One for all nodes, so that nt_set_data can reach them. Threads may save a shared x at once. */
+static nt_tensor *saved_alias_of(nt_tensor *x) {
+    nt_tensor *known = x->saved_alias;
+    if (known && is_alias_of(known, x)) return known;
+    nt_tensor *fresh = nt_detach(x);
+    if (fresh && atomic_compare_exchange_strong(&x->saved_alias, &known, fresh)) {
+        nt_retain(fresh);
+        nt_release(known);
+    }
+    return fresh;
+}
+
+void nt_redirect_saved(nt_tensor *x, nt_tensor *source) {
+    nt_tensor *alias = x->saved_alias;
+    const bool follows = alias && !nt_has_one_reference(alias) && is_alias_of(alias, x) &&
+                         nt_same_shape(x, source) && nt_dtype_of(x) == nt_dtype_of(source) &&
+                         nt_same_device(nt_device_of(x), nt_device_of(source));
+    if (!follows) {
+        x->saved_alias = NULL;
+        nt_release(alias);
+        return;
+    }
+    const nt_scope scope = nt_scope_begin();
+    /* A gradient kernel may rely on the strides that its forward op saw. */
+    if (!nt_same_strides(&source->layout, &x->layout) && !nt_layout_may_overlap(&x->layout))
+        source = nt_copy_(nt_tensor_new(&x->layout, nt_device_of(x)), nt_detach(source), false);
+    if (source) {
+        nt_scope_adopt(alias->storage);
+        alias->storage = nt_retain(source->storage);
+        alias->layout = source->layout;
+    }
+    nt_scope_end(scope);
+}
+
 void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
     if (!x) return;
     const nt_scope scope = nt_scope_begin();
     if (saving_hooks.pack) pack(slot, nt_detach(x));
-    else slot->values = nt_retain(nt_detach(x));
+    else slot->values = nt_retain(own_output < 0 ? saved_alias_of(x) : nt_detach(x));
     nt_scope_end(scope);
     slot->version = x->version->count;
     slot->own_output = own_output;
@@ -119,11 +160,10 @@ nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
         slot->own_output < 0 ? slot->history : (nt_edge){node, NULL, slot->own_output};
     /* A user's function may turn gradients on, and differentiate with respect to what it saved. */
     const bool wants_history = nt_grad_enabled() || !node->op;
-    if (!wants_history || (!history.node && !history.leaf)) return nt_scope_hold(values);
+    if (!wants_history || (!history.node && !history.leaf))
+        return node->op || slot->packed ? nt_scope_hold(values) : nt_detach(values);
     if (history.leaf) return nt_scope_hold(history.leaf);
     nt_tensor *x = nt_detach(values);
     if (x) nt_set_history(x, history.node, history.output_index);
     return x;
 }
-
-const char *nt_node_name(const nt_node *node) { return node ? node->name : ""; }

@@ -6,13 +6,6 @@
 #include "dispatch/apply.h"
 #include "tensor/stream.h"
 
-/* Where a gradient goes: to an output of a node, to a leaf, or with neither, nowhere. */
-typedef struct {
-    nt_node *node;
-    nt_tensor *leaf;
-    int output_index;
-} nt_edge;
-
 typedef struct {
     nt_tensor *values; /* an alias with no history, so that saving an output makes no cycle */
     uint64_t version;
@@ -27,7 +20,14 @@ typedef struct {
 struct nt_hook_handle {
     nt_object object;
     nt_hook hook;
-    enum { NT_HOOK_GRADIENT, NT_HOOK_ACCUMULATED, NT_HOOK_RETAIN } kind;
+    enum {
+        NT_HOOK_GRADIENT,
+        NT_HOOK_ACCUMULATED,
+        NT_HOOK_RETAIN,
+        NT_HOOK_BEFORE_NODE,
+        NT_HOOK_AFTER_NODE
+    } kind;
+    nt_node_watcher *watch; /* of the last two kinds, in place of hook.run */
     int output_index;
     nt_grad_cell *cell; /* which a retaining hook fills */
     nt_hook_handle *next;
@@ -62,6 +62,8 @@ void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output);
 /* Checks that it has not changed. It has its history with gradients on, and always in a function of
  * the user's. NULL for an empty slot. */
 nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot);
+/* Before x takes the memory of `source`: so do the nodes that saved x, if the two are alike. */
+void nt_redirect_saved(nt_tensor *x, nt_tensor *source);
 void nt_release_saved(nt_node *node);
 
 /* Whether an op that records a gradient may overwrite x. */
@@ -75,6 +77,8 @@ void nt_refresh_view(nt_tensor *x);
 
 /* Runs the gradient hooks for that output, and returns the gradient that they leave. */
 nt_tensor *nt_run_gradient_hooks(nt_hook_handle *hooks, int output_index, nt_tensor *gradient);
+/* `outgoing` is NULL before the node has run. Replacements belong to the current scope. */
+void nt_run_node_hooks(nt_node *node, nt_tensor **incoming, nt_tensor **outgoing);
 void nt_run_accumulated_hooks(nt_tensor *leaf);
 /* Puts the hook that retains x's gradient on x's present node. */
 void nt_attach_retainer(nt_tensor *x);

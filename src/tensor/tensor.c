@@ -11,13 +11,20 @@ static void destroy_storage(void *object) {
     nt_block_free(storage->block);
     nt_release(storage->failure);
     nt_release(storage->narrow_copy);
+    nt_release(storage->former);
     if (storage->release) storage->release(storage->owner);
     free(storage);
 }
 
 static void destroy_tensor(void *object) {
     nt_tensor *x = object;
-    if (x->release_binding) x->release_binding(x->binding);
+    if (x->take_over) {
+        void (*const take_over)(void *) = x->take_over;
+        x->take_over = NULL;
+        take_over(((nt_tensor *)nt_retain(x))->wrapper);
+        return;
+    }
+    nt_release(x->saved_alias);
     nt_release(x->retainer);
     nt_release(x->hooks);
     nt_release(x->grad);
@@ -205,12 +212,12 @@ void nt_record_stream(nt_tensor *x, nt_stream *stream) {
     if (x->storage->block) nt_block_used_on(x->storage->block, stream);
 }
 
-void *nt_binding(const nt_tensor *x) { return x ? x->binding : NULL; }
+void *nt_wrapper(const nt_tensor *x) { return x ? x->wrapper : NULL; }
 
-void nt_set_binding(nt_tensor *x, void *binding, void (*release)(void *binding)) {
+void nt_set_wrapper(nt_tensor *x, void *wrapper, void (*take_over)(void *wrapper)) {
     if (!x) return;
-    x->binding = binding;
-    x->release_binding = release;
+    x->wrapper = wrapper;
+    x->take_over = take_over;
 }
 
 nt_tensors nt_scope_end_keeping_all(nt_scope scope, nt_tensors tensors) {

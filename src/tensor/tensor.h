@@ -10,7 +10,7 @@ typedef struct {
     nt_saved_error error;
 } nt_failure;
 
-typedef struct {
+typedef struct nt_storage {
     nt_object object;
     char *data; /* NULL if there are no bytes, or on the meta device */
     size_t bytes;
@@ -22,7 +22,8 @@ typedef struct {
     nt_block *block;
     void (*release)(void *owner); /* for memory that is not ours */
     void *owner;
-    nt_tensor *narrow_copy; /* see llm/narrow.h */
+    struct nt_storage *former; /* its memory before a move, which someone outside may still use */
+    nt_tensor *narrow_copy;    /* see llm/narrow.h */
     uint64_t writes_when_copied;
     max_align_t small[1]; /* the bytes of a host number */
 
@@ -75,11 +76,12 @@ struct nt_tensor {
     uint64_t rewrites; /* how often an in-place op replaced its history; of a view, its base's
                         * count when `node` was last right */
     nt_grad_cell *grad;
-    struct nt_hook_handle *hooks;    /* of a leaf */
-    struct nt_hook_handle *retainer; /* the hook on `node` that fills `grad` */
+    struct nt_hook_handle *hooks;     /* of a leaf */
+    struct nt_hook_handle *retainer;  /* the hook on `node` that fills `grad` */
+    _Atomic(nt_tensor *) saved_alias; /* what the nodes that save it as an input keep */
 
-    void *binding;
-    void (*release_binding)(void *binding);
+    void *wrapper;
+    void (*take_over)(void *wrapper);
 };
 
 /* These give the new tensor to the current scope. `device` is resolved. */

@@ -1,5 +1,6 @@
 """What the parity tables cannot show of autograd: refusals, callbacks and memory."""
 
+import contextlib
 import weakref
 
 import numpy as np
@@ -169,3 +170,110 @@ def test_the_gradient_of_an_element_that_is_picked_often_keeps_growing(device, d
         (gradient,) = nt.autograd.grad(picked.sum(), table)
         assert gradient.dtype == dtype
         assert gradient.tolist() == [[0, 0], [4096, 4096], [0, 0]]
+
+
+def test_a_tensor_keeps_its_python_object_while_the_core_holds_it():
+    leaves = [nt.ones(1, requires_grad=True) for _ in range(20)]
+    loss = sum(leaves)
+    loss.backward()
+    assert len({id(x.grad) for x in leaves}) == 20
+    leaf, gradient = weakref.ref(leaves[0]), weakref.ref(leaves[0].grad)
+    del leaves
+    assert gradient() is leaf().grad
+    revived = leaf()
+    del loss
+    assert revived.grad.item() == 1
+    del revived
+    assert leaf() is None and gradient() is None
+
+
+def test_a_gradient_can_be_set_under_its_private_name():
+    x = nt.ones(1, requires_grad=True)
+    x._grad = nt.full((1,), 2.0)
+    assert x.grad.item() == 2
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_data_assigned_before_the_backward_pass_reaches_what_was_saved(device, trained):
+    x = nt.ones(1, 2, device=device, requires_grad=True)
+    weight = nt.ones(2, 2, device=device, requires_grad=trained)
+    y = (x @ weight).sum()
+    weight.data = nt.tensor([[1.0, 2.0], [3.0, 4.0]], device=device).t()
+    assert nt.autograd.grad(y, x, retain_graph=True)[0].tolist() == [[4, 6]]
+    weight.data = nt.empty(0, device=device)
+    assert nt.autograd.grad(y, x)[0].tolist() == [[4, 6]]
+
+
+def test_the_gradient_of_a_changed_view_leaves_out_other_views():
+    leaf = nt.ones(1, requires_grad=True)
+    base = leaf.clone()
+    a, b = base[:], base[:]
+    a.retain_grad()
+    (a.mul_(2) + b).sum().backward()
+    assert (a.grad.item(), leaf.grad.item()) == (1, 4)
+
+
+def test_a_leaf_cannot_be_changed_through_an_older_view():
+    leaf = nt.zeros(2)
+    view, other = leaf[:], leaf[:]
+    leaf.requires_grad = True
+    with pytest.raises(RuntimeError, match="view of a leaf"):
+        view.add_(5)
+    assert other.requires_grad_().is_leaf
+
+
+def test_a_tensors_hooks_are_in_a_table():
+    x = nt.ones(1, requires_grad=True)
+    assert x._backward_hooks is None
+    handle = x.register_hook(lambda gradient: gradient * 2)
+    x._backward_hooks["own"] = lambda gradient: gradient + 1
+    assert list(x._backward_hooks) == [handle.id, "own"] and not vars(x)
+    assert nt.autograd.grad(x * 1, x)[0].item() == 3
+    x._backward_hooks = None
+    assert nt.autograd.grad(x * 1, x)[0].item() == 1
+
+
+def test_the_graph_can_be_walked_and_its_nodes_take_hooks(torch):
+    def program(fw):
+        x, seen = fw.ones(1, requires_grad=True), []
+        y = x.exp() * fw.ones(1)
+        (inner, _), (nothing, _) = y.grad_fn.next_functions
+        accumulator = inner.next_functions[0][0]
+        assert y.grad_fn is y.grad_fn and accumulator.variable is x and nothing is None
+        y.grad_fn.register_prehook(lambda outputs: (outputs[0] * 2,))
+        y.grad_fn.register_hook(lambda inputs, outputs: (inputs[0] + outputs[0], None))
+        inner.register_hook(lambda *_: seen.append("removed")).remove()
+        accumulator.register_hook(lambda *_: seen.append(round(x.grad.item(), 4)))
+        y.backward()
+        return inner.name(), seen
+
+    assert program(nt) == program(torch)
+
+
+@pytest.mark.parametrize(
+    ("options", "tail_runs"),
+    [({}, 1), ({"early_stop": False}, 2), ({"use_reentrant": True}, 2), ({"debug": True}, 1)],
+)
+def test_a_checkpoint_has_a_context_for_each_run_and_may_stop_early(options, tail_runs):
+    events = []
+
+    @contextlib.contextmanager
+    def note(name):
+        events.append(name)
+        yield
+
+    def layer(x):
+        y = x.sin()
+        events.append("tail")
+        return y
+
+    def loss(x):
+        contexts = note("first"), note("second")
+        return nt.utils.checkpoint.checkpoint(layer, x, context_fn=lambda: contexts, **options)
+
+    for function in loss, nt.compile(loss):
+        events.clear()
+        x = nt.zeros(1, requires_grad=True)
+        function(x).backward()
+        assert x.grad.item() == 1
+        assert events == ["first", "tail", "second", "tail"][: 2 + tail_runs]

@@ -25,3 +25,27 @@ def test_other_types_of_device_are_values_that_hold_no_tensor():
     assert (nt.device("xpu:1").type, nt.device("xpu:1").index) == ("xpu", 1)
     with pytest.raises(RuntimeError, match="'mps'"):
         nt.ones(1, device=nt.device("mps"))
+
+
+def test_sdpa_kernel_enables_just_the_backends_that_it_gets():
+    attention, x = nt.nn.attention, nt.ones(1, 1, 2, 8, requires_grad=True)
+    attend = nt.nn.functional.scaled_dot_product_attention
+    with attention.sdpa_kernel(attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert backends.cuda.mem_efficient_sdp_enabled() and not backends.cuda.flash_sdp_enabled()
+    with backends.cuda.sdp_kernel(False, False, False, False), pytest.raises(RuntimeError):
+        attend(x, x, x)
+    with attention.sdpa_kernel(attention.SDPBackend.MATH):
+        y = nt.utils.checkpoint.checkpoint(attend, x, x, x)
+    nt.testing.assert_close(nt.autograd.grad(y.sum(), x)[0], nt.ones_like(x))
+
+
+def test_a_disabled_function_is_left_out_of_the_graph():
+    @nt.compiler.disable
+    def eager(x):
+        return x.cos().erf()
+
+    x = nt.ones(1000, requires_grad=True)
+    y = nt.compile(lambda x: eager(x.sin() + 1).exp() * 2)(x)
+    nt.testing.assert_close(y, (x.sin() + 1).cos().erf().exp() * 2)
+    report = nt.compiler.explain()
+    assert "sin" in report and "exp" in report and "erf" not in report

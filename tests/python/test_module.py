@@ -267,3 +267,17 @@ def test_the_inverse_of_a_second_parametrization_is_checked():
             "weight",
             DropsARow(),
         )
+
+
+def test_a_compiled_module_has_the_mode_and_the_items_of_the_original():
+    model = novatorch.nn.Sequential(novatorch.nn.Dropout(), novatorch.nn.ReLU())
+    compiled = novatorch.compile(model)
+    model.eval()
+    assert not compiled.training and compiled.train() is compiled and model[0].training
+    assert list(compiled) == list(model) and compiled[1] is model[1]
+    assert not copy.deepcopy(compiled.eval()).training
+
+
+def test_a_pretrained_embedding_may_hold_integers():
+    table = novatorch.nn.Embedding.from_pretrained(novatorch.tensor([[1, 2]]))
+    assert table(novatorch.tensor(0)).tolist() == [1, 2]

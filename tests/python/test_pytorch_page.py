@@ -1,9 +1,7 @@
 """Keeps docs/pytorch.md true."""
 
-import copy
 import importlib
 import re
-import weakref
 from pathlib import Path
 
 import pytest
@@ -45,22 +43,11 @@ def test_every_name_that_real_programs_use_exists_or_is_listed():
 
 
 def test_the_differences_hold():
-    class Tagged(nt.Tensor):
-        pass
-
     x = nt.ones(2, requires_grad=True)
     with nt.inference_mode():
         factor = nt.full((2,), 3.0)
     (x * factor).sum().backward()
     assert x.grad.tolist() == [3, 3]
-    y = x.square().sum()
-    x.data = nt.zeros(2)
-    assert nt.autograd.grad(y, x)[0].tolist() == [2, 2]
-    assert type(Tagged([1.0]) + 1) is nt.Tensor
-    reference = weakref.ref(x.grad)
-    assert reference() is None
-    whole, part = copy.deepcopy([factor, factor[:1]])
-    assert whole.data_ptr() != part.data_ptr()
     assert nt.tensor([1, 2, 2]).topk(1).indices.item() == 1
     assert nt.jit.script(exists) is exists
     with pytest.raises(RuntimeError):
@@ -68,7 +55,6 @@ def test_the_differences_hold():
 
 
 def test_the_differences_of_rarer_ops_hold():
-    assert nt.ones(2).fill_(3 + 1j).tolist() == [3, 3]
     assert nt.linalg.lstsq(nt.eye(2), nt.ones(2), driver="gels").rank == 2
     truth, x, index = nt.tensor([True]), nt.ones(1), nt.tensor([0])
     assert truth.square().dtype == nt.bool

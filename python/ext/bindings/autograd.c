@@ -1,18 +1,5 @@
-/* Bindings for gradients, hooks, functions written in Python, and autocast. */
+/* Bindings for gradients, functions written in Python, and autocast. */
 #include "bindings.h"
-
-static nt_tensor *run_hook(void *hook, nt_tensor *tensor) {
-    PyObject *result = PyObject_CallFunction(hook, "(N)", from_tensor(tensor));
-    if (!result) return fail_with_exception();
-    nt_tensor *replacement = is_tensor(result) ? nt_scope_hold(tensor_of(result)) : NULL;
-    const bool valid = replacement || result == Py_None;
-    Py_DECREF(result);
-    return valid ? replacement : nt_fail(NT_ERROR_TYPE, "a hook must return a tensor or None");
-}
-
-static nt_hook hook_of(PyObject *callable) {
-    return (nt_hook){run_hook, release_object, Py_NewRef(callable)};
-}
 
 /* The context's `_run_backward` returns a gradient or None for each input that was recorded. */
 static void run_backward(void *context, nt_tensors output_gradients, nt_tensors saved,
@@ -86,6 +73,13 @@ BINDING(METHOD, "requires_grad_(Tensor input, bool requires_grad=True) -> Tensor
 BINDING(PROPERTY, "grad(Tensor input) -> Tensor | None", "The sum of its gradients so far, if any.",
         nt_grad(TENSOR(0)))
 ACTION(PROPERTY, "grad(Tensor input, Tensor? value)", "", nt_set_grad(TENSOR(0), TENSOR(1)))
+ALIAS(_grad, grad)
+BINDING(PROPERTY, "retains_grad(Tensor input) -> bool", "Whether retain_grad() was called.",
+        nt_retains_grad(TENSOR(0)))
+BINDING(PROPERTY, "output_nr(Tensor input) -> int", "Which output of its `grad_fn` it is.",
+        nt_output_index(TENSOR(0)))
+BINDING(FUNCTION | METHOD, "is_inference(Tensor input) -> bool",
+        "False: what inference_mode makes are ordinary tensors.", (bool)false)
 BINDING(PROPERTY, "data(Tensor input) -> Tensor", "The same memory, unseen by autograd.",
         nt_untracked(TENSOR(0)))
 ACTION(PROPERTY, "data(Tensor input, Tensor value)", "", nt_set_data(TENSOR(0), TENSOR(1)))
@@ -107,8 +101,11 @@ BINDING(INTERNAL, "_make_subclass(object cls, Tensor data, bool requires_grad) -
 BINDING(METHOD, "as_subclass(Tensor input, object cls) -> Any",
         "A view of that class, through which gradients flow.",
         wrap_as_subclass(nt_view(TENSOR(0), nt_shape(TENSOR(0))), OBJECT(1)))
-BINDING(INTERNAL, "_grad_fn_name(Tensor input) -> str | None", "The name of the step that made it.",
-        nt_grad_fn(TENSOR(0)) ? nt_node_name(nt_grad_fn(TENSOR(0))) : NULL)
+BINDING(INTERNAL, "_reaches_any(Tensor[] roots, Tensor[] tensors) -> bool",
+        "Whether the roots depend on one of the tensors.", nt_reaches_any(TENSORS(0), TENSORS(1)))
+BINDING(INTERNAL, "_reaches_other_leaves(Tensor[] roots, Tensor[] leaves) -> bool",
+        "Whether the roots depend on any other tensor that requires grad.",
+        nt_reaches_other_leaves(TENSORS(0), TENSORS(1)))
 
 #define PASS_PARAMETERS \
     "Tensor[] roots, Tensor?[] gradients, Tensor[] inputs, bool retain_graph, bool create_graph"
@@ -118,12 +115,6 @@ ACTION(INTERNAL, "_backward(" PASS_PARAMETERS ")", "Adds to the `grad` of leaves
 BINDING(INTERNAL, "_gradients(" PASS_PARAMETERS ") -> tuple[Tensor | None, ...]",
         "The gradient for each of `inputs`.", nt_gradients(TENSORS(0), PASS_OPTIONS))
 
-BINDING(INTERNAL, "_register_hook(Tensor input, object hook) -> object", "The hook's handle.",
-        from_handle(nt_register_hook(TENSOR(0), hook_of(OBJECT(1))), "Hook"))
-BINDING(INTERNAL, "_register_post_accumulate_hook(Tensor input, object hook) -> object",
-        "The hook's handle.",
-        from_handle(nt_register_post_accumulate_hook(TENSOR(0), hook_of(OBJECT(1))), "Hook"))
-ACTION(INTERNAL, "_remove_hook(Hook hook)", "Removes it.", nt_remove_hook(HANDLE(0)))
 BINDING(
     INTERNAL,
     "_record_function(str name, object context, Tensor?[] inputs, Tensor?[] outputs, "

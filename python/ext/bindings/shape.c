@@ -25,30 +25,16 @@ static nt_tensor *set(nt_tensor *x, nt_tensor *source) {
     return x;
 }
 
-/* The values that fit stay, in the order of their storage. */
-static nt_tensor *resize(nt_tensor *x, nt_ints shape) {
-    if (nt_requires_grad(x))
-        return nt_fail(NT_ERROR_RUNTIME, "resize_: cannot resize a tensor that requires grad");
-    const nt_tensor *wanted = nt_empty(shape, (nt_options){nt_dtype_of(x), {NT_DEVICE_META, 0}});
-    const int64_t offset = nt_storage_offset(x);
-    const int64_t room = (int64_t)(nt_storage_bytes(x) / nt_dtype_size(nt_dtype_of(x))) - offset;
-    nt_tensor *values = nt_as_strided(x, NT_SHAPE(room > 0 ? room : 0), NT_INTS(1), offset);
-    const int64_t missing = nt_numel(wanted) - nt_numel(values);
-    if (missing > 0)
-        values = nt_cat(NT_LIST(values, nt_empty(NT_SHAPE(missing), nt_options_of(x))), 0);
-    nt_set_data(x, nt_view(nt_narrow(values, 0, 0, nt_numel(wanted)), shape));
-    return x;
-}
-
-BINDING(
-    METHOD, "resize_(Tensor input, int... size) -> Tensor",
-    "Takes another shape. If it outgrows its storage, it gets a new one, whose added values are "
-    "unset.",
-    resize(TENSOR(0), INTS(1)))
+BINDING(METHOD, "resize_(Tensor input, int... size) -> Tensor",
+        "Takes another shape. If it outgrows its storage, that grows, with unset values.",
+        nt_resize_(TENSOR(0), INTS(1)))
 BINDING(METHOD, "resize_as_(Tensor input, Tensor the_template) -> Tensor",
-        "resize_(the_template.shape).", resize(TENSOR(0), nt_shape(TENSOR(1))))
-BINDING(METHOD, "set_(Tensor input, Tensor source) -> Tensor",
-        "Becomes a view of the memory of `source`.", set(TENSOR(0), TENSOR(1)))
+        "resize_(the_template.shape).", nt_resize_(TENSOR(0), nt_shape(TENSOR(1))))
+BINDING(INTERNAL, "_set(Tensor input, Tensor source) -> Tensor",
+        "Makes `input` a view of the memory of `source`.", set(TENSOR(0), TENSOR(1)))
+ACTION(INTERNAL, "_move_storage(Tensor input, Tensor target)",
+       "Moves the storage of `input`, for all its views, to the memory of `target`.",
+       nt_move_storage(TENSOR(0), TENSOR(1)))
 BINDING(METHOD, "view(Tensor input, int... size) -> Tensor",
         "The same memory with another shape, one size of which may be -1, or as another dtype.",
         nt_view(TENSOR(0), INTS(1)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,23 +19,8 @@ __all__ = ["Tensor", "is_tensor"]
 
 if TYPE_CHECKING:
     from novatorch.autograd.graph import Node
-    from novatorch.storage import UntypedStorage
-
-
-class HookHandle:
-    """Removes a tensor's hook, by `remove` or at the end of a `with` block."""
-
-    def __init__(self, handle: object) -> None:
-        self._handle = handle
-
-    def remove(self) -> None:
-        _C._remove_hook(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
+    from novatorch.storage import TypedStorage, UntypedStorage
+    from novatorch.utils.hooks import RemovableHandle
 
 
 class _SharedMemory:
@@ -51,14 +37,6 @@ class _SharedMemory:
         }
 
 
-def _rebuild(cls: type[Tensor], data: bytearray, *description: Any) -> Tensor:
-    dtype, shape, device, requires_grad = description
-    values = _C.empty(shape, dtype=dtype, device=device)
-    if data:
-        values.copy_(_C.frombuffer(data, dtype=dtype).view(shape))
-    return Tensor._make_subclass(cls, values, requires_grad)
-
-
 # These give a tensor that exists already, which must not come back as a view of another class.
 UNWRAPPED_RESULTS = frozenset(vars(_C.TensorBase)[name].__get__ for name in ("_base", "grad"))
 
@@ -70,6 +48,14 @@ def _as_class(result: Any, cls: type[Tensor]) -> Any:
         return result
     items = [_as_class(item, cls) for item in result]
     return type(result)(*items) if hasattr(result, "_make") else type(result)(items)
+
+
+def _add_hook(x: Tensor, table_name: str, hook: Callable[[Tensor], Any]) -> RemovableHandle:
+    from novatorch.utils.hooks import add_hook
+
+    if getattr(x, table_name) is None:
+        setattr(x, table_name, OrderedDict())
+    return add_hook(getattr(x, table_name), hook)
 
 
 def _refuse_dispatch(cls: type, *call: Any, **keywords: Any) -> Any:
@@ -132,20 +118,72 @@ class Tensor(_C.TensorBase):
     @property
     def grad_fn(self) -> Node | None:
         """The step that made this tensor, or None for a leaf."""
-        from novatorch.autograd.graph import node_named
+        from novatorch.autograd.graph import node_of
 
-        name = _C._grad_fn_name(self)
-        return None if name is None else node_named(name)
+        return node_of(_C._grad_fn(self))
 
     @overridable
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Calls `hook` with this tensor's gradient. What it returns takes the gradient's place."""
-        return HookHandle(_C._register_hook(self, hook))
+        return _add_hook(self, "_backward_hooks", hook)
 
     @overridable
-    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle:
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], Any]) -> RemovableHandle:
         """Calls `hook` with this leaf after its `grad` was updated."""
-        return HookHandle(_C._register_post_accumulate_hook(self, hook))
+        return _add_hook(self, "_post_accumulate_grad_hooks", hook)
+
+    # The memory under it
+
+    @overridable
+    def untyped_storage(self) -> UntypedStorage:
+        """All the memory of which this tensor is a view, as bytes."""
+        from novatorch.storage import storage_of
+
+        return storage_of(self)
+
+    def storage(self) -> TypedStorage:
+        """The same, as values of this tensor's dtype."""
+        from novatorch.storage import TypedStorage
+
+        return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
+
+    _typed_storage = storage
+
+    @overridable
+    def set_(
+        self,
+        source: Tensor | UntypedStorage | TypedStorage | None = None,
+        storage_offset: builtins.int | None = None,
+        size: Sequence[builtins.int] | None = None,
+        stride: Sequence[builtins.int] | None = None,
+    ) -> Self:
+        """Becomes a view of a tensor or a storage, or with no `source`, empty."""
+        from novatorch.storage import view_for
+
+        _C._set(self, view_for(self, source, storage_offset, size, stride))
+        return self
+
+    def is_set_to(self, tensor: Tensor) -> builtins.bool:
+        """Whether the two are the same view of the same memory."""
+        mine, theirs = (
+            (_C._storage_id(x), x.storage_offset(), x.shape, x.stride()) for x in (self, tensor)
+        )
+        return mine == theirs
+
+    @overridable
+    def share_memory_(self) -> Self:
+        """Moves a CPU tensor's storage to memory that other processes can be given."""
+        from novatorch._core._sharing import share
+
+        share(self)
+        return self
+
+    @overridable
+    def is_shared(self) -> builtins.bool:
+        """Whether `share_memory_` has nothing left to do."""
+        from novatorch._core._sharing import is_shared
+
+        return is_shared(self)
 
     # Sharing memory with other libraries
 
@@ -243,33 +281,32 @@ class Tensor(_C.TensorBase):
 
     @overridable
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
-        from copy import deepcopy
+        from novatorch._core._copying import deep_copy
 
-        if not self.is_leaf:
-            raise RuntimeError(
-                "Only Tensors created explicitly by the user (graph leaves) support deepcopy; "
-                "call detach() or clone()"
-            )
-        twin: Self = _C._make_subclass(type(self), self.detach().clone(), self.requires_grad)
-        memo[id(self)] = twin
-        if type(self) is Tensor:
-            twin.grad = deepcopy(self.grad, memo)
-        twin.__dict__.update(deepcopy(self.__dict__, memo))
+        twin: Self = deep_copy(self, memo)
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        data = bytearray() if self.is_meta else _C._to_bytes(self)
-        description = self.dtype, tuple(self.shape), self.device, self.requires_grad
-        return _rebuild, (type(self), data, *description), self.__dict__ or None
+        from novatorch._core._copying import reduce
+
+        return reduce(self)
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        return self.t().conj()
 
     # Older spellings
 
-    @overridable
-    def untyped_storage(self) -> UntypedStorage:
-        """All the memory of which this tensor is a view, as bytes."""
-        from novatorch.storage import storage_of
+    def svd(self, some: builtins.bool = True) -> Any:
+        """`novatorch.svd` of this tensor."""
+        from novatorch._core._functions import svd
 
-        return storage_of(self)
+        return svd(self, some)
+
+    def to_dense(self, dtype: _types.dtype | None = None) -> Tensor:
+        """This very tensor, since none is sparse."""
+        return self.to(dtype=dtype)
 
     @overridable
     def apply_(self, callable: Callable[[Any], Any]) -> Self:

@@ -1,8 +1,19 @@
-"""There is no forward mode, but libraries ask whether a tensor takes part in one."""
+"""Forward-mode derivatives with dual tensors.
 
+A dual tensor is recorded like one that requires grad, and `unpack_dual` works out the tangent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from novatorch import _C
 from novatorch._core._tensor import Tensor
+from novatorch.autograd._tangents import linearized, variable_for
+from novatorch.backends.cuda import sdp_kernel
 
 
 class UnpackedDualTensor(NamedTuple):
@@ -12,6 +23,46 @@ class UnpackedDualTensor(NamedTuple):
     tangent: Tensor | None
 
 
+class _Level(threading.local):
+    duals: list[tuple[Tensor, Tensor]] | None = None  # each with its tangent
+
+
+_level = _Level()
+
+
+@contextlib.contextmanager
+def dual_level() -> Iterator[int]:
+    """The block in which tensors have tangents."""
+    if _level.duals is not None:
+        raise RuntimeError("dual_level: these blocks cannot be nested; use func.jvp")
+    _level.duals = []
+    try:
+        with sdp_kernel(False, True, False, False):  # the fused kernels have no second derivative
+            yield 0
+    finally:
+        _level.duals = None
+
+
+def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
+    """The tensor with a tangent, which passes to whatever is computed from it."""
+    if _level.duals is None or level:
+        raise RuntimeError("make_dual: call it inside `with dual_level():`")
+    if not _C.is_grad_enabled():
+        raise RuntimeError("make_dual: it needs gradients to be enabled; or use func.jvp")
+    if tangent.shape != tensor.shape:
+        raise RuntimeError(f"make_dual: got a tangent {tangent.shape} for a tensor {tensor.shape}")
+    _level.duals.append((variable_for(tensor), tangent))
+    return _level.duals[-1][0]
+
+
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
-    """The tensor itself, with no tangent."""
-    return UnpackedDualTensor(tensor, None)
+    """The value and the tangent, which is None if no dual tensor led to it."""
+    if not _level.duals or level or not tensor.requires_grad:
+        return UnpackedDualTensor(tensor, None)
+    duals, tangents = zip(*_level.duals, strict=True)
+    if not _C._reaches_any([tensor], duals):
+        return UnpackedDualTensor(tensor, None)
+    fresh = [x for x in duals if x.is_leaf]
+    tracked = _C.is_grad_enabled() and _C._reaches_other_leaves([tensor, *tangents], fresh)
+    (tangent,) = linearized([tensor], duals)(tangents, tracked)
+    return UnpackedDualTensor(tensor if tracked else tensor.detach(), tangent)

@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from novatorch import _C
 from novatorch._core._overrides import class_overrides
 from novatorch._core._tensor import Tensor
 from novatorch.autograd.grad_mode import no_grad
+
+
+class _Transposing(threading.local):
+    active = False
+
+
+_transposing = _Transposing()
+
+
+@contextlib.contextmanager
+def transposing() -> Iterator[None]:
+    """Marks a backward pass that will be differentiated to give forward-mode derivatives."""
+    outer, _transposing.active = _transposing.active, True
+    try:
+        yield
+    finally:
+        _transposing.active = outer
 
 
 class FunctionCtx:
@@ -20,6 +39,7 @@ class FunctionCtx:
     _output_kinds: list[Any]
     _to_save: Sequence[Tensor | None] = ()
     _saved: tuple[Tensor | None, ...] | None = None
+    _for_forward: tuple[Tensor | None, ...] = ()
     _dirty: Sequence[Tensor] = ()
     _non_differentiable: Sequence[Tensor] = ()
     _materialize_grads = True
@@ -39,6 +59,10 @@ class FunctionCtx:
                     "None, so keep other values as attributes of the context"
                 )
         self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keeps tensors for the `saved_tensors` of `jvp`."""
+        self._for_forward = tuple(None if x is None else x.detach() for x in tensors)
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -65,19 +89,38 @@ class FunctionCtx:
                 _C.zeros(**kind) if gradient is None and kind else gradient
                 for gradient, kind in zip(gradients, self._output_kinds, strict=True)
             )
-        self._saved = saved
-        try:
-            results = self._function.backward(self, *gradients)
-        finally:
-            self._saved = None
-        results = list(results) if isinstance(results, tuple) else [results]
-        expected = len(self.needs_input_grad)
-        if len(results) < expected or any(extra is not None for extra in results[expected:]):
-            raise RuntimeError(
-                f"function {self._function.__name__}Backward returned an incorrect number of "
-                f"gradients (expected {expected}, got {len(results)})"
-            )
-        return results[:expected]
+        if _transposing.active and self._function.jvp is not Function.jvp:
+            return list(_Transposed.apply(self, saved, *gradients))
+        results = _call_backward(self, gradients, saved)
+        if _transposing.active and any(x is not None and x.requires_grad for x in gradients):
+            for result, is_needed in zip(results, self.needs_input_grad, strict=True):
+                if is_needed and result is not None and not result.requires_grad:
+                    self._function.jvp(self)  # which raises, since there is none
+        return results
+
+
+def _call(
+    ctx: FunctionCtx, method: Callable[..., Any], values: Any, saved: Any
+) -> list[Tensor | None]:
+    ctx._saved = saved
+    try:
+        results = method(ctx, *values)
+    finally:
+        ctx._saved = None
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def _call_backward(ctx: FunctionCtx, gradients: Any, saved: Any) -> list[Tensor | None]:
+    function = ctx._function
+    has_vjp = function.vjp is not Function.vjp
+    results = _call(ctx, function.vjp if has_vjp else function.backward, gradients, saved)
+    expected = len(ctx.needs_input_grad)
+    if len(results) < expected or any(extra is not None for extra in results[expected:]):
+        raise RuntimeError(
+            f"function {ctx._function.__name__}Backward returned an incorrect number of "
+            f"gradients (expected {expected}, got {len(results)})"
+        )
+    return results[:expected]
 
 
 def _tensors_among(values: Sequence[Any]) -> list[Tensor | None]:
@@ -110,6 +153,15 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         """Gets a gradient for each output, and returns one, or None, for each input."""
         raise NotImplementedError("a subclass of autograd.Function must define backward")
+
+    vjp = backward
+
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        """Gets a tangent for each input, and returns one for each output."""
+        raise NotImplementedError(
+            f"forward mode needs {ctx._function.__name__} to have jvp, or a differentiable backward"
+        )
 
     @classmethod
     def _run_forward(
@@ -147,6 +199,20 @@ class Function:
         recorded = _C._record_function(f"{cls.__name__}Backward", context, inputs, outputs, *marked)
         merged = tuple(map(_standing_for, results, recorded))
         return merged if isinstance(result, tuple) else merged[0]
+
+
+class _Transposed(Function):
+    """A Function's `backward` as a function of the gradients, whose own backward is its `jvp`."""
+
+    @staticmethod
+    def forward(ctx: Any, original: FunctionCtx, saved: Any, *gradients: Any) -> Any:
+        ctx.original = original
+        return tuple(_call_backward(original, gradients, saved))
+
+    @staticmethod
+    def backward(ctx: Any, *tangents: Any) -> Any:
+        original = ctx.original
+        return None, None, *_call(original, original._function.jvp, tangents, original._for_forward)
 
 
 class _Undifferentiable(Function):

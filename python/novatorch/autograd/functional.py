@@ -1,4 +1,7 @@
-"""Jacobians, Hessians and their products with vectors, for functions of tensors."""
+"""Jacobians, Hessians and their products with vectors, for functions of tensors.
+
+With `strict`, a result that does not depend on an input is an error. `vectorize` is a hint.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,17 @@ from typing import Any
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
+from novatorch.autograd._tangents import (
+    Tensors,
+    forward_blocks,
+    linearized,
+    pull_back,
+    reverse_blocks,
+    variable_for,
+)
 from novatorch.autograd.grad_mode import enable_grad
-from novatorch.autograd.passes import grad
 
-Tensors = tuple[Tensor, ...]
+Function = Callable[..., Any]
 
 
 def _as_tuple(values: Any) -> Tensors:
@@ -22,18 +32,22 @@ def _like(model: Any, values: Any) -> Any:
     return tuple(values) if isinstance(model, tuple) else values[0]
 
 
-def _variables(inputs: Any, create_graph: bool) -> Tensors:
-    return tuple(
-        x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_()
-        for x in _as_tuple(inputs)
-    )
+def _evaluate(func: Function, inputs: Any, create_graph: bool, strict: bool) -> tuple[Any, Tensors]:
+    variables = tuple(variable_for(x if create_graph else x.detach()) for x in _as_tuple(inputs))
+    result = func(*variables)
+    outputs = _as_tuple(result)
+    if strict and not (
+        all(_C._reaches_any(outputs, [x]) for x in variables)
+        and all(_C._reaches_any([y], variables) for y in outputs)
+    ):
+        raise RuntimeError("an output is independent of an input, which strict=True does not allow")
+    return result, variables
 
 
-def _pull_back(outputs: Tensors, variables: Tensors, vectors: Any, create_graph: bool) -> Tensors:
-    """The vectors times the Jacobian, with zeros where nothing depends on a variable."""
-    pairs = [(y, v) for y, v in zip(outputs, vectors, strict=True) if y.requires_grad]
-    roots, weights = [y for y, _ in pairs], [v for _, v in pairs]
-    return grad(roots, variables, weights, True, create_graph, materialize_grads=True)
+def _vectors(v: Any, like: Tensors) -> Tensors:
+    if v is None and (len(like) != 1 or like[0].numel() != 1):
+        raise RuntimeError("the vector v can only be left out where it has a single value")
+    return (_C.ones_like(like[0]),) if v is None else _as_tuple(v)
 
 
 def _finished(result: Any, create_graph: bool) -> Any:
@@ -41,55 +55,79 @@ def _finished(result: Any, create_graph: bool) -> Any:
 
 
 @enable_grad()
-def vjp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool = False) -> Any:
+def vjp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> Any:
     """func(*inputs), and the product of `v` with its Jacobian."""
-    variables = _variables(inputs, create_graph)
-    result = func(*variables)
-    products = _pull_back(_as_tuple(result), variables, _as_tuple(v), create_graph)
+    result, variables = _evaluate(func, inputs, create_graph, strict)
+    outputs = _as_tuple(result)
+    products = pull_back(outputs, variables, _vectors(v, outputs), create_graph)
     return _finished(result, create_graph), _like(inputs, products)
 
 
 @enable_grad()
-def jvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool = False) -> Any:
+def jvp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> Any:
     """func(*inputs), and the product of its Jacobian with `v`. It needs second derivatives."""
-    variables = _variables(inputs, create_graph)
-    result = func(*variables)
-    # A vector times the Jacobian is linear in the vector, so its own Jacobian is the transpose.
-    probes = tuple(_C.zeros_like(y, requires_grad=True) for y in _as_tuple(result))
-    pulled = _pull_back(_as_tuple(result), variables, probes, True)
-    products = _pull_back(pulled, probes, _as_tuple(v), create_graph)
+    result, variables = _evaluate(func, inputs, create_graph, strict)
+    products = linearized(_as_tuple(result), variables)(_vectors(v, variables), create_graph)
     return _finished(result, create_graph), _like(result, products)
-
-
-def jacobian_blocks(y: Tensor, variables: Tensors, create_graph: bool) -> list[Tensor]:
-    rows = [_pull_back((value,), variables, [None], create_graph) for value in y.reshape(-1)]
-    blocks = ([row[i] for row in rows] for i in range(len(variables)))
-    return [
-        (_C.stack(block) if rows else x.new_zeros(0)).view(y.shape + x.shape)
-        for block, x in zip(blocks, variables, strict=True)
-    ]
 
 
 @enable_grad()
 def jacobian(
-    func: Callable[..., Any], inputs: Any, create_graph: bool = False, *, vectorize: bool = False
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    strategy: str = "reverse-mode",
 ) -> Any:
-    """For each output y and input x, a tensor of shape y.shape + x.shape. It takes a backward pass
-    for each value of y."""
-    variables = _variables(inputs, create_graph)
-    result = func(*variables)
-    return _like(
-        result,
-        [_like(inputs, jacobian_blocks(y, variables, create_graph)) for y in _as_tuple(result)],
+    """For each output y and input x, a tensor of shape y.shape + x.shape. It takes a pass for each
+    value of y, or with "forward-mode" for each value of x."""
+    if strategy not in ("reverse-mode", "forward-mode"):
+        raise ValueError(f"jacobian: got {strategy!r}; pass 'reverse-mode' or 'forward-mode'")
+    result, variables = _evaluate(func, inputs, create_graph, strict)
+    outputs = _as_tuple(result)
+    by_output: Any = (
+        (reverse_blocks(y, variables, create_graph) for y in outputs)
+        if strategy == "reverse-mode"
+        else zip(*(forward_blocks(outputs, x, create_graph) for x in variables), strict=True)
     )
+    return _like(result, [_like(inputs, blocks) for blocks in by_output])
+
+
+def _gradient_of(func: Function, inputs: Any, values: list[Tensor]) -> Function:
+    """It also appends the function's value to `values`."""
+
+    def gradient(*variables: Tensor) -> Any:
+        values.append(func(*variables))
+        return _like(inputs, pull_back(values[-1:], variables, [None], True))
+
+    return gradient
 
 
 def hessian(
-    func: Callable[..., Any], inputs: Any, create_graph: bool = False, *, vectorize: bool = False
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The Jacobian of the gradient of a function that returns one value."""
+    gradient = _gradient_of(func, inputs, [])
+    return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
 
-    def gradient(*variables: Tensor) -> Any:
-        return _like(inputs, _pull_back((func(*variables),), variables, [None], True))
 
-    return jacobian(gradient, inputs, create_graph)
+def vhp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> Any:
+    """func(*inputs), which is one value, and the product of `v` with its Hessian."""
+    values: list[Tensor] = []
+    _, product = vjp(_gradient_of(func, inputs, values), inputs, v, create_graph, strict)
+    return _finished(values[0], create_graph), product
+
+
+hvp = vhp  # a Hessian is symmetric

@@ -1,29 +1,120 @@
-"""The recorded graph: the names of its steps, and hooks on the tensors that they save."""
+"""The recorded graph: its nodes, hooks on them, and hooks on the tensors that they save."""
+
+from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
 
+Gradients = tuple[Tensor | None, ...]
+
+
+class _HookHandle:
+    """Removes a node's hook, by `remove` or at the end of a `with` block."""
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+
+    def remove(self) -> None:
+        _C._remove_hook(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
 
 class Node:
-    """A step of the recorded graph. Its class is named for the op, such as AddBackward0."""
+    """A step of the recorded graph. Its class is named for the op, such as AddBackward0.
+
+    That of a Function also has the attributes of its context.
+    """
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+        self.metadata: dict[Any, Any] = {}
 
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input, the node that made it, or None, and which of its outputs that is."""
+        inputs = _C._node_inputs(self)
+        return tuple((node_of(node) or _accumulator_of(leaf), at) for node, leaf, at in inputs)
+
+    def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
+        """Calls `fn(grad_outputs)` before this node runs. It may return others."""
+        return _HookHandle(_C._register_node_hook(self, lambda _, outputs: fn(outputs), True))
+
+    def register_hook(self, fn: Callable[[Gradients, Gradients], Any]) -> Any:
+        """Calls `fn(grad_inputs, grad_outputs)` after it. It may return other `grad_inputs`."""
+        return _HookHandle(_C._register_node_hook(self, fn, False))
+
+    def __getattr__(self, name: str) -> Any:
+        context = vars(self).get("_handle") and _C._node_context(self._handle)
+        if not context or name.startswith("__"):
+            raise AttributeError(f"'{self.name()}' object has no attribute '{name}'")
+        return getattr(context, name)
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
 
 
+class AccumulateGrad(Node):
+    """Where the graph ends: it adds to the `grad` of the leaf `variable`."""
+
+    next_functions = ()
+
+    def __init__(self, variable: Tensor) -> None:
+        super().__init__(None)
+        self.variable = variable
+
+    def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
+        return self.variable.register_hook(lambda gradient: (fn((gradient,)) or [None])[0])
+
+    def register_hook(self, fn: Callable[[Gradients, Gradients], Any]) -> Any:
+        return self.variable.register_post_accumulate_grad_hook(lambda leaf: fn((), (leaf.grad,)))
+
+
+# One object for each node or leaf, by its address, for as long as the program holds it.
+_nodes: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
+
+
 @functools.cache
-def node_named(name: str) -> Node:
+def _class_named(name: str) -> type[Node]:
     if "Backward" not in name:
         name = "".join(word.capitalize() for word in name.split("_")) + "Backward0"
-    node: Node = type(name, (Node,), {})()
-    return node
+    return type(name, (Node,), {})
+
+
+def node_of(description: tuple[int, object, str] | None) -> Node | None:
+    if description is None:
+        return None
+    address, handle, name = description
+    return _nodes.setdefault(address, _class_named(name)(handle))
+
+
+def _accumulator_of(leaf: Tensor | None) -> Node | None:
+    return None if leaf is None else _nodes.setdefault(id(leaf), AccumulateGrad(leaf))
+
+
+class GradientEdge(NamedTuple):
+    """Where a tensor's gradient arrives."""
+
+    node: Node | None
+    output_nr: int
+
+
+def get_gradient_edge(tensor: Tensor) -> GradientEdge:
+    if not tensor.requires_grad:
+        raise RuntimeError("get_gradient_edge: the tensor does not require grad")
+    return GradientEdge(tensor.grad_fn or _accumulator_of(tensor), tensor.output_nr)
 
 
 class saved_tensors_hooks:

@@ -1,7 +1,9 @@
 """Settings of matrix products and attention on a GPU."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from novatorch.backends._switches import AllowTF32, Precision
 
@@ -25,7 +27,16 @@ def is_built() -> bool:
 
 def fused_attention_allowed() -> bool:
     """False if only "math" is enabled. One fused kernel stands for PyTorch's three."""
-    return _attention["flash"] or _attention["mem_efficient"] or _attention["cudnn"]
+    if _attention["flash"] or _attention["mem_efficient"] or _attention["cudnn"]:
+        return True
+    if not _attention["math"]:
+        raise RuntimeError("No available kernel for attention: every backend is disabled")
+    return False
+
+
+def attention_settings() -> Callable[[], Any]:
+    """A function that gives a context with the present choice of attention kernels."""
+    return functools.partial(sdp_kernel, **{f"enable_{k}": on for k, on in _attention.items()})
 
 
 @contextlib.contextmanager

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from novatorch import _C, cuda, random
+from novatorch import _C, random
+from novatorch._core._nested import tensors_in
 from novatorch._core._tensor import Tensor
 from novatorch.amp.autocast_mode import current_autocast
 from novatorch.autograd import enable_grad
 from novatorch.autograd.graph import saved_tensors_hooks
+from novatorch.backends.cuda import attention_settings
+
+_early_stop = contextvars.ContextVar[bool]("early_stop")
+
+
+class _AllRecomputed(Exception):
+    """Ends a second run early."""
 
 
 class CheckpointError(RuntimeError):
@@ -21,8 +30,13 @@ class CheckpointError(RuntimeError):
 class _Recomputation:
     """Stands in for the tensors that one call saves, and makes them again when one is needed."""
 
-    def __init__(self, call: Callable[[], Any], inputs: list[Tensor], keep_random: bool) -> None:
-        self._call = call
+    stops_early = debug = False
+
+    def __init__(
+        self, call: Callable[[], Any], inputs: list[Tensor], keep_random: bool, context: Any
+    ) -> None:
+        self._call, self._context = call, context
+        self._attention = attention_settings()
         self._versions = [(x, x._version) for x in inputs]
         self._autocasts = current_autocast("cpu"), current_autocast("cuda")
         devices = {"cpu", *(str(x.device) for x in inputs if x.is_cuda)} if keep_random else ()
@@ -47,7 +61,7 @@ class _Recomputation:
         with random.fork_rng([g.device for g in self._random_states], bool(self._random_states)):
             for generator, state in self._random_states.items():
                 _C._generator_set_state(generator, *state)
-            with enable_grad(), self._autocasts[0], self._autocasts[1]:
+            with enable_grad(), self._autocasts[0], self._autocasts[1], self._attention():
                 yield
 
     def _recompute(self) -> None:
@@ -57,14 +71,23 @@ class _Recomputation:
 
         def collect(tensor: Tensor) -> Tensor:
             saved.append((tensor, tensor._version))
+            if self.stops_early and len(saved) == len(self._kinds):
+                raise _AllRecomputed
             return tensor
 
-        with self._modes_of_the_first_run(), saved_tensors_hooks(collect, lambda tensor: tensor):
+        with (
+            self._modes_of_the_first_run(),
+            saved_tensors_hooks(collect, lambda tensor: tensor),
+            self._context,
+            contextlib.suppress(_AllRecomputed),
+        ):
             self._call()
-        if [(x.shape, x.dtype) for x, _ in saved] != self._kinds:
+        kinds = [(x.shape, x.dtype) for x, _ in saved]
+        if kinds != self._kinds:
+            details = f"\nfirst: {self._kinds}\nsecond: {kinds}" if self.debug else ""
             raise CheckpointError(
                 "checkpoint: the function saved other tensors the second time; it must do the same "
-                "work whenever it gets the same inputs"
+                f"work whenever it gets the same inputs{details}"
             )
         if any(x._version != version for x, version in saved):
             raise CheckpointError(
@@ -73,26 +96,19 @@ class _Recomputation:
         self._tensors = {position: x for position, (x, _) in enumerate(saved)}
 
 
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple | dict):
-            yield from _tensors_in(value.values() if isinstance(value, dict) else value)
+def noop_context_fn() -> tuple[Any, Any]:
+    """The default `context_fn`."""
+    return contextlib.nullcontext(), contextlib.nullcontext()
 
 
-def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
-    """The GPU of each tensor that is on one, and the state of its generator."""
-    devices = [x.get_device() for x in _tensors_in(args) if x.is_cuda]
-    return devices, [cuda.get_rng_state(device) for device in devices]
-
-
-def set_device_states(
-    devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None
-) -> None:
-    """Restores what `get_device_states` returned."""
-    for device, state in zip(devices, states, strict=True):
-        cuda.set_rng_state(state, f"{device_type or 'cuda'}:{device}")
+@contextlib.contextmanager
+def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
+    """Overrides `early_stop` for the calls of `checkpoint` inside the block."""
+    token = _early_stop.set(enable)
+    try:
+        yield
+    finally:
+        _early_stop.reset(token)
 
 
 def checkpoint(
@@ -100,22 +116,39 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Any, Any]] = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """function(*args, **kwargs), trading a second run for the memory of its intermediate values.
 
-    It always works as PyTorch's `use_reentrant=False` does, which covers the other's uses.
+    `context_fn` gives a context for each run. The second ends as soon as it has made what the first
+    saved, unless `early_stop` is off or `use_reentrant` on. With `debug`, the error for a second
+    run that differs lists what both saved. Shapes are compared whatever `determinism_check` says,
+    since gradient kernels rely on them.
     """
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"checkpoint: got {determinism_check!r}; pass 'default' or 'none'")
+    first, second = context_fn()
     call = functools.partial(function, *args, **kwargs)
     if not _C.is_grad_enabled():
-        return call()
-    recomputation = _Recomputation(call, list(_tensors_in((args, kwargs))), preserve_rng_state)
-    with saved_tensors_hooks(recomputation.pack, recomputation.unpack):
+        with first:
+            return call()
+    recomputation = _Recomputation(call, tensors_in((args, kwargs)), preserve_rng_state, second)
+    recomputation.stops_early = _early_stop.get(early_stop) and not use_reentrant
+    recomputation.debug = debug
+    with saved_tensors_hooks(recomputation.pack, recomputation.unpack), first:
         return call()
 
 
 def checkpoint_sequential(
-    functions: Iterable[Callable[[Any], Any]], segments: int, input: Any, **options: Any
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    **options: Any,
 ) -> Any:
     """Runs the functions in turn, in `segments` stretches, all but the last checkpointed."""
     steps = list(functions)
@@ -127,5 +160,12 @@ def checkpoint_sequential(
         return value
 
     for segment in range(segments - 1):
-        input = checkpoint(run, segment * length, (segment + 1) * length, input, **options)
+        input = checkpoint(
+            run,
+            segment * length,
+            (segment + 1) * length,
+            input,
+            use_reentrant=use_reentrant,
+            **options,
+        )
     return run((segments - 1) * length, len(steps), input)

@@ -29,6 +29,14 @@ def sdpa_kernel(
     allowed = [backends] if isinstance(backends, SDPBackend) else list(backends)
     if not allowed:
         raise ValueError("sdpa_kernel: allow at least one SDPBackend")
-    math_only = set(allowed[:1] if set_priority else allowed) == {SDPBackend.MATH}
-    with sdp_kernel(not math_only, SDPBackend.MATH in allowed, not math_only, not math_only):
+    if not all(isinstance(backend, SDPBackend) for backend in allowed):
+        raise TypeError(f"sdpa_kernel: got {backends}; pass members of SDPBackend")
+    if set_priority and allowed[0] is SDPBackend.MATH:  # it takes any input
+        allowed = allowed[:1]
+    with sdp_kernel(
+        enable_flash=SDPBackend.FLASH_ATTENTION in allowed or SDPBackend.OVERRIDEABLE in allowed,
+        enable_math=SDPBackend.MATH in allowed,
+        enable_mem_efficient=SDPBackend.EFFICIENT_ATTENTION in allowed,
+        enable_cudnn=SDPBackend.CUDNN_ATTENTION in allowed,
+    ):
         yield

@@ -285,6 +285,10 @@ class Module(StatefulTree):
         """Give every tensor new, uninitialised memory on `device`."""
         return self._apply(lambda x: novatorch.empty_like(x, device=device), recurse)
 
+    def share_memory(self) -> Self:
+        """Move every tensor to memory that other processes can be given."""
+        return self._apply(lambda x: x.share_memory_())
+
     def cuda(self, device: Any = None) -> Self:
         """Move the module to a GPU."""
         return self._apply(lambda x: x.cuda(device))

@@ -37,12 +37,12 @@ class _Table(Module):
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
             self.weight = new_parameter(num_embeddings, embedding_dim, device=device, dtype=dtype)
+            self.weight.requires_grad_(not _freeze)
             self.reset_parameters()
         elif _weight.shape == (num_embeddings, embedding_dim):
-            self.weight = Parameter(_weight)
+            self.weight = Parameter(_weight, _weight.is_floating_point() and not _freeze)
         else:
             raise ValueError("the weight's shape does not match num_embeddings and embedding_dim")
-        self.weight.requires_grad_(not _freeze)
 
     @classmethod
     def from_pretrained(

@@ -1,0 +1,105 @@
+"""The memory under tensors: resizing, `out`, copies of views, and sharing between processes."""
+
+import copy
+import pickle
+
+import pytest
+
+import novatorch as nt
+import novatorch.multiprocessing as mp
+
+COPIERS = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
+
+
+def test_resizing_keeps_values_and_views(device):
+    x = nt.arange(6, device=device).view(2, 3).t()
+    assert x.resize_(3, 2).resize_as_(x).tolist() == [[0, 3], [1, 4], [2, 5]]
+    for count in 1, 3:
+        base = nt.zeros(count, device=device)
+        view = base[:1]
+        view.resize_(2).resize_(100).fill_(1)
+        assert base.tolist() == [1] * count and base.untyped_storage().nbytes() == 400
+
+
+def test_an_array_outlives_the_growth_of_its_tensor():
+    x = nt.ones(100_000)
+    array = x.numpy()
+    x.resize_(200_000).resize_(400_000).zero_()
+    nt.full((100_000,), 7.0)
+    assert array.sum() == 100_000
+
+
+def test_out_writes_through_views(device):
+    x = nt.zeros(2, 3, device=device)
+    nt.arange(4.0, out=x[:, 1:])
+    assert x.tolist() == [[0, 0, 1], [0, 2, 3]]
+    assert nt.neg(nt.ones(1, 2, device=device), out=x[1, :0]).shape == (1, 2)
+    assert x[1].tolist() == [-1, -1, 3]
+
+
+def test_a_factory_takes_the_dtype_of_out():
+    def out(dtype):
+        return nt.empty(0, dtype=dtype)
+
+    assert nt.full((2,), 1.0, out=out(nt.int64)).tolist() == [1, 1]
+    assert nt.eye(1, out=out(nt.int64)).tolist() == [[1]]
+    assert nt.linspace(0, 0.1, 2, out=out(nt.float64)).tolist() == [0, 0.1]
+    assert nt.bernoulli(nt.ones(1), out=out(nt.bool)).tolist() == [True]
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+def test_copies_of_overlapping_tensors_still_overlap(device, copier):
+    cache = nt.arange(6.0, device=device).view(2, 3)
+    views = [cache[1], cache[0].expand(2, 3), cache.t(), cache.view(nt.int32)]
+    row, repeated, transposed, bits = copier(views)
+    transposed += 10
+    assert row.tolist() == [13, 14, 15] and repeated.tolist() == [[10, 11, 12]] * 2
+    assert bits.view(nt.float32)[0, 0] == 10 and cache[0, 0] == 0
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+def test_copies_of_separate_parts_are_small(copier):
+    large = nt.zeros(1000, 1000)
+    assert [x.untyped_storage().nbytes() for x in copier([large[1], large[5]])] == [4000, 4000]
+    assert len(pickle.dumps(large[1])) < 5000
+
+
+def test_a_tensor_is_set_to_a_storage():
+    x, y = nt.arange(6.0), nt.empty(0)
+    y.set_(x.untyped_storage(), 1, (2, 2), (1, 2))
+    assert y.tolist() == [[1, 3], [2, 4]] and y.storage().tolist() == x.tolist()
+    x.storage()[1] = 9
+    assert y[0, 0] == 9 and y.set_(x).is_set_to(x) and y.set_().shape == (0,)
+
+
+def test_swapped_tensors_keep_their_identities():
+    weight, values = nt.nn.Parameter(nt.ones(1)), nt.zeros(2)
+    values.note = "mine"
+    nt.utils.swap_tensors(weight, values)
+    assert (weight.shape, weight.note, type(values)) == ((2,), "mine", nt.nn.Parameter)
+    assert weight.add_(1) is weight
+
+
+def train(rank, model, results, queue):
+    model(nt.ones(1)).backward()
+    nt.optim.SGD(model.parameters(), lr=1).step()
+    results[rank] = 7
+    for received in queue.get():
+        received += 1
+
+
+def test_a_spawned_process_writes_into_its_arguments_and_into_shared_tensors():
+    model = nt.nn.Linear(1, 1).share_memory()
+    before, results, shared, private = model.bias.item(), nt.zeros(2), nt.zeros(3), nt.zeros(1)
+    tail = shared[1:]
+    assert not tail.is_shared() and shared.share_memory_().is_shared() and tail.is_shared()
+    queue = mp.get_context("spawn").Queue()
+    queue.put([tail, private])
+    mp.spawn(train, (model, results[1:], queue))
+    assert model.bias.item() == pytest.approx(before - 1)
+    assert (results.tolist(), shared.tolist(), private.item()) == ([0, 7], [0, 1, 1], 0)
+
+
+def test_many_shared_tensors_need_few_descriptors():
+    tensors = [nt.full((10,), i).share_memory_() for i in range(3000)]
+    assert [x[-1].item() for x in tensors] == list(range(3000))
