@@ -25,6 +25,13 @@ TOLERANCES = {
     "float16": 5e-3,
     "bfloat16": 4e-2,
 }
+REFUSALS = RuntimeError, TypeError, ValueError, IndexError, AssertionError, ZeroDivisionError
+STEP = 1e-5  # of central differences in float64
+PYTORCH_ALONE_RAISES = {
+    (name, variant)
+    for variant, names in parity.PYTORCH_ALONE_RAISES.values()
+    for name in names.split()
+}
 
 
 class Values(NamedTuple):
@@ -135,22 +142,79 @@ def compare(got, want, least_tolerance, factor):
         np.testing.assert_allclose(ours.array, reference.array, tolerance, atol, err_msg=name)
 
 
-def check(torch, case, variant, device, order):
+def attempt(*arguments):
+    """The results of `run`, or None if the call is refused."""
     try:
-        want = run(torch, case, variant, "cpu", order)
-    except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, ZeroDivisionError):
-        if variant == case.variants[0] and order == 1:
-            raise
+        return run(*arguments)
+    except REFUSALS:
+        return None
+
+
+def with_inputs(case, change):
+    """The case, with `change(fw, position, x)` applied to each input of the variant's dtype."""
+
+    def call(fw, *inputs):
+        free = [i for i, item in enumerate(case.inputs) if not item.dtype]
+        changed = {i: change(fw, position, inputs[i]) for position, i in enumerate(free)}
+        return case.call(fw, *(changed.get(i, x) for i, x in enumerate(inputs)))
+
+    return parity.Case(call, *case.inputs, gradient=case.gradient)
+
+
+def in_float32(torch, case, variant, got):
+    """Our results, with the values that PyTorch gives once the inputs are widened."""
+    want = run(torch, with_inputs(case, lambda fw, _, x: x.float()), variant, "cpu", 1)
+    arrays = (value.array for value in want.values() if isinstance(value, Values))
+    return {
+        name: value._replace(array=next(arrays)) if isinstance(value, Values) else value
+        for name, value in got.items()
+    }
+
+
+def by_differences(torch, case):
+    """The second derivatives along the weights with which `differentiate` mixes the first."""
+
+    def gradients(step):
+        def move(fw, position, x):
+            direction = np.random.default_rng(position + 1).standard_normal(tuple(x.shape))
+            return x + step * fw.tensor(direction)
+
+        results = run(torch, with_inputs(case, move), "float64", "cpu", 1)
+        return [value for name, value in results.items() if name.startswith("gradient")]
+
+    pairs = enumerate(zip(gradients(STEP), gradients(-STEP), strict=True))
+    return {
+        f"gradient {i} of order 2": a._replace(array=(a.array - b.array) / (2 * STEP))
+        for i, (a, b) in pairs
+    }
+
+
+def check(torch, name, variant, device, order):
+    case, dtype = CASES[name], parity.VARIANTS[variant][0]
+    tolerance = TOLERANCES.get(dtype, 1e-6)
+    if order == 2 and not case.twice:
+        assert attempt(novatorch, case, variant, device, order) is None, "remove twice=False"
         return
-    try:
-        got = run(novatorch, case, variant, device, order)
-    except RuntimeError as error:
-        # The reference runs on the CPU; on a GPU, PyTorch has no products of integers either.
-        refuses_integers = variant == "int64" and "got int64 on cuda" in str(error)
-        if refuses_integers or (order == 2 and not case.twice):
-            return
-        raise
-    compare(got, want, TOLERANCES.get(parity.VARIANTS[variant][0], 1e-6), case.tolerance)
+    must_work = variant == case.variants[0] and order == 1
+    want = (run if must_work else attempt)(torch, case, variant, "cpu", order)
+    is_listed = (name, variant) in PYTORCH_ALONE_RAISES
+    assert want is None or not is_listed, "PyTorch accepts it, so take it off the list"
+    if want is not None:
+        try:
+            got = run(novatorch, case, variant, device, order)
+        except RuntimeError as error:
+            # The reference runs on the CPU; on a GPU, PyTorch has no matmul of integers either.
+            if variant == "int64" and "got int64 on cuda" in str(error):
+                return
+            raise
+    elif (got := attempt(novatorch, case, variant, device, order)) is None or is_listed:
+        return
+    elif order == 2:
+        want, tolerance = by_differences(torch, case), 1e-6
+    else:
+        assert dtype in ("bfloat16", "int64"), "PyTorch raises, and novatorch does not"
+        want, tolerance = in_float32(torch, case, variant, got), max(tolerance, 2e-5)
+    compare(got, want, tolerance, case.tolerance)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -162,7 +226,7 @@ def test_parity(name, device, torch, monkeypatch):
         for order in (1, 2) if variant == "float64" and case.gradient else (1,):
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    check(torch, case, variant, device, order)
+                    check(torch, name, variant, device, order)
             except Exception as error:
                 error.add_note(f"in the variant {variant}, with gradients of order {order}")
                 raise

@@ -4,7 +4,12 @@ Each module here is a family, with CASES = {name: Case(call, *inputs)}. `call` g
 and a tensor for each input, and returns tensors or plain values, in any nesting. An input is a
 shape, for normal values, or comes from a function below.
 
-A case runs in every one of VARIANTS that PyTorch accepts; it must accept the first.
+A case runs in every one of VARIANTS, and PyTorch must accept the first. Where PyTorch raises,
+novatorch must raise too, unless:
+
+- PyTorch lacks the dtype. Our values are then compared with its values in float32.
+- PyTorch lacks the second derivative. Ours is then compared with differences of its first.
+- The variant is in PYTORCH_ALONE_RAISES.
 """
 
 from collections.abc import Callable
@@ -20,6 +25,26 @@ VARIANTS = {  # name: (dtype of the float inputs, how they are changed)
     "strided": ("float32", "strided"),  # transposed, with gaps and an offset
     "empty": ("float32", "empty"),  # the first input's first size becomes 0, in every input
     "0-d": ("float32", "0-d"),
+}
+
+# By reason: a variant, and the cases in which PyTorch raises there and novatorch has an answer.
+PYTORCH_ALONE_RAISES = {
+    "The result is empty, and PyTorch fails to make it": (
+        "empty",
+        "autograd-derivatives distributions-affine-vectors layers-pixel_shuffle foreach-addcdiv",
+    ),
+    "MKL refuses a batch of no signals": (
+        "empty",
+        "fourier-length-15 fourier-length-67 fourier-length-134 fourier-length-360 "
+        "fourier-resized fourier-several",
+    ),
+    "A number counts as a vector of one": (
+        "0-d",
+        "distributions-Dirichlet losses-cosine_embedding losses-cosine_embedding-zero "
+        "losses-multilabel_soft_margin losses-multilabel_soft_margin-bytes shape-cartesian_prod",
+    ),
+    "PyTorch takes a plain `value` for a list, and indexes it": ("0-d", "foreach-addcdiv"),
+    "PyTorch's gradient needs a contiguous input": ("strided", "losses-nll-spatial"),
 }
 
 
@@ -66,11 +91,11 @@ class Case:
 
     skip:      variants to leave out, with spaces between
     gradient:  False compares only the values
-    twice:     True demands gradients of gradients; otherwise they may raise, but not be wrong
+    twice:     False says that gradients of gradients raise
     tolerance: multiplies the tolerance of the dtype, for a call that is badly conditioned
     """
 
-    def __init__(self, call, *inputs, skip="", gradient=True, twice=False, tolerance=1):
+    def __init__(self, call, *inputs, skip="", gradient=True, twice=True, tolerance=1):
         self.call = call
         self.inputs = [item if isinstance(item, Input) else Input(item) for item in inputs]
         variants = VARIANTS if inputs else ["float32"]

@@ -161,16 +161,14 @@ def case(call, *inputs, **options):
 
 
 CASES = {
-    "function": case(custom, (3, 4), (4,), twice=True),
+    "function": case(custom, (3, 4), (4,)),
     "recomputing": case(recomputing, (3, 4), (4,), gradient=False),
     "accumulating": case(accumulating, (3, 4), positive((4,))),
     "batched-gradients": case(batched_gradients, (2, 3), (4,), gradient=False),
     "modes": case(modes, (3,)),
-    "checkpoint": case(checkpointed, (3, 4), (4, 4), twice=True),
-    "gradient-penalty": case(gradient_penalty, (3, 4), (4, 5), twice=True),
+    "checkpoint": case(checkpointed, (3, 4), (4, 4)),
+    "gradient-penalty": case(gradient_penalty, (3, 4), (4, 5)),
     "autocast": Case(autocast, (3, 4), (4, 4), skip="int64 float64 bfloat16", gradient=False),
     "derivatives": case(derivatives, (2, 3), (4,)),
-    "fused-ops": case(
-        language_model, (4, 5), (5,), (5,), integers((12,), 0, 4), twice=True, tolerance=2
-    ),
+    "fused-ops": case(language_model, (4, 5), (5,), (5,), integers((12,), 0, 4), tolerance=2),
 }

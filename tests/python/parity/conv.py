@@ -9,7 +9,7 @@ def case(name, x, weight, filters=None, **options):
 
     shapes = (x, weight, (filters,)) if filters else (x, weight)
     batched = len(x) == len(weight)  # Otherwise "empty" would remove the channels.
-    return Case(call, *shapes, skip="int64 0-d" if batched else "int64 0-d empty", twice=True)
+    return Case(call, *shapes, skip="int64 0-d" if batched else "int64 0-d empty")
 
 
 CASES = {

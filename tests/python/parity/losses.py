@@ -85,10 +85,10 @@ def ctc(targets, steps, lengths, **keywords):
 
 CASES = {
     "multi_margin": Case(
-        lambda fw, x, t, w: fw.nn.functional.multi_margin_loss(
-            x, t, 2, 0.5, w.detach(), reduction="none"
+        lambda fw, x, t: fw.nn.functional.multi_margin_loss(
+            x, t, 2, 0.5, x.new_tensor([1, -0.5, 2, 0.25, 3]), reduction="none"
         ),
-        *((3, 5), integers((3,), 0, 5), (5,)),
+        *((3, 5), integers((3,), 0, 5)),
         skip="int64 empty",
     ),
     "ctc-padded": ctc([[1, 1, 2], [3, 0, 0], [0, 0, 0]], [6, 4, 2], [3, 1, 0]),

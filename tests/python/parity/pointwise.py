@@ -33,7 +33,7 @@ def three_forms(name, *inputs, **keywords):
             return results
         return results, getattr(x.clone(), name + "_")(*rest, **keywords)
 
-    return Case(call, *inputs, twice=True, gradient=not name.startswith("logical"), tolerance=2)
+    return Case(call, *inputs, gradient=not name.startswith("logical"), tolerance=2)
 
 
 def after(x, change):
@@ -71,7 +71,6 @@ CASES = {
     "extremes": Case(
         lambda fw, x, y: (fw.maximum(x, y), x.minimum(y), fw.max(x, y), x.min(y)),
         *(SHAPE, (37,)),
-        twice=True,
     ),
     "where": Case(
         lambda fw, x, y, m: (
@@ -81,12 +80,10 @@ CASES = {
             fw.where(m, 2.0, x),
         ),
         *(SHAPE, (37,), mask((3, 1))),
-        twice=True,
     ),
     "arithmetic": Case(
         lambda fw, x, y: (x + y, x - y, x * y, x / y, -x, +x, abs(x), y**2, y**0.5, y**-1.0),
         *(SHAPE, positive((37,))),
-        twice=True,
     ),
     "reflected": Case(
         lambda fw, x: (
@@ -100,9 +97,8 @@ CASES = {
             fw.rsub(x, 1, alpha=2),
         ),
         positive(SHAPE),
-        twice=True,
     ),
-    "augmented": Case(augmented, SHAPE, positive(SHAPE), twice=True, tolerance=2),
+    "augmented": Case(augmented, SHAPE, positive(SHAPE), tolerance=2),
     "signs": Case(
         lambda fw, x: (x // 4, x % 4, x % -4, 9 // (x + 30)), distinct((3, 7)), gradient=False
     ),
@@ -163,9 +159,9 @@ CASES = {
     "fill": Case(
         lambda fw, x, v: (x.clone().fill_(3), x.clone().zero_(), x.clone().fill_(v)), SHAPE, ()
     ),
-    "copy": Case(lambda fw, x, y: after(x, lambda z: z[1:].copy_(y)), SHAPE, (37,), twice=True),
+    "copy": Case(lambda fw, x, y: after(x, lambda z: z[1:].copy_(y)), SHAPE, (37,)),
     "through-a-view": Case(
-        lambda fw, x, y: after(x, lambda z: z.t()[2:5].mul_(y).add_(1)), SHAPE, (3,), twice=True
+        lambda fw, x, y: after(x, lambda z: z.t()[2:5].mul_(y).add_(1)), SHAPE, (3,)
     ),
     "out": Case(
         lambda fw, x: (
@@ -227,7 +223,6 @@ CASES = {
     "gamma": Case(
         lambda fw, x: (x.lgamma(), fw.digamma(x), fw.special.gammaln(x + 90)),
         positive(SHAPE),
-        twice=True,
     ),
     "gamma-reflected": Case(
         lambda fw, x: (x.lgamma(), x.digamma()), given([-3.5, -0.75, 0.25, 1e-3]), skip="int64"

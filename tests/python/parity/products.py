@@ -27,7 +27,7 @@ EINSUMS = {
 
 
 def product(call, *shapes):
-    return Case(call, *shapes, twice=True, tolerance=2)
+    return Case(call, *shapes, tolerance=2)
 
 
 def einsum(equation, shapes):

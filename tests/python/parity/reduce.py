@@ -8,15 +8,15 @@ def along_dims(name, x=SHAPE, **options):
         function, method = getattr(fw, name), getattr(x, name)
         return method(-1), function(x, dim=0, keepdim=True), function(x, axis=0, keepdims=False)
 
-    return Case(call, x, twice=True, **options)
+    return Case(call, x, **options)
 
 
 def whole(name, x=SHAPE):
-    return Case(lambda fw, x: (getattr(fw, name)(x), getattr(x, name)()), x, twice=True)
+    return Case(lambda fw, x: (getattr(fw, name)(x), getattr(x, name)()), x)
 
 
 def along_several(name):
-    return Case(lambda fw, x: getattr(x, name)((0, 2)), distinct(SHAPE), twice=True, tolerance=2)
+    return Case(lambda fw, x: getattr(x, name)((0, 2)), distinct(SHAPE), tolerance=2)
 
 
 def masked(fw, x, keep):
@@ -72,7 +72,6 @@ CASES = {
     "norm": Case(
         lambda fw, x: (x.norm(), fw.norm(x, 1), x.norm(dim=-1, keepdim=True), x.norm(p=3, dim=0)),
         SHAPE,
-        twice=True,
     ),
     "norm-others": Case(
         lambda fw, x: (x.norm(float("inf"), 1), x.norm(0), x.norm("fro", (0, 1))), distinct(SHAPE)
@@ -83,15 +82,16 @@ CASES = {
         skip="bfloat16",
     ),
     "norm-of-zeros": Case(lambda fw, x: x.norm(dim=1), given([[0.0, 0], [3, 4]]), skip="float64"),
-    "cumsum": Case(lambda fw, x: (x.cumsum(0), fw.cumsum(x, dim=-1)), SHAPE, twice=True),
-    "cumprod": Case(lambda fw, x: (x.cumprod(0), fw.cumprod(x, -1)), positive(SHAPE), twice=True),
-    "cumprod-zeros": Case(lambda fw, x: x.cumprod(1), given([[2.0, 0, 3, 0], [0, 1, 2, 3]])),
+    "cumsum": Case(lambda fw, x: (x.cumsum(0), fw.cumsum(x, dim=-1)), SHAPE),
+    "cumprod": Case(lambda fw, x: (x.cumprod(0), fw.cumprod(x, -1)), positive(SHAPE)),
+    "cumprod-zeros": Case(
+        lambda fw, x: x.cumprod(1), given([[2.0, 0, 3, 0], [0, 1, 2, 3]]), twice=False
+    ),
     "cummax": Case(lambda fw, x: (x.cummax(-1), fw.cummin(x, 0)), distinct(SHAPE)),
     "diff": Case(lambda fw, x: (x.diff(), fw.diff(x, 2, 1), x.diff(dim=0, prepend=x)), SHAPE),
     "sort": Case(
         lambda fw, x: (x.sort(), fw.sort(x, 0, descending=True).values, x.argsort(dim=-1)),
         distinct(SHAPE),
-        twice=True,
     ),
     "sort-stable": Case(
         lambda fw, x: (x.sort(stable=True), fw.argsort(x, stable=True, descending=True)),

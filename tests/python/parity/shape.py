@@ -4,7 +4,7 @@ SHAPE = (3, 5, 4)
 
 
 def case(call, *inputs, **options):
-    return Case(call, *(inputs or [SHAPE]), twice=True, **options)
+    return Case(call, *(inputs or [SHAPE]), **options)
 
 
 def reshaped_in_place(fw, x):

@@ -13,7 +13,7 @@ def add(name, call, first, *rest, **settings):
         x = x.movedim(1, -1).contiguous().movedim(-1, 1)
         return call(fw.nn.functional, x, *others)
 
-    settings = {"twice": True, "skip": "0-d int64"} | settings
+    settings = {"skip": "0-d int64"} | settings
     CASES[name] = Case(lambda fw, *xs: call(fw.nn.functional, *xs), first, *rest, **settings)
     if len(getattr(first, "shape", first)) >= 4:
         settings["skip"] += " strided"

@@ -4,7 +4,7 @@ from parity import Case
 
 
 def case(call, *inputs):
-    return Case(call, *inputs, skip="int64 bfloat16 empty", twice=True)
+    return Case(call, *inputs, skip="int64 bfloat16 empty")
 
 
 def mapping(fw, x, w):
