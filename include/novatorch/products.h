@@ -9,8 +9,14 @@ NT_API nt_tensor *nt_dot(nt_tensor *a, nt_tensor *b);
 NT_API nt_tensor *nt_mv(nt_tensor *matrix, nt_tensor *vector);
 NT_API nt_tensor *nt_mm(nt_tensor *a, nt_tensor *b);
 NT_API nt_tensor *nt_bmm(nt_tensor *a, nt_tensor *b);
-/* beta * x + alpha * product, in the product's dtype: with nt_mm, this is addmm. x broadcasts to
- * the product, and its values are ignored if beta is 0. */
+/* beta * x + alpha * (nt_mm, nt_bmm, nt_mv or nt_outer of the two operands), rounded once. x
+ * broadcasts to the product, and its values are ignored if beta is 0. */
+NT_API nt_tensor *nt_addmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha);
+NT_API nt_tensor *nt_baddbmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha);
+NT_API nt_tensor *nt_addmv(nt_tensor *x, nt_tensor *matrix, nt_tensor *vector, double beta,
+                           double alpha);
+NT_API nt_tensor *nt_addr(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha);
+/* The same for a product that has been made already, in its dtype. */
 NT_API nt_tensor *nt_add_product(nt_tensor *x, nt_tensor *product, double beta, double alpha);
 
 NT_API nt_tensor *nt_outer(nt_tensor *a, nt_tensor *b);
@@ -22,6 +28,8 @@ NT_API nt_tensor *nt_trace(nt_tensor *matrix);
 /* a [..., m, width], b [..., n, width] -> the distances [..., m, n]. Unless `exact`, large
  * Euclidean ones come from a product, which is faster but loses small distances to rounding. */
 NT_API nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order, bool exact);
+/* x [m, width] -> the distances between its rows, in the order of a matrix's upper triangle. */
+NT_API nt_tensor *nt_pdist(nt_tensor *x, double order);
 
 /* Einstein summation, such as "bij,bjk->bik", with `...` and broadcasting. It contracts the
  * operands from left to right. */

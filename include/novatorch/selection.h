@@ -14,7 +14,13 @@ NT_API nt_tensor *nt_index_fill(nt_tensor *x, int64_t dim, nt_tensor *index, nt_
 /* x with the first values of `source` where the mask is true. It waits for the device. */
 NT_API nt_tensor *nt_masked_scatter(nt_tensor *x, nt_tensor *mask, nt_tensor *source);
 
-typedef enum { NT_SCATTER_SUM, NT_SCATTER_MEAN, NT_SCATTER_AMAX, NT_SCATTER_AMIN } nt_scatter_kind;
+typedef enum {
+    NT_SCATTER_SUM,
+    NT_SCATTER_MEAN,
+    NT_SCATTER_AMAX,
+    NT_SCATTER_AMIN,
+    NT_SCATTER_PROD
+} nt_scatter_kind;
 
 /* Reduces the values that `index` sends to each position, with x's own if `include_self`. A
  * position that gets none keeps x's. */

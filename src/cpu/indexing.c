@@ -1,6 +1,7 @@
 /* Reading and writing through tensors of indices. */
 #include "dispatch/attrs/indexing.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/compiler.h"
@@ -24,6 +25,7 @@ typedef struct {
     const nt_index_attrs *attrs;
     const nt_array *array, *values, *indices;
     bool writes;
+    nt_sum_table table;
     nt_loop loop;
     nt_bad_index *bad;
 } mapping;
@@ -78,7 +80,7 @@ static NT_ALWAYS_INLINE void move_each(char *array, const int64_t *offsets, nt_t
     }
 }
 
-#define ADD_EACH(type, formula)                                        \
+#define COMBINE_EACH(type, formula)                                    \
     for (int64_t i = 0; i < count; i++) {                              \
         if (offsets[i] == SKIPPED) continue;                           \
         const type a = ((type *)array)[offsets[i]];                    \
@@ -90,29 +92,78 @@ static NT_ALWAYS_INLINE void move_each(char *array, const int64_t *offsets, nt_t
 static void add_each(void *array, nt_dtype dtype, const int64_t *offsets, nt_tile values,
                      int64_t count) {
     switch (dtype) {
-    case NT_BOOL: ADD_EACH(uint8_t, a || b);
+    case NT_BOOL: COMBINE_EACH(uint8_t, a || b);
     case NT_UINT8:
-    case NT_INT8: ADD_EACH(uint8_t, a + b);
+    case NT_INT8: COMBINE_EACH(uint8_t, a + b);
     case NT_UINT16:
-    case NT_INT16: ADD_EACH(uint16_t, a + b);
+    case NT_INT16: COMBINE_EACH(uint16_t, a + b);
     case NT_UINT32:
-    case NT_INT32: ADD_EACH(uint32_t, a + b);
-    case NT_INT64: ADD_EACH(uint64_t, a + b);
-    case NT_FLOAT16:
-        ADD_EACH(uint16_t, nt_narrow_float16(nt_widen_float16(a) + nt_widen_float16(b)));
-    case NT_BFLOAT16:
-        ADD_EACH(uint16_t, nt_narrow_bfloat16(nt_widen_bfloat16(a) + nt_widen_bfloat16(b)));
-    case NT_FLOAT32: ADD_EACH(float, a + b);
-    default: ADD_EACH(double, a + b);
+    case NT_INT32: COMBINE_EACH(uint32_t, a + b);
+    case NT_INT64: COMBINE_EACH(uint64_t, a + b);
+    case NT_FLOAT32: COMBINE_EACH(float, a + b);
+    default: COMBINE_EACH(double, a + b);
     }
+}
+
+#define COMBINE_AS(type, product)                                                   \
+    switch (combine) {                                                              \
+    case NT_COMBINE_MULTIPLY: COMBINE_EACH(type, product);                          \
+    case NT_COMBINE_MAXIMUM: COMBINE_EACH(type, b > a || isnan((double)b) ? b : a); \
+    default: COMBINE_EACH(type, b < a || isnan((double)b) ? b : a);                 \
+    }                                                                               \
+    break
+
+static void combine_each(void *array, nt_dtype dtype, nt_combine combine, const int64_t *offsets,
+                         nt_tile values, int64_t count) {
+    switch (dtype) {
+    case NT_FLOAT32: COMBINE_AS(float, (a * b));
+    case NT_FLOAT64: COMBINE_AS(double, (a * b));
+    default: COMBINE_AS(int64_t, ((uint64_t)a * (uint64_t)b));
+    }
+}
+
+static float widen_half(nt_dtype dtype, uint16_t bits) {
+    return dtype == NT_FLOAT16 ? nt_widen_float16(bits) : nt_widen_bfloat16(bits);
+}
+
+static void add_to_table(const nt_sum_table *table, nt_dtype dtype, const int64_t *offsets,
+                         nt_tile values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t slot = offsets[i];
+        if (slot == SKIPPED) continue;
+        if (table->keys) {
+            slot = nt_first_slot(table, offsets[i]);
+            while (table->keys[slot] && table->keys[slot] != offsets[i] + 1)
+                slot = nt_next_slot(table, slot);
+            table->keys[slot] = offsets[i] + 1;
+        }
+        table->sums[slot] += widen_half(dtype, ((const uint16_t *)values.data)[i * values.across]);
+    }
+}
+
+static void add_table_to_array(const nt_sum_table *table, const nt_array *array) {
+    for (int64_t slot = 0; slot < table->capacity; slot++) {
+        if (table->sums[slot] == 0) continue;
+        uint16_t *element = (uint16_t *)array->data + (table->keys ? table->keys[slot] - 1 : slot);
+        const float sum = widen_half(array->dtype, *element) + table->sums[slot];
+        *element = array->dtype == NT_FLOAT16 ? nt_narrow_float16(sum) : nt_narrow_bfloat16(sum);
+    }
+}
+
+static bool combines(const mapping *map) {
+    return map->writes && map->attrs->combine != NT_COMBINE_REPLACE;
 }
 
 static void visit_each(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
     int64_t offsets[RUN];
     find_offsets(map, cursor, count, offsets);
     void *array = map->array->data;
-    if (map->writes && map->attrs->accumulate) {
-        add_each(array, map->array->dtype, offsets, values, count);
+    if (combines(map)) {
+        const nt_dtype dtype = map->array->dtype;
+        const nt_combine combine = map->attrs->combine;
+        if (map->table.sums) add_to_table(&map->table, dtype, offsets, values, count);
+        else if (combine == NT_COMBINE_ADD) add_each(array, dtype, offsets, values, count);
+        else combine_each(array, dtype, combine, offsets, values, count);
         return;
     }
     switch (nt_dtype_size(map->array->dtype)) {
@@ -150,7 +201,7 @@ static void prefetch_run(const mapping *map, const nt_cursor *cursor, int64_t by
 }
 
 static void visit(const mapping *map, int64_t begin, int64_t end) {
-    bool whole_runs = !(map->writes && map->attrs->accumulate);
+    bool whole_runs = !combines(map);
     for (int k = 0; k < map->attrs->index_count; k++)
         whole_runs = whole_runs && map->loop.strides[FIRST_INDEX + k][0] == 0;
     const int64_t length = map->loop.shape[0];
@@ -183,8 +234,10 @@ static void read_share(const void *context, nt_share share) {
 
 /* Writes may collide, so one thread makes them all, in order. */
 static void write_all(const void *context, nt_share share) {
+    const mapping *map = context;
     (void)share;
-    visit(context, 0, ((const mapping *)context)->loop.count);
+    visit(map, 0, map->loop.count);
+    add_table_to_array(&map->table, map->array);
 }
 
 static void run_mapping(const nt_call *call, bool writes) {
@@ -199,6 +252,8 @@ static void run_mapping(const nt_call *call, bool writes) {
     const int64_t count = nt_array_count(map.values);
     if (count == 0) return;
     plan(&map);
+    const size_t table_bytes = writes ? nt_plan_sum_table(call, &map.table) : 0;
+    if (table_bytes) memset(call->workspace, 0, table_bytes);
     if (writes) nt_parallel_for((nt_work){1, count, 0}, write_all, &map);
     else nt_parallel_for((nt_work){count, 1, 0}, read_share, &map);
     nt_bad_index_report(&bad, call);
@@ -219,5 +274,10 @@ static void run_embedding(const nt_call *call) {
 }
 
 const nt_kernel nt_cpu_index = {.run = run_index};
-const nt_kernel nt_cpu_index_put = {.run = run_index_put};
+static size_t put_workspace_bytes(const nt_call *call) {
+    nt_sum_table table;
+    return nt_plan_sum_table(call, &table);
+}
+
+const nt_kernel nt_cpu_index_put = {.run = run_index_put, .workspace_bytes = put_workspace_bytes};
 const nt_kernel nt_cpu_embedding = {.run = run_embedding};

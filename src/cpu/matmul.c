@@ -42,7 +42,8 @@ static void start_from_bias(nt_gemm *product, const void *bias, nt_dtype bias_dt
     product->accumulate = bias != NULL;
 }
 
-static void multiply_narrow(const nt_gemm *narrow, const void *bias, float *scratch) {
+static void multiply_narrow(const nt_gemm *narrow, nt_dtype result, const void *bias,
+                            float *scratch) {
     const nt_dtype dtype = narrow->dtype;
     const int64_t m = narrow->m, n = narrow->n, depth = nt_min64(narrow->k, WIDE_SIDE);
     float *sums = scratch, *a = sums + m * n, *b = a + m * depth;
@@ -58,7 +59,7 @@ static void multiply_narrow(const nt_gemm *narrow, const void *bias, float *scra
         nt_cpu_gemm(&wide);
     }
     for (int64_t i = 0; i < m; i++)
-        nt_convert(nt_element(narrow->c, dtype, i * narrow->c_pitch), dtype, sums + i * n,
+        nt_convert(nt_element(narrow->c, result, i * narrow->c_pitch), result, sums + i * n,
                    NT_FLOAT32, n);
 }
 
@@ -73,10 +74,12 @@ static void multiply_tiles(const void *context, nt_share share) {
         nt_gemm tile = nt_gemm_tile(&work->first, work->grid, index % tiles);
         tile.a.data = nt_element(tile.a.data, dtype, item * batch_stride(&call->in[0]));
         tile.b.data = nt_element(tile.b.data, dtype, item * batch_stride(&call->in[1]));
-        tile.c = nt_element(tile.c, dtype, item * work->first.m * work->first.n);
+        const int64_t row =
+            item * work->first.m + index % tiles / work->grid.across * work->grid.rows;
+        tile.c = nt_element(call->out->data, call->out->dtype, row * work->first.n + column);
         const void *bias = has_bias ? nt_element(call->in[2].data, dtype, column) : NULL;
         if (share.scratch) {
-            multiply_narrow(&tile, bias, share.scratch);
+            multiply_narrow(&tile, call->out->dtype, bias, share.scratch);
         } else {
             start_from_bias(&tile, bias, dtype);
             nt_cpu_gemm(&tile);
@@ -98,11 +101,11 @@ static void run_matmul(const nt_call *call) {
     const int64_t items = out->ndim == 3 ? out->shape[0] : 1;
     const int64_t m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1];
     const int64_t k = a->shape[a->ndim - 1];
-    batch work = {call, {out->dtype, m, n, k, tile_of(a), tile_of(b), out->data, n, false}, {0}};
+    batch work = {call, {a->dtype, m, n, k, tile_of(a), tile_of(b), out->data, n, false}, {0}};
     const double cost = nt_gemm_cost(&work.first);
     work.grid = nt_gemm_cut(&work.first, nt_ceil_div(nt_threads_for(cost * (double)items), items));
     size_t scratch_bytes = 0;
-    if (out->dtype != nt_compute_dtype(out->dtype)) {
+    if (nt_dtype_is_half(a->dtype)) {
         work.grid = narrow_grid(&work.first, work.grid);
         const int64_t rows = work.grid.rows, columns = work.grid.columns;
         scratch_bytes = (size_t)(rows * columns + (rows + columns) * WIDE_SIDE) * sizeof(float);

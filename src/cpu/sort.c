@@ -1,10 +1,12 @@
-/* A stable sort of each row: values become unsigned keys, which a radix sort orders. */
+/* A stable sort of each row: values become unsigned keys, which a radix sort orders. Where only
+ * a few ranks are wanted, they are selected without sorting the rest. */
+#include "dispatch/attrs/sort.h"
+
 #include <string.h>
 
 #include "base/compiler.h"
 #include "cpu/convert.h"
 #include "cpu/parallel.h"
-#include "dispatch/attrs/reduce.h"
 
 #define SHORT_ROW 64 /* up to here, insertion beats counting 256 digits */
 #define CACHED_VALUES 512
@@ -31,52 +33,19 @@ static uint64_t key_of(uint64_t bits, bool is_float, bool descending) {
     return descending ? ~key : key;
 }
 
-static void widen(uint64_t *bits, const void *values, nt_dtype dtype, int64_t count) {
-    nt_convert(bits, nt_dtype_is_float(dtype) ? NT_FLOAT64 : NT_INT64, values, dtype, count);
-}
+/* One row of a call. */
+typedef struct {
+    const void *values;
+    nt_dtype dtype;
+    int64_t length;
+    bool descending;
+} line;
 
-static void make_keys(records row, void *values, nt_dtype dtype, int64_t length, bool descending) {
-    const bool is_float = nt_dtype_is_float(dtype);
-    widen(row.keys, values, dtype, length);
-    for (int64_t i = 0; i < length; i++) {
-        row.keys[i] = key_of(row.keys[i], is_float, descending);
-        row.positions[i] = i;
-    }
-}
-
-/* Puts `key` in place of the greatest of a heap. */
-static void replace_greatest(uint64_t *heap, int64_t size, uint64_t key) {
-    int64_t at = 0;
-    for (int64_t child = 1; child < size; at = child, child = 2 * at + 1) {
-        child += child + 1 < size && heap[child + 1] > heap[child];
-        if (heap[child] <= key) break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-}
-
-/* Like make_keys, but drops each value that has `wanted` earlier ones ahead of it. Returns how many
- * are left: of values in no order, about wanted * ln(length / wanted). */
-static int64_t make_leading_keys(records row, uint64_t *heap, void *values, nt_dtype dtype,
-                                 int64_t length, const nt_sort_attrs *attrs) {
-    const bool is_float = nt_dtype_is_float(dtype), descending = attrs->descending;
-    const int64_t wanted = attrs->wanted;
-    memset(heap, 0xff, (size_t)wanted * sizeof *heap);
-    uint64_t bits[CACHED_VALUES], limit = UINT64_MAX;
-    int64_t kept = 0;
-    for (int64_t start = 0; start < length; start += CACHED_VALUES) {
-        const int64_t count = nt_min64(CACHED_VALUES, length - start);
-        widen(bits, nt_element(values, dtype, start), dtype, count);
-        for (int64_t i = 0; i < count; i++) {
-            const uint64_t key = key_of(bits[i], is_float, descending);
-            if (key >= limit && kept >= wanted) continue;
-            replace_greatest(heap, wanted, key);
-            limit = heap[0];
-            row.keys[kept] = key;
-            row.positions[kept++] = start + i;
-        }
-    }
-    return kept;
+static void make_keys(uint64_t *keys, const line *l, int64_t start, int64_t count) {
+    const bool is_float = nt_dtype_is_float(l->dtype), descending = l->descending;
+    nt_convert(keys, is_float ? NT_FLOAT64 : NT_INT64, nt_element(l->values, l->dtype, start),
+               l->dtype, count);
+    for (int64_t i = 0; i < count; i++) keys[i] = key_of(keys[i], is_float, descending);
 }
 
 static void insertion_sort(records row, int64_t length) {
@@ -104,10 +73,19 @@ static void distribute(records to, records from, int64_t length, int shift) {
     }
 }
 
-/* Returns whichever of the two holds the result. */
-static records radix_sort(records row, records spare, int64_t length) {
+static uint64_t varying_bits(const uint64_t *keys, int64_t count) {
     uint64_t varying = 0;
-    for (int64_t i = 1; i < length; i++) varying |= row.keys[i] ^ row.keys[0];
+    for (int64_t i = 1; i < count; i++) varying |= keys[i] ^ keys[0];
+    return varying;
+}
+
+/* Returns whichever of the two holds the result. */
+static records sort_records(records row, records spare, int64_t length) {
+    if (length <= SHORT_ROW) {
+        insertion_sort(row, length);
+        return row;
+    }
+    const uint64_t varying = varying_bits(row.keys, length);
     for (int shift = 0; shift < 64; shift += 8) {
         if ((varying >> shift) % DIGITS == 0) continue;
         distribute(spare, row, length, shift);
@@ -118,32 +96,112 @@ static records radix_sort(records row, records spare, int64_t length) {
     return row;
 }
 
-static void sort_rows(const void *context, nt_share share) {
-    const nt_call *call = context;
-    const nt_sort_attrs *attrs = call->attrs;
-    const nt_dtype dtype = call->in->dtype;
-    const int64_t length = call->in->shape[call->in->ndim - 1];
-    uint64_t *scratch = share.scratch;
-    const records spare = {scratch + length, (int64_t *)(scratch + 2 * length)};
-    for (int64_t i = share.begin; i < share.end; i++) {
-        const records row = {scratch, (int64_t *)call->out->data + i * length};
-        void *values = nt_element(call->in->data, dtype, i * length);
-        int64_t kept = length;
-        if (attrs->wanted > 0 && attrs->wanted <= length / FEW_OF_ROW)
-            kept = make_leading_keys(row, spare.keys, values, dtype, length, attrs);
-        else make_keys(row, values, dtype, length, attrs->descending);
-        if (kept <= SHORT_ROW) insertion_sort(row, kept);
-        else
-            memmove(row.positions, radix_sort(row, spare, kept).positions,
-                    (size_t)kept * sizeof(int64_t));
+/* Returns the sorted positions. With as much room as `out` has, those need no scratch. */
+static const int64_t *sort_all(const line *l, uint64_t *scratch, int64_t *out, int64_t count) {
+    const int64_t length = l->length;
+    const records row = {scratch, count == length ? out : (int64_t *)scratch + 3 * length};
+    make_keys(row.keys, l, 0, length);
+    for (int64_t i = 0; i < length; i++) row.positions[i] = i;
+    return sort_records(row, (records){scratch + length, (int64_t *)scratch + 2 * length}, length)
+        .positions;
+}
+
+static int64_t candidate_room(int64_t count) { return nt_max64(2 * count, count + 16); }
+
+/* Collects the values that may yet be among the first `count`. Whenever they fill their room they
+ * are sorted and cut, and from then on a value must beat the last that is left. */
+static const int64_t *sort_leading(const line *l, uint64_t *scratch, int64_t count) {
+    const int64_t room = candidate_room(count);
+    records row = {scratch, (int64_t *)scratch + room},
+            spare = {scratch + 2 * room, (int64_t *)scratch + 3 * room};
+    uint64_t keys[CACHED_VALUES], limit = UINT64_MAX;
+    int64_t kept = 0;
+    for (int64_t start = 0; start < l->length; start += CACHED_VALUES) {
+        const int64_t run = nt_min64(CACHED_VALUES, l->length - start);
+        make_keys(keys, l, start, run);
+        for (int64_t i = 0; i < run; i++) {
+            if (keys[i] >= limit && kept >= count) continue;
+            row.keys[kept] = keys[i];
+            row.positions[kept++] = start + i;
+            if (kept < room) continue;
+            const records sorted = sort_records(row, spare, kept);
+            if (sorted.keys != row.keys) spare = row, row = sorted;
+            kept = count;
+            limit = row.keys[count - 1];
+        }
+    }
+    return sort_records(row, spare, kept).positions;
+}
+
+/* Radix selection: each round keeps the keys whose highest digit that varies is that of the one at
+ * `*rank`. Returns that key, and leaves its rank among its equals. */
+static uint64_t select_key(uint64_t *keys, int64_t count, int64_t *rank) {
+    for (uint64_t varying; (varying = varying_bits(keys, count)) != 0;) {
+        int shift = 0;
+        while (varying >> shift >= DIGITS) shift++;
+        int64_t counts[DIGITS] = {0}, kept = 0;
+        for (int64_t i = 0; i < count; i++) counts[(keys[i] >> shift) % DIGITS]++;
+        uint64_t digit = 0;
+        while (*rank >= counts[digit]) *rank -= counts[digit++];
+        for (int64_t i = 0; i < count; i++) {
+            const uint64_t key = keys[i];
+            keys[kept] = key;
+            kept += (key >> shift) % DIGITS == digit;
+        }
+        count = kept;
+    }
+    return keys[0];
+}
+
+static int64_t select_position(const line *l, uint64_t *keys, int64_t rank) {
+    make_keys(keys, l, 0, l->length);
+    const uint64_t wanted = select_key(keys, l->length, &rank);
+    for (int64_t start = 0;; start += CACHED_VALUES) {
+        const int64_t run = nt_min64(CACHED_VALUES, l->length - start);
+        make_keys(keys, l, start, run);
+        for (int64_t i = 0; i < run; i++)
+            if (keys[i] == wanted && rank-- == 0) return start + i;
     }
 }
 
-static void run_sort(const nt_call *call) {
-    const int64_t length = call->in->shape[call->in->ndim - 1];
-    const nt_work work = {nt_array_count(call->in) / length, 48 * length,
-                          3 * (size_t)length * sizeof(uint64_t)};
+typedef enum { SORT_ALL, SORT_LEADING, SELECT_ONE } method;
+
+static method method_for(const nt_call *call) {
+    const int64_t length = call->in->shape[1], count = call->out->shape[1];
+    if (((const nt_sort_attrs *)call->attrs)->first > 0)
+        return length > SHORT_ROW ? SELECT_ONE : SORT_ALL;
+    return count <= length / FEW_OF_ROW ? SORT_LEADING : SORT_ALL;
+}
+
+static void sort_rows(const void *context, nt_share share) {
+    const nt_call *call = context;
+    const nt_sort_attrs *attrs = call->attrs;
+    const nt_array *in = call->in;
+    const int64_t length = in->shape[1], count = call->out->shape[1];
+    const method how = method_for(call);
+    for (int64_t i = share.begin; i < share.end; i++) {
+        const line l = {nt_element(in->data, in->dtype, i * length), in->dtype, length,
+                        attrs->descending};
+        int64_t *out = (int64_t *)call->out->data + i * count;
+        if (how == SELECT_ONE) {
+            *out = select_position(&l, share.scratch, attrs->first);
+            continue;
+        }
+        const int64_t *sorted = how == SORT_ALL ? sort_all(&l, share.scratch, out, count)
+                                                : sort_leading(&l, share.scratch, count);
+        memmove(out, sorted + attrs->first, (size_t)count * sizeof *out);
+    }
+}
+
+static void sort(const nt_call *call) {
+    const int64_t length = call->in->shape[1], count = call->out->shape[1];
+    const int64_t words[] = {[SORT_ALL] = (3 + (count < length)) * length,
+                             [SORT_LEADING] = 4 * candidate_room(count),
+                             [SELECT_ONE] = length};
+    const method how = method_for(call);
+    const nt_work work = {call->in->shape[0], (how == SORT_ALL ? 48 : 8) * length,
+                          (size_t)words[how] * sizeof(uint64_t)};
     nt_parallel_for(work, sort_rows, call);
 }
 
-const nt_kernel nt_cpu_sort = {.run = run_sort};
+const nt_kernel nt_cpu_sort = {.run = sort};

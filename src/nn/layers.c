@@ -1,4 +1,4 @@
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 
 static bool same_leading_sizes(const nt_tensor *a, const nt_tensor *b) {
     if (nt_ndim(a) < 1 || nt_ndim(a) != nt_ndim(b)) return false;
@@ -23,19 +23,46 @@ nt_tensor *nt_bilinear(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight, nt_tenso
     return nt_scope_end_keeping(scope, y);
 }
 
+/* In the compute dtype, which holds `eps` and the norm where float16 does not. */
+static nt_tensor *bounded_norm(nt_tensor *x, double order, nt_ints dims, double eps) {
+    return nt_clamp_min(nt_wide_norm(x, order, dims, true), nt_number(eps));
+}
+
+static nt_dtype result_dtype(nt_tensors operands) {
+    const bool widens = nt_autocast_widens(operands.items[0], NT_AUTOCAST_GPU_FLOAT32);
+    return nt_promote_types(nt_result_type(operands), widens ? NT_FLOAT32 : NT_DTYPE_DEFAULT);
+}
+
 nt_tensor *nt_normalize(nt_tensor *x, double order, nt_ints dims, double eps) {
+    if (!nt_inputs_ok("normalize", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *norm = nt_clamp_min(nt_vector_norm(x, order, dims, true), nt_number(eps));
-    return nt_scope_end_keeping(scope, nt_div(x, norm));
+    nt_tensor *norm = bounded_norm(x, order, dims, eps);
+    if (!nt_dtype_is_half(nt_dtype_of(x))) return nt_scope_end_keeping(scope, nt_div(x, norm));
+    return nt_scope_end_keeping(scope, nt_evaluate_as(NT_FLOAT32, result_dtype(NT_LIST(x)),
+                                                      "x / norm", "x norm", NT_LIST(x, norm)));
+}
+
+/* x with norm 1 along `dim` of `shape`. It is broadcast only along that dimension. */
+static nt_tensor *direction_of(nt_tensor *x, nt_ints shape, int dim, double eps) {
+    int64_t sizes[NT_MAX_DIMS];
+    for (int d = 0; d < shape.count; d++)
+        sizes[d] = d == dim                       ? shape.items[d]
+                   : shape.count - d > nt_ndim(x) ? 1
+                                                  : nt_size(x, d - shape.count);
+    x = nt_expand(nt_dtype_is_half(nt_dtype_of(x)) ? nt_cast(x, NT_FLOAT32) : x,
+                  (nt_ints){sizes, shape.count});
+    return nt_div(x, bounded_norm(x, 2, NT_INTS(dim), eps));
 }
 
 nt_tensor *nt_cosine_similarity(nt_tensor *a, nt_tensor *b, int64_t dim, double eps) {
     if (!nt_inputs_ok("cosine_similarity", a, b)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    const nt_ints shape = nt_broadcast_shape(NT_LIST(a, b)), dims = NT_INTS(dim);
-    nt_tensor *products = nt_mul(nt_normalize(nt_expand(a, shape), 2, dims, eps),
-                                 nt_normalize(nt_expand(b, shape), 2, dims, eps));
-    return nt_scope_end_keeping(scope, nt_sum(products, dims, false, NT_DTYPE_DEFAULT));
+    const nt_ints shape = nt_broadcast_shape(NT_LIST(a, b));
+    const int along = nt_dim_index("cosine_similarity", dim, shape.count);
+    nt_tensor *products =
+        nt_mul(direction_of(a, shape, along, eps), direction_of(b, shape, along, eps));
+    nt_tensor *cosines = nt_sum(products, NT_INTS(along), false, NT_DTYPE_DEFAULT);
+    return nt_scope_end_keeping(scope, nt_cast(cosines, result_dtype(NT_LIST(a, b))));
 }
 
 nt_tensor *nt_one_hot(nt_tensor *ids, int64_t classes) {

@@ -1,17 +1,16 @@
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 
 /* Losses are computed in float32 at least, and of integers in a dtype where they do not wrap. */
 static nt_tensor *widened(nt_tensor *x) {
     const nt_dtype dtype = nt_dtype_of(x);
-    if (dtype == NT_FLOAT16 || dtype == NT_BFLOAT16) return nt_cast(x, NT_FLOAT32);
+    if (nt_dtype_is_half(dtype)) return nt_cast(x, NT_FLOAT32);
     return dtype == NT_UINT8 || dtype == NT_INT8 || dtype == NT_INT16 ? nt_cast(x, NT_INT32) : x;
 }
 
 /* Ends the scope, keeping the loss in its operands' 16-bit dtype unless autocast gave them that. */
 static nt_tensor *finish(nt_scope scope, nt_tensor *loss, nt_tensors operands) {
     const nt_dtype dtype = nt_failed() ? NT_DTYPE_DEFAULT : nt_result_type(operands);
-    if ((dtype == NT_FLOAT16 || dtype == NT_BFLOAT16) &&
-        !nt_autocast_get(nt_device_of(loss).type).enabled)
+    if (nt_dtype_is_half(dtype) && !nt_autocast_get(nt_device_of(loss).type).enabled)
         loss = nt_cast(loss, dtype);
     return nt_scope_end_keeping(scope, loss);
 }
@@ -96,12 +95,8 @@ static void binary_cross_entropy_backward(void *context, nt_tensors output_gradi
     input_gradients[1] = nt_evaluate("g * (" LOG_NOT_P " - " LOG_P ")", "p t g", operands);
 }
 
-static void check_probabilities(nt_tensor *x) {
-    if (nt_device_of(x).type != NT_DEVICE_CPU) return; /* it would wait */
-    nt_tensor *inside = nt_evaluate("p >= 0 && p <= 1", "p", NT_LIST(x));
-    if (!nt_item_integer(nt_all(inside, NT_NO_INTS, false)))
-        nt_fail(NT_ERROR_RUNTIME, "binary_cross_entropy: all elements of input should be between 0 "
-                                  "and 1; for logits, use binary_cross_entropy_with_logits");
+static void check_probabilities(nt_tensor *x, const char *message) {
+    nt_assert_all(nt_evaluate("p >= 0 && p <= 1", "p", NT_LIST(x)), message);
 }
 
 nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, nt_tensor *weight,
@@ -110,7 +105,10 @@ nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, nt_tenso
     const nt_scope scope = nt_scope_begin();
     const nt_tensors inputs = NT_LIST(widened(input), widened(target));
     const bool grad_was_on = nt_set_grad_enabled(false);
-    check_probabilities(input);
+    check_probabilities(input, "binary_cross_entropy: all elements of input should be between 0 "
+                               "and 1; for logits, use binary_cross_entropy_with_logits");
+    check_probabilities(target, "binary_cross_entropy: all elements of target should be between 0 "
+                                "and 1; divide a mask of 0 and 255 by 255");
     nt_tensor *losses = nt_evaluate("(t - 1) * " LOG_NOT_P " - t * " LOG_P, "p t", inputs);
     nt_set_grad_enabled(grad_was_on);
     const nt_function function = {

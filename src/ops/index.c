@@ -1,8 +1,6 @@
 /* Picking and placing elements, and the ops that do so along one dimension. */
 #include "ops/index.h"
 
-enum { MOST_IDLE_SUMS = 1 << 26 };
-
 static nt_selection selection_of(const nt_gradient *g, const nt_port *picked, int first_index) {
     nt_selection selection = {g->name, *(const nt_index_attrs *)g->attrs, picked->layout, {0}};
     for (int k = 0; k < selection.map.index_count; k++)
@@ -10,21 +8,10 @@ static nt_selection selection_of(const nt_gradient *g, const nt_port *picked, in
     return selection;
 }
 
-/* An element may be picked many times, and a sum that is rounded to 16 bits after each term stops
- * growing. So it is kept in float32, unless that takes much memory for few picks. */
-static nt_dtype dtype_for_sums(const nt_layout *source, const nt_layout *picked) {
-    const bool affordable = nt_layout_count(source) <= MOST_IDLE_SUMS + nt_layout_count(picked);
-    return affordable && nt_dtype_size(source->dtype) == 2 ? NT_FLOAT32 : source->dtype;
-}
-
 static void pick_gradient(nt_gradient *g) {
     nt_selection selection = selection_of(g, g->out_ports, 1);
-    selection.map.accumulate = true;
-    nt_port sums = *g->in_ports;
-    sums.layout.dtype = dtype_for_sums(&sums.layout, &selection.picked);
-    nt_tensor *terms = nt_cast(g->output_gradients[0], sums.layout.dtype);
-    g->input_gradients[0] =
-        nt_cast(nt_place(nt_zeros_for(&sums), selection, terms), g->in_ports->layout.dtype);
+    selection.map.combine = NT_COMBINE_ADD;
+    g->input_gradients[0] = nt_place(nt_zeros_for(g->in_ports), selection, g->output_gradients[0]);
 }
 
 static void place_gradient(nt_gradient *g) {
@@ -32,7 +19,7 @@ static void place_gradient(nt_gradient *g) {
     nt_tensor *dy = g->output_gradients[0];
     if (g->needed[1]) g->input_gradients[1] = nt_pick(dy, selection);
     if (!g->needed[0]) return;
-    g->input_gradients[0] = selection.map.accumulate
+    g->input_gradients[0] = selection.map.combine == NT_COMBINE_ADD
                                 ? dy
                                 : nt_place(nt_clone(dy, NT_PRESERVE_FORMAT), selection,
                                            nt_zeros(NT_NO_INTS, nt_options_of(dy)));
@@ -47,15 +34,14 @@ const nt_op nt_op_index = {.name = "index",
                            .takes_float8 = true,
                            .cost = nt_cost_of_lookup,
                            NT_KERNELS(index)};
-const nt_op nt_op_index_put = {
-    .name = "index_put",
-    .inputs = "x values indices...",
-    .outputs = "x",
-    NT_ATTRS(nt_index_attrs, index_count, walks, indexes, wrap, accumulate),
-    .gradient = place_gradient,
-    .saved = {.in = ~0U << 2},
-    .takes_float8 = true,
-    NT_KERNELS(index_put)};
+const nt_op nt_op_index_put = {.name = "index_put",
+                               .inputs = "x values indices...",
+                               .outputs = "x",
+                               NT_ATTRS(nt_index_attrs, index_count, walks, indexes, wrap, combine),
+                               .gradient = place_gradient,
+                               .saved = {.in = ~0U << 2},
+                               .takes_float8 = true,
+                               NT_KERNELS(index_put)};
 
 static bool is_complex(const nt_tensor *x) { return nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX; }
 
@@ -100,7 +86,7 @@ nt_tensor *nt_place(nt_tensor *x, nt_selection selection, nt_tensor *values) {
         return nt_place(nt_view_as_real(x), of_pairs(x, selection), nt_view_as_real(values)) ? x
                                                                                              : NULL;
     if (nt_failed()) return NULL;
-    if (selection.map.accumulate && nt_dtype_is_float8(nt_dtype_of(x))) {
+    if (selection.map.combine != NT_COMBINE_REPLACE && nt_dtype_is_float8(nt_dtype_of(x))) {
         nt_refuse_float8(selection.op, nt_dtype_of(x));
         return NULL;
     }
@@ -199,12 +185,12 @@ nt_tensor *nt_index_select(nt_tensor *x, int64_t dim, nt_tensor *index) {
     return nt_scope_end_keeping(scope, array == x ? picked : nt_reshape_result(picked, NT_NO_INTS));
 }
 
-static nt_tensor *scatter(const char *op, nt_tensor *x, int64_t dim, nt_tensor *index,
-                          nt_tensor *source, bool accumulate) {
+nt_tensor *nt_scatter_combining(const char *op, nt_tensor *x, int64_t dim, nt_tensor *index,
+                                nt_tensor *source, nt_combine combine) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *array = at_least_1d(x);
     nt_selection selection = by_element(op, array, dim, index);
-    selection.map.accumulate = accumulate;
+    selection.map.combine = combine;
     if (source) nt_check_number(op, source, nt_dtype_of(x));
     source = nt_values_for(op, x, source);
     if (nt_ndim(source) && !fits_within(selection.indices[0], source, -1))
@@ -221,18 +207,18 @@ static nt_tensor *scatter(const char *op, nt_tensor *x, int64_t dim, nt_tensor *
 }
 
 nt_tensor *nt_scatter_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source) {
-    return scatter("scatter_", x, dim, index, source, false);
+    return nt_scatter_combining("scatter_", x, dim, index, source, NT_COMBINE_REPLACE);
 }
 nt_tensor *nt_scatter_add_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source) {
-    return scatter("scatter_add_", x, dim, index, source, true);
+    return nt_scatter_combining("scatter_add_", x, dim, index, source, NT_COMBINE_ADD);
 }
 
 static nt_tensor *put_slices(const char *op, nt_tensor *x, int64_t dim, nt_tensor *index,
-                             nt_tensor *source, bool accumulate) {
+                             nt_tensor *source, nt_combine combine) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *array = at_least_1d(x);
     nt_selection selection = by_slice(op, array, dim, index);
-    selection.map.accumulate = accumulate;
+    selection.map.combine = combine;
     source = nt_values_for(op, x, source);
     if (nt_ndim(source) && !nt_same_ints(nt_shape(source), nt_layout_shape(&selection.picked)))
         nt_fail(NT_ERROR_SHAPE, "%s: got a source %s; with this index it must be %s", op,
@@ -243,8 +229,8 @@ static nt_tensor *put_slices(const char *op, nt_tensor *x, int64_t dim, nt_tenso
 }
 
 nt_tensor *nt_index_add_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source) {
-    return put_slices("index_add_", x, dim, index, source, true);
+    return put_slices("index_add_", x, dim, index, source, NT_COMBINE_ADD);
 }
 nt_tensor *nt_index_copy_(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source) {
-    return put_slices("index_copy_", x, dim, index, source, false);
+    return put_slices("index_copy_", x, dim, index, source, NT_COMBINE_REPLACE);
 }

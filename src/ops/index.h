@@ -15,6 +15,9 @@ typedef struct {
 nt_tensor *nt_pick(nt_tensor *x, nt_selection selection);
 /* `values` have x's dtype and device, and broadcast to the picked shape. Returns x. */
 nt_tensor *nt_place(nt_tensor *x, nt_selection selection, nt_tensor *values);
+/* Scatters into x. Only NT_COMBINE_REPLACE and NT_COMBINE_ADD may need a gradient. */
+nt_tensor *nt_scatter_combining(const char *op, nt_tensor *x, int64_t dim, nt_tensor *index,
+                                nt_tensor *source, nt_combine combine);
 
 /* An index tensor of any integer dtype, as int64 on x's device. One on the CPU may index a GPU. */
 nt_tensor *nt_index_for(const char *op, const nt_tensor *x, nt_tensor *index);

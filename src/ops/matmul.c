@@ -23,6 +23,23 @@ const nt_op nt_op_matmul = {.name = "matmul",
                             .cost = nt_cost_of_matmul,
                             NT_KERNELS(matmul)};
 
+static bool infer_wide(nt_invocation *call) {
+    if (!infer(call)) return false;
+    call->results->dtype = NT_FLOAT32;
+    return true;
+}
+
+/* The same kernels, which store their float32 sums as they are. */
+static const nt_op wide_matmul_op = {.name = "matmul",
+                                     .inputs = "a b bias?",
+                                     .outputs = "y",
+                                     NT_ATTRS(nt_matmul_attrs, tf32),
+                                     .infer = infer_wide,
+                                     .saves = nt_saves_other_factor,
+                                     .gradient = gradient,
+                                     .cost = nt_cost_of_matmul,
+                                     NT_KERNELS(matmul)};
+
 static nt_matrix matrix_of(const nt_layout *layout) {
     return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
 }
@@ -58,7 +75,7 @@ static nt_tensor *product_like(const nt_port *operand, nt_tensor *left, nt_tenso
 }
 
 static void gradient(nt_gradient *g) {
-    nt_tensor *dy = for_blas(g->output_gradients[0]);
+    nt_tensor *dy = for_blas(nt_cast(g->output_gradients[0], g->in_ports[A].layout.dtype));
     if (g->needed[A]) g->input_gradients[A] = product_like(&g->in_ports[A], dy, flipped(g->in[B]));
     if (g->needed[B]) g->input_gradients[B] = product_like(&g->in_ports[B], flipped(g->in[A]), dy);
     g->input_gradients[BIAS] = dy;
@@ -135,6 +152,15 @@ nt_tensor *nt_matmul(nt_tensor *a, nt_tensor *b) {
         result = nt_reshape_result(result, nt_layout_shape(&shape));
     }
     return nt_scope_end_keeping(scope, result);
+}
+
+nt_tensor *nt_wide_matmul(nt_tensor *a, nt_tensor *b) {
+    if (!nt_dtype_is_half(nt_dtype_of(a)) || nt_dtype_of(a) != nt_dtype_of(b) ||
+        nt_size(a, -1) != nt_size(b, -2) || nt_size(a, -1) == 0)
+        return nt_matmul(a, b);
+    const nt_scope scope = nt_scope_begin();
+    return nt_scope_end_keeping(scope, nt_apply_one(&wide_matmul_op, &(nt_matmul_attrs){0},
+                                                    NT_LIST(for_blas(a), for_blas(b), NULL)));
 }
 
 nt_tensor *nt_linear(nt_tensor *x, nt_tensor *weight, nt_tensor *bias) {

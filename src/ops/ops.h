@@ -25,6 +25,9 @@ bool nt_check_same_dtype(const char *op, const char *a_name, const nt_tensor *a,
 bool nt_check_number(const char *op, nt_tensor *value, nt_dtype dtype);
 /* The same, but as in PyTorch's assignments a float below 32 bits may round to infinity. */
 bool nt_check_element(const char *op, nt_tensor *value, nt_dtype dtype);
+/* Fails with `message`, a literal, unless all of `flags` are true: at once on the CPU, and on a GPU
+ * at the next wait. */
+void nt_assert_all(nt_tensor *flags, const char *message);
 double nt_largest_finite(nt_dtype dtype);
 
 /* x, or a copy of it if writing `out` element by element could change what is yet to be read. */
@@ -55,6 +58,10 @@ nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source);
 /* nt_evaluate with its tensors converted to `compute`, and the result to `result`, in one pass. */
 nt_tensor *nt_evaluate_as(nt_dtype compute, nt_dtype result, const char *text, const char *names,
                           nt_tensors operands);
+/* nt_vector_norm before it is rounded to 16 bits. */
+nt_tensor *nt_wide_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim);
+/* nt_matmul of matrices or of equal batches, with 16-bit sums left in float32. */
+nt_tensor *nt_wide_matmul(nt_tensor *a, nt_tensor *b);
 /* x * factors in one pass, computed in the dtype of the factors. x may be float8. */
 nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype);
 /* Takes the next offset of the generator, or of the device's default one. */

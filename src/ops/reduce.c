@@ -1,4 +1,5 @@
 /* Reductions over dimensions, and the statistics that are made of them. */
+#include <float.h>
 #include <math.h>
 
 #include "dispatch/attrs/reduce.h"
@@ -6,7 +7,7 @@
 #include "ops/ops.h"
 
 static bool is_arithmetic(nt_reduce_kind kind) {
-    return kind == NT_REDUCE_SUM || kind == NT_REDUCE_PROD;
+    return kind == NT_REDUCE_SUM || kind == NT_REDUCE_PROD || kind == NT_REDUCE_NORM;
 }
 
 static int64_t reduced_count(const nt_layout *layout, uint32_t dims) {
@@ -78,6 +79,10 @@ static void gradient(nt_gradient *g) {
         if (attrs->divisor != 1) dy = nt_div(dy, nt_number(attrs->divisor));
         g->input_gradients[0] = nt_expand(nt_cast(dy, g->in_ports->layout.dtype),
                                           nt_layout_shape(&g->in_ports->layout));
+    } else if (attrs->kind == NT_REDUCE_NORM) { /* as in PyTorch, it is 0 where the norm is */
+        g->input_gradients[0] = nt_evaluate_as(
+            nt_dtype_of(y), nt_dtype_of(x), "y == 0 ? 0 : x / (y == 0 ? 1 : y) * (dy / n)",
+            "x y dy n", NT_LIST(x, y, dy, nt_number(attrs->divisor)));
     } else if (attrs->kind == NT_REDUCE_PROD) {
         g->input_gradients[0] = nt_mul(dy, product_of_others(x, y, attrs->dims));
     } else {
@@ -221,11 +226,24 @@ nt_tensor *nt_all(nt_tensor *x, nt_ints dims, bool keepdim) {
     return logical("all", x, dims, keepdim, true);
 }
 
-/* A root of a sum of powers, with the gradient 0 where the sum is 0, as in PyTorch. */
-static nt_tensor *root(nt_tensor *sum, double order) {
-    if (order == 2) return nt_evaluate("s == 0 ? 0 : sqrt(s == 0 ? 1 : s)", "s", NT_LIST(sum));
-    return nt_evaluate("s == 0 && p > 0 ? 0 : pow(s == 0 && p > 0 ? 1 : s, 1 / p)", "s p",
-                       NT_LIST(sum, nt_number(order)));
+/* What to divide x by so that its powers neither overflow nor vanish: its largest size, or for a
+ * negative order its least. For squares that is rounded to a power of two, which divides exactly.
+ */
+static nt_tensor *unit_of(nt_tensor *x, double order, uint32_t mask) {
+    if (nt_numel(x) == 0) return nt_ones(NT_NO_INTS, nt_options_of(x));
+    const nt_reduce_attrs extreme = {order > 0 ? NT_REDUCE_MAX : NT_REDUCE_MIN, mask, 1};
+    nt_tensor *size = run("vector_norm", nt_abs(nt_detach(x)), extreme, nt_dtype_of(x));
+    return nt_evaluate(order == 2 ? "s > 0 && isfinite(s) ? exp2(floor(log2(s) - 0.5)) : 1"
+                                  : "s > 0 && isfinite(s) ? s : 1",
+                       "s", NT_LIST(size));
+}
+
+/* The root of (the sum of squares / divisor), in the compute dtype. */
+static nt_tensor *euclidean(const char *op, nt_tensor *x, uint32_t mask, double divisor) {
+    const nt_reduce_attrs attrs = {NT_REDUCE_NORM, mask, divisor};
+    if (nt_dtype_of(x) != NT_FLOAT64) return run(op, x, attrs, NT_FLOAT32);
+    nt_tensor *unit = nt_clamp_min(unit_of(x, 2, mask), nt_number(DBL_MIN));
+    return nt_mul(run(op, nt_div(x, unit), attrs, NT_FLOAT64), unit);
 }
 
 static nt_tensor *spread(const char *op, nt_tensor *x, nt_ints dims, double correction,
@@ -234,12 +252,13 @@ static nt_tensor *spread(const char *op, nt_tensor *x, nt_ints dims, double corr
     if (nt_failed() || !nt_check_float(op, "an input", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const nt_dtype wide = nt_compute_dtype(x->layout.dtype);
-    nt_tensor *mean = nt_mean(x, dims, true, wide);
-    nt_tensor *squares = nt_evaluate("square(x - mean)", "x mean", NT_LIST(nt_cast(x, wide), mean));
+    const nt_tensors operands = NT_LIST(nt_cast(x, wide), nt_mean(x, dims, true, wide));
+    nt_tensor *terms = nt_evaluate(take_root ? "x - mean" : "square(x - mean)", "x mean", operands);
     const double divisor = fmax(0, (double)reduced_count(&x->layout, mask) - correction);
-    nt_tensor *variance = run(op, squares, (nt_reduce_attrs){NT_REDUCE_SUM, mask, divisor}, wide);
-    return finish(scope, nt_cast(take_root ? root(variance, 2) : variance, x->layout.dtype), mask,
-                  keepdim);
+    nt_tensor *y = take_root
+                       ? euclidean(op, terms, mask, divisor)
+                       : run(op, terms, (nt_reduce_attrs){NT_REDUCE_SUM, mask, divisor}, wide);
+    return finish(scope, nt_cast(y, x->layout.dtype), mask, keepdim);
 }
 
 nt_tensor *nt_var(nt_tensor *x, nt_ints dims, double correction, bool keepdim) {
@@ -250,23 +269,35 @@ nt_tensor *nt_std(nt_tensor *x, nt_ints dims, double correction, bool keepdim) {
 }
 
 static nt_tensor *wide_norm(nt_tensor *x, double order, nt_ints dims, uint32_t mask) {
+    if (order == 2) return euclidean("vector_norm", x, mask, 1);
+    x = nt_cast(x, nt_compute_dtype(nt_dtype_of(x)));
     if (isinf(order))
         return order > 0 ? nt_amax(nt_abs(x), dims, true) : nt_amin(nt_abs(x), dims, true);
-    if (order == 0) return total(nt_abs(nt_sign(x)), mask);
+    if (order == 0) return total(nt_evaluate("isnan(x) ? 1 : abs(sign(x))", "x", NT_LIST(x)), mask);
     if (order == 1) return total(nt_abs(x), mask);
-    if (order == 2) return root(total(nt_square(x), mask), 2);
-    nt_tensor *powers = nt_evaluate("x == 0 && p > 0 ? 0 : pow(x == 0 && p > 0 ? 1 : abs(x), p)",
-                                    "x p", NT_LIST(x, nt_number(order)));
-    return root(total(powers, mask), order);
+    /* The gradient is 0 where a value or the sum is, as in PyTorch. */
+    nt_tensor *unit = unit_of(x, order, mask), *p = nt_number(order);
+    nt_tensor *powers =
+        nt_evaluate("x == 0 && p > 0 ? 0 : pow(x == 0 && p > 0 ? 1 : abs(x) / unit, p)", "x unit p",
+                    NT_LIST(x, unit, p));
+    return nt_evaluate("s == 0 && p > 0 ? 0 : unit * pow(s == 0 && p > 0 ? 1 : s, 1 / p)",
+                       "s unit p", NT_LIST(total(powers, mask), unit, p));
+}
+
+nt_tensor *nt_wide_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim) {
+    const uint32_t mask = mask_of("vector_norm", x, dims);
+    const nt_scope scope = nt_scope_begin();
+    if (nt_dtype_of(x) == NT_COMPLEX64) x = nt_abs(x);
+    const bool is_float = !nt_failed() && nt_check_float("vector_norm", "an input", x);
+    return finish(scope, is_float ? wide_norm(x, order, dims, mask) : NULL, mask, keepdim);
 }
 
 nt_tensor *nt_vector_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim) {
-    const uint32_t mask = mask_of("vector_norm", x, dims);
-    if (nt_failed() || !nt_check_float("vector_norm", "an input", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    x = nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32);
-    nt_tensor *norm = wide_norm(nt_cast(x, nt_compute_dtype(nt_dtype_of(x))), order, dims, mask);
-    return finish(scope, nt_cast(norm, nt_dtype_of(x)), mask, keepdim);
+    nt_tensor *norm = nt_wide_norm(x, order, dims, keepdim);
+    const bool stays_wide =
+        nt_dtype_of(x) == NT_COMPLEX64 || nt_autocast_widens(x, NT_AUTOCAST_GPU_FLOAT32);
+    return nt_scope_end_keeping(scope, stays_wide ? norm : nt_cast(norm, nt_dtype_of(x)));
 }
 
 nt_tensor *nt_logsumexp(nt_tensor *x, nt_ints dims, bool keepdim) {

@@ -155,7 +155,7 @@ static void assign(subscripted *s, nt_tensor *values, bool accumulate) {
     if (s->tensor_count) selection = select_by_tensors("index_put", s);
     const int rank = s->tensor_count ? selection.picked.ndim : nt_ndim(s->view);
     while (nt_ndim(values) > rank && values->layout.shape[0] == 1) values = nt_select(values, 0, 0);
-    selection.map.accumulate = accumulate;
+    selection.map.combine = accumulate ? NT_COMBINE_ADD : NT_COMBINE_REPLACE;
     if (s->tensor_count) nt_place(s->view, selection, nt_values_for("index_put", s->view, values));
     else if (accumulate) nt_add_(s->view, values);
     else nt_copy_(s->view, values, false);

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "dispatch/attrs/assertion.h"
 #include "ops/ops.h"
 
 double nt_largest_finite(nt_dtype dtype) {
@@ -60,4 +61,17 @@ bool nt_check_number(const char *op, nt_tensor *value, nt_dtype dtype) {
 bool nt_check_element(const char *op, nt_tensor *value, nt_dtype dtype) {
     const bool rounds = nt_dtype_is_half(dtype) || nt_dtype_is_float8(dtype);
     return nt_check_number(op, value, rounds ? NT_FLOAT64 : dtype);
+}
+
+const nt_op nt_op_assertion = {.name = "assertion",
+                               .inputs = "holds",
+                               .outputs = "",
+                               .has_effects = true,
+                               NT_KERNELS(assertion)};
+
+void nt_assert_all(nt_tensor *flags, const char *message) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *holds = nt_all(nt_cast(flags, NT_BOOL), NT_NO_INTS, false);
+    nt_apply((nt_invocation){.op = &nt_op_assertion, .name = message, .in = NT_LIST(holds)});
+    nt_scope_end(scope);
 }

@@ -37,6 +37,36 @@ COMPOSITES = {
     "triplet": lambda x, y, w: F.triplet_margin_loss(x, y, w, reduction="none"),
     "multi_margin": lambda x, y, w: F.multi_margin_loss(x, classes(x), 2, reduction="none"),
     "response_norm": lambda x, y, w: F.local_response_norm(x[None] * 256, 5),
+    "addmm": lambda x, y, w: (
+        w[:, :1].addmm(x, y.t(), beta=0.7, alpha=1.3),
+        w[:, 0].addmm(x, y.t()),
+    ),
+    "baddbmm": lambda x, y, w: w[:32, :32].baddbmm(
+        x.view(2, 32, 48) * 256, y.view(2, 48, 32) * 256, alpha=1e-5
+    ),
+    "addmv": lambda x, y, w: (w[:, 0].addmv(x, y[0]), w.addr(x[:, 0], y[0], alpha=3)),
+    "normalize": lambda x, y, w: (
+        F.normalize(x * 8192),
+        F.normalize(x * 0),
+        F.cosine_similarity(x, y),
+        x.renorm(3, 0, 1),
+    ),
+    "distances": lambda x, y, w: (
+        novatorch.cdist(x * 64, y * 64),
+        F.pdist(x),
+        F.pairwise_distance(x, y),
+    ),
+    "statistics": lambda x, y, w: (
+        (x * 64).cov(),
+        x.corrcoef(),
+        x.quantile(0.3, 0),
+        novatorch.trapezoid(x),
+    ),
+    "cross": lambda x, y, w: x[:, :3].cross(y[:, :3], 1),
+    "scatter_reduce": lambda x, y, w: tuple(
+        x[0].scatter_reduce(0, classes(y) // 4, y[:, 0], how) for how in ("mean", "prod")
+    ),
+    "fold": lambda x, y, w: F.fold(x[:, :36], 13, 8),
     "vecdot": lambda x, y, w: linalg.vecdot(x, y),
     "affine_grid": lambda x, y, w: F.affine_grid(x[None, :2, :3], [1, 1, 3, 700], False),
     "grid_sample": lambda x, y, w: F.grid_sample(
@@ -70,7 +100,8 @@ def test_a_composite_rounds_once(name, dtype, device):
         lambda x: linalg.lstsq(x, x[:, :2].exp()).solution,
         lambda x: F.affine_grid(x[None, :2, :3], [1, 1, 600, 3], False),
         lambda x: F.local_response_norm(x[None], 3),
-        lambda x: novatorch.cdist(x, x + 1),
+        lambda x: novatorch.cdist(x.bfloat16(), x + 1),
+        lambda x: x.cov(),
     ],
 )
 def test_autocast_does_not_reach_into_a_composite(call, device):
@@ -79,6 +110,61 @@ def test_autocast_does_not_reach_into_a_composite(call, device):
         got = call(x)
     assert got.dtype == novatorch.float32
     assert_allclose(array(got), array(call(x)), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("rows", [4, 40000])  # few picks of many rows go through a hash table
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_many_16_bit_values_sent_to_one_place_all_count(
+    dtype, rows, deterministic, device, monkeypatch
+):
+    monkeypatch.setattr(novatorch.backends.cudnn, "deterministic", deterministic)
+    places = novatorch.tensor([1, rows - 1] * 2560, device=device)
+    values = novatorch.full((len(places), 3), 0.75, dtype=dtype, device=device)
+    table = values.new_ones(rows, 6, requires_grad=True)
+    table[places, ::2].backward(values)
+    sums = table.detach().clone()
+    sums[:, ::2].index_add_(0, places, values)
+    assert table.grad.count_nonzero() == (sums != 1).sum() == 6
+    assert table.grad[[1, -1], ::2].unique().tolist() == [1920]
+    assert sums[-1].tolist() == values.new_tensor([1921, 1] * 3).tolist()
+    assert F.embedding_bag(places[None], table).tolist() == [[1] * 6]
+
+
+@pytest.mark.parametrize(
+    "dtype,size", [("float32", 2.0**-100), ("float32", 2.0**100), ("float64", 2.0**700)]
+)
+def test_norms_and_their_gradients_far_from_one(dtype, size, device):
+    def results(scale):
+        x = (
+            normal(novatorch, 30, 40, device=device).to(getattr(novatorch, dtype)) * scale
+        ).requires_grad_()
+        values = [x.norm(), x.norm(dim=0), x.norm(3, 1), x.norm(-2, 1), x.std(0), x[0].hypot(x[1])]
+        values += [novatorch.cdist(x[:2], x[2:]), F.pdist(x), F.pdist(x, 3)]
+        ratios = [
+            F.normalize(x, eps=0),
+            F.cosine_similarity(x, x[:1], eps=0),
+            x.corrcoef(),
+            x[0].atan2(x[1]),
+        ]
+        gradients = [
+            novatorch.autograd.grad(y.flatten()[-1], x)[0]
+            for y in values + [y * scale for y in ratios]
+        ]
+        values = [y / scale for y in values] + ratios
+        return np.concatenate([array(y).ravel() for y in values + gradients])
+
+    assert_allclose(results(size), results(1), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("compiled", [False])
+def test_binary_cross_entropy_refuses_what_is_no_probability(compiled, device):
+    loss = novatorch.compile(F.binary_cross_entropy) if compiled else F.binary_cross_entropy
+    half = novatorch.full((2,), 0.5, device=device)
+    for name, operands in ("target", (half, half * 510)), ("input", (-half, half)):
+        with pytest.raises(RuntimeError, match=f"{name} should be between 0 and 1"):
+            loss(*operands).item()
+    assert loss(half, half).item() == pytest.approx(math.log(2))
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])

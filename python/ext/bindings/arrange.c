@@ -151,5 +151,5 @@ BINDING(FUNCTION | METHOD | IN_PLACE,
         "The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position.",
         nt_scatter_reduce(TENSOR(0), INT(1), TENSOR(2), TENSOR(3),
                           (nt_scatter_kind)choose("scatter_reduce", "reduce", TEXT(4),
-                                                  "sum mean amax amin"),
+                                                  "sum mean amax amin prod"),
                           BOOL(5)))

@@ -15,11 +15,13 @@ static nt_tensor *index_put(nt_tensor *x, nt_tensors indices, nt_tensor *values,
     return nt_index_put_(x, items, indices.count, values, accumulate);
 }
 
-static nt_tensor *scatter_adding(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source,
-                                 const char *reduce) {
-    choose("scatter", "reduce", reduce, "add");
+static nt_tensor *scatter_reducing(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source,
+                                   const char *reduce) {
+    const bool multiplies = choose("scatter", "reduce", reduce, "add multiply");
     if (nt_ndim(source) == 0) source = nt_full(nt_shape(index), source, nt_options_of(x));
-    return nt_scatter_add_(x, dim, index, source);
+    if (!multiplies) return nt_scatter_add_(x, dim, index, source);
+    return nt_copy_(x, nt_scatter_reduce(copy(x), dim, index, source, NT_SCATTER_PROD, true),
+                    false);
 }
 
 static nt_tensor *refuse_sparse(void) {
@@ -50,8 +52,8 @@ WRITING_BINDINGS("scatter", "int dim, Tensor index, Tensor src",
                  INT(1), TENSOR(2), TENSOR(3))
 WRITING_BINDINGS("scatter", "int dim, Tensor index, Operand value", "", nt_scatter_, INT(1),
                  TENSOR(2), TENSOR(3))
-WRITING_BINDINGS("scatter", "int dim, Tensor index, Operand src, *, str reduce", "", scatter_adding,
-                 INT(1), TENSOR(2), TENSOR(3), TEXT(4))
+WRITING_BINDINGS("scatter", "int dim, Tensor index, Operand src, *, str reduce", "",
+                 scatter_reducing, INT(1), TENSOR(2), TENSOR(3), TEXT(4))
 WRITING_BINDINGS("scatter_add", "int dim, Tensor index, Tensor src",
                  "Adds values at the positions along `dim` that `index` names.", nt_scatter_add_,
                  INT(1), TENSOR(2), TENSOR(3))

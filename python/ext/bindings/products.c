@@ -59,14 +59,14 @@ BINDING(FUNCTION | METHOD, "inner(Tensor input, Tensor other) -> Tensor",
 
 #define ADDED_PRODUCT_BINDING(name, product, first, second)                \
     BINDING(FUNCTION | METHOD | IN_PLACE,                                  \
-            name "(Tensor input, Tensor " first ", Tensor " second         \
-                 ", *, float beta=1, float alpha=1) -> Tensor",            \
+            #name "(Tensor input, Tensor " first ", Tensor " second        \
+                  ", *, float beta=1, float alpha=1) -> Tensor",           \
             "beta * input + alpha * " #product "(" first ", " second ").", \
-            nt_add_product(TENSOR(0), nt_##product(TENSOR(1), TENSOR(2)), FLOAT(3), FLOAT(4)))
-ADDED_PRODUCT_BINDING("addmm", mm, "mat1", "mat2")
-ADDED_PRODUCT_BINDING("baddbmm", bmm, "batch1", "batch2")
-ADDED_PRODUCT_BINDING("addmv", mv, "mat", "vec")
-ADDED_PRODUCT_BINDING("addr", outer, "vec1", "vec2")
+            nt_##name(TENSOR(0), TENSOR(1), TENSOR(2), FLOAT(3), FLOAT(4)))
+ADDED_PRODUCT_BINDING(addmm, mm, "mat1", "mat2")
+ADDED_PRODUCT_BINDING(baddbmm, bmm, "batch1", "batch2")
+ADDED_PRODUCT_BINDING(addmv, mv, "mat", "vec")
+ADDED_PRODUCT_BINDING(addr, outer, "vec1", "vec2")
 
 BINDING(FUNCTION, "einsum(str equation, Tensor... operands) -> Tensor",
         "Einstein summation, such as 'bij,bjk->bik'. It contracts from left to right.",
@@ -87,6 +87,9 @@ BINDING(FUNCTION,
         "cdist(Tensor x1, Tensor x2, float p=2.0, str "
         "compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
         "The distance from each row of x1 to each row of x2.", cdist(arguments))
+BINDING(FUNCTION, "pdist(Tensor input, float p=2.0) -> Tensor",
+        "The distance between each pair of rows, in the order of a matrix's upper triangle.",
+        nt_pdist(TENSOR(0), FLOAT(1)))
 
 BINDING(FUNCTION | METHOD, "inverse(Tensor input) -> Tensor", "The inverse of each matrix.",
         nt_inverse(TENSOR(0)))

@@ -4,6 +4,7 @@
  * pieces, by shape alone, whose totals are joined in order. */
 #include "dispatch/attrs/reduce.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/object.h"
@@ -42,9 +43,11 @@ static bool gives_position(nt_reduce_kind kind) {
     return kind == NT_REDUCE_ARGMAX || kind == NT_REDUCE_ARGMIN;
 }
 
+static bool adds(nt_reduce_kind kind) { return kind == NT_REDUCE_SUM || kind == NT_REDUCE_NORM; }
+
 static void start(totals *t, nt_reduce_kind kind, int64_t width, int64_t position) {
     const real extreme = seeks_greatest(kind) ? REAL_LOWEST : REAL_HIGHEST;
-    const real first = kind == NT_REDUCE_SUM ? 0 : kind == NT_REDUCE_PROD ? 1 : extreme;
+    const real first = adds(kind) ? 0 : kind == NT_REDUCE_PROD ? 1 : extreme;
     for (int64_t j = 0; j < width; j++) {
         t->values[j] = (real_total)first;
         t->positions[j] = position;
@@ -59,7 +62,7 @@ static NT_ALWAYS_INLINE bool beats(real later, real earlier, bool greatest) {
 
 static NT_ALWAYS_INLINE void join(totals *t, int64_t j, nt_reduce_kind kind, real_total value,
                                   int64_t position) {
-    if (kind == NT_REDUCE_SUM) {
+    if (adds(kind)) {
         t->values[j] += value;
     } else if (kind == NT_REDUCE_PROD) {
         t->values[j] *= value;
@@ -70,10 +73,22 @@ static NT_ALWAYS_INLINE void join(totals *t, int64_t j, nt_reduce_kind kind, rea
     }
 }
 
+/* The vectors' sum stands unless a square overflowed, or those that vanished may matter. */
+static real_total sum_of_squares(const real *x, int64_t count) {
+    real_total sum = nt_run_dot(x, x, count);
+    if ((double)sum > 1e-25 && (double)sum < 1e38) return sum;
+    sum = 0;
+    NT_VECTOR_FOLD(reduction(+ : sum))
+    for (int64_t i = 0; i < count; i++) sum += (real_total)x[i] * (real_total)x[i];
+    return sum;
+}
+
 static void take_run(totals *t, nt_reduce_kind kind, const real *x, int64_t count,
                      int64_t position) {
     if (kind == NT_REDUCE_SUM) {
         t->values[0] += nt_run_sum(x, count);
+    } else if (kind == NT_REDUCE_NORM) {
+        t->values[0] += sum_of_squares(x, count);
     } else if (kind == NT_REDUCE_PROD) {
         for (int64_t i = 0; i < count; i++) t->values[0] *= (real_total)x[i];
     } else {
@@ -88,12 +103,16 @@ static void take_run(totals *t, nt_reduce_kind kind, const real *x, int64_t coun
 static NT_ALWAYS_INLINE void join_strip(totals *t, nt_reduce_kind kind, const real *x,
                                         int64_t width, int64_t position) {
     NT_VECTOR_LOOP
-    for (int64_t j = 0; j < width; j++) join(t, j, kind, (real_total)x[j], position);
+    for (int64_t j = 0; j < width; j++) {
+        const real_total value = (real_total)x[j];
+        join(t, j, kind, kind == NT_REDUCE_NORM ? value * value : value, position);
+    }
 }
 
 static void take_strip(totals *t, nt_reduce_kind kind, const real *x, int64_t width,
                        int64_t position) {
     if (kind == NT_REDUCE_SUM) join_strip(t, NT_REDUCE_SUM, x, width, position);
+    else if (kind == NT_REDUCE_NORM) join_strip(t, NT_REDUCE_NORM, x, width, position);
     else if (kind == NT_REDUCE_PROD) join_strip(t, NT_REDUCE_PROD, x, width, position);
     else if (seeks_greatest(kind)) join_strip(t, NT_REDUCE_MAX, x, width, position);
     else join_strip(t, NT_REDUCE_MIN, x, width, position);
@@ -138,6 +157,9 @@ static void finish(const reduction *r, totals *t, int64_t offset, int64_t width)
     const nt_dtype dtype = r->out->dtype, total_dtype = NT_REAL == NT_INT64 ? NT_INT64 : NT_FLOAT64;
     if (r->attrs.kind == NT_REDUCE_SUM && NT_REAL != NT_INT64)
         for (int64_t j = 0; j < width; j++) t->values[j] /= (real_total)r->attrs.divisor;
+    if (r->attrs.kind == NT_REDUCE_NORM)
+        for (int64_t j = 0; j < width; j++)
+            t->values[j] = (real_total)sqrt((double)t->values[j] / r->attrs.divisor);
     if (!gives_position(r->attrs.kind))
         nt_convert(t->positions, dtype, t->values, total_dtype, width);
     const nt_tile target = {nt_element(r->out->data, dtype, offset), 0, r->kept.strides[OUTPUT][0]};

@@ -1,27 +1,30 @@
-// Atomic addition for every dtype. For bool it is `or`.
+// Atomic updates for every dtype.
 #pragma once
 
-// Types narrower than 32 bits replace the aligned word around them, until nobody came between.
-template <class T> NT_DEVICE void add_within_word(T *address, wide<T> value) {
-    using bits_type = typename choose<sizeof(T) == 1, uint8_t, uint16_t>::type;
-    uint32_t *word = (uint32_t *)((uint64_t)address & ~3ull);
-    const uint32_t shift = (uint32_t)((uint64_t)address & 3) * 8;
-    const uint32_t mask = (uint32_t)(bits_type)~0u << shift;
-    uint32_t seen = *(volatile uint32_t *)word, assumed;
+// Replaces the aligned word around the element, until nobody came between. `update` takes and gives
+// wide<T>. An update that changes nothing, as most towards a maximum do, costs only a load.
+template <class T, class F> NT_DEVICE void atomic_update(T *address, F update) {
+    using word_type = typename choose<sizeof(T) == 8, uint64_t, uint32_t>::type;
+    constexpr word_type ALL_BITS = ~(word_type)0 >> (8 * (sizeof(word_type) - sizeof(T)));
+    const uint32_t skipped = (uint32_t)((uint64_t)address % sizeof(word_type)), shift = 8 * skipped;
+    word_type *word = (word_type *)((char *)address - skipped);
+    word_type seen = *(volatile word_type *)word, assumed;
     do {
         assumed = seen;
-        bits_type bits = (bits_type)(assumed >> shift);
+        word_type bits = assumed >> shift & ALL_BITS;
         T held;
         memcpy(&held, &bits, sizeof held);
-        held = narrow<T>(widen(held) + value);
-        memcpy(&bits, &held, sizeof bits);
-        seen = atomicCAS(word, assumed, (assumed & ~mask) | (uint32_t)bits << shift);
+        held = narrow<T>(update(widen(held)));
+        memcpy(&bits, &held, sizeof held);
+        const word_type wanted = (assumed & ~(ALL_BITS << shift)) | bits << shift;
+        if (wanted != assumed) seen = atomicCAS(word, assumed, wanted);
     } while (seen != assumed);
 }
 
+// For bool it is `or`.
 template <class T> NT_DEVICE void atomic_add(T *address, wide<T> value) {
     if constexpr (same_type<T, float> || same_type<T, double>) atomicAdd(address, value);
     else if constexpr (sizeof(T) == 8) atomicAdd((uint64_t *)address, (uint64_t)value);
     else if constexpr (sizeof(T) == 4) atomicAdd((uint32_t *)address, (uint32_t)value);
-    else add_within_word(address, value);
+    else atomic_update(address, [&](wide<T> held) { return held + value; });
 }

@@ -13,6 +13,9 @@ typedef struct {
     int64_t index, size;
 } nt_fault;
 
+/* A `size` that says that there is no index, and that `op` is the whole message. */
+#define NT_FAULT_IS_MESSAGE (-1)
+
 /* A member of the kernel's arguments: {device->fault, call->name}. */
 typedef struct {
     nt_fault *fault;

@@ -2,7 +2,7 @@
 
 #include "base/compiler.h"
 #include "cuda/runtime/walk.h"
-#include "dispatch/attrs/reduce.h"
+#include "dispatch/attrs/sort.h"
 
 enum { PACKET_BYTES = 16, WORKSPACE_ALIGNMENT = 256 };
 
@@ -102,12 +102,19 @@ static void launch_visit(const nt_call *call, const nt_index_map *map, nt_loop *
     }
     const nt_defines defines =
         NT_DEFINES({"ACTION", action}, {"DTYPE", dtype}, {"VECTOR", vector > 1 ? 4 : 1},
-                   {"INDICES", map->attrs.index_count}, {"WIDE_OFFSETS", wide});
+                   {"INDICES", map->attrs.index_count}, {"WIDE_OFFSETS", wide},
+                   {"COMBINE", action == NT_INDEX_COMBINE ? map->attrs.combine : 0});
     const nt_cuda_grid grid = {
         .blocks = {nt_ceil_div(loop->count, (int64_t)NT_INDEX_THREADS * NT_INDEX_UNROLL)},
         .threads = {NT_INDEX_THREADS}};
     nt_cuda_launch(call, nt_cuda_kernel(call, "index/index.cu", "visit_indexed", defines), grid,
                    arguments, sizeof *arguments);
+    if (!arguments->table.sums) return;
+    const nt_table_arguments adding = {arguments->table, map->array->data};
+    nt_cuda_launch(call, nt_cuda_kernel(call, "index/index.cu", "add_table", defines),
+                   (nt_cuda_grid){.blocks = {nt_ceil_div(adding.table.capacity, NT_INDEX_THREADS)},
+                                  .threads = {NT_INDEX_THREADS}},
+                   &adding, sizeof adding);
 }
 
 void nt_cuda_index_visit(const nt_call *call, const nt_index_map *map, int action) {
@@ -115,6 +122,9 @@ void nt_cuda_index_visit(const nt_call *call, const nt_index_map *map, int actio
     nt_loop loop;
     plan_loop(&loop, map, map->values->shape, false);
     nt_index_arguments arguments = {0};
+    const size_t table_bytes =
+        action == NT_INDEX_COMBINE ? nt_plan_sum_table(call, &arguments.table) : 0;
+    if (table_bytes) nt_cuda_zero(call, call->workspace, table_bytes);
     launch_visit(call, map, &loop, action, &arguments);
 }
 
@@ -178,8 +188,9 @@ size_t nt_cuda_index_ordered_bytes(const nt_call *call, const nt_index_map *map)
     return LIST_COUNT * split.list_bytes + nt_cuda_sort.workspace_bytes(&sort);
 }
 
-static void launch_ordered(const nt_call *call, const nt_index_map *map, const ordered_split *split,
-                           int combine) {
+static void launch_ordered(const nt_call *call, const nt_index_map *map,
+                           const ordered_split *split) {
+    const nt_combine combine = map->attrs.combine;
     nt_loop loop;
     plan_loop(&loop, map, split->slice_shape, false);
     loop.operand_count = NT_INDEX_FIRST;
@@ -193,7 +204,7 @@ static void launch_ordered(const nt_call *call, const nt_index_map *map, const o
     const nt_dtype dtype = map->array->dtype;
     const nt_defines defines =
         NT_DEFINES({"COMBINE", combine},
-                   {"DTYPE", combine == NT_ORDERED_LAST ? integer_of_size(dtype) : dtype});
+                   {"DTYPE", combine == NT_COMBINE_REPLACE ? integer_of_size(dtype) : dtype});
     const nt_cuda_grid grid = {
         .blocks = {nt_ceil_div(arguments.count * loop.count, NT_INDEX_THREADS)},
         .threads = {NT_INDEX_THREADS}};
@@ -201,7 +212,7 @@ static void launch_ordered(const nt_call *call, const nt_index_map *map, const o
                    grid, &arguments, sizeof arguments);
 }
 
-void nt_cuda_index_put_ordered(const nt_call *call, const nt_index_map *map, int combine) {
+void nt_cuda_index_put_ordered(const nt_call *call, const nt_index_map *map) {
     if (nt_array_count(map->values) == 0) return;
     const ordered_split split = split_dimensions(map);
     nt_loop loop;
@@ -212,5 +223,5 @@ void nt_cuda_index_put_ordered(const nt_call *call, const nt_index_map *map, int
     nt_array arrays[2];
     const nt_call sort = sort_call(call, &split, arrays);
     nt_cuda_sort.run(&sort);
-    launch_ordered(call, map, &split, combine);
+    launch_ordered(call, map, &split);
 }

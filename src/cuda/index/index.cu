@@ -1,10 +1,12 @@
-// index: moves or adds values between a strided array and the positions that INDICES tensors pick.
-// Tiling:  a thread takes 4 positions, and loads all their indices, then all their values. A
+// index: moves or combines values between a strided array and the positions that INDICES tensors
+// pick. Tiling:  a thread takes 4 positions, and loads all their indices, then all their values. A
 //          position is a packet of VECTOR elements of DTYPE, the unit in which strides count.
-// Assumes: for NT_INDEX_ADD, VECTOR is 1.
+// Assumes: for NT_INDEX_COMBINE, VECTOR is 1.
 // Why:     each value waits for its index, so bandwidth comes only from many such chains at once.
+//          A sum that is rounded to 16 bits after each term stops growing, so those go to a table
+//          of floats, which add_table then adds to the array.
 #include "cuda/device/atomic.cuh"
-#include "cuda/index/index_args.h"
+#include "cuda/index/combine.cuh"
 
 using T = element<DTYPE>;
 using unit = packet<T, VECTOR>;
@@ -41,6 +43,34 @@ NT_DEVICE void follow_all(const nt_index_arguments &arguments, offset (&offsets)
     }
 }
 
+#if ACTION == NT_INDEX_COMBINE
+constexpr bool USES_TABLE = same_type<T, float16> || same_type<T, bfloat16>;
+
+NT_DEVICE int64_t claim_slot(const nt_sum_table &table, int64_t at) {
+    if (!table.keys) return at;
+    for (int64_t slot = nt_first_slot(&table, at);; slot = nt_next_slot(&table, slot)) {
+        const uint64_t holder = atomicCAS((uint64_t *)table.keys + slot, 0ull, (uint64_t)at + 1);
+        if (holder == 0 || holder == (uint64_t)at + 1) return slot;
+    }
+}
+
+template <class E>
+NT_DEVICE void combine_at(const nt_sum_table &table, E *array, offset at, wide<E> value) {
+    if constexpr (USES_TABLE) atomicAdd(table.sums + claim_slot(table, at), (float)value);
+    else if constexpr (COMBINE == NT_COMBINE_ADD) atomic_add(array + at, value);
+    else atomic_update(array + at, [&](wide<E> held) { return combine(held, value); });
+}
+
+extern "C" __global__ void __launch_bounds__(NT_INDEX_THREADS)
+    add_table(const nt_table_arguments arguments) {
+    const nt_sum_table &table = arguments.table;
+    const int64_t slot = (int64_t)blockIdx.x * NT_INDEX_THREADS + threadIdx.x;
+    if (!USES_TABLE || slot >= table.capacity || table.sums[slot] == 0) return;
+    T *to = (T *)arguments.array + (table.keys ? table.keys[slot] - 1 : slot);
+    *to = narrow<T>(widen(*to) + table.sums[slot]);
+}
+#endif
+
 extern "C" __global__ void __launch_bounds__(NT_INDEX_THREADS)
     visit_indexed(const __grid_constant__ nt_index_arguments arguments) {
     offset positions[UNROLL], rest[UNROLL], offsets[UNROLL][OPERANDS] = {};
@@ -65,8 +95,9 @@ extern "C" __global__ void __launch_bounds__(NT_INDEX_THREADS)
 #if ACTION == NT_INDEX_LIST
         arguments.targets[positions[n]] = found[n] ? (int64_t)offsets[n][TO] : -1;
         arguments.sources[positions[n]] = offsets[n][FROM];
-#elif ACTION == NT_INDEX_ADD
-        if (found[n]) atomic_add((T *)to + offsets[n][TO], widen(moved[n].parts[0]));
+#elif ACTION == NT_INDEX_COMBINE
+        if (found[n])
+            combine_at(arguments.table, (T *)to, offsets[n][TO], widen(moved[n].parts[0]));
 #else
         if (found[n] || ACTION == NT_INDEX_READ) to[offsets[n][TO]] = moved[n];
 #endif

@@ -14,11 +14,12 @@ typedef struct {
     int64_t skipped; /* an index that is passed over, or -1 */
 } nt_index_map;
 
-/* `action` is NT_INDEX_READ, NT_INDEX_WRITE or NT_INDEX_ADD. */
+/* `action` is NT_INDEX_READ, NT_INDEX_WRITE or NT_INDEX_COMBINE. The last takes a call of
+ * nt_op_index_put, whose workspace is as nt_plan_sum_table asks. */
 void nt_cuda_index_visit(const nt_call *call, const nt_index_map *map, int action);
 
-/* A write in row-major order, which uses the call's workspace. `combine` is an NT_ORDERED_*. */
-void nt_cuda_index_put_ordered(const nt_call *call, const nt_index_map *map, int combine);
+/* A write in row-major order, which uses the call's workspace. */
+void nt_cuda_index_put_ordered(const nt_call *call, const nt_index_map *map);
 size_t nt_cuda_index_ordered_bytes(const nt_call *call, const nt_index_map *map);
 
 #endif

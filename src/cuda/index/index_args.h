@@ -4,6 +4,7 @@
 
 #include "cuda/device/fault.h"
 #include "cuda/device/walk.h"
+#include "dispatch/both/combining.h"
 
 #define NT_INDEX_THREADS 256
 #define NT_INDEX_UNROLL 4
@@ -11,7 +12,7 @@
 /* What a kernel does at each position. */
 #define NT_INDEX_READ 0
 #define NT_INDEX_WRITE 1
-#define NT_INDEX_ADD 2
+#define NT_INDEX_COMBINE 2
 #define NT_INDEX_LIST 3 /* notes the two offsets, for an ordered pass */
 
 /* The order of the operands of a walk. The indices follow. */
@@ -26,15 +27,16 @@ typedef struct {
     int32_t wrap;
     int64_t skipped;            /* an index that is passed over, or -1 */
     int64_t *targets, *sources; /* NT_INDEX_LIST: offsets in the array (-1: none) and the values */
+    nt_sum_table table;         /* NT_INDEX_COMBINE of 16-bit floats */
     nt_indexed_dimension dimensions[NT_WALK_MAX_DIMS];
     nt_walk walk;
     nt_walker operands[NT_INDEX_FIRST + NT_WALK_MAX_DIMS];
 } nt_index_arguments;
 
-/* How the ordered pass treats values with one target. */
-#define NT_ORDERED_LAST 0
-#define NT_ORDERED_ADD 1      /* rounds after each addition */
-#define NT_ORDERED_ADD_WIDE 2 /* rounds once */
+typedef struct {
+    nt_sum_table table;
+    void *array;
+} nt_table_arguments;
 
 typedef struct {
     const int64_t *targets, *sources;

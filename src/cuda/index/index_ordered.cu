@@ -1,9 +1,9 @@
-// put_ordered: writes or adds slices of DTYPE as a serial loop would, by COMBINE (NT_ORDERED_*).
+// put_ordered: writes or combines slices of DTYPE as a serial loop would, and rounds once.
 // Tiling:  one thread for each sorted entry and element of a slice. Of the entries with one target,
 //          the first does the work of all.
 // Assumes: slices with different targets are apart.
 // Why:     atomics leave the order open. Here an index that repeats n times costs n serial steps.
-#include "cuda/index/index_args.h"
+#include "cuda/index/combine.cuh"
 
 using T = element<DTYPE>;
 
@@ -42,15 +42,13 @@ extern "C" __global__ void __launch_bounds__(NT_INDEX_THREADS)
     const auto value_at = [&](int64_t entry) {
         return values[arguments.sources[arguments.order[entry]]];
     };
-#if COMBINE == NT_ORDERED_LAST
-    *to = value_at(last);
-#else
-    wide<T> sum = widen(*to);
-#pragma unroll 16
-    for (int64_t entry = first; entry <= last; entry++) {
-        sum += widen(value_at(entry));
-        if (COMBINE == NT_ORDERED_ADD) sum = widen(narrow<T>(sum));
+    if (COMBINE == NT_COMBINE_REPLACE) {
+        *to = value_at(last);
+        return;
     }
-    *to = narrow<T>(sum);
-#endif
+    wide<T> total = widen(*to);
+#pragma unroll 16
+    for (int64_t entry = first; entry <= last; entry++)
+        total = combine(total, widen(value_at(entry)));
+    *to = narrow<T>(total);
 }

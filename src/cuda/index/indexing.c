@@ -21,22 +21,25 @@ static nt_index_map put_map(const nt_call *call) {
                           .skipped = -1};
 }
 
-/* Integers add up alike in any order. */
+/* Integers and extremes come out alike in any order. */
 static bool needs_order(const nt_index_map *map) {
-    return is_deterministic() && (!map->attrs.accumulate || nt_dtype_is_float(map->array->dtype));
+    const nt_combine combine = map->attrs.combine;
+    const bool rounds = nt_dtype_is_float(map->array->dtype) && combine <= NT_COMBINE_MULTIPLY;
+    return is_deterministic() && (combine == NT_COMBINE_REPLACE || rounds);
 }
 
 static size_t put_workspace_bytes(const nt_call *call) {
     const nt_index_map map = put_map(call);
-    return needs_order(&map) ? nt_cuda_index_ordered_bytes(call, &map) : 0;
+    nt_sum_table table;
+    return needs_order(&map) ? nt_cuda_index_ordered_bytes(call, &map)
+                             : nt_plan_sum_table(call, &table);
 }
 
 static void run_put(const nt_call *call) {
     const nt_index_map map = put_map(call);
-    const bool adds = map.attrs.accumulate;
-    if (needs_order(&map))
-        nt_cuda_index_put_ordered(call, &map, adds ? NT_ORDERED_ADD : NT_ORDERED_LAST);
-    else nt_cuda_index_visit(call, &map, adds ? NT_INDEX_ADD : NT_INDEX_WRITE);
+    const bool replaces = map.attrs.combine == NT_COMBINE_REPLACE;
+    if (needs_order(&map)) nt_cuda_index_put_ordered(call, &map);
+    else nt_cuda_index_visit(call, &map, replaces ? NT_INDEX_WRITE : NT_INDEX_COMBINE);
 }
 
 /* Row ids[i] of `table` is row i of `picked`. */
@@ -66,6 +69,7 @@ static void run_embedding(const nt_call *call) {
 static void map_gradient_rows(row_map *rows, const nt_call *call) {
     map_rows(rows, &call->out[0], &call->in[0], &call->in[1]);
     rows->map.silent = true;
+    rows->map.attrs.combine = NT_COMBINE_ADD;
     rows->map.skipped = ((const nt_embedding_attrs *)call->attrs)->padding_index;
 }
 
@@ -120,7 +124,7 @@ static void run_embedding_backward(const nt_call *call) {
     if (call->in[1].shape[0] == 0) return;
     row_map rows;
     map_gradient_rows(&rows, call);
-    if (is_deterministic()) nt_cuda_index_put_ordered(call, &rows.map, NT_ORDERED_ADD_WIDE);
+    if (is_deterministic()) nt_cuda_index_put_ordered(call, &rows.map);
     else add_rows_in_any_order(call, rows.map.skipped);
 }
 

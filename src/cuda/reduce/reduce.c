@@ -120,7 +120,8 @@ static void launch_reduce(const nt_call *call, const reduce_plan *plan, const ch
                           nt_cuda_grid grid) {
     const nt_reduce_attrs *attrs = call->attrs;
     const nt_dtype dtype = call->in[0].dtype;
-    const nt_dtype total = call->out[0].dtype == NT_FLOAT64 ? NT_FLOAT64 : nt_compute_dtype(dtype);
+    const bool in_double = call->out[0].dtype == NT_FLOAT64 || attrs->kind == NT_REDUCE_NORM;
+    const nt_dtype total = in_double ? NT_FLOAT64 : nt_compute_dtype(dtype);
     nt_cuda_function *kernel =
         nt_cuda_kernel(call, "reduce/reduce.cu", entry,
                        NT_DEFINES({"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind},

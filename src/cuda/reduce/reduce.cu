@@ -1,5 +1,6 @@
-// reduce: a sum, product, extreme or position of an extreme, over any dimensions of any strides.
-// Defines: DTYPE and KIND; TOTAL_DTYPE, what it accumulates in; VECTOR, the elements of a packet;
+// reduce: a sum, norm, product, extreme or position of an extreme, over any dimensions of any
+// strides. Defines: DTYPE and KIND; TOTAL_DTYPE, what it accumulates in; VECTOR, the elements of a
+// packet;
 //          NESTED, whether the reduced dimensions are more than one loop; and ACROSS.
 // Tiling:  threadIdx.x always goes along memory. With ACROSS that is a kept dimension: a thread has
 //          VECTOR neighbouring outputs, and threadIdx.y goes along the reduced elements. Otherwise
@@ -15,7 +16,8 @@ using T = element<DTYPE>;
 using W = element<TOTAL_DTYPE>;
 
 // nt_reduce_kind.
-enum { SUM, PRODUCT, MAXIMUM, MINIMUM, MAXIMUM_POSITION, MINIMUM_POSITION };
+enum { SUM, PRODUCT, MAXIMUM, MINIMUM, MAXIMUM_POSITION, MINIMUM_POSITION, NORM };
+constexpr bool ADDS = KIND == SUM || KIND == NORM;
 constexpr bool SEEKS_LARGEST = KIND == MAXIMUM || KIND == MAXIMUM_POSITION;
 constexpr int64_t LARGEST_INTEGER = 0x7fffffffffffffffLL;
 
@@ -30,17 +32,18 @@ NT_DEVICE bool beats(W a, W b) { return (SEEKS_LARGEST ? !(a <= b) : !(a >= b)) 
 
 struct plain_total {
     W value;
-    static NT_DEVICE plain_total none() {
-        return {KIND == SUM ? 0 : KIND == PRODUCT ? 1 : worst_value()};
+    static NT_DEVICE plain_total none() { return {ADDS ? 0 : KIND == PRODUCT ? 1 : worst_value()}; }
+    static NT_DEVICE plain_total of(W value, int64_t) {
+        return {KIND == NORM ? value * value : value};
     }
-    static NT_DEVICE plain_total of(W value, int64_t) { return {value}; }
     NT_DEVICE plain_total operator+(plain_total other) const {
-        if constexpr (KIND == SUM) return {value + other.value};
+        if constexpr (ADDS) return {value + other.value};
         else if constexpr (KIND == PRODUCT) return {value * other.value};
         else return {beats(other.value, value) ? other.value : value};
     }
     NT_DEVICE void store(const nt_reduce_arguments &args, int64_t at) const {
-        if constexpr (KIND != SUM && KIND != PRODUCT) ((T *)args.out)[at] = narrow<T>(value);
+        if constexpr (KIND == NORM) store_float(args, at, (W)sqrt((double)value / args.divisor));
+        else if constexpr (KIND != SUM && KIND != PRODUCT) ((T *)args.out)[at] = narrow<T>(value);
         else if constexpr (same_type<W, int64_t>) ((int64_t *)args.out)[at] = value;
         else store_float(args, at, KIND == SUM ? value / (W)args.divisor : value);
     }
@@ -69,7 +72,8 @@ struct placed_total {
 };
 
 // `+` is the reduction.
-using total = choose<(KIND >= MAXIMUM_POSITION), placed_total, plain_total>::type;
+using total =
+    choose<KIND == MAXIMUM_POSITION || KIND == MINIMUM_POSITION, placed_total, plain_total>::type;
 static_assert(sizeof(total) <= NT_REDUCE_PARTIAL_BYTES, "the workspace is too small");
 
 NT_DEVICE int64_t offset_of(uint64_t index, const nt_reduce_loops &loops, const int64_t *strides) {
@@ -104,7 +108,7 @@ NT_DEVICE void read_packets(const nt_reduce_arguments &args, const T *in, int64_
             wide<T> values[VECTOR];
             packets[b].unpack(values);
             // A sum may add the zeros of what was not loaded, which saves a branch.
-            if (KIND == SUM || first + b * step < end) use(values, first + b * step);
+            if (ADDS || first + b * step < end) use(values, first + b * step);
         }
     }
 }

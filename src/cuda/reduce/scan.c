@@ -1,7 +1,7 @@
-/* Launches running sums and products. */
-#include "cuda/reduce/reduce_args.h"
+/* Launches running totals. */
+#include "dispatch/attrs/scan.h"
+#include "cuda/reduce/scan_args.h"
 #include "cuda/runtime/teams.h"
-#include "dispatch/attrs/reduce.h"
 
 enum {
     SCAN_THREADS_PER_PROCESSOR = 1024,
@@ -24,15 +24,16 @@ static nt_scan_arguments plan_scan(const nt_call *call) {
 
 static size_t scan_workspace(const nt_call *call) {
     const nt_scan_arguments args = plan_scan(call);
-    return args.chunks > 1 ? (size_t)(args.outer * args.inner * args.chunks) * sizeof(double) : 0;
+    return args.chunks > 1 ? (size_t)(args.outer * args.inner * args.chunks) * NT_SCAN_TOTAL_BYTES
+                           : 0;
 }
 
 static void launch_scan(const nt_call *call, const char *entry, const nt_scan_arguments *args) {
     const nt_scan_attrs *attrs = call->attrs;
     const int64_t threads = args->outer * args->inner * args->chunks * args->lanes;
-    nt_cuda_function *kernel = nt_cuda_kernel(
-        call, "reduce/scan.cu", entry,
-        NT_DEFINES({"DTYPE", call->in[0].dtype}, {"PRODUCT", attrs->kind == NT_REDUCE_PROD}));
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(call, "reduce/scan.cu", entry,
+                       NT_DEFINES({"DTYPE", call->in[0].dtype}, {"KIND", attrs->kind}));
     nt_cuda_launch(call, kernel,
                    (nt_cuda_grid){.blocks = {nt_ceil_div(threads, NT_SCAN_THREADS)},
                                   .threads = {NT_SCAN_THREADS}},
@@ -42,6 +43,8 @@ static void launch_scan(const nt_call *call, const char *entry, const nt_scan_ar
 static void scan(const nt_call *call) {
     nt_scan_arguments args = plan_scan(call);
     args.in = call->in[0].data;
+    args.factors = call->in_count > 1 ? call->in[1].data : NULL;
+    args.reverse = ((const nt_scan_attrs *)call->attrs)->reverse;
     if (args.chunks > 1) {
         args.totals = call->workspace;
         launch_scan(call, "scan", &args);

@@ -1,29 +1,113 @@
-// scan: the running sum, or with PRODUCT the running product, along the middle of
-// [outer, length, inner].
+// scan: running totals of the kind KIND, along the middle of [outer, length, inner].
 // Tiling:  `lanes` neighbouring threads go through one chunk of one line, carrying its total. Lines
 //          are cut into chunks only where they are too few to fill the GPU. Three launches then
 //          total each chunk, scan those totals, and scan each chunk from the total before it.
 // Assumes: contiguous arrays of DTYPE.
 // Why:     no block waits for another, so the order is fixed.
-#include "cuda/reduce/reduce_args.h"
+#include "cuda/reduce/scan_args.h"
 
 using T = element<DTYPE>;
 using W = wide<T>;
+using result = choose<same_type<W, int64_t>, int64_t, T>::type;
 
-constexpr W NEUTRAL = PRODUCT ? 1 : 0;
-NT_DEVICE W combine(W a, W b) { return PRODUCT ? a * b : a + b; }
+// nt_scan_kind. The total of a stretch is a `total`, and `then` appends the next stretch's.
+#define SUM 0
+#define PRODUCT 1
+#define MAXIMUM_POSITION 2
+#define MINIMUM_POSITION 3
+#define LOG_SUM_EXP 4
+#define RECURRENCE 5
 
-NT_DEVICE W scan_lanes(W value, int lane, int lanes) {
+NT_DEVICE W value_at(const void *array, int64_t at) { return widen(((const T *)array)[at]); }
+
+#if KIND == SUM || KIND == PRODUCT
+struct total {
+    W value;
+    static NT_DEVICE total none() { return {KIND == PRODUCT}; }
+    static NT_DEVICE total load(const nt_scan_arguments &args, int64_t at, int64_t) {
+        return {value_at(args.in, at)};
+    }
+    NT_DEVICE total then(total next) const {
+        return {KIND == PRODUCT ? value * next.value : value + next.value};
+    }
+    NT_DEVICE void store(void *out, int64_t at) const {
+        ((result *)out)[at] = narrow<result>(value);
+    }
+};
+#elif KIND == LOG_SUM_EXP
+struct total {
+    W peak, sum; // of exp(x - peak)
+    static NT_DEVICE total none() { return {(W)-INFINITY, 0}; }
+    static NT_DEVICE total load(const nt_scan_arguments &args, int64_t at, int64_t) {
+        return {value_at(args.in, at), 1};
+    }
+    NT_DEVICE total then(total next) const {
+        const W ratio = peak == next.peak ? (W)1 : (W)exp(-fabs(peak - next.peak));
+        return next.peak > peak ? total{next.peak, sum * ratio + next.sum}
+                                : total{peak, sum + next.sum * ratio};
+    }
+    NT_DEVICE void store(void *out, int64_t at) const {
+        ((T *)out)[at] = narrow<T>(peak + (W)log(sum));
+    }
+};
+#elif KIND == RECURRENCE
+struct total {
+    W factor, value; // the stretch maps y to factor * y + value
+    static NT_DEVICE total none() { return {1, 0}; }
+    static NT_DEVICE total load(const nt_scan_arguments &args, int64_t at, int64_t position) {
+        const bool starts = position == (args.reverse ? args.length - 1 : 0);
+        return {starts ? 0 : value_at(args.factors, args.reverse ? at + args.inner : at),
+                value_at(args.in, at)};
+    }
+    // A product of many factors may overflow where no y does, since it only ever meets a zero.
+    NT_DEVICE total then(total next) const {
+        return {factor * next.factor, value == 0 && next.factor == next.factor
+                                          ? next.value
+                                          : value * next.factor + next.value};
+    }
+    NT_DEVICE void store(void *out, int64_t at) const { ((T *)out)[at] = narrow<T>(value); }
+};
+#else
+struct total {
+    W value;
+    int64_t position; // -1: the stretch is empty
+    static NT_DEVICE total none() { return {0, -1}; }
+    static NT_DEVICE total load(const nt_scan_arguments &args, int64_t at, int64_t position) {
+        return {value_at(args.in, at), position};
+    }
+    NT_DEVICE total then(total next) const {
+        const bool reaches = KIND == MAXIMUM_POSITION ? next.value >= value : next.value <= value;
+        const bool wins =
+            position < 0 || (next.position >= 0 && (reaches || next.value != next.value));
+        return {wins ? next.value : value, wins ? next.position : position};
+    }
+    NT_DEVICE void store(void *out, int64_t at) const { ((int64_t *)out)[at] = position; }
+};
+#endif
+static_assert(sizeof(total) <= NT_SCAN_TOTAL_BYTES, "the workspace is too small");
+
+// The total that lane `from` of this chunk's lanes has.
+NT_DEVICE total from_lane(total value, int from, int lanes) {
+    uint32_t words[sizeof(total) / 4];
+    memcpy(words, &value, sizeof value);
+#pragma unroll
+    for (uint32_t &word : words) word = __shfl_sync(ALL_LANES, word, from, lanes);
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
+NT_DEVICE total scan_lanes(total value, int lane, int lanes) {
 #pragma unroll
     for (int hop = 1; hop < 32; hop *= 2) {
         if (hop >= lanes) break;
-        const W before = __shfl_up_sync(ALL_LANES, value, hop, lanes);
-        if (lane >= hop) value = combine(before, value);
+        const total before = from_lane(value, (lane - hop) & (lanes - 1), lanes);
+        if (lane >= hop) value = before.then(value);
     }
     return value;
 }
 
-template <class E> NT_DEVICE void scan_chunk(const nt_scan_arguments &args) {
+// With OF_TOTALS, `in` and `out` hold the totals of chunks.
+template <bool OF_TOTALS> NT_DEVICE void scan_chunk(const nt_scan_arguments &args) {
     const int lanes = args.lanes, lane = threadIdx.x & (lanes - 1);
     const int64_t task = ((int64_t)blockIdx.x * NT_SCAN_THREADS + threadIdx.x) / lanes;
     const int64_t within = task % args.inner, chunk = task / args.inner % args.chunks;
@@ -31,36 +115,43 @@ template <class E> NT_DEVICE void scan_chunk(const nt_scan_arguments &args) {
     const bool exists = outer < args.outer;
     const int64_t left = exists ? args.length - first : 0;
     const int64_t length = left < args.chunk_length ? left : args.chunk_length;
-    const int64_t start = (outer * args.length + first) * args.inner + within;
-    W *total = (W *)args.totals + (outer * args.inner + within) * args.chunks + chunk;
+    const int64_t line = outer * args.length * args.inner + within;
+    const auto position_of = [&](int64_t step) {
+        return args.reverse ? args.length - 1 - first - step : first + step;
+    };
+    total *own_total = (total *)args.totals + (outer * args.inner + within) * args.chunks + chunk;
 
-    W carry = exists && args.out && chunk > 0 ? total[-1] : NEUTRAL;
+    total carry = exists && args.out && chunk > 0 ? own_total[-1] : total::none();
     // Every thread makes as many trips, since all of a warp must join its shuffles.
     for (int64_t done = 0; done < args.chunk_length; done += NT_SCAN_BATCH * lanes) {
-        W values[NT_SCAN_BATCH];
+        total values[NT_SCAN_BATCH];
 #pragma unroll
         for (int b = 0; b < NT_SCAN_BATCH; b++) {
-            const int64_t at = done + b * lanes + lane;
-            values[b] =
-                at < length ? widen(((const E *)args.in)[start + at * args.inner]) : NEUTRAL;
+            const int64_t step = done + b * lanes + lane,
+                          at = line + position_of(step) * args.inner;
+            values[b] = step >= length ? total::none()
+                        : OF_TOTALS    ? ((const total *)args.in)[at]
+                                       : total::load(args, at, position_of(step));
         }
 #pragma unroll
         for (int b = 0; b < NT_SCAN_BATCH; b++) {
-            const int64_t at = done + b * lanes + lane;
-            const W value = combine(carry, scan_lanes(values[b], lane, lanes));
-            carry = lanes > 1 ? __shfl_sync(ALL_LANES, value, lanes - 1, lanes) : value;
-            if (args.out && at < length)
-                ((E *)args.out)[start + at * args.inner] = narrow<E>(value);
+            const int64_t step = done + b * lanes + lane,
+                          at = line + position_of(step) * args.inner;
+            const total value = carry.then(scan_lanes(values[b], lane, lanes));
+            carry = lanes > 1 ? from_lane(value, lanes - 1, lanes) : value;
+            if (!args.out || step >= length) continue;
+            if (OF_TOTALS) ((total *)args.out)[at] = value;
+            else value.store(args.out, at);
         }
     }
-    if (exists && !args.out && lane == 0) *total = carry;
+    if (exists && !args.out && lane == 0) *own_total = carry;
 }
 
 extern "C" __global__ void __launch_bounds__(NT_SCAN_THREADS) scan(const nt_scan_arguments args) {
-    scan_chunk<T>(args);
+    scan_chunk<false>(args);
 }
 
 extern "C" __global__ void __launch_bounds__(NT_SCAN_THREADS)
     scan_totals(const nt_scan_arguments args) {
-    scan_chunk<W>(args);
+    scan_chunk<true>(args);
 }

@@ -178,7 +178,8 @@ void nt_card_check_fault(nt_card *card) {
     volatile nt_fault *fault = card->facts.fault;
     const char *op = fault->op; /* written last, so a report that is still under way waits */
     if (!op || nt_failed()) return;
-    nt_fail_index(op, fault->index, fault->size);
+    if (fault->size == NT_FAULT_IS_MESSAGE) nt_fail(NT_ERROR_RUNTIME, "%s", op);
+    else nt_fail_index(op, fault->index, fault->size);
     fault->op = NULL;
     fault->raised = 0;
 }

@@ -1,35 +1,104 @@
-/* Launches the passes of a sort. */
-#include "dispatch/attrs/reduce.h"
+/* Launches sorts, the selection that spares most of one, and binary searches. */
+#include "dispatch/attrs/sort.h"
 
-#include "cuda/reduce/reduce_args.h"
 #include "cuda/runtime/teams.h"
-#include "dispatch/attrs/reduce.h"
+#include "cuda/sort/sort_args.h"
+
+enum {
+    SHORTEST_SELECTED_ROW = 512,
+    SELECT_BLOCKS_PER_PROCESSOR = 4,
+    LEAST_BLOCK_VALUES = 16384 /* fewer take less time than the launches that several blocks cost */
+};
 
 static bool has_wide_entries(const nt_array *in) {
     return nt_dtype_size(in->dtype) > sizeof(uint32_t) || in->shape[1] >= UINT32_MAX;
 }
 
-static size_t sort_buffer_bytes(const nt_array *in) {
-    return (size_t)nt_array_count(in) * (has_wide_entries(in) ? 16 : 8);
+/* The low bits of a widened 16-bit float follow from the others. */
+static int digits_of(nt_dtype dtype) {
+    if (nt_dtype_is_half(dtype)) return dtype == NT_BFLOAT16 ? 2 : 3;
+    return nt_dtype_size(dtype) == 8 ? 8 : 4;
 }
 
-/* Passes alternate between two buffers, and the last writes to neither. */
-static size_t sort_workspace(const nt_call *call) {
-    const int64_t merged_tiles = nt_ceil_div(call->in[0].shape[1], NT_SORT_TILE) - 1;
-    return (size_t)nt_min64(merged_tiles, 2) * sort_buffer_bytes(&call->in[0]);
+/* The workspace has two buffers of entries, between which the passes alternate, and then what a
+ * selection needs. */
+typedef struct {
+    int64_t sorted_length; /* of a row: all of it, or what is selected */
+    int64_t select_blocks; /* for a row; 0 if there is no selection */
+    size_t buffer_bytes, picked_at, histograms_at, tallies_at, bytes;
+} sort_plan;
+
+static sort_plan plan_sort(const nt_call *call) {
+    const nt_array *in = call->in;
+    const int64_t rows = in->shape[0], length = in->shape[1], count = call->out->shape[1];
+    const bool selects =
+        length >= SHORTEST_SELECTED_ROW && length < INT32_MAX && count <= length / 2;
+    sort_plan plan = {.sorted_length = selects ? count : length};
+    plan.buffer_bytes = (size_t)(rows * plan.sorted_length) * (has_wide_entries(in) ? 16 : 8);
+    const int64_t merged_tiles = nt_ceil_div(plan.sorted_length, NT_SORT_TILE) - 1;
+    plan.bytes = plan.picked_at = (size_t)nt_min64(merged_tiles, 2) * plan.buffer_bytes;
+    const nt_cuda_device *device = selects ? nt_cuda_device_of(call) : NULL;
+    if (!device) return plan;
+    const int64_t enough = (int64_t)device->processors * SELECT_BLOCKS_PER_PROCESSOR / rows;
+    plan.select_blocks = nt_max64(1, nt_min64(enough, length / LEAST_BLOCK_VALUES));
+    const int64_t histograms = plan.select_blocks > 1 ? rows * digits_of(in->dtype) : 0;
+    plan.histograms_at = plan.picked_at + (size_t)(rows * count) * sizeof(int64_t);
+    plan.tallies_at =
+        plan.histograms_at + (size_t)histograms * NT_SELECT_BUCKETS * sizeof(uint32_t);
+    plan.bytes = plan.tallies_at +
+                 (size_t)(rows * plan.select_blocks) * NT_SELECT_WARPS * 2 * sizeof(uint32_t);
+    return plan;
 }
 
-static void sort(const nt_call *call) {
+static size_t sort_workspace(const nt_call *call) { return plan_sort(call).bytes; }
+
+static void select_ranks(const nt_call *call, const sort_plan *plan, int64_t *picked) {
+    const nt_sort_attrs *attrs = call->attrs;
+    const nt_array *in = call->in;
+    const int64_t segment = nt_ceil_div(in->shape[1], plan->select_blocks * NT_SELECT_WARPS);
+    const int digits = digits_of(in->dtype);
+    nt_select_arguments args = {.in = in->data,
+                                .picked = picked,
+                                .histograms =
+                                    (uint32_t *)((char *)call->workspace + plan->histograms_at),
+                                .tallies = (uint32_t *)((char *)call->workspace + plan->tallies_at),
+                                .length = (uint32_t)in->shape[1],
+                                .first = (uint32_t)attrs->first,
+                                .count = (uint32_t)call->out->shape[1],
+                                .blocks = (uint32_t)plan->select_blocks,
+                                .segment = (uint32_t)nt_round_up(segment, NT_WARP_THREADS),
+                                .descending = attrs->descending,
+                                .step = NT_SELECT_ALL_STEPS};
+    nt_cuda_function *kernel =
+        nt_cuda_kernel(call, "sort/select.cu", "select_ranks",
+                       NT_DEFINES({"DTYPE", in->dtype}, {"WIDE_ENTRIES", has_wide_entries(in)},
+                                  {"DIGITS", digits}));
+    const nt_cuda_grid grid = {.blocks = {in->shape[0] * plan->select_blocks},
+                               .threads = {NT_SELECT_BUCKETS}};
+    if (plan->select_blocks == 1) {
+        nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+        return;
+    }
+    nt_cuda_zero(call, args.histograms, plan->tallies_at - plan->histograms_at);
+    for (args.step = 0; args.step < digits + 2; args.step++)
+        nt_cuda_launch(call, kernel, grid, &args, sizeof args);
+}
+
+static void sort_rows(const nt_call *call, const sort_plan *plan, const int64_t *picked) {
     const nt_sort_attrs *attrs = call->attrs;
     const nt_array *in = &call->in[0];
-    const int64_t rows = in->shape[0], length = in->shape[1];
+    const int64_t rows = in->shape[0], length = plan->sorted_length;
     const nt_defines defines =
         NT_DEFINES({"DTYPE", in->dtype}, {"WIDE_ENTRIES", has_wide_entries(in)});
     nt_sort_arguments args = {.in = in->data,
+                              .picked = picked,
                               .entries = length > NT_SORT_TILE ? call->workspace : NULL,
                               .positions = call->out[0].data,
                               .rows = rows,
                               .length = length,
+                              .pitch = in->shape[1],
+                              .first = attrs->first,
+                              .count = call->out->shape[1],
                               .run = nt_power_of_two_for(length, NT_SORT_TILE),
                               .descending = attrs->descending};
     const nt_cuda_grid grid = {
@@ -39,12 +108,43 @@ static void sort(const nt_call *call) {
                    sizeof args);
     for (size_t pass = 1; args.run < length; args.run *= 2, pass++) {
         args.in = args.entries;
-        args.entries = 2 * args.run < length
-                           ? (char *)call->workspace + pass % 2 * sort_buffer_bytes(in)
-                           : NULL;
+        args.entries =
+            2 * args.run < length ? (char *)call->workspace + pass % 2 * plan->buffer_bytes : NULL;
         nt_cuda_launch(call, nt_cuda_kernel(call, "sort/sort.cu", "sort_merge", defines), grid,
                        &args, sizeof args);
     }
 }
 
+static void sort(const nt_call *call) {
+    const sort_plan plan = plan_sort(call);
+    if (!plan.select_blocks) {
+        sort_rows(call, &plan, NULL);
+    } else if (plan.sorted_length == 1) {
+        select_ranks(call, &plan, call->out->data);
+    } else {
+        int64_t *picked = (int64_t *)((char *)call->workspace + plan.picked_at);
+        select_ranks(call, &plan, picked);
+        sort_rows(call, &plan, picked);
+    }
+}
+
 const nt_kernel nt_cuda_sort = {.run = sort, .workspace_bytes = sort_workspace};
+
+static void search(const nt_call *call) {
+    const nt_array *values = &call->in[1];
+    const nt_search_arguments args = {.sorted = call->in->data,
+                                      .values = values->data,
+                                      .out = call->out->data,
+                                      .length = call->in->shape[1],
+                                      .width = values->shape[1],
+                                      .count = nt_array_count(values),
+                                      .right = ((const nt_search_attrs *)call->attrs)->right};
+    const nt_cuda_grid grid = {.blocks = {nt_ceil_div(args.count, NT_SEARCH_THREADS)},
+                               .threads = {NT_SEARCH_THREADS}};
+    nt_cuda_launch(
+        call,
+        nt_cuda_kernel(call, "sort/search.cu", "search", NT_DEFINES({"DTYPE", values->dtype})),
+        grid, &args, sizeof args);
+}
+
+const nt_kernel nt_cuda_search = {.run = search};

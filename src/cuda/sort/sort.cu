@@ -5,10 +5,8 @@
 // Assumes: contiguous rows; `run` is a power of two, and for sort_merge at least a tile.
 // Why:     an entry is a key with its position. No two are equal, so any order of comparisons is
 //          stable.
-#include "cuda/reduce/reduce_args.h"
-
-using T = element<DTYPE>;
-using word = choose<WIDE_ENTRIES, uint64_t, uint32_t>::type;
+#include "cuda/sort/keys.cuh"
+#include "cuda/sort/partition_point.cuh"
 
 struct alignas(2 * sizeof(word)) entry {
     word position, key;
@@ -17,26 +15,12 @@ struct alignas(2 * sizeof(word)) entry {
     }
 };
 
-// Keys are ordered as unsigned numbers as their values are, with NaN last and one zero.
-template <class Bits, class F> NT_DEVICE Bits float_key(F value) {
-    constexpr Bits SIGN = (Bits)1 << (8 * sizeof(Bits) - 1);
-    if (value != value) return ~(Bits)0;
-    if (value == 0) return SIGN;
-    Bits bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits & SIGN ? ~bits : bits | SIGN;
-}
-NT_DEVICE word key_of(float value) { return float_key<uint32_t>(value); }
-NT_DEVICE word key_of(double value) { return (word)float_key<uint64_t>(value); }
-NT_DEVICE word key_of(int64_t value) {
-    return (word)value + (same_type<T, uint32_t> ? 0 : (word)1 << (8 * sizeof(word) - 1));
-}
-
 NT_DEVICE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-NT_DEVICE void put(const nt_sort_arguments &args, int64_t at, entry value) {
-    if (args.entries) ((entry *)args.entries)[at] = value;
-    else args.positions[at] = (int64_t)value.position;
+NT_DEVICE void put(const nt_sort_arguments &args, int64_t row, int64_t rank, entry value) {
+    if (args.entries) ((entry *)args.entries)[row * args.length + rank] = value;
+    else if (rank >= args.first && rank < args.first + args.count)
+        args.positions[row * args.count + rank - args.first] = (int64_t)value.position;
 }
 
 // Sorts each aligned group of `run` among the first `count` entries.
@@ -67,25 +51,16 @@ extern "C" __global__ void __launch_bounds__(NT_SORT_THREADS)
         const int64_t row = (first + i) / padded, position = (first + i) % padded;
         tile[i] = {~(word)0, ~(word)0};
         if (position >= args.length) continue;
-        const word key = key_of(widen(((const T *)args.in)[row * args.length + position]));
-        tile[i] = {(word)position, args.descending ? ~key : key};
+        const int64_t source = args.picked ? args.picked[row * args.length + position] : position;
+        tile[i] = {(word)source,
+                   key_of(((const T *)args.in)[row * args.pitch + source], args.descending)};
     }
     __syncthreads();
     sort_runs(tile, count, run);
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
         const int64_t row = (first + i) / padded, position = (first + i) % padded;
-        if (position < args.length) put(args, row * args.length + position, tile[i]);
+        if (position < args.length) put(args, row, position, tile[i]);
     }
-}
-
-// The first index in [low, high) at which `before` is false, or `high`.
-template <class I, class F> NT_DEVICE I partition_point(I low, I high, F before) {
-    while (low < high) {
-        const I middle = low + (high - low) / 2;
-        if (before(middle)) low = middle + 1;
-        else high = middle;
-    }
-    return low;
 }
 
 extern "C" __global__ void __launch_bounds__(NT_SORT_THREADS)
@@ -93,12 +68,12 @@ extern "C" __global__ void __launch_bounds__(NT_SORT_THREADS)
     __shared__ entry tile[NT_SORT_TILE];
     __shared__ int64_t taken_from_left[2]; // before this tile of output, and before the next
     const int64_t tiles = (args.length + NT_SORT_TILE - 1) / NT_SORT_TILE;
-    const int64_t row_start = blockIdx.x / tiles * args.length;
+    const int64_t row = blockIdx.x / tiles;
     const int64_t position = blockIdx.x % tiles * NT_SORT_TILE;
     const int64_t merged = position & (2 * args.run - 1), pair_start = position - merged;
     const int64_t left_length = smaller(args.run, args.length - pair_start);
     const int64_t right_length = smaller(args.run, args.length - pair_start - left_length);
-    const entry *left = (const entry *)args.in + row_start + pair_start,
+    const entry *left = (const entry *)args.in + row * args.length + pair_start,
                 *right = left + left_length;
     const int count = (int)smaller(NT_SORT_TILE, args.length - position);
 
@@ -119,6 +94,6 @@ extern "C" __global__ void __launch_bounds__(NT_SORT_THREADS)
         const entry own = tile[i];
         const int other = partition_point(i < lefts ? lefts : 0, i < lefts ? count : lefts,
                                           [&](int j) { return tile[j] < own; });
-        put(args, row_start + position + i + other - lefts, own);
+        put(args, row, position + i + other - lefts, own);
     }
 }

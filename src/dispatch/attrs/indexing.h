@@ -3,6 +3,7 @@
 #ifndef NT_DISPATCH_ATTRS_INDEXING_H
 #define NT_DISPATCH_ATTRS_INDEXING_H
 
+#include "dispatch/both/combining.h"
 #include "dispatch/kernel.h"
 
 NT_DECLARE_OP(index);
@@ -18,16 +19,21 @@ NT_DECLARE_OP(embedding_backward);
  * nt_op_index      in: array, indices...          out: picked values (contiguous)
  * nt_op_index_put  in: array, values, indices...  out: the array itself, changed in place
  * The array and the values have one dtype and any strides; values are already expanded. Among
- * repeated indices any one wins, unless `accumulate`, which adds all (for bool, `or`). Under
- * NT_FLAG_DETERMINISTIC the result is that of going through the positions in row-major order.
- * nt_op_index, and nt_op_index_put without `accumulate`, only move bytes. */
+ * repeated indices any one wins, unless they are combined. Sums of 16-bit floats are made in
+ * float32 and rounded once, and those of bool are `or`. The later ways of combining take only
+ * float32, float64 and int64. Under NT_FLAG_DETERMINISTIC the positions count in row-major order.
+ * nt_op_index, and nt_op_index_put with NT_COMBINE_REPLACE, only move bytes. */
 typedef struct {
     int index_count;
     int8_t walks[NT_MAX_DIMS]; /* -1: this dimension of the picked values walks none of the array */
     int8_t indexes[NT_MAX_DIMS];
     bool wrap; /* a negative index counts from the end; otherwise it is out of range */
-    bool accumulate;
+    nt_combine combine;
 } nt_index_attrs;
+
+/* Lays out the table that a call of nt_op_index_put needs in its workspace, and returns its size.
+ * That is 0 unless it adds 16-bit floats. */
+size_t nt_plan_sum_table(const nt_call *call, nt_sum_table *table);
 
 /* nt_op_embedding           in: weight [rows, width], ids [count]    out: [count, width]
  * nt_op_embedding_backward  in: gradient [count, width], ids [count] out: [rows, width], all of it

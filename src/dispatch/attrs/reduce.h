@@ -7,8 +7,6 @@
 NT_DECLARE_OP(reduce);
 NT_DECLARE_OP(pointwise_sum);
 NT_DECLARE_OP(row_formula);
-NT_DECLARE_OP(scan);
-NT_DECLARE_OP(sort);
 
 typedef enum {
     NT_REDUCE_SUM,
@@ -16,15 +14,16 @@ typedef enum {
     NT_REDUCE_MAX, /* NaN wins, here and in the next three */
     NT_REDUCE_MIN,
     NT_REDUCE_ARGMAX, /* the first such position */
-    NT_REDUCE_ARGMIN
+    NT_REDUCE_ARGMIN,
+    NT_REDUCE_NORM /* the root of the SUM of squares, which no float32 overflows */
 } nt_reduce_kind;
 
 /* nt_op_reduce over the dimensions whose bits are set in `dims`.
- * in:  any real dtype and strides. Only SUM and PROD may reduce no elements. For the ARG kinds
- *      exactly one bit is set.
- * out: contiguous, with in's rank and size 1 at the reduced dimensions. Its dtype is int64 for the
- *      ARG kinds and in's for MAX and MIN. For SUM and PROD it is any float if in's is one, and
- *      int64 otherwise; they accumulate in double if either is float64. */
+ * in:  any real dtype and strides. Only SUM, PROD and NORM may reduce no elements. For the ARG
+ * kinds exactly one bit is set. out: contiguous, with in's rank and size 1 at the reduced
+ * dimensions. Its dtype is int64 for the ARG kinds and in's for MAX and MIN. For SUM and PROD it is
+ * any float if in's is one, and int64 otherwise; they accumulate in double if either is float64.
+ * NORM takes and gives floats. */
 typedef struct {
     nt_reduce_kind kind;
     uint32_t dims;
@@ -53,18 +52,5 @@ typedef struct {
     uint32_t sums; /* a bit for each output */
     double divisors[NT_EXPR_MAX_RESULTS];
 } nt_row_formula_attrs;
-
-/* nt_op_scan: inclusive running SUM or PROD along the middle of [outer, length, inner].
- * in, out: contiguous, of one dtype: a float or int64. */
-typedef struct {
-    nt_reduce_kind kind;
-} nt_scan_attrs;
-
-/* nt_op_sort: each row of [rows, length], stable, with NaN greatest and -0 equal to 0.
- * in: contiguous, any real dtype.  out: int64 [rows, length], the positions in sorted order. */
-typedef struct {
-    bool descending;
-    int64_t wanted; /* if positive, a kernel may leave all but so many first positions unwritten */
-} nt_sort_attrs;
 
 #endif

@@ -9,32 +9,6 @@ static nt_options positions_on(const nt_tensor *x) {
     return (nt_options){NT_INT64, nt_device_of(x)};
 }
 
-/* A binary search for all the values at once, which settles one bit of each answer a round. */
-nt_tensor *nt_searchsorted(nt_tensor *sorted, nt_tensor *values, bool right) {
-    if (!nt_inputs_ok("searchsorted", sorted, values)) return NULL;
-    const int batch_dims = nt_ndim(sorted) - 1;
-    if (batch_dims < 0 ||
-        (batch_dims > 0 && !nt_same_ints((nt_ints){nt_shape(sorted).items, batch_dims},
-                                         (nt_ints){nt_shape(values).items, nt_ndim(values) - 1})))
-        return nt_fail(NT_ERROR_SHAPE,
-                       "searchsorted: got a sequence %s and values %s; pass a vector, or the same "
-                       "leading dimensions",
-                       nt_shape_text(sorted).str, nt_shape_text(values).str);
-    const nt_scope scope = nt_scope_begin();
-    const int64_t length = nt_size(sorted, -1);
-    nt_tensor *passed = nt_zeros(nt_shape(values), positions_on(sorted));
-    sorted = nt_detach(sorted);
-    int64_t step = 1;
-    while (step <= length / 2) step *= 2;
-    for (; step > 0 && length > 0; step /= 2) {
-        nt_tensor *further = nt_clamp_max(nt_add(passed, nt_integer(step)), nt_integer(length));
-        nt_tensor *probe = nt_sub(further, nt_integer(1));
-        nt_tensor *met = batch_dims > 0 ? nt_gather(sorted, -1, probe) : nt_take(sorted, probe);
-        passed = nt_where(right ? nt_gt(met, values) : nt_ge(met, values), passed, further);
-    }
-    return nt_scope_end_keeping(scope, passed);
-}
-
 nt_tensor *nt_isin(nt_tensor *x, nt_tensor *candidates) {
     if (!nt_inputs_ok("isin", x, candidates)) return NULL;
     const int64_t count = nt_numel(candidates);
@@ -42,8 +16,10 @@ nt_tensor *nt_isin(nt_tensor *x, nt_tensor *candidates) {
     if (count == 0) return nt_zeros(nt_shape(x), (nt_options){NT_BOOL, nt_device_of(x)});
     const nt_scope scope = nt_scope_begin();
     nt_tensor *sorted = nt_sort(nt_flatten(nt_detach(candidates), 0, -1), 0, false).values;
-    sorted = nt_masked_select(sorted, nt_eq(sorted, sorted)); /* a NaN would mislead the search */
-    nt_tensor *found = nt_gt(nt_searchsorted(sorted, x, true), nt_searchsorted(sorted, x, false));
+    /* Leaving out the last candidate keeps every position in range. */
+    nt_tensor *nearest =
+        nt_take(sorted, nt_searchsorted(nt_narrow(sorted, 0, 0, count - 1), x, false));
+    nt_tensor *found = nt_eq(nearest, x);
     return nt_scope_end_keeping(scope, found);
 }
 

@@ -1,7 +1,7 @@
 /* Drawing classes by their weights. */
 #include "ops/ops.h"
 
-/* For each draw, the first class whose running total passes it, by bisection. */
+/* For each draw, the first class whose running total passes it. */
 static nt_tensor *draw_with_replacement(nt_tensor *weights, int64_t samples,
                                         nt_generator *generator) {
     const int64_t classes = nt_size(weights, 1);
@@ -9,15 +9,7 @@ static nt_tensor *draw_with_replacement(nt_tensor *weights, int64_t samples,
     nt_tensor *draws =
         nt_rand(NT_SHAPE(nt_size(weights, 0), samples), nt_options_of(totals), generator);
     draws = nt_mul(draws, nt_narrow(totals, 1, classes - 1, 1));
-    nt_tensor *passed = nt_zeros(nt_shape(draws), (nt_options){NT_INT64, nt_device_of(weights)});
-    int64_t step = 1;
-    while (2 * step < classes) step *= 2;
-    for (; step > 0; step /= 2) {
-        nt_tensor *probe =
-            nt_clamp_max(nt_add(passed, nt_integer(step - 1)), nt_integer(classes - 1));
-        passed = nt_evaluate("total <= draw ? probe + 1 : passed", "total draw probe passed",
-                             NT_LIST(nt_gather(totals, 1, probe), draws, probe, passed));
-    }
+    nt_tensor *passed = nt_searchsorted(totals, draws, true);
     return nt_clamp_max(passed, nt_integer(classes - 1));
 }
 

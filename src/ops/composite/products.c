@@ -3,9 +3,6 @@
 
 #include "ops/ops.h"
 
-/* PyTorch's bound: above it, distances come from a product, which is faster but less exact. */
-enum { MOST_ROWS_BY_DIFFERENCES = 25 };
-
 static bool have_ranks(const char *op, nt_tensor *a, int a_ndim, nt_tensor *b, int b_ndim) {
     if (!nt_inputs_ok(op, a, b)) return false;
     if (nt_ndim(a) == a_ndim && nt_ndim(b) == b_ndim) return true;
@@ -25,23 +22,72 @@ nt_tensor *nt_mm(nt_tensor *a, nt_tensor *b) {
     return have_ranks("mm", a, 2, b, 2) ? nt_matmul(a, b) : NULL;
 }
 
-nt_tensor *nt_bmm(nt_tensor *a, nt_tensor *b) {
-    if (!have_ranks("bmm", a, 3, b, 3)) return NULL;
-    if (nt_size(a, 0) == nt_size(b, 0)) return nt_matmul(a, b);
-    return nt_fail(NT_ERROR_SHAPE, "bmm: got %s and %s; pass equal batches, or use matmul",
+static bool are_equal_batches(const char *op, nt_tensor *a, nt_tensor *b) {
+    if (!have_ranks(op, a, 3, b, 3)) return false;
+    return nt_size(a, 0) == nt_size(b, 0) ||
+           nt_fail(NT_ERROR_SHAPE, "%s: got %s and %s; pass equal batches, or use matmul", op,
                    nt_shape_text(a).str, nt_shape_text(b).str);
 }
 
+nt_tensor *nt_bmm(nt_tensor *a, nt_tensor *b) {
+    return are_equal_batches("bmm", a, b) ? nt_matmul(a, b) : NULL;
+}
+
+/* beta * x + alpha * a * b, which has the broadcast shape of a and b, rounded once to `dtype`. */
+static nt_tensor *add_scaled(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha,
+                             nt_dtype dtype) {
+    const bool whole = !nt_dtype_is_float(dtype);
+    const nt_tensors operands = NT_LIST(nt_expand(x, nt_broadcast_shape(NT_LIST(a, b))), a, b,
+                                        whole ? nt_integer((int64_t)beta) : nt_number(beta),
+                                        whole ? nt_integer((int64_t)alpha) : nt_number(alpha));
+    return nt_evaluate_as(nt_compute_dtype(dtype), dtype,
+                          "(beta == 0 ? 0 : beta * x) + alpha * a * b", "x a b beta alpha",
+                          operands);
+}
+
 nt_tensor *nt_add_product(nt_tensor *x, nt_tensor *product, double beta, double alpha) {
-    if (!nt_inputs_ok("addmm", x, product)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    const bool whole = !nt_dtype_is_float(nt_dtype_of(product));
-    const nt_tensors operands =
-        NT_LIST(nt_expand(nt_cast(x, nt_dtype_of(product)), nt_shape(product)), product,
-                whole ? nt_integer((int64_t)beta) : nt_number(beta),
-                whole ? nt_integer((int64_t)alpha) : nt_number(alpha));
-    return nt_scope_end_keeping(scope, nt_evaluate("(beta == 0 ? 0 : beta * x) + alpha * product",
-                                                   "x product beta alpha", operands));
+    return nt_scope_end_keeping(
+        scope, add_scaled(x, product, nt_integer(1), beta, alpha, nt_dtype_of(product)));
+}
+
+/* a and b are matrices, or equal batches of them. */
+static nt_tensor *add_product(const char *op, nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta,
+                              double alpha) {
+    if (!nt_inputs_ok(op, x, a, b)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    x = nt_autocast_input(x, NT_AUTOCAST_LOWER);
+    a = nt_autocast_input(a, NT_AUTOCAST_LOWER);
+    b = nt_autocast_input(b, NT_AUTOCAST_LOWER);
+    const bool is_bias = nt_ndim(b) == 2 && nt_ndim(x) == 1 && nt_size(x, 0) == nt_size(b, 1) &&
+                         nt_dtype_of(x) == nt_dtype_of(a);
+    if (is_bias && beta == 1 && alpha == 1 && nt_size(a, 1) == nt_size(b, 0))
+        return nt_scope_end_keeping(scope, nt_linear(a, nt_transpose(b, 0, 1), x));
+    return nt_scope_end_keeping(
+        scope, add_scaled(x, nt_wide_matmul(a, b), nt_integer(1), beta, alpha, nt_dtype_of(a)));
+}
+
+nt_tensor *nt_addmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha) {
+    return have_ranks("addmm", a, 2, b, 2) ? add_product("addmm", x, a, b, beta, alpha) : NULL;
+}
+
+nt_tensor *nt_baddbmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha) {
+    return are_equal_batches("baddbmm", a, b) ? add_product("baddbmm", x, a, b, beta, alpha) : NULL;
+}
+
+nt_tensor *nt_addmv(nt_tensor *x, nt_tensor *matrix, nt_tensor *vector, double beta, double alpha) {
+    if (!have_ranks("addmv", matrix, 2, vector, 1)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *column =
+        add_product("addmv", nt_unsqueeze(x, -1), matrix, nt_unsqueeze(vector, 1), beta, alpha);
+    return nt_scope_end_keeping(scope, nt_reshape_result(column, NT_SHAPE(nt_size(matrix, 0))));
+}
+
+nt_tensor *nt_addr(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha) {
+    if (!nt_inputs_ok("addr", x) || !have_ranks("addr", a, 1, b, 1)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    return nt_scope_end_keeping(
+        scope, add_scaled(x, nt_unsqueeze(a, 1), b, beta, alpha, nt_result_type(NT_LIST(x, a, b))));
 }
 
 nt_tensor *nt_outer(nt_tensor *a, nt_tensor *b) {
@@ -109,8 +155,11 @@ nt_tensor *nt_cross(nt_tensor *a, nt_tensor *b, int64_t dim) {
                        nt_shape_text(a).str, nt_shape_text(b).str, (long long)dim);
     const nt_scope scope = nt_scope_begin();
     const nt_ints back = NT_INTS(-1), along = NT_INTS(dim);
-    nt_tensor *turned =
-        nt_sub(nt_mul(a, nt_roll(b, back, along)), nt_mul(nt_roll(a, back, along), b));
+    nt_tensor *next_a = nt_roll(a, back, along), *next_b = nt_roll(b, back, along);
+    nt_tensor *turned = nt_result_type(NT_LIST(a, b)) == NT_COMPLEX64
+                            ? nt_sub(nt_mul(a, next_b), nt_mul(next_a, b))
+                            : nt_evaluate("a * next_b - next_a * b", "a b next_a next_b",
+                                          NT_LIST(a, b, next_a, next_b));
     return nt_scope_end_keeping(scope, nt_roll(turned, back, along));
 }
 
@@ -120,29 +169,4 @@ nt_tensor *nt_trace(nt_tensor *matrix) {
     const nt_scope scope = nt_scope_begin();
     return nt_scope_end_keeping(
         scope, nt_sum(nt_diagonal(matrix, 0, 0, 1), NT_NO_INTS, false, NT_DTYPE_DEFAULT));
-}
-
-static nt_tensor *euclidean_by_product(nt_tensor *a, nt_tensor *b) {
-    /* A narrow product would cancel badly. */
-    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
-    b = nt_transpose(b, -2, -1);
-    const nt_tensors terms =
-        NT_LIST(nt_sum(nt_square(a), NT_INTS(-1), true, NT_DTYPE_DEFAULT),
-                nt_sum(nt_square(b), NT_INTS(-2), true, NT_DTYPE_DEFAULT), nt_matmul(a, b));
-    nt_thread_modes = modes;
-    return nt_evaluate("sqrt(clamp_min(aa + bb - 2 * ab, 1e-30))", "aa bb ab", terms);
-}
-
-nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order, bool exact) {
-    if (!nt_inputs_ok("cdist", a, b)) return NULL;
-    if (nt_ndim(a) < 2 || nt_ndim(b) < 2 || nt_size(a, -1) != nt_size(b, -1))
-        return nt_fail(NT_ERROR_SHAPE,
-                       "cdist: got %s and %s; pass [..., m, width] and [..., n, width]",
-                       nt_shape_text(a).str, nt_shape_text(b).str);
-    const nt_scope scope = nt_scope_begin();
-    if (order == 2 && !exact &&
-        (nt_size(a, -2) > MOST_ROWS_BY_DIFFERENCES || nt_size(b, -2) > MOST_ROWS_BY_DIFFERENCES))
-        return nt_scope_end_keeping(scope, euclidean_by_product(a, b));
-    nt_tensor *differences = nt_sub(nt_unsqueeze(a, -2), nt_unsqueeze(b, -3));
-    return nt_scope_end_keeping(scope, nt_vector_norm(differences, order, NT_INTS(-1), false));
 }

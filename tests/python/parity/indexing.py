@@ -111,7 +111,7 @@ CASES = {
     ),
     **{
         f"scatter_reduce-{reduce}-{own}": scatter_reduce(reduce, own)
-        for reduce in ("sum", "mean", "amax", "amin")
+        for reduce in ("sum", "mean", "amax", "amin", "prod")
         for own in (True, False)
     },
     "index_add": both_forms(
@@ -151,6 +151,21 @@ CASES = {
         (3, 5),
         integers((3, 9), 0, 5),
         gradient=False,
+    ),
+    "scatter-multiplying": both_forms(
+        "scatter",
+        lambda f, i, y: f(1, i, y, reduce="multiply"),
+        (3, 5),
+        integers((3, 9), 0, 5),
+        (3, 9),
+        gradient=False,
+    ),
+    "scatter_reduce-zeros": Case(
+        lambda fw, x, i, y: x.scatter_reduce(0, i, y, "prod"),
+        given([2.0, 0, 3, 4]),
+        given([0, 0, 1, 2, 2, 2], "int64"),
+        given([0.0, 3, 5, 0, 2, 0]),
+        skip="empty 0-d",
     ),
     "read-list-of-tensors": Case(lambda fw, x: x[[fw.tensor(0), fw.tensor(1)]], SHAPE),
 }

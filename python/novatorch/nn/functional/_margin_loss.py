@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from novatorch import _C, Tensor
+from novatorch._C import pdist
 from novatorch._core._precision import in_float32
 from novatorch.nn.functional._loss import choose_reduction
 
@@ -28,12 +29,6 @@ def pairwise_distance(
 ) -> Tensor:
     """The p-norm of x1 - x2 + eps along the last dimension."""
     return (x1 - x2 + eps).norm(p, dim=-1, keepdim=keepdim)
-
-
-def pdist(input: Tensor, p: float = 2) -> Tensor:
-    """The distance between each pair of rows, in the order of a matrix's upper triangle."""
-    first, second = _C.triu_indices(len(input), len(input), 1, device=input.device)
-    return (input[first] - input[second]).norm(p, dim=-1)
 
 
 @in_float32
