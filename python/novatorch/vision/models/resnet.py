@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from novatorch import Tensor, nn
 
-from ._weights import published
+from ._api import published
 
 Norm = Callable[[int], nn.Module]
 
@@ -148,22 +148,24 @@ class ResNet(nn.Module):
 
 
 _fifty = partial(ResNet, Bottleneck, (3, 4, 6, 3))
-resnet18, ResNet18_Weights = published(
-    "ResNet18", partial(ResNet, BasicBlock, (2, 2, 2, 2)), "f37072fd"
-)
-resnet34, ResNet34_Weights = published(
-    "ResNet34", partial(ResNet, BasicBlock, (3, 4, 6, 3)), "b627a593"
-)
-resnet50, ResNet50_Weights = published("ResNet50", _fifty, "0676ba61", "11ad3fa6")
-resnet101, ResNet101_Weights = published(
-    "ResNet101", partial(ResNet, Bottleneck, (3, 4, 23, 3)), "63fe2227", "cd907fc2"
-)
-resnet152, ResNet152_Weights = published(
-    "ResNet152", partial(ResNet, Bottleneck, (3, 8, 36, 3)), "394f9c45", "f82ba261"
-)
+_hundred = partial(ResNet, Bottleneck, (3, 4, 23, 3))
+resnet18, ResNet18_Weights = published("ResNet18", partial(ResNet, BasicBlock, (2, 2, 2, 2)))
+resnet34, ResNet34_Weights = published("ResNet34", partial(ResNet, BasicBlock, (3, 4, 6, 3)))
+resnet50, ResNet50_Weights = published("ResNet50", _fifty)
+resnet101, ResNet101_Weights = published("ResNet101", _hundred)
+resnet152, ResNet152_Weights = published("ResNet152", partial(ResNet, Bottleneck, (3, 8, 36, 3)))
 resnext50_32x4d, ResNeXt50_32X4D_Weights = published(
-    "ResNeXt50_32X4D", partial(_fifty, groups=32, width_per_group=4), "7cdf4587", "1a0047aa"
+    "ResNeXt50_32X4D", partial(_fifty, groups=32, width_per_group=4)
+)
+resnext101_32x8d, ResNeXt101_32X8D_Weights = published(
+    "ResNeXt101_32X8D", partial(_hundred, groups=32, width_per_group=8)
+)
+resnext101_64x4d, ResNeXt101_64X4D_Weights = published(
+    "ResNeXt101_64X4D", partial(_hundred, groups=64, width_per_group=4)
 )
 wide_resnet50_2, Wide_ResNet50_2_Weights = published(
-    "Wide_ResNet50_2", partial(_fifty, width_per_group=128), "95faca4d", "9ba9bcbe"
+    "Wide_ResNet50_2", partial(_fifty, width_per_group=128)
+)
+wide_resnet101_2, Wide_ResNet101_2_Weights = published(
+    "Wide_ResNet101_2", partial(_hundred, width_per_group=128)
 )

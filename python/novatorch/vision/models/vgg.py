@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from novatorch import Tensor, nn
+from novatorch import nn
 
-from ._weights import published
+from ._api import published
+from ._utils import Pooling, by_fan_out, initialize, normal
 
 _WIDTHS = 64, 128, 256, 512, 512
 
 
-class VGG(nn.Module):
+class VGG(Pooling):
     """`features`, which end in 512 channels, and a `classifier` of three linear layers."""
 
     def __init__(
@@ -31,19 +32,7 @@ class VGG(nn.Module):
             self.classifier += [nn.Linear(inputs, 4096), nn.ReLU(inplace=True), nn.Dropout(dropout)]
         self.classifier.append(nn.Linear(4096, num_classes))
         if init_weights:
-            self.apply(_initialize)
-
-    def forward(self, x: Tensor) -> Any:
-        return self.classifier(self.avgpool(self.features(x)).flatten(1))
-
-
-def _initialize(module: nn.Module) -> None:
-    if isinstance(module, nn.Conv2d):
-        nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
-    elif isinstance(module, nn.Linear):
-        nn.init.normal_(module.weight, std=0.01)
-    if getattr(module, "bias", None) is not None:
-        nn.init.zeros_(module.bias)
+            initialize(self, by_fan_out, normal(0.01))
 
 
 def _vgg(depths: Sequence[int], with_norms: bool, **options: Any) -> VGG:
@@ -57,8 +46,11 @@ def _vgg(depths: Sequence[int], with_norms: bool, **options: Any) -> VGG:
     return VGG(features, **options)
 
 
-vgg11, VGG11_Weights = published("VGG11", partial(_vgg, (1, 1, 2, 2, 2), False), "8a719046")
-vgg16, VGG16_Weights = published("VGG16", partial(_vgg, (2, 2, 3, 3, 3), False), "397923af")
-vgg16_bn, VGG16_BN_Weights = published("VGG16_BN", partial(_vgg, (2, 2, 3, 3, 3), True), "6c64b313")
-vgg19, VGG19_Weights = published("VGG19", partial(_vgg, (2, 2, 4, 4, 4), False), "dcbb9e9d")
-vgg19_bn, VGG19_BN_Weights = published("VGG19_BN", partial(_vgg, (2, 2, 4, 4, 4), True), "c79401a0")
+vgg11, VGG11_Weights = published("VGG11", partial(_vgg, (1, 1, 2, 2, 2), False))
+vgg11_bn, VGG11_BN_Weights = published("VGG11_BN", partial(_vgg, (1, 1, 2, 2, 2), True))
+vgg13, VGG13_Weights = published("VGG13", partial(_vgg, (2, 2, 2, 2, 2), False))
+vgg13_bn, VGG13_BN_Weights = published("VGG13_BN", partial(_vgg, (2, 2, 2, 2, 2), True))
+vgg16, VGG16_Weights = published("VGG16", partial(_vgg, (2, 2, 3, 3, 3), False))
+vgg16_bn, VGG16_BN_Weights = published("VGG16_BN", partial(_vgg, (2, 2, 3, 3, 3), True))
+vgg19, VGG19_Weights = published("VGG19", partial(_vgg, (2, 2, 4, 4, 4), False))
+vgg19_bn, VGG19_BN_Weights = published("VGG19_BN", partial(_vgg, (2, 2, 4, 4, 4), True))

@@ -2,31 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from novatorch import Tensor, nn
 
-from .misc import Conv2dNormActivation, Layer
+from .misc import Conv2dNormActivation, Layer, ReadsOlderKeys
 
 Levels = tuple[list[Tensor], list[str]]
-
-
-class ReadsOlderKeys(nn.Module):
-    """Loads published weights that were saved before their convolutions were wrapped in blocks."""
-
-    _older_key: tuple[str, Any]  # a pattern, and what `re.sub` makes of it
-
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *rest: Any, **keywords: Any
-    ) -> None:
-        pattern, replacement = self._older_key
-        for key in [key for key in state_dict if key.startswith(prefix)]:
-            name = re.sub(rf"^{pattern}(?=\.(weight|bias)$)", replacement, key[len(prefix) :])
-            state_dict[prefix + name] = state_dict.pop(key)
-        super()._load_from_state_dict(state_dict, prefix, *rest, **keywords)
 
 
 def _initialize(pyramid: nn.Module) -> None:

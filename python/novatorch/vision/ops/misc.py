@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -12,6 +13,21 @@ from novatorch import Tensor, nn
 
 Layer = Callable[..., nn.Module]
 Sizes = int | Sequence[int]
+
+
+class ReadsOlderKeys(nn.Module):
+    """Loads published weights that were saved when some layers had other names."""
+
+    _older_key: tuple[str, Any]  # a pattern, and what `re.sub` makes of it
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *rest: Any, **keywords: Any
+    ) -> None:
+        pattern, replacement = self._older_key
+        for key in [key for key in state_dict if key.startswith(prefix)]:
+            name = re.sub(rf"^{pattern}(?=\.\w+$)", replacement, key[len(prefix) :])
+            state_dict[prefix + name] = state_dict.pop(key)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **keywords)
 
 
 class FrozenBatchNorm2d(nn.Module):
