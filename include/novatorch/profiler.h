@@ -45,4 +45,13 @@ NT_API const nt_profile_row *nt_profiler_rows(bool wait, int *count);
 NT_API const char *nt_profiler_report(void);
 NT_API const char *nt_profiler_trace(void);
 
+/* `count` is told of each matmul, convolution and attention that this thread calls, also on the
+ * meta device and while ops are recorded. It works without the profiler. */
+typedef struct {
+    void (*count)(void *context, const char *op, double flops);
+    void *context;
+} nt_flop_counter;
+
+NT_API nt_flop_counter nt_set_flop_counter(nt_flop_counter counter); /* returns the old one */
+
 #endif

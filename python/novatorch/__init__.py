@@ -15,7 +15,7 @@ if _typing.TYPE_CHECKING:
 
 from novatorch import _C
 from novatorch._C import *  # type: ignore[no-redef]
-from novatorch._C import OutOfMemoryError, Size, _int_mm, _scaled_mm
+from novatorch._C import OutOfMemoryError, Size, _grouped_mm, _int_mm, _scaled_mm
 from novatorch._core import _foreach, _functions, _overrides
 from novatorch._core._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._core._expressions import JITCompiler
@@ -107,6 +107,7 @@ from novatorch import (
     utils,
 )
 from novatorch._compat import missing as _missing
+from novatorch._core._lowrank import *
 from novatorch._core._spectrogram import *
 from novatorch.autograd import profiler as _older_profiler
 from novatorch.compiler import compile

@@ -1,6 +1,7 @@
 """Hooks on modules, and the tables that libraries edit directly."""
 
 import copy
+import sys
 
 import pytest
 
@@ -67,3 +68,22 @@ def test_a_module_that_the_first_release_saved_keeps_its_hooks():
     hooks = {0: (lambda module, args, kwargs, result: result + 1, True)}
     layer.__setstate__({"_modules": {}, "_forward_hooks": hooks, "_plain_call": False})
     assert layer(1) == 2
+
+
+def test_optimizer_hooks_run_as_in_pytorch(torch):
+    def program(fw):
+        optimizer, seen = fw.optim.SGD([fw.ones(1, requires_grad=True)], lr=1), []
+        module = sys.modules[f"{fw.__name__}.optim.optimizer"]
+        optimizer.register_step_pre_hook(lambda *_: seen.append("before"))
+        optimizer._optimizer_step_post_hooks["own"] = lambda *_: seen.append("after")
+        optimizer.register_state_dict_pre_hook(lambda _: seen.append("saving"))
+        optimizer.register_state_dict_post_hook(lambda _, state: {**state, "note": "saved"})
+        optimizer.register_load_state_dict_pre_hook(lambda _, state: seen.append(state["note"]))
+        optimizer.register_load_state_dict_post_hook(lambda _: seen.append("loaded"))
+        with module.register_optimizer_step_post_hook(lambda *_: seen.append("global")):
+            optimizer.step()
+            copy.deepcopy(optimizer).step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        return seen
+
+    assert program(nt) == program(torch)

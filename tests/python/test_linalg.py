@@ -77,3 +77,15 @@ def test_a_singular_matrix_spoils_only_its_own_gradient_of_slogdet(device):
     linalg.slogdet(a).logabsdet.sum().backward()
     assert not a.grad[0].isfinite().all()
     np.testing.assert_allclose(a.grad[1].cpu().numpy(), np.linalg.inv(regular).T, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(2, 30, 12), (12, 30)])
+def test_a_low_rank_matrix_is_recovered(device, shape):
+    left, right = novatorch.randn(*shape[:-1], 3), novatorch.randn(3, shape[-1])
+    matrix = (left @ right).to(device, novatorch.float64) + 1
+    for (u, s, v), expected in (
+        (novatorch.svd_lowrank(matrix, 5), matrix),
+        (novatorch.pca_lowrank(matrix, 4), matrix - matrix.mean(-2, keepdim=True)),
+    ):
+        novatorch.testing.assert_close(u * s[..., None, :] @ v.mT, expected, atol=1e-4, rtol=0)
+        novatorch.testing.assert_close(s[..., :3], novatorch.linalg.svdvals(expected)[..., :3])

@@ -170,3 +170,15 @@ def test_misuse(profiler):
     profiler.enable()
     with pytest.raises(RuntimeError, match="already on"):
         profile().start()
+
+
+def test_the_older_profiler_lists_each_call():
+    with (
+        novatorch.autograd.profiler.profile() as session,
+        novatorch.autograd.profiler.record_function("part"),
+    ):
+        novatorch.ones(2).sin().sin()
+    events = session.function_events
+    assert [event.name for event in events if event.name != "copy"] == ["sin", "sin", "part"]
+    assert {event.key: event.count for event in events.key_averages()}["sin"] == 2
+    assert "part" in session.table(sort_by="cpu_time_total")

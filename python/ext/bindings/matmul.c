@@ -36,3 +36,10 @@ BINDING(FUNCTION,
 BINDING(INTERNAL, "float8_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
         "input @ weight.T + bias, with that product and those of its gradients in float8.",
         nt_float8_linear(TENSOR(0), TENSOR(1), TENSOR(2)))
+
+#define GROUPED_OPTIONS "Tensor? offs=None, Tensor? bias=None, dtype? out_dtype=None) -> Tensor"
+#define GROUPED_MM nt_grouped_mm(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3), DTYPE(4))
+BINDING(FUNCTION, "_grouped_mm(Tensor input, Tensor mat2, " GROUPED_OPTIONS,
+        "The older name of nn.functional.grouped_mm.", GROUPED_MM)
+BINDING(INTERNAL, "grouped_mm(Tensor mat_a, Tensor mat_b, *, " GROUPED_OPTIONS,
+        "A matmul for each group. `offs` has where the groups of a 2-d operand end.", GROUPED_MM)

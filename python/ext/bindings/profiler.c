@@ -32,3 +32,20 @@ BINDING(INTERNAL, "_profiler_report() -> str", "The table of kernels.", nt_profi
 BINDING(INTERNAL, "_profiler_trace() -> str", "The trace, as JSON.", nt_profiler_trace())
 ACTION(INTERNAL, "_range_begin(str name)", "Opens a named range.", nt_range_begin(TEXT(0)))
 ACTION(INTERNAL, "_range_end()", "Closes the innermost range.", nt_range_end())
+
+static void tell_of_flops(void *counter, const char *op, double flops) {
+    PyObject *result = PyObject_CallFunction(counter, "sd", op, flops);
+    if (!result) fail_with_exception();
+    Py_XDECREF(result);
+}
+
+/* The thread's reference to its counter comes back as the result. */
+static PyObject *swap_flop_counter(PyObject *counter) {
+    const nt_flop_counter old =
+        nt_set_flop_counter((nt_flop_counter){counter ? tell_of_flops : NULL, Py_XNewRef(counter)});
+    return old.count == tell_of_flops ? old.context : Py_NewRef(Py_None);
+}
+
+BINDING(INTERNAL, "_swap_flop_counter(object? counter) -> Any",
+        "Sets what gets the name and the flops of this thread's ops, and returns the old one.",
+        swap_flop_counter(OBJECT(0)))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from novatorch._C import _profiler_disable as _disable_profiler  # noqa: F401
+from novatorch._C import _profiler_is_enabled as _profiler_enabled  # noqa: F401
 from novatorch._core._tensor import Tensor
 from novatorch.autograd import forward_ad, function, functional, graph
 from novatorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly

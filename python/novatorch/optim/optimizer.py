@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+import functools
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from novatorch.utils.hooks import RemovableHandle, add_hook
 
 ParamsT = Module | Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group = dict[str, Any]
+Hook = Callable[..., Any]
 
 
 class _RequiredParameter:
@@ -43,22 +45,50 @@ def _restored(value: Any, device: Any, dtype: Any, key: Any = None) -> Any:
     return value.detach().to(device=device, dtype=dtype if is_converted else None, copy=True)
 
 
-class _HookedStep:
-    """Takes the place of `step` on an optimizer that has hooks, whichever class defines it."""
+_HOOK_TABLES = tuple(
+    f"_optimizer_{event}_{when}_hooks"
+    for event in ("step", "state_dict", "load_state_dict")
+    for when in ("pre", "post")
+)
+_global_optimizer_pre_hooks: dict[int, Hook] = OrderedDict()
+_global_optimizer_post_hooks: dict[int, Hook] = OrderedDict()
 
-    def __init__(self, optimizer: Optimizer) -> None:
-        self._optimizer, self._step = optimizer, optimizer.step
-        self.before: dict[int, Callable[..., Any]] = {}
-        self.after: dict[int, Callable[..., Any]] = {}
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args = self._optimizer, *args
-        for hook in tuple(self.before.values()):
-            args, kwargs = hook(self._optimizer, args, kwargs) or (args, kwargs)
-        result = self._step(*args[1:], **kwargs)
-        for hook in tuple(self.after.values()):
-            hook(self._optimizer, args, kwargs)
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """`Optimizer.register_step_pre_hook` for all optimizers. It runs before their own hooks."""
+    return add_hook(_global_optimizer_pre_hooks, hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """`Optimizer.register_step_post_hook` for all optimizers. It runs after their own hooks."""
+    return add_hook(_global_optimizer_post_hooks, hook)
+
+
+def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def hooked_step(*args: Any, **kwargs: Any) -> Any:
+        self = args[0]
+        if type(self).step is not hooked_step and hasattr(type(self).step, "hooked"):
+            return step(*args, **kwargs)  # it was reached through super(), and the hooks have run
+        before, after = self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks
+        if before or _global_optimizer_pre_hooks:
+            for hook in (*_global_optimizer_pre_hooks.values(), *before.values()):
+                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+        result = step(*args, **kwargs)
+        if after or _global_optimizer_post_hooks:
+            for hook in (*after.values(), *_global_optimizer_post_hooks.values()):
+                hook(self, args, kwargs)
         return result
+
+    vars(hooked_step)["hooked"] = True
+    return hooked_step
+
+
+def _passed_through(hooks: dict[int, Hook], optimizer: Optimizer, state: Any) -> Any:
+    for hook in tuple(hooks.values()):
+        replaced = hook(optimizer, state)
+        state = state if replaced is None else replaced
+    return state
 
 
 class Optimizer:
@@ -67,10 +97,18 @@ class Optimizer:
     `params` is a module, parameters, or dicts that each have "params" and settings of their own.
     """
 
+    _optimizer_step_pre_hooks: dict[int, Hook]
+    _optimizer_step_post_hooks: dict[int, Hook]
+    _optimizer_state_dict_pre_hooks: dict[int, Hook]
+    _optimizer_state_dict_post_hooks: dict[int, Hook]
+    _optimizer_load_state_dict_pre_hooks: dict[int, Hook]
+    _optimizer_load_state_dict_post_hooks: dict[int, Hook]
+
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("an optimizer takes an iterable of tensors or dicts; pass [tensor]")
         self.defaults = defaults
+        self._patch_step_function()
         self.state: defaultdict[Any, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         items = list(params) if isinstance(params, set) else _parameter_list(params)
@@ -118,34 +156,62 @@ class Optimizer:
         """Update the parameters. `closure`, if given, computes the loss and its gradients."""
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
-    def _hooked_step(self) -> _HookedStep:
-        if "_hooks" not in vars(self):
-            self._hooks = vars(self)["step"] = _HookedStep(self)
-        return self._hooks
+    def _patch_step_function(self) -> None:
+        """Gives this optimizer its tables of hooks, and its class a `step` that calls them."""
+        for name in _HOOK_TABLES:
+            vars(self).setdefault(name, OrderedDict())
+        if not hasattr(type(self).step, "hooked"):
+            type(self).step = _with_hooks(type(self).step)  # type: ignore[method-assign]
 
-    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before `step`. It may return other arguments."""
-        return add_hook(self._hooked_step().before, hook)
+        return add_hook(self._optimizer_step_pre_hooks, hook)
 
-    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after `step`."""
-        return add_hook(self._hooked_step().after, hook)
+        return add_hook(self._optimizer_step_post_hooks, hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` on its result. It may return another."""
+        return add_hook(self._optimizer_state_dict_post_hooks, hook, prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before loading. It may return another."""
+        return add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` after loading."""
+        return add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend)
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its number."""
+        for hook in tuple(self._optimizer_state_dict_pre_hooks.values()):
+            hook(self)
         numbers: dict[Any, int] = {}
         for number, parameter in enumerate(self._all_parameters()):
             numbers.setdefault(parameter, number)
-        return {
+        state = {
             "state": {numbers.get(key, key): value for key, value in self.state.items()},
             "param_groups": [
                 {**group, "params": [numbers[p] for p in group["params"]]}
                 for group in self.param_groups
             ],
         }
+        result: dict[str, Any] = _passed_through(self._optimizer_state_dict_post_hooks, self, state)
+        return result
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take the state and the settings that `state_dict` returned, for like parameters."""
+        hooks = self._optimizer_load_state_dict_pre_hooks
+        state_dict = _passed_through(hooks, self, dict(state_dict))
         saved = copy.deepcopy(state_dict["param_groups"])
         sizes, saved_sizes = (
             [len(group["params"]) for group in groups] for groups in (self.param_groups, saved)
@@ -168,12 +234,15 @@ class Optimizer:
             for ours, theirs in zip(self.param_groups, saved, strict=True)
         ]
         self.__setstate__({"state": state, "param_groups": groups})
+        for hook in tuple(self._optimizer_load_state_dict_post_hooks.values()):
+            hook(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._patch_step_function()
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

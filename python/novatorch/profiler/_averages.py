@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from novatorch.profiler._kernels import Row
@@ -34,6 +34,10 @@ class FunctionEventAvg:
     timed_count: int = 0
 
     @property
+    def name(self) -> str:
+        return self.key
+
+    @property
     def cpu_time(self) -> float:
         """The mean time on the host."""
         return self.cpu_time_total / max(self.timed_count, 1)
@@ -63,16 +67,46 @@ def _time_text(microseconds: float) -> str:
 
 
 class EventList(list[FunctionEventAvg]):
-    """The averages of a profile."""
+    """The averages of a profile, or its single calls."""
+
+    _rows: Sequence[Row] = ()
 
     @classmethod
-    def of(cls, rows: Iterable[Row], by_shape: bool) -> EventList:
+    def of(cls, rows: Sequence[Row], by_shape: bool) -> EventList:
         """Merges the rows of one name, or of one name and set of shapes."""
         merged: dict[tuple[str, str], FunctionEventAvg] = {}
         for row in rows:
             key = row.name, row.shapes if by_shape else ""
             merged.setdefault(key, FunctionEventAvg(*key))._add(row)
-        return cls(merged.values())
+        events = cls(merged.values())
+        events._rows = rows
+        return events
+
+    @classmethod
+    def of_trace(cls, trace: str | None, rows: Sequence[Row]) -> EventList:
+        """An entry for each span of a trace. A GPU's kernel has one for the host too."""
+        import json
+
+        events = cls()
+        events._rows = rows
+        for span in json.loads(trace)["traceEvents"] if trace else ():
+            if span["ph"] == "X":
+                shapes = span.get("args", {}).get("shapes", "")
+                event = FunctionEventAvg(span["name"], shapes, count=1, timed_count=1)
+                kind = "cpu" if span["cat"] in ("cpu_op", "user_annotation") else "device"
+                setattr(event, f"{kind}_time_total", span["dur"])
+                if "annotation" not in span["cat"]:
+                    setattr(event, f"self_{kind}_time_total", span["dur"])
+                events.append(event)
+        return events
+
+    def key_averages(self, group_by_input_shapes: bool = False) -> EventList:
+        """The sums for each kernel and range."""
+        return self.of(self._rows, group_by_input_shapes)
+
+    @property
+    def self_cpu_time_total(self) -> float:
+        return sum(event.self_cpu_time_total for event in self)
 
     def _sorted(self, sort_by: str | None) -> list[FunctionEventAvg]:
         if sort_by is None:

@@ -6,6 +6,7 @@ import enum
 import os
 import time
 from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 from novatorch import _C
 from novatorch.profiler._averages import EventList
@@ -47,6 +48,19 @@ def schedule(
     return action_at
 
 
+def _default_schedule_fn(step: int) -> ProfilerAction:
+    return ProfilerAction.RECORD
+
+
+def kineto_available() -> bool:
+    """True: `profile` works, which in PyTorch takes a library of that name."""
+    return True
+
+
+def supported_activities() -> set[ProfilerActivity]:
+    return set(ProfilerActivity) if _C._cuda_device_count() else {ProfilerActivity.CPU}
+
+
 class profile:
     """Profiles a `with` block, or the steps of it that `schedule` picks; call `step` after each."""
 
@@ -68,12 +82,13 @@ class profile:
                 "them out, and see cuda.memory_stats and record_function"
             )
         self.activities = set(activities or ProfilerActivity)
-        self.schedule = schedule or (lambda step: ProfilerAction.RECORD)
+        self.schedule = schedule or _default_schedule_fn
         self.on_trace_ready, self.record_shapes = on_trace_ready, record_shapes
         self.step_num = 0
         self._is_recording = False
         self._rows: list[Row] = []
         self._trace: str | None = None
+        self._metadata: dict[str, Any] = {}
 
     def _follow_schedule(self) -> None:
         action = self.schedule(self.step_num)
@@ -111,7 +126,7 @@ class profile:
         self.step_num += 1
         self._follow_schedule()
 
-    def __enter__(self) -> profile:
+    def __enter__(self) -> Self:
         self.start()
         return self
 
@@ -122,15 +137,27 @@ class profile:
         """The sums for each kernel and range of the latest recording."""
         return EventList.of(rows() if self._is_recording else self._rows, group_by_input_shape)
 
+    def events(self) -> EventList:
+        """An entry for each call of a kernel or a range in the latest finished recording."""
+        return EventList.of_trace(self._trace, self._rows)
+
+    def add_metadata(self, key: str, value: str) -> None:
+        """Puts a note into the traces that are exported."""
+        self._metadata[key] = value
+
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the latest recording for Perfetto, compressed if the name ends in .gz."""
         import gzip
+        import json
 
         if self._trace is None:
             raise RuntimeError(
                 "export_chrome_trace: nothing was recorded yet; call it after the end"
             )
-        data = self._trace.encode()
+        text = (
+            json.dumps(json.loads(self._trace) | self._metadata) if self._metadata else self._trace
+        )
+        data = text.encode()
         with open(path, "wb") as file:
             file.write(gzip.compress(data) if os.fspath(path).endswith(".gz") else data)
 

@@ -4,6 +4,7 @@
 from novatorch._C import (
     bilinear,
     cosine_similarity,
+    grouped_mm,
     layer_norm,
     linear,
     normalize,
