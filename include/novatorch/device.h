@@ -43,6 +43,10 @@ NT_API void nt_cuda_set_device(int index);
 /* Whether one GPU can reach the other's memory. Copies between them then go directly. */
 NT_API bool nt_cuda_can_access_peer(int index, int peer);
 
+/* For memory that another library lends: its GPU, and a wait for a CUstream that works on it. */
+NT_API nt_device nt_cuda_device_of_address(const void *address);
+NT_API void nt_cuda_synchronize_handle(nt_device device, void *stream);
+
 typedef struct {
     char name[256];
     int major, minor; /* compute capability */

@@ -1,4 +1,4 @@
-/* Tensors over the memory of NumPy arrays, through the buffer protocol: NumPy is not imported. */
+/* Tensors over other libraries' arrays. NumPy's come by the buffer protocol, with no import. */
 #include "bindings.h"
 
 #include <string.h>
@@ -77,6 +77,35 @@ nt_tensor *tensor_over_array(PyObject *array, bool may_copy) {
     release_view(view);
     return copy;
 }
+
+bool is_gpu_array(PyObject *object) {
+    const bool is_usual = PyList_Check(object) || PyTuple_Check(object) || PyFloat_Check(object) ||
+                          PyLong_Check(object) || is_array(object);
+    return !is_usual && PyObject_HasAttrString(object, "__cuda_array_interface__");
+}
+
+nt_tensor *tensor_over_gpu_array(PyObject *array) {
+    PyObject *module = PyImport_ImportModule("novatorch._core._cuda_array");
+    PyObject *result = module ? PyObject_CallMethod(module, "tensor_over", "(O)", array) : NULL;
+    nt_tensor *x = result ? nt_detach(tensor_of(result)) : fail_with_exception();
+    Py_XDECREF(result);
+    Py_XDECREF(module);
+    return x;
+}
+
+static nt_tensor *wrap_cuda(const argument *arguments) {
+    void *address = (void *)(uintptr_t)INT(1); /* NOLINT(performance-no-int-to-ptr) */
+    void *stream = (void *)(uintptr_t)INT(5);  /* NOLINT(performance-no-int-to-ptr) */
+    const nt_options options = {DTYPE(4), nt_cuda_device_of_address(address)};
+    if (stream) nt_cuda_synchronize_handle(options.device, stream);
+    return nt_wrap(address, INTS(2), INTS(3), options, release_object, Py_NewRef(OBJECT(0)));
+}
+
+BINDING(INTERNAL,
+        "_wrap_cuda(object owner, int address, int[] size, int[] stride, dtype dtype, int stream) "
+        "-> Tensor",
+        "A tensor over the owner's GPU memory, after a wait for the stream unless that is 0.",
+        wrap_cuda(arguments))
 
 static nt_tensor *from_numpy(PyObject *array) {
     if (is_array(array)) return tensor_over_array(array, false);

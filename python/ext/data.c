@@ -160,8 +160,9 @@ static nt_tensor *read_nested(PyObject *data, nt_dtype *dtype) {
 }
 
 nt_tensor *tensor_from_data(PyObject *data, nt_options options) {
-    if (is_tensor(data)) {
-        nt_tensor *source = nt_detach(tensor_of(data));
+    if (is_tensor(data) || is_gpu_array(data)) {
+        nt_tensor *source =
+            is_tensor(data) ? nt_detach(tensor_of(data)) : tensor_over_gpu_array(data);
         return nt_copy_(nt_empty_like(source, options, NT_PRESERVE_FORMAT), source, false);
     }
     nt_tensor *source =

@@ -94,6 +94,8 @@ nt_tensor *operand_of(PyObject *object);
 bool is_array(PyObject *object);
 /* A tensor over an array's memory; with `may_copy`, a copy where its layout allows no sharing. */
 nt_tensor *tensor_over_array(PyObject *array, bool may_copy);
+bool is_gpu_array(PyObject *object); /* it has __cuda_array_interface__ */
+nt_tensor *tensor_over_gpu_array(PyObject *array);
 /* A new tensor with the values of a number, an array, a tensor or nested sequences of them. */
 nt_tensor *tensor_from_data(PyObject *data, nt_options options);
 PyObject *tensor_to_list(nt_tensor *x);

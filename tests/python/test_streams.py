@@ -2,6 +2,7 @@
 
 import gc
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,6 +106,22 @@ def test_one_stream_never_waits_for_an_upload_or_a_backward_pass():
     earlier_work = nt.cuda.current_stream().record_event()
     step()
     assert not earlier_work.query()
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_another_librarys_gpu_array_is_read_after_its_stream(last_gpu, read_only):
+    side = nt.cuda.Stream(last_gpu)
+    with side:
+        base = nt.zeros(2, 3, device=last_gpu)
+        interface = base.t().__cuda_array_interface__
+        keep_busy()
+        base += nt.arange(3.0, device=last_gpu)
+    changes = {"stream": side.cuda_stream, "data": (interface["data"][0], read_only)}
+    array = SimpleNamespace(__cuda_array_interface__=interface | changes)
+    shared, copied = nt.as_tensor(array), nt.tensor(array)
+    assert shared.tolist() == copied.tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert shared.device == last_gpu and copied.data_ptr() != base.data_ptr()
+    assert (shared.data_ptr() == base.data_ptr()) != read_only
 
 
 def leaf(seed):

@@ -86,6 +86,13 @@ bool is_device_memory(const void *memory, size_t bytes) {
     return owner != NO_DEVICE && owner != PINNED;
 }
 
+int cuPointerGetAttribute(void *value, int attribute, const void *address) {
+    if (attribute != NT_CU_POINTER_DEVICE || !is_device_memory(address, 1))
+        return NT_CU_INVALID_VALUE;
+    *(int *)value = owner_of(address, 1);
+    return NT_CU_SUCCESS;
+}
+
 int cuDeviceTotalMem_v2(size_t *bytes, int device) {
     (void)device;
     *bytes = total_bytes();

@@ -15,6 +15,8 @@ static nt_options options_like(const nt_tensor *x, nt_options options) {
 
 static nt_tensor *as_tensor(PyObject *data, nt_options options) {
     if (is_tensor(data)) return nt_to(tensor_of(data), options, NT_PRESERVE_FORMAT, false);
+    if (is_gpu_array(data))
+        return nt_to(tensor_over_gpu_array(data), options, NT_PRESERVE_FORMAT, false);
     if (!is_array(data) || !PySequence_Check(data)) return tensor_from_data(data, options);
     if (options.device.type == NT_DEVICE_DEFAULT) options.device = nt_default_device();
     nt_tensor *shared = tensor_over_array(data, true);

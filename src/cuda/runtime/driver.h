@@ -52,6 +52,9 @@ enum {
     NT_CU_BLOCK_SHARED_BYTES = 97
 };
 
+/* CUpointer_attribute */
+enum { NT_CU_POINTER_DEVICE = 9 };
+
 /* CUfunction_attribute */
 enum { NT_CU_STATIC_SHARED_BYTES = 1, NT_CU_DYNAMIC_SHARED_BYTES = 8 };
 
@@ -110,6 +113,7 @@ typedef struct {
     X(cuCtxSynchronize, (void))                                                                 \
     X(cuMemGetInfo_v2, (size_t * free_bytes, size_t * total_bytes))                             \
     X(cuMemAlloc_v2, (void **memory, size_t bytes))                                             \
+    X(cuPointerGetAttribute, (void *value, int attribute, const void *address))                 \
     X(cuMemFree_v2, (void *memory))                                                             \
     X(cuMemHostAlloc, (void **memory, size_t bytes, unsigned flags))                            \
     X(cuMemFreeHost, (void *memory))                                                            \
