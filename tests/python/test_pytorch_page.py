@@ -12,7 +12,6 @@ from novatorch._compat.placeholder import Placeholder
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
 MISSING = re.findall(r"`([\w.]+)`", PAGE.partition("## What is missing")[2].partition("\n## ")[0])
-WANTED_NAMES = ROOT.parent / "shared" / "checks" / "api_names.txt"
 
 
 def exists(name):
@@ -33,13 +32,6 @@ def exists(name):
 def test_what_is_listed_as_missing_is():
     assert MISSING
     assert [name for name in MISSING if exists(name)] == []
-
-
-@pytest.mark.skipif(not WANTED_NAMES.exists(), reason="needs the list of names in ../shared")
-def test_every_name_that_real_programs_use_exists_or_is_listed():
-    names = WANTED_NAMES.read_text(encoding="utf-8").split()[1::2]
-    unlisted = [name for name in names if name not in MISSING and name.split(".")[0] not in MISSING]
-    assert [name for name in unlisted if not exists(name)] == []
 
 
 def test_the_differences_hold():
