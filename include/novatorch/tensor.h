@@ -135,6 +135,10 @@ NT_API void nt_read(nt_tensor *x, void *values, size_t bytes);
 NT_API double nt_item(nt_tensor *x);
 NT_API int64_t nt_item_integer(nt_tensor *x);
 
+/* From now on, an op that would write to x's memory fails with the message `why`, which must last.
+ * It is for a computed copy that its user could take for the original. */
+NT_API void nt_make_read_only(nt_tensor *x, const char *why);
+
 /* Tells the allocator that `stream` uses x too, so that its memory is not reused too early. */
 NT_API void nt_record_stream(nt_tensor *x, nt_stream *stream);
 

@@ -4,7 +4,7 @@
 
 #include "base/compiler.h"
 #include "dispatch/apply.h"
-#include "llm/narrow.h"
+#include "llm/bfloat16_copy.h"
 #include "nn/decoder.h"
 #include "novatorch/novatorch.h"
 
@@ -88,7 +88,7 @@ static void plan_linear(const planner *p, const char *name, nt_tensor *x, nt_dec
     const nt_decode_norm kind =
         p->config->norm == NT_NORM_RMS ? NT_DECODE_RMS_NORM : NT_DECODE_LAYER_NORM;
     const nt_packed *packed = &linear.packed;
-    nt_tensor *weight = packed->format ? packed->codes : nt_narrowest_form(linear.weight);
+    nt_tensor *weight = packed->format ? packed->codes : nt_weight_for_decoding(linear.weight);
     planned_op *planned =
         plan(p, &nt_op_decode_linear,
              NT_LIST(x, weight, packed->scales, linear.bias, norm.weight, norm.bias),

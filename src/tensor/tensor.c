@@ -10,7 +10,7 @@ static void destroy_storage(void *object) {
     nt_storage *storage = object;
     nt_block_free(storage->block);
     nt_release(storage->failure);
-    nt_release(storage->narrow_copy);
+    nt_release(storage->cached_cast);
     nt_release(storage->former);
     if (storage->release) storage->release(storage->owner);
     free(storage);
@@ -73,7 +73,16 @@ void nt_storage_settle(nt_storage *storage, bool to_write, const char *reason) {
         nt_storage_attach(storage, nt_block_new(storage->device, storage->bytes));
 }
 
+void nt_make_read_only(nt_tensor *x, const char *why) {
+    if (nt_inputs_ok("make_read_only", x)) x->storage->why_read_only = why;
+}
+
+bool nt_storage_may_change(const nt_storage *storage) {
+    return !storage->why_read_only || nt_fail(NT_ERROR_RUNTIME, "%s", storage->why_read_only);
+}
+
 void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason) {
+    if (to_write && !nt_storage_may_change(x->storage)) return NULL;
     nt_storage_settle(x->storage, to_write, reason);
     if (!x->storage->data || nt_failed()) return NULL;
     return x->storage->data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
@@ -203,7 +212,7 @@ nt_tensor *nt_wrap(void *data, nt_ints shape, nt_ints strides, nt_options option
 void *nt_data(nt_tensor *x) {
     if (!x) return NULL;
     expose(x->storage);
-    return nt_first_element(x, true, "a tensor's address was taken");
+    return nt_first_element(x, !x->storage->why_read_only, "a tensor's address was taken");
 }
 
 void nt_record_stream(nt_tensor *x, nt_stream *stream) {

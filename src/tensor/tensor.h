@@ -23,8 +23,10 @@ typedef struct nt_storage {
     void (*release)(void *owner); /* for memory that is not ours */
     void *owner;
     struct nt_storage *former; /* its memory before a move, which someone outside may still use */
-    nt_tensor *narrow_copy;    /* see llm/narrow.h */
-    uint64_t writes_when_copied;
+    const char *why_read_only; /* unless NULL, an op that would write fails with this */
+    /* The same values in another dtype, for whoever keeps one here. A later write outdates it. */
+    nt_tensor *cached_cast;
+    uint64_t writes_when_cast;
     max_align_t small[1]; /* the bytes of a host number */
 
     /* While one of these is set, `data` cannot be used before nt_storage_settle. */
@@ -100,6 +102,9 @@ static inline uintptr_t nt_address_of(const nt_tensor *x) {
     const uintptr_t base = x->storage->exposed ? (uintptr_t)x->storage->data : 0;
     return base + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
 }
+
+/* False, with the error set, if the storage is read-only. */
+bool nt_storage_may_change(const nt_storage *storage);
 
 /* Settles x's storage. NULL if it has no memory, or after an error. */
 void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason);

@@ -131,3 +131,21 @@ def test_a_refusal_changes_nothing():
     with pytest.raises(ValueError, match="weight of 1 is not finite"):
         quant.quantize(model, "int8")
     assert quantized_names(model) == []
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda layer: layer.weight.data.add_(1),
+        lambda layer: layer.weight[0].zero_(),
+        lambda layer: nn.init.normal_(layer.weight),
+        lambda layer: novatorch.mul(layer.weight, 2, out=layer.weight),
+        lambda layer: setattr(layer.weight, "data", layer.weight * 2),
+        lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight * 2)),
+    ],
+)
+def test_a_write_to_a_quantized_weight_raises(write, device):
+    layer = quant.quantize(nn.Linear(32, 2, device=device), "int8")
+    with pytest.raises((RuntimeError, AttributeError), match="before quantizing"):
+        write(layer)
+    assert layer.weight.clone().zero_().sum() == 0 and layer.weight.cpu().numpy().any()

@@ -59,8 +59,17 @@ class QuantizedLinear(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        """An unpacked copy of the weight. Writing to it changes nothing."""
-        return unpack(self.packed)
+        """An unpacked copy of the weight. Writing to it raises, since that would change nothing."""
+        weight = unpack(self.packed)
+        _C._protect_unpacked(weight)
+        return weight
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise AttributeError(
+                "the weight of a QuantizedLinear is frozen; set it before quantizing the layer"
+            )
+        super().__setattr__(name, value)
 
     def forward(self, input: Tensor) -> Tensor:
         return _C._packed_linear(input, *self.packed, self._parameters["bias"])

@@ -1,4 +1,4 @@
-#include "llm/narrow.h"
+#include "llm/bfloat16_copy.h"
 
 #include "base/system.h"
 #include "novatorch/novatorch.h"
@@ -8,7 +8,7 @@
 #define RUN 4096
 #define SPARE_MEMORY_SHARE 4 /* copies stop when less than a quarter of memory is free */
 
-static nt_mutex lock; /* for the `narrow_copy` of all storages */
+static nt_mutex lock; /* for the `cached_cast` of all storages */
 
 /* Each run is checked before the next is touched, so most float32 weights are refused at once. */
 static bool copy_exactly(uint16_t *to, const float *from, int64_t count) {
@@ -43,11 +43,11 @@ static nt_tensor *make_copy(nt_tensor *weight, const float *values) {
 static nt_tensor *known_copy(const nt_tensor *weight) {
     nt_storage *storage = weight->storage;
     nt_lock(&lock);
-    nt_tensor *copy = storage->narrow_copy;
+    nt_tensor *copy = storage->cached_cast;
     const bool is_current = copy && !storage->exposed && nt_same_shape(copy, weight) &&
-                            storage->writes == storage->writes_when_copied;
+                            storage->writes == storage->writes_when_cast;
     if (is_current) nt_scope_hold(copy);
-    else storage->narrow_copy = NULL;
+    else storage->cached_cast = NULL;
     nt_unlock(&lock);
     if (!is_current) nt_release(copy);
     return is_current ? copy : NULL;
@@ -55,14 +55,14 @@ static nt_tensor *known_copy(const nt_tensor *weight) {
 
 static void keep_copy(nt_storage *storage, nt_tensor *copy) {
     nt_lock(&lock);
-    if (!storage->narrow_copy) {
-        storage->narrow_copy = nt_retain(copy);
-        storage->writes_when_copied = storage->writes;
+    if (!storage->cached_cast) {
+        storage->cached_cast = nt_retain(copy);
+        storage->writes_when_cast = storage->writes;
     }
     nt_unlock(&lock);
 }
 
-nt_tensor *nt_narrowest_form(nt_tensor *weight) {
+nt_tensor *nt_weight_for_decoding(nt_tensor *weight) {
     if (nt_failed() || nt_device_of(weight).type != NT_DEVICE_CPU ||
         nt_dtype_of(weight) != NT_FLOAT32 ||
         (size_t)nt_numel(weight) * sizeof(float) != weight->storage->bytes ||
