@@ -179,11 +179,13 @@ def test_built_in_sets_give_the_same_by_item_and_by_gather(root, device, name, s
     assert (dataset.data.shape, dataset[3][0].mode, dataset[3][1]) == (shape, mode, 3)
     assert dataset.class_to_idx[dataset.classes[9]] == 9
     dataset.data, dataset.targets = dataset.data[1:], dataset.targets[1:]
-    dataset.transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.1, 0.3)])
-    ((images, labels),) = DataLoader(dataset, 3, device_str=device)
-    want = novatorch.stack([dataset[i][0] for i in range(3)])
-    numpy.testing.assert_allclose(images.cpu().numpy(), want.numpy(), atol=1e-6)
-    assert labels.tolist() == [1, 2, 3]
+    v2 = transforms.v2
+    for first in [transforms.ToTensor()], [v2.ToImage(), v2.ToDtype(novatorch.float32, scale=True)]:
+        dataset.transform = transforms.Compose([*first, transforms.Normalize(0.1, 0.3)])
+        ((images, labels),) = DataLoader(dataset, 3, device_str=device)
+        want = novatorch.stack([dataset[i][0] for i in range(3)])
+        numpy.testing.assert_allclose(images.cpu().numpy(), want.numpy(), atol=1e-6)
+        assert labels.tolist() == [1, 2, 3]
     dataset.target_transform = transforms.Lambda(lambda label: -label)
     assert next(iter(DataLoader(dataset, 3)))[1].tolist() == [-1, -2, -3]
 

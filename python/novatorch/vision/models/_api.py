@@ -45,9 +45,19 @@ class Weights:
 class WeightsEnum(enum.Enum):
     """The published weights of one model. A value is a `Weights`, whose fields a member shares."""
 
-    url = property(lambda self: self.value.url)
-    transforms = property(lambda self: self.value.transforms)
-    meta = property(lambda self: self.value.meta)
+    _value_: Weights
+
+    @property
+    def url(self) -> str:
+        return self._value_.url
+
+    @property
+    def transforms(self) -> Callable[..., Any]:
+        return self._value_.transforms
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self._value_.meta
 
     @classmethod
     def verify(cls, obj: Any) -> Any:
@@ -63,7 +73,7 @@ class WeightsEnum(enum.Enum):
     def get_state_dict(self, progress: bool = True, check_hash: bool = True, **options: Any) -> Any:
         """From the cache, or else the server."""
         return hub.load_state_dict_from_url(
-            self.value.url, progress=progress, check_hash=check_hash, **options
+            self.url, progress=progress, check_hash=check_hash, **options
         )
 
     def __repr__(self) -> str:

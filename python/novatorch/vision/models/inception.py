@@ -29,7 +29,7 @@ class BasicConv2d(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(in_channels, out_channels, *args, **kwargs | {"bias": False})
+        self.conv = partial(nn.Conv2d, bias=False)(in_channels, out_channels, *args, **kwargs)
         self.bn = nn.BatchNorm2d(out_channels, eps=0.001)
 
     def forward(self, x: Tensor) -> Any:

@@ -35,15 +35,22 @@ class VGG(Pooling):
             initialize(self, by_fan_out, normal(0.01))
 
 
-def _vgg(depths: Sequence[int], with_norms: bool, **options: Any) -> VGG:
+def make_layers(cfg: Sequence[int | str], batch_norm: bool = False) -> nn.Sequential:
+    """A 3 x 3 convolution and a ReLU for each width in the list, and a pool for each "M"."""
     features, inputs = nn.Sequential(), 3
-    for width, depth in zip(_WIDTHS, depths, strict=True):
-        for _ in range(depth):
-            norm = [nn.BatchNorm2d(width)] if with_norms else []
+    for width in cfg:
+        if isinstance(width, str):
+            features.append(nn.MaxPool2d(2))
+        else:
+            norm = [nn.BatchNorm2d(width)] if batch_norm else []
             features += [nn.Conv2d(inputs, width, 3, padding=1), *norm, nn.ReLU(inplace=True)]
             inputs = width
-        features.append(nn.MaxPool2d(2))
-    return VGG(features, **options)
+    return features
+
+
+def _vgg(depths: Sequence[int], with_norms: bool, **options: Any) -> VGG:
+    stages: list[Any] = [[width] * n + ["M"] for width, n in zip(_WIDTHS, depths, strict=True)]
+    return VGG(make_layers([step for stage in stages for step in stage], with_norms), **options)
 
 
 vgg11, VGG11_Weights = published("VGG11", partial(_vgg, (1, 1, 2, 2, 2), False))

@@ -19,14 +19,18 @@ def _steps(transform: Any) -> Iterator[Any]:
         yield transform
 
 
-def _batch_to_tensor(pixels: Tensor) -> Tensor:
-    planes = pixels.unsqueeze(1) if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous()
-    return scale_bytes(planes)
+def _channels_first(pixels: Tensor) -> Tensor:
+    return pixels.unsqueeze(1) if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous()
 
 
 def batched_form(transform: Any) -> Callable[[Tensor], Tensor] | None:
-    """For ToTensor and then any Normalize: the same on a batch of bytes, channels last."""
+    """For a conversion to a tensor and any scaling: the same on a batch of bytes, channels last."""
     first, *rest = list(_steps(transform)) or [None]
-    if type(first) is not ToTensor or any(type(step) is not Normalize for step in rest):
+    scales = type(first) in (ToTensor, v2.ToTensor)
+    if not scales and type(first) is not v2.ToImage:
         return None
-    return Compose([_batch_to_tensor, *rest])
+    for step in rest:
+        has_one_dtype = type(step) is v2.ToDtype and not isinstance(step.dtype, dict)
+        if not has_one_dtype and type(step) not in (Normalize, v2.Normalize):
+            return None
+    return Compose([_channels_first, *[scale_bytes] * scales, *rest])

@@ -161,19 +161,15 @@ def _padded_positions(size: int, before: int, after: int, mode: Any) -> Any:
     return numpy.pad(kept, (max(before, 0), max(after, 0)), mode)
 
 
-def four_sides(padding: Size) -> list[int]:
-    """Left, top, right and bottom."""
-    sides = list(padding) if isinstance(padding, Sequence) else [padding]
-    if len(sides) not in (1, 2, 4):
-        raise ValueError(f"pad: got padding {padding}; pass 1, 2 or 4 numbers")
-    return sides * (4 // len(sides))
-
-
 def pad(img: Any, padding: Size, fill: Any = 0, padding_mode: str = "constant") -> Any:
     """`padding` is one number, (sides, top and bottom), or (left, top, right, bottom)."""
-    if padding_mode not in _PADDING_MODES:
-        raise ValueError(f"pad: got mode {padding_mode!r}; pass one of {', '.join(_PADDING_MODES)}")
-    left, top, right, bottom = four_sides(padding)
+    sides = list(padding) if isinstance(padding, Sequence) else [padding]
+    if len(sides) not in (1, 2, 4) or padding_mode not in _PADDING_MODES:
+        raise ValueError(
+            f"pad: got padding {padding} and mode {padding_mode!r}; "
+            f"pass 1, 2 or 4 numbers, and one of {', '.join(_PADDING_MODES)}"
+        )
+    left, top, right, bottom = sides * (4 // len(sides))
     width, height = get_image_size(img)
     if padding_mode == "constant":
         return _on_canvas(img, -top, -left, top + height + bottom, left + width + right, fill)

@@ -6,12 +6,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._framing import Size, four_sides, height_and_width
+from .._framing import Size, height_and_width
 from .._resizing import BILINEAR, Interpolation
 from . import functional
 from ._dispatch import ANNOTATIONS
 from ._random import as_range, draw, draw_below, draw_within
-from ._transform import Params, Sometimes, Transform, fill_for, query_size, settings, sized_part
+from ._transform import (
+    Params,
+    Sometimes,
+    Transform,
+    fill_for,
+    is_image,
+    query_size,
+    settings,
+    sized_part,
+)
 
 Window = tuple[int, int, int, int]  # top, left, height and width
 Bounds = Sequence[float]
@@ -156,34 +165,31 @@ class RandomCrop(_Cropping):
     @staticmethod
     def get_params(img: Any, output_size: tuple[int, int]) -> Window:
         """Draw a window: top, left, height and width."""
-        height, width = functional.get_size(img)
-        return _window_in(height, width, *output_size)
+        (height, width), (rows, columns) = functional.get_size(img), output_size
+        if rows > height or columns > width:
+            raise ValueError(
+                f"RandomCrop: got size {(rows, columns)} for an image of {(height, width)}; "
+                "pass a smaller size, or pad_if_needed=True"
+            )
+        return place(rows, columns, height, width)
+
+    def _padded(self, inpt: Any) -> Any:
+        border = fill_for(self.fill, inpt), self.padding_mode
+        if self.padding is not None:
+            inpt = self._call_kernel(functional.pad, inpt, self.padding, *border)
+        if self.pad_if_needed and (is_image(inpt) or isinstance(inpt, ANNOTATIONS)):
+            height, width = functional.get_size(inpt)
+            lacking = max(self.size[1] - width, 0), max(self.size[0] - height, 0)
+            inpt = self._call_kernel(functional.pad, inpt, lacking, *border)
+        return inpt
 
     def make_params(self, flat_inputs: list[Any]) -> Params:
-        height, width = query_size(flat_inputs)
-        left, top, right, bottom = four_sides(self.padding or 0)
-        height, width = height + top + bottom, width + left + right
-        down, across = max(self.size[0] - height, 0), max(self.size[1] - width, 0)
-        if self.pad_if_needed:
-            left, top, right, bottom = left + across, top + down, right + across, bottom + down
-            height, width = height + 2 * down, width + 2 * across
-        padding = left, top, right, bottom
-        return {"padding": padding, "window": _window_in(height, width, *self.size)}
+        padded = self._padded(part := sized_part(flat_inputs))
+        return {"part": part, "padded": padded, "window": self.get_params(padded, self.size)}
 
     def transform(self, inpt: Any, params: Params) -> Any:
-        if any(padding := params["padding"]):
-            fill = fill_for(self.fill, inpt)
-            inpt = self._call_kernel(functional.pad, inpt, padding, fill, self.padding_mode)
-        return self._call_kernel(functional.crop, inpt, *params["window"])
-
-
-def _window_in(height: int, width: int, rows: int, columns: int) -> Window:
-    if rows > height or columns > width:
-        raise ValueError(
-            f"RandomCrop: got size {(rows, columns)} for an image of {(height, width)}; "
-            "pass a smaller size, or pad_if_needed=True"
-        )
-    return place(rows, columns, height, width)
+        padded = params["padded"] if inpt is params["part"] else self._padded(inpt)
+        return self._call_kernel(functional.crop, padded, *params["window"])
 
 
 @settings

@@ -16,8 +16,8 @@ Range = float | Sequence[float]
 
 def uniform(*shape: int) -> Tensor:
     """In [0, 1), as float64 on the CPU."""
-    options: dict[str, Any] = {"dtype": novatorch.float64, "device": "cpu"}
-    return novatorch.rand(shape, generator=this_thread.generator, **options)
+    generator = this_thread.generator
+    return novatorch.rand(shape, generator=generator, dtype=novatorch.float64, device="cpu")
 
 
 def noise(shape: Sequence[int], device: novatorch.device) -> Tensor:

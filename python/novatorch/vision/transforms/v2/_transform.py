@@ -24,7 +24,10 @@ MARKED_IMAGES = Image.Image, tv_tensors.Image, tv_tensors.Video
 
 def check_type(obj: Any, types_or_checks: Iterable[Check]) -> bool:
     """Whether it is of one of the classes, or passes one of the checks."""
-    return any(isinstance(obj, c) if isinstance(c, type) else c(obj) for c in types_or_checks)
+    for check in types_or_checks:
+        if isinstance(obj, check) if isinstance(check, type) else check(obj):
+            return True
+    return False
 
 
 def has_any(flat_inputs: list[Any], *types_or_checks: Check) -> bool:
@@ -52,7 +55,8 @@ def _the_one(what: str, found: Any) -> Any:
 def sized_part(flat_inputs: list[Any]) -> Any:
     """One of the images and annotations, which must all have the same size."""
     known = [x for x in flat_inputs if is_image(x) or isinstance(x, ANNOTATIONS)]
-    _the_one("size of image", {tuple(get_size(x)) for x in known})
+    if len(known) != 1:
+        _the_one("size of image", {tuple(get_size(x)) for x in known})
     return known[0]
 
 
