@@ -28,6 +28,7 @@ NT_API void nt_set_grad(nt_tensor *x, nt_tensor *grad); /* `grad` is like x, or 
 NT_API void nt_retain_grad(nt_tensor *x);
 NT_API bool nt_retains_grad(const nt_tensor *x);
 NT_API uint64_t nt_version(const nt_tensor *x);     /* counts writes, those through views too */
+NT_API void nt_count_write(nt_tensor *x);           /* one that no op made */
 NT_API nt_tensor *nt_view_base(const nt_tensor *x); /* borrowed; NULL unless x is a view */
 
 /* The same memory with no history. Writes through nt_detach's result are seen by the check of
@@ -74,6 +75,8 @@ typedef struct {
 
 NT_API int nt_node_input_count(const nt_node *node);
 NT_API nt_edge nt_node_input(const nt_node *node, int i); /* borrowed */
+/* What the node saved; items may be NULL. It fails once a backward pass has freed them. */
+NT_API nt_tensors nt_node_saved(nt_node *node);
 /* Whether a backward pass from `roots` would reach one of `tensors`, and whether it would reach a
  * leaf that is not among `leaves`. */
 NT_API bool nt_reaches_any(nt_tensors roots, nt_tensors tensors);

@@ -78,7 +78,11 @@ class OpOverload:
         if key is None:
             cure = "register_fake" if device == "meta" else "register_kernel"
             raise NotImplementedError(f"{self.name()} has no kernel for {device}; use {cure}")
-        return self.kernels[key](*args, **kwargs)
+        result = self.kernels[key](*args, **kwargs)
+        if schema.is_mutable:  # the kernel may have written through a pointer
+            written = [bound[each.name] for each in schema.arguments if each.is_write]
+            novatorch.autograd.graph.increment_version(tensors_in(written))
+        return result
 
     def _run_with_gradient(
         self,

@@ -113,6 +113,12 @@ nt_tensor *nt_view_base(const nt_tensor *x) { return x ? live_base(x) : NULL; }
 nt_node *nt_grad_fn(nt_tensor *x) { return nt_edge_of(x).node; }
 bool nt_is_leaf(nt_tensor *x) { return x && !nt_grad_fn(x); }
 
+void nt_count_write(nt_tensor *x) {
+    if (!x) return;
+    x->version->count++;
+    x->storage->writes++;
+}
+
 nt_tensor *nt_requires_grad_(nt_tensor *x, bool on) {
     if (!nt_inputs_ok("requires_grad_", x)) return NULL;
     if (on && !x->node && x->base && !x->base->node) forget_base(x); /* see `rewrites` below */

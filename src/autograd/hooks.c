@@ -66,7 +66,7 @@ nt_hook_handle *nt_register_post_accumulate_hook(nt_tensor *x, nt_hook hook) {
 }
 
 void *nt_hook_context(nt_tensor *x, nt_tensor *(*run)(void *context, nt_tensor *tensor)) {
-    if (!nt_needs_grad(x)) return NULL;
+    if (!x) return NULL;
     nt_refresh_view(x);
     for (const nt_hook_handle *at = *hooks_of(x); at; at = at->next)
         if (at->hook.run == run && at->output_index == x->output_index) return at->hook.context;

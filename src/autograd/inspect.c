@@ -10,6 +10,18 @@ nt_edge nt_node_input(const nt_node *node, int i) { return node->edges[i]; }
 int nt_output_index(nt_tensor *x) { return nt_edge_of(x).output_index; }
 void *nt_node_context(const nt_node *node) { return node ? node->function.context : NULL; }
 
+nt_tensors nt_node_saved(nt_node *node) {
+    if (node && node->released)
+        nt_fail(NT_ERROR_RUNTIME,
+                "saved_tensors: a backward pass has freed those of %s; pass retain_graph=True",
+                node->name);
+    if (!node || nt_failed()) return NT_NO_TENSORS;
+    nt_tensor **saved = nt_scope_alloc((size_t)node->saved_count, sizeof(nt_tensor *));
+    for (int i = 0; i < node->saved_count && !nt_failed(); i++)
+        saved[i] = nt_saved_tensor(node, &node->saved[i]);
+    return nt_failed() ? NT_NO_TENSORS : (nt_tensors){saved, node->saved_count};
+}
+
 static void keep(void *value) { (void)value; }
 
 static void *key_of(nt_edge edge) { return edge.node ? (void *)edge.node : (void *)edge.leaf; }

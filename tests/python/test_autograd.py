@@ -277,3 +277,39 @@ def test_a_checkpoint_has_a_context_for_each_run_and_may_stop_early(options, tai
         function(x).backward()
         assert x.grad.item() == 1
         assert events == ["first", "tail", "second", "tail"][: 2 + tail_runs]
+
+
+def test_hooks_on_several_tensors_and_on_the_end_of_a_pass(torch):
+    def program(fw):
+        a, b, seen = fw.ones(1, requires_grad=True), fw.ones(1, requires_grad=True), []
+        register = fw.autograd.graph.register_multi_grad_hook
+        register([a, b], lambda both: seen.append([x if x is None else x.item() for x in both]))
+        with_any = register([a, b], lambda _: seen.append("any"), mode="any")
+        (a * 2 + b).backward()
+        with_any.remove()
+        (a * 3).backward()
+        engine = fw.autograd.Variable._execution_engine
+        with b.register_hook(lambda _: engine.queue_callback(lambda: seen.append(b.grad.item()))):
+            (a + b).backward(inputs={"a": a, "b": b})
+        return seen
+
+    assert program(nt) == program(torch)
+
+
+def test_setup_context_gets_every_argument_and_the_node_shows_what_it_saved():
+    class Scaled(nt.autograd.Function):
+        forward = staticmethod(lambda x, factor=2: x * factor)
+        backward = staticmethod(lambda ctx, gradient: (gradient * ctx.factor, None))
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(inputs[0])
+            ctx.factor = inputs[1]
+
+    x = nt.ones(1, requires_grad=True)
+    y = Scaled.apply(x) + (last := Scaled.apply(factor=3, x=x))
+    assert last.grad_fn.factor == 3 and last.grad_fn.saved_tensors[0] is x
+    assert nt.autograd.grad(y, {"x": x}, retain_graph=True)["x"].item() == 5
+    nt.autograd.graph.increment_version(x)
+    with pytest.raises(RuntimeError, match="modified"):
+        y.backward()

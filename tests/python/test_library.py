@@ -103,3 +103,21 @@ def test_atens_ops_are_the_built_in_ones():
         aten.no_such_op.default(1)
     with pytest.raises(NotImplementedError, match="built in"):
         nt.library.Library("aten", "IMPL").impl("add.Tensor", nt.sub, "CPU")
+
+
+def test_opcheck_finds_what_is_wrong_with_an_op():
+    @nt.library.custom_op("tests::sloppy", mutates_args=())
+    def sloppy(x: Tensor) -> Tensor:
+        return x.add_(1).sum()
+
+    def failures(op):
+        x = nt.ones(2, requires_grad=True)
+        outcomes = nt.library.opcheck(op, (x,), raise_exception=False)
+        return [name for name, outcome in outcomes.items() if outcome != "SUCCESS"]
+
+    sloppy.register_fake(nt.empty_like)
+    assert len(failures(sloppy)) == 4
+    sine = scaled_sine()
+    sine.register_fake(lambda x, factor, *, shift: nt.empty_like(x))
+    sine.register_autograd(lambda ctx, gradient: gradient)
+    assert failures(sine) == []

@@ -87,6 +87,7 @@ BINDING(PROPERTY, "is_leaf(Tensor input) -> bool", "Whether it has no recorded h
         nt_is_leaf(TENSOR(0)))
 BINDING(PROPERTY, "_version(Tensor input) -> int", "How often it was written.",
         nt_version(TENSOR(0)))
+ACTION(INTERNAL, "_count_write(Tensor input)", "Raises its version.", nt_count_write(TENSOR(0)))
 BINDING(PROPERTY, "_base(Tensor input) -> Tensor | None",
         "The tensor that it is a view of, if any.", nt_view_base(TENSOR(0)))
 ACTION(METHOD, "retain_grad(Tensor input)", "Makes backward() fill `grad`, though it is no leaf.",

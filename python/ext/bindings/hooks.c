@@ -102,8 +102,20 @@ BINDING(INTERNAL, "_grad_fn(Tensor input) -> Any",
 BINDING(INTERNAL, "_node_inputs(Node node) -> list[tuple[Any, Tensor | None, int]]",
         "For each input, its node as _grad_fn gives it, its leaf, and which output it is.",
         list_inputs(HANDLE(0)))
+BINDING(INTERNAL, "_node_saved(Node node) -> tuple[Tensor | None, ...]", "What it saved.",
+        nt_node_saved(HANDLE(0)))
 BINDING(INTERNAL, "_node_context(Node node) -> Any", "The context of a Function's node, or None.",
         Py_NewRef(nt_node_context(HANDLE(0)) ? (PyObject *)nt_node_context(HANDLE(0)) : Py_None))
 BINDING(INTERNAL, "_register_node_hook(Node node, object hook, bool runs_before) -> object",
         "The hook's handle.", register_node_hook(HANDLE(0), OBJECT(1), BOOL(2)))
 ACTION(INTERNAL, "_remove_hook(Hook hook)", "Removes it.", nt_remove_hook(HANDLE(0)))
+
+static nt_tensor *run_callback(void *callback, nt_tensor *none) {
+    PyObject *result = PyObject_CallNoArgs(callback);
+    Py_XDECREF(result);
+    return result ? none : fail_with_exception();
+}
+
+ACTION(INTERNAL, "_after_backward(object callback)",
+       "Calls it once, when the backward pass that is running has ended.",
+       nt_after_backward((nt_hook){run_callback, release_object, Py_NewRef(OBJECT(0))}))

@@ -1,7 +1,9 @@
 """Gradients: the backward pass, its modes, and functions with gradients of your own."""
 
+from types import SimpleNamespace
 from typing import Any
 
+from novatorch import _C
 from novatorch._C import _profiler_disable as _disable_profiler  # noqa: F401
 from novatorch._C import _profiler_is_enabled as _profiler_enabled  # noqa: F401
 from novatorch._core._tensor import Tensor
@@ -43,3 +45,5 @@ class _VariableType(type):
 
 class Variable(metaclass=_VariableType):
     """The old spelling of `data.detach().requires_grad_(requires_grad)`."""
+
+    _execution_engine = SimpleNamespace(queue_callback=_C._after_backward)

@@ -67,6 +67,8 @@ class FunctionCtx:
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         """What save_for_backward got."""
+        if self._saved is None and "_output_kinds" in vars(self):
+            raise RuntimeError("saved_tensors: outside backward, read them from the grad_fn")
         return tuple(self._to_save) if self._saved is None else self._saved
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -123,6 +125,13 @@ def _call_backward(ctx: FunctionCtx, gradients: Any, saved: Any) -> list[Tensor 
     return results[:expected]
 
 
+@functools.lru_cache(256)
+def _signature_of(forward: Callable[..., Any]) -> Any:
+    import inspect
+
+    return inspect.signature(forward)
+
+
 def _tensors_among(values: Sequence[Any]) -> list[Tensor | None]:
     return [value if isinstance(value, Tensor) else None for value in values]
 
@@ -176,6 +185,10 @@ class Function:
     @classmethod
     def apply(cls, *arguments: Any, **keywords: Any) -> Any:
         """Runs `forward`, and records the call if an input needs a gradient."""
+        if cls.setup_context is not Function.setup_context:  # which gets every argument
+            bound = _signature_of(cls.forward).bind(*arguments, **keywords)
+            bound.apply_defaults()
+            arguments, keywords = bound.args, bound.kwargs
         if any(isinstance(value, Tensor) and value.requires_grad for value in keywords.values()):
             raise TypeError(f"{cls.__name__}.apply: pass tensors that need gradients by position")
         inputs = _tensors_among(arguments)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from novatorch import _C
@@ -37,7 +38,6 @@ class Node:
 
     def __init__(self, handle: object) -> None:
         self._handle = handle
-        self.metadata: dict[Any, Any] = {}
 
     def name(self) -> str:
         return type(self).__name__
@@ -47,6 +47,10 @@ class Node:
         """For each input, the node that made it, or None, and which of its outputs that is."""
         inputs = _C._node_inputs(self)
         return tuple((node_of(node) or _accumulator_of(leaf), at) for node, leaf, at in inputs)
+
+    @property
+    def saved_tensors(self) -> Gradients:
+        return _C._node_saved(self)
 
     def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
         """Calls `fn(grad_outputs)` before this node runs. It may return others."""
@@ -115,6 +119,55 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
     if not tensor.requires_grad:
         raise RuntimeError("get_gradient_edge: the tensor does not require grad")
     return GradientEdge(tensor.grad_fn or _accumulator_of(tensor), tensor.output_nr)
+
+
+def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
+    """Tells autograd of a write that no op made, such as one through NumPy."""
+    for x in [tensor] if isinstance(tensor, Tensor) else tensor:
+        _C._count_write(x)
+
+
+class _MultiHandle(contextlib.ExitStack):
+    remove = contextlib.ExitStack.close
+
+
+def register_multi_grad_hook(
+    tensors: Sequence[Tensor], fn: Callable[[Any], object], *, mode: str = "all"
+) -> _MultiHandle:
+    """Calls `fn` once in each backward pass: with the first gradient of "any" of the tensors, or
+    with a list of "all". If the pass gives some of them none, that happens at its end."""
+    if mode not in ("all", "any"):
+        raise ValueError(f"register_multi_grad_hook: got {mode!r}; pass 'all' or 'any'")
+    count = len(tensors)
+    # Only the pass holds the callback with its gradients, so one that fails leaves nothing here.
+    running: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    class _Collected(dict[int, Tensor]):
+        __hash__ = object.__hash__  # type: ignore[assignment]
+
+        def report(self) -> None:
+            fn([self.get(position) for position in range(count)])
+
+        def finish(self) -> None:
+            if mode == "all" and len(self) < count:
+                self.report()
+
+    def note(position: int, gradient: Tensor) -> None:
+        collected = next(iter(running), None)
+        if collected is None:
+            running.add(collected := _Collected())
+            _C._after_backward(collected.finish)
+            if mode == "any":
+                fn(gradient)
+        if mode == "all":
+            collected[position] = gradient
+            if len(collected) == count:
+                collected.report()
+
+    handle = _MultiHandle()
+    for position, x in enumerate(tensors):
+        handle.enter_context(x.register_hook(functools.partial(note, position)))
+    return handle
 
 
 class saved_tensors_hooks:

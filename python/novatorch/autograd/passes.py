@@ -19,7 +19,9 @@ after_backward: Callable[[Tensor], None] | None = None
 def _as_list(tensors: Any) -> list[Any]:
     if isinstance(tensors, Tensor):
         return [tensors]
-    return [] if tensors is None else list(tensors)
+    return (
+        [] if tensors is None else list(tensors.values() if isinstance(tensors, dict) else tensors)
+    )
 
 
 def _keeps_graph(retain_graph: bool | None, create_graph: bool) -> bool:
@@ -57,13 +59,17 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+) -> Any:
     """The gradient of `outputs` for each of `inputs`. It changes no `grad`.
 
     An input that they do not depend on is an error, unless `allow_unused` gives None for it or
     `materialize_grads` gives zeros. With `is_grads_batched`, each slice of `grad_outputs` along
     its first dimension takes a pass, and the results are stacked.
     """
+    if isinstance(inputs, dict):
+        options = retain_graph, create_graph, only_inputs, allow_unused, is_grads_batched
+        gradients = grad(outputs, _as_list(inputs), grad_outputs, *options, materialize_grads)
+        return dict(zip(inputs, gradients, strict=True))
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     targets, keep = _as_list(inputs), _keeps_graph(retain_graph, create_graph)

@@ -23,6 +23,7 @@ __all__ = [
     "get_ctx",
     "impl",
     "infer_schema",
+    "opcheck",
     "register_autocast",
     "register_autograd",
     "register_fake",
@@ -215,6 +216,34 @@ def register_vmap(op: Any, func: Kernel | None = None, /, *, lib: Library | None
     """A hint about speed: `vmap` calls the op on each slice, which needs no rule."""
     _find(op)
     return func or (lambda func: func)
+
+
+def opcheck(
+    op: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None = None,
+    *,
+    test_utils: str | Sequence[str] | None = None,
+    raise_exception: bool = True,
+) -> dict[str, Any]:
+    """Tests that an op keeps to its schema, has a gradient where one is needed, agrees with its
+    fake kernel, and gives the same under `compile`. Each test gets "SUCCESS" or its error."""
+    from novatorch.library._checks import CHECKS
+
+    found = _find(op.default if isinstance(op, OpOverloadPacket) else op)
+    assert found._schema
+    bound = found._schema.bind(args, kwargs or {})
+    outcomes: dict[str, Any] = {}
+    for name in [test_utils] if isinstance(test_utils, str) else test_utils or CHECKS:
+        check = CHECKS[name]
+        try:
+            check(found, found._schema, bound)
+            outcomes[name] = "SUCCESS"
+        except Exception as error:
+            if raise_exception:
+                raise RuntimeError(f"opcheck: {name} of {found} failed: {error}") from error
+            outcomes[name] = error
+    return outcomes
 
 
 class CustomOpDef:

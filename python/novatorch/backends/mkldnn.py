@@ -1,0 +1,14 @@
+"""oneDNN, which programs ask about and novatorch does not use.
+
+Its settings only permit less precision, and float32 on the CPU always keeps all of it.
+"""
+
+from types import SimpleNamespace
+
+enabled = True
+fp32_precision = "none"
+matmul, conv, rnn = (SimpleNamespace(fp32_precision="none") for _ in range(3))
+
+
+def is_available() -> bool:
+    return False
