@@ -1,5 +1,10 @@
-"""Add the public C and Python names to tests/python/public_names.txt. It never removes one."""
+"""Add the names that programs may rely on to tests/python/public_names.txt. It never removes one.
 
+They are those that the manual or an example shows, and those that PyTorch or torchvision has in
+the same place. Any other name may change. It needs both of these libraries installed.
+"""
+
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -15,7 +20,7 @@ import novatorch
 
 ROOT = Path(__file__).resolve().parents[1]
 LIST = ROOT / "tests/python/public_names.txt"
-HEADER = "# Names that programs may rely on. tools/public_names.py adds new ones.\n"
+HEADER = "# The names of the manual and of PyTorch. tools/public_names.py adds new ones.\n"
 # The interface of the first two is the command line.
 INTERNAL = ("novatorch.cli", "novatorch.dashboard", "novatorch.serialization.limits")
 
@@ -81,7 +86,8 @@ def namespaces(package: ModuleType) -> Iterator[ModuleType]:
 def python_names() -> Names:
     names: Names = {}
     classes: dict[type, str] = {}
-    for module in namespaces(novatorch):
+    # A class that the top level repeats is listed where PyTorch has it.
+    for module in sorted(namespaces(novatorch), key=lambda module: module is novatorch):
         names[module.__name__] = offered(module)
         for name in sorted(offered(module)):
             if isinstance(value := getattr(module, name), type):
@@ -94,10 +100,38 @@ def python_names() -> Names:
     return names
 
 
+def shown_words(root: Path) -> set[str]:
+    """The words in the manual's code, and in the examples."""
+    pages = (path.read_text("utf-8") for path in (root / "README.md", *root.glob("docs/*.md")))
+    code = [piece for page in pages for piece in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL)]
+    code += [
+        path.read_text("utf-8") for end in ("c", "py") for path in root.glob(f"examples/**/*.{end}")
+    ]
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
+def promised(owner: str, names: set[str], shown: set[str]) -> set[str]:
+    """Those of the owner's names that are shown, or that its counterpart in PyTorch has too."""
+    if owner == "C":
+        return names & shown
+    if owner == "novatorch":  # the manual says that layers and optimizers stand here too
+        shown = {*shown, *novatorch.nn.__all__, *novatorch.optim.__all__}
+    theirs = owner.replace("novatorch.vision", "torchvision").replace("novatorch", "torch")
+    importlib.import_module(theirs.partition(".")[0])  # it must not be missing in silence
+    with contextlib.suppress(ImportError, AttributeError):
+        return names & {*shown, *dir(pkgutil.resolve_name(theirs))}
+    return names & shown
+
+
 def main() -> None:
     listed = read_list() if LIST.exists() else {}
+    shown = shown_words(ROOT)
     for owner, names in {"C": c_names(), **python_names()}.items():
-        listed.setdefault(owner, set()).update(names)
+        listed.setdefault(owner, set()).update(promised(owner, names, shown))
+    write_list(listed)
+
+
+def write_list(listed: Names) -> None:
     wrap = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="  ").fill
     sections = (
         f"{owner}:\n{wrap(' '.join(sorted(names)))}\n"

@@ -14,7 +14,7 @@ LISTED = TOOL["read_list"]()
 
 
 def test_every_c_name_is_still_declared():
-    assert "nt_matmul" in LISTED["C"]
+    assert "nt_backward" in LISTED["C"]
     assert LISTED["C"] - TOOL["c_names"]() == set()
 
 
