@@ -16,7 +16,8 @@ typedef struct {
     nt_tensor *tensor;
     PyObject *attributes;
     PyObject *weak_references;
-    bool is_parked; /* the tensor owns this object, and not the other way round */
+    bool is_fetched; /* Python has had it from the library, and not just as a new result */
+    bool is_parked;  /* the tensor owns this object, and not the other way round */
 } tensor_object;
 
 /* The package defines those from `tensor` on, and hands them to `_adopt`. */

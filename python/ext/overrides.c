@@ -118,7 +118,8 @@ static PyObject *install(PyObject *dispatcher, PyObject *test) {
                            {0}};
     PyType_Spec spec = {.name = "novatorch._C.Overridable",
                         .basicsize = sizeof(overridable),
-                        .flags = Py_TPFLAGS_DEFAULT | HAVE_VECTORCALL,
+                        .flags =
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_METHOD_DESCRIPTOR | HAVE_VECTORCALL,
                         .slots = slots};
     dispatch = Py_NewRef(dispatcher);
     class_overrides = Py_NewRef(test);

@@ -40,7 +40,9 @@ typedef struct {
 } definition;
 
 static PyObject *get_property(PyObject *self, void *binding) {
-    return call_binding(binding, PROPERTY, self, NULL, 0, NULL);
+    PyObject *value = call_binding(binding, PROPERTY, self, NULL, 0, NULL);
+    if (value && Py_TYPE(value) == classes.tensor) ((tensor_object *)value)->is_fetched = true;
+    return value;
 }
 
 static int set_property(PyObject *self, PyObject *value, void *binding) {

@@ -14,6 +14,7 @@ PyObject *wrap_tensor_as(nt_tensor *tensor, PyTypeObject *type) {
     if (!tensor) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     tensor_object *self = nt_wrapper(tensor);
     if (self && !self->is_parked) {
+        self->is_fetched = true;
         if (Py_REFCNT((PyObject *)self) > 0) return Py_NewRef((PyObject *)self);
         /* A subclass's deallocator is running Python code on its way to ours. */
         type = Py_TYPE((PyObject *)self);
@@ -22,6 +23,7 @@ PyObject *wrap_tensor_as(nt_tensor *tensor, PyTypeObject *type) {
     if (!self) self = (tensor_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->is_parked = false;
+    self->is_fetched |= !nt_has_one_reference(tensor);
     self->tensor = nt_retain(tensor);
     nt_set_wrapper(tensor, self, NULL);
     return (PyObject *)self;
@@ -47,9 +49,15 @@ static void drop_tensor(tensor_object *self) {
     nt_release(tensor);
 }
 
+/* False for the usual temporary, such as the base of a view, which a new object can stand for. */
+static bool has_identity(tensor_object *self) {
+    return self->is_fetched || self->attributes || self->weak_references ||
+           Py_TYPE((PyObject *)self) != classes.tensor;
+}
+
 static void tensor_dealloc(PyObject *object) {
     tensor_object *self = (tensor_object *)object;
-    if (nt_wrapper(self->tensor) == self && !is_sole_owner(self)) {
+    if (has_identity(self) && nt_wrapper(self->tensor) == self && !is_sole_owner(self)) {
         Py_SET_REFCNT(object, 1);
         self->is_parked = true;
         nt_set_wrapper(self->tensor, self, take_over);

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import novatorch
 from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._overrides import (
@@ -111,9 +112,7 @@ class Tensor(_C.TensorBase):
         inputs: Tensor | Sequence[Tensor] | None = None,
     ) -> None:
         """Adds this tensor's gradient to the `grad` of each leaf that it was computed from."""
-        from novatorch.autograd import backward
-
-        backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+        novatorch.autograd.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     @property
     def grad_fn(self) -> Node | None:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from novatorch import Tensor
+from novatorch import _C, Tensor
 from novatorch.nn.modules import global_hooks
 from novatorch.nn.parameter import Buffer, Parameter
 
@@ -106,17 +106,12 @@ class ModuleTree:
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
 
-    def __getattr__(self, name: str) -> Any:
-        # Every forward pass comes through here for each weight and child, so it is unrolled.
-        attributes = self.__dict__
-        if "_modules" in attributes:
-            if name in (members := attributes["_parameters"]):
-                return members[name]
-            if name in (members := attributes["_modules"]):
-                return members[name]
-            if name in (members := attributes["_buffers"]):
-                return members[name]
-        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+        __getattr__ = _C._make_member_lookup(_TABLES)
 
     def __setattr__(self, name: str, value: Any) -> None:
         table = table_of(self, name)
