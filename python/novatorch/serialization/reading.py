@@ -11,24 +11,27 @@ import pickle
 import struct
 import sys
 import types
-import zipfile
 import zlib
 from collections.abc import Callable, Mapping
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch.serialization import allowed, limits
 
+if TYPE_CHECKING:
+    import zipfile  # which is slow to import
+
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _HEAD_BYTES = 64
 _PIECE_BYTES = 1 << 20
-_GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_STORED, _DEFLATED = 0, 8  # the methods of compression in a zip file
+_GREATEST_RATIO = {_STORED: 1, _DEFLATED: 1032}
 # A damaged pickle or archive can fail in any of these ways.
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, RecursionError),
+    *(zlib.error, struct.error, EOFError, NotImplementedError, RecursionError),
     *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
 )
 
@@ -138,6 +141,8 @@ def _check_entries(entries: Mapping[str, zipfile.ZipInfo], file_bytes: int) -> N
 def _load_zip(
     file: IO[bytes], unpickler: Callable[..., _Unpickler], map_location: MapLocation, mmap: bool
 ) -> Any:
+    import zipfile
+
     archive = zipfile.ZipFile(file)
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries:
@@ -153,7 +158,7 @@ def _load_zip(
         entry = entries.get(f"data/{key}")
         if entry is None or entry.file_size != count * dtype.itemsize:
             raise RuntimeError(f"load: the data of tensor {key} is missing; the file is damaged")
-        if mapped is not None and count and entry.compress_type == zipfile.ZIP_STORED:
+        if mapped is not None and count and entry.compress_type == _STORED:
             return _placed(_mapped_vector(mapped, entry, dtype).to, location, map_location)
         with archive.open(entry) as data:
             make = functools.partial(_read_vector, data, dtype, count)
@@ -230,6 +235,8 @@ def load(
     arrays and dataclasses, and layers and optimizers of classes that the program has imported.
     `mmap` maps the file into memory.
     """
+    import zipfile
+
     if pickle_module not in (None, pickle):
         raise NotImplementedError("load: another pickle_module could run the file's code; omit it")
     unpickler = functools.partial(
@@ -244,6 +251,6 @@ def load(
                 return _load_zip(file, unpickler, map_location, bool(mmap))
             if _LEGACY_MAGIC in head:
                 return _load_legacy(file, unpickler, map_location)
-        except _DAMAGE as error:
+        except (zipfile.BadZipFile, *_DAMAGE) as error:
             raise RuntimeError(f"load: {name} is damaged or cut short ({error})") from error
     raise RuntimeError(f"load: {name} {_guess_contents(head)}")

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import shutil
+import stat
 import struct
 import sys
-import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator
 from io import BytesIO
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch._core._typed_tensors import PREFIXES
+
+if TYPE_CHECKING:
+    import zipfile  # which is slow to import
 from novatorch.nn.parameter import Buffer, Parameter
 from novatorch.serialization.sparse import StoredSparseTensor
 
@@ -117,6 +119,8 @@ class _Pickler(pickle._Pickler):
 
 
 def _open_entry(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    import zipfile
+
     entry = zipfile.ZipInfo(f"archive/{name}")
     field_header = struct.Struct("<2sH")
     start = archive.start_dir + _LOCAL_HEADER_BYTES + len(entry.filename) + field_header.size
@@ -143,7 +147,7 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         if os.path.exists(path):
-            shutil.copymode(path, partial)
+            os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
         os.replace(partial, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
@@ -163,6 +167,8 @@ def save(
     Tensors that share memory still do after loading. An earlier file at the path stays whole until
     the new one is. The format is always the zip one.
     """
+    import zipfile
+
     if pickle_module is not pickle:
         raise NotImplementedError("save: load could not read another pickle_module's file; omit it")
     pickled = BytesIO()
