@@ -4,7 +4,7 @@
 #include "base/system.h"
 #include "cpu/variant.h"
 #include "cuda/runtime/device.h"
-#include "graph/list.h"
+#include "graph/recorded.h"
 #include "ops/ops.h"
 #include "profile/profile.h"
 #include "tensor/backend.h"

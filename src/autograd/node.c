@@ -34,6 +34,7 @@ static void destroy_node(void *object) {
     for (int i = 0; i < node->in_count; i++) drop_edge(&node->edges[i]);
     nt_release(node->hooks);
     nt_release(node->streams);
+    if (node->op) nt_release(nt_expr_among(node->op, node->attrs));
     if (node->function.release) node->function.release(node->function.context);
     free(node);
 }

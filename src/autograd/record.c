@@ -39,6 +39,7 @@ static nt_node *note_before(const nt_invocation *call) {
     if (!node) return NULL;
     node->op = op;
     if (op->attrs_bytes) memcpy(node->attrs, call->attrs, op->attrs_bytes);
+    nt_retain(nt_expr_among(op, node->attrs));
     const nt_operand_set saved = operands_to_save(node);
     for (int i = 0; i < call->in.count; i++)
         if (saved.in & NT_BIT(i))

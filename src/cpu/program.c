@@ -7,7 +7,6 @@
 #include "base/compiler.h"
 #include "base/object.h"
 
-#define CACHE_BUCKETS 1024
 #define NO_VALUE (-1)
 
 typedef enum { ONCE, SPREAD, BODY } stage;
@@ -239,19 +238,17 @@ static nt_program *compile(const nt_program_key *key) {
 }
 
 static bool same_key(const nt_program_key *a, const nt_program_key *b) {
-    return a->expr == b->expr && a->uniform == b->uniform && a->isa == b->isa &&
+    return a->uniform == b->uniform && a->isa == b->isa &&
            memcmp(a->out_dtypes, b->out_dtypes, sizeof a->out_dtypes) == 0;
 }
 
-/* The lists only grow, so a reader needs no lock. Two threads may both add the same program. */
+/* The list only grows, so a reader needs no lock. Two threads may both add the same program. */
 const nt_program *nt_program_for(const nt_program_key *key) {
-    static _Atomic(const nt_program *) buckets[CACHE_BUCKETS];
-    const uint64_t hash = ((uint64_t)(uintptr_t)key->expr + key->uniform) * 0x9E3779B97F4A7C15U;
-    _Atomic(const nt_program *) *bucket = &buckets[(hash >> 32) % CACHE_BUCKETS];
-    for (const nt_program *known = *bucket; known; known = known->next)
-        if (same_key(&known->key, key)) return known;
+    _Atomic(nt_compiled_expr *) *first = &((nt_expr *)key->expr)->compiled;
+    for (const nt_compiled_expr *known = *first; known; known = known->next)
+        if (same_key(&((const nt_program *)known)->key, key)) return (const nt_program *)known;
     nt_program *program = compile(key);
     if (!program) return NULL;
-    while (!atomic_compare_exchange_weak(bucket, &program->next, program)) continue;
+    while (!atomic_compare_exchange_weak(first, &program->head.next, &program->head)) continue;
     return program;
 }

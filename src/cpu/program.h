@@ -37,8 +37,8 @@ typedef struct {
  * those in `spread` on the largest block. The body then runs for each block. It writes an output
  * only after it has read every input. */
 typedef struct nt_program {
+    nt_compiled_expr head;
     nt_program_key key;
-    const struct nt_program *next; /* in the cache */
     int cell_count, register_count;
     size_t register_element_bytes;
     int once_count, spread_count, body_count;
@@ -46,7 +46,7 @@ typedef struct nt_program {
     nt_program_step steps[];
 } nt_program;
 
-/* Programs are kept for good. NULL after an error. */
+/* A program lives as long as its expression. NULL after an error. */
 const nt_program *nt_program_for(const nt_program_key *key);
 
 #endif

@@ -1,5 +1,7 @@
 #include "dispatch/apply.h"
 
+#include "dispatch/flops.h"
+
 nt_apply_hooks nt_hooks;
 atomic_bool nt_kernels_are_observed;
 _Thread_local nt_modes nt_thread_modes = {
@@ -109,16 +111,17 @@ void nt_run_kernel(const nt_op *op, nt_call *call) {
     nt_block_free(workspace); /* the stream's later work comes after this kernel */
 }
 
-bool nt_overwrites(const nt_invocation *call, const nt_tensor *out) {
+/* Whether the op sets every byte of the storage of this given output, and reads none. */
+static bool overwrites_storage(const nt_invocation *call, const nt_tensor *out) {
     if (!call->op->overwrites) return false;
     for (int i = 0; i < call->in.count; i++)
         if (nt_same_storage(call->in.items[i], out)) return false;
     return (size_t)nt_numel(out) * nt_dtype_size(out->layout.dtype) == out->storage->bytes;
 }
 
-static nt_array array_of(const nt_tensor *x, bool is_output, const nt_invocation *call) {
+nt_array nt_array_of(const nt_tensor *x, bool is_output, const nt_invocation *call) {
     if (!x) return (nt_array){0};
-    if (x->storage->failure && is_output && nt_overwrites(call, x)) {
+    if (x->storage->failure && is_output && overwrites_storage(call, x)) {
         nt_release(x->storage->failure);
         x->storage->failure = NULL;
     }
@@ -138,8 +141,9 @@ static void run_now(const nt_invocation *call) {
     nt_array few[FEW], *arrays = SCRATCH(few, call->in.count + call->out_count);
     if (!arrays) return;
     nt_array *outputs = arrays + call->in.count;
-    for (int i = 0; i < call->in.count; i++) arrays[i] = array_of(call->in.items[i], false, call);
-    for (int i = 0; i < call->out_count; i++) outputs[i] = array_of(call->out[i], true, call);
+    for (int i = 0; i < call->in.count; i++)
+        arrays[i] = nt_array_of(call->in.items[i], false, call);
+    for (int i = 0; i < call->out_count; i++) outputs[i] = nt_array_of(call->out[i], true, call);
     nt_run_kernel(call->op, &(nt_call){.name = call->name,
                                        .attrs = call->attrs,
                                        .in = arrays,
@@ -191,6 +195,7 @@ bool nt_apply(nt_invocation call) {
 
     nt_node *node = needs_gradient(&call) ? nt_hooks.note_before(&call) : NULL;
     if (nt_failed() || !make_outputs(&call)) return false;
+    if (call.op->cost) nt_count_flops(&call);
     run(&call, in_place);
     for (int i = 0; i < call.out_count; i++) {
         if (!in_place[i]) continue;

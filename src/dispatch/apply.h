@@ -19,7 +19,7 @@ typedef struct {
     nt_node *(*note_before)(const nt_invocation *call);
     void (*note_after)(nt_node *node, const nt_invocation *call, const bool *in_place);
     /* While nt_recording is set. The first returns false if the op must run now. The second
-     * brackets a backward pass, all of which joins the list. */
+     * brackets a backward pass, all of which joins the graph. */
     bool (*record)(const nt_invocation *call, const bool *in_place);
     void (*record_backward)(bool begin);
     /* Runs a kernel while nt_kernels_are_observed. */
@@ -30,10 +30,10 @@ extern nt_apply_hooks nt_hooks;
 /* Whether the profiler or NVTX must see each kernel. */
 extern atomic_bool nt_kernels_are_observed;
 
+/* An operand as a kernel sees it. Recorded ops that must come before the call are run. */
+nt_array nt_array_of(const nt_tensor *x, bool is_output, const nt_invocation *call);
 /* Gives the call its workspace, and runs the op's kernel for its device. */
 void nt_run_kernel(const nt_op *op, nt_call *call);
-/* Whether the op sets every byte of the storage of this given output, and reads none. */
-bool nt_overwrites(const nt_invocation *call, const nt_tensor *out);
 
 /* The modes of this thread. Its public setters are in autograd.h. */
 typedef struct {

@@ -32,7 +32,7 @@ static inline int64_t nt_array_count(const nt_array *array) {
  * registers, so the arrays that stand for it have their shape and strides, but NULL as `data`.
  *
  * Every other operand of a stage has that shape, with any strides, zero included, or is on the
- * host. No output overlaps another operand of the call, and only a prologue's out[0] may be absent.
+ * host. No output overlaps another operand of the call.
  * An output with a stride of zero gets the sum along that dimension, accumulated in float32. */
 typedef struct {
     const nt_expr *expr;      /* NULL if the op has no such stage */
@@ -71,8 +71,9 @@ typedef struct {
     void (*run)(const nt_call *call);
     /* May be NULL. It sees every field of the call but `workspace`. */
     size_t (*workspace_bytes)(const nt_call *call);
-    /* It sees no addresses, and of the attributes only those in the op's schema. A kernel without
-     * one runs every call in the op's contract, but takes no prologue and no epilogue. */
+    /* It sees addresses that tell only how operands are aligned, zero for any number on the host,
+     * and of the attributes only those in the op's schema. A kernel without one runs every call in
+     * the op's contract, but takes no prologue and no epilogue. */
     nt_fit (*fit)(const nt_call *call);
 } nt_kernel;
 

@@ -78,6 +78,7 @@ struct nt_op {
     bool host_scalars;    /* a 0-d CPU input may stand beside those of a GPU */
     bool crosses_devices; /* its operands may be anywhere, and the caller names the device */
     bool takes_float8;    /* an op with no kernels takes it without this */
+    bool checks_values;   /* the values of an input can make it fail */
     /* Checks the inputs and fills `results`. */
     bool (*infer)(nt_invocation *call);
 
@@ -97,6 +98,8 @@ struct nt_op {
     /* Corrects a cost that counts each operand's bytes once, and no arithmetic. May be NULL. */
     void (*cost)(const nt_call *call, nt_cost *cost);
     bool takes_prologue, takes_epilogue; /* some kernel of it does: see nt_stage */
+    /* Of a backward op whose prologue may read the forward result: that, through other ops. */
+    nt_tensor *(*forward_result)(const nt_invocation *backward);
 
     /* ---- Its gradient ---- */
     /* Without one, a backward pass that reaches the op is an error. */
@@ -110,6 +113,12 @@ struct nt_op {
 #define NT_KERNELS(name) \
     .kernels = {[NT_DEVICE_CPU] = &nt_cpu_##name, [NT_DEVICE_CUDA] = &nt_cuda_##name}
 #define NT_CUDA_KERNEL(name) .kernels = {[NT_DEVICE_CUDA] = &nt_cuda_##name}
+
+/* The expression among these attributes of the op, or NULL. */
+static inline nt_expr *nt_expr_among(const nt_op *op, const void *attrs) {
+    const bool has = op->attributes && op->attributes->type == NT_ATTRIBUTE_EXPRESSION;
+    return has ? *(nt_expr *const *)attrs : NULL;
+}
 
 nt_cost nt_cost_of(const nt_op *op, const nt_call *call);
 

@@ -1,15 +1,25 @@
-/* The schema of an op's attributes: the name, type and place of each member of their struct. */
+/* The schema of an op: the names of its operands, and the name, type and place of each attribute.
+ */
 #ifndef NT_DISPATCH_SCHEMA_H
 #define NT_DISPATCH_SCHEMA_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "expr/expr.h"
+
+typedef struct {
+    const char *text; /* not terminated */
+    int length;
+    bool is_optional;
+} nt_operand_name;
+
+/* From a descriptor's `inputs` or `outputs`. False if the op has no such operand. */
+bool nt_name_of_operand(const char *names, int index, nt_operand_name *name);
 
 typedef enum {
     NT_ATTRIBUTE_INTEGER, /* of any size, or a bool or an enum */
     NT_ATTRIBUTE_DOUBLE,
-    NT_ATTRIBUTE_INTS,  /* an array of int */
-    NT_ATTRIBUTE_BYTES, /* anything else; a struct must have no padding */
+    NT_ATTRIBUTE_INTS,       /* an array of int */
+    NT_ATTRIBUTE_EXPRESSION, /* only as the first member; whoever copies it retains it */
+    NT_ATTRIBUTE_BYTES,      /* anything else; a struct must have no padding */
 } nt_attribute_type;
 
 typedef struct {
@@ -40,7 +50,8 @@ typedef struct {
 #define NT_TYPE_OF(value)                                                                         \
     _Generic((value), _Bool: NT_ATTRIBUTE_INTEGER, int: NT_ATTRIBUTE_INTEGER,                     \
              unsigned: NT_ATTRIBUTE_INTEGER, int64_t: NT_ATTRIBUTE_INTEGER,                       \
-             double: NT_ATTRIBUTE_DOUBLE, int *: NT_ATTRIBUTE_INTS, default: NT_ATTRIBUTE_BYTES)
+             double: NT_ATTRIBUTE_DOUBLE, int *: NT_ATTRIBUTE_INTS,                       \
+             const nt_expr *: NT_ATTRIBUTE_EXPRESSION, default: NT_ATTRIBUTE_BYTES)
 /* clang-format on */
 
 #endif

@@ -1,12 +1,9 @@
-/* Typing of expression nodes, and the table that makes equal expressions one object. */
+/* Builds expressions node by node, with their types. */
 #include "expr/builder.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/map.h"
-#include "base/object.h"
-#include "base/system.h"
+#include "expr/intern.h"
 
 void nt_builder_init(nt_builder *builder, const char *op) {
     builder->op = op;
@@ -137,38 +134,6 @@ int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
                           rank);
 }
 
-typedef struct {
-    uint8_t results[NT_EXPR_MAX_RESULTS];
-    int32_t input_count, result_count;
-    nt_expr_node nodes[NT_EXPR_MAX_NODES];
-} expr_key;
-
-static const nt_expr *intern(const expr_key *key, int node_count) {
-    typedef struct {
-        nt_expr expr;
-        nt_expr_node nodes[];
-    } stored_expr;
-    static nt_mutex mutex;
-    static nt_map known;
-    const size_t node_bytes = (size_t)node_count * sizeof(nt_expr_node);
-    const size_t key_bytes = offsetof(expr_key, nodes) + node_bytes;
-    nt_lock(&mutex);
-    stored_expr *stored = nt_map_get(&known, key, key_bytes);
-    if (!stored && (stored = nt_allocate(1, sizeof *stored + node_bytes))) {
-        stored->expr.input_count = key->input_count;
-        stored->expr.result_count = key->result_count;
-        stored->expr.node_count = node_count;
-        stored->expr.nodes = memcpy(stored->nodes, key->nodes, node_bytes);
-        memcpy(stored->expr.results, key->results, sizeof key->results);
-        if (!nt_map_put(&known, key, key_bytes, stored)) {
-            free(stored);
-            stored = NULL;
-        }
-    }
-    nt_unlock(&mutex);
-    return stored ? &stored->expr : NULL;
-}
-
 static void mark_used(const nt_builder *builder, bool *used) {
     for (int i = builder->node_count - 1; i >= builder->input_count; i--) {
         const nt_expr_node *node = &builder->nodes[i];
@@ -188,8 +153,8 @@ const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int re
     for (int i = 0; i < result_count; i++) used[results[i]] = true;
     mark_used(builder, used);
 
-    expr_key key;
-    memset(&key, 0, offsetof(expr_key, nodes));
+    nt_expr_key key;
+    memset(&key, 0, offsetof(nt_expr_key, nodes));
     uint8_t moved_to[NT_EXPR_MAX_NODES] = {0};
     int count = 0;
     for (int i = 0; i < builder->node_count; i++) {
@@ -205,5 +170,5 @@ const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int re
                        builder->op, NT_EXPR_MAX_INPUTS);
     key.result_count = result_count;
     for (int i = 0; i < result_count; i++) key.results[i] = moved_to[results[i]];
-    return intern(&key, count);
+    return nt_intern(&key, count);
 }

@@ -29,7 +29,7 @@ void nt_builder_inline(nt_builder *builder, const nt_expr *expr, const int *inpu
 nt_dtype nt_builder_dtype(const nt_builder *builder, int node);
 
 /* Drops what the results do not use. With `sources`, unused inputs go too, and it gets the old
- * number of each that stays. NULL after an error. */
+ * number of each that stays. The expression belongs to the current scope. NULL after an error. */
 const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int result_count,
                                  uint8_t *sources);
 

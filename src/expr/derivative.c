@@ -97,12 +97,18 @@ static bool derive(const nt_expr *expr, int input, nt_derivative *derivative) {
 }
 
 const nt_derivative *nt_expr_derivative(const nt_expr *expr, int input) {
-    _Atomic(const nt_derivative *) *slot = &((nt_expr *)expr)->derivatives[input];
-    const nt_derivative *known = atomic_load(slot);
+    _Atomic(nt_derivative *) *slot = &((nt_expr *)expr)->derivatives[input];
+    nt_derivative *known = atomic_load(slot);
     if (known) return known;
+    const nt_scope scope = nt_scope_begin();
     nt_derivative *fresh = nt_allocate(1, sizeof *fresh);
-    if (fresh && derive(expr, input, fresh) && atomic_compare_exchange_strong(slot, &known, fresh))
-        return fresh;
+    if (fresh && derive(expr, input, fresh) &&
+        atomic_compare_exchange_strong(slot, &known, fresh)) {
+        if (fresh->expr != expr) nt_retain((void *)fresh->expr);
+        known = fresh;
+        fresh = NULL;
+    }
+    nt_scope_end(scope);
     free(fresh);
     return known;
 }

@@ -3,8 +3,7 @@
 #ifndef NT_EXPR_EXPR_H
 #define NT_EXPR_EXPR_H
 
-#include <stdatomic.h>
-
+#include "base/object.h"
 #include "novatorch/pointwise.h"
 
 #define NT_EXPR_MAX_INPUTS 24
@@ -58,13 +57,29 @@ typedef struct {
     } value;
 } nt_expr_node;
 
-/* Equal expressions are one object, which is never freed, so its address is a key. Node i, for
- * i < input_count, is input i, which no result needs to use. Every other node is used. */
+/* The head of something that a back end made from an expression, in one block from malloc. */
+typedef struct nt_compiled_expr {
+    struct nt_compiled_expr *next;
+} nt_compiled_expr;
+
+/* Equal expressions are one object, so its address is a key for as long as it is retained. Node i,
+ * for i < input_count, is input i, which no result needs to use. Every other node is used. */
 typedef struct nt_expr {
+    nt_object object;
     int input_count, result_count, node_count;
     uint8_t results[NT_EXPR_MAX_RESULTS];
     const nt_expr_node *nodes;
-    _Atomic(const struct nt_derivative *) derivatives[NT_EXPR_MAX_INPUTS]; /* made on demand */
+    /* These are made on demand, and die with it. */
+    _Atomic(struct nt_derivative *) derivatives[NT_EXPR_MAX_INPUTS];
+    _Atomic(nt_compiled_expr *) compiled;
 } nt_expr;
+
+/* Whether it only passes its one input on, converting the dtype or not. */
+static inline bool nt_expr_is_cast(const nt_expr *expr) {
+    const nt_expr_node *last = &expr->nodes[expr->node_count - 1];
+    return expr->input_count == 1 && expr->result_count == 1 &&
+           (expr->node_count == 1 ||
+            (expr->node_count == 2 && last->kind == NT_NODE_CALL && last->row == NT_ROW_identity));
+}
 
 #endif

@@ -1,11 +1,8 @@
-/* The recorder: which ops join the thread's list, and when the list runs. */
+/* The recorder: which ops join the thread's graph, and when the graph runs. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/system.h"
-#include "dispatch/attrs/elementwise.h"
-#include "dispatch/attrs/reduce.h"
-#include "dispatch/attrs/softmax.h"
 #include "graph/plan.h"
 #include "novatorch/compile.h"
 
@@ -16,11 +13,11 @@ enum { CALLS_A_PROBE = 8 };
 
 /* Storages point to it, so it is never freed: a thread that ends leaves it to the next. */
 typedef struct recorder {
-    nt_list list;
-    nt_mutex mutex;      /* another thread may run the list */
+    nt_recorded ops;
+    nt_mutex mutex;      /* another thread may run the graph */
     atomic_bool has_ops; /* the one thing that is read without the lock */
     bool has_gradients, touches_exposed;
-    const void *calls[MAX_CALLS]; /* the identities of the calls in the list */
+    const void *calls[MAX_CALLS]; /* the identities of the calls in the graph */
     int call_count;
     struct recorder *next_spare;
 } recorder;
@@ -48,40 +45,41 @@ static void update_recording(void) {
     nt_recording = in_recorded_call() || backward_depth > 0 || (own && own->has_ops);
 }
 
-static void run_list(recorder *r, const char *reason) {
-    nt_list *list = &r->list;
+static void run_graph(recorder *r, const char *reason) {
+    nt_recorded *ops = &r->ops;
     lock(r);
     nt_saved_error earlier; /* it is no reason to lose ops that were recorded before it */
     nt_error_set_aside(&earlier);
-    if (list->op_count) nt_list_run(list, reason);
+    if (ops->op_count) nt_recorded_run(ops, reason);
     if (earlier.kind) nt_error_put_back(&earlier);
-    nt_storage **buffers = list->buffers;
-    const size_t count = list->buffer_count;
+    nt_storage **storages = ops->storages;
+    const size_t count = ops->storage_count;
     for (size_t i = 0; i < count; i++) {
-        buffers[i]->list_writes = false;
-        buffers[i]->list_makes = false;
-        buffers[i]->list = NULL;
+        storages[i]->list_writes = false;
+        storages[i]->list_makes = false;
+        storages[i]->list = NULL;
     }
-    nt_release(list->stream);
-    list->stream = NULL;
-    list->buffers = NULL;
-    list->buffer_count = list->buffer_capacity = list->key_length = list->attrs_length = 0;
-    list->op_count = r->call_count = 0;
+    for (int i = 0; i < ops->op_count; i++) nt_release(ops->exprs[i]);
+    nt_release(ops->stream);
+    ops->stream = NULL;
+    ops->storages = NULL;
+    ops->storage_count = ops->storage_capacity = ops->key_length = ops->attrs_length = 0;
+    ops->op_count = r->call_count = 0;
     r->has_gradients = r->touches_exposed = false;
     r->has_ops = false;
     nt_unlock(&r->mutex);
     update_recording();
-    for (size_t i = 0; i < count; i++) nt_release(buffers[i]); /* which may call the host */
-    free(buffers);
+    for (size_t i = 0; i < count; i++) nt_release(storages[i]); /* which may call the host */
+    free(storages);
 }
 
 static void run_recorded(nt_storage *storage, const char *reason) {
     recorder *r = storage ? (recorder *)storage->list : own;
-    if (r) run_list(r, reason);
+    if (r) run_graph(r, reason);
 }
 
 static void end_thread(void) {
-    run_list(own, "its thread ended");
+    run_graph(own, "its thread ended");
     nt_lock(&spares.mutex);
     own->next_spare = spares.first;
     spares.first = own;
@@ -106,7 +104,13 @@ static const nt_tensor *operand_at(const nt_invocation *call, int i) {
     return i < call->in.count ? call->in.items[i] : call->out[i - call->in.count];
 }
 
+bool nt_fusion_is_forced(void) { return nt_env_integer("NOVATORCH_FORCE_FUSION", 0) != 0; }
+
 static bool can_wait(const nt_invocation *call) {
+    /* On the CPU a bad index raises at its op, so that a program can skip the batch. */
+    if (call->op->checks_values && call->device.type == NT_DEVICE_CPU && backward_depth == 0 &&
+        !nt_fusion_is_forced())
+        return false;
     if (call->op->crosses_devices || (call->attrs && !call->op->attrs_bytes)) return false;
     for (int i = 0; i < operand_count(call); i++) {
         const nt_storage *storage = operand_at(call, i) ? operand_at(call, i)->storage : NULL;
@@ -118,127 +122,95 @@ static bool can_wait(const nt_invocation *call) {
     return true;
 }
 
-static bool depends_on(const nt_list *list, const nt_invocation *call) {
+static bool depends_on(const nt_recorded *ops, const nt_invocation *call) {
     for (int i = 0; i < operand_count(call); i++) {
         const nt_tensor *x = operand_at(call, i);
-        if (x && x->storage->list == list && (x->storage->list_writes || i >= call->in.count))
+        if (x && x->storage->list == ops && (x->storage->list_writes || i >= call->in.count))
             return true;
     }
     return false;
 }
 
 /* Makes room for the op, so that appending cannot fail half way. */
-static bool reserve(nt_list *list, const nt_invocation *call) {
+static bool reserve(nt_recorded *ops, const nt_invocation *call) {
     const size_t operands = (size_t)operand_count(call);
-    return nt_reserve(&list->key, &list->key_capacity,
-                      list->key_length + 5 + operands * (5 + 2 * NT_MAX_DIMS), sizeof *list->key) &&
-           nt_reserve(&list->buffers, &list->buffer_capacity, list->buffer_count + operands,
+    return nt_reserve(&ops->key, &ops->key_capacity, ops->key_length + nt_key_room(call),
+                      sizeof *ops->key) &&
+           nt_reserve(&ops->storages, &ops->storage_capacity, ops->storage_count + operands,
                       sizeof(nt_storage *)) &&
-           nt_reserve(&list->attrs_at, &list->attrs_at_capacity, (size_t)list->op_count + 1,
-                      sizeof *list->attrs_at) &&
-           nt_reserve(&list->attrs, &list->attrs_capacity,
-                      list->attrs_length + call->op->attrs_bytes / sizeof *list->attrs + 1,
-                      sizeof *list->attrs);
+           nt_reserve(&ops->attrs_at, &ops->attrs_at_capacity, (size_t)ops->op_count + 1,
+                      sizeof *ops->attrs_at) &&
+           nt_reserve(&ops->exprs, &ops->exprs_capacity, (size_t)ops->op_count + 1,
+                      sizeof(nt_expr *)) &&
+           nt_reserve(&ops->attrs, &ops->attrs_capacity,
+                      ops->attrs_length + call->op->attrs_bytes / sizeof *ops->attrs + 1,
+                      sizeof *ops->attrs);
 }
 
-/* False if the list of another thread has one of the storages. */
+/* False if the graph of another thread has one of the storages. */
 static bool claim_storages(recorder *r, const nt_invocation *call) {
-    nt_list *list = &r->list;
+    nt_recorded *ops = &r->ops;
     for (int i = 0; i < operand_count(call); i++) {
         nt_storage *storage = operand_at(call, i) ? operand_at(call, i)->storage : NULL;
-        if (!storage || storage->list == list) continue;
-        nt_list *nobody = NULL;
-        if (!atomic_compare_exchange_strong(&storage->list, &nobody, list)) return false;
-        storage->list_index = (int)list->buffer_count;
-        list->buffers[list->buffer_count++] = nt_retain(storage);
+        if (!storage || storage->list == ops) continue;
+        nt_recorded *nobody = NULL;
+        if (!atomic_compare_exchange_strong(&storage->list, &nobody, ops)) return false;
+        storage->list_index = (int)ops->storage_count;
+        ops->storages[ops->storage_count++] = nt_retain(storage);
         r->touches_exposed |= storage->exposed;
     }
     return true;
 }
 
-static int64_t detail_of(const nt_invocation *call) {
-    if (call->op == &nt_op_pointwise)
-        return (intptr_t)((const nt_pointwise_attrs *)call->attrs)->expr;
-    if (call->op == &nt_op_cross_entropy)
-        return ((const nt_cross_entropy_attrs *)call->attrs)->label_smoothing != 0;
-    const nt_reduce_attrs *reduce = call->attrs;
-    if (call->op != &nt_op_reduce || reduce->kind != NT_REDUCE_SUM) return NT_NOT_A_SUM;
-    return reduce->divisor == 1 ? NT_PLAIN_SUM : NT_DIVIDED_SUM;
-}
-
-static int64_t *put_operand(int64_t *word, const nt_tensor *x, int64_t flags) {
-    *word++ = x ? x->storage->list_index : -1;
-    if (!x) return word;
-    *word++ = x->layout.dtype;
-    *word++ = flags;
-    *word++ = x->layout.ndim;
-    *word++ = x->layout.offset;
-    for (int d = 0; d < x->layout.ndim; d++) *word++ = x->layout.shape[d];
-    for (int d = 0; d < x->layout.ndim; d++) *word++ = x->layout.strides[d];
-    return word;
-}
-
 static void append(recorder *r, const nt_invocation *call, const bool *in_place) {
-    nt_list *list = &r->list;
-    int64_t *word = list->key + list->key_length;
-    *word++ = (intptr_t)call->op;
-    *word++ = (intptr_t)call->name;
-    *word++ = detail_of(call);
-    *word++ = call->in.count;
-    *word++ = call->out_count;
-    for (int i = 0; i < call->in.count; i++) {
-        const nt_tensor *x = call->in.items[i];
-        const bool on_host = x && call->device.type == NT_DEVICE_CUDA && nt_is_host_scalar(x);
-        word = put_operand(word, x, on_host ? NT_OPERAND_ON_HOST : 0);
-        r->has_gradients |= nt_grad_enabled() && nt_needs_grad(x);
-    }
+    nt_recorded *ops = &r->ops;
+    nt_key_add_op(ops, call, in_place);
+    for (int i = 0; i < call->in.count; i++)
+        r->has_gradients |= nt_grad_enabled() && nt_needs_grad(call->in.items[i]);
     for (int i = 0; i < call->out_count; i++) {
         const nt_tensor *x = call->out[i];
-        const bool also_read =
-            in_place[i] && call->op != &nt_op_pointwise && !nt_overwrites(call, x);
-        word = put_operand(word, x, also_read ? NT_OPERAND_ALSO_READ : 0);
         if (x) x->storage->list_writes = true;
         if (x && !in_place[i]) x->storage->list_makes = true;
     }
-    list->key_length = (size_t)(word - list->key);
-    list->attrs_at[list->op_count++] = list->attrs_length;
-    if (call->attrs) memcpy(list->attrs + list->attrs_length, call->attrs, call->op->attrs_bytes);
-    list->attrs_length += (call->op->attrs_bytes + sizeof *list->attrs - 1) / sizeof *list->attrs;
+    ops->exprs[ops->op_count] = nt_retain(nt_expr_among(call->op, call->attrs));
+    ops->attrs_at[ops->op_count++] = ops->attrs_length;
+    if (call->attrs) memcpy(ops->attrs + ops->attrs_length, call->attrs, call->op->attrs_bytes);
+    ops->attrs_length += (call->op->attrs_bytes + sizeof *ops->attrs - 1) / sizeof *ops->attrs;
 }
 
-static bool should_join(const nt_list *list, const nt_invocation *call) {
+static bool should_join(const nt_recorded *ops, const nt_invocation *call) {
     if (nt_failed() || !can_wait(call)) return false;
-    if (!in_recorded_call() && backward_depth == 0 && !depends_on(list, call)) return false;
-    /* Work on the host beside a GPU's list is small, such as arithmetic on a step count. */
-    return call->device.type != NT_DEVICE_CPU || !list->op_count ||
-           list->stream->device.type == NT_DEVICE_CPU;
+    if (!in_recorded_call() && backward_depth == 0 && !depends_on(ops, call)) return false;
+    /* Work on the host beside a GPU's graph is small, such as arithmetic on a step count. */
+    return call->device.type != NT_DEVICE_CPU || !ops->op_count ||
+           ops->stream->device.type == NT_DEVICE_CPU;
 }
 
-/* Why the list must run before an op on that stream can join it, or NULL. */
-static const char *reason_to_cut(const nt_list *list, const nt_stream *stream) {
-    if (list->op_count >= MAX_OPS) return "it reached its greatest length";
-    return list->op_count && list->stream != stream ? "the stream or the device changed" : NULL;
+/* Why the graph must run before an op on that stream can join it, or NULL. */
+static const char *reason_to_cut(const nt_recorded *ops, const nt_stream *stream) {
+    if (ops->op_count >= MAX_OPS) return "it reached its greatest length";
+    return ops->op_count && ops->stream != stream ? "the stream or the device changed" : NULL;
 }
 
-/* An op on a storage that another thread's list has is run at once. That runs the other list only
- * if one of the two writes it, so threads that share a model leave each other's lists alone. */
+/* An op on a storage that another thread's graph has is run at once. That runs the other graph only
+ * if one of the two writes it, so threads that share a model leave each other's graphs alone. */
 static bool record(const nt_invocation *call, const bool *in_place) {
     recorder *r = own_recorder();
     if (!r) return false;
-    nt_list *list = &r->list;
+    nt_recorded *ops = &r->ops;
     nt_stream *stream = nt_stream_for(call->device);
     lock(r);
-    bool joins = should_join(list, call);
-    const char *reason = joins ? reason_to_cut(list, stream) : NULL;
+    bool joins = should_join(ops, call);
+    const char *reason = joins ? reason_to_cut(ops, stream) : NULL;
     if (reason) {
         nt_unlock(&r->mutex);
-        run_list(r, reason);
+        run_graph(r, reason);
         lock(r);
         joins = !nt_failed() && can_wait(call);
     }
-    joins = joins && reserve(list, call) && claim_storages(r, call);
+    joins = joins && reserve(ops, call) && claim_storages(r, call);
     if (joins) {
-        if (!list->stream) list->stream = nt_retain(stream);
+        if (!ops->stream) ops->stream = nt_retain(stream);
         append(r, call, in_place);
         atomic_store_explicit(&r->has_ops, true, memory_order_relaxed);
     }
@@ -267,7 +239,7 @@ void nt_compile_begin(const void *identity) {
         bool again = r->call_count == MAX_CALLS;
         for (int i = 0; i < r->call_count; i++) again |= r->calls[i] == identity;
         nt_unlock(&r->mutex);
-        if (again) run_list(r, "the compiled code was called again");
+        if (again) run_graph(r, "the compiled code was called again");
         lock(r);
         r->calls[r->call_count++] = identity;
         nt_unlock(&r->mutex);
@@ -285,7 +257,7 @@ void nt_compile_end(void) {
                                  ? "it touches memory that another library shares"
                                  : NULL;
         nt_unlock(&own->mutex);
-        if (reason) run_list(own, reason);
+        if (reason) run_graph(own, reason);
     }
     update_recording();
 }

@@ -2,7 +2,7 @@
 #include "dispatch/attrs/norm.h"
 #include "ops/spatial.h"
 
-enum { Y, MEAN, RSTD, INPUT_COUNT = NT_BATCHES + 1 };
+enum { INPUT_COUNT = NT_BATCHES + 1 };
 
 static nt_memory_format format_of(const nt_layout *layout) {
     return nt_layout_is_contiguous(layout, NT_CONTIGUOUS_FORMAT) ? NT_CONTIGUOUS_FORMAT
@@ -24,43 +24,65 @@ static void layout_of_sums(nt_layout *layout, const nt_channel_norm_attrs *attrs
 
 /* ---- The gradient ---- */
 
+/* `vector` [channels], to broadcast against x. */
+static nt_tensor *along_channels(nt_tensor *vector, const nt_tensor *x) {
+    for (int d = 2; d < nt_ndim(x); d++) vector = nt_unsqueeze(vector, -1);
+    return vector;
+}
+
+static nt_tensor *forward_result(const nt_invocation *backward) {
+    const nt_channel_norm_attrs *attrs = backward->attrs;
+    nt_tensor *const *in = backward->in.items, *x = in[NT_SAVED_X];
+    nt_tensor *y = nt_reshape(x, NT_SHAPE(nt_size(x, 0), attrs->groups, -1));
+    y = nt_mul(nt_sub(y, nt_unsqueeze(in[NT_SAVED_MEAN], -1)), nt_unsqueeze(in[NT_SAVED_RSTD], -1));
+    y = nt_reshape(y, nt_shape(x));
+    if (in[NT_SAVED_WEIGHT]) y = nt_mul(y, along_channels(in[NT_SAVED_WEIGHT], x));
+    if (backward->in.count > NT_SAVED_BIAS && in[NT_SAVED_BIAS])
+        y = nt_add(y, along_channels(in[NT_SAVED_BIAS], x));
+    return nt_cast(y, nt_dtype_of(x));
+}
+
 const nt_op nt_op_channel_norm_backward = {
     .name = "channel_norm_backward",
     .inputs = "dy x weight? mean rstd bias?",
     .outputs = "dx? dweight? dbias?",
     NT_ATTRS(nt_channel_norm_attrs, batch, outer, channels, inner, groups, frozen),
+    .takes_prologue = true,
+    .takes_epilogue = true,
+    .forward_result = forward_result,
     NT_KERNELS(channel_norm_backward)};
 
 static void fused_gradient(nt_gradient *g) {
     const nt_channel_norm_attrs *attrs = g->attrs;
     nt_tensor *x = g->in[NT_NORM_X];
-    nt_tensor *dy = nt_packed_as(g->output_gradients[Y], format_of(&x->layout));
+    nt_tensor *dy = nt_packed_as(g->output_gradients[NT_NORM_Y], format_of(&x->layout));
     nt_layout results[3] = {0};
     if (g->needed[NT_NORM_X]) infer_like(&results[NT_NORM_X], x);
     for (int i = NT_NORM_WEIGHT; i <= NT_NORM_BIAS; i++)
         if (g->needed[i]) layout_of_sums(&results[i], attrs, x, attrs->channels);
-    nt_apply(
-        (nt_invocation){.op = &nt_op_channel_norm_backward,
-                        .attrs = attrs,
-                        .in = NT_LIST(dy, x, g->in[NT_NORM_WEIGHT], g->out[MEAN], g->out[RSTD]),
-                        .out = g->input_gradients,
-                        .out_count = 3,
-                        .results = results});
+    nt_apply((nt_invocation){
+        .op = &nt_op_channel_norm_backward,
+        .attrs = attrs,
+        .in = NT_LIST(dy, x, g->in[NT_NORM_WEIGHT], g->out[NT_NORM_MEAN], g->out[NT_NORM_RSTD]),
+        .out = g->input_gradients,
+        .out_count = 3,
+        .results = results});
 }
 
 /* The same through other ops, so that it has a gradient itself. */
 static void composite_gradient(nt_gradient *g) {
     const nt_channel_norm_attrs *attrs = g->attrs;
-    const nt_dtype wide = nt_dtype_of(g->out[MEAN]);
+    const nt_dtype wide = nt_dtype_of(g->out[NT_NORM_MEAN]);
     const int64_t samples = nt_size(g->in[NT_NORM_X], 0);
     const nt_ints by_group = NT_SHAPE(samples, attrs->groups, -1);
     const nt_ints by_channel = NT_SHAPE(samples, attrs->channels, -1);
     const nt_ints dims = attrs->batch == 1 ? NT_INTS(0, 2) : NT_INTS(2);
     nt_tensor *x = nt_reshape(nt_cast(g->in[NT_NORM_X], wide), by_group);
-    nt_tensor *dy = nt_reshape(nt_cast(g->output_gradients[Y], wide), by_channel);
-    nt_tensor *mean = attrs->frozen ? nt_unsqueeze(g->out[MEAN], -1) : nt_mean(x, dims, true, wide);
+    nt_tensor *dy = nt_reshape(nt_cast(g->output_gradients[NT_NORM_Y], wide), by_channel);
+    nt_tensor *mean =
+        attrs->frozen ? nt_unsqueeze(g->out[NT_NORM_MEAN], -1) : nt_mean(x, dims, true, wide);
     nt_tensor *rstd = attrs->frozen
-                          ? nt_unsqueeze(g->out[RSTD], -1)
+                          ? nt_unsqueeze(g->out[NT_NORM_RSTD], -1)
                           : nt_rsqrt(nt_add(nt_var(x, dims, 0, true), nt_number(attrs->eps)));
     nt_tensor *unit = nt_mul(nt_sub(x, mean), rstd), *weight = g->in[NT_NORM_WEIGHT];
     if (g->needed[NT_NORM_WEIGHT])
@@ -87,9 +109,9 @@ static void gradient(nt_gradient *g) {
 static bool infer(nt_invocation *call) {
     const nt_channel_norm_attrs *attrs = call->attrs;
     const nt_tensor *x = call->in.items[NT_NORM_X];
-    infer_like(&call->results[Y], x);
-    layout_of_sums(&call->results[MEAN], attrs, x, attrs->groups);
-    call->results[RSTD] = call->results[MEAN];
+    infer_like(&call->results[NT_NORM_Y], x);
+    layout_of_sums(&call->results[NT_NORM_MEAN], attrs, x, attrs->groups);
+    call->results[NT_NORM_RSTD] = call->results[NT_NORM_MEAN];
     return true;
 }
 
@@ -100,8 +122,11 @@ const nt_op nt_op_channel_norm = {
     NT_ATTRS(nt_channel_norm_attrs, batch, outer, channels, inner, groups, frozen),
     .infer = infer,
     .gradient = gradient,
-    .saved = {NT_BIT(NT_NORM_X) | NT_BIT(NT_NORM_WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},
-    .constant_outputs = ~NT_BIT(Y),
+    .saved = {NT_BIT(NT_NORM_X) | NT_BIT(NT_NORM_WEIGHT),
+              NT_BIT(NT_NORM_MEAN) | NT_BIT(NT_NORM_RSTD)},
+    .constant_outputs = ~NT_BIT(NT_NORM_Y),
+    .takes_prologue = true,
+    .takes_epilogue = true,
     NT_KERNELS(channel_norm)};
 
 /* The operands of the op, in its order. */
@@ -150,12 +175,6 @@ static bool operands_ok(const char *op, const operands *o) {
     return running_stats_ok(op, o);
 }
 
-/* `vector` [channels], to broadcast against x. */
-static nt_tensor *along_channels(nt_tensor *vector, const nt_tensor *x) {
-    for (int d = 2; d < nt_ndim(x); d++) vector = nt_unsqueeze(vector, -1);
-    return vector;
-}
-
 /* With no values there are no statistics, but the batch still counts, and the parameters still get
  * their zero gradients. */
 static nt_tensor *normalise_nothing(const operands *o) {
@@ -191,7 +210,7 @@ static nt_tensor *normalise(const char *op, operands o, nt_channel_norm_attrs at
                              .in = {o.in, INPUT_COUNT},
                              .out = out,
                              .out_count = INPUT_COUNT});
-    return out[Y];
+    return out[NT_NORM_Y];
 }
 
 static nt_tensor *normalise_over_batch(const char *op, operands o, bool training, double momentum,

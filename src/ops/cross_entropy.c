@@ -2,32 +2,79 @@
 #include "dispatch/attrs/softmax.h"
 #include "ops/ops.h"
 
-enum { LOGITS, TARGETS };
-enum { LOSS, STATISTICS, OUTPUTS };
+enum { OUTPUTS = NT_LOSS_STATISTICS + 1 };
 
 static bool infer(nt_invocation *call) {
-    const nt_layout *x = &call->in.items[LOGITS]->layout;
+    const nt_layout *x = &call->in.items[NT_LOSS_X]->layout;
     const nt_dtype wide = nt_compute_dtype(x->dtype);
-    return nt_layout_init(&call->results[LOSS], call->name, wide, NT_SHAPE(x->shape[0])) &&
-           nt_layout_init(&call->results[STATISTICS], call->name, wide, NT_SHAPE(x->shape[0], 2));
+    return nt_layout_init(&call->results[NT_LOSS_VALUES], call->name, wide,
+                          NT_SHAPE(x->shape[0])) &&
+           nt_layout_init(&call->results[NT_LOSS_STATISTICS], call->name, wide,
+                          NT_SHAPE(x->shape[0], 2));
+}
+
+static nt_tensor *gradient_of(const void *attrs, nt_tensor *dloss, nt_tensor *x, nt_tensor *targets,
+                              nt_tensor *statistics) {
+    nt_layout result;
+    nt_layout_init(&result, "cross_entropy", nt_dtype_of(x), nt_shape(x));
+    return nt_apply_as(&nt_op_cross_entropy_backward, attrs, NT_LIST(dloss, x, targets, statistics),
+                       &result);
+}
+
+/* Fills `loss`, and returns the gradient. */
+static nt_tensor *in_two_passes(const nt_invocation *call, nt_tensor *dloss, nt_tensor *x,
+                                nt_tensor *targets, nt_tensor *loss) {
+    nt_tensor *out[OUTPUTS] = {loss};
+    nt_apply((nt_invocation){.op = &nt_op_cross_entropy,
+                             .attrs = call->attrs,
+                             .in = NT_LIST(x, targets),
+                             .out = out,
+                             .out_count = OUTPUTS});
+    return gradient_of(call->attrs, dloss, x, targets, out[NT_LOSS_STATISTICS]);
+}
+
+static void decompose_backward(const nt_invocation *call) {
+    nt_tensor *const *in = call->in.items;
+    nt_convert_into(call->out[0], in_two_passes(call, in[NT_LOSS_DLOSS], in[NT_LOSS_SAVED_X],
+                                                in[NT_LOSS_SAVED_TARGETS], call->out[1]));
 }
 
 const nt_op nt_op_cross_entropy_backward = {
     .name = "cross_entropy_backward",
-    .inputs = "dloss x targets statistics",
-    .outputs = "dx",
+    .inputs = "dloss x targets statistics?",
+    .outputs = "dx loss?",
     NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
-    .may_coincide = {NT_BIT(1), NT_BIT(0)},
-    NT_KERNELS(cross_entropy_backward)};
+    .may_coincide = {NT_BIT(NT_LOSS_SAVED_X), NT_BIT(0)},
+    NT_KERNELS(cross_entropy_backward),
+    .decompose = decompose_backward};
+
+/* Any scale keeps the contract. With one other than 1, a step that leaves it out goes wrong. */
+static void decompose_linear(const nt_invocation *call) {
+    nt_tensor *const *in = call->in.items, *scale = nt_fill_(call->out[2], 2);
+    nt_convert_into(call->out[0], in_two_passes(call, nt_reciprocal(scale), nt_matmul(in[0], in[1]),
+                                                in[2], call->out[1]));
+}
+
+static void linear_cost(const nt_call *call, nt_cost *cost) {
+    cost->flops = 2 * (double)nt_array_count(call->in) * (double)call->in[1].shape[1];
+}
+
+const nt_op nt_op_linear_cross_entropy = {.name = "linear_cross_entropy",
+                                          .inputs = "a b targets",
+                                          .outputs = "excess loss scale",
+                                          NT_ATTRS(nt_cross_entropy_attrs, ignore_index),
+                                          NT_CUDA_KERNEL(linear_cross_entropy),
+                                          .decompose = decompose_linear,
+                                          .cost = linear_cost};
 
 /* The gradient in ops that have gradients of their own. */
 static nt_tensor *differentiable_gradient(const nt_gradient *g) {
     const nt_cross_entropy_attrs *attrs = g->attrs;
-    nt_tensor *logits = g->in[LOGITS], *targets = nt_unsqueeze(g->in[TARGETS], 1);
+    nt_tensor *logits = g->in[NT_LOSS_X], *targets = nt_unsqueeze(g->in[NT_LOSS_TARGETS], 1);
     nt_tensor *classes = nt_arange(0, nt_size(logits, 1), 1, nt_options_of(targets));
     const nt_tensors operands = NT_LIST(
         nt_softmax(nt_cast(logits, nt_compute_dtype(nt_dtype_of(logits))), -1),
-        nt_unsqueeze(g->output_gradients[LOSS], 1), nt_eq(classes, targets),
+        nt_unsqueeze(g->output_gradients[NT_LOSS_VALUES], 1), nt_eq(classes, targets),
         nt_eq(targets, nt_integer(attrs->ignore_index)), nt_number(1 - attrs->label_smoothing),
         nt_number(attrs->label_smoothing / (double)nt_size(logits, 1)));
     return nt_evaluate("ignored ? 0 : dy * ((is_target ? p - peak : p) - spread)",
@@ -36,26 +83,25 @@ static nt_tensor *differentiable_gradient(const nt_gradient *g) {
 
 static void gradient(nt_gradient *g) {
     if (nt_grad_enabled()) {
-        g->input_gradients[LOGITS] = differentiable_gradient(g);
+        g->input_gradients[NT_LOSS_X] = differentiable_gradient(g);
         return;
     }
-    nt_layout result;
-    nt_layout_init(&result, g->name, nt_dtype_of(g->in[LOGITS]), nt_shape(g->in[LOGITS]));
-    g->input_gradients[LOGITS] = nt_apply_as(
-        &nt_op_cross_entropy_backward, g->attrs,
-        NT_LIST(g->output_gradients[LOSS], g->in[LOGITS], g->in[TARGETS], g->out[STATISTICS]),
-        &result);
+    g->input_gradients[NT_LOSS_X] =
+        gradient_of(g->attrs, g->output_gradients[NT_LOSS_VALUES], g->in[NT_LOSS_X],
+                    g->in[NT_LOSS_TARGETS], g->out[NT_LOSS_STATISTICS]);
 }
 
-const nt_op nt_op_cross_entropy = {.name = "cross_entropy",
-                                   .inputs = "x targets",
-                                   .outputs = "loss statistics",
-                                   NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
-                                   .infer = infer,
-                                   .gradient = gradient,
-                                   .saved = {NT_BIT(LOGITS) | NT_BIT(TARGETS), NT_BIT(STATISTICS)},
-                                   .constant_outputs = NT_BIT(STATISTICS),
-                                   NT_KERNELS(cross_entropy)};
+const nt_op nt_op_cross_entropy = {
+    .name = "cross_entropy",
+    .inputs = "x targets",
+    .outputs = "loss statistics",
+    NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
+    .infer = infer,
+    .gradient = gradient,
+    .saved = {NT_BIT(NT_LOSS_X) | NT_BIT(NT_LOSS_TARGETS), NT_BIT(NT_LOSS_STATISTICS)},
+    .constant_outputs = NT_BIT(NT_LOSS_STATISTICS),
+    .checks_values = true,
+    NT_KERNELS(cross_entropy)};
 
 static nt_tensor *row_losses(nt_tensor *rows, nt_tensor *targets, nt_cross_entropy_attrs attrs) {
     nt_tensor *out[OUTPUTS] = {0};
@@ -64,7 +110,7 @@ static nt_tensor *row_losses(nt_tensor *rows, nt_tensor *targets, nt_cross_entro
                                 .in = NT_LIST(rows, targets),
                                 .out = out,
                                 .out_count = OUTPUTS};
-    return nt_apply(call) ? out[LOSS] : NULL;
+    return nt_apply(call) ? out[NT_LOSS_VALUES] : NULL;
 }
 
 static nt_tensor *sum_of(nt_tensor *x, nt_ints dims) {

@@ -46,6 +46,7 @@ const nt_op nt_op_embedding = {.name = "embedding",
                                .saved = {.in = NT_BIT(IDS)},
                                .takes_float8 = true,
                                .cost = nt_cost_of_lookup,
+                               .checks_values = true,
                                NT_KERNELS(embedding)};
 
 nt_tensor *nt_embedding(nt_tensor *ids, nt_tensor *weight, int64_t padding_index) {

@@ -9,6 +9,7 @@ const nt_op nt_op_foreach = {.name = "foreach_update",
                              NT_ATTRS(nt_pointwise_attrs, expr, shared),
                              .host_scalars = true,
                              .takes_float8 = true,
+                             .may_coincide = {~0U, ~0U},
                              NT_KERNELS(foreach)};
 const nt_op nt_op_foreach_norm = {.name = "foreach_norm",
                                   .inputs = "inputs...",

@@ -33,6 +33,7 @@ const nt_op nt_op_index = {.name = "index",
                            .saved = {.in = ~0U << 1},
                            .takes_float8 = true,
                            .cost = nt_cost_of_lookup,
+                           .checks_values = true,
                            NT_KERNELS(index)};
 const nt_op nt_op_index_put = {.name = "index_put",
                                .inputs = "x values indices...",
@@ -41,6 +42,7 @@ const nt_op nt_op_index_put = {.name = "index_put",
                                .gradient = place_gradient,
                                .saved = {.in = ~0U << 2},
                                .takes_float8 = true,
+                               .checks_values = true,
                                NT_KERNELS(index_put)};
 
 static bool is_complex(const nt_tensor *x) { return nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX; }

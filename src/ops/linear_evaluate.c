@@ -5,14 +5,6 @@
 
 #define NAME "linear_evaluate"
 
-const nt_op nt_op_matmul_pointwise = {.name = NAME,
-                                      .inputs = "inputs...",
-                                      .outputs = "results...",
-                                      .attrs_bytes = sizeof(nt_matmul_pointwise_attrs),
-                                      .host_scalars = true,
-                                      .cost = nt_cost_of_matmul,
-                                      NT_CUDA_KERNEL(matmul_pointwise)};
-
 typedef struct {
     nt_tensor *x, *weight, *bias;
     const char *text, *names;
@@ -32,23 +24,29 @@ static bool needs_gradient(const nt_tensor *x) {
     return nt_needs_grad(x) && !nt_thread_modes.no_grad;
 }
 
-/* Fills the product's shape. Anything amiss is left for nt_linear to report. */
-static bool can_fuse(const request *asked, nt_layout *product) {
+static bool is_beside(const nt_tensor *other, const nt_tensor *x) {
+    return !other || nt_same_device(nt_device_of(other), nt_device_of(x));
+}
+
+/* Fills the result's shape. Anything amiss is left for nt_linear to report, and recorded ops for
+ * the compiler to fuse. */
+static bool can_fuse(const request *asked, nt_layout *result) {
     const nt_tensor *x = asked->x, *weight = asked->weight, *bias = asked->bias;
-    if (nt_failed() || nt_device_of(x).type != NT_DEVICE_CUDA || nt_ndim(x) < 1 ||
+    if (nt_failed() || nt_recording || nt_device_of(x).type != NT_DEVICE_CUDA ||
+        nt_numel(weight) == 0 || !is_beside(weight, x) || !is_beside(bias, x) || nt_ndim(x) < 1 ||
         nt_ndim(weight) != 2 || nt_numel(x) == 0 || nt_size(x, -1) != nt_size(weight, 1) ||
-        !nt_dtype_is_float(nt_dtype_of(x)) || nt_dtype_of(weight) != nt_dtype_of(x) ||
-        asked->operands.count > NT_MATMUL_MAX_OPERANDS)
+        !nt_dtype_is_float(nt_dtype_of(x)) || nt_dtype_is_float8(nt_dtype_of(x)) ||
+        nt_dtype_of(weight) != nt_dtype_of(x) || asked->operands.count > NT_MATMUL_MAX_OPERANDS)
         return false;
     if (bias && (nt_dtype_of(bias) != nt_dtype_of(x) ||
                  !nt_same_ints(nt_shape(bias), NT_SHAPE(nt_size(weight, 0)))))
         return false;
-    *product = x->layout;
-    product->shape[product->ndim - 1] = nt_size(weight, 0);
+    *result = x->layout;
+    result->shape[result->ndim - 1] = nt_size(weight, 0);
     for (int i = 0; i < asked->operands.count; i++) {
         const nt_tensor *operand = asked->operands.items[i];
-        if (needs_gradient(operand) ||
-            !nt_broadcasts_to(nt_shape(operand), nt_layout_shape(product)))
+        if (needs_gradient(operand) || !(nt_is_host_scalar(operand) || is_beside(operand, x)) ||
+            !nt_broadcasts_to(nt_shape(operand), nt_layout_shape(result)))
             return false;
     }
     return !needs_gradient(x) && !needs_gradient(weight) && !needs_gradient(bias);
@@ -75,22 +73,33 @@ static nt_tensor *as_matrix(nt_tensor *x) {
 static nt_tensor *fused(const request *asked, nt_ints shape) {
     const int64_t depth = nt_size(asked->x, -1), rows = nt_numel(asked->x) / depth;
     const nt_ints flat = NT_SHAPE(rows, nt_size(asked->weight, 0));
-    const nt_matmul_pointwise_attrs attrs = {{.tf32 = nt_flag_get(NT_FLAG_MATMUL_TF32)},
-                                             parse(asked)};
-    nt_tensor *in[3 + NT_MATMUL_MAX_OPERANDS] = {
-        as_matrix(nt_reshape(asked->x, NT_SHAPE(rows, depth))),
-        as_matrix(nt_transpose(asked->weight, 0, 1)),
-        asked->bias ? nt_contiguous(asked->bias) : NULL};
+    const nt_expr *expr = parse(asked);
+    if (!expr) return NULL;
+    const nt_invocation use = {.op = &nt_op_matmul, .device = nt_device_of(asked->x)};
+    nt_tensor *y = nt_empty(flat, (nt_options){expr->nodes[expr->results[0]].dtype, use.device});
+    const nt_array in[] = {
+        nt_array_of(as_matrix(nt_reshape(asked->x, NT_SHAPE(rows, depth))), false, &use),
+        nt_array_of(as_matrix(nt_transpose(asked->weight, 0, 1)), false, &use),
+        nt_array_of(asked->bias ? nt_contiguous(asked->bias) : NULL, false, &use)};
+    const nt_array result = nt_array_of(y, true, &use);
+    nt_array inputs[1 + NT_MATMUL_MAX_OPERANDS] = {
+        {NULL, result.shape, result.strides, 2, in->dtype, false}};
     for (int i = 0; i < asked->operands.count; i++) {
-        nt_tensor *operand = asked->operands.items[i];
-        in[3 + i] = nt_ndim(operand) < 2 ? operand : nt_reshape(nt_expand(operand, shape), flat);
+        nt_tensor *x = asked->operands.items[i];
+        inputs[1 + i] = nt_array_of(
+            nt_is_host_scalar(x) ? x : nt_reshape(nt_expand(x, shape), flat), false, &use);
     }
-    nt_layout result;
-    if (nt_failed() ||
-        !nt_layout_init(&result, NAME, attrs.expr->nodes[attrs.expr->results[0]].dtype, flat))
-        return NULL;
-    const nt_tensors inputs = {in, 3 + asked->operands.count};
-    return nt_reshape_result(nt_apply_as(&nt_op_matmul_pointwise, &attrs, inputs, &result), shape);
+    nt_run_kernel(use.op,
+                  &(nt_call){.name = NAME,
+                             .attrs = &(nt_matmul_attrs){.tf32 = nt_flag_get(NT_FLAG_MATMUL_TF32)},
+                             .in = in,
+                             .out = inputs,
+                             .in_count = NT_COUNT_OF(in),
+                             .out_count = 1,
+                             .epilogue = {expr, inputs, &result},
+                             .device = use.device,
+                             .stream = nt_stream_for(use.device)});
+    return nt_reshape_result(y, shape);
 }
 
 nt_tensor *nt_linear_evaluate(nt_tensor *x, nt_tensor *weight, nt_tensor *bias, const char *text,
@@ -103,8 +112,8 @@ nt_tensor *nt_linear_evaluate(nt_tensor *x, nt_tensor *weight, nt_tensor *bias, 
                            text,
                            names,
                            operands};
-    nt_layout product;
-    return nt_scope_end_keeping(scope, can_fuse(&asked, &product)
-                                           ? fused(&asked, nt_layout_shape(&product))
+    nt_layout result;
+    return nt_scope_end_keeping(scope, can_fuse(&asked, &result)
+                                           ? fused(&asked, nt_layout_shape(&result))
                                            : in_two_steps(&asked));
 }

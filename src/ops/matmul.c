@@ -15,7 +15,9 @@ static void gradient(nt_gradient *g);
 
 const nt_op nt_op_matmul = {.name = "matmul",
                             .inputs = "a b bias?",
-                            .outputs = "y a_sums?",
+                            .outputs = "y",
+                            .takes_prologue = true,
+                            .takes_epilogue = true,
                             NT_ATTRS(nt_matmul_attrs, tf32),
                             .infer = infer,
                             .saves = nt_saves_other_factor,

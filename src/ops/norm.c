@@ -2,23 +2,34 @@
 #include "dispatch/attrs/norm.h"
 #include "ops/ops.h"
 
-enum { X, WEIGHT, BIAS, INPUTS };
-enum { Y, MEAN, RSTD, OUTPUTS };
+enum { INPUTS = NT_NORM_BIAS + 1, OUTPUTS = NT_NORM_RSTD + 1 };
 
 static bool infer(nt_invocation *call) {
-    const nt_layout *x = &call->in.items[X]->layout;
+    const nt_layout *x = &call->in.items[NT_NORM_X]->layout;
     const nt_ints rows = {x->shape, x->ndim - 1};
     const nt_dtype wide = nt_compute_dtype(x->dtype);
     if (!((const nt_norm_attrs *)call->attrs)->rms)
-        nt_layout_init(&call->results[MEAN], call->name, wide, rows);
+        nt_layout_init(&call->results[NT_NORM_MEAN], call->name, wide, rows);
     return nt_infer_like_first(call) &&
-           nt_layout_init(&call->results[RSTD], call->name, wide, rows);
+           nt_layout_init(&call->results[NT_NORM_RSTD], call->name, wide, rows);
+}
+
+static nt_tensor *forward_result(const nt_invocation *backward) {
+    nt_tensor *const *in = backward->in.items, *y = in[NT_SAVED_X];
+    if (in[NT_SAVED_MEAN]) y = nt_sub(y, nt_unsqueeze(in[NT_SAVED_MEAN], -1));
+    y = nt_mul(y, nt_unsqueeze(in[NT_SAVED_RSTD], -1));
+    if (in[NT_SAVED_WEIGHT]) y = nt_mul(y, in[NT_SAVED_WEIGHT]);
+    if (backward->in.count > NT_SAVED_BIAS && in[NT_SAVED_BIAS]) y = nt_add(y, in[NT_SAVED_BIAS]);
+    return nt_cast(y, nt_dtype_of(in[NT_SAVED_X]));
 }
 
 const nt_op nt_op_norm_backward = {.name = "norm_backward",
-                                   .inputs = "dy x weight? mean? rstd",
+                                   .inputs = "dy x weight? mean? rstd bias?",
                                    .outputs = "dx? dweight? dbias?",
                                    NT_ATTRS(nt_norm_attrs, rms),
+                                   .takes_prologue = true,
+                                   .takes_epilogue = true,
+                                   .forward_result = forward_result,
                                    NT_KERNELS(norm_backward)};
 
 static nt_tensor *row_mean(nt_tensor *x) { return nt_mean(x, NT_INTS(-1), true, NT_DTYPE_DEFAULT); }
@@ -26,17 +37,17 @@ static nt_tensor *row_mean(nt_tensor *x) { return nt_mean(x, NT_INTS(-1), true, 
 /* The gradient in ops that have gradients of their own. The backward pass sums over the rows. */
 static void differentiable_gradient(nt_gradient *g) {
     const nt_norm_attrs *attrs = g->attrs;
-    nt_tensor *x = nt_cast(g->in[X], nt_compute_dtype(nt_dtype_of(g->in[X])));
-    nt_tensor *dy = nt_cast(g->output_gradients[Y], nt_dtype_of(x));
+    nt_tensor *x = nt_cast(g->in[NT_NORM_X], nt_compute_dtype(nt_dtype_of(g->in[NT_NORM_X])));
+    nt_tensor *dy = nt_cast(g->output_gradients[NT_NORM_Y], nt_dtype_of(x));
     if (!attrs->rms) x = nt_sub(x, row_mean(x));
     nt_tensor *scale = nt_rsqrt(nt_add(row_mean(nt_square(x)), nt_number(attrs->eps)));
     nt_tensor *normalized = nt_mul(x, scale);
-    g->input_gradients[BIAS] = dy;
-    g->input_gradients[WEIGHT] = g->needed[WEIGHT] ? nt_mul(dy, normalized) : NULL;
-    if (g->in[WEIGHT]) dy = nt_mul(dy, g->in[WEIGHT]);
+    g->input_gradients[NT_NORM_BIAS] = dy;
+    g->input_gradients[NT_NORM_WEIGHT] = g->needed[NT_NORM_WEIGHT] ? nt_mul(dy, normalized) : NULL;
+    if (g->in[NT_NORM_WEIGHT]) dy = nt_mul(dy, g->in[NT_NORM_WEIGHT]);
     nt_tensor *along = row_mean(nt_mul(dy, normalized));
     if (!attrs->rms) dy = nt_sub(dy, row_mean(dy));
-    g->input_gradients[X] = nt_mul(nt_sub(dy, nt_mul(normalized, along)), scale);
+    g->input_gradients[NT_NORM_X] = nt_mul(nt_sub(dy, nt_mul(normalized, along)), scale);
 }
 
 static void gradient(nt_gradient *g) {
@@ -54,8 +65,9 @@ static void gradient(nt_gradient *g) {
     }
     nt_apply((nt_invocation){.op = &nt_op_norm_backward,
                              .attrs = g->attrs,
-                             .in = NT_LIST(nt_contiguous(g->output_gradients[Y]), g->in[X],
-                                           g->in[WEIGHT], g->out[MEAN], g->out[RSTD]),
+                             .in = NT_LIST(nt_contiguous(g->output_gradients[NT_NORM_Y]),
+                                           g->in[NT_NORM_X], g->in[NT_NORM_WEIGHT],
+                                           g->out[NT_NORM_MEAN], g->out[NT_NORM_RSTD]),
                              .out = g->input_gradients,
                              .out_count = INPUTS,
                              .results = results});
@@ -68,8 +80,11 @@ const nt_op nt_op_norm = {.name = "norm",
                           .autocast = NT_AUTOCAST_GPU_FLOAT32,
                           .infer = infer,
                           .gradient = gradient,
-                          .saved = {NT_BIT(X) | NT_BIT(WEIGHT), NT_BIT(MEAN) | NT_BIT(RSTD)},
-                          .constant_outputs = NT_BIT(MEAN) | NT_BIT(RSTD),
+                          .saved = {NT_BIT(NT_NORM_X) | NT_BIT(NT_NORM_WEIGHT),
+                                    NT_BIT(NT_NORM_MEAN) | NT_BIT(NT_NORM_RSTD)},
+                          .constant_outputs = NT_BIT(NT_NORM_MEAN) | NT_BIT(NT_NORM_RSTD),
+                          .takes_prologue = true,
+                          .takes_epilogue = true,
                           NT_KERNELS(norm)};
 
 static bool shapes_ok(const char *op, const nt_tensor *x, nt_ints shape, const nt_tensor *weight,
@@ -113,7 +128,7 @@ static nt_tensor *normalize(const char *op, nt_tensor *x, nt_ints shape, nt_tens
                                            as_vector(weight, dtype), as_vector(bias, dtype)),
                              .out = out,
                              .out_count = OUTPUTS});
-    return nt_scope_end_keeping(scope, nt_reshape_result(out[Y], nt_shape(x)));
+    return nt_scope_end_keeping(scope, nt_reshape_result(out[NT_NORM_Y], nt_shape(x)));
 }
 
 nt_tensor *nt_layer_norm(nt_tensor *x, nt_ints shape, nt_tensor *weight, nt_tensor *bias,

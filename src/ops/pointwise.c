@@ -75,8 +75,8 @@ static nt_operand_set saves(const void *attrs, uint32_t needed) {
 static void gradient(nt_gradient *g);
 
 const nt_op nt_op_pointwise = {.name = "pointwise",
-                               .inputs = "inputs...",
-                               .outputs = "results...",
+                               .inputs = "input...",
+                               .outputs = "result...",
                                NT_ATTRS(nt_pointwise_attrs, expr),
                                .host_scalars = true,
                                .infer = infer,
@@ -143,7 +143,11 @@ static nt_tensor *run_unaliased(const char *name, const nt_expr *expr, nt_tensor
 }
 
 static nt_tensor *finish(nt_builder *builder, int result, nt_tensors operands, nt_tensor *out) {
-    return run_unaliased(builder->op, expr_for(builder, result, out), operands, out);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *made = run_unaliased(builder->op, expr_for(builder, result, out), operands, out);
+    if (!out) return nt_scope_end_keeping(scope, made);
+    nt_scope_end(scope);
+    return made;
 }
 
 /* The rows that autocast runs in float32 on a GPU, as PyTorch does. */
@@ -239,7 +243,11 @@ static const nt_expr *build_row(nt_row row, nt_tensors operands, nt_tensor *out)
     if (out && nt_check_real(builder.op, out) && nt_kind_of(dtype) > nt_kind_of(out->layout.dtype))
         return nt_fail(NT_ERROR_DTYPE, "%s: a result of %s can't be cast to the output's %s",
                        builder.op, nt_dtype_name(dtype), nt_dtype_name(out->layout.dtype));
-    return expr_for(&builder, result, out);
+    const nt_scope scope =
+        nt_scope_begin(); /* the table's expressions are few, and are kept for good */
+    const nt_expr *expr = nt_retain((void *)expr_for(&builder, result, out));
+    nt_scope_end(scope);
+    return expr;
 }
 
 /* Building takes a good part of a small op's time, so each thread remembers its latest. The key has

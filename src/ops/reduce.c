@@ -32,6 +32,8 @@ const nt_op nt_op_reduce = {.name = "reduce",
 
                             .saves = saves,
                             .gradient = gradient,
+                            .takes_prologue = true,
+                            .takes_epilogue = true,
                             NT_KERNELS(reduce)};
 
 /* The result keeps x's rank. */

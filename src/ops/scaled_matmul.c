@@ -24,6 +24,7 @@ const nt_op nt_op_scaled_matmul = {.name = "_scaled_mm",
                                    .takes_float8 = true,
                                    .decompose = decompose,
                                    .cost = nt_cost_of_matmul,
+                                   .takes_epilogue = true,
                                    NT_CUDA_KERNEL(scaled_matmul)};
 
 /* A sum of nothing becomes that of one zero. */

@@ -67,6 +67,7 @@ const nt_op nt_op_assertion = {.name = "assertion",
                                .inputs = "holds",
                                .outputs = "",
                                .has_effects = true,
+                               .checks_values = true,
                                NT_KERNELS(assertion)};
 
 void nt_assert_all(nt_tensor *flags, const char *message) {

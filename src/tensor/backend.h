@@ -45,7 +45,6 @@ typedef struct {
     void (*await_compiler)(void);
     void (*describe)(int index, nt_device_properties *properties);
     nt_gpu_peaks (*peaks)(int index);
-    bool (*has_hopper_products)(int index); /* see rows.h and products.h in dispatch/attrs */
     bool (*can_access_peer)(int index, int peer);
     void (*memory_info)(int index, size_t *free_bytes, size_t *total_bytes);
     void (*synchronize)(int index); /* waits */

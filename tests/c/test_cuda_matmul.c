@@ -172,28 +172,29 @@ static const nt_expr *formula_in(nt_dtype dtype) {
 
 static void multiply(operands *x, problem p, precision kind) {
     double two = 2;
-    nt_array in[NT_MATMUL_INPUTS + 2] = {upload(&x->a), upload(&x->b)};
-    int in_count = nt_dtype_size(kind.dtype) == 1 ? NT_MATMUL_INPUTS : NT_MATMUL_BIAS + 1;
+    nt_array in[NT_MATMUL_INPUTS] = {upload(&x->a), upload(&x->b)};
     if (p.traits & BIAS) in[NT_MATMUL_BIAS] = upload(&x->bias);
     if (x->scaled) {
         in[NT_MATMUL_A_SCALE] = upload(&x->a_scale);
         in[NT_MATMUL_B_SCALE] = upload(&x->b_scale);
     }
-    if (p.traits & FORMULA) {
-        in[in_count++] = upload(&x->skip);
-        in[in_count++] = (nt_array){.data = &two, .dtype = NT_FLOAT64, .on_host = true};
-    }
     const nt_array out = upload(&x->out);
-    const nt_matmul_pointwise_attrs attrs = {{kind.rough, kind.rough},
-                                             p.traits & FORMULA ? formula_in(kind.result) : NULL};
+    nt_array own = out, inputs[3];
     nt_call call = test_call();
-    call.attrs = &attrs;
+    call.attrs = &(nt_matmul_attrs){kind.rough, kind.rough};
     call.in = in;
-    call.in_count = in_count;
-    call.out = &out;
+    call.in_count = nt_dtype_size(kind.dtype) == 1 ? NT_MATMUL_INPUTS : NT_MATMUL_BIAS + 1;
+    call.out = &own;
     call.out_count = 1;
+    if (p.traits & FORMULA) {
+        own.data = NULL;
+        inputs[0] = own;
+        inputs[1] = upload(&x->skip);
+        inputs[2] = (nt_array){.data = &two, .dtype = NT_FLOAT64, .on_host = true};
+        call.epilogue = (nt_stage){formula_in(kind.result), inputs, &out};
+    }
     nt_product product;
-    if (nt_product_of(&call, attrs.expr, &product)) {
+    if (nt_product_of(&call, &product)) {
         call.workspace = nt_gpu->allocate(0, nt_matmul_workspace(&product) + 1);
         nt_matmul_run_best(&product);
     }

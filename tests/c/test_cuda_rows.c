@@ -1,7 +1,6 @@
 /* Softmax, the norms and cross-entropy on the GPU. */
 #include "against_cpu.h"
 #include "dispatch/apply.h"
-#include "dispatch/attrs/norm.h"
 #include "dispatch/attrs/softmax.h"
 
 typedef struct {
@@ -96,7 +95,7 @@ static nt_tensor *blank(nt_ints shape, nt_dtype dtype) {
     return nt_empty(shape, (nt_options){dtype, NT_CUDA(0)});
 }
 
-/* For the ops that only `compile` uses. */
+/* With outputs that only `compile` would choose. */
 static void run_op(const nt_op *op, const void *attrs, nt_tensors in, nt_tensors out) {
     nt_apply((nt_invocation){
         .op = &(nt_op){.name = "test", .kernels[NT_DEVICE_CUDA] = op->kernels[NT_DEVICE_CUDA]},
@@ -104,41 +103,6 @@ static void run_op(const nt_op *op, const void *attrs, nt_tensors in, nt_tensors
         .in = in,
         .out = (nt_tensor **)out.items,
         .out_count = out.count});
-}
-
-static void check_norm_with_addend(int64_t rows, int64_t width) {
-    const nt_ints all = NT_SHAPE(rows, width), row = NT_SHAPE(width);
-    const nt_norm_attrs attrs = {.eps = 1e-5};
-    nt_tensor *x = random_values(all, NT_FLOAT32), *addend = random_values(all, NT_BFLOAT16);
-    nt_tensor *dy = random_values(all, NT_BFLOAT16), *dsum = random_values(all, NT_FLOAT32);
-    nt_tensor *weight = random_values(row, NT_FLOAT32), *bias = random_values(row, NT_FLOAT32);
-    nt_tensor *y = blank(all, NT_BFLOAT16), *sum = blank(all, NT_FLOAT32);
-    nt_tensor *mean = blank(NT_SHAPE(rows), NT_FLOAT32), *rstd = blank(NT_SHAPE(rows), NT_FLOAT32);
-    run_op(&nt_op_add_norm, &attrs,
-           NT_LIST(on_gpu(x), on_gpu(weight), on_gpu(bias), on_gpu(addend)),
-           NT_LIST(y, mean, rstd, sum));
-    const nt_tensors got =
-        NT_LIST(blank(all, NT_FLOAT32), blank(row, NT_FLOAT32), blank(row, NT_FLOAT32),
-                blank(all, NT_BFLOAT16), blank(row, NT_FLOAT32));
-    run_op(&nt_op_add_norm_backward, &attrs,
-           NT_LIST(on_gpu(dy), sum, on_gpu(weight), mean, rstd, on_gpu(dsum)), got);
-
-    nt_tensor *exact_sum = as_input(nt_add(x, addend), NT_CPU, true);
-    weight = as_input(weight, NT_CPU, true);
-    bias = as_input(bias, NT_CPU, true);
-    nt_tensor *exact_y = nt_layer_norm(exact_sum, row, weight, bias, attrs.eps);
-    backward_from(exact_y, dy);
-    CHECK(agrees(sum, exact_sum, 0) && agrees(y, exact_y, 1e-2));
-    nt_tensor *dx = nt_add(nt_grad(exact_sum), dsum);
-    nt_tensor *want[] = {dx, nt_grad(weight), nt_grad(bias), dx,
-                         nt_sum(dx, NT_INTS(0), false, NT_DTYPE_DEFAULT)};
-    for (int i = 0; i < got.count; i++)
-        CHECK(agrees(got.items[i], want[i], tolerance_of(nt_dtype_of(got.items[i]))));
-}
-
-static void norms_take_an_addend(void) {
-    check_norm_with_addend(75, 768);
-    check_norm_with_addend(3, 9001);
 }
 
 static void cross_entropy_may_overwrite_its_logits(void) {
@@ -190,7 +154,6 @@ int main(void) {
     RUN(every_tiling_matches_the_cpu);
     RUN(softmax_survives_extremes);
     RUN(norms_take_missing_and_wide_parameters);
-    RUN(norms_take_an_addend);
     RUN(cross_entropy_may_overwrite_its_logits);
     RUN(a_bad_target_is_reported);
     RUN(rows_reach_past_two_billion_elements);

@@ -1,23 +1,21 @@
 """A compiled call gives what the eager one gives, and fuses what it says it does."""
 
+import contextlib
 import copy
 import threading
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import novatorch as nt
 from novatorch import nn
 from novatorch.nn import functional as F
+from plans import forced, having, plans, steps  # noqa: F401
 
 
 def array(x):
     return x.detach().double().cpu().numpy()
-
-
-def kernels():
-    return [line.strip() for line in nt.compiler.explain().splitlines() if line.startswith(" ")]
 
 
 class Block(nn.Module):
@@ -69,7 +67,7 @@ def test_training_matches_eager(device, dtype, tolerance):
     want = train(copy.deepcopy(model), device, dtype)
     for ours, reference in zip(train(nt.compile(model), device, dtype), want, strict=True):
         assert_allclose(ours, reference, rtol=tolerance, atol=tolerance)
-    assert "runs: 2; cut because the backward pass ended" in nt.compiler.explain()
+    assert max(plan["runs"] for plan in plans()) > 1
 
 
 def test_it_needs_no_more_memory_than_eager(gpu):
@@ -90,11 +88,11 @@ def test_a_transformer_block_is_fused(gpu):
     with nt.autocast("cuda", dtype=nt.bfloat16):
         loss = model(nt.randint(11, (2, 8), device=gpu))
     loss.backward()
-    report = "\n".join(kernels())
-    assert "add + rms_norm + copy" in report
-    assert "copy + norm_backward + add + copy + sum" in report
-    assert "attention_backward + copy + copy + copy" in report
-    assert "copy of 17 tensors" in report
+    assert len(having("norm", "prologue")) == 4
+    assert len(having("norm", "epilogue")) == len(having("norm_backward", "prologue")) == 5
+    assert sum("sum" in step["parts"] for step in steps("norm_backward")) == 2
+    assert [len(step["parts"]) for step in steps("scaled_dot_product_attention_backward")] == [4, 4]
+    assert max(len(step["outputs"]) for step in steps("foreach_update")) == 17
 
 
 def test_pointwise_ops_become_one_kernel_and_dead_ones_none(device):
@@ -105,7 +103,7 @@ def test_pointwise_ops_become_one_kernel_and_dead_ones_none(device):
 
     x, b = nt.randn(4, 3, device=device), nt.randn(4, 3, device=device)
     assert_allclose(array(f(x, b)), np.tanh(2 * np.maximum(array(x + b), 0)).reshape(3, 4).T, 1e-5)
-    assert [kernel.split(" ->")[0] for kernel in kernels()] == ["add + relu + mul + tanh"]
+    assert [step["parts"] for step in steps()] == [["add", "relu", "mul", "tanh"]]
 
 
 def test_a_repeated_op_runs_once_unless_its_input_changed(device):
@@ -117,10 +115,10 @@ def test_a_repeated_op_runs_once_unless_its_input_changed(device):
 
     totals = f(nt.zeros(8, device=device))
     assert_allclose([total.item() for total in totals], [8, 8, 8 * np.e], rtol=1e-6)
-    assert "".join(kernels()).count("exp") == 2
+    assert sum(step["parts"].count("exp") for step in steps()) == 2
 
 
-def test_a_product_takes_in_its_activation_and_that_gradient(gpu, monkeypatch):
+def test_a_matmul_is_fused_with_its_activation_and_that_gradient(gpu, monkeypatch):
     monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
     model = nn.Sequential(nn.Linear(32, 72), nn.GELU(), nn.Linear(72, 32)).to(gpu, nt.bfloat16)
     x = nt.randn(2, 20, 32).to(gpu, nt.bfloat16)
@@ -131,7 +129,7 @@ def test_a_product_takes_in_its_activation_and_that_gradient(gpu, monkeypatch):
 
     for ours, reference in zip(outcome(nt.compile(model)), outcome(model), strict=True):
         assert_allclose(ours, reference, 2e-2, 2e-2)
-    assert nt.compiler.explain().count("matmul + gelu") == 2
+    assert len(having("matmul", "epilogue")) == 2
 
 
 def test_a_plan_that_is_replayed_follows_its_arguments(gpu):
@@ -216,7 +214,35 @@ def test_another_thread_can_read_a_result():
     assert seen == [[3.0] * 8]
 
 
-def test_a_failed_list_marks_what_it_left_unwritten():
+def test_a_bad_batch_on_the_cpu_raises_at_its_op_and_can_be_skipped():
+    table = nn.Embedding(5, 3)
+
+    def total_of(loss_of):
+        table.zero_grad()
+        total = 0
+        for ids, targets in ([0, 1], [0, 1]), ([0, 9], [0, 1]), ([2, 3], [7, 1]), ([2, 3], [2, 2]):
+            with contextlib.suppress(IndexError):
+                loss = loss_of(nt.tensor(ids), nt.tensor(targets))
+                total = total + loss.detach()
+                loss.backward()
+        return total.item(), table.weight.grad.tolist()
+
+    def loss_of(ids, targets):
+        return F.cross_entropy(table(ids + 0) * 2, targets + 0)
+
+    assert total_of(nt.compile(loss_of)) == total_of(loss_of)
+
+
+def test_explain_gives_each_kernel_a_line():
+    nt.compile(lambda x: (x + 1).exp())(nt.ones(2, 3))
+    assert nt.compiler.explain().splitlines() == [
+        "plan 1: 2 ops in 1 kernels on cpu; runs: 1; cut because a call without gradients ended",
+        "  add + exp -> float32 [2, 3]",
+    ]
+
+
+@pytest.mark.usefixtures("forced")
+def test_a_failed_graph_marks_what_it_left_unwritten():
     table = nt.ones(4, 8, requires_grad=True)
     y = nt.compile(lambda ids: F.embedding(ids, table) * 2)(nt.tensor([1, 9, 2]))
     for _ in range(2):
@@ -225,7 +251,8 @@ def test_a_failed_list_marks_what_it_left_unwritten():
     assert y.detach().fill_(3).tolist() == [[3.0] * 8] * 3
 
 
-def test_a_failed_list_leaves_older_tensors_usable():
+@pytest.mark.usefixtures("forced")
+def test_a_failed_graph_leaves_older_tensors_usable():
     table, total = nt.ones(4, 8), nt.full((8,), 5.0)
     add_rows = nt.compile(lambda ids: total.add_(F.embedding(ids, table).sum(0)))
     with pytest.raises(IndexError, match="index 9"):
@@ -237,72 +264,7 @@ def test_plans_and_memory_stay_bounded_with_new_shapes_and_no_backward():
     f, w = nt.compile(lambda x: (x * w).exp().sum()), nt.ones(1, requires_grad=True)
     for size in range(8, 200):
         assert f(nt.zeros(size)).item() == size
-    assert nt.compiler.explain().count("plan ") == 8
+    assert len(plans()) == 8
     for size in np.repeat(range(200, 300), 10).tolist():
         assert f(nt.zeros(size)).item() == size
-    assert nt.compiler.explain().count("plan ") == 64
-
-
-def random_program(seed, device):
-    """Runs ops drawn from the seed on a pool of tensors, many of which share memory."""
-    rng = np.random.default_rng(seed)
-    dtypes = (nt.float32, nt.float32, nt.bfloat16)
-    steps = [
-        lambda a, b: a + b,
-        lambda a, b: (a * b).tanh(),
-        lambda a, b: nt.where(a > b, a, 0.5),
-        lambda a, b: a.t(),
-        lambda a, b: a.reshape(2, 18).sigmoid().reshape(6, 6),
-        lambda a, b: a.to(dtypes[rng.integers(3)]),
-        lambda a, b: (a.float() @ b.float()) / 8,
-        lambda a, b: a - b.sum(int(rng.integers(2)), keepdim=True) / 4,
-        lambda a, b: nt.cat([a[:, :2], b[:, 2:]], 1),
-        lambda a, b: F.layer_norm(a.float() + b, (6,), eps=0.1),
-        lambda a, b: F.dropout(a, 0.3),
-        lambda a, b: a.clone().add_(b).neg_(),
-        lambda a, b: a.clone().index_add_(0, nt.tensor([1, 4]).to(device), b[:2].to(a.dtype)),
-    ]
-    edits = [
-        lambda a, b: a.copy_(b),
-        lambda a, b: a[1:].add_(b[:-1]),
-        lambda a, b: a.mul_(0.5),
-        lambda a, b: a[:, 2].zero_(),
-    ]
-
-    def program(leaves, scratch):
-        pool = list(leaves)
-        for _ in range(14):
-            a, b, c = (items[rng.integers(len(items))] for items in (pool, pool, scratch))
-            kind = rng.integers(5)
-            if kind == 0:
-                edits[rng.integers(len(edits))](c, rng.choice([0, 1]) * a.detach() + scratch[0])
-            elif kind == 1:
-                scratch.append(c.t() if rng.integers(2) else a.detach() * 2)
-                pool.append(c + b)
-            else:
-                pool.append(steps[rng.integers(len(steps))](a, b))
-        return [pool[-1], pool[rng.integers(len(pool))], scratch.pop()]
-
-    return program
-
-
-def outcome(program, device):
-    nt.manual_seed(0)
-    leaves = [nt.randn(6, 6).to(device).requires_grad_() for _ in range(2)]
-    state = nt.randn(6, 6).to(device)
-    results = program(leaves, [state])
-    (results[0].float().square().sum() + sum(leaves).sum()).backward()
-    return [array(x) for x in (*results, state, *(leaf.grad for leaf in leaves))]
-
-
-def test_random_programs_match_eager(device):
-    emulated = device == "cuda" and "stand-in" in nt.cuda.get_device_name().lower()
-    for seed in range(3 if emulated else 25 if device == "cuda" else 400):
-        nt.compiler.reset()
-        want = outcome(random_program(seed, device), device)
-        got = outcome(nt.compile(random_program(seed, device)), device)
-        for ours, reference in zip(got, want, strict=True):
-            if device == "cpu":
-                assert_array_equal(ours, reference, f"seed {seed}")
-            else:  # A fused kernel may contract a product and a sum, which moves bfloat16 a step.
-                assert_allclose(ours, reference, 2e-2, 2e-2, err_msg=f"seed {seed}")
+    assert len(plans()) == 64

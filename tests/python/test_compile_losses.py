@@ -1,4 +1,4 @@
-"""Cross-entropy joined with its gradient and with the projection gives what float64 gives."""
+"""Cross-entropy fused with its gradient and with the projection gives what float64 gives."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,9 @@ from numpy.testing import assert_allclose
 
 import novatorch as nt
 from novatorch.nn import functional as F
+from plans import forced, names, on_hopper, steps  # noqa: F401
 
-JOINED = "cross_entropy + cross_entropy_backward"
-
-
-@pytest.fixture(autouse=True)
-def every_product_suits_an_epilogue(monkeypatch):
-    monkeypatch.setenv("NOVATORCH_EPILOGUE_FROM", "1")
+pytestmark = pytest.mark.usefixtures("forced")
 
 
 def operands(rows, classes, spread):
@@ -29,7 +25,7 @@ def check(loss_of, device, rows, classes, spread=0.25, dtype=nt.bfloat16):
     def outcome(function, device, dtype):
         x, weight, targets = map(nt.tensor, operands(rows, classes, spread))
         x, weight = (t.to(device, dtype).requires_grad_() for t in (x, weight))
-        with nt.autocast("cuda", nt.bfloat16, enabled=dtype == nt.bfloat16):
+        with nt.autocast(device, nt.bfloat16, enabled=dtype == nt.bfloat16):
             loss, *held = function(x, weight, targets.to(device))
         (loss * nt.linspace(0.5, 2, loss.numel(), device=device)).sum().backward()
         return [t.detach().double().cpu().numpy() for t in (loss, x.grad, weight.grad, *held)]
@@ -40,54 +36,61 @@ def check(loss_of, device, rows, classes, spread=0.25, dtype=nt.bfloat16):
     for ours, exact in zip(outcome(nt.compile(loss_of), device, dtype), want, strict=True):
         assert_allclose(ours, exact, rtol=0, atol=tolerance * np.abs(exact).max())
         assert np.linalg.norm(ours - exact) <= tolerance / 3 * np.linalg.norm(exact)
-    return nt.compiler.explain()
 
 
-def takes_in_the_projection(report):
-    on_hopper = nt.cuda.get_device_capability() == (9, 0)
-    assert JOINED in report.replace("copy + ", "")
-    return ("matmul + cross_entropy" in report.replace("copy + ", "")) == on_hopper
+def takes_one_pass():
+    return any("loss" in names(step["outputs"]) for step in steps("cross_entropy_backward"))
+
+
+def assert_projection_is_fused(device):
+    assert bool(steps("linear_cross_entropy")) == (device == "cpu" or on_hopper(device))
+    assert takes_one_pass() != bool(steps("linear_cross_entropy"))
 
 
 @pytest.mark.parametrize("spread", [0.25, 8], ids=["ordinary", "losses in the hundreds"])
 @pytest.mark.parametrize(("rows", "classes"), [(300, 1000), (37, 65), (130, 1027)])
-def test_the_projection_is_taken_in(gpu, rows, classes, spread):
+def test_the_projection_is_fused(device, rows, classes, spread):
     def each_row(x, weight, targets):
         return [F.cross_entropy(F.linear(x, weight), targets, reduction="none")]
 
-    assert takes_in_the_projection(check(each_row, gpu, rows, classes, spread))
+    check(each_row, device, rows, classes, spread)
+    assert_projection_is_fused(device)
 
 
-def test_other_layouts_and_widened_logits(gpu):
+def test_other_layouts_and_widened_logits(device):
     def mean(x, weight, targets):
         logits = x.t().contiguous().t() @ weight.t().contiguous()
-        return [F.cross_entropy(logits if logits.is_cpu else logits.float(), targets)]
+        return [F.cross_entropy(logits if logits.dtype == nt.float64 else logits.float(), targets)]
 
-    assert takes_in_the_projection(check(mean, gpu, 48, 296))
+    check(mean, device, 48, 296)
+    assert_projection_is_fused(device)
 
 
 @pytest.mark.parametrize("dtype", [nt.bfloat16, nt.float32])
 @pytest.mark.parametrize("classes", [64, 65, 20001])
-def test_logits_that_are_held_are_read_once(gpu, classes, dtype):
+def test_logits_that_are_held_are_read_once(device, classes, dtype):
     def with_logits(x, weight, targets):
         logits = F.linear(x, weight)
         return F.cross_entropy(logits, targets, label_smoothing=0.1), logits
 
-    assert JOINED in check(with_logits, gpu, 5, classes, dtype=dtype)
+    check(with_logits, device, 5, classes, dtype=dtype)
+    assert takes_one_pass()
 
 
-def test_a_bias_keeps_the_projection_apart(gpu):
+def test_a_bias_keeps_the_projection_apart(device):
     def with_bias(x, weight, targets):
         return [F.cross_entropy(F.linear(x, weight, weight[:, 0]), targets)]
 
-    assert f"\n  {JOINED}" in check(with_bias, gpu, 20, 67)
+    check(with_bias, device, 20, 67)
+    assert takes_one_pass()
 
 
-def test_a_gradient_that_needs_the_loss_comes_after_it(gpu):
+def test_a_gradient_that_needs_the_loss_comes_after_it(device):
     def squared(x, weight, targets):
         return [F.cross_entropy(F.linear(x, weight), targets).square()]
 
-    assert JOINED not in check(squared, gpu, 20, 64, dtype=nt.float32)
+    check(squared, device, 20, 64, dtype=nt.float32)
+    assert not takes_one_pass()
 
 
 def test_a_bad_target_is_reported(gpu):

@@ -8,6 +8,7 @@ import pytest
 import novatorch as nt
 from novatorch import quant
 from novatorch.cuda import matmul
+from plans import having
 
 E4M3, E5M2 = nt.float8_e4m3fn, nt.float8_e5m2
 ON_STANDIN = "STANDIN_HEADERS" in os.environ
@@ -166,7 +167,7 @@ def test_compile_puts_a_formula_into_the_product(device, monkeypatch):
         return nt._scaled_mm(a, b, scale, scale[0], out_dtype=nt.bfloat16).relu() + skip
 
     assert nt.compile(layer)().tolist() == layer().tolist()
-    assert device == "cpu" or "_scaled_mm + relu + add" in nt.compiler.explain()
+    assert device == "cpu" or having("_scaled_mm", "epilogue")
 
 
 @kernels("simt_64x64")

@@ -45,10 +45,9 @@ def test_decoding():
 
 
 def test_the_fusions_of_compiled_calls():
-    files = (TESTS / f"test_compile{part}.py" for part in ("", "_losses", "_products", "_rows"))
-    run_tests(
-        *files, "-k", "block_is_fused or replayed or 37 or cheap_result or 65-dtype0 or halves"
-    )
+    cases = "block_is_fused or replayed or 37 or cheap_result or 65-dtype0 or halves or channels-64"
+    cases += " or all-67 or batch-silu or layer-gelu or 5-70 or last-is_modulated or first-has_an"
+    run_tests(*sorted(TESTS.glob("test_compile*.py")), "-k", cases)
 
 
 def test_mishaps():

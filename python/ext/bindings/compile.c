@@ -6,5 +6,7 @@ ACTION(INTERNAL, "compile_begin(object identity)",
 ACTION(INTERNAL, "compile_end()", "Ends the call that compile_begin started.", nt_compile_end())
 BINDING(INTERNAL, "compile_report() -> str", "The plans that are remembered, and their kernels.",
         nt_compile_report())
+BINDING(INTERNAL, "compile_report_json() -> str",
+        "The same as JSON, with the operands of each kernel.", nt_compile_report_json())
 ACTION(INTERNAL, "compile_reset()", "Runs what is recorded, and forgets all plans.",
        nt_compile_reset())

@@ -130,4 +130,10 @@ void NT_VARIANT(nt_cpu_cross_entropy_backward)(const nt_call *call) {
 NT_CPU_KERNEL(softmax, NT_FLOAT_VARIANT, call->in->dtype)
 NT_CPU_KERNEL(softmax_backward, NT_FLOAT_VARIANT, call->in->dtype)
 NT_CPU_KERNEL(cross_entropy, NT_FLOAT_VARIANT, call->in->dtype)
-NT_CPU_KERNEL(cross_entropy_backward, NT_FLOAT_VARIANT, call->out->dtype)
+
+#ifdef NT_BUILDING_BASELINE
+static nt_fit needs_statistics(const nt_call *call) {
+    return call->out_count == 1 ? NT_RUNS_FASTER : NT_CANNOT_RUN;
+}
+#endif
+NT_CPU_KERNEL(cross_entropy_backward, NT_FLOAT_VARIANT, call->out->dtype, .fit = needs_statistics)

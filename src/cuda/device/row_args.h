@@ -1,11 +1,11 @@
-/* The arguments of softmax.cu, cross_entropy.cu, norm.cu and norm_backward.cu. This file is C and
- * CUDA. Absent operands are null. */
+/* The arguments of row_reader.cuh, softmax.cu and cross_entropy.cu. This file is C and CUDA. Absent
+ * operands are null. */
 #ifndef NT_CUDA_DEVICE_ROW_ARGS_H
 #define NT_CUDA_DEVICE_ROW_ARGS_H
 
 #include "cuda/device/fault.h"
 
-enum { NT_ROW_MAX_THREADS = 512, NT_NORM_FINISH_THREADS = 512 };
+enum { NT_ROW_MAX_THREADS = 512 };
 
 typedef struct {
     int64_t rows, width;
@@ -29,21 +29,5 @@ typedef struct {
     int64_t dloss_stride, dx_pitch;
     nt_fault_sink sink;
 } nt_cross_entropy_arguments;
-
-typedef struct {
-    nt_row_shape shape;
-    const void *x, *weight, *bias, *addend;
-    void *y, *mean, *rstd, *sum;
-    double eps;
-} nt_norm_arguments;
-
-typedef struct {
-    int64_t rows, width;
-    const void *dy, *x, *weight, *mean, *rstd, *addend;
-    void *dx, *dweight, *dbias, *narrow, *narrow_sum;
-    void *partials; /* wide [3, groups, width]: shares of dweight, dbias and narrow_sum */
-    void *row_sums; /* wide [rows, 2], where a row is spread over several blocks */
-    int groups;
-} nt_norm_backward_arguments;
 
 #endif

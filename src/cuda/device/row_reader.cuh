@@ -25,11 +25,12 @@ template <int COUNT, int OPERANDS> struct row_piece {
     }
 };
 
-// Without RAGGED, rows are aligned and hold whole packets. With an Addend type, the first operand
-// is read as its sum with `addend`, rounded to T.
-template <int OPERANDS, bool RAGGED = (VECTOR > 1), class Addend = void> struct row_reader {
-    static_assert(!RAGGED || same_type<Addend, void>);
-    const Addend *addend = nullptr;
+// Without RAGGED, rows are aligned and hold whole packets. With HAS_PROLOGUE, the one operand is
+// what the prologue makes, and its address is null.
+template <int OPERANDS, bool RAGGED = (VECTOR > 1)> struct row_reader {
+#if HAS_PROLOGUE
+    const nt_stage_args *stage;
+#endif
     // A team past the last row gets an empty one, so that it can take part in barriers.
     const int64_t row, start;
     const bool exists;
@@ -44,11 +45,10 @@ template <int OPERANDS, bool RAGGED = (VECTOR > 1), class Addend = void> struct 
 
     // These call use(row_piece) for each piece of this thread. The first must come first.
     template <class F> NT_DEVICE void read(F use) {
-        load(held, threadIdx.x);
-#pragma unroll
-        for (int o = 0; o < OPERANDS; o++)
-            if (has_stray())
-                stray[o] = packet<T, 1>::load(rows[o] + run.stray_position(threadIdx.x));
+        load<true>(held, [&](auto step) { for_packets(threadIdx.x, step); });
+        load<true>(stray, [&](auto step) {
+            if (has_stray()) step(0, run.stray_position(threadIdx.x));
+        });
         visit<true>(use);
     }
     template <class F> NT_DEVICE void read_again(F use) { visit<false>(use); }
@@ -59,7 +59,7 @@ template <int OPERANDS, bool RAGGED = (VECTOR > 1), class Addend = void> struct 
     const int cached_batches;
     const T *rows[OPERANDS];
     batch held;
-    packet<T, 1> stray[OPERANDS];
+    packet<T, 1> stray[1][OPERANDS];
 
     NT_DEVICE packet_run<VECTOR> run_of(const T *operand, int64_t width) const {
         return RAGGED ? packet_run<VECTOR>(operand + start, width) : packet_run<VECTOR>(width);
@@ -76,28 +76,23 @@ template <int OPERANDS, bool RAGGED = (VECTOR > 1), class Addend = void> struct 
             if (b * (int)blockDim.x < limit) step(b, column + b * VECTOR * (int)blockDim.x);
     }
 
-    NT_DEVICE void load(batch &packets, int64_t first) const {
-        for_packets(first, [&](int b, int64_t column) {
+    // for_each(step) calls step(b, column) for each packet b that is wanted.
+    template <bool FIRST, int N, int COUNT, class F>
+    NT_DEVICE void load(packet<T, N> (&packets)[COUNT][OPERANDS], F for_each) const {
+#if HAS_PROLOGUE
+        prologue<N> loaded[COUNT];
+        for_each([&](int b, int64_t column) { loaded[b].load(*stage, start + column); });
+        for_each([&](int b, int64_t column) {
+            W values[N];
+            loaded[b].apply(*stage, start + column, values, FIRST);
+            packets[b][0] = packet<T, N>::pack(values);
+        });
+#else
+        for_each([&](int b, int64_t column) {
 #pragma unroll
-            for (int o = 0; o < OPERANDS; o++)
-                packets[b][o] = packet<T, VECTOR>::load(rows[o] + column);
+            for (int o = 0; o < OPERANDS; o++) packets[b][o] = packet<T, N>::load(rows[o] + column);
         });
-        if constexpr (!same_type<Addend, void>) add_addend(packets, first);
-    }
-
-    NT_DEVICE void add_addend(batch &packets, int64_t first) const {
-        packet<Addend, VECTOR> addends[BATCH];
-        for_packets(first, [&](int b, int64_t column) {
-            addends[b] = packet<Addend, VECTOR>::load(addend + start + column);
-        });
-        for_packets(first, [&](int b, int64_t) {
-            W values[VECTOR];
-            wide<Addend> added[VECTOR];
-            packets[b][0].unpack(values), addends[b].unpack(added);
-#pragma unroll
-            for (int i = 0; i < VECTOR; i++) values[i] += added[i];
-            packets[b][0] = packet<T, VECTOR>::pack(values);
-        });
+#endif
     }
 
     // A thread reads back only what it wrote, so the cache needs no barrier.
@@ -122,13 +117,14 @@ template <int OPERANDS, bool RAGGED = (VECTOR > 1), class Addend = void> struct 
 
     template <bool FIRST, class F> NT_DEVICE void visit(F use) const {
         for_packets(threadIdx.x, [&](int b, int64_t column) { offer(held[b], column, use); });
-        if (has_stray()) offer(stray, run.stray_position(threadIdx.x), use);
+        if (has_stray()) offer(stray[0], run.stray_position(threadIdx.x), use);
         const int step = BATCH * blockDim.x;
         int index = 0;
 #pragma unroll 1
         for (int64_t first = step + threadIdx.x; first < run.packets; first += step, index++) {
             batch packets = {};
-            if (FIRST || index >= cached_batches) load(packets, first);
+            if (FIRST || index >= cached_batches)
+                load<FIRST>(packets, [&](auto each) { for_packets(first, each); });
             if (index < cached_batches) access_cache<FIRST>(packets, index);
             for_packets(first, [&](int b, int64_t column) { offer(packets[b], column, use); });
         }

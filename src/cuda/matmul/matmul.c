@@ -1,7 +1,9 @@
 /* Turns a call into a product, and hands that to the choice of kernel. */
 #include "dispatch/attrs/matmul.h"
 #include "base/compiler.h"
+#include "base/system.h"
 #include "cuda/matmul/matmul_choice.h"
+#include "cuda/runtime/tensor_map.h"
 
 static bool is_aligned(uintptr_t address, int64_t stride, size_t item_bytes) {
     return (address | (uintptr_t)stride * item_bytes) % 16 == 0;
@@ -26,8 +28,8 @@ static nt_matmul_operand operand_of(const nt_array *array, int k_dim, int other_
 
 static bool results_are_aligned(const nt_product *product) {
     uintptr_t addresses = (uintptr_t)product->bias;
-    for (int j = 0; j < product->call->out_count; j++)
-        addresses |= (uintptr_t)product->call->out[j].data;
+    for (int j = 0; j < product->result_count; j++)
+        addresses |= (uintptr_t)product->results[j].data;
     return is_aligned(addresses, product->shape.n, nt_dtype_size(product->shape.result_dtype));
 }
 
@@ -44,15 +46,20 @@ static void read_scales(nt_product *product) {
         product->a_scale.stride || product->b_scale.stride ? NT_SCALED_BY_LINE : NT_SCALED_WHOLE;
 }
 
-bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product) {
-    const nt_array *a = &call->in[0], *b = &call->in[1];
+bool nt_product_of(const nt_call *call, nt_product *product) {
+    const nt_array *a = call->prologue.expr ? call->prologue.in : call->in,
+                   *b = &call->in[NT_MATMUL_B];
+    const nt_expr *epilogue = call->epilogue.expr;
+    const nt_array *results = epilogue ? call->epilogue.out : call->out;
     const bool has_bias = call->in_count > 2 && nt_array_present(&call->in[2]);
     const nt_matmul_attrs *attrs = call->attrs;
     const int last = a->ndim - 1;
     *product = (nt_product){.call = call,
                             .device = nt_cuda_device_of(call),
                             .bias = has_bias ? call->in[2].data : NULL,
-                            .out = call->out[0].data,
+                            .out = results->data,
+                            .results = results,
+                            .result_count = epilogue ? epilogue->result_count : 1,
                             .epilogue = epilogue};
     nt_product_shape *shape = &product->shape;
     shape->batch = a->ndim == 3 ? a->shape[0] : 1;
@@ -61,12 +68,12 @@ bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *pro
     shape->k = a->shape[last];
     shape->dtype = a->dtype;
     shape->b_dtype = b->dtype;
-    shape->result_dtype = epilogue ? epilogue->nodes[0].dtype : call->out[0].dtype;
+    shape->result_dtype = call->out->dtype;
     shape->tf32 = a->dtype == NT_FLOAT32 && attrs->tf32;
     shape->promotes = nt_dtype_is_float8(a->dtype) && !attrs->fast_sums;
     shape->has_bias = has_bias;
     shape->has_epilogue = epilogue != NULL;
-    shape->sums_a = !epilogue && call->out_count == 2;
+    shape->sums_a = call->prologue.expr != NULL;
     shape->aligned_out = results_are_aligned(product);
     product->a = operand_of(a, last, last - 1, &shape->a);
     product->b = operand_of(b, last - 1, last, &shape->b);
@@ -74,26 +81,54 @@ bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *pro
     return product->device != NULL;
 }
 
-static size_t workspace_with(const nt_call *call, const nt_expr *epilogue) {
+static size_t workspace_bytes(const nt_call *call) {
     nt_product product;
-    return nt_product_of(call, epilogue, &product) ? nt_matmul_workspace(&product) : 0;
+    return nt_product_of(call, &product) ? nt_matmul_workspace(&product) : 0;
 }
 
-static void run_with(const nt_call *call, const nt_expr *epilogue) {
+static void run(const nt_call *call) {
     nt_product product;
-    if (nt_product_of(call, epilogue, &product)) nt_matmul_run_best(&product);
+    if (nt_product_of(call, &product)) nt_matmul_run_best(&product);
 }
 
-static const nt_expr *expr_of(const nt_call *call) {
-    return ((const nt_matmul_pointwise_attrs *)call->attrs)->expr;
+nt_fit nt_fit_of_sparing(const nt_array *matrix) {
+    const bool repays =
+        nt_dtype_size(matrix->dtype) == 2 && matrix->ndim == 2 &&
+        nt_array_count(matrix) >= nt_env_integer("NOVATORCH_EPILOGUE_FROM", 1 << 22);
+    return repays ? NT_RUNS_FASTER : NT_RUNS_SLOWER;
 }
 
-static size_t matmul_workspace(const nt_call *call) { return workspace_with(call, NULL); }
-static void matmul(const nt_call *call) { run_with(call, NULL); }
-static size_t fused_workspace(const nt_call *call) { return workspace_with(call, expr_of(call)); }
-static void fused(const nt_call *call) { run_with(call, expr_of(call)); }
+/* Idle warps can sum the rows of a transposed 16-bit matrix, as the TMA brings its tiles. */
+static nt_fit fit_of_prologue(const nt_call *call) {
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    const nt_expr *expr = call->prologue.expr;
+    const nt_array *a = call->prologue.in, *sums = &call->prologue.out[expr->result_count - 1];
+    if (!device || !device->has_wgmma || !nt_cuda_has_tensor_maps() || call->epilogue.expr ||
+        expr->node_count != 1 || expr->result_count != 2 || a->ndim != 2 ||
+        !nt_dtype_is_half(a->dtype))
+        return NT_CANNOT_RUN;
+    const int64_t m = a->shape[0], k = a->shape[1];
+    const bool runs = m >= 2 && k >= 2 && a->strides[0] == 1 && a->strides[1] == m &&
+                      sums->strides[0] == 1 && sums->strides[1] == 0 &&
+                      nt_max64(nt_max64(m, k), call->out->shape[1]) <= 1 << 30;
+    return runs ? nt_fit_of_sparing(a) : NT_CANNOT_RUN;
+}
 
-const nt_kernel nt_cuda_matmul = {.run = matmul, .workspace_bytes = matmul_workspace};
-const nt_kernel nt_cuda_scaled_matmul = {.run = matmul, .workspace_bytes = matmul_workspace};
-const nt_kernel nt_cuda_matmul_pointwise = {.run = fused, .workspace_bytes = fused_workspace};
-const nt_kernel nt_cuda_matmul_and_sums = {.run = matmul, .workspace_bytes = matmul_workspace};
+static nt_fit fit(const nt_call *call) {
+    const nt_expr *expr = call->epilogue.expr;
+    if (call->prologue.expr) return fit_of_prologue(call);
+    if (!expr) return NT_RUNS_FASTER;
+    bool runs = expr->input_count <= 1 + NT_MATMUL_MAX_OPERANDS &&
+                expr->result_count <= NT_MATMUL_MAX_RESULTS && nt_dtype_is_float(call->out->dtype);
+    for (int j = 0; j < expr->result_count; j++)
+        for (int d = 0; d < call->out->ndim; d++)
+            runs &= call->out->shape[d] == 1 ||
+                    call->epilogue.out[j].strides[d] == call->out->strides[d];
+    if (!runs) return NT_CANNOT_RUN;
+    /* Casts, as of weights' gradients, are cheaper in one batch than as one more kernel each. */
+    return nt_expr_is_cast(expr) ? NT_RUNS_SLOWER : nt_fit_of_sparing(call->out);
+}
+
+const nt_kernel nt_cuda_matmul = {.run = run, .workspace_bytes = workspace_bytes, .fit = fit};
+const nt_kernel nt_cuda_scaled_matmul = {
+    .run = run, .workspace_bytes = workspace_bytes, .fit = fit};

@@ -22,7 +22,7 @@ typedef struct {
     bool aligned_out; /* the bias and each row of the result are whole runs of 16 aligned bytes */
     uint8_t scaling;  /* see matmul_args.h */
     bool promotes;    /* sums of float8 must keep a float's accuracy */
-    bool sums_a;      /* the call is one of nt_op_matmul_and_sums, which only Hopper's kernels do */
+    bool sums_a;      /* a prologue sums the rows of a, which only Hopper's kernels do */
     uint8_t unused[7];
 } nt_product_shape;
 
@@ -34,12 +34,15 @@ typedef struct {
     nt_matmul_scale a_scale, b_scale;
     const void *bias;
     void *out;
+    const nt_array *results; /* the output, or those of the epilogue */
+    int result_count;
     const nt_expr *epilogue; /* may be NULL */
 } nt_product;
 
-/* From a call of nt_op_matmul, nt_op_scaled_matmul, nt_op_matmul_and_sums or, with its expression,
- * nt_op_matmul_pointwise. False on error. */
-bool nt_product_of(const nt_call *call, const nt_expr *epilogue, nt_product *product);
+/* From a call of nt_op_matmul or nt_op_scaled_matmul. False on error. */
+bool nt_product_of(const nt_call *call, nt_product *product);
+/* Whether sparing a pass over this matrix is worth the compiling of another matmul kernel. */
+nt_fit nt_fit_of_sparing(const nt_array *matrix);
 
 /* What is done to an operand that a kernel cannot read where it lies: a copy in the workspace. */
 typedef enum { NT_PACK_NONE, NT_PACK_ALIGNED, NT_PACK_K_MAJOR } nt_packing;

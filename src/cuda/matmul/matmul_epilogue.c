@@ -103,18 +103,14 @@ static uint8_t describe_input(const nt_product_shape *shape, const nt_array *ope
     return whole_runs ? NT_ACCESS_RUNS : NT_ACCESS_STRIDED;
 }
 
-static const nt_array *operands_of(const nt_product *product) {
-    return product->call->in + product->call->in_count - (product->epilogue->input_count - 1);
-}
-
 bool nt_epilogue_matrices(const nt_product *product, nt_matmul_operand *inputs, int *count) {
     const nt_product_shape *shape = &product->shape;
     bool plain = shape->aligned_out && nt_dtype_is_half(shape->result_dtype);
-    for (int j = 0; j < product->call->out_count; j++)
-        plain = plain && nt_dtype_is_half(product->call->out[j].dtype);
+    for (int j = 0; j < product->result_count; j++)
+        plain = plain && nt_dtype_is_half(product->results[j].dtype);
     *count = 0;
     for (int i = 0; plain && i < product->epilogue->input_count - 1; i++) {
-        const nt_array *operand = &operands_of(product)[i];
+        const nt_array *operand = &product->call->epilogue.in[1 + i];
         nt_epilogue_input input;
         const uint8_t access = describe_input(shape, operand, &input);
         if (access == NT_ACCESS_VALUE) continue;
@@ -132,7 +128,7 @@ nt_cuda_function *nt_epilogue_kernel(const nt_product *product, const char *file
     memcpy(key.defines, defines.items, (size_t)defines.count * sizeof *defines.items);
     for (int i = 0; i < key.expr->input_count - 1; i++)
         key.accesses[i] =
-            describe_input(&product->shape, &operands_of(product)[i], &args->inputs[i]);
-    for (int j = 0; j < call->out_count; j++) args->results[j] = call->out[j].data;
+            describe_input(&product->shape, &product->call->epilogue.in[1 + i], &args->inputs[i]);
+    for (int j = 0; j < product->result_count; j++) args->results[j] = product->results[j].data;
     return nt_cuda_generated(call, entry, write_source, &key, sizeof key);
 }

@@ -1,4 +1,4 @@
-/* The pointwise formula that nt_op_matmul_pointwise applies to a product on its way out. */
+/* A matmul's epilogue: the expression that takes its result on the way out. */
 #ifndef NT_CUDA_MATMUL_MATMUL_EPILOGUE_H
 #define NT_CUDA_MATMUL_MATMUL_EPILOGUE_H
 

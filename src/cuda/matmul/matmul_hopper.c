@@ -99,19 +99,19 @@ typedef struct {
 
 /* Maps a formula's matrices, if each warp has room for two rounds of their boxes. Else zeros. */
 static boxed_counts map_formula(nt_matmul_hopper_args *args, const nt_tile_work *work, int slots) {
-    const nt_call *call = work->product->call;
+    const nt_product *product = work->product;
     const int room = (int)nt_min64(slots, NT_MAX_BOXED);
     nt_matmul_operand inputs[NT_EPILOGUE_INPUTS];
     int count = 0;
     if (!work->has_epilogue || !nt_epilogue_matrices(work->product, inputs, &count) ||
-        count > room || call->out_count > room)
+        count > room || product->result_count > room)
         return (boxed_counts){0, 0};
     const int64_t m = work->args.m, n = work->args.n;
     for (int i = 0; i < count; i++) map_result(&args->inputs[i], work, inputs[i], NT_BOX_BYTES);
-    for (int j = 0; j < call->out_count; j++)
-        map_result(&args->results[j], work, (nt_matmul_operand){call->out[j].data, n, m * n},
+    for (int j = 0; j < product->result_count; j++)
+        map_result(&args->results[j], work, (nt_matmul_operand){product->results[j].data, n, m * n},
                    NT_BOX_BYTES);
-    return (boxed_counts){count, call->out_count};
+    return (boxed_counts){count, product->result_count};
 }
 
 void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
@@ -160,7 +160,7 @@ static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
     if (product->shape.sums_a) {
         nt_call sum = *product->call;
         sum.workspace = shares_of(product, plan);
-        sum.out++;
+        sum.out = &sum.prologue.out[1];
         nt_cuda_sum_workspace(&sum, share_count(product, plan), NT_FLOAT32);
     }
     return true;

@@ -1,4 +1,4 @@
-/* nt_op_matmul_cross_entropy, on Hopper. matmul_loss_args.h has the method. */
+/* nt_op_linear_cross_entropy, on Hopper. matmul_loss_args.h has the method. */
 #include "cuda/matmul/matmul_loss_args.h"
 
 #include <string.h>
@@ -20,14 +20,11 @@ typedef struct {
 static bool plan_projection(const nt_call *call, projection *p) {
     p->operands = *call;
     p->operands.in_count = 2;
-    p->operands.out_count = 1;
     p->plan = (nt_matmul_plan){.candidate = nt_hopper_candidates};
-    if (!nt_product_of(&p->operands, NULL, &p->product)) return false;
+    if (!nt_product_of(&p->operands, &p->product)) return false;
     p->product.call = call;
     p->product.shape.aligned_out = true;
-    if (!p->plan.candidate->plan(&p->product, &p->plan))
-        return nt_fail(NT_ERROR_RUNTIME, "%s: got too many rows or classes; split the batch",
-                       call->name);
+    if (!p->plan.candidate->plan(&p->product, &p->plan)) return false;
     p->plan.splits = 1;
     p->plan.split_depth = p->product.shape.k;
     p->plan.single_item_clusters = 0;
@@ -90,10 +87,17 @@ static void launch(nt_tile_work *work) {
     }
 }
 
-static void matmul_cross_entropy(const nt_call *call) {
+static void linear_cross_entropy(const nt_call *call) {
     projection p;
     if (plan_projection(call, &p)) nt_run_tiles(&p.product, &p.plan, launch);
+    else nt_fail(NT_ERROR_RUNTIME, "%s: got too many rows or classes; split the batch", call->name);
 }
 
-const nt_kernel nt_cuda_matmul_cross_entropy = {.run = matmul_cross_entropy,
-                                                .workspace_bytes = workspace_bytes};
+static nt_fit fit(const nt_call *call) {
+    projection p;
+    const bool runs = call->in[A].dtype == NT_BFLOAT16 && plan_projection(call, &p);
+    return runs ? nt_fit_of_sparing(&call->out[EXCESS]) : NT_CANNOT_RUN;
+}
+
+const nt_kernel nt_cuda_linear_cross_entropy = {
+    .run = linear_cross_entropy, .workspace_bytes = workspace_bytes, .fit = fit};

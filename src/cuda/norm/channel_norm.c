@@ -1,29 +1,36 @@
 /* Batch, group and instance norm: how the work is cut into teams, and the three launches. */
 #include "cuda/norm/channel_norm_args.h"
 
+#include "cuda/pointwise/stage.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
 #include "dispatch/attrs/norm.h"
 
-enum { THREADS = NT_CHANNEL_NORM_THREADS, TILE_BYTES = 128 };
+enum { THREADS = NT_CHANNEL_NORM_THREADS, TILE_BYTES = 128, MOST_ARRAYS = 3 };
 
 typedef struct {
     nt_channel_norm_arguments arguments;
     nt_dtype dtype, parameter_dtype;
-    bool backward, planes, adds;
-    int gate, vector;
-    nt_cuda_grid grid; /* of the first and the last stage */
+    nt_cuda_stage prologue, epilogue;
+    bool backward, planes;
+    int vector, unroll, blocks;
+    nt_cuda_grid grid; /* of the first and the last launch */
 } plan;
 
-/* The widest packet that divides the innermost run, and to which the arrays are aligned. */
-static int choose_vector(const plan *p) {
-    const nt_channel_norm_arguments *a = &p->arguments;
-    const uintptr_t starts = (uintptr_t)a->x | (uintptr_t)a->dy | (uintptr_t)a->y |
-                             (uintptr_t)a->addend | (uintptr_t)a->gated_dy | (uintptr_t)a->result;
-    const int64_t run = p->planes ? a->inner : a->channels;
+/* The widest packet that divides the innermost run. */
+static int widest_vector(const plan *p) {
+    const int64_t run = p->planes ? p->arguments.inner : p->arguments.channels;
     int vector = nt_packet_elements(p->dtype);
-    while (run % vector != 0 || starts % (vector * nt_dtype_size(p->dtype)) != 0) vector /= 2;
+    while (run % vector != 0) vector /= 2;
     return vector;
+}
+
+static void choose_loads(plan *p) {
+    p->vector = (int)nt_min64(widest_vector(p), nt_min64(p->prologue.vector, p->epilogue.vector));
+    while ((uintptr_t)p->arguments.x % (p->vector * nt_dtype_size(p->dtype)) != 0) p->vector /= 2;
+    const int arrays = p->backward + p->prologue.arrays_read + p->epilogue.arrays_read;
+    p->unroll = (p->vector < 4 ? 8 : 4) / (arrays > 1 ? 2 : 1);
+    p->blocks = arrays > 2 || (p->backward && p->prologue.variant.expr) ? 3 : 4;
 }
 
 static void cut_into_teams(plan *p, int processors) {
@@ -37,11 +44,9 @@ static void cut_into_teams(plan *p, int processors) {
     a->positions = a->outer * a->packets.value;
     a->tiles = (uint32_t)(p->planes ? a->channels : nt_ceil_div(a->channels / p->vector, across));
 
-    const int64_t chunk = (int64_t)(p->planes ? across : down) *
-                          NT_CHANNEL_NORM_UNROLL(p->vector, p->backward, p->adds);
+    const int64_t chunk = (int64_t)(p->planes ? across : down) * p->unroll;
     const int64_t chunks = nt_ceil_div(a->positions, chunk);
-    const int64_t wave =
-        (int64_t)processors * NT_CHANNEL_NORM_BLOCKS(p->backward, p->gate) * teams_in_block;
+    const int64_t wave = (int64_t)processors * p->blocks * teams_in_block;
     const int64_t most_splits = nt_max64(1, wave / (a->batch * a->tiles));
     const int64_t turns = nt_max64(1, nt_ceil_div(chunks, most_splits));
     a->splits = (uint32_t)nt_ceil_div(chunks, turns);
@@ -50,8 +55,8 @@ static void cut_into_teams(plan *p, int processors) {
                        .threads = {across, down}};
 }
 
-static size_t record_bytes(const plan *p) {
-    return NT_CHANNEL_RECORD_VALUES * nt_dtype_size(nt_compute_dtype(p->dtype));
+static size_t entry_bytes(const plan *p) {
+    return NT_CHANNEL_ENTRY_VALUES * nt_dtype_size(nt_compute_dtype(p->dtype));
 }
 
 /* `p` comes with its operands. */
@@ -70,67 +75,61 @@ static plan complete(plan p, const nt_call *call) {
     p.dtype = call->in[0].dtype;
     if (p.parameter_dtype == NT_DTYPE_DEFAULT) p.parameter_dtype = nt_compute_dtype(p.dtype);
     p.planes = attrs->inner > 1;
-    p.adds = a->addend != NULL;
-    p.vector = choose_vector(&p);
+    nt_plan_prologue(&p.prologue, &call->prologue, call->in);
+    nt_plan_epilogue(&p.epilogue, &call->epilogue,
+                     nt_array_present(call->out) ? call->out : call->in);
+    a->prologue = p.prologue.args;
+    a->epilogue = p.epilogue.args;
+    a->first_pass = true;
+    choose_loads(&p);
     const nt_cuda_device *device = nt_cuda_device_of(call);
     cut_into_teams(&p, device ? device->processors : 1);
     return p;
 }
 
-static plan plan_forward(const nt_call *call, int gate) {
+static plan plan_forward(const nt_call *call) {
     const nt_array *in = call->in;
-    plan p = {.arguments = {.x = in[NT_NORM_X].data,
-                            .weight = nt_optional_data(&in[NT_NORM_WEIGHT]),
-                            .bias = nt_optional_data(&in[NT_NORM_BIAS]),
-                            .running_mean = nt_optional_data(&in[NT_RUNNING_MEAN]),
-                            .running_var = nt_optional_data(&in[NT_RUNNING_VAR]),
-                            .batches = nt_optional_data(&in[NT_BATCHES]),
-                            .result = call->out[0].data,
-                            .mean = call->out[1].data,
-                            .rstd = call->out[2].data},
-              .gate = gate};
-    if (call->in_count > NT_NORM_ADDEND) p.arguments.addend = nt_optional_data(&in[NT_NORM_ADDEND]);
+    plan p = {.arguments = {.weight = in[NT_NORM_WEIGHT].data,
+                            .bias = in[NT_NORM_BIAS].data,
+                            .running_mean = in[NT_RUNNING_MEAN].data,
+                            .running_var = in[NT_RUNNING_VAR].data,
+                            .batches = in[NT_BATCHES].data,
+                            .mean = call->out[NT_NORM_MEAN].data,
+                            .rstd = call->out[NT_NORM_RSTD].data}};
     for (int i = NT_NORM_WEIGHT; i <= NT_RUNNING_VAR; i++)
         if (nt_array_present(&in[i])) p.parameter_dtype = in[i].dtype;
     return complete(p, call);
 }
 
 static plan plan_backward(const nt_call *call) {
-    const nt_array *in = call->in, *out = call->out;
-    plan p = {.arguments = {.dy = in[NT_DY].data,
-                            .x = in[NT_SAVED_X].data,
-                            .weight = nt_optional_data(&in[NT_SAVED_WEIGHT]),
-                            .mean = in[NT_SAVED_MEAN].data,
-                            .rstd = in[NT_SAVED_RSTD].data,
-                            .result = nt_optional_data(&out[NT_DX]),
-                            .dweight = nt_optional_data(&out[NT_DWEIGHT]),
-                            .dbias = nt_optional_data(&out[NT_DBIAS])},
-              .parameter_dtype = in[NT_SAVED_WEIGHT].dtype,
-              .backward = true};
-    if (call->in_count > NT_GATE_BIAS) {
-        p.arguments.bias = nt_optional_data(&in[NT_GATE_BIAS]);
-        p.arguments.y = nt_optional_data(&in[NT_GATE_Y]);
-        p.arguments.addend = nt_optional_data(&in[NT_GATE_ADDEND]);
-        p.arguments.gated_dy = nt_optional_data(&out[NT_GATED_DY]);
-        p.gate = p.arguments.y ? NT_GATE_READ : NT_GATE_COMPUTED;
-        if (p.arguments.bias) p.parameter_dtype = in[NT_GATE_BIAS].dtype;
-    }
+    const nt_array *in = call->in, *bias = nt_optional(in, call->in_count, NT_SAVED_BIAS);
+    const plan p = {.arguments = {.x = in[NT_SAVED_X].data,
+                                  .weight = in[NT_SAVED_WEIGHT].data,
+                                  .bias = bias->data,
+                                  .mean = in[NT_SAVED_MEAN].data,
+                                  .rstd = in[NT_SAVED_RSTD].data,
+                                  .dweight = call->out[NT_DWEIGHT].data,
+                                  .dbias = call->out[NT_DBIAS].data},
+                    .parameter_dtype = bias->data ? bias->dtype : in[NT_SAVED_WEIGHT].dtype,
+                    .backward = true};
     return complete(p, call);
 }
 
 /* The factors, and then the partial sums. */
 static size_t workspace_bytes(plan p) {
     const nt_channel_norm_arguments *a = &p.arguments;
-    return (size_t)(a->batch * a->channels) * (1 + (size_t)a->splits) * record_bytes(&p);
+    return (size_t)(a->batch * a->channels) * (1 + (size_t)a->splits) * entry_bytes(&p);
 }
 
 static void launch(const nt_call *call, const plan *p, const char *entry, nt_cuda_grid grid) {
     const nt_defines defines = NT_DEFINES(
         {"DTYPE", p->dtype}, {"PARAMETER_DTYPE", p->parameter_dtype}, {"BACKWARD", p->backward},
-        {"PLANES", p->planes}, {"GATE", p->gate}, {"ADDS", p->adds}, {"VECTOR", p->vector},
+        {"PLANES", p->planes}, {"UNROLL", p->unroll}, {"BLOCKS", p->blocks}, {"VECTOR", p->vector},
         {"WIDE_OFFSETS", nt_array_count(call->in) > INT32_MAX});
-    nt_cuda_launch_early(call, nt_cuda_kernel(call, "norm/channel_norm.cu", entry, defines), grid,
-                         &p->arguments, sizeof p->arguments);
+    nt_cuda_launch_early(call,
+                         nt_cuda_staged_kernel(call, "norm/channel_norm.cu", entry, defines,
+                                               &p->prologue, &p->epilogue),
+                         grid, &p->arguments, sizeof p->arguments);
 }
 
 static nt_cuda_grid grid_of_groups(const nt_channel_norm_arguments *a) {
@@ -140,37 +139,47 @@ static nt_cuda_grid grid_of_groups(const nt_channel_norm_arguments *a) {
                           .threads = {across, nt_power_of_two_for(wanted, THREADS / across)}};
 }
 
+/* Where the first pass has stored what the prologue makes, the second reads that. */
+static void read_stored_value(plan *p, const nt_stage *prologue) {
+    const nt_expr *expr = prologue->expr;
+    for (int j = 1; expr && j < expr->result_count; j++) {
+        const bool is_alike = p->prologue.variant.accesses[expr->input_count + j] == NT_STAGE_ALIKE;
+        if (!is_alike || expr->results[j] != expr->results[0] || prologue->out[j].dtype != p->dtype)
+            continue;
+        nt_plan_prologue(&p->prologue, &(nt_stage){0}, &prologue->out[j]);
+        p->arguments.prologue = p->prologue.args;
+        return;
+    }
+}
+
 static void run(const nt_call *call, plan p) {
     nt_channel_norm_arguments *a = &p.arguments;
     a->factors = call->workspace;
-    a->partials = (char *)call->workspace + (size_t)(a->batch * a->channels) * record_bytes(&p);
+    a->partials = (char *)call->workspace + (size_t)(a->batch * a->channels) * entry_bytes(&p);
+    const bool has_result = nt_array_present(call->out),
+               sums = !a->frozen || a->dweight || a->dbias || !has_result;
+    if (sums) launch(call, &p, "sum_channels", p.grid);
     plan deriving = p;
-    if (!a->frozen || a->dweight || a->dbias || a->gated_dy)
-        launch(call, &p, "sum_channels", p.grid);
-    else deriving.arguments.splits = 0; /* there are no partial sums to read */
+    if (!sums) deriving.arguments.splits = 0; /* there are no partial sums to read */
     launch(call, &deriving, "derive_factors", grid_of_groups(&deriving.arguments));
-    if (p.gate == NT_GATE_READ) {
-        a->dy = a->gated_dy;
-        p.gate = NT_GATE_NONE;
-        p.adds = false;
-    }
-    if (a->result) launch(call, &p, "apply_factors", p.grid);
+    a->first_pass = !sums;
+    if (sums) read_stored_value(&p, &call->prologue);
+    if (has_result) launch(call, &p, "apply_factors", p.grid);
 }
 
-static void forward(const nt_call *call) { run(call, plan_forward(call, NT_GATE_NONE)); }
-static void forward_relu(const nt_call *call) { run(call, plan_forward(call, NT_GATE_COMPUTED)); }
+static nt_fit fit_of(plan p) {
+    return nt_worse_fit(nt_fit_of_stage(&p.prologue, widest_vector(&p), MOST_ARRAYS),
+                        nt_fit_of_stage(&p.epilogue, widest_vector(&p), MOST_ARRAYS - 1));
+}
+
+static void forward(const nt_call *call) { run(call, plan_forward(call)); }
+static size_t forward_bytes(const nt_call *call) { return workspace_bytes(plan_forward(call)); }
+static nt_fit forward_fit(const nt_call *call) { return fit_of(plan_forward(call)); }
 static void backward(const nt_call *call) { run(call, plan_backward(call)); }
 static size_t backward_bytes(const nt_call *call) { return workspace_bytes(plan_backward(call)); }
+static nt_fit backward_fit(const nt_call *call) { return fit_of(plan_backward(call)); }
 
-/* A forward gate does not change how the work is cut. */
-static size_t forward_bytes(const nt_call *call) {
-    return workspace_bytes(plan_forward(call, NT_GATE_NONE));
-}
-
-const nt_kernel nt_cuda_channel_norm = {.run = forward, .workspace_bytes = forward_bytes};
-const nt_kernel nt_cuda_channel_norm_add = {.run = forward, .workspace_bytes = forward_bytes};
-const nt_kernel nt_cuda_channel_norm_relu = {.run = forward_relu, .workspace_bytes = forward_bytes};
-const nt_kernel nt_cuda_channel_norm_backward = {.run = backward,
-                                                 .workspace_bytes = backward_bytes};
-const nt_kernel nt_cuda_channel_norm_relu_backward = {.run = backward,
-                                                      .workspace_bytes = backward_bytes};
+const nt_kernel nt_cuda_channel_norm = {
+    .run = forward, .workspace_bytes = forward_bytes, .fit = forward_fit};
+const nt_kernel nt_cuda_channel_norm_backward = {
+    .run = backward, .workspace_bytes = backward_bytes, .fit = backward_fit};

@@ -1,11 +1,13 @@
 // channel_norm: batch, group and instance norm of DTYPE, or with BACKWARD their gradient, in three
-// stages: sum_channels, derive_factors and apply_factors. Vectors have PARAMETER_DTYPE. ADDS and
-// GATE fold in an addition and a ReLU.
+// launches: sum_channels, derive_factors and apply_factors. Both passes over the data read x, or
+// dy, through a prologue, and the last writes through an epilogue.
+// Defines: PARAMETER_DTYPE of the vectors; BLOCKS on each SM, which bounds the registers; UNROLL,
+//          the packets that a thread loads at once from each operand.
 // Tiling:  a team keeps its channels for life, so sums and factors stay in registers. With PLANES
 //          (inner > 1), it is a warp on one channel. Otherwise it is a block on a tile of columns,
 //          with x across and y down. Teams take chunks of positions in turn; all fit in one wave.
 // Assumes: whole, aligned packets of VECTOR, along `inner` with PLANES and else along the channels.
-// Why:     the first stage runs from the end, where x's producer has just been, and the last from
+// Why:     the first pass runs from the end, where x's producer has just been, and the last from
 //          the start, where the first has, so that both begin in L2. Sums have a fixed order.
 #include "cuda/device/ptx_dependent_launch.cuh"
 #include "cuda/device/team.cuh"
@@ -17,8 +19,7 @@ using P = element<PARAMETER_DTYPE>;
 using W = wide<T>;
 using position = offset_type<WIDE_OFFSETS>;
 using arguments_type = nt_channel_norm_arguments;
-constexpr int THREADS = NT_CHANNEL_NORM_THREADS, BLOCKS = NT_CHANNEL_NORM_BLOCKS(BACKWARD, GATE);
-constexpr int UNROLL = NT_CHANNEL_NORM_UNROLL(VECTOR, BACKWARD, ADDS);
+constexpr int THREADS = NT_CHANNEL_NORM_THREADS;
 constexpr int CHANNELS = PLANES ? 1 : VECTOR; // of a thread
 
 // With d = x - centre: forward, the sums of d and d^2; backward, those of dy and dy d. A forward
@@ -32,25 +33,15 @@ struct alignas(16) factors {
     W mean, slope, shift, gain;
 };
 
-// One packet of each large operand. A load whose values a stage leaves unused is compiled away.
-struct values {
-    W x[VECTOR], dy[VECTOR], y[VECTOR], addend[VECTOR];
-};
-
+// One packet of each large operand. A load whose values a pass leaves unused is compiled away.
 struct packets {
-    packet<T, VECTOR> x = {}, dy = {}, y = {}, addend = {};
+    prologue<VECTOR> before;
+    epilogue<VECTOR> after;
+    packet<T, VECTOR> saved_x = {};
 
     NT_DEVICE void load(const arguments_type &a, position offset) {
-        x = x.load((const T *)a.x + offset);
-        if (BACKWARD) dy = dy.load((const T *)a.dy + offset);
-        if (GATE == NT_GATE_READ) y = y.load((const T *)a.y + offset);
-        if (ADDS) addend = addend.load((const T *)a.addend + offset);
-    }
-
-    NT_DEVICE values unpack() const {
-        values v;
-        x.unpack(v.x), dy.unpack(v.dy), y.unpack(v.y), addend.unpack(v.addend);
-        return v;
+        before.load(a.prologue, offset), after.load(a.epilogue, offset);
+        if (BACKWARD) saved_x = saved_x.load((const T *)a.x + offset);
     }
 };
 
@@ -83,7 +74,7 @@ struct member {
                within;
     }
 
-    // Calls use(valid, offset, values) for each of this thread's packets.
+    // Calls use(valid, offset, packets) for each of this thread's packets.
     template <bool FROM_END, class F> NT_DEVICE void visit(const arguments_type &a, F use) const {
         const position count = (position)a.positions, chunk_count = chunks(a);
 #pragma unroll 1
@@ -100,21 +91,19 @@ struct member {
             }
 #pragma unroll
             for (int n = 0; n < UNROLL; n++)
-                use(first + n * team_size() < count, offsets[n], loaded[n].unpack());
+                use(first + n * team_size() < count, offsets[n], loaded[n]);
         }
     }
 };
 
-// The forward result before any addend. The backward gate repeats it bit for bit.
+// The forward result. The backward pass repeats it bit for bit, for a prologue that reads it.
 NT_DEVICE W normalised(W deviation, W slope, W bias) { return fma(deviation, slope, bias); }
-
-NT_DEVICE W rounded(W value) { return widen(narrow<T>(value)); }
 
 NT_DEVICE W parameter_at(const void *vector, int64_t channel, W absent) {
     return vector ? (W)widen(((const P *)vector)[channel]) : absent;
 }
 
-// What the first stage knows of a channel. The last two serve only a computed gate.
+// What the first pass knows of a channel. The last two serve only to repeat the forward result.
 struct channel_terms {
     W centre, gain, bias;
 };
@@ -122,7 +111,11 @@ struct channel_terms {
 NT_DEVICE channel_terms terms_of(const arguments_type &a, const member &me, int c) {
     if constexpr (!BACKWARD) {
         const position own = (member::chunks(a) - 1 - me.split) * member::team_size() * UNROLL;
-        return {widen(((const T *)a.x)[me.offset_of(a, own) + c]), 0, 0};
+        prologue<1> before;
+        W centre[1];
+        before.load(a.prologue, me.offset_of(a, own) + c);
+        before.apply(a.prologue, me.offset_of(a, own) + c, centre, false);
+        return {centre[0], 0, 0};
     } else {
         const int64_t channel = me.channel + c;
         const int64_t group = me.sample * a.groups + quotient((uint32_t)channel, a.group_channels);
@@ -132,12 +125,23 @@ NT_DEVICE channel_terms terms_of(const arguments_type &a, const member &me, int 
     }
 }
 
-// The gradient that reaches the norm's own result in lane i.
-NT_DEVICE W gated(const values &v, int i, W deviation, W gain, W bias) {
-    if constexpr (GATE == NT_GATE_NONE) return v.dy[i];
-    const W y = GATE == NT_GATE_READ ? v.y[i] : normalised(deviation, gain, bias);
-    return y <= 0 ? 0 : ADDS ? rounded(v.dy[i] + v.addend[i]) : v.dy[i];
-}
+// With d = x - centre. `given` is what the prologue makes: x, or in the backward pass dy.
+struct values {
+    W d[VECTOR], given[VECTOR];
+
+    NT_DEVICE values(const arguments_type &a, const packets &loaded, position offset,
+                     const channel_terms *own, bool stores) {
+        loaded.saved_x.unpack(d);
+#pragma unroll
+        for (int i = 0; BACKWARD && i < VECTOR; i++) {
+            const channel_terms &t = own[i % CHANNELS];
+            d[i] -= t.centre, given[i] = normalised(d[i], t.gain, t.bias);
+        }
+        loaded.before.apply(a.prologue, offset, given, stores && a.first_pass);
+#pragma unroll
+        for (int i = 0; !BACKWARD && i < VECTOR; i++) d[i] = given[i] - own[i % CHANNELS].centre;
+    }
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     sum_channels(const __grid_constant__ arguments_type a) {
@@ -147,18 +151,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     W sums[2 * CHANNELS + 1] = {};
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) own[c] = terms_of(a, me, c);
-    me.visit<true>(a, [&](bool valid, position offset, const values &v) {
-        W terms[VECTOR];
+    me.visit<true>(a, [&](bool valid, position offset, const packets &loaded) {
+        const values v(a, loaded, offset, own, valid && me.active);
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) {
-            const int c = i % CHANNELS;
-            const W d = v.x[i] - own[c].centre;
-            terms[i] = BACKWARD ? gated(v, i, d, own[c].gain, own[c].bias) : d;
-            if (valid) sums[c] += terms[i], sums[CHANNELS + c] += terms[i] * d;
+            const W term = BACKWARD ? v.given[i] : v.d[i];
+            if (valid) sums[i % CHANNELS] += term, sums[CHANNELS + i % CHANNELS] += term * v.d[i];
         }
         if (valid) sums[2 * CHANNELS] += VECTOR / CHANNELS;
-        if (GATE == NT_GATE_READ && valid && me.active)
-            packet<T, VECTOR>::pack(terms).store_global((T *)a.gated_dy + offset);
     });
     if constexpr (PLANES) {
 #pragma unroll
@@ -297,23 +297,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     const member me(a);
     if (!me.active) return;
     factors own[CHANNELS];
-    W biases[CHANNELS];
+    channel_terms terms[CHANNELS];
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
         own[c] = ((const factors *)a.factors)[me.slot(a) + c];
-        biases[c] = parameter_at(a.bias, me.channel + c, 0);
+        terms[c] = {own[c].mean, own[c].gain, parameter_at(a.bias, me.channel + c, 0)};
     }
-    me.visit<false>(a, [&](bool valid, position offset, const values &v) {
+    me.visit<false>(a, [&](bool valid, position offset, const packets &loaded) {
+        const values v(a, loaded, offset, terms, valid);
         W results[VECTOR];
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) {
             const factors &f = own[i % CHANNELS];
-            const W d = v.x[i] - f.mean;
-            W &result = results[i] = normalised(d, f.slope, f.shift);
-            if (BACKWARD) result += f.gain * gated(v, i, d, f.gain, biases[i % CHANNELS]);
-            if (!BACKWARD && ADDS) result = rounded(result) + v.addend[i];
-            if (!BACKWARD && GATE != NT_GATE_NONE) result = result < 0 ? 0 : result;
+            results[i] = normalised(v.d[i], f.slope, f.shift);
+            if (BACKWARD) results[i] += f.gain * v.given[i];
         }
-        if (valid) packet<T, VECTOR>::pack(results).store_global((T *)a.result + offset);
+        loaded.after.apply(a.epilogue, offset, results, valid);
     });
 }

@@ -1,15 +1,14 @@
 // norm: y = (x - mean) / sqrt(variance + eps) * weight + bias over each row; with RMS, mean = 0.
-// Defines: PARAMETER_DTYPE of weight and bias; OUT_DTYPE of y; ADDEND_DTYPE, 0 if there is none;
-//          STORES_SUM, whether x with its addend is an output too; RAGGED_ROWS, for a width that
-//          is no multiple of VECTOR.
+// Defines: PARAMETER_DTYPE of weight and bias; RAGGED_ROWS, for a width that is no multiple of
+//          VECTOR. It reads through a prologue and writes through an epilogue.
 // Tiling:  that of row_reader.cuh.
 // Assumes: every operand starts on a packet's boundary, so only a row's own start is off it.
 // Why:     the variance is taken about the mean, in a second visit, because the mean of squares
 //          less the square of the mean cancels for rows far from zero.
 #include "cuda/device/row_reader.cuh"
+#include "cuda/norm/norm_args.h"
 
 using P = element<PARAMETER_DTYPE>;
-using Addend = choose<ADDEND_DTYPE != 0, element<ADDEND_DTYPE ? ADDEND_DTYPE : DTYPE>, void>::type;
 
 NT_DEVICE float inverse_root(float x) { return rsqrtf(x); }
 NT_DEVICE double inverse_root(double x) { return 1 / sqrt(x); }
@@ -28,10 +27,12 @@ NT_DEVICE void apply_parameter(Piece &piece, const void *parameter, F apply) {
 }
 
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
-    normalize(const nt_norm_arguments args) {
+    normalize(const __grid_constant__ nt_norm_arguments args) {
     follow_previous_kernel();
-    row_reader<1, RAGGED_ROWS, Addend> reader(args.shape, &args.x);
-    reader.addend = (const Addend *)args.addend;
+    row_reader<1, RAGGED_ROWS> reader(args.shape, &args.x);
+#if HAS_PROLOGUE
+    reader.stage = &args.prologue;
+#endif
     const W width = (W)args.shape.width;
     W mean = 0, squares = 0;
     const auto add_squares = [&](auto piece) {
@@ -54,11 +55,12 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS, 2)
         ((W *)args.rstd)[reader.row] = rstd;
     }
     reader.read_again([&](auto piece) {
-        if (STORES_SUM) piece.store((T *)args.sum + reader.start);
+        epilogue<decltype(piece)::count> after;
+        after.load(args.epilogue, reader.start + piece.column);
 #pragma unroll
         for (W &x : piece.values[0]) x = (x - mean) * rstd;
         apply_parameter(piece, args.weight, [](W x, W weight) { return x * weight; });
         apply_parameter(piece, args.bias, add_values());
-        piece.store((element<OUT_DTYPE> *)args.y + reader.start);
+        after.apply(args.epilogue, reader.start + piece.column, piece.values[0]);
     });
 }

@@ -1,9 +1,10 @@
 // norm_backward: with n = (x - mean) rstd and g = dy weight,
 //     dx = rstd (g - mean(g) - n mean(g n)),  dweight = sum over rows of dy n,  dbias = of dy.
 // RMSNorm has no mean, and no mean(g).
-// Defines: DTYPE, PARAMETER_DTYPE and GRADIENT_DTYPE (of dy); NARROW_DTYPE and NARROW_SUM_DTYPE, 0
-//          if absent; HAS_ADDEND; VECTOR, the elements of a packet; HELD, a thread's packets;
-//          RESIDENT_THREADS, how many share an SM's registers.
+// Defines: DTYPE and PARAMETER_DTYPE; SUM_DTYPE of the epilogue's column sums, 0 if it has none;
+//          VECTOR, the elements of a packet; HELD, a thread's packets; RESIDENT_THREADS, how many
+//          share an SM's registers. It reads dy through a prologue, and writes dx through an
+//          epilogue.
 // Tiling:  a team of blockDim.x threads keeps the same columns for all the rows that it visits, so
 //          its sums over rows stay in registers. Each of `groups` blocks along y writes one row of
 //          partials for each sum, and norm_finish adds those up in order. With TILED, a row is
@@ -11,15 +12,13 @@
 // Assumes: aligned rows of whole packets.
 // Why:     the grid is one wave of few threads, so a team loads its next row before it works on the
 //          present one.
-#include "cuda/device/row_args.h"
 #include "cuda/device/team.cuh"
+#include "cuda/norm/norm_args.h"
 
 using T = element<DTYPE>;
 using P = element<PARAMETER_DTYPE>;
 using W = wide<T>;
-using G = element<GRADIENT_DTYPE>;
-using Narrow = element<NARROW_DTYPE ? NARROW_DTYPE : DTYPE>;
-using NarrowSum = element<NARROW_SUM_DTYPE ? NARROW_SUM_DTYPE : DTYPE>;
+using Sum = element<SUM_DTYPE ? SUM_DTYPE : DTYPE>;
 
 // Of g and of g n.
 struct row_sums {
@@ -38,24 +37,37 @@ struct row_statistics {
 };
 
 struct input_packets {
-    packet<G, VECTOR> dy;
+    prologue<VECTOR> dy;
     packet<T, VECTOR> x;
     NT_DEVICE void load(const nt_norm_backward_arguments &args, int64_t position) {
-        dy = packet<G, VECTOR>::load((const G *)args.dy + position);
+        dy.load(args.prologue, position);
         x = packet<T, VECTOR>::load((const T *)args.x + position);
     }
 };
+
+NT_DEVICE packet<P, VECTOR> parameter_at(const void *vector, int64_t column, W absent) {
+    if (vector) return packet<P, VECTOR>::load((const P *)vector + column);
+    W values[VECTOR];
+#pragma unroll
+    for (W &value : values) value = absent;
+    return packet<P, VECTOR>::pack(values);
+}
 
 // The terms of the formulas, for one packet.
 struct terms {
     W dy[VECTOR], n[VECTOR], g[VECTOR];
 
-    NT_DEVICE terms(const input_packets &in, const packet<P, VECTOR> &weight, row_statistics row) {
-        wide<G> given[VECTOR];
-        in.dy.unpack(given), in.x.unpack(n), weight.unpack(g);
+    // The prologue may read the forward result. If it does not, that is compiled away.
+    NT_DEVICE terms(const nt_norm_backward_arguments &args, int64_t row, int64_t column,
+                    const input_packets &in, const packet<P, VECTOR> &weight,
+                    row_statistics statistics, bool stores) {
+        in.x.unpack(n), weight.unpack(g), parameter_at(args.bias, column, 0).unpack(dy);
 #pragma unroll
         for (int i = 0; i < VECTOR; i++)
-            dy[i] = given[i], n[i] = (n[i] - row.mean) * row.rstd, g[i] *= dy[i];
+            n[i] = (n[i] - statistics.mean) * statistics.rstd, dy[i] += n[i] * g[i];
+        in.dy.apply(args.prologue, row * args.width + column, dy, stores);
+#pragma unroll
+        for (int i = 0; i < VECTOR; i++) g[i] *= dy[i];
     }
 
     NT_DEVICE void add_to(row_sums &sums) const {
@@ -64,18 +76,10 @@ struct terms {
     }
 };
 
-NT_DEVICE packet<P, VECTOR> weight_at(const nt_norm_backward_arguments &args, int64_t column) {
-    if (args.weight) return packet<P, VECTOR>::load((const P *)args.weight + column);
-    W ones[VECTOR];
-#pragma unroll
-    for (W &one : ones) one = 1;
-    return packet<P, VECTOR>::pack(ones);
-}
-
 #if TILED
 // One block a row.
 extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
-    norm_row_sums(const nt_norm_backward_arguments args) {
+    norm_row_sums(const __grid_constant__ nt_norm_backward_arguments args) {
     follow_previous_kernel();
     const int64_t row = blockIdx.x;
     row_statistics statistics;
@@ -86,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(NT_ROW_MAX_THREADS)
          column += blockDim.x * VECTOR) {
         input_packets in;
         in.load(args, row * args.width + column);
-        terms(in, weight_at(args, column), statistics).add_to(sums);
+        terms(args, row, column, in, parameter_at(args.weight, column, 1), statistics, false)
+            .add_to(sums);
     }
     sums = combine_along_x(sums);
     if (threadIdx.x == 0) ((row_sums *)args.row_sums)[row] = sums;
@@ -113,7 +118,6 @@ struct owned_columns {
     }
 };
 
-// A row past the last is all zeros, which add nothing.
 struct row_inputs {
     input_packets packets[HELD] = {};
     row_statistics statistics = {};
@@ -140,24 +144,8 @@ NT_DEVICE void write_partials(W (&sums)[HELD][VECTOR], const owned_columns &colu
     });
 }
 
-// Writes one packet of dx in each form that is wanted. `means` are those of g and of g n.
-NT_DEVICE void write_dx(const nt_norm_backward_arguments &args, int64_t position, const terms &t,
-                        W rstd, row_sums means, const packet<T, VECTOR> &addend, W *column_sums) {
-    W dx[VECTOR];
-    addend.unpack(dx);
-#pragma unroll
-    for (int i = 0; i < VECTOR; i++) {
-        const W gradient = rstd * (t.g[i] - means.plain - t.n[i] * means.scaled);
-        dx[i] = HAS_ADDEND ? dx[i] + gradient : gradient;
-        column_sums[i] += dx[i];
-    }
-    if (args.dx) packet<T, VECTOR>::pack(dx).store_global((T *)args.dx + position);
-    if (NARROW_DTYPE)
-        packet<Narrow, VECTOR>::pack(dx).store_global((Narrow *)args.narrow + position);
-}
-
 extern "C" __global__ void __launch_bounds__(RESIDENT_THREADS)
-    norm_backward(const nt_norm_backward_arguments args) {
+    norm_backward(const __grid_constant__ nt_norm_backward_arguments args) {
     follow_previous_kernel();
     const owned_columns columns(args.width);
     const W inverse_width = 1 / (W)args.width;
@@ -169,45 +157,49 @@ extern "C" __global__ void __launch_bounds__(RESIDENT_THREADS)
     for (; row - threadIdx.y < args.rows; row += step) {
         const row_inputs now = next;
         packet<P, VECTOR> weight[HELD];
-        packet<T, VECTOR> addend[HELD] = {};
+        epilogue<VECTOR> after[HELD];
+        const bool exists = row < args.rows;
         columns.each([&](int h, int64_t column) {
-            weight[h] = weight_at(args, column);
-            if (HAS_ADDEND && row < args.rows)
-                addend[h] =
-                    packet<T, VECTOR>::load((const T *)args.addend + row * args.width + column);
+            weight[h] = parameter_at(args.weight, column, 1);
+            if (exists) after[h].load(args.epilogue, row * args.width + column);
         });
         next = row_inputs(args, columns, row + step);
         row_sums sums = {};
-        columns.each([&](int h, int64_t) {
-            const terms t(now.packets[h], weight[h], now.statistics);
-            t.add_to(sums);
+        // A plain row past the last is all zeros, which add nothing.
+        if (exists || !HAS_PROLOGUE)
+            columns.each([&](int h, int64_t column) {
+                const terms t(args, row, column, now.packets[h], weight[h], now.statistics, true);
+                t.add_to(sums);
 #pragma unroll
-            for (int i = 0; i < VECTOR; i++)
-                dweight[h][i] += t.dy[i] * t.n[i], dbias[h][i] += t.dy[i];
-        });
-        if (!args.dx && !NARROW_DTYPE && !NARROW_SUM_DTYPE) continue;
+                for (int i = 0; i < VECTOR; i++)
+                    dweight[h][i] += t.dy[i] * t.n[i], dbias[h][i] += t.dy[i];
+            });
+        if (!args.wants_dx) continue;
         if (!TILED) sums = combine_along_x(sums);
-        if (row >= args.rows) continue;
+        if (!exists) continue;
         if (TILED) sums = ((const row_sums *)args.row_sums)[row];
         const row_sums means = {args.mean ? sums.plain * inverse_width : 0,
                                 sums.scaled * inverse_width};
         columns.each([&](int h, int64_t column) {
-            write_dx(args, row * args.width + column,
-                     terms(now.packets[h], weight[h], now.statistics), now.statistics.rstd, means,
-                     addend[h], dx_sums[h]);
+            const terms t(args, row, column, now.packets[h], weight[h], now.statistics, false);
+            W dx[VECTOR];
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++)
+                dx[i] = now.statistics.rstd * (t.g[i] - means.plain - t.n[i] * means.scaled);
+            after[h].apply(args.epilogue, row * args.width + column, dx, true, dx_sums[h]);
         });
     }
 
     if (args.dweight) write_partials(dweight, columns, partials_of(args, 0, blockIdx.y));
     if (args.dbias) write_partials(dbias, columns, partials_of(args, 1, blockIdx.y));
-    if (NARROW_SUM_DTYPE) write_partials(dx_sums, columns, partials_of(args, 2, blockIdx.y));
+    if (SUM_DTYPE) write_partials(dx_sums, columns, partials_of(args, 2, blockIdx.y));
 }
 
 // x goes along columns and y along groups. blockIdx.y says which sum.
 extern "C" __global__ void __launch_bounds__(NT_NORM_FINISH_THREADS)
-    norm_finish(const nt_norm_backward_arguments args) {
+    norm_finish(const __grid_constant__ nt_norm_backward_arguments args) {
     follow_previous_kernel();
-    void *out = blockIdx.y == 0 ? args.dweight : blockIdx.y == 1 ? args.dbias : args.narrow_sum;
+    void *out = blockIdx.y == 0 ? args.dweight : blockIdx.y == 1 ? args.dbias : args.column_sums;
     if (!out) return;
     const int64_t column = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
     W sum[1] = {};
@@ -219,5 +211,5 @@ extern "C" __global__ void __launch_bounds__(NT_NORM_FINISH_THREADS)
     combine_along_y<NT_NORM_FINISH_THREADS>(sum);
     if (threadIdx.y != 0 || column >= args.width) return;
     if (blockIdx.y < 2) ((P *)out)[column] = narrow<P>(sum[0]);
-    else ((NarrowSum *)out)[column] = narrow<NarrowSum>(sum[0]);
+    else ((Sum *)out)[column] = narrow<Sum>(sum[0]);
 }

@@ -61,6 +61,8 @@ static void write_value(nt_text *source, const nt_expr_node *node, const char *n
 }
 
 void nt_cuda_write_expression(nt_text *source, const nt_expr *expr, const char *name) {
+    /* Its address is the key of a kernel, which stays loaded. A static one has no count. */
+    if (expr->object.destroy) nt_retain((void *)expr);
     const nt_expr_node *nodes = expr->nodes;
     nt_text_printf(source, "#include \"cuda/pointwise/formulas.cuh\"\n");
     for (int i = 0; i < expr->node_count; i++)

@@ -1,6 +1,7 @@
 /* Launches reductions. */
 #include "cuda/reduce/reduce.h"
 
+#include "cuda/pointwise/stage.h"
 #include "cuda/reduce/reduce_args.h"
 #include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
@@ -9,10 +10,13 @@
 
 _Static_assert(NT_REDUCE_MAX_DIMS == NT_MAX_DIMS, "a reduction takes any tensor");
 
+enum { LOADS_IN_FLIGHT = 8, MOST_ARRAYS = 4 };
+
 typedef struct {
     nt_reduce_arguments args;
+    nt_cuda_stage prologue, epilogue;
     bool across;
-    int vector;
+    int vector, batch;
     nt_cuda_grid grid;
 } reduce_plan;
 
@@ -59,9 +63,10 @@ static bool can_use_packets(const reduce_plan *plan, int vector) {
     const nt_reduce_loops *inner = plan->across ? &plan->args.kept : &plan->args.reduced;
     const nt_reduce_loops *outer = plan->across ? &plan->args.reduced : &plan->args.kept;
     if (spacing(inner) != 1) return false;
+    if (plan->prologue.variant.expr && plan->prologue.vector < vector) return false;
     /* A single run may be ragged, if it is long enough for strays to be the lesser part. */
     if (!plan->across && inner->ndim == 1) return inner->count >= 4 * (int64_t)vector;
-    return nt_misalignment(plan->args.in) == 0 && inner->shape[0] % vector == 0 &&
+    return plan->args.misalignment == 0 && inner->shape[0] % vector == 0 &&
            strides_divide(inner, 1, vector) && strides_divide(outer, 0, vector);
 }
 
@@ -79,7 +84,7 @@ static int threads_across(int64_t slots, int processors) {
 static void plan_grid(reduce_plan *plan, const nt_cuda_device *device) {
     const int64_t slots = plan->args.kept.count / (plan->across ? plan->vector : 1);
     const int64_t loads = plan->args.reduced.count / (plan->across ? 1 : plan->vector);
-    const int64_t batches = nt_ceil_div(loads, NT_REDUCE_BATCH);
+    const int64_t batches = nt_ceil_div(loads, plan->batch);
     const int lanes = nt_power_of_two_for(
         batches, plan->across ? NT_REDUCE_THREADS / threads_across(slots, device->processors)
                               : NT_REDUCE_THREADS);
@@ -98,10 +103,14 @@ static bool plan_reduce(const nt_call *call, reduce_plan *plan) {
     const nt_reduce_attrs *attrs = call->attrs;
     const nt_cuda_device *device = nt_cuda_device_of(call);
     if (!device) return false;
-    plan->args = (nt_reduce_arguments){.in = call->in[0].data,
-                                       .out = call->out[0].data,
-                                       .out_dtype = call->out[0].dtype,
+    nt_plan_prologue(&plan->prologue, &call->prologue, call->in);
+    nt_plan_epilogue(&plan->epilogue, &call->epilogue, call->out);
+    plan->args = (nt_reduce_arguments){.prologue = plan->prologue.args,
+                                       .epilogue = plan->epilogue.args,
+                                       .misalignment = nt_misalignment(call->in->data) /
+                                                       (int)nt_dtype_size(call->in->dtype),
                                        .divisor = attrs->divisor};
+    plan->batch = LOADS_IN_FLIGHT / nt_power_of_two_for(plan->prologue.arrays_read, MOST_ARRAYS);
     plan_loops(call, &plan->args);
     plan->across = spacing(&plan->args.kept) < spacing(&plan->args.reduced);
     const int vector = nt_packet_elements(call->in[0].dtype);
@@ -122,11 +131,12 @@ static void launch_reduce(const nt_call *call, const reduce_plan *plan, const ch
     const nt_dtype dtype = call->in[0].dtype;
     const bool in_double = call->out[0].dtype == NT_FLOAT64 || attrs->kind == NT_REDUCE_NORM;
     const nt_dtype total = in_double ? NT_FLOAT64 : nt_compute_dtype(dtype);
-    nt_cuda_function *kernel =
-        nt_cuda_kernel(call, "reduce/reduce.cu", entry,
-                       NT_DEFINES({"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind},
-                                  {"VECTOR", plan->vector}, {"ACROSS", plan->across},
-                                  {"NESTED", plan->args.reduced.ndim > 1}));
+    nt_cuda_function *kernel = nt_cuda_staged_kernel(
+        call, "reduce/reduce.cu", entry,
+        NT_DEFINES({"DTYPE", dtype}, {"TOTAL_DTYPE", total}, {"KIND", attrs->kind},
+                   {"VECTOR", plan->vector}, {"ACROSS", plan->across},
+                   {"NESTED", plan->args.reduced.ndim > 1}, {"BATCH", plan->batch}),
+        &plan->prologue, &plan->epilogue);
     nt_cuda_launch_early(call, kernel, grid, &plan->args, sizeof plan->args);
 }
 
@@ -160,4 +170,13 @@ void nt_cuda_sum_workspace(const nt_call *call, int64_t rows, nt_dtype dtype) {
     launch_reduce(&sum, &plan, "reduce", plan.grid);
 }
 
-const nt_kernel nt_cuda_reduce = {.run = reduce, .workspace_bytes = reduce_workspace};
+/* A prologue must not cost the reduction the packets that it would have had. */
+static nt_fit fit(const nt_call *call) {
+    reduce_plan plan;
+    if (!plan_reduce(call, &plan)) return NT_CANNOT_RUN;
+    const int vector = nt_packet_elements(call->in->dtype);
+    return nt_worse_fit(nt_fit_of_stage(&plan.prologue, vector, MOST_ARRAYS),
+                        nt_fit_of_stage(&plan.epilogue, 1, MOST_ARRAYS));
+}
+
+const nt_kernel nt_cuda_reduce = {.run = reduce, .workspace_bytes = reduce_workspace, .fit = fit};

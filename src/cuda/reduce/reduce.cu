@@ -1,7 +1,8 @@
-// reduce: a sum, norm, product, extreme or position of an extreme, over any dimensions of any
-// strides. Defines: DTYPE and KIND; TOTAL_DTYPE, what it accumulates in; VECTOR, the elements of a
-// packet;
-//          NESTED, whether the reduced dimensions are more than one loop; and ACROSS.
+// reduce: a sum, norm, product, extreme or position of one, over any dimensions of any strides. It
+// reads through a prologue and writes through an epilogue.
+// Defines: DTYPE and KIND; TOTAL_DTYPE, what it accumulates in; VECTOR, the elements of a packet;
+//          BATCH, the packets that a thread loads at once; NESTED, whether the reduced dimensions
+//          are more than one loop; and ACROSS.
 // Tiling:  threadIdx.x always goes along memory. With ACROSS that is a kept dimension: a thread has
 //          VECTOR neighbouring outputs, and threadIdx.y goes along the reduced elements. Otherwise
 //          a team along x makes one output. Where outputs are too few to fill the GPU, `splits`
@@ -30,6 +31,13 @@ NT_DEVICE W worst_value() {
 // NaN beats every number.
 NT_DEVICE bool beats(W a, W b) { return (SEEKS_LARGEST ? !(a <= b) : !(a >= b)) && b == b; }
 
+template <class V> NT_DEVICE void deliver(const nt_reduce_arguments &args, int64_t at, V result) {
+    epilogue<1> after;
+    V own[] = {result};
+    after.load(args.epilogue, at);
+    after.apply(args.epilogue, at, own);
+}
+
 struct plain_total {
     W value;
     static NT_DEVICE plain_total none() { return {ADDS ? 0 : KIND == PRODUCT ? 1 : worst_value()}; }
@@ -42,17 +50,10 @@ struct plain_total {
         else return {beats(other.value, value) ? other.value : value};
     }
     NT_DEVICE void store(const nt_reduce_arguments &args, int64_t at) const {
-        if constexpr (KIND == NORM) store_float(args, at, (W)sqrt((double)value / args.divisor));
-        else if constexpr (KIND != SUM && KIND != PRODUCT) ((T *)args.out)[at] = narrow<T>(value);
-        else if constexpr (same_type<W, int64_t>) ((int64_t *)args.out)[at] = value;
-        else store_float(args, at, KIND == SUM ? value / (W)args.divisor : value);
-    }
-    // The dtype is a run-time value because it is rarely worth another compile.
-    static NT_DEVICE void store_float(const nt_reduce_arguments &args, int64_t at, W result) {
-        if (args.out_dtype == 7) ((element<7> *)args.out)[at] = narrow<element<7>>(result);
-        else if (args.out_dtype == 8) ((element<8> *)args.out)[at] = narrow<element<8>>(result);
-        else if (args.out_dtype == 9) ((element<9> *)args.out)[at] = narrow<element<9>>(result);
-        else ((double *)args.out)[at] = (double)result;
+        if constexpr (KIND == NORM) deliver(args, at, sqrt(value / args.divisor));
+        else if constexpr (KIND == SUM && !same_type<W, int64_t>)
+            deliver(args, at, value / (W)args.divisor);
+        else deliver(args, at, value);
     }
 };
 
@@ -67,7 +68,7 @@ struct placed_total {
         return {wins ? other.value : value, wins ? other.position : position};
     }
     NT_DEVICE void store(const nt_reduce_arguments &args, int64_t at) const {
-        ((int64_t *)args.out)[at] = position;
+        deliver(args, at, position);
     }
 };
 
@@ -93,22 +94,23 @@ NT_DEVICE int64_t reduced_offset(const nt_reduce_arguments &args, int64_t positi
 }
 
 // Calls use(values, position) for the packets at reduced positions first, first + step, ... < end.
-template <class F>
-NT_DEVICE void read_packets(const nt_reduce_arguments &args, const T *in, int64_t first,
+template <int N, int COUNT, class F>
+NT_DEVICE void read_packets(const nt_reduce_arguments &args, int64_t start, int64_t first,
                             int64_t step, int64_t end, F use) {
 #pragma unroll 1
-    for (; first < end; first += NT_REDUCE_BATCH * step) {
-        packet<T, VECTOR> packets[NT_REDUCE_BATCH] = {};
+    for (; first < end; first += COUNT * step) {
+        prologue<N> loaded[COUNT];
+        const auto at = [&](int b) { return start + reduced_offset(args, first + b * step); };
 #pragma unroll
-        for (int b = 0; b < NT_REDUCE_BATCH; b++)
-            if (first + b * step < end)
-                packets[b] = packet<T, VECTOR>::load(in + reduced_offset(args, first + b * step));
+        for (int b = 0; b < COUNT; b++)
+            if (first + b * step < end) loaded[b].load(args.prologue, at(b));
 #pragma unroll
-        for (int b = 0; b < NT_REDUCE_BATCH; b++) {
-            wide<T> values[VECTOR];
-            packets[b].unpack(values);
-            // A sum may add the zeros of what was not loaded, which saves a branch.
-            if (ADDS || first + b * step < end) use(values, first + b * step);
+        for (int b = 0; b < COUNT; b++) {
+            // A plain sum may add the zeros of what was not loaded, which saves a branch.
+            if ((!ADDS || HAS_PROLOGUE) && first + b * step >= end) break;
+            wide<T> values[N];
+            loaded[b].apply(args.prologue, at(b), values);
+            use(values, first + b * step);
         }
     }
 }
@@ -116,20 +118,21 @@ NT_DEVICE void read_packets(const nt_reduce_arguments &args, const T *in, int64_
 #if ACROSS
 
 extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 : 2)
-    reduce(const nt_reduce_arguments args) {
+    reduce(const __grid_constant__ nt_reduce_arguments args) {
     follow_previous_kernel();
     const int64_t output = ((int64_t)blockIdx.x * blockDim.x + threadIdx.x) * VECTOR;
     const bool exists = output < args.kept.count;
-    const T *in = (const T *)args.in + offset_of(output, args.kept, args.kept.strides);
+    const int64_t start = offset_of(output, args.kept, args.kept.strides);
     total totals[VECTOR];
 #pragma unroll
     for (total &each : totals) each = total::none();
-    read_packets(args, in, blockIdx.y * blockDim.y + threadIdx.y, gridDim.y * blockDim.y,
-                 exists ? args.reduced.count : 0, [&](const wide<T> *values, int64_t position) {
+    read_packets<VECTOR, BATCH>(args, start, blockIdx.y * blockDim.y + threadIdx.y,
+                                gridDim.y * blockDim.y, exists ? args.reduced.count : 0,
+                                [&](const wide<T> *values, int64_t position) {
 #pragma unroll
-                     for (int i = 0; i < VECTOR; i++)
-                         totals[i] = totals[i] + total::of(values[i], position);
-                 });
+                                    for (int i = 0; i < VECTOR; i++)
+                                        totals[i] = totals[i] + total::of(values[i], position);
+                                });
     combine_along_y<NT_REDUCE_THREADS>(totals);
     if (threadIdx.y != 0 || !exists) return;
     const int64_t at = offset_of(output, args.kept, args.out_strides);
@@ -143,26 +146,30 @@ extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 
 #else
 
 extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 : 2)
-    reduce(const nt_reduce_arguments args) {
+    reduce(const __grid_constant__ nt_reduce_arguments args) {
     follow_previous_kernel();
     const int64_t output = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
     const bool exists = output < args.kept.count;
-    const T *in = (const T *)args.in + offset_of(output, args.kept, args.kept.strides);
-    const packet_run<VECTOR> run(in, exists ? args.reduced.count : 0);
+    const int64_t start = offset_of(output, args.kept, args.kept.strides);
+    const packet_run<VECTOR> run((const T *)((args.misalignment + start) * sizeof(T)),
+                                 exists ? args.reduced.count : 0);
     const int lane = blockIdx.y * blockDim.x + threadIdx.x, lanes = gridDim.y * blockDim.x;
     total result = total::none();
-    read_packets(args, in, run.packet_position(lane), lanes * VECTOR,
-                 run.packet_position(run.packets), [&](const wide<T> *values, int64_t position) {
-                     total part = total::of(values[0], position);
+    read_packets<VECTOR, BATCH>(args, start, run.packet_position(lane), lanes * VECTOR,
+                                run.packet_position(run.packets),
+                                [&](const wide<T> *values, int64_t position) {
+                                    total part = total::of(values[0], position);
 #pragma unroll
-                     for (int i = 1; i < VECTOR; i++)
-                         part = part + total::of(values[i], position + i);
-                     result = result + part;
-                 });
+                                    for (int i = 1; i < VECTOR; i++)
+                                        part = part + total::of(values[i], position + i);
+                                    result = result + part;
+                                });
 #pragma unroll 1
     for (int stray = lane; stray < run.strays; stray += lanes) {
         const int64_t position = run.stray_position(stray);
-        result = result + total::of(widen(in[position]), position);
+        read_packets<1, 1>(
+            args, start, position, 1, position + 1,
+            [&](const wide<T> *value, int64_t) { result = result + total::of(*value, position); });
     }
     result = combine_along_x(result);
     if (threadIdx.x != 0 || !exists) return;
@@ -174,7 +181,7 @@ extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS, KIND == SUM ? 4 
 
 // x goes along outputs and y along splits.
 extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS)
-    reduce_partials(const nt_reduce_arguments args) {
+    reduce_partials(const __grid_constant__ nt_reduce_arguments args) {
     follow_previous_kernel();
     const int64_t output = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
     const bool exists = output < args.kept.count;

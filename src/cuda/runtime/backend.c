@@ -55,11 +55,6 @@ static void describe(int index, nt_device_properties *properties) {
     if (card) *properties = card->properties;
 }
 
-static bool has_hopper_products(int index) {
-    const nt_card *card = nt_card_for_kernels(index);
-    return card && card->facts.has_wgmma && nt_driver_symbol("cuTensorMapEncodeTiled");
-}
-
 static void memory_info(int index, size_t *free_bytes, size_t *total_bytes) {
     if (nt_card_enter(index))
         nt_driver_ok(nt_cu.cuMemGetInfo_v2(free_bytes, total_bytes), "mem_get_info");
@@ -264,7 +259,6 @@ const nt_gpu_backend nt_cuda_backend = {
     .capture_launch = nt_capture_launch,
     .describe = describe,
     .peaks = nt_card_peaks,
-    .has_hopper_products = has_hopper_products,
     .can_access_peer = can_access_peer,
     .memory_info = memory_info,
     .synchronize = synchronize,

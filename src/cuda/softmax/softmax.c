@@ -24,7 +24,7 @@ static void launch_softmax(const nt_call *call, int operands) {
 static void softmax(const nt_call *call) { launch_softmax(call, 1); }
 static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
 
-/* The operands of any of the three ops. Those that it lacks are NULL. */
+/* The operands of either op. Those that it lacks are NULL. */
 typedef struct {
     const nt_array *x, *targets, *dloss, *loss, *statistics, *dx;
 } loss_operands;
@@ -70,19 +70,18 @@ static void cross_entropy(const nt_call *call) {
 }
 
 static void cross_entropy_backward(const nt_call *call) {
-    const nt_array *in = call->in;
-    launch_cross_entropy(call, "cross_entropy_backward",
-                         (loss_operands){&in[1], &in[2], &in[0], NULL, &in[3], &call->out[0]});
-}
-
-static void cross_entropy_both(const nt_call *call) {
     const nt_array *in = call->in, *out = call->out;
-    launch_cross_entropy(call, "cross_entropy_both",
-                         (loss_operands){&in[1], &in[2], &in[0], &out[1], NULL, &out[0]});
+    const bool both = call->out_count > 1;
+    launch_cross_entropy(call, both ? "cross_entropy_both" : "cross_entropy_backward",
+                         (loss_operands){.x = &in[NT_LOSS_SAVED_X],
+                                         .targets = &in[NT_LOSS_SAVED_TARGETS],
+                                         .dloss = &in[NT_LOSS_DLOSS],
+                                         .loss = both ? &out[1] : NULL,
+                                         .statistics = both ? NULL : &in[NT_LOSS_SAVED_STATISTICS],
+                                         .dx = &out[0]});
 }
 
 const nt_kernel nt_cuda_softmax = {.run = softmax};
 const nt_kernel nt_cuda_softmax_backward = {.run = softmax_backward};
 const nt_kernel nt_cuda_cross_entropy = {.run = cross_entropy};
 const nt_kernel nt_cuda_cross_entropy_backward = {.run = cross_entropy_backward};
-const nt_kernel nt_cuda_cross_entropy_both = {.run = cross_entropy_both};

@@ -6,8 +6,6 @@
 
 NT_DECLARE_OP(matmul);
 NT_DECLARE_OP(scaled_matmul);
-NT_DECLARE_OP(matmul_pointwise);
-NT_DECLARE_OP(matmul_and_sums);
 NT_DECLARE_OP(float8_cast);
 
 /* nt_op_matmul: out = a b + bias, accumulated in the compute dtype.
@@ -40,22 +38,10 @@ enum {
     NT_MATMUL_INPUTS
 };
 
+/* Either may take an epilogue with at most so many further inputs, and results that are contiguous.
+ * nt_op_matmul may take a prologue that only sums the rows of a. */
 #define NT_MATMUL_MAX_OPERANDS 8
 #define NT_MATMUL_MAX_RESULTS 4
-
-/* nt_op_matmul_pointwise: an expression of a product, which itself never reaches memory.
- * in:  those of either op above, then the expression's inputs from 1 on, each of which broadcasts
- *      to the product's shape or is on the host. Input 0 is the product, rounded to its dtype.
- * out: one for each result, of the product's shape, contiguous. None overlaps an input. */
-typedef struct {
-    nt_matmul_attrs product;
-    const nt_expr *expr;
-} nt_matmul_pointwise_attrs;
-
-/* nt_op_matmul_and_sums, where nt_gpu->has_hopper_products: nt_op_matmul of one pair of 16-bit
- * matrices, with a second output for the sum of each row of a. That is contiguous, of m floats of
- * at most 32 bits. a is transposed, m is at least 2, and no size passes NT_MAX_SUMMED_SIZE. */
-#define NT_MAX_SUMMED_SIZE (1 << 30)
 
 /* nt_op_float8_cast: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
  * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.
