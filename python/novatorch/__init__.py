@@ -142,7 +142,7 @@ from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 # These load on first use, to keep the import short.
 if _typing.TYPE_CHECKING:
-    from novatorch import data, distributions, hub, llm, multiprocessing, quant, vision
+    from novatorch import data, distributions, hub, llm, multiprocessing, quant, signal, vision
 
 # Functions on tensors that are written in Python go to `__torch_function__`, as bindings do.
 _overrides.make_overridable(globals(), ["log", "stft", "istft", *_functions.__all__])

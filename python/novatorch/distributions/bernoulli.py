@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import novatorch
 from novatorch import Tensor
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
-from novatorch.distributions.utils import broadcast_all, clamp_probs
+from novatorch.distributions.utils import broadcast_all, lazy_property, probs_to_logits
 from novatorch.nn import functional as F
 
 
@@ -32,22 +30,26 @@ class Trials(Distribution):
             raise ValueError("Either `probs` or `logits` must be specified, but not both.")
         super().__init__(novatorch.broadcast_shapes(given.shape, _batch_shape), (), validate_args)
 
-    @cached_property
+    @lazy_property
     def probs(self) -> Tensor:
-        with novatorch.enable_grad():  # it is kept, and sampling may be what asks first
-            return self.logits.sigmoid()
+        return self.logits.sigmoid()
 
-    @cached_property
+    @lazy_property
     def logits(self) -> Tensor:
-        with novatorch.enable_grad():
-            probs = clamp_probs(self.probs)
-            return probs.log() - (-probs).log1p()
+        return probs_to_logits(self.probs, is_binary=True)
+
+    @property
+    def param_shape(self) -> novatorch.Size:
+        return self.batch_shape
 
 
 class Bernoulli(Trials):
     """1 with the probability `probs`, or sigmoid(`logits`), and otherwise 0."""
 
-    support = constraints.boolean
+    support, has_enumerate_support = constraints.boolean, True
+
+    def _possible_values(self) -> Tensor:
+        return self.probs.new_tensor([0, 1])
 
     @property
     def mode(self) -> Tensor:

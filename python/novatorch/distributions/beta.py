@@ -36,6 +36,10 @@ class Beta(Distribution):
         return self._dirichlet.mean[..., 0]
 
     @property
+    def mode(self) -> Tensor:
+        return self._dirichlet.mode[..., 0]
+
+    @property
     def variance(self) -> Tensor:
         return self._dirichlet.variance[..., 0]
 

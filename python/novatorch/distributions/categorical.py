@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import novatorch
 from novatorch import Tensor
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
-from novatorch.distributions.utils import clamp_probs
+from novatorch.distributions.utils import lazy_property, probs_to_logits
 from novatorch.nn import functional as F
 
 
@@ -17,6 +16,7 @@ class Categorical(Distribution):
     """A class number, by the weights `probs` or the `logits` along the last dimension."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
+    has_enumerate_support = True
 
     def __init__(
         self,
@@ -35,15 +35,27 @@ class Categorical(Distribution):
         self._num_events = given.shape[-1]
         super().__init__(given.shape[:-1], (), validate_args)
 
-    @cached_property
+    @lazy_property
     def probs(self) -> Tensor:
-        with novatorch.enable_grad():  # it is kept, and sampling may be what asks first
-            return self.logits.exp()
+        return self.logits.exp()
 
-    @cached_property
+    @lazy_property
     def logits(self) -> Tensor:
-        with novatorch.enable_grad():
-            return clamp_probs(self.probs).log()
+        return probs_to_logits(self.probs)
+
+    @property
+    def param_shape(self) -> novatorch.Size:
+        return novatorch.Size((*self.batch_shape, self._num_events))
+
+    @property
+    def mean(self) -> Tensor:
+        """Classes have none."""
+        return self.probs.new_full(self.batch_shape, math.nan)
+
+    variance = mean
+
+    def _possible_values(self) -> Tensor:
+        return novatorch.arange(self._num_events, device=self.probs.device)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -60,6 +72,9 @@ class Categorical(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
+        return self._log_prob_of(value)
+
+    def _log_prob_of(self, value: Tensor) -> Tensor:
         ids, logits = novatorch.broadcast_tensors(value.long()[..., None], self.logits)
         return logits.gather(-1, ids[..., :1]).squeeze(-1)
 
@@ -71,6 +86,8 @@ class Categorical(Distribution):
 class OneHotCategorical(Categorical):
     """The same, with each class as a vector that has a 1 at its number."""
 
+    support = constraints.one_hot
+
     def __init__(
         self,
         probs: Tensor | None = None,
@@ -78,7 +95,7 @@ class OneHotCategorical(Categorical):
         validate_args: bool | None = None,
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        self.event_shape = novatorch.Size([self._num_events])
+        self._event_shape = novatorch.Size([self._num_events])
 
     def _one_hot(self, ids: Tensor) -> Tensor:
         return F.one_hot(ids, self._num_events).to(self.probs.dtype)
@@ -99,4 +116,17 @@ class OneHotCategorical(Categorical):
         return self._one_hot(super().sample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return super().log_prob(value.argmax(-1))
+        self._validate_sample(value)
+        return self._log_prob_of(value.argmax(-1))
+
+    def _possible_values(self) -> Tensor:
+        return self._one_hot(super()._possible_values())
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    """Its `rsample` has the gradient of the probabilities."""
+
+    has_rsample = True
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.sample(sample_shape) + (self.probs - self.probs.detach())

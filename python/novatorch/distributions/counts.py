@@ -56,6 +56,10 @@ class Poisson(Distribution):
 
     variance = mean
 
+    @property
+    def mode(self) -> Tensor:
+        return self.rate.floor()
+
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         rates = self.rate.detach().double().expand(self._extended_shape(sample_shape))
         return _draw_poisson(rates).to(self.rate.dtype)
@@ -67,6 +71,8 @@ class Poisson(Distribution):
 
 class Binomial(Trials):
     """How many of `total_count` trials succeed."""
+
+    has_enumerate_support = True
 
     def __init__(
         self,
@@ -89,6 +95,10 @@ class Binomial(Trials):
         return self.total_count * self.probs
 
     @property
+    def mode(self) -> Tensor:
+        return ((self.total_count + 1) * self.probs).floor().minimum(self.total_count)
+
+    @property
     def variance(self) -> Tensor:
         return self.mean * (1 - self.probs)
 
@@ -101,6 +111,15 @@ class Binomial(Trials):
         trials = self.total_count
         ways = (trials + 1).lgamma() - (value + 1.0).lgamma() - (trials - value + 1).lgamma()
         return ways + value * self.logits + trials * F.logsigmoid(-self.logits)
+
+    def _possible_values(self) -> Tensor:
+        if (self.total_count != (most := self.total_count.max())).any():
+            raise NotImplementedError("Binomial: its values can be listed only for one total_count")
+        return novatorch.arange(int(most) + 1).to(self.total_count)
+
+    def entropy(self) -> Tensor:
+        logs = self.log_prob(self.enumerate_support(False))
+        return -(logs.exp() * logs).sum(0)
 
 
 class NegativeBinomial(Trials):
@@ -125,6 +144,10 @@ class NegativeBinomial(Trials):
         return self.total_count * self.logits.exp()
 
     @property
+    def mode(self) -> Tensor:
+        return ((self.total_count - 1) * self.logits.exp()).floor().clamp(min=0)
+
+    @property
     def variance(self) -> Tensor:
         return self.mean / (-self.logits).sigmoid()
 
@@ -145,8 +168,6 @@ class NegativeBinomial(Trials):
 class Multinomial(Distribution):
     """How often each class comes in `total_count` draws from a Categorical."""
 
-    support = constraints.nonnegative
-
     def __init__(
         self,
         total_count: int = 1,
@@ -157,6 +178,10 @@ class Multinomial(Distribution):
         self._classes = classes = Categorical(probs, logits, validate_args)
         self.total_count, self.probs, self.logits = total_count, classes.probs, classes.logits
         super().__init__(classes.batch_shape, self.probs.shape[-1:], validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.multinomial(self.total_count)
 
     @property
     def mean(self) -> Tensor:
@@ -185,6 +210,10 @@ class Geometric(Trials):
     @property
     def mean(self) -> Tensor:
         return 1 / self.probs - 1
+
+    @property
+    def mode(self) -> Tensor:
+        return novatorch.zeros_like(self.probs)
 
     @property
     def variance(self) -> Tensor:

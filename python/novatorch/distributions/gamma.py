@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from novatorch import Tensor, digamma, finfo, lgamma, xlogy
+from novatorch import Tensor, digamma, finfo, lgamma, special, xlogy, zeros_like
 from novatorch.distributions import constraints
 from novatorch.distributions._gamma_draws import StandardGamma
 from novatorch.distributions.distribution import Distribution, Shape
@@ -27,6 +27,10 @@ class Gamma(Distribution):
         return self.concentration / self.rate
 
     @property
+    def mode(self) -> Tensor:
+        return ((self.concentration - 1) / self.rate).clamp(min=0)
+
+    @property
     def variance(self) -> Tensor:
         return self.mean / self.rate
 
@@ -40,6 +44,9 @@ class Gamma(Distribution):
         self._validate_sample(value)
         a = self.concentration
         return a * self.rate.log() + xlogy(a - 1, value) - self.rate * value - lgamma(a)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return special.gammainc(self.concentration, self.rate * value)
 
     def entropy(self) -> Tensor:
         a = self.concentration
@@ -56,6 +63,22 @@ class Exponential(Gamma):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.rate.new_empty(self._extended_shape(sample_shape)).exponential_() / self.rate
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return -(-self.rate * value).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return -(-value).log1p() / self.rate
+
+
+class Chi2(Gamma):
+    """The sum of the squares of `df` standard normal values."""
+
+    arg_constraints = {"df": constraints.positive}
+
+    def __init__(self, df: float | Tensor, validate_args: bool | None = None) -> None:
+        (self.df,) = broadcast_all(df)
+        super().__init__(self.df / 2, 0.5, validate_args)
 
 
 class Dirichlet(Distribution):
@@ -81,6 +104,15 @@ class Dirichlet(Distribution):
     @property
     def mean(self) -> Tensor:
         return self.concentration / self._total()
+
+    @property
+    def mode(self) -> Tensor:
+        """Where all concentrations are below 1, a corner."""
+        excess = (self.concentration - 1).clamp(min=0)
+        corner = zeros_like(excess).scatter_(-1, self.concentration.argmax(-1, keepdim=True), 1)
+        return (excess / excess.sum(-1, True)).where(
+            (self.concentration >= 1).any(-1, True), corner
+        )
 
     @property
     def variance(self) -> Tensor:

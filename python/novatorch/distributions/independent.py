@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from novatorch import Tensor
+from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.utils import sum_last
 
@@ -21,10 +22,21 @@ class Independent(Distribution):
         if kept < 0:
             raise ValueError(f"Independent: the batch has only {len(base.batch_shape)} dimensions")
         self.base_dist, self.reinterpreted_batch_ndims = base, reinterpreted_batch_ndims
-        self.has_rsample = base.has_rsample
         super().__init__(
             base.batch_shape[:kept], base.batch_shape[kept:] + base.event_shape, validate_args
         )
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return self.base_dist.has_rsample
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.base_dist.mode
 
     @property
     def mean(self) -> Tensor:
@@ -45,3 +57,6 @@ class Independent(Distribution):
 
     def entropy(self) -> Tensor:
         return sum_last(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.base_dist}, {self.reinterpreted_batch_ndims})"

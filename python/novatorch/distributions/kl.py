@@ -18,7 +18,7 @@ from novatorch.distributions.independent import Independent
 from novatorch.distributions.location_scale import Laplace
 from novatorch.distributions.multivariate_normal import MultivariateNormal
 from novatorch.distributions.normal import Normal
-from novatorch.distributions.transformed_distribution import LogNormal
+from novatorch.distributions.transformed_distribution import TransformedDistribution
 from novatorch.distributions.uniform import Uniform
 from novatorch.distributions.utils import sum_last
 from novatorch.nn import functional as F
@@ -48,7 +48,6 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 
 
 @register_kl(Normal, Normal)
-@register_kl(LogNormal, LogNormal)
 def _normals(p: Normal, q: Normal) -> Tensor:
     ratio = (p.scale / q.scale).square()
     return (ratio + ((p.loc - q.loc) / q.scale).square() - 1 - ratio.log()) / 2
@@ -111,3 +110,10 @@ def _independents(p: Independent, q: Independent) -> Tensor:
     if p.reinterpreted_batch_ndims != q.reinterpreted_batch_ndims:
         raise NotImplementedError("kl_divergence: the two events differ in their dimensions")
     return sum_last(kl_divergence(p.base_dist, q.base_dist), p.reinterpreted_batch_ndims)
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _transformed_alike(p: TransformedDistribution, q: TransformedDistribution) -> Tensor:
+    if p.transforms != q.transforms or p.event_shape != q.event_shape:
+        raise NotImplementedError("kl_divergence: the two distributions differ in their transforms")
+    return kl_divergence(p.base_dist, q.base_dist)

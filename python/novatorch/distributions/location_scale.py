@@ -10,7 +10,7 @@ from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.gamma import Gamma
 from novatorch.distributions.utils import broadcast_all, clamp_probs
 
-_EULER = 0.5772156649015329
+EULER = 0.5772156649015329
 
 
 class _LocationScale(Distribution):
@@ -102,7 +102,7 @@ class Cauchy(_LocationScale):
 class Gumbel(_LocationScale):
     """That of the greatest of many draws. Added to logits, it makes their argmax a sample."""
 
-    _mean, _variance, _entropy = _EULER, math.pi**2 / 6, 1 + _EULER
+    _mean, _variance, _entropy = EULER, math.pi**2 / 6, 1 + EULER
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z - (-z).exp()

@@ -41,6 +41,9 @@ class MixtureSameFamily(Distribution):
             parts.variance + (parts.mean - self.mean.unsqueeze(self._dim)).square()
         )
 
+    def cdf(self, value: Tensor) -> Tensor:
+        return self._average(self.component_distribution.cdf(value.unsqueeze(self._dim)))
+
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         probs = self.mixture_distribution.probs.detach().expand((*self.batch_shape, -1))
         picks = self._over_events(

@@ -13,8 +13,8 @@ class MultivariateNormal(Distribution):
     """Give the covariance, its inverse, or its lower triangular root."""
 
     has_rsample = True
-    arg_constraints = {"loc": constraints.real}
-    support = constraints.real
+    arg_constraints = {"loc": constraints.real_vector}
+    support = constraints.real_vector
 
     def __init__(
         self,
@@ -50,6 +50,10 @@ class MultivariateNormal(Distribution):
         return self.scale_tril @ self.scale_tril.mT
 
     @property
+    def precision_matrix(self) -> Tensor:
+        return novatorch.linalg.inv(self.covariance_matrix)
+
+    @property
     def variance(self) -> Tensor:
         return self.scale_tril.square().sum(-1)
 
@@ -71,6 +75,65 @@ class MultivariateNormal(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
         return -0.5 * self._whitened_squares((value - self.loc)[..., None]) - self._log_normalizer()
+
+    def entropy(self) -> Tensor:
+        return 0.5 * self.event_shape[0] + self._log_normalizer()
+
+
+class LowRankMultivariateNormal(Distribution):
+    """Its covariance is cov_factor @ cov_factor.T + diag(cov_diag), which it need not form."""
+
+    has_rsample = True
+    arg_constraints = {"loc": constraints.real_vector, "cov_diag": constraints.positive}
+    support = constraints.real_vector
+
+    def __init__(
+        self, loc: Tensor, cov_factor: Tensor, cov_diag: Tensor, validate_args: bool | None = None
+    ) -> None:
+        self.loc, self.cov_diag, _ = novatorch.broadcast_tensors(loc, cov_diag, cov_factor[..., 0])
+        self.cov_factor = cov_factor.expand(*self.loc.shape, -1)
+        super().__init__(self.loc.shape[:-1], self.loc.shape[-1:], validate_args)
+        # By Woodbury's identity, a matrix with a side of the rank stands in for the covariance.
+        inner = cov_factor.mT / cov_diag[..., None, :] @ cov_factor
+        root = novatorch.linalg.cholesky(inner + inner.new_ones(inner.shape[-1]).diag())
+        self._root = root.expand(*self.batch_shape, -1, -1)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    mode = mean
+
+    @property
+    def covariance_matrix(self) -> Tensor:
+        return self.cov_factor @ self.cov_factor.mT + self.cov_diag.diag_embed()
+
+    precision_matrix = MultivariateNormal.precision_matrix
+
+    @property
+    def scale_tril(self) -> Tensor:
+        return novatorch.linalg.cholesky(self.covariance_matrix)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.cov_factor.square().sum(-1) + self.cov_diag
+
+    def _log_normalizer(self) -> Tensor:
+        own = (self.cov_diag.log() / 2 + LOG_SQRT_2PI).sum(-1)
+        return own + self._root.diagonal(0, -2, -1).log().sum(-1)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        shape = self._extended_shape(sample_shape)
+        shared = self.loc.new_empty((*shape[:-1], self.cov_factor.shape[-1], 1)).normal_()
+        own = self.cov_diag.sqrt() * self.loc.new_empty(shape).normal_()
+        return self.loc + (self.cov_factor @ shared)[..., 0] + own
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        scaled = (gap := value - self.loc) / self.cov_diag
+        along = self.cov_factor.mT @ scaled[..., None]
+        explained = novatorch.linalg.solve_triangular(self._root, along, upper=False).square()
+        return (explained.sum((-2, -1)) - (gap * scaled).sum(-1)) / 2 - self._log_normalizer()
 
     def entropy(self) -> Tensor:
         return 0.5 * self.event_shape[0] + self._log_normalizer()

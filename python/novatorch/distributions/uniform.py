@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from novatorch import Tensor
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
@@ -28,6 +30,10 @@ class Uniform(Distribution):
     @property
     def mean(self) -> Tensor:
         return (self.low + self.high) / 2
+
+    @property
+    def mode(self) -> Tensor:
+        return self.low * math.nan
 
     @property
     def variance(self) -> Tensor:

@@ -24,27 +24,79 @@ from novatorch._C import lgamma as gammaln
 from novatorch._C import sigmoid as expit
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
+from novatorch.special._series import (
+    erfcx,
+    gammainc,
+    gammaincc,
+    i0,
+    i0e,
+    i1,
+    i1e,
+    in_float64,
+    log_ndtr,
+    polygamma,
+    zeta,
+)
 
 __all__ = [
     "digamma",
+    "entr",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
     "exp2",
     "expit",
     "expm1",
+    "gammainc",
+    "gammaincc",
     "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
     "log1p",
+    "log_ndtr",
     "log_softmax",
     "logit",
     "logsumexp",
+    "modified_bessel_i0",
+    "modified_bessel_i1",
+    "multigammaln",
     "ndtr",
     "ndtri",
+    "polygamma",
+    "psi",
     "round",
     "sinc",
     "softmax",
+    "xlog1py",
     "xlogy",
+    "zeta",
 ]
+
+psi, modified_bessel_i0, modified_bessel_i1 = digamma, i0, i1
+
+
+def entr(input: Tensor) -> Tensor:
+    """-x * log(x), which is 0 at 0 and -inf below it."""
+    return (-xlogy(input, input)).masked_fill(input < 0, -math.inf)
+
+
+@in_float64
+def xlog1py(input: Tensor, other: Tensor) -> Tensor:
+    """input * log1p(other), which is 0 where `input` is."""
+    return input * other.masked_fill((input == 0) & ((other <= -1) | other.isinf()), 0).log1p()
+
+
+def multigammaln(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the gamma function of dimension p."""
+    if p < 1:
+        raise RuntimeError(f"multigammaln: got p={p}; pass 1 or more")
+    halves = _C.arange(p, device=input.device) / 2
+    return (input[..., None] - halves.to(_C.result_type(input, 0.5))).lgamma().sum(-1) + p * (
+        p - 1
+    ) / 4 * math.log(math.pi)
 
 
 def ndtri(input: Tensor) -> Tensor:

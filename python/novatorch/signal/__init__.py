@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from novatorch.signal import windows
+
+__all__ = ["windows"]
