@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from novatorch import _C, Tensor
+from novatorch import Tensor
 from novatorch.nn import functional as F
-from novatorch.nn.functional._spatial import OutputSize, output_sizes
+from novatorch.nn.functional._spatial import OutputSize
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import _single
 
@@ -159,13 +159,14 @@ class _AdaptiveMaxPoolNd(_AdaptivePoolNd):
         self.return_indices = return_indices
 
     def forward(self, input: Tensor) -> Any:
-        sizes = output_sizes(self.output_size, self._rank)
-        return _C.adaptive_max_pool(input, sizes, self.return_indices)
+        pool = getattr(F, f"adaptive_max_pool{self._rank}d")
+        return pool(input, self.output_size, self.return_indices)
 
 
 class _AdaptiveAvgPoolNd(_AdaptivePoolNd):
     def forward(self, input: Tensor) -> Tensor:
-        return _C.adaptive_avg_pool(input, output_sizes(self.output_size, self._rank))
+        pooled: Tensor = getattr(F, f"adaptive_avg_pool{self._rank}d")(input, self.output_size)
+        return pooled
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
