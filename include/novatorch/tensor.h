@@ -136,7 +136,8 @@ NT_API double nt_item(nt_tensor *x);
 NT_API int64_t nt_item_integer(nt_tensor *x);
 
 /* From now on, an op that would write to x's memory fails with the message `why`, which must last.
- * It is for a computed copy that its user could take for the original. */
+ * It is for a computed copy that its user could take for the original. NULL undoes it, as does
+ * giving the memory to another tensor with nt_set_data. */
 NT_API void nt_make_read_only(nt_tensor *x, const char *why);
 
 /* Tells the allocator that `stream` uses x too, so that its memory is not reused too early. */

@@ -167,6 +167,7 @@ void nt_set_data(nt_tensor *x, nt_tensor *source) {
     }
     nt_refresh_view(x);
     nt_redirect_saved(x, source);
+    nt_make_read_only(source, NULL); /* it is no longer a mere copy */
     nt_storage *old = x->storage;
     x->storage = nt_retain(source->storage);
     x->layout = source->layout;

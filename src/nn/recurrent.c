@@ -1,4 +1,4 @@
-/* Recurrent layers. The inputs of all steps go through one product; each step adds its own. */
+/* Recurrent layers. The inputs of all steps go through one matmul; each step adds its own. */
 #include "novatorch/novatorch.h"
 
 enum { GRU_GATES = 3, LSTM_GATES = 4 };

@@ -149,3 +149,13 @@ def test_a_write_to_a_quantized_weight_raises(write, device):
     with pytest.raises((RuntimeError, AttributeError), match="before quantizing"):
         write(layer)
     assert layer.weight.clone().zero_().sum() == 0 and layer.weight.cpu().numpy().any()
+
+
+def test_an_unpacked_weight_can_become_that_of_another_layer():
+    layer, first, second = (
+        quant.quantize(nn.Linear(32, 2), "int8"),
+        *map(nn.Linear, [32] * 2, [2] * 2),
+    )
+    first.weight.data, second.weight = layer.weight, nn.Parameter(layer.weight)
+    for plain in first, second:
+        assert plain.weight.data.mul_(2).equal(layer.weight * 2)

@@ -96,9 +96,13 @@ BINDING(FUNCTION | METHOD, "detach(Tensor input) -> Tensor", "The same memory wi
         nt_detach(TENSOR(0)))
 BINDING(FUNCTION | METHOD, "detach_(Tensor input) -> Tensor",
         "Drops the history, making it a leaf.", nt_detach_(TENSOR(0)))
+static PyObject *make_subclass(PyObject *cls, nt_tensor *data, bool requires_grad) {
+    nt_make_read_only(data, NULL); /* a parameter is no longer a mere copy */
+    return wrap_as_subclass(nt_requires_grad_(nt_detach(data), requires_grad), cls);
+}
+
 BINDING(INTERNAL, "_make_subclass(object cls, Tensor data, bool requires_grad) -> Any",
-        "A leaf of that class over the same memory.",
-        wrap_as_subclass(nt_requires_grad_(nt_detach(TENSOR(1)), BOOL(2)), OBJECT(0)))
+        "A leaf of that class over the same memory.", make_subclass(OBJECT(0), TENSOR(1), BOOL(2)))
 BINDING(METHOD, "as_subclass(Tensor input, object cls) -> Any",
         "A view of that class, through which gradients flow.",
         wrap_as_subclass(nt_view(TENSOR(0), nt_shape(TENSOR(0))), OBJECT(1)))
