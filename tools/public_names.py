@@ -115,7 +115,7 @@ def promised(owner: str, names: set[str], shown: set[str]) -> set[str]:
     if owner == "C":
         return names & shown
     if owner == "novatorch":  # the manual says that layers and optimizers stand here too
-        shown = {*shown, *novatorch.nn.__all__, *novatorch.optim.__all__}
+        shown = {*shown, *offered(novatorch.nn), *offered(novatorch.optim)}
     theirs = owner.replace("novatorch.vision", "torchvision").replace("novatorch", "torch")
     importlib.import_module(theirs.partition(".")[0])  # it must not be missing in silence
     with contextlib.suppress(ImportError, AttributeError):
