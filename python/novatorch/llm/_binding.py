@@ -7,6 +7,7 @@ from typing import Any
 import novatorch
 from novatorch import _C, Tensor, nn
 from novatorch.gpt import CHOICES, GPT, GPTConfig
+from novatorch.nn.modules import global_hooks
 from novatorch.quant import QuantizedLinear
 
 # The fields in the groups and the order that python/ext/bindings/llm.c reads.
@@ -95,6 +96,8 @@ class Outline:
 
 
 def has_hooks(model: nn.Module) -> bool:
+    if global_hooks._global_forward_hooks or global_hooks._global_forward_pre_hooks:
+        return True
     return any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
