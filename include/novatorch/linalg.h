@@ -1,6 +1,6 @@
 /* Factorisations and solvers, with gradients, for matrices [..., rows, columns] of float32 or
- * float64. On every device they compute on the host, in float64 and on one thread, so they suit
- * small matrices. The results come back on the input's device. */
+ * float64. On every device they compute on the host, in float64: through LAPACK where OpenBLAS is
+ * found, and otherwise on one thread. The results come back on the input's device. */
 #ifndef NOVATORCH_LINALG_H
 #define NOVATORCH_LINALG_H
 
@@ -29,5 +29,8 @@ NT_API nt_tensors nt_eigh(nt_tensor *a);
 NT_API nt_tensors nt_qr(nt_tensor *a, bool complete);
 /* U, descending S and V^T. `full` makes U and V^T square; the added vectors have no gradient. */
 NT_API nt_tensors nt_svd(nt_tensor *a, bool full);
+/* The values alone of nt_eigh and nt_svd, which take much less time unless they need a gradient. */
+NT_API nt_tensor *nt_eigvalsh(nt_tensor *a);
+NT_API nt_tensor *nt_svdvals(nt_tensor *a);
 
 #endif

@@ -32,7 +32,7 @@ NT_API nt_tensor *nt_cdist(nt_tensor *a, nt_tensor *b, double order, bool exact)
 NT_API nt_tensor *nt_pdist(nt_tensor *x, double order);
 
 /* Einstein summation, such as "bij,bjk->bik", with `...` and broadcasting. It contracts the
- * operands from left to right. */
+ * operands pair by pair, in an order that keeps the results between small. */
 NT_API nt_tensor *nt_einsum(const char *text, nt_tensors operands);
 
 #endif

@@ -111,6 +111,18 @@ static void follow_out(const signature *wanted, bound_call *bound) {
     if (!device->given) *device = (argument){.device = options.device, .given = true};
 }
 
+/* As in PyTorch, autocast leaves alone an op whose result goes into a given tensor. */
+static PyObject *run_without_autocast(const python_binding *binding, const bound_call *bound) {
+    const nt_autocast cpu = nt_autocast_get(NT_DEVICE_CPU), gpu = nt_autocast_get(NT_DEVICE_CUDA);
+    if (!cpu.enabled && !gpu.enabled) return binding->run(bound->arguments);
+    nt_autocast_set(NT_DEVICE_CPU, (nt_autocast){0});
+    nt_autocast_set(NT_DEVICE_CUDA, (nt_autocast){0});
+    PyObject *result = binding->run(bound->arguments);
+    nt_autocast_set(NT_DEVICE_CPU, cpu);
+    nt_autocast_set(NT_DEVICE_CUDA, gpu);
+    return result;
+}
+
 static PyObject *run_in_place(const python_binding *binding, bound_call *bound, PyObject *self) {
     nt_tensor *target = tensor_of(self);
     /* The op may save its input for the backward pass, which must not see the write. */
@@ -122,7 +134,7 @@ static PyObject *run_in_place(const python_binding *binding, bound_call *bound, 
     }
     if (tracked && nt_grad_enabled())
         bound->arguments[0].tensor = nt_clone(target, NT_PRESERVE_FORMAT);
-    PyObject *result = binding->run(bound->arguments);
+    PyObject *result = run_without_autocast(binding, bound);
     if (!result) return NULL;
     store(binding->parsed->name, target, tensor_of(result));
     Py_DECREF(result);
@@ -132,7 +144,7 @@ static PyObject *run_in_place(const python_binding *binding, bound_call *bound, 
 static PyObject *run_with_out(const python_binding *binding, bound_call *bound) {
     const signature *wanted = binding->parsed;
     follow_out(wanted, bound);
-    PyObject *result = binding->run(bound->arguments);
+    PyObject *result = run_without_autocast(binding, bound);
     if (!result) return NULL;
     store_output(wanted, bound->out, result);
     Py_DECREF(result);

@@ -1,4 +1,4 @@
-"""Linear algebra. Factorisations and solvers compute on the host, so they suit small matrices."""
+"""Linear algebra. Factorisations and solvers compute on the host, in float64."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from novatorch import _C
 from novatorch._C import det, matmul, matrix_exp, matrix_power, slogdet
 from novatorch._C import inverse as inv
 from novatorch._core import _types
-from novatorch._core._precision import in_float32
+from novatorch._core._precision import in_float32, widened
 from novatorch._core._tensor import Tensor
 
 __all__ = [
@@ -170,15 +170,19 @@ def solve_triangular(
     return _C._solve_triangular(A.mT, B.mT, not upper, unitriangular).mT
 
 
+def _in_lower_triangle(A: Tensor, UPLO: str) -> Tensor:
+    _check_choice("eigh", "UPLO", UPLO.upper(), "L", "U")
+    return A if UPLO.upper() == "L" else A.mT
+
+
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     """Ascending eigenvalues and eigenvectors of the symmetric matrix with that triangle of A."""
-    _check_choice("eigh", "UPLO", UPLO.upper(), "L", "U")
-    return Eigen(*_C._eigh(A if UPLO.upper() == "L" else A.mT))
+    return Eigen(*_C._eigh(_in_lower_triangle(A, UPLO)))
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of eigh."""
-    return eigh(A, UPLO).eigenvalues
+    return _C._eigvalsh(_in_lower_triangle(A, UPLO))
 
 
 def qr(A: Tensor, mode: str = "reduced") -> QR:
@@ -195,7 +199,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
 
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, in descending order."""
-    return _C._svd(A, False)[1]
+    return _C._svdvals(A)
 
 
 def _tolerances(A: Tensor, atol: float | None, rtol: float | None) -> tuple[float, float]:
@@ -237,6 +241,9 @@ def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
     """The shortest X that minimises the norm of A @ X - B. The SVD serves for every `driver`."""
+    if not (A.is_floating_point() and B.is_floating_point()):
+        raise RuntimeError(f"linalg.lstsq: got {A.dtype} and {B.dtype}; pass real floats")
+    A = widened(A)
     _check_choice("lstsq", "driver", driver, None, "gels", "gelsy", "gelsd", "gelss")
     are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     columns = B.unsqueeze(-1) if are_vectors else B

@@ -20,6 +20,8 @@ typedef struct {
 } naming;
 
 static struct {
+    void *library;
+    naming names;
     nt_symbol sgemm, dgemm;
     bool wide_integers;
     int (*get_threads)(void);
@@ -45,6 +47,8 @@ static bool bind_as(void *library, naming names) {
     if (!sgemm || !blas.dgemm || !blas.get_threads || !blas.set_threads) return false;
     /* A build without threads may lack the locks that calls from several of ours need. */
     if (!is_parallel || !is_parallel()) return false;
+    blas.library = library;
+    blas.names = names;
     blas.sgemm = sgemm;
     return true;
 }
@@ -81,9 +85,10 @@ static void open_blas(void) {
         if (bind(nt_library_open(system_names[i]))) return;
 }
 
-/* The thread count is global to the library, which NumPy may share, so it is 1 only while we call.
+/* The thread count is global to the library, which NumPy may share, so we set it only while we
+ * call.
  */
-bool nt_blas_begin(void) {
+bool nt_blas_begin_with(int threads) {
     static nt_once once;
     nt_run_once(&once, open_blas);
     if (!blas.sgemm) return false;
@@ -93,15 +98,21 @@ bool nt_blas_begin(void) {
     blas.generation = nt_fork_generation();
     if (blas.users++ == 0) {
         blas.own_threads = blas.get_threads();
-        if (blas.own_threads != 1) blas.set_threads(1);
+        if (blas.own_threads != threads) blas.set_threads(threads);
     }
     nt_unlock(&blas.mutex);
     return true;
 }
 
+bool nt_blas_begin(void) { return nt_blas_begin_with(1); }
+
+nt_symbol nt_blas_routine(const char *name) { return find(blas.library, blas.names, name); }
+bool nt_blas_has_wide_integers(void) { return blas.wide_integers; }
+
 void nt_blas_end(void) {
     nt_lock(&blas.mutex);
-    if (--blas.users == 0 && blas.own_threads != 1) blas.set_threads(blas.own_threads);
+    if (--blas.users == 0 && blas.own_threads != blas.get_threads())
+        blas.set_threads(blas.own_threads);
     nt_unlock(&blas.mutex);
 }
 

@@ -45,12 +45,17 @@ nt_tensor *nt_trunc_normal_(nt_tensor *x, double mean, double std, double low, d
                        "trunc_normal_: got std %g and bounds [%g, %g]; pass a positive std and the "
                        "lower bound first",
                        std, low, high);
-    /* The inverse of the distribution function, on uniform draws. They are float64 because erfinv
-     * of a narrower -1, which does get drawn, would put a value on a bound that is 100 std away. */
-    const double unit = std * sqrt(2);
+    /* The inverse of the distribution function, on uniform draws. Float32 tells them apart well
+     * enough unless they all lie in a tail. A draw of -1 would land on a bound, however far. */
+    const double unit = std * sqrt(2), first = erf((low - mean) / unit),
+                 last = erf((high - mean) / unit);
+    const bool in_double = nt_dtype_of(x) == NT_FLOAT64 || last - first < 0.5;
+    const double limit = 1 - (in_double ? 0x1p-53 : 0x1p-24);
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *draws = nt_empty_like(x, (nt_options){.dtype = NT_FLOAT64}, NT_CONTIGUOUS_FORMAT);
-    nt_uniform_(draws, erf((low - mean) / unit), erf((high - mean) / unit), generator);
+    nt_tensor *draws = nt_empty_like(x, (nt_options){.dtype = in_double ? NT_FLOAT64 : NT_FLOAT32},
+                                     NT_CONTIGUOUS_FORMAT);
+    nt_uniform_(draws, fmin(fmax(first, -limit), limit), fmax(fmin(last, limit), -limit),
+                generator);
     nt_tensor *values = nt_evaluate(
         "clamp(mean + unit * erfinv(u), low, high)", "u mean unit low high",
         NT_LIST(draws, nt_number(mean), nt_number(unit), nt_number(low), nt_number(high)));

@@ -7,6 +7,16 @@ static bool same_leading_sizes(const nt_tensor *a, const nt_tensor *b) {
     return true;
 }
 
+enum { MOST_HALFWAY_VALUES = 1 << 22 };
+
+static nt_tensor *bilinear_part(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *halfway = nt_unflatten(nt_linear(x2, nt_flatten(weight, 0, 1), NULL), -1,
+                                      NT_INTS(nt_size(weight, 0), nt_size(weight, 1)));
+    return nt_scope_end_keeping(scope,
+                                nt_squeeze(nt_matmul(halfway, nt_unsqueeze(x1, -1)), NT_INTS(-1)));
+}
+
 nt_tensor *nt_bilinear(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight, nt_tensor *bias) {
     if (!nt_inputs_ok("bilinear", x1, x2, weight)) return NULL;
     if (!same_leading_sizes(x1, x2) || nt_ndim(weight) != 3 ||
@@ -16,9 +26,19 @@ nt_tensor *nt_bilinear(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight, nt_tenso
                        "in2] and [out, in1, in2]",
                        nt_shape_text(x1).str, nt_shape_text(x2).str, nt_shape_text(weight).str);
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *halfway = nt_unflatten(nt_linear(x2, nt_flatten(weight, 0, 1), NULL), -1,
-                                      NT_INTS(nt_size(weight, 0), nt_size(weight, 1)));
-    nt_tensor *y = nt_squeeze(nt_matmul(halfway, nt_unsqueeze(x1, -1)), NT_INTS(-1));
+    if (nt_autocast_widens(x1, NT_AUTOCAST_FLOAT32)) { /* autocast takes the widest dtype here */
+        const nt_dtype dtype = nt_result_type(NT_LIST(x1, x2, weight));
+        x1 = nt_cast(x1, dtype), x2 = nt_cast(x2, dtype), weight = nt_cast(weight, dtype);
+    }
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
+    /* A few outputs at a time, since each takes as much memory as x1. */
+    const int64_t step = nt_max64(1, MOST_HALFWAY_VALUES / nt_max64(nt_numel(x1), 1));
+    const nt_tensors weights = nt_split(weight, step, 0);
+    nt_tensor **parts = nt_scope_alloc((size_t)weights.count + 1, sizeof(nt_tensor *));
+    for (int i = 0; parts && i < weights.count; i++)
+        parts[i] = bilinear_part(x1, x2, weights.items[i]);
+    nt_tensor *y = parts ? nt_cat((nt_tensors){parts, weights.count}, -1) : NULL;
+    nt_thread_modes = modes;
     if (bias) y = nt_add(y, nt_cast(bias, nt_dtype_of(y)));
     return nt_scope_end_keeping(scope, y);
 }

@@ -33,6 +33,36 @@ def test_svd(name):
         np.testing.assert_allclose(vectors @ vectors.T, np.eye(len(vectors)), 0, 1e-13)
 
 
+@pytest.mark.parametrize("size", [5, 70])  # the larger goes to LAPACK
+def test_each_factorisation_on_either_side_of_lapacks_threshold(size):
+    tall = np.random.default_rng(1).standard_normal((size + 9, size))
+    square, gram = tall[:size], tall.T @ tall
+    a, g, t = (novatorch.tensor(x) for x in (square, gram, tall))
+    values, vectors = linalg.eigh(g.tril())
+    q, r = linalg.qr(t, "complete")
+    for got, want in [
+        (linalg.solve(a, t.T), np.linalg.solve(square, tall.T)),
+        (linalg.solve_triangular(g, t.T, upper=True), np.linalg.solve(np.triu(gram), tall.T)),
+        (novatorch.stack(linalg.slogdet(a)), np.linalg.slogdet(square)),
+        (linalg.cholesky(g.tril()), np.linalg.cholesky(gram)),
+        (vectors * values @ vectors.T, gram),
+        (linalg.eigvalsh(g.triu(), "U"), np.linalg.eigvalsh(gram)),
+        (linalg.svdvals(t.T), np.linalg.svd(tall, compute_uv=False)),
+        (q @ r.triu(), tall),
+        (q @ q.T, np.eye(len(tall))),
+    ]:
+        np.testing.assert_allclose(got.numpy(), want, 1e-8, 1e-10)
+    for factor, matrix in (linalg.inv, a * (a[0] > 0)), (linalg.cholesky, g * np.nan):
+        with pytest.raises(RuntimeError, match=r"singular|positive-definite"):
+            factor(matrix)
+
+
+def test_einsum_and_multi_dot_contract_the_small_way():
+    thin = novatorch.ones(200_000, 1)  # from the left, the first result would take 160 GB
+    assert novatorch.einsum("id,jd,je->ie", thin, thin, thin)[0] == len(thin)
+    assert linalg.multi_dot([thin, thin.T, thin])[0] == len(thin)
+
+
 def test_svd_refuses_what_is_not_finite():
     with pytest.raises(RuntimeError, match="NaN"):
         linalg.svd(novatorch.tensor([[1.0, np.nan], [0, 1]]))

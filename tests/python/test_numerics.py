@@ -62,6 +62,8 @@ COMPOSITES = {
         x.quantile(0.3, 0),
         novatorch.trapezoid(x),
     ),
+    "gradient": lambda x, y, w: novatorch.gradient(x),
+    "logit": lambda x, y, w: x.logit(2.0**-14),
     "cross": lambda x, y, w: x[:, :3].cross(y[:, :3], 1),
     "scatter_reduce": lambda x, y, w: tuple(
         x[0].scatter_reduce(0, classes(y) // 4, y[:, 0], how) for how in ("mean", "prod")
@@ -102,6 +104,10 @@ def test_a_composite_rounds_once(name, dtype, device):
         lambda x: F.local_response_norm(x[None], 3),
         lambda x: novatorch.cdist(x.bfloat16(), x + 1),
         lambda x: x.cov(),
+        lambda x: x[0].dot(x[1]) + x.mv(x[2]) + x[:, 0].addmv(x, x[0]),
+        lambda x: F.bilinear(x, x, x[:36].view(6, 6, 6)),
+        lambda x: linalg.matrix_power(x[:6], 3),
+        lambda x: x[:6].clone().addmm_(x.t(), x),
     ],
 )
 def test_autocast_does_not_reach_into_a_composite(call, device):
@@ -157,7 +163,7 @@ def test_norms_and_their_gradients_far_from_one(dtype, size, device):
     assert_allclose(results(size), results(1), 1e-4, 1e-5)
 
 
-@pytest.mark.parametrize("compiled", [False])
+@pytest.mark.parametrize("compiled", [False, True])
 def test_binary_cross_entropy_refuses_what_is_no_probability(compiled, device):
     loss = novatorch.compile(F.binary_cross_entropy) if compiled else F.binary_cross_entropy
     half = novatorch.full((2,), 0.5, device=device)
@@ -198,6 +204,12 @@ def test_what_is_masked_out_may_be_nan_or_infinite(device):
     assert F.binary_cross_entropy_with_logits(tensor([INF, -INF]), tensor([1.0, 0])) == 0
     assert F.poisson_nll_loss(certain[1:], tensor([0.0])) == 0
     assert (tensor([complex(INF, 1)]) * 2).tolist() == [complex(INF, 2)]
+
+
+def test_erfinv_in_float32_is_accurate_to_its_ends():
+    near_one = 1 - np.logspace(-7.3, 0, 4000)
+    x = novatorch.tensor([*near_one, *-near_one, 1e-30, 1, -1, 2], dtype=novatorch.float32)
+    assert_allclose(array(x.erfinv()), array(x.double().erfinv()), 4e-7)
 
 
 def test_small_terms_are_not_lost():

@@ -49,12 +49,9 @@ def test_the_differences_hold():
 def test_the_differences_of_rarer_ops_hold():
     assert nt.linalg.lstsq(nt.eye(2), nt.ones(2), driver="gels").rank == 2
     truth, x, index = nt.tensor([True]), nt.ones(1), nt.tensor([0])
-    assert truth.square().dtype == nt.bool
     for call in (
         lambda: truth.clamp_max(truth),
         lambda: nt.nn.functional.avg_pool1d(index[None], 1),
-        lambda: x.scatter(0, index, x, reduce="multiply"),
-        lambda: x.scatter_reduce(0, index, x, "prod"),
         lambda: x.cov(fweights=index),
         lambda: nt.tensordot(x, nt.ones(2), 1),
     ):

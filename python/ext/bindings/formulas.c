@@ -1,8 +1,10 @@
 /* Bindings for pointwise formulas and complex numbers. */
 #include "bindings.h"
 
-static nt_tensor *clamped(nt_tensor *x, double margin) {
-    return nt_clamp(x, nt_number(margin), nt_number(1 - margin));
+/* One formula, since 1 - margin would round to 1 in 16 bits. */
+static nt_tensor *clamped_logit(nt_tensor *x, double margin) {
+    return nt_evaluate("log(clamp(x, low, high) / (1 - clamp(x, low, high)))", "x low high",
+                       NT_LIST(x, nt_number(margin), nt_number(1 - margin)));
 }
 
 BINDING(FUNCTION | METHOD | IN_PLACE,
@@ -24,7 +26,7 @@ BINDING(FUNCTION | METHOD, "round(Tensor input, *, int decimals) -> Tensor",
         nt_round_to(TENSOR(0), INT(1)))
 BINDING(FUNCTION | METHOD | IN_PLACE, "logit(Tensor input, float eps) -> Tensor",
         "log(input / (1 - input)), with `input` kept `eps` away from 0 and 1 if that is given.",
-        nt_logit(clamped(TENSOR(0), FLOAT(1))))
+        clamped_logit(TENSOR(0), FLOAT(1)))
 
 /* The spellings with the factor first, which older optimizers use. */
 BINDING(METHOD | IN_PLACE,

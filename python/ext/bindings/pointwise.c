@@ -20,11 +20,14 @@ static nt_tensor *add(const argument *arguments, bool in_place) {
     return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)), in_place);
 }
 
+static nt_tensor *negated(nt_tensor *alpha) {
+    return nt_dtype_is_float(nt_dtype_of(alpha)) ? nt_number(-nt_item(alpha))
+                                                 : nt_integer(-nt_item_integer(alpha));
+}
+
 static nt_tensor *sub(const argument *arguments, bool in_place) {
-    nt_tensor *alpha = nt_dtype_is_float(nt_dtype_of(TENSOR(2)))
-                           ? nt_number(-nt_item(TENSOR(2)))
-                           : nt_integer(-nt_item_integer(TENSOR(2)));
-    return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), alpha), in_place);
+    return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), negated(TENSOR(2))),
+                     in_place);
 }
 
 static nt_tensor *divide(const argument *arguments, bool in_place) {
@@ -89,7 +92,8 @@ BINDING(METHOD, "where(Tensor input, Tensor condition, Operand other) -> Tensor"
         nt_where(TENSOR(1), TENSOR(0), TENSOR(2)))
 BINDING(FUNCTION, "rsub(Tensor input, Operand other, *, Operand? alpha=None) -> Tensor",
         "other - alpha * input.",
-        nt_sub(TENSOR(1), GIVEN(2) ? nt_mul(TENSOR(0), TENSOR(2)) : TENSOR(0)))
+        GIVEN(2) ? nt_add_scaled(TENSOR(1), TENSOR(0), negated(TENSOR(2)))
+                 : nt_sub(TENSOR(1), TENSOR(0)))
 BINDING(FUNCTION | METHOD, "positive(Tensor input) -> Tensor", "`input` itself.", TENSOR(0))
 
 #define UNARY_BINDING(name, dtypes, formula, ...)                                              \

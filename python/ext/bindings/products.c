@@ -69,8 +69,7 @@ ADDED_PRODUCT_BINDING(addmv, mv, "mat", "vec")
 ADDED_PRODUCT_BINDING(addr, outer, "vec1", "vec2")
 
 BINDING(FUNCTION, "einsum(str equation, Tensor... operands) -> Tensor",
-        "Einstein summation, such as 'bij,bjk->bik'. It contracts from left to right.",
-        nt_einsum(TEXT(0), TENSORS(1)))
+        "Einstein summation, such as 'bij,bjk->bik'.", nt_einsum(TEXT(0), TENSORS(1)))
 BINDING(INTERNAL, "_tensordot(Tensor a, Tensor b, int count) -> Tensor",
         "Sums over the last dimensions of a and the first of b, or over those listed.",
         tensordot_by_count(TENSOR(0), TENSOR(1), INT(2)))
@@ -125,3 +124,5 @@ BINDING(INTERNAL, "_qr(Tensor a, bool complete) -> tuple[Tensor, Tensor]", "Q an
         nt_qr(TENSOR(0), BOOL(1)))
 BINDING(INTERNAL, "_svd(Tensor a, bool full) -> tuple[Tensor, Tensor, Tensor]", "U, S and Vh.",
         nt_svd(TENSOR(0), BOOL(1)))
+BINDING(INTERNAL, "_eigvalsh(Tensor a) -> Tensor", "Eigenvalues.", nt_eigvalsh(TENSOR(0)))
+BINDING(INTERNAL, "_svdvals(Tensor a) -> Tensor", "Singular values.", nt_svdvals(TENSOR(0)))

@@ -47,6 +47,7 @@ static nt_tensor *quantile(const argument *arguments) {
 }
 
 static nt_tensor *trapezoid(nt_tensor *y, nt_tensor *x, int64_t dim) {
+    if (nt_dtype_of(x) == NT_UINT8 || nt_dtype_of(x) == NT_INT8) x = nt_cast(x, NT_INT32);
     if (nt_ndim(x) == 1) return nt_trapezoid(nt_movedim(y, dim, -1), nt_diff(x, 1, 0), -1);
     return nt_trapezoid(y, nt_diff(x, 1, dim), dim);
 }

@@ -6,16 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from novatorch import _C
+from novatorch._core._precision import in_float32
 from novatorch._core._tensor import Tensor
 
 __all__ = ["gradient"]
 
 
+@in_float32
 def _along_last(values: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
     """Inside, the slope of the parabola through a sample and its two neighbours."""
     count = values.size(-1)
     if count <= edge_order:
         raise RuntimeError(f"gradient: got {count} samples; pass more than edge_order={edge_order}")
+    if not values.is_floating_point() and not values.is_complex():
+        values = values.long()  # differences would wrap
     if not isinstance(spacing, Tensor) or spacing.ndim == 0:
         gaps = values.new_ones(count - 1) * spacing
     elif spacing.shape == (count,):

@@ -163,4 +163,19 @@ static NT_ALWAYS_INLINE float nt_erff(float x) {
     return fabsf(x) < 1.0F ? near : copysignf(far, x);
 }
 
+/* erfinv(x) / x is smooth in w = -log(1 - x^2) up to 6, and beyond in its root up to 4, where the
+ * floats below 1 end. */
+static NT_ALWAYS_INLINE float nt_erfinvf(float x) {
+    static const float inner[] = {
+        -5.89237953e-09F, -4.29796589e-09F, 4.56933237e-07F, -1.88599898e-06F, -1.27665476e-05F,
+        0.000195480081F,  -0.000836047482F, -0.00573858739F, 0.241630308F,     1.62354208F};
+    static const float outer[] = {-0.000232490252F, 0.000936458262F, -0.00175442174F,
+                                  0.00250350024F,   -0.00373819769F, 0.00536910339F,
+                                  1.00525827F,      3.08388565F};
+    const float w = -nt_logf((1.0F - x) * (1.0F + x));
+    const float near = nt_horner(w - 3.0F, inner, NT_COUNT_OF(inner));
+    const float far = nt_horner(sqrtf(w) - 3.25F, outer, NT_COUNT_OF(outer));
+    return x * (w < 6.0F ? near : w > 100.0F ? w : far);
+}
+
 #endif

@@ -97,6 +97,9 @@ static inline real real_floor_divide(real a, real b) {
     return quotient - below > (real)0.5 ? below + 1 : below;
 }
 
+#ifdef NT_BUILDING_FLOAT32
+#define real_erfinv nt_erfinvf
+#else
 /* Winitzki's closed form is right to two digits, and each of Halley's steps triples them. */
 static inline real real_erfinv(real value) {
     const double y = fabs((double)value);
@@ -111,6 +114,7 @@ static inline real real_erfinv(real value) {
     }
     return (real)copysign(x, (double)value);
 }
+#endif
 
 #endif
 

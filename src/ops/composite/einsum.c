@@ -207,18 +207,56 @@ static term contract(const equation *e, term a, term b, label_set needed) {
     return result;
 }
 
+static double size_of(const equation *e, label_set labels) {
+    double size = 1;
+    for (int label = 0; labels >> label; label++)
+        if (labels & only(label)) size *= (double)e->sizes[label];
+    return size;
+}
+
+typedef struct {
+    int first, second;
+    label_set needed; /* by the result or by another term */
+} pair;
+
+/* Greedily, the pair whose contraction frees the most elements, and of those the cheapest. */
+static pair best_pair(const equation *e) {
+    label_set once = 0, twice = 0, thrice = 0; /* the labels of at least so many terms */
+    for (int i = 0; i < e->term_count; i++) {
+        const label_set own = labels_of(&e->terms[i]);
+        thrice |= twice & own;
+        twice |= once & own;
+        once |= own;
+    }
+    pair best = {0};
+    double least_growth = 0, least_work = 0;
+    for (int i = 0; i < e->term_count; i++) {
+        for (int j = i + 1; j < e->term_count; j++) {
+            const label_set a = labels_of(&e->terms[i]), b = labels_of(&e->terms[j]);
+            const label_set needed = labels_of(&e->output) | thrice | (twice & ~(a & b));
+            const double growth = size_of(e, (a | b) & needed) - size_of(e, a) - size_of(e, b);
+            const double work = size_of(e, a | b);
+            if (best.second &&
+                (growth > least_growth || (growth == least_growth && work >= least_work)))
+                continue;
+            best = (pair){i, j, needed};
+            least_growth = growth, least_work = work;
+        }
+    }
+    return best;
+}
+
 static nt_tensor *evaluate(equation *e) {
-    for (int i = 0; i < e->term_count; i++) simplify(e, &e->terms[i]);
-    term result = e->terms[0];
-    for (int i = 1; i < e->term_count && !nt_failed(); i++) {
-        label_set needed = labels_of(&e->output);
-        for (int later = i + 1; later < e->term_count; later++)
-            needed |= labels_of(&e->terms[later]);
-        result = contract(e, result, e->terms[i], needed);
+    term *terms = e->terms;
+    for (int i = 0; i < e->term_count; i++) simplify(e, &terms[i]);
+    while (e->term_count > 1 && !nt_failed()) {
+        const pair next = best_pair(e);
+        terms[next.first] = contract(e, terms[next.first], terms[next.second], next.needed);
+        terms[next.second] = terms[--e->term_count];
     }
     if (nt_failed()) return NULL;
-    sum_all_but(&result, labels_of(&e->output));
-    return arranged_as(&result, &e->output);
+    sum_all_but(terms, labels_of(&e->output));
+    return arranged_as(terms, &e->output);
 }
 
 nt_tensor *nt_einsum(const char *text, nt_tensors operands) {

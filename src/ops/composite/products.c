@@ -10,12 +10,29 @@ static bool have_ranks(const char *op, nt_tensor *a, int a_ndim, nt_tensor *b, i
                    nt_shape_text(a).str, nt_shape_text(b).str, a_ndim, b_ndim);
 }
 
+/* Under autocast, in the wider dtype of the two and not in the lower one. */
+static nt_tensor *matmul_as_given(nt_tensor *a, nt_tensor *b) {
+    const nt_scope scope = nt_scope_begin();
+    if (nt_autocast_widens(a, NT_AUTOCAST_FLOAT32) && nt_autocast_widens(b, NT_AUTOCAST_FLOAT32)) {
+        const nt_dtype dtype = nt_promote_types(nt_dtype_of(a), nt_dtype_of(b));
+        a = nt_cast(a, dtype), b = nt_cast(b, dtype);
+    }
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
+    nt_tensor *product = nt_matmul(a, b);
+    nt_thread_modes = modes;
+    return nt_scope_end_keeping(scope, product);
+}
+
+/* PyTorch's autocast lowers the product of a matrix and a vector only on a GPU. */
+static bool lowers_vectors(const nt_tensor *x) { return nt_device_of(x).type != NT_DEVICE_CPU; }
+
 nt_tensor *nt_dot(nt_tensor *a, nt_tensor *b) {
-    return have_ranks("dot", a, 1, b, 1) ? nt_matmul(a, b) : NULL;
+    return have_ranks("dot", a, 1, b, 1) ? matmul_as_given(a, b) : NULL;
 }
 
 nt_tensor *nt_mv(nt_tensor *matrix, nt_tensor *vector) {
-    return have_ranks("mv", matrix, 2, vector, 1) ? nt_matmul(matrix, vector) : NULL;
+    if (!have_ranks("mv", matrix, 2, vector, 1)) return NULL;
+    return lowers_vectors(matrix) ? nt_matmul(matrix, vector) : matmul_as_given(matrix, vector);
 }
 
 nt_tensor *nt_mm(nt_tensor *a, nt_tensor *b) {
@@ -78,6 +95,8 @@ nt_tensor *nt_baddbmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, dou
 nt_tensor *nt_addmv(nt_tensor *x, nt_tensor *matrix, nt_tensor *vector, double beta, double alpha) {
     if (!have_ranks("addmv", matrix, 2, vector, 1)) return NULL;
     const nt_scope scope = nt_scope_begin();
+    if (!lowers_vectors(matrix) && nt_dtype_of(matrix) == NT_FLOAT32)
+        return nt_scope_end_keeping(scope, nt_add_product(x, nt_mv(matrix, vector), beta, alpha));
     nt_tensor *column =
         add_product("addmv", nt_unsqueeze(x, -1), matrix, nt_unsqueeze(vector, 1), beta, alpha);
     return nt_scope_end_keeping(scope, nt_reshape_result(column, NT_SHAPE(nt_size(matrix, 0))));

@@ -118,20 +118,36 @@ static nt_tensor *columns_in_order(nt_tensor *x, nt_tensor *order) {
     return nt_take_along_dim(nt_transposed(x), nt_unsqueeze(order, -2), -1);
 }
 
-nt_tensors nt_eigh(nt_tensor *x) {
-    const nt_scope scope = nt_scope_begin();
-    nt_tensor *a = nt_matrices_on_host("eigh", x, true);
+/* The unsorted eigenvalues. `vectors` has a row for each eigenvector, or none. */
+static nt_tensor *find_eigenvalues(nt_tensor *a, nt_tensor *vectors) {
     const int64_t n = nt_size(a, -1);
-    nt_tensor *work = nt_matrices_copy(mirror_lower(nt_detach(a)));
-    nt_tensor *values = nt_matrices_new(a, 1, n), *vectors = nt_matrices_new(a, n, n);
+    nt_tensor *work = nt_matrices_copy(mirror_lower(nt_detach(a))),
+              *values = nt_matrices_new(a, 1, n);
     double *scratch = nt_scope_alloc(3 * (size_t)n + 1, sizeof *scratch);
     for (int64_t i = 0; i < nt_matrices_count(a); i++)
         if (!nt_dense_eigh(nt_matrix_at(work, i), nt_matrix_at(values, i).values,
                            nt_matrix_at(vectors, i), scratch))
             fail_to_converge("eigh", i);
-    const nt_ranked sorted = nt_sort(nt_select(values, -2, 0), -1, false);
+    return nt_select(values, -2, 0);
+}
+
+nt_tensors nt_eigh(nt_tensor *x) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *a = nt_matrices_on_host("eigh", x, true);
+    nt_tensor *vectors = nt_matrices_new(a, nt_size(a, -1), nt_size(a, -1));
+    const nt_ranked sorted = nt_sort(find_eigenvalues(a, vectors), -1, false);
     const nt_tensors factors = NT_LIST(sorted.values, columns_in_order(vectors, sorted.indices));
     return nt_matrices_back(scope, record("LinalgEighBackward0", eigh_backward, a, factors), x);
+}
+
+static bool needs_vectors(const nt_tensor *x) { return nt_requires_grad(x) && nt_grad_enabled(); }
+
+nt_tensor *nt_eigvalsh(nt_tensor *x) {
+    if (needs_vectors(x)) return item(nt_eigh(x), 0);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *a = nt_matrices_on_host("eigvalsh", x, true);
+    nt_tensor *values = find_eigenvalues(a, nt_matrices_new(a, 0, nt_size(a, -1)));
+    return item(nt_matrices_back(scope, NT_LIST(nt_sort(values, -1, false).values), x), 0);
 }
 
 /* For A = U diag(S) V^T with a square V. Of a full U, only the first columns count. */
@@ -152,17 +168,33 @@ static void svd_backward(void *context, nt_tensors gradients, nt_tensors saved,
     results[0] = outer(left, v);
 }
 
-/* U, S and V of a matrix that is not wide. */
-static nt_tensors factor_svd(nt_tensor *a, bool full) {
-    const int64_t m = nt_size(a, -2), n = nt_size(a, -1), width = full ? m : n;
+/* Of a matrix that is not wide, in descending order. `left` and `right` are as in nt_dense_svd. */
+static nt_ranked find_singular_values(nt_tensor *a, nt_tensor *left, nt_tensor *right) {
+    const int64_t m = nt_size(a, -2), n = nt_size(a, -1);
     nt_tensor *columns = nt_matrices_copy(nt_transposed(a)), *values = nt_matrices_new(a, 1, n);
-    nt_tensor *left = nt_matrices_new(a, width, m), *right = nt_matrices_new(a, n, n);
     double *scratch = nt_scope_alloc((size_t)(n * (n + 3) + m + 1), sizeof *scratch);
     for (int64_t i = 0; i < nt_matrices_count(a); i++)
         if (!nt_dense_svd(nt_matrix_at(columns, i), nt_matrix_at(left, i),
                           nt_matrix_at(values, i).values, nt_matrix_at(right, i), scratch))
             fail_to_converge("svd", i);
-    const nt_ranked sorted = nt_sort(nt_select(values, -2, 0), -1, true);
+    return nt_sort(nt_select(values, -2, 0), -1, true);
+}
+
+nt_tensor *nt_svdvals(nt_tensor *x) {
+    if (needs_vectors(x)) return item(nt_svd(x, false), 1);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *a = nt_matrices_on_host("svdvals", x, false);
+    if (nt_size(a, -2) < nt_size(a, -1)) a = nt_transposed(a);
+    const nt_ranked sorted = find_singular_values(a, nt_matrices_new(a, 0, nt_size(a, -2)),
+                                                  nt_matrices_new(a, 0, nt_size(a, -1)));
+    return item(nt_matrices_back(scope, NT_LIST(sorted.values), x), 0);
+}
+
+/* U, S and V of a matrix that is not wide. */
+static nt_tensors factor_svd(nt_tensor *a, bool full) {
+    const int64_t m = nt_size(a, -2), n = nt_size(a, -1), width = full ? m : n;
+    nt_tensor *left = nt_matrices_new(a, width, m), *right = nt_matrices_new(a, n, n);
+    const nt_ranked sorted = find_singular_values(a, left, right);
     nt_tensor *u = nt_cat(NT_LIST(columns_in_order(nt_narrow(left, -2, 0, n), sorted.indices),
                                   nt_transposed(nt_narrow(left, -2, n, width - n))),
                           -1);

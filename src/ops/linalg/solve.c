@@ -1,6 +1,7 @@
 /* Linear systems, inverses and determinants. Gradients are made of the same ops. */
 #include <math.h>
 
+#include "dispatch/apply.h"
 #include "ops/linalg/host.h"
 
 typedef struct {
@@ -39,12 +40,12 @@ static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system
     nt_tensor *factors = nt_matrices_copy(a), *x = nt_matrices_copy(b);
     for (int64_t i = 0; i < nt_matrices_count(x); i++) {
         const nt_dense matrix = nt_matrix_at(factors, i), solution = nt_matrix_at(x, i);
-        if (!kind->triangular) nt_dense_eliminate(matrix, solution);
+        if (kind->triangular)
+            nt_dense_substitute(matrix, solution, kind->upper, kind->unit_diagonal);
+        else nt_dense_solve(matrix, solution);
         if (kind->refuses_singular && is_singular(matrix))
             return nt_fail(NT_ERROR_RUNTIME, "%s: matrix %lld of the input is singular", op,
                            (long long)i);
-        nt_dense_substitute(matrix, solution, kind->upper || !kind->triangular,
-                            kind->unit_diagonal);
     }
     const nt_function function = {.name = "LinalgSolveBackward0",
                                   .backward = solve_backward,
@@ -92,10 +93,12 @@ nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *y = nt_clone(nt_expand(identity_like(a), nt_shape(a)), NT_CONTIGUOUS_FORMAT);
     nt_tensor *power = exponent < 0 ? nt_inverse(a) : a;
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
     for (int64_t left = exponent; left != 0; left /= 2) {
         if (left % 2 != 0) y = nt_matmul(y, power);
         if (left / 2 != 0) power = nt_matmul(power, power);
     }
+    nt_thread_modes = modes;
     return nt_scope_end_keeping(scope, y);
 }
 
@@ -127,7 +130,7 @@ static void determinant_parts(nt_tensor *a, nt_tensor **sign, nt_tensor **log_si
     *sign = nt_matrices_new(a, 1, 1);
     for (int64_t i = 0; i < nt_matrices_count(a); i++)
         *nt_matrix_at(*sign, i).values =
-            nt_dense_eliminate(nt_matrix_at(factors, i), nt_matrix_at(no_sides, i));
+            nt_dense_solve(nt_matrix_at(factors, i), nt_matrix_at(no_sides, i));
     nt_tensor *pivots = nt_unsqueeze(nt_diagonal(factors, 0, -2, -1), -1);
     *sign = nt_mul(*sign, nt_prod(nt_sign(pivots), NT_INTS(-2), true, NT_DTYPE_DEFAULT));
     *log_size = nt_sum(nt_log(nt_abs(pivots)), NT_INTS(-2), true, NT_DTYPE_DEFAULT);

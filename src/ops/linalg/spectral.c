@@ -1,12 +1,14 @@
 /* Eigenvalues and singular values: a reduction by reflections, and then shifted QR steps. */
 #include <float.h>
 
+#include "ops/linalg/lapack.h"
 #include "ops/linalg/steps.h"
 
 enum { MAX_STEPS_PER_EIGENVALUE = 30 };
 
 /* Row i becomes c * (row i) + s * (row j), and row j becomes c * (row j) - s * (row i). */
 static void rotate_rows(nt_dense a, int64_t i, int64_t j, double c, double s) {
+    if (a.rows == 0) return;
     double *x = row(a, i), *y = row(a, j);
     for (int64_t k = 0; k < a.columns; k++) {
         const double first = x[k];
@@ -95,8 +97,12 @@ static bool diagonalize(nt_dense a, double *values, nt_dense vectors, double *sc
 }
 
 bool nt_dense_eigh(nt_dense a, double *values, nt_dense vectors, double *scratch) {
+    for (int64_t i = 0; i < a.rows * a.columns; i++)
+        if (!isfinite(a.values[i])) return false;
+    bool converged = false;
     begin_work(a);
-    const bool converged = diagonalize(a, values, vectors, scratch);
+    if (!nt_lapack_eigh(a, values, vectors, &converged))
+        converged = diagonalize(a, values, vectors, scratch);
     end_work(a);
     return converged;
 }
@@ -183,7 +189,7 @@ static void clear_row(bidiagonal b, int64_t k, int64_t last) {
 }
 
 static bool remove_superdiagonal(bidiagonal b) {
-    const int64_t n = b.right.rows;
+    const int64_t n = b.right.columns;
     double noise = 0;
     for (int64_t k = 0; k < n; k++)
         noise = fmax(noise, DBL_EPSILON * (fabs(b.diagonal[k]) + fabs(k ? b.beside[k - 1] : 0)));
@@ -194,7 +200,8 @@ static bool remove_superdiagonal(bidiagonal b) {
         int64_t vanishing = first;
         while (vanishing < last && fabs(b.diagonal[vanishing]) > noise) vanishing++;
         if (first == last) last--;
-        else if (steps_left-- == 0 || (is_large(b.right) && nt_interrupted())) return false;
+        else if (steps_left-- == 0 || (is_large((nt_dense){NULL, n, n}) && nt_interrupted()))
+            return false;
         else if (vanishing < last) clear_row(b, vanishing, last);
         else chase_bulge(b, first, last);
     }
@@ -212,11 +219,14 @@ bool nt_dense_svd(nt_dense columns, nt_dense left, double *values, nt_dense righ
     for (int64_t i = 0; i < count; i++) columns.values[i] /= largest;
     const bidiagonal b = {values, scratch, left, right};
     begin_work(columns);
-    bidiagonalize(columns, b, scratch + n);
-    const bool converged = remove_superdiagonal(b);
+    bool converged = false;
+    if (!nt_lapack_svd(columns, left, values, right, &converged)) {
+        bidiagonalize(columns, b, scratch + n);
+        converged = remove_superdiagonal(b);
+    }
     end_work(columns);
     for (int64_t k = 0; k < n; k++) {
-        if (values[k] < 0) add_scaled(row(right, k), row(right, k), -2, n);
+        if (values[k] < 0 && right.rows) add_scaled(row(right, k), row(right, k), -2, n);
         values[k] = fabs(values[k]) * largest;
     }
     return converged;

@@ -38,6 +38,14 @@ static inline void add_scaled(double *y, const double *x, double scale, int64_t 
     for (int64_t i = 0; i < count; i++) y[i] += scale * x[i];
 }
 
+static inline void swap_rows(nt_dense a, int64_t i, int64_t j) {
+    for (int64_t k = 0; k < a.columns; k++) {
+        const double first = row(a, i)[k];
+        row(a, i)[k] = row(a, j)[k];
+        row(a, j)[k] = first;
+    }
+}
+
 static inline void set_identity(nt_dense a) {
     for (int64_t i = 0; i < a.rows; i++)
         for (int64_t j = 0; j < a.columns; j++) row(a, i)[j] = i == j;

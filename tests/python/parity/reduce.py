@@ -84,9 +84,7 @@ CASES = {
     "norm-of-zeros": Case(lambda fw, x: x.norm(dim=1), given([[0.0, 0], [3, 4]]), skip="float64"),
     "cumsum": Case(lambda fw, x: (x.cumsum(0), fw.cumsum(x, dim=-1)), SHAPE),
     "cumprod": Case(lambda fw, x: (x.cumprod(0), fw.cumprod(x, -1)), positive(SHAPE)),
-    "cumprod-zeros": Case(
-        lambda fw, x: x.cumprod(1), given([[2.0, 0, 3, 0], [0, 1, 2, 3]]), twice=False
-    ),
+    "cumprod-zeros": Case(lambda fw, x: x.cumprod(1), given([[2.0, 0, 3, 0], [0, 1, 2, 3]])),
     "cummax": Case(lambda fw, x: (x.cummax(-1), fw.cummin(x, 0)), distinct(SHAPE)),
     "diff": Case(lambda fw, x: (x.diff(), fw.diff(x, 2, 1), x.diff(dim=0, prepend=x)), SHAPE),
     "sort": Case(
