@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -122,6 +124,30 @@ class _Draws:
         _C._swap_draw_watcher(self._outer)
 
 
+# For a result of `vmap`, its function and `in_dims`.
+_nesting: weakref.WeakKeyDictionary[Function, tuple[Function, tuple[Any, ...]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _over_indices(func: Function, args: tuple[Any, ...]) -> Tensor | None:
+    """The result in one call, if these are nested vmaps over vectors of indices and it can be."""
+    levels = []
+    while isinstance(func, types.FunctionType) and func in _nesting:
+        func, in_dims = _nesting[func]
+        levels.append(in_dims)
+    are_indices = all(
+        type(x) is Tensor and x.ndim == 1 and x.dtype == novatorch.int64 for x in args
+    )
+    if len(levels) < 2 or not are_indices:
+        return None
+    from novatorch._core._index_map import map_at_once
+
+    with _Draws("error"), contextlib.suppress(RuntimeError):  # the loop handles random ops
+        return map_at_once(func, args, levels)
+    return None
+
+
 def vmap(
     func: Function,
     in_dims: Any = 0,
@@ -139,6 +165,8 @@ def vmap(
 
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (result := _over_indices(mapped, args)) is not None:
+            return result
         leaves, form = tree_flatten(args)
         pairs = enumerate(zip(leaves, _dims_of(args, in_dims), strict=True))
         slices = {place: x.unbind(dim) for place, (x, dim) in pairs if dim is not None}
@@ -159,6 +187,8 @@ def vmap(
         )
         return tree_unflatten(stacked, tree_flatten(results[0])[1])
 
+    if isinstance(in_dims, tuple) and out_dims == 0:
+        _nesting[mapped] = func, in_dims
     return mapped
 
 

@@ -135,3 +135,34 @@ def test_gradcheck_finds_a_wrong_forward_mode_and_an_unsteady_backward():
 
     assert check(nondet_tol=1e-6) and not check()
     assert not check(nondet_tol=1e-6, check_forward_ad=True)
+
+
+MASKS = {  # name: (a function of a table and three indices, whether one call is enough)
+    "window": (lambda fw, t, b, q, k: q.new_ones((), dtype=fw.bool) & (abs(q - k) < 2), True),
+    "lookup": (lambda fw, t, b, q, k: (t[b, q] == t[b, fw.where(k < 4, k, 0)]).to(k.device), True),
+    "dtypes": (lambda fw, t, b, q, k: 1 - q.int() // 2 * t[0, 1] + k / 2, True),
+    "rows": (lambda fw, t, b, q, k: t[b][q] + k, False),
+    "reduction": (lambda fw, t, b, q, k: q.sum() + (t[0] < k).sum(), False),
+    "constant": (lambda fw, t, b, q, k: t[0, 0] * 1, False),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_nested_vmaps_over_indices(name, device, torch):
+    mask, takes_one_call = MASKS[name]
+
+    def built(fw, device):
+        table, calls = fw.tensor([[3, 3, 1, 0], [2, 1, 1, 2]], device=device), []
+
+        def function(*indices):
+            calls.append(indices)
+            return mask(fw, table, *indices)
+
+        mapped = function
+        for dims in (None, 0, None), (None, None, 0), (0, None, None):
+            mapped = fw.vmap(mapped, dims)
+        return mapped(*(fw.arange(count, device=device) for count in (2, 3, 5))), len(calls)
+
+    (ours, calls), (theirs, _) = built(nt, device), built(torch, "cpu")
+    assert type(ours) is nt.Tensor and str(ours.dtype) == str(theirs.dtype)
+    assert ours.tolist() == theirs.tolist() and (calls == 1) == takes_one_call
