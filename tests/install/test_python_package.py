@@ -1,6 +1,7 @@
 """The wheel, the source archive and a git URL, each installed in a new environment."""
 
 import email
+import fnmatch
 import sys
 import tarfile
 import zipfile
@@ -32,7 +33,7 @@ def test_the_wheel_keeps_to_the_stable_abi(wheel, run):
 def test_the_wheel_has_the_whole_package_and_its_extras(wheel, repository):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
-        (metadata,) = (name for name in names if name.endswith("/METADATA"))
+        (metadata,) = fnmatch.filter(names, "novatorch-*/METADATA")
         extras = email.message_from_bytes(archive.read(metadata)).get_all("Provides-Extra")
     package = repository / "python"
     files = [path for path in (package / "novatorch").rglob("*") if path.is_file()]
@@ -61,3 +62,25 @@ def test_an_installed_copy_trains(route, request, repository, run, tmp_path):
     assert (tmp_path / "run/model.safetensors").exists()
     script = "import torch; print(torch.ones(2).sum())"
     assert run(command, "run", "-c", script) == "tensor(2.)\n"
+
+
+def test_libraries_install_and_run_without_pytorch(wheel, repository, run, tmp_path):
+    python, jobs = tmp_path / "env/bin/python", repository / "tests/libraries"
+    pip = sys.executable, "-m", "pip", "--python", python
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    run(*pip, "install", "--no-compile", wheel)
+    for _ in range(2):  # a second time does no harm
+        run(python, "-m", "novatorch", "replace-torch")
+    run(*pip, "install", "--no-compile", "--requirement", jobs / "requirements.txt")
+    installed = run(*pip, "list", "--format=freeze").split()
+    assert "torch==2.13.0+novatorch" in installed and not fnmatch.filter(installed, "nvidia*")
+
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", jobs, HF_HUB_OFFLINE="1")
+    (tmp_path / "ranks.py").write_text("import os; print(os.environ['WORLD_SIZE'])")
+    ranks = run(tmp_path / "env/bin/torchrun", "--nproc-per-node=2", tmp_path / "ranks.py")
+    assert "".join(ranks.split()) == "22"
+
+    run(*pip, "uninstall", "--yes", "torch", "torchvision")
+    folders = "env/bin", "env/lib/*/site-packages"
+    left = [path.name for folder in folders for path in tmp_path.glob(f"{folder}/torch*")]
+    assert [name for name in left if not name.startswith("torchmetrics")] == []
