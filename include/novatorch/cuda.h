@@ -8,6 +8,8 @@
 /* NULL if a GPU is usable, the machine has no NVIDIA card, or CUDA_VISIBLE_DEVICES is empty or -1;
  * otherwise the cause and its cure. The text lasts as long as the process. It never fails. */
 NT_API const char *nt_cuda_problem(void);
+/* Whether a call has started the driver, after which a forked child cannot use the GPU. */
+NT_API bool nt_cuda_is_initialized(void);
 
 /* What was found of CUDA. A version is 1000 * major + 10 * minor, or 0 if the part is missing. The
  * texts last as long as the process, and are NULL for what is missing. */

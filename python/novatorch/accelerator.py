@@ -10,9 +10,11 @@ from novatorch.cuda import (
     is_available,
     max_memory_allocated,
     memory_allocated,
+    reset_peak_memory_stats,
     set_stream,
     synchronize,
 )
+from novatorch.cuda import mem_get_info as get_memory_info
 from novatorch.cuda import set_device as set_device_index
 
 __all__ = [
@@ -21,9 +23,11 @@ __all__ = [
     "current_stream",
     "device_count",
     "empty_cache",
+    "get_memory_info",
     "is_available",
     "max_memory_allocated",
     "memory_allocated",
+    "reset_peak_memory_stats",
     "set_device_index",
     "set_stream",
     "synchronize",

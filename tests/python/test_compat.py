@@ -1,6 +1,8 @@
 """The table of names that libraries expect: placeholders refuse work, and the bodies do it."""
 
 import importlib
+import subprocess
+import sys
 import types
 
 import pytest
@@ -62,3 +64,11 @@ def test_checks_raise_what_they_are_given():
         novatorch._check(False)
     with pytest.raises(KeyError, match="mine"):
         novatorch._check_tensor_all_with(KeyError, novatorch.tensor([True, False]), lambda: "mine")
+
+
+def test_cuda_is_initialized_by_its_first_use(gpu):
+    source = (
+        "from novatorch import cuda; assert not cuda.is_initialized(); cuda.manual_seed(5); "
+        "assert cuda.is_initialized() and cuda.default_generators[0].initial_seed() == 5"
+    )
+    subprocess.run([sys.executable, "-c", source], check=True)

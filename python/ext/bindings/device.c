@@ -52,6 +52,8 @@ BINDING(INTERNAL, "_cuda_can_access_peer(int index, int peer) -> bool",
         nt_cuda_can_access_peer((int)INT(0), (int)INT(1)))
 BINDING(INTERNAL, "_cuda_problem() -> str | None", "Why a card that is present cannot be used.",
         nt_cuda_problem())
+BINDING(INTERNAL, "_cuda_is_initialized() -> bool", "Whether the driver was started.",
+        nt_cuda_is_initialized())
 BINDING(INTERNAL, "_describe_device(device device) -> tuple[str, int, int, int, int, int]",
         "Name, major, minor, processors, total bytes and L2 bytes.", describe(DEVICE(0)))
 ACTION(INTERNAL, "_synchronize(device device)", "Waits for the device.", nt_synchronize(DEVICE(0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,6 +71,16 @@ def get_accelerator(check: bool = False) -> novatorch.device:
     return novatorch.accelerator.current_accelerator() or novatorch.device("cpu")
 
 
+def get_cpu_capability() -> str:
+    """The widest instructions of the processor that our kernels use."""
+    with open("/proc/cpuinfo", encoding="utf-8") as file:
+        flags = file.read().split()
+    limit = os.environ.get("NOVATORCH_CPU_ISA") or "avx512"
+    if limit == "avx512" and "avx512f" in flags:
+        return "AVX512"
+    return "AVX2" if limit != "baseline" and "avx2" in flags else "DEFAULT"
+
+
 def parse_to(
     *arguments: Any,
     device: Any = None,
@@ -98,6 +109,10 @@ def printoptions(**options: Any) -> Iterator[None]:
         yield
     finally:
         novatorch.set_printoptions(**outer)
+
+
+class SignalException(Exception):
+    """Launchers catch this. Ours ends its ranks itself on a signal, and never raises it."""
 
 
 class Placement:

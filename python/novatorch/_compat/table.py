@@ -12,10 +12,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import novatorch
-from novatorch import compiler, jit
+from novatorch import compiler, distributed, jit
 from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
+from novatorch.distributed import _group
+from novatorch.nn.parallel.distributed import sync_module_states
 
 Row = dict[str, Any]
 
@@ -69,6 +71,7 @@ TABLE: dict[str, Row] = {
         "_TensorMeta": type(novatorch.Tensor),
         **placeholders("Graph Value"),
     },
+    "backends.cpu": borrowed(private, "get_cpu_capability"),
     "_tensor_str": {"printoptions": private.printoptions},
     "_utils": {
         "_element_size": lambda dtype: dtype.itemsize,
@@ -117,14 +120,23 @@ TABLE: dict[str, Row] = {
         "reset_peak_memory_stats synchronize"
     ),
     # CUDA graphs by hand. `compile` makes its own, outside of the program's Python code.
-    "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph StreamContext graph")},
+    "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph graph")},
+    # The inside of `distributed`.
+    "distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
+    "distributed.distributed_c10d": {
+        "_get_default_group": lambda: _group.chosen(None),
+        "is_xccl_available": never,
+        **borrowed(distributed, "Backend GroupMember ProcessGroup ReduceOp Work group"),
+        **borrowed(distributed, "get_rank get_world_size is_initialized"),
+    },
+    "distributed.elastic.multiprocessing.api": borrowed(private, "SignalException"),
+    "distributed.utils": {"_sync_module_states": sync_module_states},
     # Sharded training.
     "distributed._composable.fsdp": placeholders(_FSDP2),
     "distributed._functional_collectives": placeholders(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
     "distributed.algorithms.join": placeholders("Join Joinable"),
-    "distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "distributed.device_mesh": placeholders("DeviceMesh init_device_mesh"),
     "distributed.fsdp": placeholders(f"{_FSDP} {_FSDP2} register_fsdp_forward_method"),
     "distributed.fsdp.fully_sharded_data_parallel": placeholders(_FSDP),
@@ -134,7 +146,10 @@ TABLE: dict[str, Row] = {
     "distributed.tensor._utils": placeholders("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS | placeholders("_StridedShard"),
     "distributed._tensor": placeholders("DTensor"),
-    "distributed": placeholders("DeviceMesh all_to_all_single"),
+    "distributed": {
+        **dict.fromkeys(["is_ucc_available", "is_xccl_available"], never),
+        **placeholders("DeviceMesh all_to_all_single"),
+    },
     # Our loader has one kind of iterator, and no data pipes.
     "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
     "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),

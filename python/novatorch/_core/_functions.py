@@ -21,6 +21,7 @@ __all__ = [
     "from_file",
     "get_device_module",
     "hsplit",
+    "sparse_coo_tensor",
     "svd",
     "tensordot",
     "vsplit",
@@ -108,6 +109,13 @@ def _split_evenly(op: str, x: Tensor, cuts: Any, dim: int) -> tuple[Tensor, ...]
     if isinstance(cuts, int) and cuts > 0 and x.size(dim) % cuts:
         raise RuntimeError(f"{op}: {cuts} sections do not divide {x.size(dim)}; use tensor_split")
     return x.tensor_split(cuts, dim)
+
+
+def sparse_coo_tensor(indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
+    """Zeros, but for the sum of the `values` at each column of `indices`. See novatorch.sparse."""
+    from novatorch import sparse  # late, since a subclass of Tensor adds a test to every call
+
+    return sparse.sparse_coo_tensor(indices, values, size, **options)
 
 
 def get_device_module(device: _types.Device | None = None) -> Any:

@@ -19,6 +19,7 @@ __all__ = [
     "layout",
     "memory_format",
     "preserve_format",
+    "sparse_coo",
     "strided",
 ]
 
@@ -61,7 +62,7 @@ class memory_format(_Constant):
 
 
 class layout(_Constant):
-    """How a tensor is stored. There is only `novatorch.strided`."""
+    """How a tensor is stored. Only `sparse_coo_tensor` makes one that is not `strided`."""
 
     __module__ = "novatorch"
 
@@ -71,6 +72,7 @@ preserve_format = memory_format("preserve_format")
 contiguous_format = memory_format("contiguous_format")
 channels_last = memory_format("channels_last")
 strided = layout("strided")
+sparse_coo = layout("sparse_coo")
 
 
 class DType:

@@ -20,6 +20,7 @@ from novatorch.cuda.devices import (
     get_device_properties,
     is_available,
     is_bf16_supported,
+    is_initialized,
     is_tf32_supported,
     set_device,
     synchronize,
@@ -37,6 +38,7 @@ from novatorch.cuda.memory import (
     reset_peak_memory_stats,
 )
 from novatorch.cuda.random import (
+    default_generators,
     get_rng_state,
     get_rng_state_all,
     initial_seed,
@@ -85,6 +87,7 @@ __all__ = [
     "check_driver_compatibility",
     "current_device",
     "current_stream",
+    "default_generators",
     "default_stream",
     "device",
     "device_count",
@@ -102,6 +105,7 @@ __all__ = [
     "ipc_collect",
     "is_available",
     "is_bf16_supported",
+    "is_initialized",
     "is_tf32_supported",
     "is_warmup_done",
     "kernel_cache",

@@ -35,6 +35,11 @@ def is_available() -> bool:
     return device_count() > 0
 
 
+def is_initialized() -> bool:
+    """Whether the driver was started, as by `is_available`. A forked child then has no GPU."""
+    return _C._cuda_is_initialized()
+
+
 def current_device() -> int:
     """The index of the GPU that "cuda" stands for in this thread."""
     return _C._cuda_current_device()

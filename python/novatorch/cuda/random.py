@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from novatorch import _C
 from novatorch._core import _types
@@ -13,6 +14,19 @@ from novatorch.random import Generator
 
 def _generator(device: _types.Device = "cuda") -> Generator:
     return Generator._default(devices.gpu(device))
+
+
+class _DefaultGenerators(Sequence[Generator]):
+    """One for each GPU. Unlike a tuple, it starts the driver only when it is used."""
+
+    def __len__(self) -> int:
+        return _C._cuda_device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(map(_generator, range(len(self))))[index]
+
+
+default_generators = _DefaultGenerators()
 
 
 def manual_seed(seed: int) -> None:

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/host.h"
+#include "novatorch/cuda.h"
 
 #define NVIDIA_PCI_VENDOR 0x10de
 
@@ -14,6 +15,7 @@ static struct {
     int version;
     bool saw_card; /* though perhaps one that cannot be used */
     unsigned generation;
+    atomic_bool is_initialized;
     atomic_int fatal; /* a CUresult */
     char problem[1024];
 } driver;
@@ -68,6 +70,7 @@ static void start(void) {
     driver.generation = nt_fork_generation();
     if (!open_library()) return;
     const int result = nt_cu.cuInit(0);
+    driver.is_initialized = result == NT_CU_SUCCESS;
     driver.saw_card = result != NT_CU_NO_DEVICE && result != NT_CU_STUB_LIBRARY;
     if (result == NT_CU_NO_DEVICE)
         SET_PROBLEM("NVIDIA's driver sees no GPU; check that CUDA_VISIBLE_DEVICES does not hide it "
@@ -80,6 +83,8 @@ static void start(void) {
                     "and reboot if the driver was just updated",
                     describe(result), result);
 }
+
+bool nt_cuda_is_initialized(void) { return driver.is_initialized; }
 
 const char *nt_driver_problem(void) {
     static nt_once once;
