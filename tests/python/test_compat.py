@@ -72,3 +72,11 @@ def test_cuda_is_initialized_by_its_first_use(gpu):
         "assert cuda.is_initialized() and cuda.default_generators[0].initial_seed() == 5"
     )
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def test_the_random_state_of_the_tensors_gpus_is_restored(gpu):
+    x = novatorch.ones(4, device="cuda")
+    saved = novatorch.utils.checkpoint.get_device_states(novatorch.ones(1), [x])
+    first = novatorch.rand_like(x)
+    novatorch.utils.checkpoint.set_device_states(*saved)
+    assert saved[0] == [0] and novatorch.rand_like(x).equal(first)

@@ -47,7 +47,7 @@ def test_it_acts_as_python_does(run, tmp_path):
 
 def test_torch_is_novatorch_in_child_processes_too(run):
     source = """
-        import subprocess, sys
+        import pickle, subprocess, sys
         import torch.nn.functional as F
         import torch.multiprocessing as mp
         from torch.optim.lr_scheduler import StepLR
@@ -62,6 +62,7 @@ def test_torch_is_novatorch_in_child_processes_too(run):
             assert torch.__version__ == "2.13.0+novatorch" and torch.__version__ > "2.9"
             assert novatorch.__version__ == novatorch._C.VERSION
             assert torch.distributions is novatorch.distributions and torch.add is novatorch.add
+            assert pickle.loads(pickle.dumps([torch, novatorch])) == [torch, novatorch]
             torch.patched = index
             assert novatorch.patched == index
             del novatorch.patched

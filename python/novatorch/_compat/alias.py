@@ -95,7 +95,7 @@ def _stand_in(name: str) -> ModuleType:
     return module
 
 
-def _twin_of(ours: ModuleType) -> ModuleType:
+def _twin_of(ours: ModuleType, package: str) -> ModuleType:
     """A second module with the same contents, so that each can have a `__version__` of its own."""
     twin = ModuleType(ours.__name__)
     vars(twin).update(vars(ours))
@@ -110,6 +110,10 @@ def _twin_of(ours: ModuleType) -> ModuleType:
         def __delattr__(self, name: str) -> None:
             super().__delattr__(name)
             vars(twin if self is ours else ours).pop(name, None)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            """dill and cloudpickle save a function's modules by name, but only plain ones."""
+            return importlib.import_module, (ours.__name__ if self is ours else package,)
 
     ours.__class__ = twin.__class__ = Twinned
     return twin
@@ -149,5 +153,5 @@ def install(package: str) -> None:
         _name_the_cause_last()
     module = _stand_in(package)
     if "__version__" in vars(module):
-        module = sys.modules[package] = _twin_of(module)
+        module = sys.modules[package] = _twin_of(module, package)
     vars(module)["__version__"] = Version(f"{PACKAGES[package][1]}+novatorch")

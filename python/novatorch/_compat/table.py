@@ -136,6 +136,7 @@ TABLE: dict[str, Row] = {
     "distributed._functional_collectives": placeholders(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
     ),
+    "distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": placeholders("PostLocalSGDState"),
     "distributed.algorithms.join": placeholders("Join Joinable"),
     "distributed.device_mesh": placeholders("DeviceMesh init_device_mesh"),
     "distributed.fsdp": placeholders(f"{_FSDP} {_FSDP2} register_fsdp_forward_method"),

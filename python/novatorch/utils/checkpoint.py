@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from novatorch import _C, random
+from novatorch import _C, cuda, random
 from novatorch._core._nested import tensors_in
 from novatorch._core._tensor import Tensor
 from novatorch.amp.autocast_mode import current_autocast
@@ -109,6 +109,20 @@ def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
         yield
     finally:
         _early_stop.reset(token)
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPU of each tensor that is on one, and the state of its generator."""
+    devices = [x.get_device() for x in tensors_in(args) if x.is_cuda]
+    return devices, [cuda.get_rng_state(device) for device in devices]
+
+
+def set_device_states(
+    devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None
+) -> None:
+    """Restores what `get_device_states` returned."""
+    for device, state in zip(devices, states, strict=True):
+        cuda.set_rng_state(state, f"{device_type or 'cuda'}:{device}")
 
 
 def checkpoint(
