@@ -11,5 +11,13 @@ def device_count() -> int:
     return 1
 
 
+def current_device() -> str:
+    return "cpu"
+
+
+def set_device(device: _types.Device) -> None:
+    """There is one CPU device, and it is always current."""
+
+
 def synchronize(device: _types.Device | None = None) -> None:
     """Returns at once: work on the CPU is done when it is issued."""

@@ -67,6 +67,12 @@ def typename(value: Any) -> str:
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
 
 
+def get_deterministic_debug_mode() -> int:
+    if not novatorch.are_deterministic_algorithms_enabled():
+        return 0
+    return 1 if novatorch.is_deterministic_algorithms_warn_only_enabled() else 2
+
+
 def get_accelerator(check: bool = False) -> novatorch.device:
     return novatorch.accelerator.current_accelerator() or novatorch.device("cpu")
 

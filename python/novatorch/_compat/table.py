@@ -47,6 +47,7 @@ TABLE: dict[str, Row] = {
         "_check_with": private.check_with,
         "_softmax_backward_data": private.softmax_backward_data,
         "expand_copy": lambda input, size: input.expand(size).clone(),
+        "get_deterministic_debug_mode": private.get_deterministic_debug_mode,
         "legacy_contiguous_format": novatorch.contiguous_format,
         "ScriptModule": jit.ScriptModule,
         "typename": private.typename,
@@ -131,10 +132,16 @@ TABLE: dict[str, Row] = {
     },
     "distributed.elastic.multiprocessing.api": borrowed(private, "SignalException"),
     "distributed.utils": {"_sync_module_states": sync_module_states},
-    # Sharded training.
+    # Sharded training, and compressed gradients.
     "distributed._composable.fsdp": placeholders(_FSDP2),
     "distributed._functional_collectives": placeholders(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
+    ),
+    "distributed.algorithms.ddp_comm_hooks.default_hooks": placeholders(
+        "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
+    ),
+    "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": placeholders(
+        "PowerSGDState batched_powerSGD_hook powerSGD_hook"
     ),
     "distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": placeholders("PostLocalSGDState"),
     "distributed.algorithms.join": placeholders("Join Joinable"),
@@ -146,6 +153,7 @@ TABLE: dict[str, Row] = {
     "distributed.tensor": _PLACEMENTS | placeholders("DTensor distribute_tensor"),
     "distributed.tensor._utils": placeholders("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS | placeholders("_StridedShard"),
+    "distributed.tensor.experimental": placeholders("implicit_replication"),
     "distributed._tensor": placeholders("DTensor"),
     "distributed": {
         **dict.fromkeys(["is_ucc_available", "is_xccl_available"], never),
