@@ -2,14 +2,15 @@
 #ifndef NT_CUDA_CONV_CONV_H
 #define NT_CUDA_CONV_CONV_H
 
-#include "cuda/runtime/launch.h"
+#include "cuda/pointwise/stage.h"
 #include "dispatch/attrs/conv.h"
 
 typedef struct {
     const nt_call *call;
     const nt_cuda_device *device;
     nt_conv conv;
-    bool aligned; /* x, w, y and the bias start on 16 bytes */
+    bool aligned;           /* x, w, y and the bias start on 16 bytes */
+    nt_cuda_stage epilogue; /* for the weight's gradient, a plain store of partial sums */
 } nt_conv_job;
 
 typedef struct {
@@ -39,6 +40,10 @@ static inline bool nt_conv_is_flat(const nt_conv_shape *shape) {
     const nt_conv_axis *depth = &shape->axes[0];
     return depth->x == 1 && depth->y == 1 && depth->taps == 1 && depth->padding == 0;
 }
+
+/* nt_cuda_kernel with the job's epilogue. */
+nt_cuda_function *nt_conv_kernel(const nt_conv_job *job, const char *file, const char *entry,
+                                 nt_defines defines);
 
 /* The weight's gradient is summed over splits of the pixels, each with a wide copy of w in the
  * workspace. This is how many splits of `steps` keep `resident` blocks busiest, if the result has

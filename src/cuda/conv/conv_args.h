@@ -6,7 +6,7 @@
 #ifndef NT_CUDA_CONV_CONV_ARGS_H
 #define NT_CUDA_CONV_CONV_ARGS_H
 
-#include "cuda/device/divisor.h"
+#include "cuda/device/stage_args.h"
 
 enum {
     NT_CONV_PHASES = 4, /* of one launch */
@@ -38,7 +38,8 @@ typedef struct {
 } nt_conv_phase;
 
 /* For the weight's gradient, the phase is the forward one, `other` is y, and `out` takes wide
- * partial sums, [splits, groups * filters, taps, channels]. Otherwise `other` is w. */
+ * partial sums, [splits, groups * filters, taps, channels]. Otherwise `other` is w, and the result
+ * leaves through the epilogue. */
 typedef struct {
     const void *source, *other, *bias;
     void *out;
@@ -47,6 +48,7 @@ typedef struct {
     int split_pixels;
     nt_divisor column_tiles, row_tiles;
     nt_conv_phase phases[NT_CONV_PHASES];
+    nt_stage_args epilogue;
 } nt_conv_arguments;
 
 #endif

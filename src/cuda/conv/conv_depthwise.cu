@@ -67,8 +67,8 @@ extern "C" __global__ void __launch_bounds__(NT_DEPTHWISE_THREADS)
 #pragma unroll
     for (int p = 0; p < NT_DEPTHWISE_PIXELS; p++)
         if (first + p < (uint32_t)phase.pixels)
-            packet<T, VECTOR>::pack(sums[p]).store_global(
-                (T *)args.out + (uint64_t)pixel_in_output(phase, first + p) * pitch + channel);
+            store_packet(args.epilogue,
+                         (int64_t)pixel_in_output(phase, first + p) * pitch + channel, sums[p]);
 }
 
 #else

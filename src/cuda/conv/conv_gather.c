@@ -61,15 +61,14 @@ static nt_conv_arguments arguments_of(const nt_conv_job *job) {
     return (nt_conv_arguments){.source = transposed ? conv->y : conv->x,
                                .other = weight ? conv->y : conv->w,
                                .bias = conv->bias,
-                               .out = weight       ? job->call->workspace
-                                      : transposed ? conv->x
-                                                   : conv->y,
+                               .out = job->call->workspace,
                                .source_channels =
                                    nt_divisor_of(transposed ? shape->filters : shape->channels),
                                .out_channels = transposed ? shape->channels : shape->filters,
                                .groups = shape->groups,
                                .taps = conv->taps,
-                               .phases = {phase_at(shape, 0)}};
+                               .phases = {phase_at(shape, 0)},
+                               .epilogue = job->epilogue.args};
 }
 
 static int axes_in_use(const nt_conv_shape *shape) { return nt_conv_is_flat(shape) ? 2 : 3; }
@@ -183,8 +182,8 @@ static bool run_gather(const nt_conv_job *job) {
     gather_config config = configure_gather(job);
     const nt_dtype result =
         shape->pass == NT_CONV_WEIGHT ? nt_compute_dtype(shape->dtype) : shape->dtype;
-    nt_cuda_function *kernel = nt_cuda_kernel(
-        job->call, "conv/conv_gather.cu", "conv_gather",
+    nt_cuda_function *kernel = nt_conv_kernel(
+        job, "conv/conv_gather.cu", "conv_gather",
         NT_DEFINES({"DTYPE", shape->dtype}, {"RESULT_DTYPE", result}, {"PASS", shape->pass},
                    {"AXES", axes_in_use(shape)}, {"TILE_ROWS", config.tile_rows},
                    {"TILE_COLUMNS", config.tile_columns}, {"WARP_ROWS", config.warp_rows},
@@ -226,7 +225,7 @@ static bool run_thin(const nt_conv_job *job) {
     const nt_conv_arguments args = arguments_of(job);
     const nt_cuda_grid grid = thin_grid(job);
     nt_cuda_function *kernel =
-        nt_cuda_kernel(job->call, "conv/conv_thin.cu", "conv_thin",
+        nt_conv_kernel(job, "conv/conv_thin.cu", "conv_thin",
                        NT_DEFINES({"DTYPE", shape->dtype}, {"PASS", shape->pass}, {"AXES", 2}));
     nt_cuda_launch_early(job->call, kernel, grid, &args, sizeof args);
     if (shape->pass == NT_CONV_WEIGHT) nt_conv_sum_partials(job, (int)grid.blocks[1]);
@@ -275,18 +274,17 @@ static bool run_depthwise(const nt_conv_job *job) {
     nt_conv_arguments args = arguments_of(job);
     if (shape->pass != NT_CONV_WEIGHT) {
         nt_conv_arguments transpose = args;
-        args.other = transpose.out = job->call->workspace;
+        args.other = job->call->workspace;
         const int64_t weights = (int64_t)shape->groups * shape->filters * args.taps;
         nt_cuda_launch_early(
-            job->call,
-            nt_cuda_kernel(job->call, "conv/conv_depthwise.cu", "depthwise_weights", defines),
+            job->call, nt_conv_kernel(job, "conv/conv_depthwise.cu", "depthwise_weights", defines),
             (nt_cuda_grid){.blocks = {nt_ceil_div(weights, NT_DEPTHWISE_THREADS)},
                            .threads = {NT_DEPTHWISE_THREADS}},
             &transpose, sizeof transpose);
     }
     const nt_cuda_grid grid = depthwise_grid(job, &args);
-    launch_phases(job, nt_cuda_kernel(job->call, "conv/conv_depthwise.cu", "depthwise", defines),
-                  grid, &args);
+    launch_phases(job, nt_conv_kernel(job, "conv/conv_depthwise.cu", "depthwise", defines), grid,
+                  &args);
     return true;
 }
 

@@ -181,9 +181,9 @@ template <class A, class B> NT_DEVICE void multiply(A a, B b, int depth, tile_su
     else multiply_without_tensor_cores(ring, sums);
 }
 
-// Where the result goes: row r starts at data + pitch * row_in_output(r).
+// Where the result goes: row r starts at the offset first + pitch * pixel_in_output(r).
 struct destination {
-    result *data;
+    int64_t first;
     const operand *bias;
     uint32_t rows, columns, pitch;
 };
@@ -199,24 +199,23 @@ NT_DEVICE void add_bias(const destination &to, uint32_t first_column, tile_sums 
 }
 
 // The warp writes out the chunks that it has staged, 16 rows of 64 columns, lane beside lane.
-NT_DEVICE void write_rows(const nt_conv_phase &phase, const destination &to, const char *chunks,
+NT_DEVICE void write_rows(const nt_conv_arguments &args, const destination &to, const char *chunks,
                           uint32_t row, uint32_t column) {
     constexpr int COUNT = ALIGNED_OUT ? 16 / sizeof(result) : 1, PER_ROW = 64 / COUNT;
     __syncwarp();
-#pragma unroll 1
-    for (uint32_t i = threadIdx.x % 32; i < 16 * PER_ROW; i += 32) {
-        const uint32_t line = i / PER_ROW, place = i % PER_ROW * COUNT;
-        if (row + line >= to.rows || column + place >= to.columns) continue;
-        const char *from = chunks + place / CHUNK_COLUMNS * NT_CHUNK_BYTES +
-                           swizzled(line, place % CHUNK_COLUMNS * sizeof(result));
-        packet<result, COUNT>::load((const result *)from)
-            .store_global(to.data + (uint64_t)pixel_in_output(phase, row + line) * to.pitch +
-                          column + place);
-    }
+    store_packets<result, COUNT, 16 * PER_ROW / 32, 4>(args.epilogue, [&](uint32_t turn) {
+        const uint32_t i = 32 * turn + threadIdx.x % 32, line = i / PER_ROW,
+                       place = i % PER_ROW * COUNT;
+        const int64_t pixel = pixel_in_output(phase_of_block(args), row + line);
+        return staged_packet{chunks + place / CHUNK_COLUMNS * NT_CHUNK_BYTES +
+                                 swizzled(line, place % CHUNK_COLUMNS * sizeof(result)),
+                             to.first + pixel * to.pitch + column + place,
+                             row + line < to.rows && column + place < to.columns};
+    });
     __syncwarp();
 }
 
-NT_DEVICE void write_tile(const nt_conv_phase &phase, const destination &to, uint32_t row,
+NT_DEVICE void write_tile(const nt_conv_arguments &args, const destination &to, uint32_t row,
                           uint32_t column, tile_sums &sums) {
     constexpr int CHUNKS = 64 / CHUNK_COLUMNS;
     static_assert(THREADS / 32 * CHUNKS * NT_CHUNK_BYTES <= STAGES * STAGE_BYTES);
@@ -229,7 +228,7 @@ NT_DEVICE void write_tile(const nt_conv_phase &phase, const destination &to, uin
 #pragma unroll
         for (int j = 0; j < CHUNKS; j++)
             stage_chunk(chunks + j * NT_CHUNK_BYTES, &sums[i][0][0] + j * CHUNK_SUMS);
-        write_rows(phase, to, chunks, row + 16 * i, column);
+        write_rows(args, to, chunks, row + 16 * i, column);
     }
 }
 
@@ -252,8 +251,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, TENSOR_CORES && !SOURCE_RU
     multiply(gatherer<plain_matrix, false, TILE_ROWS>{y, first, row},
              gatherer<windows, false, TILE_COLUMNS>{source, first, column},
              min(args.split_pixels, (int)(pixels - first)), sums);
-    result *out = (result *)args.out + ((uint64_t)blockIdx.y * out_pitch + group * outs) * terms;
-    write_tile(phase, {out, nullptr, outs, terms, terms}, row, column, sums);
+    const int64_t out = ((int64_t)blockIdx.y * out_pitch + group * outs) * terms;
+    write_tile(args, {out, nullptr, outs, terms, terms}, row, column, sums);
 #else
     const gatherer<windows, true, TILE_ROWS> a = {source, row, 0};
     const operand *w = (const operand *)args.other + (uint64_t)group * outs * ins * args.taps;
@@ -265,7 +264,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, TENSOR_CORES && !SOURCE_RU
              terms, sums);
 #endif
     const operand *bias = args.bias ? (const operand *)args.bias + group * outs : nullptr;
-    write_tile(phase, {(result *)args.out + group * outs, bias, pixels, outs, out_pitch}, row,
-               column, sums);
+    write_tile(args, {group * outs, bias, pixels, outs, out_pitch}, row, column, sums);
 #endif
 }

@@ -226,6 +226,19 @@ static void divide_rings(nt_conv_hopper_arguments *args, int room, int weight_by
     }
 }
 
+static void describe_epilogue(const nt_conv_job *job, nt_conv_extent part,
+                              nt_conv_hopper_arguments *args) {
+    const nt_conv_shape *shape = &job->conv.shape;
+    const nt_conv_axis *height = &shape->axes[HEIGHT], *width = &shape->axes[WIDTH];
+    const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
+    args->out_size = transposed ? (nt_conv_extent){width->x, shape->batch, height->x}
+                                : (nt_conv_extent){width->y, shape->batch, height->y};
+    args->out_step = (nt_conv_extent){width->stride, 1, height->stride};
+    args->part_columns = nt_divisor_of(part.columns);
+    args->part_images = nt_divisor_of(part.images);
+    args->epilogue = job->epilogue.args;
+}
+
 static void launch_gathering(const nt_conv_job *job, tiling *cut) {
     const nt_conv *conv = &job->conv;
     const nt_conv_shape *shape = &conv->shape;
@@ -248,8 +261,10 @@ static void launch_gathering(const nt_conv_job *job, tiling *cut) {
     divide_rings(&args, (int)job->device->shared_bytes - fixed_bytes,
                  kind.channels * NT_CONV_LINE_BYTES, conv->taps,
                  phases == 1 && outs <= kind.channels);
-    describe_arrays(conv, cut, halved ? halve(args.tiles.tile, &args.second_half) : args.tiles.tile,
-                    &args.tiles);
+    const nt_conv_extent part =
+        halved ? halve(args.tiles.tile, &args.second_half) : args.tiles.tile;
+    describe_arrays(conv, cut, part, &args.tiles);
+    if (job->call->epilogue.expr) describe_epilogue(job, part, &args);
     nt_cuda_tensor_map(
         &args.w,
         &(nt_tensor_layout){.data = conv->w,
@@ -257,8 +272,8 @@ static void launch_gathering(const nt_conv_job *job, tiling *cut) {
                             .sizes = {shape->channels, conv->taps, shape->filters},
                             .strides = {1, shape->channels, (int64_t)conv->taps * shape->channels},
                             .box = {NT_CONV_LINE_CHANNELS, 1, 64}});
-    nt_cuda_function *kernel = nt_cuda_kernel(
-        job->call, "conv/conv_hopper.cu", "conv_hopper",
+    nt_cuda_function *kernel = nt_conv_kernel(
+        job, "conv/conv_hopper.cu", "conv_hopper",
         NT_DEFINES({"DTYPE", shape->dtype}, {"TRANSPOSED", transposed},
                    {"TILE_CHANNELS", kind.channels}, {"GROUP_PIXELS", kind.group_pixels}));
     const nt_cuda_grid grid = {.blocks = {nt_min64(args.items, job->device->processors)},

@@ -5,6 +5,7 @@
 // Assumes: one group, two spatial dimensions, channels and filters in whole runs of 16 bytes.
 // Why:     channels are wgmma's m and pixels its n, so that layers of only 64 channels still use
 //          wide matmuls. A box serves up to three taps, which spares L2 most of its traffic.
+#include "cuda/conv/conv_epilogue.cuh"
 #include "cuda/conv/conv_hopper.cuh"
 
 constexpr int PANELS = TILE_CHANNELS / 64, SUMS = GROUP_PIXELS / 2, CONSUMER_WARPS = 8;
@@ -119,15 +120,13 @@ NT_DEVICE void add_bias(const nt_conv_hopper_arguments &args, int first_channel,
     for (int i = 0; i < SUMS; i++) sums[i] = (has_sums ? sums[i] : 0) + bias[i / 2 % 2];
 }
 
-// Transposes the sums into a line for each pixel, which the TMA stores while the next tile runs.
-NT_DEVICE void store_sums(const nt_tensor_map &out, box_corner corner, int group,
-                          const float (&sums)[SUMS]) {
+// Transposes the sums into a line of shared memory for each pixel.
+NT_DEVICE void stage_sums(int group, const float (&sums)[SUMS]) {
     const uint32_t lines = shared_address(dynamic_shared()) + group * GROUP_BYTES;
     const int lane = threadIdx.x % 32, chunk = threadIdx.x / 32 % 4 * 2 + lane / 8 % 2;
     const uint32_t own =
         lines + (lane / 16 * 8 + lane % 8) * NT_CONV_LINE_BYTES + (chunk ^ lane % 8) * 16;
-    const bool leader = threadIdx.x % 128 == 0;
-    if (leader) stores_wait_read<0>();
+    if (threadIdx.x % 128 == 0) stores_wait_read<0>();
     named_barrier_sync(1 + group, 128);
 #pragma unroll
     for (int i = 0; i < SUMS / 8; i++) {
@@ -139,9 +138,29 @@ NT_DEVICE void store_sums(const nt_tensor_map &out, box_corner corner, int group
     }
     publish_shared();
     named_barrier_sync(1 + group, 128);
-    if (!leader) return;
-    store_box(out, corner, lines);
-    stores_commit();
+}
+
+// Eight threads take a line.
+NT_DEVICE void apply_epilogue(const nt_conv_hopper_arguments &args, box_corner corner, int plane,
+                              int group) {
+    const nt_conv_extent size = args.out_size,
+                         step = TRANSPOSED ? args.out_step : nt_conv_extent{1, 1, 1};
+    const int chunk = threadIdx.x % 8, channel = corner.x + 8 * chunk;
+    const int left = corner.y * step.columns + plane % step.columns,
+              top = corner.w * step.rows + plane / step.columns;
+    store_packets<T, 8, GROUP_PIXELS / 16, 8>(args.epilogue, [&](int turn) {
+        const uint32_t line = 16 * turn + threadIdx.x % 128 / 8;
+        uint32_t rest = line;
+        const int column = left + take_coordinate(rest, args.part_columns) * step.columns;
+        const int image = corner.z + take_coordinate(rest, args.part_images),
+                  row = top + rest * step.rows;
+        const uint32_t pixel = ((uint32_t)image * size.rows + row) * size.columns + column;
+        return staged_packet{dynamic_shared() + group * GROUP_BYTES + line * NT_CONV_LINE_BYTES +
+                                 (chunk ^ line % 8) * 16,
+                             (int64_t)pixel * args.out_channels + channel,
+                             column < size.columns && image < size.images && row < size.rows &&
+                                 channel < args.out_channels};
+    });
 }
 
 NT_DEVICE void consume(const nt_conv_hopper_arguments &args, rings ring, int group) {
@@ -158,7 +177,15 @@ NT_DEVICE void consume(const nt_conv_hopper_arguments &args, rings ring, int gro
         }
         const bool has_sums = item.first_box < item.end_box;
         if (args.bias || !has_sums) add_bias(args, corner.x, has_sums, sums);
-        store_sums(TRANSPOSED ? args.tiles.planes[item.plane] : args.tiles.y, corner, group, sums);
+        stage_sums(group, sums);
+        if constexpr (HAS_EPILOGUE) {
+            apply_epilogue(args, corner, item.plane, group);
+            define_sums(sums);               // which leaves their registers to the epilogue
+        } else if (threadIdx.x % 128 == 0) { // the TMA stores them while the next tile runs
+            store_box(TRANSPOSED ? args.tiles.planes[item.plane] : args.tiles.y, corner,
+                      shared_address(dynamic_shared()) + group * GROUP_BYTES);
+            stores_commit();
+        }
     });
     if (threadIdx.x % 128 == 0) stores_wait_read<0>();
 }

@@ -9,7 +9,7 @@
 #ifndef NT_CUDA_CONV_CONV_HOPPER_ARGS_H
 #define NT_CUDA_CONV_CONV_HOPPER_ARGS_H
 
-#include "cuda/device/divisor.h"
+#include "cuda/device/stage_args.h"
 #include "cuda/device/tensor_map.h"
 
 enum {
@@ -64,6 +64,11 @@ typedef struct {
     nt_conv_extent second_half; /* where two warpgroups halve a tile's pixels: its corner */
     uint32_t weight_slots;
     int weights_stay; /* all fit in their ring, and every tile uses the same ones */
+    /* Only for an epilogue: the result's size, how far apart a plane's pixels lie in it, and the
+     * size of a warpgroup's part of a tile. */
+    nt_conv_extent out_size, out_step;
+    nt_divisor part_columns, part_images;
+    nt_stage_args epilogue;
 } nt_conv_hopper_arguments;
 
 typedef struct {

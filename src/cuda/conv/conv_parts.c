@@ -6,6 +6,11 @@
 /* Beyond this many waves, more splits no longer even out the last. */
 #define MOST_WAVES 4
 
+nt_cuda_function *nt_conv_kernel(const nt_conv_job *job, const char *file, const char *entry,
+                                 nt_defines defines) {
+    return nt_cuda_staged_kernel(job->call, file, entry, defines, NULL, &job->epilogue);
+}
+
 int nt_conv_splits(int64_t tiles, int64_t steps, int64_t resident, int overhead) {
     int64_t best = 1, least = nt_ceil_div(tiles, resident) * (steps + overhead);
     for (int waves = 1; waves <= MOST_WAVES; waves++) {

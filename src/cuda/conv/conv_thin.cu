@@ -61,8 +61,7 @@ NT_DEVICE void write_run(const nt_conv_arguments &args, uint32_t pixel, uint32_t
     if (args.bias) packet<T, 8>::load((const T *)args.bias + filter).unpack(values);
 #pragma unroll
     for (int i = 0; i < 8; i++) values[i] += sums[i / 2][2 * half + i % 2];
-    packet<T, 8>::pack(values).store_global((T *)args.out + (uint64_t)pixel * args.out_channels +
-                                            filter);
+    store_packet(args.epilogue, (int64_t)pixel * args.out_channels + filter, values);
 }
 
 extern "C" __global__ void __launch_bounds__(NT_THIN_THREADS, NT_THIN_BLOCKS)

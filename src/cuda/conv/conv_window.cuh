@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/conv/conv_args.h"
+#include "cuda/conv/conv_epilogue.cuh"
 #include "cuda/device/ptx_dependent_launch.cuh"
 
 // Macros, so that the preprocessor can choose a kernel.
