@@ -23,6 +23,7 @@ const nt_op nt_op_conv = {.name = "convolution",
                           .gradient = conv_gradient,
                           .saves = nt_saves_other_factor,
                           .cost = conv_cost,
+                          .takes_epilogue = true,
                           NT_KERNELS(conv)};
 
 static void pack_channels_last(nt_layout *layout) {

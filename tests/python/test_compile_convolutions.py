@@ -2,14 +2,14 @@
 
 import pytest
 from numpy.testing import assert_allclose
-from plans import forced, having, is_emulated, steps  # noqa: F401
 
 import novatorch as nt
 from novatorch.nn import functional as F
+from plans import forced, having, is_emulated, steps  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("forced")
 
-# The input's shape, the weight's and the options. On Hopper the first five run on its own kernel.
+# The input's shape, the weight's and the options. On Hopper, five of them run on its own kernel.
 LAYERS = {
     "plain": ((3, 24, 7, 9), (40, 24, 3, 3), {"padding": 1}),
     "transposed": ((2, 16, 5, 6), (16, 24, 3, 3), {"stride": 2, "output_padding": 1}),
@@ -60,11 +60,11 @@ def test_the_input_gradient_takes_in_that_of_the_activation(device):
     weight = sample((16, 16, 3, 3), nt.float32, device).requires_grad_()
 
     def gradients():
-        y = F.conv2d(F.conv2d(x, weight, padding=1).relu(), weight)
+        y = F.conv2d(x.relu(), weight)
         return nt.autograd.grad(y, (x, weight), nt.ones_like(y))
 
     assert_same(nt.compile(gradients)(), gradients())
-    assert len(having("convolution", "epilogue")) == 2
+    assert len(having("convolution", "epilogue")) == 1
 
 
 def test_an_operand_that_is_not_aligned(device):

@@ -35,8 +35,7 @@ NT_DEVICE void store_packets(const nt_stage_args &args, Locate locate) {
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            wide<T> values[N];
-            packet<T, N>::load((const T *)staged[i].values).unpack(values);
+            packet<T, N> values = packet<T, N>::load((const T *)staged[i].values);
             if (staged[i].exists) stages[i].apply(args, staged[i].at, values);
         }
     }

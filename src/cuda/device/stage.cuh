@@ -12,11 +12,27 @@ template <class Offset> NT_DEVICE void load(const nt_stage_args &args, Offset at
     NT_STAGE_INPUTS(NT_LOAD)
 }
 
-// `own` has the op's values that the stage reads, and gets those that it makes. Without `stores`,
-// it writes nothing to memory. A summed result is added to `sums`.
-template <class Offset, class Own>
-NT_DEVICE void apply(const nt_stage_args &args, Offset at, Own (&own)[N], bool stores = true,
-                     Own *sums = nullptr) const {
+// For a kernel that fetches the inputs in its own way: calls visit(the packet to fill) for each
+// that is in memory.
+template <class Visit> NT_DEVICE void each_input(Visit visit) {
+#define NT_VISIT(I, T, ACCESS) \
+    if constexpr (decltype(input##I)::in_memory) visit(input##I.held);
+    NT_STAGE_INPUTS(NT_VISIT)
+}
+
+// `own` has the op's values that the stage reads, as an array or a packet, and gets those that it
+// makes. Without `stores`, it writes nothing to memory. A summed result is added to `sums`.
+template <class Offset, class Own, class Sum = float>
+NT_DEVICE void apply(const nt_stage_args &args, Offset at, Own &own, bool stores = true,
+                     Sum *sums = nullptr) const {
+    evaluate(args, own, [&](auto result, const auto &values) {
+        result.put(args, at, values, own, stores, sums);
+    });
+}
+
+// Calls put(a stage_operand, its N values) for each result.
+template <class Own, class Put>
+NT_DEVICE void evaluate(const nt_stage_args &args, const Own &own, Put put) const {
 #define NT_GET(I, T, ACCESS) \
     wide<T> in##I[N];        \
     input##I.get(args, own, in##I);
@@ -32,8 +48,7 @@ NT_DEVICE void apply(const nt_stage_args &args, Offset at, Own (&own)[N], bool s
         e.evaluate();
         NT_STAGE_RESULTS(NT_COLLECT)
     }
-#define NT_PUT(J, T, ACCESS) \
-    stage_operand<T, ACCESS, INPUTS + J, DIMS, N>::put(args, at, out##J, own, stores, sums);
+#define NT_PUT(J, T, ACCESS) put(stage_operand<T, ACCESS, INPUTS + J, DIMS, N>(), out##J);
     NT_STAGE_RESULTS(NT_PUT)
 }
 

@@ -6,6 +6,7 @@
 
 template <class T, int ACCESS, int INDEX, int DIMS, int N> struct stage_operand {
     static constexpr int count = ACCESS == NT_STAGE_REPEAT ? 1 : N;
+    static constexpr bool in_memory = ACCESS != NT_STAGE_OWN && ACCESS != NT_STAGE_HOST;
     packet<T, count> held = {};
 
     template <class Offset> static NT_DEVICE T *address(const nt_stage_args &args, Offset at) {
@@ -18,14 +19,18 @@ template <class T, int ACCESS, int INDEX, int DIMS, int N> struct stage_operand 
     }
 
     template <class Offset> NT_DEVICE void load(const nt_stage_args &args, Offset at) {
-        if constexpr (ACCESS != NT_STAGE_OWN && ACCESS != NT_STAGE_HOST)
-            held = held.load(address(args, at));
+        if constexpr (in_memory) held = held.load(address(args, at));
     }
 
+    template <class W> static NT_DEVICE packet<T, N> rounded(const W *own) {
+        return packet<T, N>::pack(own);
+    }
+    template <class U> static NT_DEVICE packet<U, N> rounded(packet<U, N> own) { return own; }
+
     template <class Own>
-    NT_DEVICE void get(const nt_stage_args &args, const Own *own, wide<T> *values) const {
+    NT_DEVICE void get(const nt_stage_args &args, const Own &own, wide<T> *values) const {
         if constexpr (ACCESS == NT_STAGE_OWN) {
-            packet<T, N>::pack(own).unpack(values);
+            rounded(own).unpack(values);
         } else if constexpr (ACCESS == NT_STAGE_HOST) {
             T value;
             memcpy(&value, &args.words[INDEX], sizeof value);
@@ -38,14 +43,14 @@ template <class T, int ACCESS, int INDEX, int DIMS, int N> struct stage_operand 
             values[i] = values[0];
     }
 
-    template <class Offset, class Value, class Own>
-    static NT_DEVICE void put(const nt_stage_args &args, Offset at, const Value *values, Own *own,
-                              bool stores, Own *sums) {
+    template <class Offset, class Value, class Own, class Sum>
+    static NT_DEVICE void put(const nt_stage_args &args, Offset at, const Value *values, Own &own,
+                              bool stores, Sum *sums) {
         if constexpr (ACCESS == NT_STAGE_OWN) {
-            wide<T> rounded[N];
-            packet<T, N>::pack(values).unpack(rounded);
+            wide<T> made[N];
+            rounded(values).unpack(made);
 #pragma unroll
-            for (int i = 0; i < N; i++) own[i] = rounded[i];
+            for (int i = 0; i < N; i++) own[i] = made[i];
         } else if constexpr (ACCESS == NT_STAGE_SUMMED) {
 #pragma unroll
             for (int i = 0; i < N; i++) sums[i] += values[i];

@@ -90,7 +90,7 @@ NT_DEVICE void specialize_warps(Produce produce, Consume consume) {
 // registers start out undefined (its message C7515).
 template <class Sum, int COUNT> NT_DEVICE void define_sums(Sum (&sums)[COUNT]) {
 #pragma unroll
-    for (Sum &sum : sums) sum = 0;
+    for (int i = 0; i < COUNT; i++) sums[i] = 0;
     pin_registers(sums);
 }
 

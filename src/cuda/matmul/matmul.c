@@ -3,6 +3,7 @@
 #include "base/compiler.h"
 #include "base/system.h"
 #include "cuda/matmul/matmul_choice.h"
+#include "cuda/runtime/teams.h"
 #include "cuda/runtime/tensor_map.h"
 
 static bool is_aligned(uintptr_t address, int64_t stride, size_t item_bytes) {
@@ -27,10 +28,11 @@ static nt_matmul_operand operand_of(const nt_array *array, int k_dim, int other_
 }
 
 static bool results_are_aligned(const nt_product *product) {
-    uintptr_t addresses = (uintptr_t)product->bias;
-    for (int j = 0; j < product->result_count; j++)
-        addresses |= (uintptr_t)product->results[j].data;
-    return is_aligned(addresses, product->shape.n, nt_dtype_size(product->shape.result_dtype));
+    const nt_product_shape *shape = &product->shape;
+    const uintptr_t addresses = (uintptr_t)product->bias | (uintptr_t)product->out;
+    return is_aligned(addresses, shape->n, nt_dtype_size(shape->result_dtype)) &&
+           (!shape->has_epilogue ||
+            product->epilogue.vector >= nt_packet_elements(shape->result_dtype));
 }
 
 static nt_matmul_scale scale_of(const nt_array *array) {
@@ -50,17 +52,14 @@ bool nt_product_of(const nt_call *call, nt_product *product) {
     const nt_array *a = call->prologue.expr ? call->prologue.in : call->in,
                    *b = &call->in[NT_MATMUL_B];
     const nt_expr *epilogue = call->epilogue.expr;
-    const nt_array *results = epilogue ? call->epilogue.out : call->out;
     const bool has_bias = call->in_count > 2 && nt_array_present(&call->in[2]);
     const nt_matmul_attrs *attrs = call->attrs;
     const int last = a->ndim - 1;
     *product = (nt_product){.call = call,
                             .device = nt_cuda_device_of(call),
                             .bias = has_bias ? call->in[2].data : NULL,
-                            .out = results->data,
-                            .results = results,
-                            .result_count = epilogue ? epilogue->result_count : 1,
-                            .epilogue = epilogue};
+                            .out = call->out->data};
+    if (epilogue) nt_plan_epilogue(&product->epilogue, &call->epilogue, call->out);
     nt_product_shape *shape = &product->shape;
     shape->batch = a->ndim == 3 ? a->shape[0] : 1;
     shape->m = a->shape[last - 1];
@@ -118,15 +117,14 @@ static nt_fit fit(const nt_call *call) {
     const nt_expr *expr = call->epilogue.expr;
     if (call->prologue.expr) return fit_of_prologue(call);
     if (!expr) return NT_RUNS_FASTER;
-    bool runs = expr->input_count <= 1 + NT_MATMUL_MAX_OPERANDS &&
-                expr->result_count <= NT_MATMUL_MAX_RESULTS && nt_dtype_is_float(call->out->dtype);
-    for (int j = 0; j < expr->result_count; j++)
-        for (int d = 0; d < call->out->ndim; d++)
-            runs &= call->out->shape[d] == 1 ||
-                    call->epilogue.out[j].strides[d] == call->out->strides[d];
-    if (!runs) return NT_CANNOT_RUN;
+    if (!nt_dtype_is_float(call->out->dtype)) return NT_CANNOT_RUN;
+    nt_cuda_stage stage;
+    nt_plan_epilogue(&stage, &call->epilogue, call->out);
+    const int packet = nt_packet_elements(call->out->dtype);
+    const bool has_packets = call->out->shape[call->out->ndim - 1] % packet == 0;
     /* Casts, as of weights' gradients, are cheaper in one batch than as one more kernel each. */
-    return nt_expr_is_cast(expr) ? NT_RUNS_SLOWER : nt_fit_of_sparing(call->out);
+    return nt_worse_fit(nt_fit_of_stage(&stage, has_packets ? packet : 1, NT_STAGE_OPERANDS),
+                        nt_expr_is_cast(expr) ? NT_RUNS_SLOWER : nt_fit_of_sparing(call->out));
 }
 
 const nt_kernel nt_cuda_matmul = {.run = run, .workspace_bytes = workspace_bytes, .fit = fit};

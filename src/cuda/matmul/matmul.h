@@ -3,8 +3,7 @@
 #define NT_CUDA_MATMUL_MATMUL_H
 
 #include "cuda/matmul/matmul_args.h"
-#include "cuda/runtime/launch.h"
-#include "expr/expr.h"
+#include "cuda/pointwise/stage.h"
 
 typedef struct {
     bool k_major;     /* see matmul_args.h */
@@ -34,9 +33,7 @@ typedef struct {
     nt_matmul_scale a_scale, b_scale;
     const void *bias;
     void *out;
-    const nt_array *results; /* the output, or those of the epilogue */
-    int result_count;
-    const nt_expr *epilogue; /* may be NULL */
+    nt_cuda_stage epilogue; /* only if the shape has one */
 } nt_product;
 
 /* From a call of nt_op_matmul or nt_op_scaled_matmul. False on error. */

@@ -2,6 +2,7 @@
 #ifndef NT_CUDA_MATMUL_MATMUL_ARGS_H
 #define NT_CUDA_MATMUL_MATMUL_ARGS_H
 
+#include "cuda/device/stage_args.h"
 #include "cuda/device/tensor_map.h"
 
 /* The unit in which the tensor-core kernels lay out shared memory: one row of all its banks. */
@@ -25,22 +26,6 @@ typedef struct {
     int64_t stride; /* zero if one factor serves all lines */
 } nt_matmul_scale;
 
-#define NT_EPILOGUE_INPUTS 8
-#define NT_EPILOGUE_RESULTS 4
-
-/* How a formula that follows the product reads an operand. */
-enum { NT_ACCESS_VALUE, NT_ACCESS_RUNS, NT_ACCESS_STRIDED };
-
-typedef struct {
-    const void *data;
-    int64_t batch_stride, row_stride, column_stride;
-    union {
-        float single;
-        double real;
-        int64_t integer;
-    } value;
-} nt_epilogue_input;
-
 /* A work item is one tile of one matrix over one split of k. With several splits, `out` takes their
  * partial sums as [splits, batch, m, n], and matmul_sum_splits ends the work. */
 typedef struct {
@@ -51,21 +36,11 @@ typedef struct {
     int64_t m, n, k;
     int64_t split_depth; /* how much of k each split takes; the last takes what is left */
     uint32_t batch, splits, row_tiles, column_tiles;
-    uint32_t band; /* rows of tiles that are worked on together, to share operands in L2 */
-    /* Only for a formula, which does not use `out`. */
-    nt_epilogue_input inputs[NT_EPILOGUE_INPUTS];
-    void *results[NT_EPILOGUE_RESULTS];
+    uint32_t band;          /* rows of tiles that are worked on together, to share operands in L2 */
+    nt_stage_args epilogue; /* if there is one, it takes the place of `out` */
 } nt_matmul_args;
 
-#ifdef __CUDACC_RTC__
-struct result_place {
-    uint32_t matrix; /* counting through the splits */
-    int64_t row, column;
-    int64_t offset; /* in elements of the contiguous result */
-};
-#endif
-
-/* A formula's matrices can pass through the TMA, in boxes of half a chunk. */
+/* An epilogue's matrices can pass through the TMA, in boxes of half a chunk. */
 #define NT_BOX_BYTES (NT_CHUNK_BYTES / 2)
 #define NT_MAX_BOXED 2
 

@@ -1,7 +1,6 @@
 #include "cuda/matmul/matmul_hopper.h"
 
 #include "base/compiler.h"
-#include "cuda/matmul/matmul_epilogue.h"
 #include "cuda/reduce/reduce.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -97,21 +96,33 @@ typedef struct {
     int inputs, results;
 } boxed_counts;
 
-/* Maps a formula's matrices, if each warp has room for two rounds of their boxes. Else zeros. */
-static boxed_counts map_formula(nt_matmul_hopper_args *args, const nt_tile_work *work, int slots) {
-    const nt_product *product = work->product;
+/* Maps those of the arrays that are in memory, and returns their number. It is -1 unless there is
+ * room for them, and each is a whole matrix of 16-bit floats. */
+static int map_boxed(nt_tensor_map *maps, int room, const nt_tile_work *work,
+                     const nt_array *arrays, int count) {
+    int mapped = 0;
+    for (const nt_array *array = arrays; array < arrays + count; array++) {
+        if (array->on_host || !array->data) continue;
+        const int64_t *last = &array->strides[array->ndim - 1];
+        const nt_matmul_operand matrix = {array->data, last[-1], array->ndim == 3 ? last[-2] : 0};
+        if (mapped == room || !nt_dtype_is_half(array->dtype) || *last != 1 ||
+            matrix.pitch < work->args.n || (work->args.batch > 1 && matrix.batch_stride == 0))
+            return -1;
+        map_result(&maps[mapped++], work, matrix, NT_BOX_BYTES);
+    }
+    return mapped;
+}
+
+/* Maps an epilogue's matrices, if each warp has room for two rounds of their boxes. Else zeros. */
+static boxed_counts map_epilogue(nt_matmul_hopper_args *args, const nt_tile_work *work, int slots) {
+    const nt_stage *stage = &work->product->call->epilogue;
     const int room = (int)nt_min64(slots, NT_MAX_BOXED);
-    nt_matmul_operand inputs[NT_EPILOGUE_INPUTS];
-    int count = 0;
-    if (!work->has_epilogue || !nt_epilogue_matrices(work->product, inputs, &count) ||
-        count > room || product->result_count > room)
+    if (!work->has_epilogue || !work->aligned_out || !nt_dtype_is_half(work->result_dtype))
         return (boxed_counts){0, 0};
-    const int64_t m = work->args.m, n = work->args.n;
-    for (int i = 0; i < count; i++) map_result(&args->inputs[i], work, inputs[i], NT_BOX_BYTES);
-    for (int j = 0; j < product->result_count; j++)
-        map_result(&args->results[j], work, (nt_matmul_operand){product->results[j].data, n, m * n},
-                   NT_BOX_BYTES);
-    return (boxed_counts){count, product->result_count};
+    const boxed_counts counts = {
+        map_boxed(args->inputs, room, work, stage->in, stage->expr->input_count),
+        map_boxed(args->results, room, work, stage->out, stage->expr->result_count)};
+    return counts.inputs < 0 || counts.results < 0 ? (boxed_counts){0, 0} : counts;
 }
 
 void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
@@ -119,7 +130,7 @@ void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
     const bool store_by_tma = work->aligned_out && !work->has_epilogue;
     const bool sums_a = work->product->shape.sums_a;
     nt_matmul_hopper_args args = {.single_item_clusters = work->plan->single_item_clusters};
-    const boxed_counts boxed = map_formula(&args, work, variant->slots);
+    const boxed_counts boxed = map_epilogue(&args, work, variant->slots);
     nt_cuda_function *kernel =
         nt_tile_kernel(work, file, "matmul_hopper",
                        NT_DEFINES({"CLUSTER", variant->cluster}, {"STAGES", variant->stages},

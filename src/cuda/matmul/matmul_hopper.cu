@@ -96,7 +96,7 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
 
 // Either file has an `outbox`, which holds a warp's part of a finished tile until it has left.
 #if BOXED_RESULTS
-#include "cuda/matmul/matmul_hopper_formula.cuh"
+#include "cuda/matmul/matmul_hopper_epilogue.cuh"
 #else
 #include "cuda/matmul/matmul_hopper_outbox.cuh"
 #endif

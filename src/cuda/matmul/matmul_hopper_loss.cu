@@ -1,6 +1,6 @@
-// matmul_hopper, storing exp(product - shift) and each row's share of its sum: see matmul_loss.h.
-// Assumes: bfloat16, one matrix and one split; results leave by TMA.
-// Why:     the exponentials are taken of packed results, during the next tile's products. The sums
+// matmul_hopper, storing exp(product - shift) and each row's share of its sum: see
+// matmul_loss_args.h. Assumes: bfloat16, one matrix and one split; results leave by TMA. Why: the
+// exponentials are taken of packed results, during the next tile's products. The sums
 //          are of the rounded values, so that each row of the gradient adds up to zero.
 #include "cuda/device/ptx_hopper.cuh"
 #include "cuda/matmul/matmul_args.h"
@@ -14,7 +14,7 @@ struct pair_filter {
     nt_loss_share shares[2];
 
     static NT_DEVICE bool has_work(const nt_matmul_args &args) {
-        const int *repeat = (const int *)args.inputs[NT_LOSS_REPEAT].data;
+        const int *repeat = (const int *)args.epilogue.words[NT_LOSS_REPEAT];
         return !repeat || *repeat;
     }
 
@@ -27,7 +27,7 @@ struct pair_filter {
         for (int half = 0; half < 2; half++) {
             const int row = row_of(first_row, half);
             shifts[half] =
-                row < args.m ? ((const float *)args.inputs[NT_LOSS_SHIFTS].data)[row] : 0;
+                row < args.m ? ((const float *)args.epilogue.words[NT_LOSS_SHIFTS])[row] : 0;
             shares[half] = {0.0f, -INFINITY};
         }
         if (column + TILE_COLUMNS <= args.n) return;
@@ -52,7 +52,8 @@ struct pair_filter {
     }
 
     NT_DEVICE void end(const nt_matmul_args &args, int first_row, int column) {
-        nt_loss_share *of_tile = (nt_loss_share *)args.results[0] + column / TILE_COLUMNS * args.m;
+        nt_loss_share *of_tile =
+            (nt_loss_share *)args.epilogue.words[NT_LOSS_SHARES] + column / TILE_COLUMNS * args.m;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const nt_loss_share share = {

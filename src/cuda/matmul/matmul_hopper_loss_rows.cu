@@ -1,4 +1,4 @@
-// The work on each row before and after matmul_hopper_loss.cu: see matmul_loss.h.
+// The work on each row before and after matmul_hopper_loss.cu: see matmul_loss_args.h.
 // Tiling: a warp for each row before, and a thread for each row after.
 #include "cuda/matmul/matmul_loss_args.h"
 

@@ -1,4 +1,4 @@
-// A part of matmul_hopper.cu: how results leave a warp, unless a formula takes them by the TMA.
+// A part of matmul_hopper.cu: how results leave a warp, unless an epilogue takes them by the TMA.
 #pragma once
 
 #ifndef HAS_PAIR_FILTER

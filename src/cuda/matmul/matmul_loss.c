@@ -77,11 +77,12 @@ static void launch_on_rows(const nt_call *call, const char *entry, int threads_a
 static void launch(nt_tile_work *work) {
     const nt_call *call = work->product->call;
     nt_matmul_loss_args args = row_arguments(work);
-    work->args.inputs[NT_LOSS_SHIFTS].data = args.shifts;
-    work->args.results[0] = args.shares;
+    uint64_t *words = work->args.epilogue.words;
+    words[NT_LOSS_SHIFTS] = (uintptr_t)args.shifts;
+    words[NT_LOSS_SHARES] = (uintptr_t)args.shares;
     launch_on_rows(call, "target_logits", 32, &args);
     for (args.is_repeat = 0; args.is_repeat < 2; args.is_repeat++) {
-        work->args.inputs[NT_LOSS_REPEAT].data = args.is_repeat ? args.repeat : NULL;
+        words[NT_LOSS_REPEAT] = args.is_repeat ? (uintptr_t)args.repeat : 0;
         nt_launch_hopper(work, "matmul/matmul_hopper_loss.cu", args.pitch);
         launch_on_rows(call, "finish_losses", 1, &args);
     }

@@ -11,8 +11,8 @@
 
 #define NT_LOSS_THREADS 128
 
-/* What the product finds in the `inputs` of its nt_matmul_args. Its `results[0]` are the shares. */
-enum { NT_LOSS_SHIFTS, NT_LOSS_REPEAT };
+/* The addresses that the matmul finds in the words of its epilogue. */
+enum { NT_LOSS_SHIFTS, NT_LOSS_REPEAT, NT_LOSS_SHARES };
 
 /* Of one row of one tile. */
 typedef struct {

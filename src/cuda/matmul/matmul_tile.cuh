@@ -66,24 +66,30 @@ template <int N, bool WHOLE, class T> NT_DEVICE packet<T, N> load_some(const T *
     }
 }
 
-NT_DEVICE result_place place_of(const nt_matmul_args &args, uint32_t matrix, int64_t row,
-                                int64_t column) {
-    return {matrix, row, column, (matrix * args.m + row) * args.n + column};
+NT_DEVICE int64_t offset_of(const nt_matmul_args &args, uint32_t matrix, int64_t row,
+                            int64_t column) {
+    return (matrix * args.m + row) * args.n + column;
 }
 
-#ifdef HAS_EPILOGUE
-constexpr int MAX_DELIVERIES = 4; // at once, for a lane; each has its own copy of the formula
+// Every result leaves through a delivery of N neighbouring columns, which lie inside the matrix.
+#if HAS_EPILOGUE
+constexpr int MAX_DELIVERIES = 4; // at once, for a lane; each has its own copy of the expression
+
+template <int N> struct delivery : epilogue<N> {
+    NT_DEVICE void fetch(const nt_matmul_args &args, int64_t at) { this->load(args.epilogue, at); }
+
+    NT_DEVICE void send(const nt_matmul_args &args, int64_t at, packet<result, N> values) {
+        this->apply(args.epilogue, at, values);
+    }
+};
 #else
 constexpr int MAX_DELIVERIES = 16;
 
-// Every result leaves through a delivery of N neighbouring columns, which lie inside the matrix.
-// One with a formula loads that formula's other operands in `fetch`.
 template <int N> struct delivery {
-    NT_DEVICE void fetch(const nt_matmul_args &, const result_place &) {}
+    NT_DEVICE void fetch(const nt_matmul_args &, int64_t) {}
 
-    NT_DEVICE void send(const nt_matmul_args &args, const result_place &at,
-                        const packet<result, N> &values) {
-        values.store_global((result *)args.out + at.offset);
+    NT_DEVICE void send(const nt_matmul_args &args, int64_t at, packet<result, N> values) {
+        values.store_global((result *)args.out + at);
     }
 };
 #endif
@@ -102,7 +108,7 @@ NT_DEVICE void finish(const nt_matmul_args &args, uint32_t matrix, int64_t row, 
 #pragma unroll
         for (int j = 0; j < RUN; j++) values[j] += sums[i + j];
         delivery<RUN> out;
-        const result_place at = place_of(args, matrix, row, column + i);
+        const int64_t at = offset_of(args, matrix, row, column + i);
         out.fetch(args, at);
         out.send(args, at, packet<result, RUN>::pack(values));
     }
@@ -217,21 +223,20 @@ NT_DEVICE void deliver_half_chunk(const nt_matmul_args &args, const char *half, 
     const int lane = threadIdx.x % 32, own_line = lane / RUNS, own_place = lane % RUNS * RUN;
     const int lines = inside(args.m - row, 8) - own_line,
               columns = inside(args.n - column, CHUNK_COLUMNS) - own_place;
-    const result_place own = place_of(args, matrix, row + own_line, column + own_place);
+    const int64_t own = offset_of(args, matrix, row + own_line, column + own_place);
     __syncwarp();
 #pragma unroll 1
     for (int first = 0; first < PASSES; first += TOGETHER) {
         delivery<RUN> out[TOGETHER] = {};
         packet<result, RUN> values[TOGETHER];
-        result_place at[TOGETHER];
+        int64_t at[TOGETHER];
         bool exists[TOGETHER];
 #pragma unroll
         for (int i = 0; i < TOGETHER; i++) {
             const int line = 32 * (first + i) / RUNS, place = 32 * i % RUNS * RUN;
             const int staged = swizzled(own_line + line, (own_place + place) * sizeof(result));
             values[i] = packet<result, RUN>::load((const result *)(half + staged));
-            at[i] = {matrix, own.row + line, own.column + place,
-                     own.offset + line * args.n + place};
+            at[i] = own + line * args.n + place;
             exists[i] = line < lines && place < columns;
             if (exists[i]) out[i].fetch(args, at[i]);
         }

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/compiler.h"
-#include "cuda/matmul/matmul_epilogue.h"
 
 /* Rough figures that hold across recent GPUs. They only have to rank plans. */
 #define LAUNCH_CLOCKS 4000.0
 #define MEMORY_BYTES_A_CLOCK 16.0 /* for each SM */
 
+#define MAX_DEFINES 18
 #define MAX_SPLITS 256
 #define MAX_SPLIT_DEPTH (1 << 30) /* kernels count through a split in 32 bits */
 #define BAND_ROWS 2048
@@ -177,20 +177,22 @@ static nt_matmul_operand pack(const nt_product *product, nt_matmul_operand from,
 
 static nt_cuda_function *kernel_with_result(nt_tile_work *work, const char *file, const char *entry,
                                             nt_defines own) {
-    nt_define defines[NT_MAX_MATMUL_DEFINES] = {{"DTYPE", work->product->shape.dtype},
-                                                {"RESULT_DTYPE", work->result_dtype},
-                                                {"ALIGNED_OUT", work->aligned_out}};
+    nt_define defines[MAX_DEFINES] = {{"DTYPE", work->product->shape.dtype},
+                                      {"RESULT_DTYPE", work->result_dtype},
+                                      {"ALIGNED_OUT", work->aligned_out}};
     memcpy(defines + 3, own.items, (size_t)own.count * sizeof *defines);
     const nt_defines all = {defines, 3 + own.count};
-    if (work->has_epilogue) return nt_epilogue_kernel(work->product, file, entry, all, &work->args);
-    return nt_cuda_kernel(work->product->call, file, entry, all);
+    const nt_product *product = work->product;
+    if (!work->has_epilogue) return nt_cuda_kernel(product->call, file, entry, all);
+    work->args.epilogue = product->epilogue.args;
+    return nt_cuda_staged_kernel(product->call, file, entry, all, NULL, &product->epilogue);
 }
 
 nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const char *entry,
                                  nt_defines defines) {
     const nt_product_shape *shape = &work->product->shape;
     const nt_tiling *tiling = &work->plan->tiling;
-    nt_define all[NT_MAX_MATMUL_DEFINES] = {
+    nt_define all[MAX_DEFINES] = {
         {"B_DTYPE", shape->b_dtype},      {"SCALING", shape->scaling},
         {"PROMOTES", shape->promotes},    {"A_K_MAJOR", work->a_k_major},
         {"B_K_MAJOR", work->b_k_major},   {"TILE_ROWS", tiling->rows / tiling->cluster},

@@ -153,7 +153,7 @@ static void write_stage(nt_text *source, const char *name, const char *expressio
 static void write_source(nt_text *source, const void *bytes) {
     const source_key *key = bytes;
     nt_text_printf(source, "#include \"cuda/device/stage_operands.cuh\"\n");
-    write_stage(source, "prologue", "before", &key->prologue);
+    if (key->prologue.dims) write_stage(source, "prologue", "before", &key->prologue);
     write_stage(source, "epilogue", "after", &key->epilogue);
     nt_text_printf(source, "#define HAS_PROLOGUE %d\n#define HAS_EPILOGUE %d\n",
                    key->prologue.expr != NULL, key->epilogue.expr != NULL);
@@ -166,7 +166,11 @@ static void write_source(nt_text *source, const void *bytes) {
 nt_cuda_function *nt_cuda_staged_kernel(const nt_call *call, const char *file, const char *entry,
                                         nt_defines defines, const nt_cuda_stage *prologue,
                                         const nt_cuda_stage *epilogue) {
-    source_key key = {file, prologue->variant, epilogue->variant, defines.count, {{0}}};
+    source_key key = {file,
+                      prologue ? prologue->variant : (nt_stage_variant){0},
+                      epilogue->variant,
+                      defines.count,
+                      {{0}}};
     const size_t define_bytes = (size_t)defines.count * sizeof *defines.items;
     assert(define_bytes <= sizeof key.defines);
     memcpy(key.defines, defines.items, define_bytes);

@@ -38,10 +38,9 @@ enum {
     NT_MATMUL_INPUTS
 };
 
-/* Either may take an epilogue with at most so many further inputs, and results that are contiguous.
+/* Either may take an epilogue, which has room for so many further inputs beside one result.
  * nt_op_matmul may take a prologue that only sums the rows of a. */
 #define NT_MATMUL_MAX_OPERANDS 8
-#define NT_MATMUL_MAX_RESULTS 4
 
 /* nt_op_float8_cast: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
  * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.

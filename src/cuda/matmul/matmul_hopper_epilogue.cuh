@@ -1,9 +1,9 @@
-// A part of matmul_hopper.cu: a formula whose matrices all come and go by the TMA.
+// A part of matmul_hopper.cu: an epilogue whose matrices all come and go by the TMA.
 // Defines: BOXED_INPUTS and BOXED_RESULTS, the numbers of those matrices.
 // Tiling:  a piece is 8 rows by 64 columns, one box of each matrix. Its results overwrite its
 //          inputs, in a ring of the warp's own.
 // Why:     a warp has about 600 clocks to spare in a step. So it computes no address, waits for no
-//          global memory, and leaves the product in the order of its registers.
+//          global memory, and leaves the result in the order of its registers.
 #pragma once
 
 struct outbox {
@@ -87,19 +87,19 @@ struct outbox {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             int box = 0;
-            halves[half].each_input([&](auto &input, int) {
-                input.fill([&](auto &parts) {
-                    load_matrices<false>(parts, (first ^ 64 * half) + box++ * NT_BOX_BYTES);
-                });
+            halves[half].each_input([&](auto &input) {
+                load_matrices<false>(input.parts, (first ^ 64 * half) + box++ * NT_BOX_BYTES);
             });
         }
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            packet<result, 8> product;
+            packet<result, 8> own;
 #pragma unroll
-            for (int i = 0; i < 4; i++) product.parts[i] = leaving[4 * half + i];
-            halves[half].evaluate(args, product, [&](int j, auto values) {
-                store_matrices((first ^ 64 * half) + j * NT_BOX_BYTES, values.parts);
+            for (int i = 0; i < 4; i++) own.parts[i] = leaving[4 * half + i];
+            int box = 0;
+            halves[half].evaluate(args.epilogue, own, [&](auto output, const auto &values) {
+                store_matrices((first ^ 64 * half) + box++ * NT_BOX_BYTES,
+                               output.rounded(values).parts);
             });
         }
     }
