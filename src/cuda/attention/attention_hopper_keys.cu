@@ -69,8 +69,7 @@ struct key_consumer : consumer_warp<2, false> {
             exchange.write(packed_gradients, rows.strip * BOX + warp_row);
             await<2>(dq);
             exchange.end_step();
-            exchange.add(dq,
-                         dq_sums_at(args, head.flat_head(), query) + consumer * BLOCK_FLOATS / 4);
+            exchange.add(dq);
         }
         await<0>(rows.dk);
         pin_registers(rows.dv);
@@ -98,8 +97,10 @@ struct key_consumer : consumer_warp<2, false> {
             const head_scores<true> head(args, tile.batch, tile.head * args.group + member);
             int query = first_query_step(args, tile);
             // For dq, both consumers must take every step.
-            if constexpr (!MAKES_DQ)
-                query = skip_queries(rows, head, query, first_query(args, tile, strip));
+            if constexpr (MAKES_DQ)
+                exchange.next =
+                    dq_sums_at(args, head.flat_head(), query) + consumer * BLOCK_FLOATS / 4;
+            else query = skip_queries(rows, head, query, first_query(args, tile, strip));
 #pragma unroll 1
             for (; query < args.queries; query += COLUMNS) step<COLUMNS>(rows, head, query);
         }

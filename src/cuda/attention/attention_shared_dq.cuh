@@ -21,7 +21,8 @@ struct dq_exchange {
 
     uint32_t base = shared_address(dynamic_shared());
     uint32_t steps = 0;
-    float4 *pending = nullptr; // where the last step's block belongs
+    float4 *pending = nullptr,
+           *next = nullptr; // where the last step's block belongs, and this one's
 
     // Its phase s ends when every warp has written the gradients of step s, and read those before.
     NT_DEVICE uint32_t barrier() const { return base + pipeline<2>::BYTES; }
@@ -62,18 +63,20 @@ struct dq_exchange {
         steps++;
     }
 
-    NT_DEVICE void add(const float (&block)[BOX / 2], float4 *next) {
+    NT_DEVICE void add(const float (&block)[BOX / 2]) {
         if (pending) {
 #pragma unroll
             for (int i = 0; i < BOX / 8; i++) add_four_floats(pending + 128 * i, &block[4 * i]);
         }
         pending = next;
+        next += COLUMNS * DEPTH / 4;
     }
 
     NT_DEVICE void end_tile(const pipeline<2> &pipe, uint32_t own_stage, int consumer) {
         float block[BOX / 2];
         start_block(block, pipe, own_stage, consumer);
         await<0>(block);
-        add(block, nullptr);
+        add(block);
+        pending = nullptr;
     }
 };
