@@ -171,7 +171,10 @@ static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
     if (product->shape.sums_a) {
         nt_call sum = *product->call;
         sum.workspace = shares_of(product, plan);
-        sum.out = &sum.prologue.out[1];
+        nt_array column = sum.prologue.out[1]; /* it has the shape of a, and repeats along k */
+        column.ndim = 1;
+        sum.out = &column;
+        sum.prologue = (nt_stage){0};
         nt_cuda_sum_workspace(&sum, share_count(product, plan), NT_FLOAT32);
     }
     return true;

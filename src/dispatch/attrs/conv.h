@@ -16,7 +16,8 @@
  * taps, and the pixels of x and of y are at most NT_CONV_LIMIT.
  *
  * On a GPU, the gradient of w may also be float32 beside 16-bit operands. A fourth input is only
- * for autograd, and kernels ignore it. Results repeat bit for bit. */
+ * for autograd, and kernels ignore it. Results repeat bit for bit. The forward and transposed
+ * passes may take an epilogue. */
 #ifndef NT_DISPATCH_ATTRS_CONV_H
 #define NT_DISPATCH_ATTRS_CONV_H
 
