@@ -90,14 +90,14 @@ static nt_tensor *fused(const request *asked, nt_ints shape) {
             nt_is_host_scalar(x) ? x : nt_reshape(nt_expand(x, shape), flat), false, &use);
     }
     nt_call call = {.name = NAME,
-                          .attrs = &(nt_matmul_attrs){.tf32 = nt_flag_get(NT_FLAG_MATMUL_TF32)},
-                          .in = in,
-                          .out = inputs,
-                          .in_count = NT_COUNT_OF(in),
-                          .out_count = 1,
-                          .epilogue = {expr, inputs, &result},
-                          .device = use.device,
-                          .stream = nt_stream_for(use.device)};
+                    .attrs = &(nt_matmul_attrs){.tf32 = nt_flag_get(NT_FLAG_MATMUL_TF32)},
+                    .in = in,
+                    .out = inputs,
+                    .in_count = NT_COUNT_OF(in),
+                    .out_count = 1,
+                    .epilogue = {expr, inputs, &result},
+                    .device = use.device,
+                    .stream = nt_stream_for(use.device)};
     if (nt_failed() || use.op->kernels[NT_DEVICE_CUDA]->fit(&call) == NT_CANNOT_RUN)
         return in_two_steps(asked);
     nt_run_kernel(use.op, &call);

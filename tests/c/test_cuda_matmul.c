@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "cuda/matmul/matmul_choice.h"
+#include "cuda/matmul/matmul.h"
 #include "dispatch/attrs/matmul.h"
 #include "expr/builder.h"
 #include "gpu.h"
@@ -21,7 +21,7 @@ typedef enum {
     SHIFTED = 8,
     PADDED = 16,
     ONE_B = 32,
-    FORMULA = 64 /* the result is relu(product) * 2 + skip */
+    EPILOGUE = 64 /* the result is relu(y) * 2 + skip */
 } trait;
 
 typedef struct {
@@ -158,15 +158,15 @@ static operands operands_of(problem p, precision kind, double unit, int64_t leve
     return x;
 }
 
-static const nt_expr *formula_in(nt_dtype dtype) {
+static const nt_expr *epilogue_in(nt_dtype dtype) {
     nt_names names;
     nt_builder builder;
     nt_builder_init(&builder, "test");
     nt_builder_input(&builder, dtype, NT_RANK_TENSOR);
     nt_builder_input(&builder, dtype, NT_RANK_TENSOR);
     nt_builder_input(&builder, NT_FLOAT64, NT_RANK_NUMBER);
-    nt_names_init(&names, "test", "product skip two", 3);
-    const int result = nt_parse_formula(&builder, "relu(product) * two + skip", &names);
+    nt_names_init(&names, "test", "y skip two", 3);
+    const int result = nt_parse_formula(&builder, "relu(y) * two + skip", &names);
     return nt_builder_finish(&builder, &result, 1, NULL);
 }
 
@@ -186,17 +186,17 @@ static void multiply(operands *x, problem p, precision kind) {
     call.in_count = nt_dtype_size(kind.dtype) == 1 ? NT_MATMUL_INPUTS : NT_MATMUL_BIAS + 1;
     call.out = &own;
     call.out_count = 1;
-    if (p.traits & FORMULA) {
+    if (p.traits & EPILOGUE) {
         own.data = NULL;
         inputs[0] = own;
         inputs[1] = upload(&x->skip);
         inputs[2] = (nt_array){.data = &two, .dtype = NT_FLOAT64, .on_host = true};
-        call.epilogue = (nt_stage){formula_in(kind.result), inputs, &out};
+        call.epilogue = (nt_stage){epilogue_in(kind.result), inputs, &out};
     }
-    nt_product product;
-    if (nt_product_of(&call, &product)) {
-        call.workspace = nt_gpu->allocate(0, nt_matmul_workspace(&product) + 1);
-        nt_matmul_run_best(&product);
+    nt_matmul_job job;
+    if (nt_matmul_job_of(&call, &job)) {
+        call.workspace = nt_gpu->allocate(0, nt_matmul_workspace(&job) + 1);
+        nt_matmul_run_best(&job);
     }
     download(&x->out);
     if (call.workspace) nt_gpu->release(0, call.workspace);
@@ -222,7 +222,7 @@ static double error_of(const operands *x, problem p) {
             want += *at(&x->a, batch, row, k) * *at(&x->b, batch, k, column);
         if (x->scaled) want *= *at(&x->a_scale, 0, 0, row) * *at(&x->b_scale, 0, 0, column);
         want += *at(&x->bias, 0, 0, column);
-        if (p.traits & FORMULA)
+        if (p.traits & EPILOGUE)
             want = fmax(rounded(x->out.dtype, want), 0) * 2 + *at(&x->skip, batch, row, column);
         if (isnan(got)) return (double)INFINITY;
         worst = fmax(worst, fabs(got - rounded(x->out.dtype, want)));
@@ -234,7 +234,7 @@ static double error_of(const operands *x, problem p) {
 static bool check_product(const char *kernel, problem p, precision kind) {
     if (nt_failed()) return false; /* a scope gives no memory after an error */
     const nt_scope scope = nt_scope_begin();
-    if (kind.result == NT_INT32) p.traits &= ~(BIAS | FORMULA);
+    if (kind.result == NT_INT32) p.traits &= ~(BIAS | EPILOGUE);
     operands x = operands_of(p, kind, 1, 3);
     multiply(&x, p, kind);
     const double error = nt_failed() ? (double)NAN : error_of(&x, p);
@@ -261,16 +261,16 @@ static const problem PROBLEMS[] = {
     {1, 1, 520, 264, PLAIN},
     {1, 67, 70, 1, PLAIN},
     {1, 131, 259, 130, A_TURNED | B_TURNED | PADDED},
-    {2, 136, 264, 200, B_TURNED | BIAS | FORMULA},
-    {2, 33, 65, 71, FORMULA | ONE_B},
-    {1, 8, 72, 6000, A_TURNED | B_TURNED | BIAS | FORMULA},
+    {2, 136, 264, 200, B_TURNED | BIAS | EPILOGUE},
+    {2, 33, 65, 71, EPILOGUE | ONE_B},
+    {1, 8, 72, 6000, A_TURNED | B_TURNED | BIAS | EPILOGUE},
 };
 
 /* More tiles than SMs, and splits of uneven length. */
 static const problem LARGE_PROBLEMS[] = {{40, 264, 392, 72, B_TURNED | BIAS},
                                          {70, 130, 257, 24, B_TURNED | BIAS},
                                          {54, 130, 16, 4096, A_TURNED},
-                                         {140, 130, 264, 72, B_TURNED | FORMULA}};
+                                         {140, 130, 264, 72, B_TURNED | EPILOGUE}};
 
 static const char *wanted = "";
 

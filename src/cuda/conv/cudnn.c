@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "base/system.h"
 #include "cuda/conv/conv.h"
-#include "cuda/matmul/cublaslt.h"
+#include "cuda/matmul/matmul.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/libraries.h"
 #include "novatorch/conv.h"
@@ -111,7 +111,7 @@ static void open_library(void) {
 static bool load(void) {
     static nt_once once;
     if (tried) return version != 0;
-    if (!nt_cublaslt_load()) return false;
+    if (!nt_cublaslt_candidates->load()) return false;
     nt_blocking_begin();
     nt_run_once(&once, open_library);
     nt_blocking_end();

@@ -1,11 +1,11 @@
-/* cuBLASLt is column-major, so it is asked for the transposed result: its A is our b. */
-#include "cuda/matmul/cublaslt.h"
-
+/* cuBLASLt as a candidate for matmuls. It is column-major, so it is asked for the transposed
+ * result: its A is our b. */
 #include <stdlib.h>
 
 #include "base/compiler.h"
 #include "base/map.h"
 #include "base/system.h"
+#include "cuda/matmul/matmul.h"
 #include "cuda/runtime/libraries.h"
 
 /* The values of cublasLt.h and library_types.h that we use. */
@@ -56,7 +56,7 @@ static struct { CALLS(MEMBER) } lt;
 
 /* All that the descriptors and the algorithm depend on. It has no padding. */
 typedef struct {
-    nt_product_shape shape;
+    nt_matmul_shape shape;
     int64_t a_pitch, a_batch_stride, b_pitch, b_batch_stride;
     uint32_t alignments[4]; /* in bytes, of the library's A, B, C and D */
 } prepared_key;
@@ -85,7 +85,7 @@ static void open_library(void) {
     tried = true;
 }
 
-bool nt_cublaslt_load(void) {
+static bool load(void) {
     static nt_once once;
     if (tried) return loaded;
     nt_blocking_begin();
@@ -94,10 +94,10 @@ bool nt_cublaslt_load(void) {
     return loaded;
 }
 
-bool nt_cublaslt_plan(const nt_product *product, nt_matmul_plan *plan) {
-    const nt_product_shape *shape = &product->shape;
+static bool configure(const nt_matmul_job *job, nt_matmul_config *config) {
+    const nt_matmul_shape *shape = &job->shape;
     const double multiply_adds = (double)(shape->batch * shape->m * shape->n) * (double)shape->k;
-    plan->workspace_bytes =
+    config->workspace_bytes =
         multiply_adds < LARGE_MULTIPLY_ADDS ? SMALL_WORKSPACE_BYTES : LARGE_WORKSPACE_BYTES;
     return nt_cuda_vendor_allowed() && !shape->has_epilogue &&
            shape->result_dtype == shape->dtype &&
@@ -110,11 +110,11 @@ static uint32_t alignment_of(uintptr_t address) {
     return (uint32_t)(bits & (~bits + 1));
 }
 
-static prepared_key key_of(const nt_product *product) {
-    const nt_matmul_operand *a = &product->a, *b = &product->b;
-    const uint32_t out = alignment_of((uintptr_t)product->out | (uintptr_t)product->bias);
+static prepared_key key_of(const nt_matmul_job *job) {
+    const nt_matmul_operand *a = &job->a, *b = &job->b;
+    const uint32_t out = alignment_of((uintptr_t)job->out | (uintptr_t)job->bias);
     return (prepared_key){
-        product->shape,
+        job->shape,
         a->pitch,
         a->batch_stride,
         b->pitch,
@@ -128,7 +128,7 @@ static int type_of(nt_dtype dtype) {
     return dtype == NT_FLOAT32 ? TYPE_FLOAT32 : TYPE_FLOAT64;
 }
 
-static bool describe_matrix(void **layout, const nt_product_shape *shape, int64_t length,
+static bool describe_matrix(void **layout, const nt_matmul_shape *shape, int64_t length,
                             int64_t lines, nt_matmul_operand matrix) {
     const int32_t batch = (int32_t)shape->batch;
     return !lt.MatrixLayoutCreate(layout, type_of(shape->dtype), (uint64_t)length, (uint64_t)lines,
@@ -138,13 +138,13 @@ static bool describe_matrix(void **layout, const nt_product_shape *shape, int64_
                                         sizeof matrix.batch_stride);
 }
 
-static bool describe_matrices(prepared *entry, const nt_product *product) {
-    const nt_product_shape *shape = &product->shape;
+static bool describe_matrices(prepared *entry, const nt_matmul_job *job) {
+    const nt_matmul_shape *shape = &job->shape;
     const int64_t m = shape->m, n = shape->n, k = shape->k;
     return describe_matrix(&entry->a, shape, shape->a.k_major ? k : m, shape->a.k_major ? m : k,
-                           product->a) &&
+                           job->a) &&
            describe_matrix(&entry->b, shape, shape->b.k_major ? k : n, shape->b.k_major ? n : k,
-                           product->b) &&
+                           job->b) &&
            describe_matrix(&entry->out, shape, n, m, (nt_matmul_operand){NULL, n, m * n});
 }
 
@@ -157,8 +157,8 @@ static bool set_bias(void *operation, const void *bias) {
            !lt.MatmulDescSetAttribute(operation, DESC_BIAS, (const void *)&bias, sizeof bias);
 }
 
-static bool describe_operation(prepared *entry, const nt_product *product) {
-    const nt_product_shape *shape = &product->shape;
+static bool describe_operation(prepared *entry, const nt_matmul_job *job) {
+    const nt_matmul_shape *shape = &job->shape;
     const int single = shape->tf32 ? COMPUTE_TF32 : COMPUTE_FLOAT32;
     return !lt.MatmulDescCreate(&entry->operation,
                                 shape->dtype == NT_FLOAT64 ? COMPUTE_FLOAT64 : single,
@@ -166,7 +166,7 @@ static bool describe_operation(prepared *entry, const nt_product *product) {
            set_choice(entry->operation, DESC_TRANSPOSE_A, shape->b.k_major) &&
            set_choice(entry->operation, DESC_TRANSPOSE_B, !shape->a.k_major) &&
            (!shape->has_bias || set_choice(entry->operation, DESC_EPILOGUE, EPILOGUE_BIAS)) &&
-           set_bias(entry->operation, product->bias);
+           set_bias(entry->operation, job->bias);
 }
 
 static bool find_algorithm(prepared *entry, void *handle, const prepared_key *key,
@@ -197,42 +197,45 @@ static void forget(void *value) {
     free(entry);
 }
 
-static prepared *prepare(const nt_product *product, size_t workspace_bytes) {
-    const int index = product->device->index;
-    const prepared_key key = key_of(product);
+static prepared *prepare(const nt_matmul_job *job, size_t workspace_bytes) {
+    const int index = job->device->index;
+    const prepared_key key = key_of(job);
     prepared *entry = nt_map_get(&known[index], &key, sizeof key);
     if (entry) return entry;
     if (known[index].count >= MAX_PREPARED) nt_map_clear(&known[index], forget);
     entry = nt_allocate(1, sizeof *entry);
     if (!entry) return NULL;
     entry->usable = (handles[index] || !lt.Create(&handles[index])) &&
-                    describe_operation(entry, product) && describe_matrices(entry, product) &&
+                    describe_operation(entry, job) && describe_matrices(entry, job) &&
                     find_algorithm(entry, handles[index], &key, workspace_bytes);
     if (nt_map_put(&known[index], &key, sizeof key, entry)) return entry;
     forget(entry);
     return NULL;
 }
 
-static bool multiply(const nt_product *product, const prepared *entry, size_t workspace_bytes) {
+static bool multiply(const nt_matmul_job *job, const prepared *entry, size_t workspace_bytes) {
     static const float singles[] = {1, 0};
     static const double doubles[] = {1, 0};
-    const bool wide = product->shape.dtype == NT_FLOAT64;
+    const bool wide = job->shape.dtype == NT_FLOAT64;
     const void *one = wide ? (const void *)doubles : singles,
                *zero = wide ? (const void *)&doubles[1] : &singles[1];
-    return set_bias(entry->operation, product->bias) &&
-           !lt.Matmul(handles[product->device->index], entry->operation, one, product->b.data,
-                      entry->b, product->a.data, entry->a, zero, product->out, entry->out,
-                      product->out, entry->out, entry->best.algorithm, product->call->workspace,
-                      workspace_bytes, product->call->stream->handle);
+    return set_bias(entry->operation, job->bias) &&
+           !lt.Matmul(handles[job->device->index], entry->operation, one, job->b.data, entry->b,
+                      job->a.data, entry->a, zero, job->out, entry->out, job->out, entry->out,
+                      entry->best.algorithm, job->call->workspace, workspace_bytes,
+                      job->call->stream->handle);
 }
 
 /* Whatever the library refuses, one of our kernels does, and reports if the GPU is at fault. */
-bool nt_cublaslt_run(const nt_product *product, const nt_matmul_plan *plan) {
-    if (nt_failed() || !nt_cublaslt_load() || !nt_cuda_flush(product->call)) return false;
+static bool run(const nt_matmul_job *job, const nt_matmul_config *config) {
+    if (nt_failed() || !load() || !nt_cuda_flush(job->call)) return false;
     nt_lock(&lock);
-    prepared *entry = prepare(product, plan->workspace_bytes);
-    const bool done = entry && entry->usable && multiply(product, entry, plan->workspace_bytes);
+    prepared *entry = prepare(job, config->workspace_bytes);
+    const bool done = entry && entry->usable && multiply(job, entry, config->workspace_bytes);
     if (entry) entry->usable = done;
     nt_unlock(&lock);
     return done;
 }
+
+const nt_matmul_candidate nt_cublaslt_candidates[] = {{"cublaslt", configure, run, load, NULL},
+                                                      {0}};

@@ -1,5 +1,4 @@
-#include "cuda/matmul/cutlass.h"
-
+/* The plug-in that NOVATORCH_CUTLASS names, as a candidate for matmuls. */
 #include <stdio.h>
 
 #include "base/system.h"
@@ -31,7 +30,7 @@ static void open_plug_in(void) {
 }
 
 /* The user asked for this library, so its absence is an error. */
-bool nt_cutlass_load(void) {
+static bool load(void) {
     static nt_once once;
     nt_run_once(&once, open_plug_in);
     if (!loaded)
@@ -42,34 +41,36 @@ bool nt_cutlass_load(void) {
     return loaded;
 }
 
-bool nt_cutlass_plan(const nt_product *product, nt_matmul_plan *plan) {
-    const nt_product_shape *shape = &product->shape;
+static bool configure(const nt_matmul_job *job, nt_matmul_config *config) {
+    const nt_matmul_shape *shape = &job->shape;
     const bool broadcasts = shape->batch > 1 && (shape->a.same_matrix || shape->b.same_matrix);
-    plan->workspace_bytes = WORKSPACE_BYTES;
-    return nt_env(VARIABLE) && nt_cuda_vendor_allowed() && product->device->has_wgmma &&
+    config->workspace_bytes = WORKSPACE_BYTES;
+    return nt_env(VARIABLE) && nt_cuda_vendor_allowed() && job->device->has_wgmma &&
            nt_dtype_size(shape->dtype) == 2 && shape->result_dtype == shape->dtype &&
            !shape->has_epilogue && !broadcasts && shape->aligned_out && nt_a_is_whole_runs(shape) &&
            nt_b_is_whole_runs(shape) &&
            (shape->batch | shape->m | shape->n | shape->k) <= INT32_MAX;
 }
 
-bool nt_cutlass_run(const nt_product *product, const nt_matmul_plan *plan) {
-    if (nt_failed() || !nt_cutlass_load() || !nt_cuda_flush(product->call)) return false;
-    const nt_product_shape *shape = &product->shape;
+static bool run(const nt_matmul_job *job, const nt_matmul_config *config) {
+    if (nt_failed() || !load() || !nt_cuda_flush(job->call)) return false;
+    const nt_matmul_shape *shape = &job->shape;
     plug_in_function *function =
         functions[shape->dtype == NT_BFLOAT16][shape->a.k_major][shape->b.k_major];
-    const nt_cutlass_call call = {product->a,
-                                  product->b,
-                                  product->bias,
-                                  product->out,
+    const nt_cutlass_call call = {job->a,
+                                  job->b,
+                                  job->bias,
+                                  job->out,
                                   (int)shape->batch,
                                   (int)shape->m,
                                   (int)shape->n,
                                   (int)shape->k,
-                                  product->device->index,
-                                  product->device->processors,
-                                  product->call->stream->handle,
-                                  product->call->workspace,
-                                  plan->workspace_bytes};
+                                  job->device->index,
+                                  job->device->processors,
+                                  job->call->stream->handle,
+                                  job->call->workspace,
+                                  config->workspace_bytes};
     return function && function(&call) == 0;
 }
+
+const nt_matmul_candidate nt_cutlass_candidates[] = {{"cutlass", configure, run, load, NULL}, {0}};

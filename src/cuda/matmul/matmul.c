@@ -1,8 +1,8 @@
-/* Turns a call into a product, and hands that to the choice of kernel. */
+/* Turns a call into a job, and hands that to the choice of kernel. */
 #include "dispatch/attrs/matmul.h"
 #include "base/compiler.h"
 #include "base/system.h"
-#include "cuda/matmul/matmul_choice.h"
+#include "cuda/matmul/matmul.h"
 #include "cuda/runtime/teams.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -27,40 +27,40 @@ static nt_matmul_operand operand_of(const nt_array *array, int k_dim, int other_
     return (nt_matmul_operand){array->data, pitch, batch_stride};
 }
 
-static bool results_are_aligned(const nt_product *product) {
-    const nt_product_shape *shape = &product->shape;
-    const uintptr_t addresses = (uintptr_t)product->bias | (uintptr_t)product->out;
+static bool results_are_aligned(const nt_matmul_job *job) {
+    const nt_matmul_shape *shape = &job->shape;
+    const uintptr_t addresses = (uintptr_t)job->bias | (uintptr_t)job->out;
     return is_aligned(addresses, shape->n, nt_dtype_size(shape->result_dtype)) &&
            (!shape->has_epilogue ||
-            product->epilogue.vector >= nt_packet_elements(shape->result_dtype));
+            job->epilogue.vector >= nt_packet_elements(shape->result_dtype));
 }
 
 static nt_matmul_scale scale_of(const nt_array *array) {
     return (nt_matmul_scale){array->data, nt_array_count(array) > 1};
 }
 
-static void read_scales(nt_product *product) {
-    const nt_array *in = product->call->in;
+static void read_scales(nt_matmul_job *job) {
+    const nt_array *in = job->call->in;
     if (nt_dtype_size(in->dtype) > 1 || !nt_array_present(&in[NT_MATMUL_A_SCALE])) return;
-    product->a_scale = scale_of(&in[NT_MATMUL_A_SCALE]);
-    product->b_scale = scale_of(&in[NT_MATMUL_B_SCALE]);
-    product->shape.scaling =
-        product->a_scale.stride || product->b_scale.stride ? NT_SCALED_BY_LINE : NT_SCALED_WHOLE;
+    job->a_scale = scale_of(&in[NT_MATMUL_A_SCALE]);
+    job->b_scale = scale_of(&in[NT_MATMUL_B_SCALE]);
+    job->shape.scaling =
+        job->a_scale.stride || job->b_scale.stride ? NT_SCALED_BY_LINE : NT_SCALED_WHOLE;
 }
 
-bool nt_product_of(const nt_call *call, nt_product *product) {
+bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
     const nt_array *a = call->prologue.expr ? call->prologue.in : call->in,
                    *b = &call->in[NT_MATMUL_B];
     const nt_expr *epilogue = call->epilogue.expr;
     const bool has_bias = call->in_count > 2 && nt_array_present(&call->in[2]);
     const nt_matmul_attrs *attrs = call->attrs;
     const int last = a->ndim - 1;
-    *product = (nt_product){.call = call,
-                            .device = nt_cuda_device_of(call),
-                            .bias = has_bias ? call->in[2].data : NULL,
-                            .out = call->out->data};
-    if (epilogue) nt_plan_epilogue(&product->epilogue, &call->epilogue, call->out);
-    nt_product_shape *shape = &product->shape;
+    *job = (nt_matmul_job){.call = call,
+                           .device = nt_cuda_device_of(call),
+                           .bias = has_bias ? call->in[2].data : NULL,
+                           .out = call->out->data};
+    if (epilogue) nt_plan_epilogue(&job->epilogue, &call->epilogue, call->out);
+    nt_matmul_shape *shape = &job->shape;
     shape->batch = a->ndim == 3 ? a->shape[0] : 1;
     shape->m = a->shape[last - 1];
     shape->n = b->shape[last];
@@ -73,21 +73,21 @@ bool nt_product_of(const nt_call *call, nt_product *product) {
     shape->has_bias = has_bias;
     shape->has_epilogue = epilogue != NULL;
     shape->sums_a = call->prologue.expr != NULL;
-    shape->aligned_out = results_are_aligned(product);
-    product->a = operand_of(a, last, last - 1, &shape->a);
-    product->b = operand_of(b, last - 1, last, &shape->b);
-    read_scales(product);
-    return product->device != NULL;
+    shape->aligned_out = results_are_aligned(job);
+    job->a = operand_of(a, last, last - 1, &shape->a);
+    job->b = operand_of(b, last - 1, last, &shape->b);
+    read_scales(job);
+    return job->device != NULL;
 }
 
 static size_t workspace_bytes(const nt_call *call) {
-    nt_product product;
-    return nt_product_of(call, &product) ? nt_matmul_workspace(&product) : 0;
+    nt_matmul_job job;
+    return nt_matmul_job_of(call, &job) ? nt_matmul_workspace(&job) : 0;
 }
 
 static void run(const nt_call *call) {
-    nt_product product;
-    if (nt_product_of(call, &product)) nt_matmul_run_best(&product);
+    nt_matmul_job job;
+    if (nt_matmul_job_of(call, &job)) nt_matmul_run_best(&job);
 }
 
 nt_fit nt_fit_of_sparing(const nt_array *matrix) {

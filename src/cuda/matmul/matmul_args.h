@@ -1,11 +1,12 @@
-/* The arguments of the matrix-product kernels. This file is C and CUDA. */
+/* The arguments of the matmul kernels. This file is C and CUDA. */
 #ifndef NT_CUDA_MATMUL_MATMUL_ARGS_H
 #define NT_CUDA_MATMUL_MATMUL_ARGS_H
 
 #include "cuda/device/stage_args.h"
 #include "cuda/device/tensor_map.h"
 
-/* The unit in which the tensor-core kernels lay out shared memory: one row of all its banks. */
+/* The unit in which the tensor-core kernels lay out shared memory: one word in each of its banks.
+ */
 #define NT_LINE_BYTES 128
 /* Results leave a warp through shared memory, 16 lines at a time. */
 #define NT_CHUNK_BYTES (16 * NT_LINE_BYTES)
@@ -17,7 +18,7 @@ typedef struct {
     int64_t pitch, batch_stride;
 } nt_matmul_operand;
 
-/* What the sums of narrow operands are multiplied by: nothing, one factor for each operand, or
+/* What the sums of 8-bit operands are multiplied by: nothing, one factor for each operand, or
  * one for each row of a and each column of b. */
 enum { NT_UNSCALED, NT_SCALED_WHOLE, NT_SCALED_BY_LINE };
 
@@ -46,7 +47,7 @@ typedef struct {
 
 typedef struct {
     nt_tensor_map a, b, results[NT_MAX_BOXED], inputs[NT_MAX_BOXED];
-    nt_matmul_args product;
+    nt_matmul_args common;
     /* The first clusters take one item each, and the others share the rest. So the SMs that whole
      * splits leave over can take a short last split of several tiles. */
     uint32_t single_item_clusters;

@@ -1,11 +1,12 @@
-#include "cuda/matmul/matmul_choice.h"
-
+/* Chooses among the candidates for a matmul. A shape starts on the kernel of ours with the best
+ * estimate. The autotuner may later replace it by one whose estimate is close, or by a library. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/compiler.h"
 #include "base/map.h"
 #include "base/system.h"
+#include "cuda/matmul/matmul.h"
 #include "cuda/runtime/autotune.h"
 #include "novatorch/matmul.h"
 
@@ -22,24 +23,25 @@ typedef uint64_t candidate_set;
 #define EVERY_CANDIDATE UINT64_MAX
 
 typedef struct {
-    nt_product_shape shape;
+    nt_matmul_shape shape;
     candidate_set forced;
 } choice_key;
 
 /* Our own come first, by their estimates, and libraries last. */
 typedef struct {
-    nt_matmul_plan plans[NT_MAX_CANDIDATES];
+    nt_matmul_config configs[NT_MAX_CANDIDATES];
     int count;
 } shortlist;
 
 typedef struct {
     shortlist shortlist;
-    nt_matmul_plan fallback; /* our best, for when a library declines */
+    nt_matmul_config fallback; /* our best, for when a library declines */
     size_t workspace_bytes;
 } shape_choice;
 
 static const nt_matmul_candidate *const families[] = {nt_hopper_candidates, nt_mma_candidates,
-                                                      nt_simt_candidates, nt_library_candidates};
+                                                      nt_simt_candidates, nt_cublaslt_candidates,
+                                                      nt_cutlass_candidates};
 
 static nt_mutex lock;
 static nt_map shapes[NT_MAX_GPUS];
@@ -98,32 +100,32 @@ void nt_force_matmul_kernel(const char *name) {
 
 /* ---- The candidates for a shape ---- */
 
-static bool plan_with(const nt_product *product, int index, nt_matmul_plan *plan) {
-    *plan = (nt_matmul_plan){.candidate = candidate_at(index)};
-    const bool is_hopper = plan->candidate->plan == nt_hopper_candidates->plan;
-    return (is_hopper || !product->shape.sums_a) && plan->candidate->plan(product, plan);
+static bool configure_with(const nt_matmul_job *job, int index, nt_matmul_config *config) {
+    *config = (nt_matmul_config){.candidate = candidate_at(index)};
+    const bool is_hopper = config->candidate->configure == nt_hopper_candidates->configure;
+    return (is_hopper || !job->shape.sums_a) && config->candidate->configure(job, config);
 }
 
-static void insert_by_estimate(shortlist *listed, const nt_matmul_plan *plan) {
+static void insert_by_estimate(shortlist *listed, const nt_matmul_config *config) {
     int at = listed->count;
-    for (; at > 0 && plan->clocks < listed->plans[at - 1].clocks; at--)
-        listed->plans[at] = listed->plans[at - 1];
-    listed->plans[at] = *plan;
+    for (; at > 0 && config->clocks < listed->configs[at - 1].clocks; at--)
+        listed->configs[at] = listed->configs[at - 1];
+    listed->configs[at] = *config;
     if (listed->count < MAX_OWN_CANDIDATES) listed->count++;
 }
 
-static shortlist shortlist_among(const nt_product *product, candidate_set allowed) {
+static shortlist shortlist_among(const nt_matmul_job *job, candidate_set allowed) {
     shortlist listed = {0};
-    nt_matmul_plan plan;
+    nt_matmul_config config;
     for (int i = 0; candidate_at(i); i++)
-        if (allowed >> i & 1 && !candidate_at(i)->load && plan_with(product, i, &plan))
-            insert_by_estimate(&listed, &plan);
+        if (allowed >> i & 1 && !candidate_at(i)->load && configure_with(job, i, &config))
+            insert_by_estimate(&listed, &config);
     while (listed.count > 1 &&
-           listed.plans[listed.count - 1].clocks > CLOSE_ESTIMATE * listed.plans[0].clocks)
+           listed.configs[listed.count - 1].clocks > CLOSE_ESTIMATE * listed.configs[0].clocks)
         listed.count--;
     for (int i = 0; candidate_at(i); i++)
-        if (allowed >> i & 1 && candidate_at(i)->load && plan_with(product, i, &plan))
-            listed.plans[listed.count++] = plan;
+        if (allowed >> i & 1 && candidate_at(i)->load && configure_with(job, i, &config))
+            listed.configs[listed.count++] = config;
     return listed;
 }
 
@@ -135,7 +137,7 @@ static int64_t size_class(int64_t size) {
 }
 
 /* Shapes that are alike enough to share a choice give the same class. */
-static nt_product_shape class_of(nt_product_shape shape) {
+static nt_matmul_shape class_of(nt_matmul_shape shape) {
     shape.batch = size_class(shape.batch);
     shape.m = size_class(shape.m);
     shape.n = size_class(shape.n);
@@ -143,42 +145,42 @@ static nt_product_shape class_of(nt_product_shape shape) {
     return shape;
 }
 
-static bool fill_choice(const nt_product *product, candidate_set wanted, shape_choice *choice) {
-    choice->shortlist = shortlist_among(product, EVERY_CANDIDATE);
-    choice->fallback = choice->shortlist.plans[0];
+static bool fill_choice(const nt_matmul_job *job, candidate_set wanted, shape_choice *choice) {
+    choice->shortlist = shortlist_among(job, EVERY_CANDIDATE);
+    choice->fallback = choice->shortlist.configs[0];
     if (!choice->fallback.candidate || choice->fallback.candidate->load)
         return nt_fail(NT_ERROR_RUNTIME,
                        "%s: the result has more tiles than the GPU can count; split the batch",
-                       product->call->name);
-    const shortlist named = shortlist_among(product, wanted);
+                       job->call->name);
+    const shortlist named = shortlist_among(job, wanted);
     if (named.count > 0) choice->shortlist = named;
     choice->workspace_bytes = choice->fallback.workspace_bytes;
     for (int i = 0; i < choice->shortlist.count; i++)
-        if (choice->shortlist.plans[i].workspace_bytes > choice->workspace_bytes)
-            choice->workspace_bytes = choice->shortlist.plans[i].workspace_bytes;
+        if (choice->shortlist.configs[i].workspace_bytes > choice->workspace_bytes)
+            choice->workspace_bytes = choice->shortlist.configs[i].workspace_bytes;
     return true;
 }
 
 /* Valid while the lock is held. NULL after an error. */
-static const shape_choice *choice_for(const nt_product *product) {
+static const shape_choice *choice_for(const nt_matmul_job *job) {
     if (!forced_is_set) force("NOVATORCH_MATMUL", nt_env("NOVATORCH_MATMUL"));
     if (nt_failed()) return NULL;
-    nt_map *known = &shapes[product->device->index];
-    const choice_key key = {product->shape, forced};
+    nt_map *known = &shapes[job->device->index];
+    const choice_key key = {job->shape, forced};
     shape_choice *choice = nt_map_get(known, &key, sizeof key);
     if (choice) return choice;
     if (known->count >= MAX_SHAPES) nt_map_clear(known, free);
     choice = nt_allocate(1, sizeof *choice);
-    if (choice && fill_choice(product, key.forced, choice) &&
+    if (choice && fill_choice(job, key.forced, choice) &&
         nt_map_put(known, &key, sizeof key, choice))
         return choice;
     free(choice);
     return NULL;
 }
 
-size_t nt_matmul_workspace(const nt_product *product) {
+size_t nt_matmul_workspace(const nt_matmul_job *job) {
     nt_lock(&lock);
-    const shape_choice *choice = choice_for(product);
+    const shape_choice *choice = choice_for(job);
     const size_t bytes = choice ? choice->workspace_bytes : 0;
     nt_unlock(&lock);
     return bytes;
@@ -187,30 +189,30 @@ size_t nt_matmul_workspace(const nt_product *product) {
 /* ---- Running ---- */
 
 typedef struct {
-    const nt_product *product;
+    const nt_matmul_job *job;
     shape_choice choice;
 } chosen_call;
 
-static bool try_plan(const nt_product *product, const nt_matmul_plan *plan) {
-    last_kernel = plan->candidate->name;
-    return plan->candidate->run(product, plan);
+static bool try_config(const nt_matmul_job *job, const nt_matmul_config *config) {
+    last_kernel = config->candidate->name;
+    return config->candidate->run(job, config);
 }
 
 static bool run_candidate(const void *context, int index) {
     const chosen_call *chosen = context;
-    return try_plan(chosen->product, &chosen->choice.shortlist.plans[index]);
+    return try_config(chosen->job, &chosen->choice.shortlist.configs[index]);
 }
 
-void nt_matmul_run_best(const nt_product *product) {
-    chosen_call chosen = {.product = product};
+void nt_matmul_run_best(const nt_matmul_job *job) {
+    chosen_call chosen = {.job = job};
     nt_lock(&lock);
-    const shape_choice *shared = choice_for(product);
+    const shape_choice *shared = choice_for(job);
     if (shared) chosen.choice = *shared;
     nt_unlock(&lock);
     if (!shared) return;
     const shortlist *listed = &chosen.choice.shortlist;
-    const choice_key key = {class_of(product->shape), forced};
-    nt_tunable tunable = {.call = product->call,
+    const choice_key key = {class_of(job->shape), forced};
+    nt_tunable tunable = {.call = job->call,
                           .key = &key,
                           .key_bytes = sizeof key,
                           .count = listed->count,
@@ -220,8 +222,8 @@ void nt_matmul_run_best(const nt_product *product) {
                           .run = run_candidate,
                           .context = &chosen};
     for (int i = 0; i < listed->count; i++) {
-        const nt_matmul_candidate *candidate = listed->plans[i].candidate;
+        const nt_matmul_candidate *candidate = listed->configs[i].candidate;
         tunable.candidates[i] = (nt_candidate){candidate->name, candidate->load};
     }
-    if (!nt_autotune_run(&tunable)) try_plan(product, &chosen.choice.fallback);
+    if (!nt_autotune_run(&tunable)) try_config(job, &chosen.choice.fallback);
 }

@@ -1,6 +1,6 @@
-#include "cuda/matmul/matmul_hopper.h"
-
+/* The candidates that run matmul_hopper.cu. */
 #include "base/compiler.h"
+#include "cuda/matmul/matmul_tiles.h"
 #include "cuda/reduce/reduce.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -16,50 +16,50 @@ typedef struct {
     double step_clocks, promoting_step_clocks;
 } hopper_variant;
 
-static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form) {
+static nt_packing packing_of(const nt_matmul_shape *shape, nt_operand_form form) {
     if (nt_dtype_size(shape->dtype) != 2 && !form.k_major) return NT_PACK_K_MAJOR;
     return form.aligned ? NT_PACK_NONE : NT_PACK_ALIGNED;
 }
 
 /* With `sums_a` the workspace ends with a share of a's sums for each split and column of tiles. */
-static int64_t share_count(const nt_product *product, const nt_matmul_plan *plan) {
-    return plan->splits * nt_ceil_div(product->shape.n, plan->tiling.columns);
+static int64_t share_count(const nt_matmul_job *job, const nt_matmul_config *config) {
+    return config->splits * nt_ceil_div(job->shape.n, config->tiling.columns);
 }
 
-static size_t share_bytes(const nt_product *product, const nt_matmul_plan *plan) {
-    return (size_t)(share_count(product, plan) * product->shape.m) * sizeof(float);
+static size_t share_bytes(const nt_matmul_job *job, const nt_matmul_config *config) {
+    return (size_t)(share_count(job, config) * job->shape.m) * sizeof(float);
 }
 
-static float *shares_of(const nt_product *product, const nt_matmul_plan *plan) {
-    return (float *)((char *)product->call->workspace + plan->workspace_bytes -
-                     share_bytes(product, plan));
+static float *shares_of(const nt_matmul_job *job, const nt_matmul_config *config) {
+    return (float *)((char *)job->call->workspace + config->workspace_bytes -
+                     share_bytes(job, config));
 }
 
-static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
-    const nt_product_shape *shape = &product->shape;
-    const hopper_variant *variant = plan->candidate->variant;
+static bool configure_hopper(const nt_matmul_job *job, nt_matmul_config *config) {
+    const nt_matmul_shape *shape = &job->shape;
+    const hopper_variant *variant = config->candidate->variant;
     const int item_bytes = (int)nt_dtype_size(shape->dtype);
     const double step_clocks =
         shape->promotes ? variant->promoting_step_clocks : variant->step_clocks;
-    if (step_clocks == 0 || !product->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
+    if (step_clocks == 0 || !job->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
         (item_bytes > 2 && !shape->tf32) ||
         nt_max64(nt_max64(shape->m, shape->n), shape->k) > MAX_SIZE)
         return false;
-    plan->tiling = (nt_tiling){.rows = variant->rows * variant->cluster,
-                               .columns = variant->columns,
-                               .depth = NT_LINE_BYTES / item_bytes,
-                               .cluster = variant->cluster,
-                               .resident = 1,
-                               .persistent = true,
-                               .step_clocks = step_clocks,
-                               .item_clocks = 300 + variant->rows * variant->columns / 64.0,
-                               .pack_a = packing_of(shape, shape->a),
-                               .pack_b = packing_of(shape, shape->b)};
-    if (!nt_plan_tiles(product, plan)) return false;
-    if (variant->cluster > 1) plan->clocks += CLUSTER_CLOCKS;
+    config->tiling = (nt_tiling){.rows = variant->rows * variant->cluster,
+                                 .columns = variant->columns,
+                                 .depth = NT_LINE_BYTES / item_bytes,
+                                 .cluster = variant->cluster,
+                                 .resident = 1,
+                                 .persistent = true,
+                                 .step_clocks = step_clocks,
+                                 .item_clocks = 300 + variant->rows * variant->columns / 64.0,
+                                 .pack_a = packing_of(shape, shape->a),
+                                 .pack_b = packing_of(shape, shape->b)};
+    if (!nt_configure_tiles(job, config)) return false;
+    if (variant->cluster > 1) config->clocks += CLUSTER_CLOCKS;
     if (shape->sums_a)
-        plan->workspace_bytes =
-            (size_t)nt_round_up((int64_t)plan->workspace_bytes, 256) + share_bytes(product, plan);
+        config->workspace_bytes =
+            (size_t)nt_round_up((int64_t)config->workspace_bytes, 256) + share_bytes(job, config);
     return true;
 }
 
@@ -67,8 +67,8 @@ static bool plan_hopper(const nt_product *product, nt_matmul_plan *plan) {
 static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
                         const nt_matmul_operand *operand, bool k_major, int64_t extent,
                         int tile_extent, int sharers) {
-    const nt_product_shape *shape = &work->product->shape;
-    const int depth = work->plan->tiling.depth;
+    const nt_matmul_shape *shape = &work->job->shape;
+    const int depth = work->config->tiling.depth;
     nt_cuda_tensor_map(
         map, &(nt_tensor_layout){.data = operand->data,
                                  .dtype = shape->dtype,
@@ -115,7 +115,7 @@ static int map_boxed(nt_tensor_map *maps, int room, const nt_tile_work *work,
 
 /* Maps an epilogue's matrices, if each warp has room for two rounds of their boxes. Else zeros. */
 static boxed_counts map_epilogue(nt_matmul_hopper_args *args, const nt_tile_work *work, int slots) {
-    const nt_stage *stage = &work->product->call->epilogue;
+    const nt_stage *stage = &work->job->call->epilogue;
     const int room = (int)nt_min64(slots, NT_MAX_BOXED);
     if (!work->has_epilogue || !work->aligned_out || !nt_dtype_is_half(work->result_dtype))
         return (boxed_counts){0, 0};
@@ -126,10 +126,10 @@ static boxed_counts map_epilogue(nt_matmul_hopper_args *args, const nt_tile_work
 }
 
 void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
-    const hopper_variant *variant = work->plan->candidate->variant;
+    const hopper_variant *variant = work->config->candidate->variant;
     const bool store_by_tma = work->aligned_out && !work->has_epilogue;
-    const bool sums_a = work->product->shape.sums_a;
-    nt_matmul_hopper_args args = {.single_item_clusters = work->plan->single_item_clusters};
+    const bool sums_a = work->job->shape.sums_a;
+    nt_matmul_hopper_args args = {.single_item_clusters = work->config->single_item_clusters};
     const boxed_counts boxed = map_epilogue(&args, work, variant->slots);
     nt_cuda_function *kernel =
         nt_tile_kernel(work, file, "matmul_hopper",
@@ -137,8 +137,8 @@ void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
                                   {"SLOTS", variant->slots}, {"STORE_BY_TMA", store_by_tma},
                                   {"BOXED_INPUTS", boxed.inputs}, {"BOXED_RESULTS", boxed.results},
                                   {"SUMS_A", sums_a}));
-    if (sums_a) args.a_sums = shares_of(work->product, work->plan);
-    args.product = work->args;
+    if (sums_a) args.a_sums = shares_of(work->job, work->config);
+    args.common = work->args;
     map_operand(&args.a, work, &work->args.a, work->a_k_major, work->args.m, variant->rows, 1);
     map_operand(&args.b, work, &work->args.b, work->b_k_major, work->args.n, variant->columns,
                 variant->cluster);
@@ -151,7 +151,7 @@ void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
         (variant->rows + variant->columns) * NT_LINE_BYTES + 16; /* two barriers */
     const int slot_bytes = NT_CHUNK_BYTES + 16;                  /* the barriers of two boxes */
     const int64_t clusters =
-        nt_min64(work->items, work->product->device->processors / variant->cluster);
+        nt_min64(work->items, work->job->device->processors / variant->cluster);
     const nt_cuda_grid grid = {
         .blocks = {clusters * variant->cluster},
         .threads = {128 + 32 * consumer_warps},
@@ -159,32 +159,33 @@ void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
             (size_t)(variant->stages * stage_bytes + consumer_warps * variant->slots * slot_bytes),
         .cluster = variant->cluster,
         .overlaps = true};
-    nt_cuda_launch(work->product->call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch(work->job->call, kernel, grid, &args, sizeof args);
 }
 
 static void launch_hopper(nt_tile_work *work) {
     nt_launch_hopper(work, "matmul/matmul_hopper.cu", work->args.n);
 }
 
-static bool run_hopper(const nt_product *product, const nt_matmul_plan *plan) {
-    nt_run_tiles(product, plan, launch_hopper);
-    if (product->shape.sums_a) {
-        nt_call sum = *product->call;
-        sum.workspace = shares_of(product, plan);
+static bool run_hopper(const nt_matmul_job *job, const nt_matmul_config *config) {
+    nt_run_tiles(job, config, launch_hopper);
+    if (job->shape.sums_a) {
+        nt_call sum = *job->call;
+        sum.workspace = shares_of(job, config);
         nt_array column = sum.prologue.out[1]; /* it has the shape of a, and repeats along k */
         column.ndim = 1;
         sum.out = &column;
         sum.prologue = (nt_stage){0};
-        nt_cuda_sum_workspace(&sum, share_count(product, plan), NT_FLOAT32);
+        nt_cuda_sum_workspace(&sum, share_count(job, config), NT_FLOAT32);
     }
     return true;
 }
 
-#define HOPPER(name, ...)                                                            \
-    {                                                                                \
-        name, plan_hopper, run_hopper, NULL, &(const hopper_variant) { __VA_ARGS__ } \
+#define HOPPER(name, ...)                                                                 \
+    {                                                                                     \
+        name, configure_hopper, run_hopper, NULL, &(const hopper_variant) { __VA_ARGS__ } \
     }
 
+/* The rows, columns, cluster, stages, slots and both step_clocks of a hopper_variant. */
 const nt_matmul_candidate nt_hopper_candidates[] = {
     HOPPER("hopper_128x256_paired", 128, 256, 2, 4, 2, 1024, 1200),
     HOPPER("hopper_128x256", 128, 256, 1, 4, 2, 1055, 1230),

@@ -6,7 +6,7 @@
 // Assumes: sizes below 2^31; only 16-bit operands may be other than k-major. The TMA deals with
 //          every edge.
 // Why:     with a short k, writing a tile takes a good part of the time of computing it. So 16-bit
-//          results are packed into spare registers, and leave during the next tile's products.
+//          results are packed into spare registers, and leave during the next tile's wgmmas.
 //          The tensor cores keep only some 14 bits of a sum of float8. With PROMOTES each step's
 //          sums start afresh in those spare registers, and are then added to the tile's as floats,
 //          while the other warpgroup multiplies.
@@ -43,15 +43,15 @@ struct schedule {
     uint32_t index, stride, end;
 
     NT_DEVICE explicit schedule(const nt_matmul_hopper_args &args) : index(blockIdx.x / CLUSTER) {
-        const nt_matmul_args &product = args.product;
-        end = product.row_tiles * product.column_tiles * product.batch * product.splits;
+        const nt_matmul_args &common = args.common;
+        end = common.row_tiles * common.column_tiles * common.batch * common.splits;
         stride = index < args.single_item_clusters
                      ? end
                      : gridDim.x / CLUSTER - args.single_item_clusters;
     }
 
-    NT_DEVICE work_item item(const nt_matmul_args &product) const {
-        work_item found = find_item<CLUSTER * TILE_ROWS, TILE_COLUMNS>(product, index);
+    NT_DEVICE work_item item(const nt_matmul_args &common) const {
+        work_item found = find_item<CLUSTER * TILE_ROWS, TILE_COLUMNS>(common, index);
         found.row += block_rank() * TILE_ROWS;
         return found;
     }
@@ -78,9 +78,9 @@ NT_DEVICE void load_operand(uint32_t to, const nt_tensor_map &map, int index, in
 NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
     tma_ring ring = stage_ring();
     for (schedule work(args); work.index < work.end; work.index += work.stride) {
-        const work_item item = work.item(args.product);
-        const int a_batch = args.product.a.batch_stride ? item.batch : 0;
-        const int b_batch = args.product.b.batch_stride ? item.batch : 0;
+        const work_item item = work.item(args.common);
+        const int a_batch = args.common.a.batch_stride ? item.batch : 0;
+        const int b_batch = args.common.b.batch_stride ? item.batch : 0;
 #pragma unroll 1
         for (int step = 0; step < steps_of(item); step++) {
             const int k = (int)item.first_k + step * DEPTH;
@@ -101,7 +101,7 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
 #include "cuda/matmul/matmul_hopper_outbox.cuh"
 #endif
 
-// Starts the products of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
+// Starts the wgmmas of one stage, for the 64 rows of warpgroup `consumer`, from `column` on.
 template <class T, int N>
 NT_DEVICE void multiply_stage(T (&sums)[N], uint32_t stage, int consumer, int column, bool add) {
     const uint32_t address = stage_ring().slot(stage);
@@ -129,7 +129,7 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
     accumulator sums[SUMS];
     define_sums(sums);
     schedule work(args);
-    work_item next = work.item(args.product);
+    work_item next = work.item(args.common);
     while (work.index < work.end) {
         const work_item item = next;
         uint32_t previous = 0;
@@ -150,19 +150,19 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
             if (finished.waiting() && step % finished.STEPS_A_PIECE == finished.STEPS_A_PIECE - 1)
                 finished.send_packed(args);
         }
-        // All that needs no sums is done while the last products run.
+        // All that needs no sums is done while the last wgmmas run.
         while (!PROMOTES && finished.waiting()) finished.send_packed(args);
         finished.expect(args, item);
         warp_scales<TILE_COLUMNS> scales;
-        scales.load(args.product, item.row + 16 * warp, item.column);
+        scales.load(args.common, item.row + 16 * warp, item.column);
         lane_bias<TILE_COLUMNS> bias;
-        bias.load(args.product, item.column);
+        bias.load(args.common, item.column);
         work.index += work.stride;
-        next = work.item(args.product);
+        next = work.item(args.common);
         await<0>(sums);
         if constexpr (!PROMOTES) ring.release<CLUSTER>(previous);
         scales.multiply(sums);
-        if (has_bias(args.product)) bias.add_to(sums);
+        if (has_bias(args.common)) bias.add_to(sums);
         finished.accept(args, sums, item);
         while (PROMOTES && finished.waiting()) finished.send_packed(args);
     }
@@ -181,7 +181,7 @@ extern "C" __global__ void __launch_bounds__(128 * (CONSUMERS + 1), 1)
         for (int box = 0; BOXED_INPUTS && box < 2 * SLOTS * CONSUMER_WARPS; box++)
             barrier_init(box_barrier(0, box), 1);
     });
-    if (!outbox::has_work(args.product)) return;
+    if (!outbox::has_work(args.common)) return;
     const auto assist = [&](int warp) {
         if (warp == 0 && elect_one()) produce(args);
         if constexpr (SUMS_A)

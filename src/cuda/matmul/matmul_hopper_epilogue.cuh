@@ -37,7 +37,7 @@ struct outbox {
             load_box(box_at(stage, i), args.inputs[i], corner_at(piece), barrier);
     }
 
-    // Once the tile before has left, and while the last products of this one run.
+    // Once the tile before has left, and while the last wgmmas of this one run.
     NT_DEVICE void expect(const nt_matmul_hopper_args &args, const work_item &item) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column;
         if (!BOXED_INPUTS || !elect_one()) return;
@@ -105,7 +105,7 @@ struct outbox {
     }
 
     NT_DEVICE void send_packed(const nt_matmul_hopper_args &args) {
-        evaluate(args.product);
+        evaluate(args.common);
         publish_shared();
         __syncwarp();
         if (elect_one()) {

@@ -1,6 +1,7 @@
-// matmul_hopper, storing exp(product - shift) and each row's share of its sum: see
-// matmul_loss_args.h. Assumes: bfloat16, one matrix and one split; results leave by TMA. Why: the
-// exponentials are taken of packed results, during the next tile's products. The sums
+// matmul_hopper, storing exp(logit - shift) and each row's share of its sum. matmul_loss_args.h has
+// the method.
+// Assumes: bfloat16, one matrix and one split; results leave by TMA.
+// Why:     the exponentials are taken of packed results, during the next tile's wgmmas. The sums
 //          are of the rounded values, so that each row of the gradient adds up to zero.
 #include "cuda/device/ptx_hopper.cuh"
 #include "cuda/matmul/matmul_args.h"
@@ -38,7 +39,7 @@ struct pair_filter {
     }
 
     NT_DEVICE uint32_t apply(uint32_t pair, int half) {
-        // Pinned, or the work on all pairs would be hoisted out of the products' loop, and spill.
+        // Pinned, or the work on all pairs would be hoisted out of the wgmmas' loop, and spill.
         uint32_t pinned[] = {pair};
         pin_registers(pinned);
         float low, high;

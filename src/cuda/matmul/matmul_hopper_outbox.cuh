@@ -37,7 +37,7 @@ struct outbox {
                           const work_item &item) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column, next = 0;
         if constexpr (PACKED) {
-            filter.begin(args.product, sums, row, column);
+            filter.begin(args.common, sums, row, column);
 #pragma unroll
             for (int i = 0; i < SUMS / 2; i++)
                 pairs[i] = pack_pair<result>(value_of(sums[2 * i]), value_of(sums[2 * i + 1]));
@@ -56,7 +56,7 @@ struct outbox {
     NT_DEVICE void send_packed(const nt_matmul_hopper_args &args) {
         if (next % CHUNK_PIECES == 0) stage_pairs(shared_address(free_slot()));
         send(args);
-        if (next == PIECES) filter.end(args.product, row, column);
+        if (next == PIECES) filter.end(args.common, row, column);
     }
 
     NT_DEVICE void stage_pairs(uint32_t slot) {
@@ -101,7 +101,7 @@ struct outbox {
                           shared_address(last_slot()));
             stores_commit();
         } else {
-            deliver_half_chunk(args.product, last_slot() + line * NT_LINE_BYTES, matrix, row + line,
+            deliver_half_chunk(args.common, last_slot() + line * NT_LINE_BYTES, matrix, row + line,
                                first_column);
         }
     }

@@ -16,13 +16,13 @@ template <class T> NT_DEVICE void add_panel(float (&totals)[8], const char *pane
 }
 
 template <class T> NT_DEVICE void sum_rows_of_a(const nt_matmul_hopper_args &args, int panel) {
-    const nt_matmul_args &product = args.product;
+    const nt_matmul_args &common = args.common;
     const int lane = threadIdx.x % 32;
     tma_ring ring = stage_ring();
     for (schedule work(args); work.index < work.end; work.index += work.stride) {
-        const work_item item = work.item(product);
+        const work_item item = work.item(common);
         const uint32_t tile = (uint32_t)item.column / TILE_COLUMNS;
-        const uint32_t share = item.matrix * product.column_tiles + tile;
+        const uint32_t share = item.matrix * common.column_tiles + tile;
         const int row = (int)item.row + 64 * panel;
         float totals[8] = {};
 #pragma unroll 1
@@ -30,17 +30,17 @@ template <class T> NT_DEVICE void sum_rows_of_a(const nt_matmul_hopper_args &arg
             const uint32_t stage = ring.receive();
             if (skip-- == 0) {
                 add_panel<T>(totals, dynamic_shared() + stage * STAGE_BYTES + panel * PANEL_BYTES);
-                skip = product.column_tiles - 1;
+                skip = common.column_tiles - 1;
             }
             __syncwarp();
             ring.release(stage);
         }
-        float *to = args.a_sums + share * product.m + row + 8 * lane;
+        float *to = args.a_sums + share * common.m + row + 8 * lane;
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             totals[i] += __shfl_xor_sync(ALL_LANES, totals[i], 8);
             totals[i] += __shfl_xor_sync(ALL_LANES, totals[i], 16);
-            if (lane < 8 && row + 8 * lane + i < product.m) to[i] = totals[i];
+            if (lane < 8 && row + 8 * lane + i < common.m) to[i] = totals[i];
         }
     }
 }

@@ -4,44 +4,44 @@
 #include <string.h>
 
 #include "base/compiler.h"
-#include "cuda/matmul/matmul_hopper.h"
+#include "cuda/matmul/matmul_tiles.h"
 #include "dispatch/attrs/softmax.h"
 
 enum { A, B, TARGETS };
 enum { EXCESS, LOSS, SCALE };
 
-/* The workspace has the product's part, the shares, two floats a row, and the word `repeat`. */
+/* The workspace has the matmul's part, the shares, two floats a row, and the word `repeat`. */
 typedef struct {
     nt_call operands; /* as nt_op_matmul has them */
-    nt_product product;
-    nt_matmul_plan plan;
+    nt_matmul_job job;
+    nt_matmul_config config;
 } projection;
 
-static bool plan_projection(const nt_call *call, projection *p) {
+static bool configure_projection(const nt_call *call, projection *p) {
     p->operands = *call;
     p->operands.in_count = 2;
-    p->plan = (nt_matmul_plan){.candidate = nt_hopper_candidates};
-    if (!nt_product_of(&p->operands, &p->product)) return false;
-    p->product.call = call;
-    p->product.shape.aligned_out = true;
-    if (!p->plan.candidate->plan(&p->product, &p->plan)) return false;
-    p->plan.splits = 1;
-    p->plan.split_depth = p->product.shape.k;
-    p->plan.single_item_clusters = 0;
-    p->plan.workspace_bytes = (size_t)nt_round_up((int64_t)p->plan.workspace_bytes, 256);
+    p->config = (nt_matmul_config){.candidate = nt_hopper_candidates};
+    if (!nt_matmul_job_of(&p->operands, &p->job)) return false;
+    p->job.call = call;
+    p->job.shape.aligned_out = true;
+    if (!p->config.candidate->configure(&p->job, &p->config)) return false;
+    p->config.splits = 1;
+    p->config.split_depth = p->job.shape.k;
+    p->config.single_item_clusters = 0;
+    p->config.workspace_bytes = (size_t)nt_round_up((int64_t)p->config.workspace_bytes, 256);
     return true;
 }
 
 static size_t workspace_bytes(const nt_call *call) {
     projection p;
-    if (!plan_projection(call, &p)) return 0;
-    const size_t tiles = (size_t)nt_ceil_div(p.product.shape.n, p.plan.tiling.columns);
+    if (!configure_projection(call, &p)) return 0;
+    const size_t tiles = (size_t)nt_ceil_div(p.job.shape.n, p.config.tiling.columns);
     const size_t row_bytes = tiles * sizeof(nt_loss_share) + 2 * sizeof(float);
-    return p.plan.workspace_bytes + (size_t)p.product.shape.m * row_bytes + sizeof(int);
+    return p.config.workspace_bytes + (size_t)p.job.shape.m * row_bytes + sizeof(int);
 }
 
 static nt_matmul_loss_args row_arguments(const nt_tile_work *work) {
-    const nt_call *call = work->product->call;
+    const nt_call *call = work->job->call;
     nt_matmul_loss_args args = {
         .rows = work->args.m,
         .width = work->args.n,
@@ -54,9 +54,9 @@ static nt_matmul_loss_args row_arguments(const nt_tile_work *work) {
         .pitch = call->out[EXCESS].strides[0],
         .loss = call->out[LOSS].data,
         .scale = call->out[SCALE].data,
-        .shares = (nt_loss_share *)((char *)call->workspace + work->plan->workspace_bytes),
+        .shares = (nt_loss_share *)((char *)call->workspace + work->config->workspace_bytes),
         .tiles = (int)work->args.column_tiles,
-        .sink = {work->product->device->fault, call->name}};
+        .sink = {work->job->device->fault, call->name}};
     memcpy(args.a_strides, call->in[A].strides, sizeof args.a_strides);
     memcpy(args.b_strides, call->in[B].strides, sizeof args.b_strides);
     args.shifts = (float *)(args.shares + args.tiles * args.rows);
@@ -75,7 +75,7 @@ static void launch_on_rows(const nt_call *call, const char *entry, int threads_a
 }
 
 static void launch(nt_tile_work *work) {
-    const nt_call *call = work->product->call;
+    const nt_call *call = work->job->call;
     nt_matmul_loss_args args = row_arguments(work);
     uint64_t *words = work->args.epilogue.words;
     words[NT_LOSS_SHIFTS] = (uintptr_t)args.shifts;
@@ -90,13 +90,13 @@ static void launch(nt_tile_work *work) {
 
 static void linear_cross_entropy(const nt_call *call) {
     projection p;
-    if (plan_projection(call, &p)) nt_run_tiles(&p.product, &p.plan, launch);
+    if (configure_projection(call, &p)) nt_run_tiles(&p.job, &p.config, launch);
     else nt_fail(NT_ERROR_RUNTIME, "%s: got too many rows or classes; split the batch", call->name);
 }
 
 static nt_fit fit(const nt_call *call) {
     projection p;
-    const bool runs = call->in[A].dtype == NT_BFLOAT16 && plan_projection(call, &p);
+    const bool runs = call->in[A].dtype == NT_BFLOAT16 && configure_projection(call, &p);
     return runs ? nt_fit_of_sparing(&call->out[EXCESS]) : NT_CANNOT_RUN;
 }
 

@@ -1,9 +1,9 @@
 /* The arguments of matmul_hopper_loss.cu and matmul_hopper_loss_rows.cu. This file is C and CUDA.
  *
- * The product stores e = exp(logit - shift) in place of the logits. With the row's sum taken off
+ * The matmul stores e = exp(logit - shift) in place of the logits. With the row's sum taken off
  * the target's e, that is the gradient but for a factor for each row, so no pass over it is needed.
  * The shift is the target's logit, which can be had beforehand. If a row's sum then leaves the safe
- * range, as when its loss passes 44, the product runs again with that row's largest logit. */
+ * range, as when its loss passes 44, the matmul runs again with that row's largest logit. */
 #ifndef NT_CUDA_MATMUL_MATMUL_LOSS_ARGS_H
 #define NT_CUDA_MATMUL_MATMUL_LOSS_ARGS_H
 
@@ -29,7 +29,7 @@ typedef struct {
     int64_t pitch;
     float *loss, *scale, *target_logits, *shifts;
     nt_loss_share *shares; /* [tiles, rows] */
-    int *repeat;           /* whether the product must run again */
+    int *repeat;           /* whether the matmul must run again */
     int tiles, is_repeat;
     nt_fault_sink sink;
 } nt_matmul_loss_args;

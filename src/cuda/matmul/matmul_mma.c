@@ -19,23 +19,23 @@ static size_t shared_bytes_of(const mma_variant *variant) {
     return (size_t)variant->stages * (size_t)(variant->rows + variant->columns) * NT_LINE_BYTES;
 }
 
-static nt_packing packing_of(const nt_product_shape *shape, nt_operand_form form, bool whole_runs) {
+static nt_packing packing_of(const nt_matmul_shape *shape, nt_operand_form form, bool whole_runs) {
     if (nt_dtype_size(shape->dtype) == 1 && !form.k_major) return NT_PACK_K_MAJOR;
     return whole_runs ? NT_PACK_NONE : NT_PACK_ALIGNED;
 }
 
-static bool plan_mma(const nt_product *product, nt_matmul_plan *plan) {
-    const nt_product_shape *shape = &product->shape;
-    const mma_variant *variant = plan->candidate->variant;
-    const int sm = product->device->sm;
+static bool configure_mma(const nt_matmul_job *job, nt_matmul_config *config) {
+    const nt_matmul_shape *shape = &job->shape;
+    const mma_variant *variant = config->candidate->variant;
+    const int sm = job->device->sm;
     const int item_bytes = (int)nt_dtype_size(shape->dtype);
     const bool needs_sm_80 =
         (item_bytes > 1 && shape->dtype != NT_FLOAT16) || !variant->through_registers;
     if ((item_bytes > 2 && !shape->tf32) || (needs_sm_80 && sm < 80) ||
-        shared_bytes_of(variant) > product->device->shared_bytes)
+        shared_bytes_of(variant) > job->device->shared_bytes)
         return false;
     const double area = variant->rows * variant->columns;
-    plan->tiling =
+    config->tiling =
         (nt_tiling){.rows = variant->rows,
                     .columns = variant->columns,
                     .depth = NT_LINE_BYTES / item_bytes,
@@ -45,11 +45,11 @@ static bool plan_mma(const nt_product *product, nt_matmul_plan *plan) {
                     .item_clocks = 800 + area / 8,
                     .pack_a = packing_of(shape, shape->a, nt_a_is_whole_runs(shape)),
                     .pack_b = packing_of(shape, shape->b, nt_b_is_whole_runs(shape))};
-    return nt_plan_tiles(product, plan);
+    return nt_configure_tiles(job, config);
 }
 
 static void launch_mma(nt_tile_work *work) {
-    const mma_variant *variant = work->plan->candidate->variant;
+    const mma_variant *variant = work->config->candidate->variant;
     nt_cuda_function *kernel =
         nt_tile_kernel(work, "matmul/matmul_mma.cu", "matmul_mma",
                        NT_DEFINES({"WARP_ROWS", variant->warp_rows}, {"STAGES", variant->stages},
@@ -57,16 +57,16 @@ static void launch_mma(nt_tile_work *work) {
     const int warps = variant->rows / variant->warp_rows * (variant->columns / 64);
     const nt_cuda_grid grid = {
         .blocks = {work->items}, .threads = {32 * warps}, .shared_bytes = shared_bytes_of(variant)};
-    nt_cuda_launch(work->product->call, kernel, grid, &work->args, sizeof work->args);
+    nt_cuda_launch(work->job->call, kernel, grid, &work->args, sizeof work->args);
 }
 
-static bool run_mma(const nt_product *product, const nt_matmul_plan *plan) {
-    return nt_run_tiles(product, plan, launch_mma);
+static bool run_mma(const nt_matmul_job *job, const nt_matmul_config *config) {
+    return nt_run_tiles(job, config, launch_mma);
 }
 
-#define MMA(name, ...)                                                      \
-    {                                                                       \
-        name, plan_mma, run_mma, NULL, &(const mma_variant) { __VA_ARGS__ } \
+#define MMA(name, ...)                                                           \
+    {                                                                            \
+        name, configure_mma, run_mma, NULL, &(const mma_variant) { __VA_ARGS__ } \
     }
 
 const nt_matmul_candidate nt_mma_candidates[] = {

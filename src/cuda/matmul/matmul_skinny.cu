@@ -21,8 +21,8 @@ struct strip {
     int64_t thin_pitch, broad_pitch;
     int thin_count, broad_count;
 
-    NT_DEVICE explicit strip(const nt_matmul_args &product)
-        : args(product), item(find_item<TILE_ROWS, TILE_COLUMNS>(product, blockIdx.x)) {
+    NT_DEVICE explicit strip(const nt_matmul_args &common)
+        : args(common), item(find_item<TILE_ROWS, TILE_COLUMNS>(common, blockIdx.x)) {
         const operand *a = corner_of<A_K_MAJOR>(args.a, item, item.row);
         const operand *b = corner_of<B_K_MAJOR>(args.b, item, item.column);
         const int rows = inside(args.m - item.row, TILE_ROWS),

@@ -1,4 +1,4 @@
-// What the matrix-product kernels share: finding a work item, and delivering its results.
+// What the matmul kernels share: finding a work item, and delivering its results.
 // Defines: DTYPE of the operands; RESULT_DTYPE, which is wider for partial sums; ALIGNED_OUT if the
 //          bias and each row of the result are whole runs of 16 aligned bytes. For operands of one
 //          byte also B_DTYPE, SCALING, and PROMOTES if sums of float8 must keep a float's accuracy.

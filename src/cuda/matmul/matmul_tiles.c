@@ -5,7 +5,7 @@
 
 #include "base/compiler.h"
 
-/* Rough figures that hold across recent GPUs. They only have to rank plans. */
+/* Rough figures that hold across recent GPUs. They only have to rank configurations. */
 #define LAUNCH_CLOCKS 4000.0
 #define MEMORY_BYTES_A_CLOCK 16.0 /* for each SM */
 
@@ -16,11 +16,11 @@
 
 static int64_t run_of(nt_dtype dtype) { return 16 / (int64_t)nt_dtype_size(dtype); }
 
-bool nt_a_is_whole_runs(const nt_product_shape *shape) {
+bool nt_a_is_whole_runs(const nt_matmul_shape *shape) {
     return shape->a.aligned && (shape->a.k_major ? shape->k : shape->m) % run_of(shape->dtype) == 0;
 }
 
-bool nt_b_is_whole_runs(const nt_product_shape *shape) {
+bool nt_b_is_whole_runs(const nt_matmul_shape *shape) {
     return shape->b.aligned && (shape->b.k_major ? shape->k : shape->n) % run_of(shape->dtype) == 0;
 }
 
@@ -32,7 +32,7 @@ typedef struct {
     size_t bytes; /* 0 if there is no copy */
 } operand_copy;
 
-static operand_copy copy_of(const nt_product_shape *shape, nt_operand_form form, int64_t extent,
+static operand_copy copy_of(const nt_matmul_shape *shape, nt_operand_form form, int64_t extent,
                             nt_packing packing) {
     operand_copy copy = {.k_major = form.k_major || packing == NT_PACK_K_MAJOR};
     if (packing == NT_PACK_NONE) return copy;
@@ -47,40 +47,40 @@ static operand_copy copy_of(const nt_product_shape *shape, nt_operand_form form,
     return copy;
 }
 
-static int64_t result_count(const nt_product_shape *shape) {
+static int64_t result_count(const nt_matmul_shape *shape) {
     return shape->batch * shape->m * shape->n;
 }
 
-static nt_dtype partial_dtype(const nt_product_shape *shape) {
+static nt_dtype partial_dtype(const nt_matmul_shape *shape) {
     return shape->result_dtype == NT_INT32 ? NT_INT32 : nt_compute_dtype(shape->result_dtype);
 }
 
-static size_t partial_bytes(const nt_product_shape *shape, int64_t splits) {
+static size_t partial_bytes(const nt_matmul_shape *shape, int64_t splits) {
     if (splits == 1) return 0;
     return (size_t)(splits * result_count(shape)) * nt_dtype_size(partial_dtype(shape));
 }
 
-/* ---- Planning ---- */
+/* ---- Configuring ---- */
 
-static int64_t tile_count(const nt_product_shape *shape, const nt_tiling *tiling) {
+static int64_t tile_count(const nt_matmul_shape *shape, const nt_tiling *tiling) {
     return shape->batch * nt_ceil_div(shape->m, tiling->rows) *
            nt_ceil_div(shape->n, tiling->columns);
 }
 
-static double memory_clocks(const nt_product *product, double bytes) {
-    return bytes / (MEMORY_BYTES_A_CLOCK * product->device->processors);
+static double memory_clocks(const nt_matmul_job *job, double bytes) {
+    return bytes / (MEMORY_BYTES_A_CLOCK * job->device->processors);
 }
 
 /* A further kernel, for which these bytes are written and read once more. */
-static double pass_clocks(const nt_product *product, size_t bytes) {
-    return bytes ? LAUNCH_CLOCKS + memory_clocks(product, 2.0 * (double)bytes) : 0;
+static double pass_clocks(const nt_matmul_job *job, size_t bytes) {
+    return bytes ? LAUNCH_CLOCKS + memory_clocks(job, 2.0 * (double)bytes) : 0;
 }
 
 /* Takes this split, in which the busiest SM works for `busy_clocks`, if it is the best so far. */
-static void offer(const nt_product *product, nt_matmul_plan *plan, int64_t split_steps,
+static void offer(const nt_matmul_job *job, nt_matmul_config *config, int64_t split_steps,
                   double busy_clocks, int64_t single_item_clusters) {
-    const nt_product_shape *shape = &product->shape;
-    const int64_t split_depth = split_steps * plan->tiling.depth,
+    const nt_matmul_shape *shape = &job->shape;
+    const int64_t split_depth = split_steps * config->tiling.depth,
                   splits = nt_ceil_div(shape->k, split_depth);
     if (split_depth > MAX_SPLIT_DEPTH || (splits > 1 && result_count(shape) > INT32_MAX)) return;
     const int64_t a_count = (shape->a.same_matrix ? 1 : shape->batch) * shape->m * shape->k;
@@ -88,40 +88,41 @@ static void offer(const nt_product *product, nt_matmul_plan *plan, int64_t split
     const double bytes = (double)(a_count + b_count) * (double)nt_dtype_size(shape->dtype) +
                          (double)result_count(shape) * (double)nt_dtype_size(shape->result_dtype);
     /* The longer of arithmetic and traffic counts most, but they never overlap perfectly. */
-    const double clocks = hypot(busy_clocks, memory_clocks(product, bytes)) +
-                          pass_clocks(product, partial_bytes(shape, splits));
-    if (clocks >= plan->clocks) return;
-    plan->clocks = clocks;
-    plan->split_depth = split_depth;
-    plan->splits = (uint32_t)splits;
-    plan->single_item_clusters = (uint32_t)single_item_clusters;
+    const double clocks = hypot(busy_clocks, memory_clocks(job, bytes)) +
+                          pass_clocks(job, partial_bytes(shape, splits));
+    if (clocks >= config->clocks) return;
+    config->clocks = clocks;
+    config->split_depth = split_depth;
+    config->splits = (uint32_t)splits;
+    config->single_item_clusters = (uint32_t)single_item_clusters;
 }
 
 static double item_clocks(const nt_tiling *tiling, int64_t steps) {
     return (double)steps * tiling->step_clocks + tiling->item_clocks;
 }
 
-static void offer_even_splits(const nt_product *product, nt_matmul_plan *plan, int64_t workers) {
-    const nt_tiling *tiling = &plan->tiling;
-    const int64_t tiles = tile_count(&product->shape, tiling),
-                  steps = nt_ceil_div(product->shape.k, tiling->depth);
-    const int64_t fewest = nt_ceil_div(product->shape.k, MAX_SPLIT_DEPTH / 2);
+static void offer_even_splits(const nt_matmul_job *job, nt_matmul_config *config, int64_t workers) {
+    const nt_tiling *tiling = &config->tiling;
+    const int64_t tiles = tile_count(&job->shape, tiling),
+                  steps = nt_ceil_div(job->shape.k, tiling->depth);
+    const int64_t fewest = nt_ceil_div(job->shape.k, MAX_SPLIT_DEPTH / 2);
     const int64_t useful =
         nt_min64(nt_min64(steps, MAX_SPLITS), 4 * workers * tiling->resident / tiles);
     for (int64_t splits = fewest; splits <= nt_max64(fewest, useful); splits++) {
         const int64_t split_steps = nt_ceil_div(steps, splits);
         const double rounds = (double)nt_ceil_div(tiles * nt_ceil_div(steps, split_steps), workers);
         const double slowed = fmax(rounds, (2 * rounds + tiling->resident) / 3); /* by idle slots */
-        offer(product, plan, split_steps, slowed * item_clocks(tiling, split_steps), 0);
+        offer(job, config, split_steps, slowed * item_clocks(tiling, split_steps), 0);
     }
 }
 
 /* As many long splits as give each worker one item, and a short one that the rest share. Unlike an
  * equal share of all steps for each worker, it keeps them at the same k, and so in L2 together. */
-static void offer_uneven_split(const nt_product *product, nt_matmul_plan *plan, int64_t workers) {
-    const nt_tiling *tiling = &plan->tiling;
-    const int64_t tiles = tile_count(&product->shape, tiling),
-                  steps = nt_ceil_div(product->shape.k, tiling->depth);
+static void offer_uneven_split(const nt_matmul_job *job, nt_matmul_config *config,
+                               int64_t workers) {
+    const nt_tiling *tiling = &config->tiling;
+    const int64_t tiles = tile_count(&job->shape, tiling),
+                  steps = nt_ceil_div(job->shape.k, tiling->depth);
     const int64_t long_splits = workers / tiles, spare_workers = workers % tiles;
     if (long_splits == 0 || spare_workers == 0) return;
     const int64_t short_items = nt_ceil_div(tiles, spare_workers); /* for each spare worker */
@@ -129,33 +130,33 @@ static void offer_uneven_split(const nt_product *product, nt_matmul_plan *plan, 
                          (tiling->step_clocks * (double)(1 + long_splits * short_items));
     const int64_t long_steps = (int64_t)ceil(share);
     if (long_splits * long_steps < steps)
-        offer(product, plan, long_steps, item_clocks(tiling, long_steps), long_splits * tiles);
+        offer(job, config, long_steps, item_clocks(tiling, long_steps), long_splits * tiles);
 }
 
-bool nt_plan_tiles(const nt_product *product, nt_matmul_plan *plan) {
-    const nt_product_shape *shape = &product->shape;
-    const nt_tiling *tiling = &plan->tiling;
-    const int64_t workers = product->device->processors / tiling->cluster;
+bool nt_configure_tiles(const nt_matmul_job *job, nt_matmul_config *config) {
+    const nt_matmul_shape *shape = &job->shape;
+    const nt_tiling *tiling = &config->tiling;
+    const int64_t workers = job->device->processors / tiling->cluster;
     if (workers == 0 || tile_count(shape, tiling) > INT32_MAX) return false;
-    plan->clocks = INFINITY;
-    offer_even_splits(product, plan, workers);
-    if (tiling->persistent) offer_uneven_split(product, plan, workers);
-    if (isinf(plan->clocks)) return false;
+    config->clocks = INFINITY;
+    offer_even_splits(job, config, workers);
+    if (tiling->persistent) offer_uneven_split(job, config, workers);
+    if (isinf(config->clocks)) return false;
     const size_t a_bytes = copy_of(shape, shape->a, shape->m, tiling->pack_a).bytes;
     const size_t b_bytes = copy_of(shape, shape->b, shape->n, tiling->pack_b).bytes;
-    plan->clocks += LAUNCH_CLOCKS + pass_clocks(product, a_bytes) + pass_clocks(product, b_bytes);
-    plan->workspace_bytes = a_bytes + b_bytes + partial_bytes(shape, plan->splits);
+    config->clocks += LAUNCH_CLOCKS + pass_clocks(job, a_bytes) + pass_clocks(job, b_bytes);
+    config->workspace_bytes = a_bytes + b_bytes + partial_bytes(shape, config->splits);
     /* If all SMs together span many whole rows of tiles, a is best read once, row after row. */
-    const bool is_narrow = nt_ceil_div(shape->n, tiling->columns) * 5 <= workers;
-    plan->band = is_narrow ? 1
-                           : (uint32_t)nt_min64(nt_ceil_div(BAND_ROWS, tiling->rows),
-                                                nt_ceil_div(shape->m, tiling->rows));
+    const bool few_columns = nt_ceil_div(shape->n, tiling->columns) * 5 <= workers;
+    config->band = few_columns ? 1
+                               : (uint32_t)nt_min64(nt_ceil_div(BAND_ROWS, tiling->rows),
+                                                    nt_ceil_div(shape->m, tiling->rows));
     return true;
 }
 
 /* ---- Running ---- */
 
-static nt_matmul_operand pack(const nt_product *product, nt_matmul_operand from,
+static nt_matmul_operand pack(const nt_matmul_job *job, nt_matmul_operand from,
                               const operand_copy *copy, void *to) {
     if (copy->bytes == 0) return from;
     const nt_matmul_pack_args args = {from,
@@ -165,33 +166,32 @@ static nt_matmul_operand pack(const nt_product *product, nt_matmul_operand from,
                                       copy->pitch,
                                       (uint32_t)nt_ceil_div(copy->lines, NT_PACK_TILE),
                                       (uint32_t)nt_ceil_div(copy->pitch, NT_PACK_TILE)};
-    nt_cuda_function *kernel =
-        nt_cuda_kernel(product->call, "matmul/matmul_pack.cu", "matmul_pack",
-                       NT_DEFINES({"BYTES", (int64_t)nt_dtype_size(product->shape.dtype)},
-                                  {"TURN", copy->turned}));
+    nt_cuda_function *kernel = nt_cuda_kernel(
+        job->call, "matmul/matmul_pack.cu", "matmul_pack",
+        NT_DEFINES({"BYTES", (int64_t)nt_dtype_size(job->shape.dtype)}, {"TURN", copy->turned}));
     const nt_cuda_grid grid = {.blocks = {copy->matrices * args.line_tiles * args.length_tiles},
                                .threads = {256}};
-    nt_cuda_launch(product->call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch(job->call, kernel, grid, &args, sizeof args);
     return (nt_matmul_operand){to, copy->pitch, copy->matrices > 1 ? copy->lines * copy->pitch : 0};
 }
 
 static nt_cuda_function *kernel_with_result(nt_tile_work *work, const char *file, const char *entry,
                                             nt_defines own) {
-    nt_define defines[MAX_DEFINES] = {{"DTYPE", work->product->shape.dtype},
+    nt_define defines[MAX_DEFINES] = {{"DTYPE", work->job->shape.dtype},
                                       {"RESULT_DTYPE", work->result_dtype},
                                       {"ALIGNED_OUT", work->aligned_out}};
     memcpy(defines + 3, own.items, (size_t)own.count * sizeof *defines);
     const nt_defines all = {defines, 3 + own.count};
-    const nt_product *product = work->product;
-    if (!work->has_epilogue) return nt_cuda_kernel(product->call, file, entry, all);
-    work->args.epilogue = product->epilogue.args;
-    return nt_cuda_staged_kernel(product->call, file, entry, all, NULL, &product->epilogue);
+    const nt_matmul_job *job = work->job;
+    if (!work->has_epilogue) return nt_cuda_kernel(job->call, file, entry, all);
+    work->args.epilogue = job->epilogue.args;
+    return nt_cuda_staged_kernel(job->call, file, entry, all, NULL, &job->epilogue);
 }
 
 nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const char *entry,
                                  nt_defines defines) {
-    const nt_product_shape *shape = &work->product->shape;
-    const nt_tiling *tiling = &work->plan->tiling;
+    const nt_matmul_shape *shape = &work->job->shape;
+    const nt_tiling *tiling = &work->config->tiling;
     nt_define all[MAX_DEFINES] = {
         {"B_DTYPE", shape->b_dtype},      {"SCALING", shape->scaling},
         {"PROMOTES", shape->promotes},    {"A_K_MAJOR", work->a_k_major},
@@ -203,49 +203,49 @@ nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const cha
 
 /* `whole` is the work as if there were no splits. */
 static void sum_splits(nt_tile_work whole, const void *partials) {
-    const nt_product *product = whole.product;
-    const int64_t count = whole.aligned_out ? run_of(partial_dtype(&product->shape)) : 1;
+    const nt_matmul_job *job = whole.job;
+    const int64_t count = whole.aligned_out ? run_of(partial_dtype(&job->shape)) : 1;
     whole.args.a.data = partials;
     nt_cuda_function *kernel =
         kernel_with_result(&whole, "matmul/matmul_sum_splits.cu", "matmul_sum_splits",
                            NT_DEFINES({"NEIGHBOURS", count}));
-    const nt_cuda_grid grid = {.blocks = {nt_ceil_div(result_count(&product->shape), 256 * count)},
+    const nt_cuda_grid grid = {.blocks = {nt_ceil_div(result_count(&job->shape), 256 * count)},
                                .threads = {256},
-                               .overlaps = product->device->has_wgmma};
-    nt_cuda_launch(product->call, kernel, grid, &whole.args, sizeof whole.args);
+                               .overlaps = job->device->has_wgmma};
+    nt_cuda_launch(job->call, kernel, grid, &whole.args, sizeof whole.args);
 }
 
-bool nt_run_tiles(const nt_product *product, const nt_matmul_plan *plan,
+bool nt_run_tiles(const nt_matmul_job *job, const nt_matmul_config *config,
                   void (*launch)(nt_tile_work *work)) {
-    const nt_product_shape *shape = &product->shape;
-    const nt_tiling *tiling = &plan->tiling;
+    const nt_matmul_shape *shape = &job->shape;
+    const nt_tiling *tiling = &config->tiling;
     const operand_copy a = copy_of(shape, shape->a, shape->m, tiling->pack_a);
     const operand_copy b = copy_of(shape, shape->b, shape->n, tiling->pack_b);
-    char *workspace = product->call->workspace;
-    nt_tile_work work = {product,
-                         plan,
-                         {.a_scale = product->a_scale,
-                          .b_scale = product->b_scale,
-                          .bias = product->bias,
-                          .out = product->out,
+    char *workspace = job->call->workspace;
+    nt_tile_work work = {job,
+                         config,
+                         {.a_scale = job->a_scale,
+                          .b_scale = job->b_scale,
+                          .bias = job->bias,
+                          .out = job->out,
                           .m = shape->m,
                           .n = shape->n,
                           .k = shape->k,
-                          .split_depth = plan->split_depth,
+                          .split_depth = config->split_depth,
                           .batch = (uint32_t)shape->batch,
-                          .splits = plan->splits,
+                          .splits = config->splits,
                           .row_tiles = (uint32_t)nt_ceil_div(shape->m, tiling->rows),
                           .column_tiles = (uint32_t)nt_ceil_div(shape->n, tiling->columns),
-                          .band = plan->band},
+                          .band = config->band},
                          a.k_major,
                          b.k_major,
                          shape->aligned_out,
                          shape->has_epilogue,
                          shape->result_dtype,
-                         tile_count(shape, tiling) * plan->splits};
-    work.args.a = pack(product, product->a, &a, workspace);
-    work.args.b = pack(product, product->b, &b, a.bytes ? workspace + a.bytes : workspace);
-    if (plan->splits == 1) {
+                         tile_count(shape, tiling) * config->splits};
+    work.args.a = pack(job, job->a, &a, workspace);
+    work.args.b = pack(job, job->b, &b, a.bytes ? workspace + a.bytes : workspace);
+    if (config->splits == 1) {
         launch(&work);
         return true;
     }
