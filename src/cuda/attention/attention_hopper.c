@@ -149,7 +149,7 @@ static void launch_persistent(const nt_attention_job *job, hopper_kernel kernel,
     const nt_cuda_grid grid = {.blocks = {nt_min64(args->schedule.units, job->device->processors)},
                                .threads = {WARPGROUP * (kernel.consumers + 1)},
                                .shared_bytes = shared_bytes_of(&kernel, depth_of(job), slots),
-                               .overlaps = true};
+                               .is_dependent = true};
     nt_cuda_launch(job->call, compile(job, &kernel, slots), grid, args, sizeof *args);
 }
 

@@ -3,7 +3,6 @@
 #include "cuda/conv/conv.h"
 #include "cuda/conv/conv_args.h"
 #include "cuda/matmul/matmul_args.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
 
 /* ---- Phases ---- */
@@ -82,7 +81,7 @@ static void launch_phases(const nt_conv_job *job, nt_cuda_function *kernel, nt_c
         const int count = (int)nt_min64(NT_CONV_PHASES, phases - first);
         for (int i = first == 0; i < count; i++) args->phases[i] = phase_at(shape, first + i);
         if (shape->pass != NT_CONV_WEIGHT) grid.blocks[1] = count;
-        nt_cuda_launch_early(job->call, kernel, grid, args, sizeof *args);
+        nt_cuda_launch_dependent(job->call, kernel, grid, args, sizeof *args);
     }
     if (shape->pass == NT_CONV_WEIGHT) nt_conv_sum_partials(job, (int)grid.blocks[1]);
 }
@@ -227,7 +226,7 @@ static bool run_thin(const nt_conv_job *job) {
     nt_cuda_function *kernel =
         nt_conv_kernel(job, "conv/conv_thin.cu", "conv_thin",
                        NT_DEFINES({"DTYPE", shape->dtype}, {"PASS", shape->pass}, {"AXES", 2}));
-    nt_cuda_launch_early(job->call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch_dependent(job->call, kernel, grid, &args, sizeof args);
     if (shape->pass == NT_CONV_WEIGHT) nt_conv_sum_partials(job, (int)grid.blocks[1]);
     return true;
 }
@@ -276,7 +275,7 @@ static bool run_depthwise(const nt_conv_job *job) {
         nt_conv_arguments transpose = args;
         args.other = job->call->workspace;
         const int64_t weights = (int64_t)shape->groups * shape->filters * args.taps;
-        nt_cuda_launch_early(
+        nt_cuda_launch_dependent(
             job->call, nt_conv_kernel(job, "conv/conv_depthwise.cu", "depthwise_weights", defines),
             (nt_cuda_grid){.blocks = {nt_ceil_div(weights, NT_DEPTHWISE_THREADS)},
                            .threads = {NT_DEPTHWISE_THREADS}},

@@ -279,7 +279,7 @@ static void launch_gathering(const nt_conv_job *job, tiling *cut) {
     const nt_cuda_grid grid = {.blocks = {nt_min64(args.items, job->device->processors)},
                                .threads = {NT_CONV_THREADS},
                                .shared_bytes = job->device->shared_bytes,
-                               .overlaps = true};
+                               .is_dependent = true};
     nt_cuda_launch(job->call, kernel, grid, &args, sizeof args);
 }
 
@@ -299,7 +299,7 @@ static nt_cuda_grid weight_grid(const nt_conv_job *job, tiling *cut) {
                                                     job->device->processors, SPLIT_OVERHEAD)},
                           .threads = {NT_CONV_WEIGHT_THREADS},
                           .shared_bytes = job->device->shared_bytes,
-                          .overlaps = true};
+                          .is_dependent = true};
 }
 
 static void launch_weight_gradient(const nt_conv_job *job, tiling *cut) {

@@ -61,7 +61,7 @@ static void attention(const nt_call *call) {
         call, "decode/decode_attention.cu", "decode_attention",
         NT_DEFINES({"DTYPE", cache->dtype}, {"RESULT_DTYPE", result->dtype}, {"DEPTH", depth},
                    {"LANES", lanes}, {"HEADS", heads}, {"KEYS", keys}));
-    nt_cuda_launch_early(
+    nt_cuda_launch_dependent(
         call, function,
         (nt_cuda_grid){{splits, args.heads / heads, rows}, .threads = {NT_DECODE_THREADS}}, &args,
         sizeof args);
@@ -76,12 +76,12 @@ static void sample(const nt_call *call) {
                                  .vocabulary = (int)call->in->shape[1],
                                  .rule = *(const nt_sample_rule *)call->attrs};
     if (nt_sample_filters(args.rule))
-        nt_cuda_launch_early(
+        nt_cuda_launch_dependent(
             call, nt_cuda_kernel(call, "decode/sample_cutoff.cu", "sample_cutoff", NT_NO_DEFINES),
             (nt_cuda_grid){{rows}, .threads = {NT_CUTOFF_THREADS}}, &args, sizeof args);
     const int64_t blocks =
         nt_min64(nt_ceil_div(args.vocabulary, 4 * NT_DECODE_THREADS), NT_SAMPLE_MAX_BLOCKS);
-    nt_cuda_launch_early(
+    nt_cuda_launch_dependent(
         call, nt_cuda_kernel(call, "decode/sample_draw.cu", "sample_draw", NT_NO_DEFINES),
         (nt_cuda_grid){{rows, blocks}, .threads = {NT_DECODE_THREADS}}, &args, sizeof args);
 }

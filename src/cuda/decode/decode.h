@@ -4,7 +4,7 @@
 
 #include "base/compiler.h"
 #include "cuda/decode/decode_args.h"
-#include "cuda/runtime/dependent_launch.h"
+#include "cuda/runtime/launch.h"
 #include "dispatch/attrs/decode.h"
 
 static inline int64_t nt_power_of_two_from(int64_t least) {

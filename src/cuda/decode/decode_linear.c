@@ -48,8 +48,8 @@ static void multiply_floats(const nt_call *call, const nt_decode_linear_args *ar
                    {"LINES", lines}, {"ROWS", rows},
                    {"MIN_BLOCKS", nt_min64(resident / threads, MAX_RESIDENT_BLOCKS)}));
     const int64_t blocks = nt_ceil_div(args->outputs, outputs_of(attrs, lines)) * groups;
-    nt_cuda_launch_early(call, function, (nt_cuda_grid){{blocks}, .threads = {(int)threads}}, args,
-                         sizeof *args);
+    nt_cuda_launch_dependent(call, function, (nt_cuda_grid){{blocks}, .threads = {(int)threads}},
+                             args, sizeof *args);
 }
 
 static void normalize(const nt_call *call, const nt_decode_linear_args *args, nt_dtype dtype) {
@@ -58,9 +58,9 @@ static void normalize(const nt_call *call, const nt_decode_linear_args *args, nt
         nt_cuda_kernel(call, "decode/decode_norm.cu", "decode_norm",
                        NT_DEFINES({"DTYPE", dtype}, {"NORM", attrs->norm},
                                   {"RUNS", nt_ceil_div(args->k, (int64_t)4 * NT_DECODE_THREADS)}));
-    nt_cuda_launch_early(call, function,
-                         (nt_cuda_grid){{args->rows}, .threads = {NT_DECODE_THREADS}}, args,
-                         sizeof *args);
+    nt_cuda_launch_dependent(call, function,
+                             (nt_cuda_grid){{args->rows}, .threads = {NT_DECODE_THREADS}}, args,
+                             sizeof *args);
 }
 
 static void multiply_tiles(const nt_call *call, const nt_decode_linear_args *args, nt_dtype dtype) {
@@ -83,8 +83,9 @@ static void multiply_tiles(const nt_call *call, const nt_decode_linear_args *arg
                    {"ENDING", attrs->ending}, {"X_TILES", x_tiles}, {"WARPS", warps},
                    {"DEPTH", depth}, {"K", args->k},
                    {"MIN_BLOCKS", nt_min64(resident / (WARP * warps), MAX_RESIDENT_BLOCKS)}));
-    nt_cuda_launch_early(call, function, (nt_cuda_grid){{blocks}, .threads = {WARP * (int)warps}},
-                         args, sizeof *args);
+    nt_cuda_launch_dependent(call, function,
+                             (nt_cuda_grid){{blocks}, .threads = {WARP * (int)warps}}, args,
+                             sizeof *args);
 }
 
 static void run_decode_linear(const nt_call *call) {

@@ -158,7 +158,7 @@ void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
         .shared_bytes =
             (size_t)(variant->stages * stage_bytes + consumer_warps * variant->slots * slot_bytes),
         .cluster = variant->cluster,
-        .overlaps = true};
+        .is_dependent = true};
     nt_cuda_launch(work->job->call, kernel, grid, &args, sizeof args);
 }
 

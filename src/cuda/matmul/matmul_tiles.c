@@ -211,7 +211,7 @@ static void sum_splits(nt_tile_work whole, const void *partials) {
                            NT_DEFINES({"NEIGHBOURS", count}));
     const nt_cuda_grid grid = {.blocks = {nt_ceil_div(result_count(&job->shape), 256 * count)},
                                .threads = {256},
-                               .overlaps = job->device->has_wgmma};
+                               .is_dependent = true};
     nt_cuda_launch(job->call, kernel, grid, &whole.args, sizeof whole.args);
 }
 

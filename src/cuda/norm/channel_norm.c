@@ -2,7 +2,6 @@
 #include "cuda/norm/channel_norm_args.h"
 
 #include "cuda/pointwise/stage.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
 #include "dispatch/attrs/norm.h"
 
@@ -126,10 +125,10 @@ static void launch(const nt_call *call, const plan *p, const char *entry, nt_cud
         {"DTYPE", p->dtype}, {"PARAMETER_DTYPE", p->parameter_dtype}, {"BACKWARD", p->backward},
         {"PLANES", p->planes}, {"UNROLL", p->unroll}, {"BLOCKS", p->blocks}, {"VECTOR", p->vector},
         {"WIDE_OFFSETS", nt_array_count(call->in) > INT32_MAX});
-    nt_cuda_launch_early(call,
-                         nt_cuda_staged_kernel(call, "norm/channel_norm.cu", entry, defines,
-                                               &p->prologue, &p->epilogue),
-                         grid, &p->arguments, sizeof p->arguments);
+    nt_cuda_launch_dependent(call,
+                             nt_cuda_staged_kernel(call, "norm/channel_norm.cu", entry, defines,
+                                                   &p->prologue, &p->epilogue),
+                             grid, &p->arguments, sizeof p->arguments);
 }
 
 static nt_cuda_grid grid_of_groups(const nt_channel_norm_arguments *a) {

@@ -3,7 +3,6 @@
 
 #include "cuda/norm/norm_args.h"
 #include "cuda/pointwise/stage.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/row_reader.h"
 
 enum {
@@ -72,7 +71,7 @@ static void norm(const nt_call *call) {
     const nt_defines defines = NT_DEFINES(
         {"DTYPE", x->dtype}, {"PARAMETER_DTYPE", s.parameter_dtype}, {"VECTOR", how.vector},
         {"BATCH", how.batch}, {"RMS", attrs->rms}, {"RAGGED_ROWS", ragged});
-    nt_cuda_launch_early(
+    nt_cuda_launch_dependent(
         call,
         nt_cuda_staged_kernel(call, "norm/norm.cu", "normalize", defines, &s.prologue, &s.epilogue),
         grid, &args, sizeof args);
@@ -142,10 +141,10 @@ static void launch_backward(const nt_call *call, const norm_backward_plan *plan,
                    {"SUM_DTYPE", s->epilogue.summed ? s->epilogue.summed->dtype : 0},
                    {"VECTOR", plan->vector}, {"HELD", plan->held}, {"TILED", plan->tiles > 1},
                    {"RESIDENT_THREADS", plan->resident_threads});
-    nt_cuda_launch_early(call,
-                         nt_cuda_staged_kernel(call, "norm/norm_backward.cu", entry, defines,
-                                               &s->prologue, &s->epilogue),
-                         grid, args, sizeof *args);
+    nt_cuda_launch_dependent(call,
+                             nt_cuda_staged_kernel(call, "norm/norm_backward.cu", entry, defines,
+                                                   &s->prologue, &s->epilogue),
+                             grid, args, sizeof *args);
 }
 
 static void norm_backward(const nt_call *call) {

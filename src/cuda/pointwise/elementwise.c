@@ -4,7 +4,6 @@
 #include "base/compiler.h"
 #include "cuda/pointwise/pointwise.h"
 #include "cuda/pointwise/sequences_args.h"
-#include "cuda/runtime/dependent_launch.h"
 
 /* A grid in which each thread makes `lanes` elements. */
 static nt_cuda_grid grid_for(int64_t count, int64_t lanes) {
@@ -57,7 +56,7 @@ static void run_dropout(const nt_call *call) {
                                             .offset = attrs->random.offset,
                                             .threshold = attrs->threshold,
                                             .scale = attrs->scale};
-    nt_cuda_launch_early(
+    nt_cuda_launch_dependent(
         call,
         nt_cuda_kernel(call, "pointwise/dropout.cu", "dropout", NT_DEFINES({"DTYPE", out->dtype})),
         grid_for(arguments.count, NT_DROPOUT_LANES), &arguments, sizeof arguments);

@@ -4,7 +4,6 @@
 #include "base/compiler.h"
 #include "cuda/pointwise/foreach_norm_args.h"
 #include "cuda/pointwise/pointwise.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/walk.h"
 #include "dispatch/attrs/elementwise.h"
 
@@ -47,8 +46,8 @@ static void flush(const nt_call *call, const nt_pointwise_variant *variant,
     if (arguments->table.group_count == 0) return;
     const nt_cuda_grid grid = {.blocks = {block_count(&arguments->table)},
                                .threads = {NT_POINTWISE_THREADS}};
-    nt_cuda_launch_early(call, nt_cuda_pointwise_kernel(call, variant), grid, arguments,
-                         sizeof *arguments);
+    nt_cuda_launch_dependent(call, nt_cuda_pointwise_kernel(call, variant), grid, arguments,
+                             sizeof *arguments);
     arguments->table.group_count = 0;
 }
 
@@ -107,9 +106,10 @@ static void launch_norm_stage(const nt_call *call, const char *entry, int64_t bl
     if (blocks == 0) return;
     const nt_defines defines =
         NT_DEFINES({"DTYPE", call->in[0].dtype}, {"ORDER", kind_of_order(arguments->order)});
-    nt_cuda_launch_early(call, nt_cuda_kernel(call, "pointwise/foreach_norm.cu", entry, defines),
-                         (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_FOREACH_NORM_THREADS}},
-                         arguments, sizeof *arguments);
+    nt_cuda_launch_dependent(
+        call, nt_cuda_kernel(call, "pointwise/foreach_norm.cu", entry, defines),
+        (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_FOREACH_NORM_THREADS}}, arguments,
+        sizeof *arguments);
 }
 
 static void run_norm(const nt_call *call) {

@@ -2,7 +2,6 @@
 #include "cuda/pointwise/pointwise.h"
 
 #include "base/compiler.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/walk.h"
 #include "dispatch/attrs/elementwise.h"
 
@@ -79,9 +78,9 @@ static bool choose_accesses(plan *p, int vector, bool across) {
 }
 
 static void launch(const plan *p, int64_t blocks, const void *arguments, const void *end) {
-    nt_cuda_launch_early(p->call, nt_cuda_pointwise_kernel(p->call, &p->variant),
-                         (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_POINTWISE_THREADS}},
-                         arguments, (size_t)((const char *)end - (const char *)arguments));
+    nt_cuda_launch_dependent(p->call, nt_cuda_pointwise_kernel(p->call, &p->variant),
+                             (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_POINTWISE_THREADS}},
+                             arguments, (size_t)((const char *)end - (const char *)arguments));
 }
 
 static void launch_flat(plan *p) {

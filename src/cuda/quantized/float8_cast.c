@@ -41,13 +41,12 @@ static void float8_cast(const nt_call *call) {
     nt_cuda_launch(call, nt_cuda_kernel(call, "quantized/float8_cast.cu", "float8_peaks", defines),
                    (nt_cuda_grid){.blocks = {peaks},
                                   .threads = {NT_FLOAT8_PEAK_THREADS},
-                                  .overlaps = device->has_wgmma},
+                                  .is_dependent = true},
                    &args, sizeof args);
     const int64_t tiles = nt_ceil_div(rows, NT_FLOAT8_CAST_TILE) * args.column_tiles;
-    nt_cuda_launch(
-        call, nt_cuda_kernel(call, "quantized/float8_cast.cu", "float8_cast", defines),
-        (nt_cuda_grid){.blocks = {tiles}, .threads = {256}, .overlaps = device->has_wgmma}, &args,
-        sizeof args);
+    nt_cuda_launch(call, nt_cuda_kernel(call, "quantized/float8_cast.cu", "float8_cast", defines),
+                   (nt_cuda_grid){.blocks = {tiles}, .threads = {256}, .is_dependent = true}, &args,
+                   sizeof args);
 }
 
 const nt_kernel nt_cuda_float8_cast = {.run = float8_cast, .workspace_bytes = peak_bytes};

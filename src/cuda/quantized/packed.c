@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 #include "cuda/quantized/packed_args.h"
-#include "cuda/runtime/dependent_launch.h"
+#include "cuda/runtime/launch.h"
 
 enum { CODES, SCALES, X, BIAS };
 enum { MOST_RUNS = 1 << 24 }; /* of a row, so that offsets within a block's rows fit 32 bits */
@@ -86,7 +86,7 @@ static void launch_mma(const nt_call *call, const nt_packed_arguments *arguments
         .blocks = {blocks_for(arguments, shape.tiles, shape.x_tiles)},
         .threads = {32 * shape.warps},
         .shared_bytes = sizeof(float) * (size_t)(shape.warps * batch * (rows + NT_PACKED_PADDING))};
-    nt_cuda_launch_early(
+    nt_cuda_launch_dependent(
         call, nt_cuda_kernel(call, "quantized/packed_linear_mma.cu", "packed_linear_mma", defines),
         grid, arguments, sizeof *arguments);
 }

@@ -3,7 +3,6 @@
 
 #include "cuda/pointwise/stage.h"
 #include "cuda/reduce/reduce_args.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
 #include "dispatch/attrs/reduce.h"
 #include "dispatch/loop.h"
@@ -137,7 +136,7 @@ static void launch_reduce(const nt_call *call, const reduce_plan *plan, const ch
                    {"VECTOR", plan->vector}, {"ACROSS", plan->across},
                    {"NESTED", plan->args.reduced.ndim > 1}, {"BATCH", plan->batch}),
         &plan->prologue, &plan->epilogue);
-    nt_cuda_launch_early(call, kernel, grid, &plan->args, sizeof plan->args);
+    nt_cuda_launch_dependent(call, kernel, grid, &plan->args, sizeof plan->args);
 }
 
 static void reduce(const nt_call *call) {

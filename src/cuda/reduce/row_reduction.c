@@ -3,7 +3,6 @@
 
 #include "cuda/pointwise/pointwise.h"
 #include "cuda/reduce/reduce.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/teams.h"
 #include "cuda/runtime/walk.h"
 #include "dispatch/attrs/row_reduction.h"
@@ -123,7 +122,7 @@ static void run(const nt_call *call) {
         partials[o] = (char *)call->workspace + (size_t)sums++ * partial_bytes(&p);
         args.operands[o].word = (uintptr_t)partials[o];
     }
-    nt_cuda_launch_early(
+    nt_cuda_launch_dependent(
         call, nt_cuda_generated(call, "row_reduction", write_source, &p.variant, sizeof p.variant),
         p.grid, &args, (size_t)((char *)(args.operands + count) - (char *)&args));
     for (int j = 0; j < call->out_count; j++)

@@ -39,7 +39,7 @@ static nt_cu_memset_node memset_node(const nt_stream_work *work) {
 }
 
 static bool add_kernel(const nt_chain *chain, nt_stream_work *work, void **node) {
-    add_edges *const link = chain->ends_in_kernel && work->grid.overlaps
+    add_edges *const link = chain->ends_in_kernel && work->grid.is_dependent
                                 ? (add_edges *)nt_driver_symbol("cuGraphAddDependencies_v2")
                                 : NULL;
     const size_t plain_edges = chain->last && !link;

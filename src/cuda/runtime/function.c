@@ -82,9 +82,9 @@ bool nt_function_launch(const char *op, const nt_cuda_function *function, nt_cud
         launch.blocks[axis] = (unsigned)grid.blocks[axis];
         launch.threads[axis] = (unsigned)grid.threads[axis];
     }
-    if (grid.cluster > 1 || grid.overlaps) {
+    if (grid.cluster > 1 || grid.is_dependent) {
         nt_cu_launch_attribute attributes[] = {
-            {NT_CU_PROGRAMMATIC_SERIALIZATION, {grid.overlaps}},
+            {NT_CU_PROGRAMMATIC_SERIALIZATION, {grid.is_dependent}},
             {NT_CU_CLUSTER_DIMENSION, {(unsigned)grid.cluster, 1, 1}}};
         launch.attributes = attributes;
         launch.attribute_count = grid.cluster > 1 ? 2 : 1;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "base/system.h"
 #include "cuda/runtime/backlog.h"
 #include "cuda/runtime/capture.h"
 
@@ -118,11 +119,21 @@ nt_cuda_function *nt_cuda_standalone(int index, const char *text, const char *en
     return find_or_build(index, &(origin){.entry = entry, .text = text}, (variant){0});
 }
 
+static bool allows_dependent_launch;
+
+static void read_switch(void) {
+    allows_dependent_launch = nt_env_integer("NOVATORCH_EARLY_LAUNCH", 1) != 0;
+}
+
 void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                     const void *arguments, size_t argument_bytes) {
+    static nt_once once;
+    nt_run_once(&once, read_switch);
+    if (!function) return;
+    grid.is_dependent &= allows_dependent_launch && function->card->facts.has_wgmma;
     const nt_stream_work work = {call->name, call->stream,      function,
                                  grid,       (void *)arguments, argument_bytes};
-    if (function && !nt_capture_takes(&work)) nt_backlog_issue(&work);
+    if (!nt_capture_takes(&work)) nt_backlog_issue(&work);
 }
 
 void nt_cuda_zero(const nt_call *call, void *memory, size_t bytes) {

@@ -61,12 +61,21 @@ typedef struct {
     int threads[3];
     size_t shared_bytes; /* dynamic; the limit of 48 KB is lifted as needed */
     int cluster;         /* blocks of a cluster, along x; needs sm_90 */
-    bool overlaps;       /* it may start early, and calls follow_previous_kernel; needs sm_90 */
+    /* Programmatic dependent launch, for a kernel that calls follow_previous_kernel. On Hopper it
+     * then starts while the previous one ends, unless NOVATORCH_EARLY_LAUNCH=0. */
+    bool is_dependent;
 } nt_cuda_grid;
 
 /* Launches on the call's stream. Does nothing after an error. `arguments` is at most 4 KB. */
 void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                     const void *arguments, size_t argument_bytes);
+
+static inline void nt_cuda_launch_dependent(const nt_call *call, nt_cuda_function *function,
+                                            nt_cuda_grid grid, const void *arguments,
+                                            size_t argument_bytes) {
+    grid.is_dependent = true;
+    nt_cuda_launch(call, function, grid, arguments, argument_bytes);
+}
 
 /* Sets device bytes to zero, on the call's stream. */
 void nt_cuda_zero(const nt_call *call, void *memory, size_t bytes);

@@ -87,7 +87,7 @@ static node *next_node(nt_replay *replay) {
 /* Whether a node for the one can be updated to do the other. */
 static bool same_kind(const nt_stream_work *a, const nt_stream_work *b) {
     return a->function == b->function && a->stream == b->stream && a->bytes == b->bytes &&
-           a->grid.cluster == b->grid.cluster && a->grid.overlaps == b->grid.overlaps;
+           a->grid.cluster == b->grid.cluster && a->grid.is_dependent == b->grid.is_dependent;
 }
 
 static bool same_arguments(const nt_stream_work *a, const nt_stream_work *b) {

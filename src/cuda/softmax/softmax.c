@@ -1,6 +1,5 @@
 /* Launches softmax and cross-entropy. */
 #include "dispatch/attrs/softmax.h"
-#include "cuda/runtime/dependent_launch.h"
 #include "cuda/runtime/row_reader.h"
 
 static bool aligned_alike(const nt_array *a, const nt_array *b) {
@@ -18,7 +17,7 @@ static void launch_softmax(const nt_call *call, int operands) {
         call, "softmax/softmax.cu", "softmax",
         NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
                    {"LOG", attrs->log}, {"BACKWARD", operands == 2}));
-    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch_dependent(call, kernel, grid, &args, sizeof args);
 }
 
 static void softmax(const nt_call *call) { launch_softmax(call, 1); }
@@ -59,7 +58,7 @@ static void launch_cross_entropy(const nt_call *call, const char *entry, loss_op
                        NT_DEFINES({"DTYPE", x->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
                                   {"SMOOTHING", attrs->label_smoothing != 0}, {"BOTH", both},
                                   {"SHIFTED", shifted}));
-    nt_cuda_launch_early(call, kernel, grid, &args, sizeof args);
+    nt_cuda_launch_dependent(call, kernel, grid, &args, sizeof args);
 }
 
 static void cross_entropy(const nt_call *call) {

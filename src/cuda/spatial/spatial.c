@@ -1,7 +1,7 @@
 /* Pooling, resampling and box sums. */
 #include "dispatch/attrs/spatial.h"
 
-#include "cuda/runtime/dependent_launch.h"
+#include "cuda/runtime/launch.h"
 #include "cuda/runtime/teams.h"
 #include "cuda/spatial/spatial_args.h"
 
@@ -48,8 +48,8 @@ static void launch(const nt_call *call, const plan *p, const char *file, const c
     const nt_defines defines =
         NT_DEFINES({"DTYPE", call->out[0].dtype}, {"RANK", attrs->rank}, {"PACKED", p->packed},
                    {"WIDE_OFFSETS", p->wide_offsets}, {"ADJOINT", attrs->adjoint});
-    nt_cuda_launch_early(call, nt_cuda_kernel(call, file, entry, defines), grid, &p->arguments,
-                         sizeof p->arguments);
+    nt_cuda_launch_dependent(call, nt_cuda_kernel(call, file, entry, defines), grid, &p->arguments,
+                             sizeof p->arguments);
 }
 
 static void max_pool(const nt_call *call) {
