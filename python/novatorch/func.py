@@ -59,17 +59,30 @@ def functional_call(
     own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
     own.update(module.named_buffers(remove_duplicate=False))
     if tie_weights:
-        by_tensor = {own[name]: value for name, value in given.items() if name in own}
+        by_tensor: dict[Tensor, Tensor] = {}
+        for name in given.keys() & own.keys():
+            if by_tensor.setdefault(own[name], given[name]) is not given[name]:
+                raise ValueError(
+                    f"functional_call: got several values for the tied '{name}'; "
+                    "pass tie_weights=False"
+                )
         given = {name: by_tensor[x] for name, x in own.items() if x in by_tensor} | given
     if strict and (odd := given.keys() ^ own.keys()):
         raise RuntimeError(f"functional_call: these keys are missing or unexpected: {sorted(odd)}")
+
+    def swap_back(table: dict[str, Any], name: str, original: Any, path: str) -> None:
+        """What the module assigned meanwhile, say to a buffer, goes into the caller's dict."""
+        if isinstance(dicts, dict) and path in dicts:
+            dicts[path] = table.get(name, dicts[path])
+        table[name] = original
+
     with contextlib.ExitStack() as restore:
         for path, value in given.items():
             prefix, _, name = path.rpartition(".")
             owner = module.get_submodule(prefix)
             table = vars(owner).get(table_of(owner, name) or "", vars(owner))
             if name in table:
-                restore.callback(table.__setitem__, name, table[name])
+                restore.callback(swap_back, table, name, table[name], path)
                 table[name] = value
         return module(*(args if isinstance(args, tuple) else [args]), **(kwargs or {}))
 
@@ -94,6 +107,14 @@ def _dims_of(tree: Any, dims: Any) -> list[int | None]:
     if flat is None:
         raise ValueError(f"vmap: the dims {dims} do not have the structure of the values")
     return flat
+
+
+def _common_to(parts: Sequence[Any]) -> Any:
+    """The result that all slices must agree on, since its `out_dims` is None."""
+    first = parts[0]
+    if isinstance(first, Tensor) and not all(x is first or x.equal(first) for x in parts):
+        raise ValueError("vmap: a result differs between the slices, but its out_dims is None")
+    return first
 
 
 class _Draws:
@@ -182,7 +203,7 @@ def vmap(
                 results.append(func(*tree_unflatten(picked, form), **kwargs))
         columns = zip(*map(tree_leaves, results), strict=True)
         stacked = (
-            parts[0] if dim is None else novatorch.stack(parts, dim)
+            _common_to(parts) if dim is None else novatorch.stack(parts, dim)
             for parts, dim in zip(columns, _dims_of(results[0], out_dims), strict=True)
         )
         return tree_unflatten(stacked, tree_flatten(results[0])[1])

@@ -166,3 +166,23 @@ def test_nested_vmaps_over_indices(name, device, torch):
     (ours, calls), (theirs, _) = built(nt, device), built(torch, "cpu")
     assert type(ours) is nt.Tensor and str(ours.dtype) == str(theirs.dtype)
     assert ours.tolist() == theirs.tolist() and (calls == 1) == takes_one_call
+
+
+def test_vmap_refuses_to_drop_a_dimension_that_a_result_has():
+    assert nt.vmap(lambda x: nt.ones(()), out_dims=None)(nt.arange(3.0)).item() == 1
+    with pytest.raises(ValueError, match="out_dims"):
+        nt.vmap(nt.neg, out_dims=None)(nt.arange(3.0))
+
+
+def test_functional_call_hands_back_assigned_buffers_and_checks_ties():
+    class Counting(nt.nn.Linear):
+        def forward(self, x):
+            self.calls = self.calls + 1
+
+    module, state = Counting(1, 1), {"calls": nt.ones(())}
+    module.register_buffer("calls", nt.zeros(()))
+    nt.func.functional_call(module, state, 0)
+    assert (state["calls"].item(), module.calls.item()) == (2, 0)
+    module.bias = module.weight
+    with pytest.raises(ValueError, match="tied"):
+        nt.func.functional_call(module, {"weight": nt.ones(1), "bias": nt.ones(1)}, 0)
