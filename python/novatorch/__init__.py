@@ -25,6 +25,7 @@ from novatorch._core._gradient import *
 from novatorch._core._printing import *
 from novatorch._core._run_log import log
 from novatorch._core._settings import *
+from novatorch._core._special import *
 from novatorch._core._tensor import *
 from novatorch._core._typed_tensors import type_named as _type_named
 from novatorch._core._types import *
@@ -130,6 +131,7 @@ from novatorch.nn.functional import (
     pixel_shuffle,
     pixel_unshuffle,
     prelu,
+    rrelu,
     selu,
     threshold,
 )

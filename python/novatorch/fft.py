@@ -16,10 +16,16 @@ __all__ = [
     "fftfreq",
     "fftn",
     "fftshift",
+    "hfft",
+    "hfft2",
+    "hfftn",
     "ifft",
     "ifft2",
     "ifftn",
     "ifftshift",
+    "ihfft",
+    "ihfft2",
+    "ihfftn",
     "irfft",
     "irfft2",
     "irfftn",
@@ -98,7 +104,7 @@ def _lengths(op: str, x: Tensor, sizes: Any, dims: Any) -> dict[int, int]:
         dims = range(-(x.ndim if sizes is None else len(sizes)), 0)
     dims = [dims] if isinstance(dims, int) else list(dims)
     found = [x.size(dim) for dim in dims]
-    if op.startswith("irfft") and found:
+    if op.startswith(("irfft", "hfft")) and found:
         found[-1] = 2 * (found[-1] - 1)
     if sizes is not None and len(sizes) == len(dims):
         found = [
@@ -118,7 +124,7 @@ def _parts(op: str, x: Tensor) -> Parts:
         raise TypeError(f"{op}: got float64, but novatorch has no complex128; call float() first")
     if not x.is_complex():
         return x.double(), novatorch.zeros_like(x, dtype=novatorch.float64)
-    if op.startswith("rfft"):
+    if op.startswith(("rfft", "ihfft")):
         raise RuntimeError(f"{op}: got {x.dtype}; pass a real tensor")
     return x.real.double(), x.imag.double()
 
@@ -126,16 +132,20 @@ def _parts(op: str, x: Tensor) -> Parts:
 def _run(op: str, x: Tensor, sizes: Any, dims: Any, norm: str | None) -> Tensor:
     if norm not in _POWERS:
         raise RuntimeError(f"{op}: got norm={norm!r}; pass 'backward', 'ortho' or 'forward'")
-    lengths, inverse = _lengths(op, x, sizes, dims), op.startswith("i")
-    halved = list(lengths)[-1] if "rfft" in op else None
+    # The transform of a Hermitian signal is the conjugate of a real one's in the other direction.
+    lengths, hermitian = _lengths(op, x, sizes, dims), "hfft" in op
+    inverse = op.startswith("i") != hermitian
+    halved = list(lengths)[-1] if "rfft" in op or hermitian else None
     real, imag = _parts(op, x)
+    imag = -imag if hermitian else imag
     for dim in lengths if inverse else reversed(lengths):
         lines, n = (real.movedim(dim, -1), imag.movedim(dim, -1)), lengths[dim]
         lines = _whole_spectrum(lines, n) if inverse and dim == halved else _resized(lines, n)
         lines = _transform(lines[::-1])[::-1] if inverse else _transform(lines)
         kept = n // 2 + 1 if dim == halved and not inverse else n
         real, imag = (part[..., :kept].movedim(-1, dim) for part in lines)
-    scale = math.prod(lengths.values()) ** (_POWERS[norm] - 1 if inverse else -_POWERS[norm])
+    imag = -imag if hermitian else imag
+    scale = math.prod(lengths.values()) ** (_POWERS[norm] - 1 if op[0] == "i" else -_POWERS[norm])
     real, imag = ((part * scale).float().contiguous() for part in (real, imag))
     return real if inverse and halved is not None else novatorch.complex(real, imag)
 
@@ -200,6 +210,38 @@ def irfft2(
 def irfftn(input: Tensor, s: Sizes = None, dim: Sizes = None, norm: str | None = None) -> Tensor:
     """irfft over several dimensions, by default all."""
     return _run("irfftn", input, s, dim, norm)
+
+
+def hfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+    """The real spectrum of a Hermitian signal, of which `input` is the first half."""
+    return _run("hfft", input, [n], dim, norm)
+
+
+def hfft2(input: Tensor, s: Sizes = None, dim: Sizes = (-2, -1), norm: str | None = None) -> Tensor:
+    """hfft over two dimensions."""
+    return _run("hfft2", input, s, dim, norm)
+
+
+def hfftn(input: Tensor, s: Sizes = None, dim: Sizes = None, norm: str | None = None) -> Tensor:
+    """hfft over several dimensions, by default all."""
+    return _run("hfftn", input, s, dim, norm)
+
+
+def ihfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+    """The inverse of hfft."""
+    return _run("ihfft", input, [n], dim, norm)
+
+
+def ihfft2(
+    input: Tensor, s: Sizes = None, dim: Sizes = (-2, -1), norm: str | None = None
+) -> Tensor:
+    """ihfft over two dimensions."""
+    return _run("ihfft2", input, s, dim, norm)
+
+
+def ihfftn(input: Tensor, s: Sizes = None, dim: Sizes = None, norm: str | None = None) -> Tensor:
+    """ihfft over several dimensions, by default all."""
+    return _run("ihfftn", input, s, dim, norm)
 
 
 def _frequencies(counts: Tensor, span: float, dtype: Any, requires_grad: bool) -> Tensor:

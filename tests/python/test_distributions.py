@@ -232,3 +232,16 @@ def test_the_entropy_of_an_exponential_family_follows_from_its_normalizer():
             return -(-x).log()
 
     assert_same(Waiting([2]).entropy(), d.Exponential(novatorch.tensor([0.5, 3.0])).entropy())
+
+
+def test_counts_follow_their_generator():
+    def drawn(generator):
+        rates = novatorch.tensor([0.5, 300]).expand(DRAWS, 2)
+        return novatorch.poisson(rates, generator), novatorch.binomial(
+            rates.ceil(), rates / 600, generator
+        )
+
+    first, again = (drawn(novatorch.Generator().manual_seed(1)) for _ in range(2))
+    assert_same(first, again, 0)
+    assert array(first[0].var(0)) == pytest.approx([0.5, 300], rel=0.1)
+    assert array(first[1].mean(0)) == pytest.approx([0, 150], abs=0.5)

@@ -351,6 +351,26 @@ def test_alpha_dropout_keeps_mean_and_variance(device):
     assert (y.mean(), y.std()) == pytest.approx((0, 1), abs=0.03)
 
 
+def test_feature_alpha_dropout_saturates_whole_channels(device):
+    novatorch.manual_seed(0)
+    y = nn.FeatureAlphaDropout(0.3)(normal(novatorch, 50, 60, 4, device=device))
+    assert array(y.std(2) == 0).mean() == pytest.approx(0.3, abs=0.03)
+    assert (y.mean().item(), y.std().item()) == pytest.approx((0, 1), abs=0.05)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_rrelu_draws_a_slope_for_each_negative_value(device, inplace):
+    novatorch.manual_seed(0)
+    x = normal(novatorch, 2000, device=device).requires_grad_()
+    y = nn.RReLU(0.1, 0.3, inplace)(x * 1)
+    y.sum().backward()
+    assert array(x.grad) == pytest.approx(array(y / x), rel=1e-5)
+    assert (x.grad[x > 0] == 1).all()
+    assert np.quantile(array(x.grad[x < 0]), [0, 0.5, 1]) == pytest.approx(
+        [0.1, 0.2, 0.3], abs=0.01
+    )
+
+
 def test_hard_gumbel_softmax_draws_by_the_probabilities(device):
     novatorch.manual_seed(0)
     logits = novatorch.tensor([0.1, 0.6, 0.3], device=device).log().expand(4000, 3)

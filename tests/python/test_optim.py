@@ -22,6 +22,8 @@ OPTIMIZERS = [
     ("RAdam", {"betas": (0.9, 0.9), "eps": 0.01}),
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("ASGD", {"lambd": 0.2, "t0": 3, "weight_decay": 0.1, "maximize": True}),
+    ("Rprop", {"etas": (0.4, 1.5), "step_sizes": (0.01, 0.4), "maximize": True}),
     ("Adadelta", {"rho": 0.7, "weight_decay": 0.1}),
     ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
 ]

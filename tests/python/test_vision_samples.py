@@ -48,6 +48,7 @@ def described(value):
 CORNERS = [[0, 0], [29, 0], [29, 20], [0, 20]], [[3, 1], [26, 4], [28, 18], [1, 16]]
 TOGETHER = {
     "resize": lambda t: t.Resize(13),
+    "resize-exactly": lambda t: t.Resize(np.array([5, 4]) if t is v2 else (5, 4)),
     "resize-longer-side": lambda t: t.Resize(None, "bicubic", max_size=45),
     "flips": lambda t: t.Compose([t.RandomHorizontalFlip(1), t.RandomVerticalFlip(1)]),
     "crop": lambda t: t.CenterCrop((10, 34)),
@@ -270,5 +271,7 @@ def test_what_cannot_be_transformed_is_refused():
         v2.RandomHorizontalFlip(1)(rotated)
     with pytest.raises(ValueError, match="one size"):
         v2.RandomCrop(2)(tv_tensors.Image(PIXELS), tv_tensors.Mask(PIXELS[:, 1:]))
+    with pytest.raises(ValueError, match="palette"):
+        v2.GaussianBlur(3)(Image.new("P", (4, 4)))
     with pytest.raises(TypeError, match="ndarray"):
         novatorch.vision.transforms.RandomHorizontalFlip(0)(PIXELS)

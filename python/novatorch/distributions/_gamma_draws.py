@@ -9,16 +9,20 @@ import novatorch
 from novatorch import Tensor, digamma
 
 
-def draw_gamma(shape: Tensor) -> Tensor:
+def draw_gamma(shape: Tensor, generator: Any = None) -> Tensor:
     """Marsaglia and Tsang, "A Simple Method for Generating Gamma Variables", for shape + 1."""
     d = shape + 2 / 3
+
+    def uniform() -> Tensor:
+        return novatorch.empty_like(d).uniform_(generator=generator)
+
     draws = novatorch.full_like(d, novatorch.nan)
     while (pending := draws.isnan() & d.isfinite()).any():
-        z = novatorch.randn_like(d)
+        z = novatorch.empty_like(d).normal_(generator=generator)
         v = (1 + z / (9 * d).sqrt()) ** 3
-        accepted = novatorch.rand_like(d).log() < z * z / 2 + d - d * v + d * v.log()
+        accepted = uniform().log() < z * z / 2 + d - d * v + d * v.log()
         draws = novatorch.where(pending & accepted, d * v, draws)
-    return draws * (1 - novatorch.rand_like(d)) ** (1 / shape)
+    return draws * (1 - uniform()) ** (1 / shape)
 
 
 def _slope(shape: Tensor, x: Tensor) -> Tensor:

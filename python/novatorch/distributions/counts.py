@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import novatorch
 from novatorch import Tensor, xlogy
 from novatorch.distributions import constraints
@@ -13,13 +15,13 @@ from novatorch.distributions.utils import broadcast_all, clamp_probs
 from novatorch.nn import functional as F
 
 
-def _draw_binomial(trials: Tensor, chance: Tensor) -> Tensor:
+def draw_binomial(trials: Tensor, chance: Tensor, generator: Any = None) -> Tensor:
     """Counts uniform draws below `chance`, by drawing only their median and halving the rest."""
     successes = novatorch.zeros_like(trials)
     while (left := trials > 0).any():
         rank = trials // 2 + 1
-        lower = draw_gamma(rank)
-        median = lower / (lower + draw_gamma((trials + 1 - rank).clamp(min=1)))
+        lower = draw_gamma(rank, generator)
+        median = lower / (lower + draw_gamma((trials + 1 - rank).clamp(min=1), generator))
         below = left & (median < chance)
         successes += rank * below
         trials = (trials - rank).where(below, rank - 1)
@@ -27,17 +29,17 @@ def _draw_binomial(trials: Tensor, chance: Tensor) -> Tensor:
     return successes
 
 
-def _draw_poisson(time: Tensor) -> Tensor:
+def draw_poisson(time: Tensor, generator: Any = None) -> Tensor:
     """Counts arrivals before `time`, by leaping over many until one leap passes it."""
     arrivals, trials, chance = (novatorch.zeros_like(time) for _ in range(3))
     while (left := (time > 0) & time.isfinite()).any():
         leap = time.floor() + 1
-        taken = draw_gamma(leap)
+        taken = draw_gamma(leap, generator)
         passed = left & (taken >= time)
         trials, chance = (leap - 1).where(passed, trials), (time / taken).where(passed, chance)
         arrivals += leap * (left & ~passed)
         time = (time - taken).clamp(min=0)
-    return arrivals + _draw_binomial(trials, chance)
+    return arrivals + draw_binomial(trials, chance, generator)
 
 
 class Poisson(Distribution):
@@ -62,7 +64,7 @@ class Poisson(Distribution):
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         rates = self.rate.detach().double().expand(self._extended_shape(sample_shape))
-        return _draw_poisson(rates).to(self.rate.dtype)
+        return draw_poisson(rates).to(self.rate.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -104,7 +106,7 @@ class Binomial(Trials):
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         trials = self.total_count.double().expand(self._extended_shape(sample_shape))
-        return _draw_binomial(trials, self.probs.detach().double()).to(self.probs.dtype)
+        return draw_binomial(trials, self.probs.detach().double()).to(self.probs.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -155,7 +157,7 @@ class NegativeBinomial(Trials):
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         """It is a Poisson count, at a rate that is drawn from a gamma distribution."""
         rates = draw_gamma(self.total_count.double().expand(self._extended_shape(sample_shape)))
-        return _draw_poisson(rates * self.logits.exp()).to(self.logits.dtype)
+        return draw_poisson(rates * self.logits.exp()).to(self.logits.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

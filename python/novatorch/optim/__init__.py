@@ -6,14 +6,17 @@ from novatorch.optim import adam, adaptive, lr_scheduler, swa_utils
 from novatorch.optim.adafactor import Adafactor
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop
+from novatorch.optim.asgd import ASGD
 from novatorch.optim.lbfgs import LBFGS
 from novatorch.optim.lr_scheduler import LinearWarmupCosineDecay
 from novatorch.optim.muon import Muon
 from novatorch.optim.optimizer import Optimizer
+from novatorch.optim.rprop import Rprop
 from novatorch.optim.sgd import SGD
 from novatorch.optim.sparse_adam import SparseAdam
 
 __all__ = [
+    "ASGD",
     "LBFGS",
     "SGD",
     "Adadelta",
@@ -28,6 +31,7 @@ __all__ = [
     "Optimizer",
     "RAdam",
     "RMSprop",
+    "Rprop",
     "SparseAdam",
 ]
 

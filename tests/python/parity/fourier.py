@@ -38,6 +38,18 @@ def spectrogram(fw, x, window):
     return spectra, plain, signal, fw.istft(plain, 8, center=False)
 
 
+def hermitian(fw, x):
+    fft, half = fw.fft, fw.fft.ihfft(x)
+    planes = fft.ihfft2(x, norm="ortho"), fft.ihfftn(x, (3, 5), norm="forward")
+    back = (
+        fft.hfft(half),
+        fft.hfft(half, 7, norm="forward"),
+        fft.hfft2(half),
+        fft.hfftn(half, (4, 5)),
+    )
+    return [fw.view_as_real(y.resolve_conj()) for y in (half, *planes)], back
+
+
 CASES = {
     "kaiser_window": Case(
         lambda fw: [fw.kaiser_window(n, on, 4.5) for n in (0, 1, 8) for on in (False, True)]
@@ -48,4 +60,5 @@ CASES = {
     "several": case(several, (5, 3, 6)),
     "frequencies": case(frequencies, (4, 5)),
     "spectrogram": case(spectrogram, (2, 40), positive((12,)), skip="int64 empty"),
+    "hermitian": case(hermitian, (2, 4, 6), skip="int64 empty"),
 }

@@ -57,6 +57,32 @@ def attention_by_math(fw, q, k, v):
 
 
 QKV = (2, 3, 5, 8), (2, 3, 6, 8), (2, 3, 6, 8)
+
+
+def norms_of_windows(fw, x):
+    F, nn = fw.nn.functional, fw.nn
+    planes = F.lp_pool2d(x[0], 2, (2, 3), 1), nn.LPPool2d(1.5, 2, ceil_mode=True)(x[0].abs() + 1)
+    return nn.LPPool1d(2, 3, 2)(x[0, 0]), planes, nn.LPPool3d(4, 2)(x)
+
+
+def unpooled(fw, x):
+    nn = fw.nn
+    line = nn.MaxUnpool1d(2, padding=1)(*nn.MaxPool1d(2, 2, 1, return_indices=True)(x[0, 0]))
+    return line, nn.MaxUnpool3d(2)(*nn.MaxPool3d(2, return_indices=True)(x), x.shape)
+
+
+def older_names(fw, x):
+    F = fw.nn.functional
+    resized = F.upsample_nearest(x, (3, 7)), F.upsample_bilinear(x, scale_factor=2)
+    return (
+        resized,
+        F.selu_(x * 1),
+        F.celu_(x * 1, 2.0),
+        F.rrelu_(x * 1),
+        fw.nn.RReLU(0.1, 0.4).eval()(x),
+    )
+
+
 CASES = {
     **{
         name: call(name, EDGES, **keywords)
@@ -123,4 +149,7 @@ CASES = {
     "embedding": call("embedding", integers((2, 7), 0, 4), (4, 3), padding_idx=-1),
     "attention-mask": call("scaled_dot_product_attention", *QKV, mask((5, 6)), scale=0.3),
     "attention-by-math": Case(attention_by_math, *QKV),
+    "lp_pool": Case(norms_of_windows, (2, 2, 3, 5, 4), skip="int64 empty 0-d"),
+    "unpool-lines-and-volumes": Case(unpooled, (2, 2, 3, 5, 4), skip="int64 bfloat16 empty 0-d"),
+    "older-names": Case(older_names, (2, 2, 3, 4), skip="int64 empty 0-d"),
 }

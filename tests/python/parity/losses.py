@@ -83,6 +83,15 @@ def ctc(targets, steps, lengths, **keywords):
     return Case(run, (6, 3, 4), skip="int64 bfloat16 empty 0-d")
 
 
+def several_labels(fw, x, target):
+    each = fw.nn.MultiLabelMarginLoss(reduction="none")
+    return (
+        each(x, target),
+        each(x[0], target[0]),
+        fw.nn.functional.multilabel_margin_loss(x, target),
+    )
+
+
 CASES = {
     "multi_margin": Case(
         lambda fw, x, t: fw.nn.functional.multi_margin_loss(
@@ -115,4 +124,10 @@ CASES = {
         "kl_div", (2, 2), given([[0.0, 1], [0.5, 0.5]]), reduction="batchmean"
     ),
     "old-flags": with_fixed_target("l1_loss", SHAPE, SHAPE, size_average=False),
+    "multilabel_margin": Case(
+        several_labels,
+        (3, 4),
+        given([[3, 0, -1, 1], [-1, 2, 2, 0], [1, 1, 2, 0]], "int64"),
+        skip="int64 empty 0-d",
+    ),
 }

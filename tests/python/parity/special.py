@@ -63,5 +63,16 @@ CASES = {
         EDGES,
         skip="int64 bfloat16 empty 0-d",
     ),
+    "top-level": Case(
+        lambda fw, a, x: [
+            fw.i0(x),
+            fw.igamma(a.detach(), x),
+            fw.igammac(a.detach(), x),
+            fw.mvlgamma(x, 1),
+            fw.polygamma(2, x),
+        ],
+        *[positive(SHAPE)] * 2,
+        **SOME,
+    ),
     "windows": Case(windows),
 }

@@ -11,6 +11,7 @@ from novatorch._core._precision import in_float32
 
 __all__ = [
     "celu",
+    "celu_",
     "elu",
     "elu_",
     "gelu",
@@ -30,7 +31,10 @@ __all__ = [
     "relu",
     "relu6",
     "relu_",
+    "rrelu",
+    "rrelu_",
     "selu",
+    "selu_",
     "sigmoid",
     "silu",
     "softmax",
@@ -111,6 +115,27 @@ def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     return leaky_relu(input, negative_slope, True)
 
 
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with a random slope for each value in training, and else the mean slope."""
+    if lower > upper:
+        raise RuntimeError(f"rrelu: got lower={lower} above upper={upper}")
+    slopes = novatorch.empty_like(input).uniform_(lower, upper) if training else (lower + upper) / 2
+    return (_C.leaky_relu_ if inplace else _C.leaky_relu)(input, slopes)
+
+
+def rrelu_(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> Tensor:
+    """`rrelu` in place."""
+    return rrelu(input, lower, upper, training, True)
+
+
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one in all, or one for each channel."""
     if weight.numel() == 1:
@@ -138,9 +163,19 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return _formula("b * elu(x, a)", input, SELU_ALPHA, SELU_SCALE, inplace)
 
 
+def selu_(input: Tensor) -> Tensor:
+    """`selu` in place."""
+    return selu(input, True)
+
+
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """alpha * elu(x / alpha), whose slope is continuous."""
     return _formula("x > 0 ? x : a * expm1(clamp_max(x, 0) / a)", input, alpha, inplace=inplace)
+
+
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu` in place."""
+    return celu(input, alpha, True)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

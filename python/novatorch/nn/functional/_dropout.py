@@ -5,7 +5,14 @@ from __future__ import annotations
 from novatorch import _C, Tensor
 from novatorch.nn.functional._activation import SELU_ALPHA, SELU_SCALE
 
-__all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d"]
+__all__ = [
+    "alpha_dropout",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "feature_alpha_dropout",
+]
 
 
 def check_probability(p: float) -> None:
@@ -56,17 +63,30 @@ def dropout3d(
     return _drop_channels(input, p, training, inplace, 2 if input.ndim == 5 else 1)
 
 
-def alpha_dropout(
-    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
-) -> Tensor:
-    """Dropout for SELU networks, which keeps mean 0 and variance 1."""
+def _saturate(input: Tensor, p: float, training: bool, inplace: bool, leading: int) -> Tensor:
+    """One draw for each index of the `leading` dimensions."""
     check_probability(p)
     if not training or p == 0:
         return input
     saturation = -SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * saturation**2)) ** -0.5 if p < 1 else 0
-    operands = [input, dropout(input.new_ones(input.shape), p), saturation, p, scale]
+    sizes = [*input.shape[:leading], *[1] * (input.ndim - leading)]
+    operands = [input, dropout(input.new_ones(sizes), p), saturation, p, scale]
     result = _C.evaluate(
         "((kept != 0 ? x : low) - p * low) * scale", "x kept low p scale", operands
     )
     return input.copy_(result) if inplace else result
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Dropout for SELU networks, which keeps mean 0 and variance 1."""
+    return _saturate(input, p, training, inplace, input.ndim)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of [batch, channels, ...]."""
+    return _saturate(input, p, training, inplace, 2)

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import novatorch
 from novatorch import Tensor
 
-__all__ = ["channel_shuffle", "fold", "max_unpool2d", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+__all__ = [
+    "channel_shuffle",
+    "fold",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "unfold",
+]
 
 Pair = int | Sequence[int]
 
@@ -91,7 +102,8 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     return input.unflatten(1, (groups, input.shape[1] // groups)).transpose(1, 2).flatten(1, 2)
 
 
-def max_unpool2d(
+def max_unpool(
+    rank: int,
     input: Tensor,
     indices: Tensor,
     kernel_size: Pair,
@@ -99,25 +111,34 @@ def max_unpool2d(
     padding: Pair = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """Puts pooled values back at the `indices` that max_pool2d returned, among zeros."""
-    if indices.shape != input.shape:
+    """Puts pooled values back at the `indices` that max pooling returned, among zeros."""
+    if indices.shape != input.shape or input.ndim - rank not in (1, 2):
         raise RuntimeError(
-            f"max_unpool2d: got indices {list(indices.shape)} for an input {list(input.shape)}; "
-            "pass both as max_pool2d returned them"
+            f"max_unpool{rank}d: got indices {list(indices.shape)} for an input "
+            f"{list(input.shape)}; pass both as max_pool{rank}d returned them"
         )
-    settings = zip(
-        input.shape[-2:],
-        _both(kernel_size),
-        _both(stride or kernel_size),
-        _both(padding),
-        strict=True,
+    kernels, steps, pads = (
+        [*value] * (rank // len(value)) if isinstance(value, Sequence) else [value] * rank
+        for value in (kernel_size, stride or kernel_size, padding)
     )
-    height, width = (
-        output_size[-2:]
-        if output_size
-        else [(side - 1) * step + size - 2 * pad for side, size, step, pad in settings]
+    settings = zip(input.shape[-rank:], kernels, steps, pads, strict=True)
+    sides = (
+        output_size[-rank:] if output_size else [(n - 1) * s + k - 2 * p for n, k, s, p in settings]
     )
-    planes = input.new_zeros(*input.shape[:-2], height * width)
-    return planes.scatter_(-1, indices.flatten(-2), input.flatten(-2)).unflatten(
-        -1, (height, width)
-    )
+    planes = input.new_zeros(*input.shape[:-rank], math.prod(sides))
+    return planes.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, sides)
+
+
+def max_unpool1d(input: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`max_unpool` of the last dimension."""
+    return max_unpool(1, input, indices, *args, **kwargs)
+
+
+def max_unpool2d(input: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`max_unpool` of the last two dimensions."""
+    return max_unpool(2, input, indices, *args, **kwargs)
+
+
+def max_unpool3d(input: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`max_unpool` of the last three dimensions."""
+    return max_unpool(3, input, indices, *args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from novatorch import _C, Tensor
@@ -14,6 +15,7 @@ __all__ = [
     "hinge_embedding_loss",
     "margin_ranking_loss",
     "multi_margin_loss",
+    "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
     "pairwise_distance",
     "pdist",
@@ -173,4 +175,33 @@ def multilabel_soft_margin_loss(
     input, target = _C.broadcast_tensors([input, target])
     each = _C.binary_cross_entropy_with_logits(input, target, None, None, "none")
     losses = (each if weight is None else each * weight).mean(-1)
+    return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))
+
+
+@in_float32
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far each true class is from leading each other one by 1.
+
+    A row of `target` has the shape of one of `input`. It lists the true classes, up to a -1.
+    """
+    if target.shape != input.shape or input.ndim not in (1, 2):
+        raise RuntimeError(
+            f"multilabel_margin_loss: got input {list(input.shape)} and target "
+            f"{list(target.shape)}; pass both as [batch, classes] or [classes]"
+        )
+    listed = (target < 0).cumsum(-1) == 0
+    classes = target.where(listed, 0)
+    is_true = _C.zeros_like(classes).scatter_add_(-1, classes, listed.long()) > 0
+    # With the other classes sorted, those that a true one fails to lead are a run at the end.
+    others = input.masked_fill(is_true, -math.inf).sort(-1).values
+    tails = _C.pad(others.masked_fill(others == -math.inf, 0).flip(-1).cumsum(-1), [1, 0])
+    bars = input.gather(-1, classes) - 1
+    counts = input.shape[-1] - _C.searchsorted(others.detach(), bars.detach(), right=True)
+    losses = (tails.gather(-1, counts) - counts * bars).where(listed, 0).mean(-1)
     return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from novatorch._C import (
     max_pool3d,
     pad,
 )
+from novatorch._core._precision import in_float32
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -35,11 +37,16 @@ __all__ = [
     "group_norm",
     "instance_norm",
     "interpolate",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "pad",
     "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
 ]
 
 OutputSize = int | Sequence[int | None]
@@ -102,6 +109,39 @@ def adaptive_max_pool3d(
 ) -> Any:
     """The same for the last three dimensions."""
     return _C.adaptive_max_pool(input, output_sizes(output_size, 3), return_indices)
+
+
+@in_float32
+def lp_pool(
+    rank: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The root of the sum of each window's powers. A window of zeros has a gradient of zero."""
+    if not 0 < norm_type < math.inf:
+        raise ValueError(f"lp_pool{rank}d: got norm_type={norm_type}; pass a positive, finite one")
+    mean = (avg_pool1d, avg_pool2d, avg_pool3d)[rank - 1]
+    count = kernel_size**rank if isinstance(kernel_size, int) else math.prod(kernel_size)
+    sums = mean(input**norm_type, kernel_size, stride, 0, ceil_mode) * count
+    return (sums.masked_fill(sums == 0, 1) ** (1 / norm_type)).masked_fill(sums == 0, 0)
+
+
+def lp_pool1d(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`lp_pool` of the last dimension."""
+    return lp_pool(1, input, *args, **kwargs)
+
+
+def lp_pool2d(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`lp_pool` of the last two dimensions."""
+    return lp_pool(2, input, *args, **kwargs)
+
+
+def lp_pool3d(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`lp_pool` of the last three dimensions."""
+    return lp_pool(3, input, *args, **kwargs)
 
 
 def _filter_of(mode: str, input: Tensor, align_corners: bool | None) -> str:
@@ -168,3 +208,13 @@ def interpolate(
 
 
 upsample = interpolate  # its older name
+
+
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """`interpolate` by the nearest value."""
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """Bilinear `interpolate`, with the corners aligned."""
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

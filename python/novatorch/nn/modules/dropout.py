@@ -10,7 +10,7 @@ from novatorch.nn import functional as F
 from novatorch.nn.functional._dropout import check_probability
 from novatorch.nn.modules.module import Module
 
-__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
 
 class _DropoutNd(Module):
@@ -56,3 +56,9 @@ class AlphaDropout(_DropoutNd):
     """Dropout for SELU networks, which keeps mean 0 and variance 1."""
 
     _function = F.alpha_dropout
+
+
+class FeatureAlphaDropout(_DropoutNd):
+    """AlphaDropout of whole channels."""
+
+    _function = F.feature_alpha_dropout

@@ -6,10 +6,19 @@ from collections.abc import Sequence
 
 from novatorch import Tensor
 from novatorch.nn import functional as F
-from novatorch.nn.functional._fold import Pair
+from novatorch.nn.functional._fold import Pair, max_unpool
 from novatorch.nn.modules.module import Module
 
-__all__ = ["ChannelShuffle", "Fold", "MaxUnpool2d", "PixelShuffle", "PixelUnshuffle", "Unfold"]
+__all__ = [
+    "ChannelShuffle",
+    "Fold",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "Unfold",
+]
 
 
 class PixelShuffle(Module):
@@ -96,8 +105,8 @@ class ChannelShuffle(Module):
         return self._settings_repr("groups")
 
 
-class MaxUnpool2d(Module):
-    """Puts pooled values back at the indices that MaxPool2d returned, among zeros."""
+class _MaxUnpoolNd(Module):
+    _rank: int
 
     def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
         super().__init__()
@@ -106,6 +115,24 @@ class MaxUnpool2d(Module):
     def forward(
         self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
     ) -> Tensor:
-        return F.max_unpool2d(
-            input, indices, self.kernel_size, self.stride, self.padding, output_size
+        return max_unpool(
+            self._rank, input, indices, self.kernel_size, self.stride, self.padding, output_size
         )
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts pooled values back at the indices that MaxPool1d returned, among zeros."""
+
+    _rank = 1
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts pooled values back at the indices that MaxPool2d returned, among zeros."""
+
+    _rank = 2
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts pooled values back at the indices that MaxPool3d returned, among zeros."""
+
+    _rank = 3

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from novatorch import Tensor
 from novatorch.nn import functional as F
-from novatorch.nn.functional._spatial import OutputSize
+from novatorch.nn.functional._spatial import OutputSize, lp_pool
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import _single
 
@@ -21,6 +21,9 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
@@ -140,6 +143,46 @@ class AvgPool3d(_AvgPoolNd):
     """The mean of each window of [batch, channels, depth, height, width]."""
 
     _pool = staticmethod(F.avg_pool3d)
+
+
+class _LPPoolNd(Module):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__()
+        self.norm_type, self.kernel_size = norm_type, kernel_size
+        self.stride, self.ceil_mode = stride, ceil_mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self.norm_type, self.kernel_size, self.stride, self.ceil_mode
+        return lp_pool(self._rank, input, *settings)
+
+    def extra_repr(self) -> str:
+        return self._settings_repr("norm_type", "kernel_size", "stride", "ceil_mode")
+
+
+class LPPool1d(_LPPoolNd):
+    """The p-norm of each window of [batch, channels, length]."""
+
+    _rank = 1
+
+
+class LPPool2d(_LPPoolNd):
+    """The p-norm of each window of [batch, channels, height, width]."""
+
+    _rank = 2
+
+
+class LPPool3d(_LPPoolNd):
+    """The p-norm of each window of [batch, channels, depth, height, width]."""
+
+    _rank = 3
 
 
 class _AdaptivePoolNd(Module):

@@ -147,7 +147,6 @@ def through_floats(img: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
 
 def through_tensor(img: Image.Image, change: Callable[[Tensor], Tensor]) -> Image.Image:
     """Applies a function of tensors to a Pillow image."""
-    changed = to_pil_image(change(pil_to_tensor(img)), img.mode)
-    if img.palette:
-        changed.putpalette(img.palette)
-    return changed
+    if img.mode == "P":
+        raise ValueError("got an image whose values index a palette; convert it to RGB first")
+    return to_pil_image(change(pil_to_tensor(img)), img.mode)

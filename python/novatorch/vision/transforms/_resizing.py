@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -53,7 +52,7 @@ def _resized_shape(
     short, long = sorted((width, height))
     if size is not None:
         rows, columns = height_and_width(size)
-        exact = isinstance(size, Sequence) and len(size) == 2
+        exact = numpy.size(size) == 2
         if max_size is not None and (exact or max_size <= rows):
             raise ValueError(
                 f"resize: got size {size} and max_size {max_size}; "
