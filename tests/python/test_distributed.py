@@ -53,6 +53,18 @@ def test_a_cpu_group_needs_a_launcher_or_an_address(monkeypatch):
         dist.get_rank()
 
 
+def test_a_trainer_can_drive_the_reducer_and_keep_a_parameter_to_each_rank(world):
+    layer = nn.Linear(2, 3)
+    layer._ddp_params_and_buffers_to_ignore = ["bias"]
+    wrapped = nn.parallel.DistributedDataParallel(layer, find_unused_parameters=True)
+    with wrapped.no_sync():
+        loss = wrapped(novatorch.ones(2)).sum()
+    wrapped.reducer.prepare_for_backward([])
+    loss.backward()
+    assert layer.bias.grad.tolist() == [1, 1, 1] and wrapped.find_unused_parameters
+    assert wrapped._get_ddp_logging_data()["world_size"] == 1
+
+
 def test_the_wrappers_keep_results_and_prefix_keys(world, device):
     layer, x = nn.Linear(2, 3).to(device), novatorch.ones(4, 2)
     wrapped = nn.parallel.DistributedDataParallel(

@@ -98,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
         raise CommandError("--max-restarts works only on one machine")
     if args.no_python and args.module:
         raise CommandError("pass --module or --no-python, not both")
-    python = [] if args.no_python else [sys.executable, *["-m"] * args.module]
+    python = [] if args.no_python else [sys.executable, *(["-m"] if args.module else [])]
     command = [*python, args.training_script, *args.training_script_args]
     environment = aliasing_environment() | {
         "TORCHELASTIC_RUN_ID": str(uuid.uuid4() if args.standalone else args.rdzv_id),

@@ -122,6 +122,10 @@ class DistributedDataParallel(Module):
         result = self.module(*moved(inputs, self._device), **moved(kwargs, self._device))
         return result if self.output_device == self._device else moved(result, self.output_device)
 
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """What trainers read for their advice. `static_graph` would gain nothing here."""
+        return {"world_size": self.process_group.size(), "can_set_static_graph": False}
+
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """Within the block, gradients add up on this rank alone."""
