@@ -17,7 +17,7 @@ from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
 from novatorch.distributed import _group
-from novatorch.nn.parallel.distributed import sync_module_states
+from novatorch.nn.parallel.distributed import Reducer, sync_module_states
 
 Row = dict[str, Any]
 
@@ -61,6 +61,7 @@ TABLE: dict[str, Row] = {
         **placeholders("PyTorchFileReader SymBool SymFloat SymInt complex128 uint64"),
     },
     "_C": {
+        "_distributed_c10d": SimpleNamespace(Reducer=Reducer),
         # The transforms of `func` hand plain tensors to a function.
         "_functorch": SimpleNamespace(is_functorch_wrapped_tensor=never),
         "_get_accelerator": private.get_accelerator,
