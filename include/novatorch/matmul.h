@@ -1,17 +1,16 @@
-/* Matrix products with a formula and of narrow numbers, and which kernel multiplies matrices on a
- * GPU. */
+/* Matmuls with an epilogue and of 8-bit numbers, and the choice of a GPU's matmul kernel. */
 #ifndef NOVATORCH_MATMUL_H
 #define NOVATORCH_MATMUL_H
 
 #include "novatorch/tensor.h"
 
-/* nt_evaluate on nt_linear(x, weight, bias) and `operands`. The first of `names` is the product's:
+/* nt_evaluate on nt_linear(x, weight, bias) and `operands`. The first of `names` is the matmul's:
  * nt_linear_evaluate(x, w, b, "gelu(y) + skip", "y skip", NT_LIST(skip)). On a GPU it is one kernel
- * if no gradient is needed, there are at most 8 operands, and none is larger than the product. */
+ * if no gradient is needed, there are at most 8 operands, and none is larger than the result. */
 NT_API nt_tensor *nt_linear_evaluate(nt_tensor *x, nt_tensor *weight, nt_tensor *bias,
                                      const char *text, const char *names, nt_tensors operands);
 
-/* a [m, k] times b [k, n], both int8, summed in int32, which wraps. On a GPU the narrow products
+/* a [m, k] times b [k, n], both int8, summed in int32, which wraps. On a GPU the 8-bit matmuls
  * are fastest when b is the transpose of a contiguous [n, k], as a layer's weight is. */
 NT_API nt_tensor *nt_int_mm(nt_tensor *a, nt_tensor *b);
 
@@ -35,11 +34,11 @@ NT_API nt_tensor *nt_float8_linear(nt_tensor *x, nt_tensor *weight, nt_tensor *b
 NT_API const char *nt_matmul_kernel_name(int index);
 
 /* Makes every thread use one kernel, the best of a family such as "mma", or the best of our "own",
- * for the products that it can do; others run as usual. NULL or "" ends that. NOVATORCH_MATMUL
+ * for the matmuls that it can do; others run as usual. NULL or "" ends that. NOVATORCH_MATMUL
  * gives the first value. Call it while no other thread multiplies. */
 NT_API void nt_force_matmul_kernel(const char *name);
 
-/* The kernel of this thread's latest product on a GPU; "" if there was none. */
+/* The kernel of this thread's latest matmul on a GPU; "" if there was none. */
 NT_API const char *nt_last_matmul_kernel(void);
 
 /* A matmul for each group. A 3-d operand has a matrix for each. `ends` has where each group ends:

@@ -1,5 +1,5 @@
 # Builds the CUTLASS plug-in for Hopper: make -C plugins/cutlass CUTLASS=/path/to/cutlass -j8
-# Each kind of product takes about a minute. KINDS picks some; cuda/matmul/cutlass_call.h names them.
+# Each kind of matmul takes about a minute. KINDS picks some; cuda/matmul/cutlass_call.h names them.
 NVCC ?= nvcc
 BUILD ?= ../../build/cutlass
 KINDS ?= $(foreach dtype,bfloat16 float16,$(addprefix $(dtype)_,kk km mk mm))

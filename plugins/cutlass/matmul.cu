@@ -1,5 +1,5 @@
 // One CUTLASS kernel for Hopper behind the interface of cuda/matmul/cutlass_call.h. The Makefile
-// compiles this file once for each kind of product, with ENTRY, ELEMENT, A_ORDER and B_ORDER.
+// compiles this file once for each kind of matmul, with ENTRY, ELEMENT, A_ORDER and B_ORDER.
 #include <cutlass/cutlass.h>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>

@@ -98,7 +98,7 @@ static void test_a_compile_error_has_code_and_log(void) {
     CHECK_ERROR(NT_ERROR_COMPILE, "no_such_name");
     CHECK(nt_compile_error_code() == 6 && strstr(nt_compile_log(), "no_such_name"));
     const nt_call call = test_call();
-    CHECK(!nt_cuda_kernel(&call, "fault.h", "absent", NT_DEFINES({"WIDTH", 4})));
+    CHECK(!nt_cuda_kernel(&call, "device/fault.h", "absent", NT_DEFINES({"WIDTH", 4})));
     CHECK_ERROR(NT_ERROR_VALUE, "no kernel absent");
 }
 

@@ -70,9 +70,13 @@ def compiled():
     novatorch.compile(loss)(x).backward()
     up, bias = empty(2048, 64, dtype=HALF), empty(2048, dtype=HALF)
     differentiate(novatorch.compile(lambda: F.gelu(F.linear(x, up, bias)))())
+    pixels, filters = empty(64, 16, 16, 128, dtype=HALF), empty(128, 3, 3, 128, dtype=HALF)
+    novatorch.compiler.reset()
+    residual = novatorch.compile(lambda x, w: F.silu(F.conv2d(x, w, padding=1) + x))
+    residual(pixels.movedim(3, 1), filters.movedim(3, 1)).sum().item()
 
 
-def products():
+def matmuls():
     for name in matmul.kernels():
         with matmul.force_kernel(name):
             empty(1 if "skinny" in name else 512, 512, dtype=HALF) @ empty(512, 512, dtype=HALF)
@@ -82,7 +86,7 @@ def products():
         empty(size, size, dtype=novatorch.float64) @ empty(size, size, dtype=novatorch.float64)
 
 
-def narrow_products():
+def quantized_matmuls():
     codes = empty(256, 200, dtype=novatorch.int8)
     novatorch._int_mm(codes.t(), codes)
     differentiate(float8_linear(empty(256, 256, dtype=HALF), empty(256, 256)))
@@ -146,8 +150,8 @@ for family in (
     indexing,
     rows,
     compiled,
-    products,
-    narrow_products,
+    matmuls,
+    quantized_matmuls,
     packed_weights,
     attention,
     convolutions,

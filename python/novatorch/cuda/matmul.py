@@ -15,13 +15,13 @@ def kernels() -> list[str]:
 
 
 def last_kernel() -> str | None:
-    """The kernel of this thread's latest product on a GPU."""
+    """The kernel of this thread's latest matmul on a GPU."""
     return _C._last_matmul_kernel() or None
 
 
 @contextlib.contextmanager
 def force_kernel(name: str) -> Iterator[None]:
-    """Inside the block, every thread uses this kernel for the products that it can do.
+    """Inside the block, every thread uses this kernel for the matmuls that it can do.
 
     `name` is one of `kernels()`, a family such as "mma", or "own" for all but the libraries.
     Enter and leave the block while no other thread multiplies.

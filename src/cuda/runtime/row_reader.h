@@ -1,4 +1,4 @@
-/* Plans the launch of a kernel that is built on device/row_reader.cuh. */
+/* Configures the launch of a kernel that is built on device/row_reader.cuh. */
 #ifndef NT_CUDA_RUNTIME_ROW_READER_H
 #define NT_CUDA_RUNTIME_ROW_READER_H
 
