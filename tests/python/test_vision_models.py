@@ -134,6 +134,25 @@ def test_auxiliary_classifiers_answer_only_in_training():
     assert model.eval()(x).shape == (2, 3)
 
 
+def test_extracted_features_are_torchvisions(torch, theirs):
+    from torchvision.models import feature_extraction
+
+    ours, reference = SMALL["resnet"](models), SMALL["resnet"](theirs)
+    ours.load_state_dict(to_novatorch(reference.state_dict()))
+    nodes = {"layer3": "late", "layer1.0.relu": "early", "layer2.0.downsample": "side"}
+    extractor = models.feature_extraction.create_feature_extractor(ours, nodes)
+    want = feature_extraction.create_feature_extractor(reference, nodes)(
+        normal(torch, 2, 3, 32, 32)
+    )
+    x = normal(novatorch, 2, 3, 32, 32)
+    assert_same(pickle.loads(pickle.dumps(extractor))(x), want)
+    extractor(x)
+    assert [ours.get_submodule(f"layer{i}.0.bn1").num_batches_tracked for i in (3, 4)] == [1, 0]
+    assert ours(x).shape == (2, 5)
+    with pytest.raises(ValueError, match="flatten"):
+        models.feature_extraction.create_feature_extractor(ours, ["flatten"])
+
+
 def test_files_from_before_layers_were_renamed_load():
     for model, pattern, older in [
         (SMALL["densenet"](models), r"(layer\d\.[a-z]+)(\d)", r"\1.\2"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import novatorch
+from novatorch.utils._pytree import tree_leaves, tree_map
 from novatorch.utils.data import DataLoader
 from twins import array, assert_same
 
@@ -76,6 +77,27 @@ TOGETHER = {
 def test_the_parts_of_a_sample_move_together(twins, name, format):
     results = (TOGETHER[name](t)(*sample(fw, kinds, format)) for fw, t, kinds in twins)
     assert_same(*map(described, results))
+
+
+def test_samples_stay_on_their_gpu(gpu):
+    def transformed(step, where):
+        def moved(part):
+            return part.to(where) if isinstance(part, novatorch.Tensor) else part
+
+        image, target = tree_map(moved, sample(novatorch, tv_tensors))
+        result = step(v2.ToDtype(novatorch.float64, scale=True)(image), target)
+        assert {x.device.type for x in tree_leaves(result) if hasattr(x, "device")} == {where}
+        return described(result)
+
+    steps = [TOGETHER[name](v2) for name in TOGETHER if name != "colours"]
+    steps += [v2.ColorJitter(0.3, 0.3, 0.3, 0.2), v2.RandomPerspective(p=1), v2.RandomIoUCrop()]
+    steps += [v2.RandomEqualize(1), v2.RandomAdjustSharpness(2, 1), v2.RandomErasing(1)]
+    for step in *steps, v2.ElasticTransform(9, 1), v2.GaussianBlur(3), v2.Resize(9, "lanczos"):
+        results = []
+        for where in gpu, "cpu":
+            novatorch.manual_seed(0)
+            results.append(transformed(step, where))
+        assert_same(*results, 1e-4, str(step))
 
 
 def test_distortions_move_annotations_as_they_move_pixels(twins):

@@ -66,9 +66,9 @@ def projection(matrix: Any) -> Callable[[Tensor], Tensor]:
     """The map of points that a 3 x 3 matrix stands for, in homogeneous coordinates."""
 
     def move(points: Tensor) -> Tensor:
-        by_x, by_y, constant = points.new_tensor(numpy.asarray(matrix, float).T.tolist())
-        mapped = points[..., :1] * by_x + points[..., 1:] * by_y + constant
-        return mapped[..., :2] / mapped[..., 2:]
+        x, y = points.unbind(-1)
+        *mapped, depth = (x * a + y * b + c for a, b, c in numpy.asarray(matrix, float).tolist())
+        return novatorch.stack([value / depth for value in mapped], -1)
 
     return move
 
