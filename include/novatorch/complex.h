@@ -1,6 +1,7 @@
 /* Complex numbers, computed on their real and imaginary parts, with gradients. Of the rows of
  * pointwise.h, these take them: identity, add, sub, mul, div, neg, abs, exp, log, sqrt, pow,
- * square, reciprocal, add_scaled, eq, ne and where. So do nt_sum, nt_mean and nt_matmul. */
+ * square, reciprocal, sign, add_scaled, eq, ne, isnan, isinf, isfinite and where. So do nt_sum,
+ * nt_mean, nt_vector_norm and nt_matmul. */
 #ifndef NOVATORCH_COMPLEX_H
 #define NOVATORCH_COMPLEX_H
 
@@ -15,5 +16,14 @@ NT_API nt_tensor *nt_polar(nt_tensor *magnitude, nt_tensor *angle);
 /* A copy; or x itself if it is real. */
 NT_API nt_tensor *nt_conj(nt_tensor *x);
 NT_API nt_tensor *nt_angle(nt_tensor *x);
+
+/* Fourier transforms along `dim` of a signal of any `length`, times `scale`: pass 1 to one
+ * direction and 1 / length to the other. x is cut, or padded with zeros, to fit. They compute in
+ * float32, and refuse float64. The spectrum of a real signal has only its first length / 2 + 1
+ * values. */
+NT_API nt_tensor *nt_fft(nt_tensor *x, int64_t length, int64_t dim, double scale);
+NT_API nt_tensor *nt_ifft(nt_tensor *x, int64_t length, int64_t dim, double scale);
+NT_API nt_tensor *nt_rfft(nt_tensor *x, int64_t length, int64_t dim, double scale);
+NT_API nt_tensor *nt_irfft(nt_tensor *x, int64_t length, int64_t dim, double scale);
 
 #endif

@@ -1,14 +1,12 @@
-"""Fourier transforms, computed in float64 by products with small matrices, on any device."""
+"""Fourier transforms of any length, in float32."""
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import novatorch
-from novatorch import Tensor
+from novatorch import _C, Tensor
 
 __all__ = [
     "fft",
@@ -35,67 +33,9 @@ __all__ = [
     "rfftn",
 ]
 
-Parts = tuple[Tensor, Tensor]  # real and imaginary, in float64
 Sizes = Sequence[int] | None
 
-_LONGEST_DIRECT = 64  # a longer transform is split into shorter ones
 _POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}  # of 1 / n, going forward
-
-
-def _turns(numerators: Tensor, n: int) -> Parts:
-    """exp(-2 pi i numerators / n), from integers."""
-    angles = (numerators % n).double() * (-2 * math.pi / n)
-    return angles.cos(), angles.sin()
-
-
-@functools.lru_cache(maxsize=32)
-def _twiddles(rows: int, columns: int, n: int, device: novatorch.device) -> Parts:
-    down, across = (novatorch.arange(size, device=device) for size in (rows, columns))
-    return _turns(down[:, None] * across, n)
-
-
-def _times(a: Parts, b: Parts) -> Parts:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
-
-
-def _resized(x: Parts, n: int) -> Parts:
-    """Cut, or padded with zeros, along the last dimension."""
-    more = [0, n - x[0].shape[-1]]
-    return (novatorch._C.pad(x[0], more), novatorch._C.pad(x[1], more)) if more[1] else x
-
-
-def _by_convolution(x: Parts) -> Parts:
-    """Bluestein's algorithm, for a length with no factors."""
-    n, here = x[0].shape[-1], x[0].device
-    size = 1 << (2 * n - 2).bit_length()
-    chirp = _turns(novatorch.arange(n, device=here).square(), 2 * n)
-    steps = novatorch.arange(size, device=here)
-    kernel = _turns(-novatorch.minimum(steps, size - steps).square(), 2 * n)
-    real, imag = _times(_transform(_resized(_times(x, chirp), size)), _transform(kernel))
-    imag, real = _resized(_transform((imag, real)), n)
-    return _times((real / size, imag / size), chirp)
-
-
-def _transform(x: Parts) -> Parts:
-    """Along the last dimension, unscaled. Swapping the parts before and after inverts it."""
-    n, here = x[0].shape[-1], x[0].device
-    if n <= _LONGEST_DIRECT:
-        cosines, sines = _twiddles(n, n, n, here)
-        return x[0] @ cosines - x[1] @ sines, x[0] @ sines + x[1] @ cosines
-    rows = next(size for size in range(math.isqrt(n), 0, -1) if n % size == 0)
-    if rows == 1:
-        return _by_convolution(x)
-    real, imag = (part.unflatten(-1, (rows, n // rows)).mT for part in x)
-    real, imag = _times(_transform((real, imag)), _twiddles(n // rows, rows, n, here))
-    real, imag = _transform((real.mT, imag.mT))
-    return real.mT.flatten(-2), imag.mT.flatten(-2)
-
-
-def _whole_spectrum(half: Parts, n: int) -> Parts:
-    """That of a real signal of length n, whose second half mirrors its first."""
-    real, imag = _resized(half, n // 2 + 1)
-    real_mirror, imag_mirror = (part[..., 1 : (n + 1) // 2].flip(-1) for part in (real, imag))
-    return novatorch.cat([real, real_mirror], -1), novatorch.cat([imag, -imag_mirror], -1)
 
 
 def _lengths(op: str, x: Tensor, sizes: Any, dims: Any) -> dict[int, int]:
@@ -119,16 +59,6 @@ def _lengths(op: str, x: Tensor, sizes: Any, dims: Any) -> dict[int, int]:
     return lengths
 
 
-def _parts(op: str, x: Tensor) -> Parts:
-    if x.dtype == novatorch.float64:
-        raise TypeError(f"{op}: got float64, but novatorch has no complex128; call float() first")
-    if not x.is_complex():
-        return x.double(), novatorch.zeros_like(x, dtype=novatorch.float64)
-    if op.startswith(("rfft", "ihfft")):
-        raise RuntimeError(f"{op}: got {x.dtype}; pass a real tensor")
-    return x.real.double(), x.imag.double()
-
-
 def _run(op: str, x: Tensor, sizes: Any, dims: Any, norm: str | None) -> Tensor:
     if norm not in _POWERS:
         raise RuntimeError(f"{op}: got norm={norm!r}; pass 'backward', 'ortho' or 'forward'")
@@ -136,18 +66,12 @@ def _run(op: str, x: Tensor, sizes: Any, dims: Any, norm: str | None) -> Tensor:
     lengths, hermitian = _lengths(op, x, sizes, dims), "hfft" in op
     inverse = op.startswith("i") != hermitian
     halved = list(lengths)[-1] if "rfft" in op or hermitian else None
-    real, imag = _parts(op, x)
-    imag = -imag if hermitian else imag
+    whole, half = (_C._ifft, _C._irfft) if inverse else (_C._fft, _C._rfft)
+    power = _POWERS[norm] - 1 if op.startswith("i") else -_POWERS[norm]
+    x = x.conj() if hermitian else x
     for dim in lengths if inverse else reversed(lengths):
-        lines, n = (real.movedim(dim, -1), imag.movedim(dim, -1)), lengths[dim]
-        lines = _whole_spectrum(lines, n) if inverse and dim == halved else _resized(lines, n)
-        lines = _transform(lines[::-1])[::-1] if inverse else _transform(lines)
-        kept = n // 2 + 1 if dim == halved and not inverse else n
-        real, imag = (part[..., :kept].movedim(-1, dim) for part in lines)
-    imag = -imag if hermitian else imag
-    scale = math.prod(lengths.values()) ** (_POWERS[norm] - 1 if op[0] == "i" else -_POWERS[norm])
-    real, imag = ((part * scale).float().contiguous() for part in (real, imag))
-    return real if inverse and halved is not None else novatorch.complex(real, imag)
+        x = (half if dim == halved else whole)(x, lengths[dim], dim, lengths[dim] ** power)
+    return x.conj() if hermitian else x
 
 
 def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:

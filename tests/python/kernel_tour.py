@@ -51,6 +51,7 @@ def rows():
     long.sum(), long.view(-1, 64).argmax(0), long.cumsum(0), long.sort()
     long.norm(), long.to(HALF).topk(5), novatorch.searchsorted(long, long)
     differentiate(empty(1 << 20).logcumsumexp(0))
+    novatorch.fft.rfft(long)
     x = empty(64, 768, dtype=HALF)
     differentiate(x.softmax(-1))
     novatorch.compile(lambda y: y.square().mean(-1))(long.view(-1, 8))

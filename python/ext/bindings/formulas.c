@@ -91,3 +91,12 @@ BINDING(PROPERTY, "mH(Tensor input) -> Tensor", "conj().mT.",
         nt_transpose(nt_conj(TENSOR(0)), -2, -1))
 BINDING(FUNCTION | METHOD, "angle(Tensor input) -> Tensor",
         "The angle from the real axis, in radians.", nt_angle(TENSOR(0)))
+
+#define FOURIER_BINDING(name)                                                                 \
+    BINDING(INTERNAL, "_" #name "(Tensor input, int length, int dim, float scale) -> Tensor", \
+            "The " #name " along one dimension, times `scale`.",                              \
+            nt_##name(TENSOR(0), INT(1), INT(2), FLOAT(3)))
+FOURIER_BINDING(fft)
+FOURIER_BINDING(ifft)
+FOURIER_BINDING(rfft)
+FOURIER_BINDING(irfft)

@@ -54,14 +54,19 @@ typedef real real_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
 #define NT_VECTOR_FOLD(how) NT_PRAGMA(omp simd how)
 #ifdef __clang__ /* given a count, it unrolls before inlining has made the bounds constant */
 #define NT_UNROLLED NT_PRAGMA(clang loop unroll(full))
+#define NT_INDEPENDENT_LOOP NT_VECTOR_LOOP
 #else
 #define NT_UNROLLED NT_PRAGMA(GCC unroll 16)
+#define NT_INDEPENDENT_LOOP                                               \
+    NT_PRAGMA(GCC ivdep) /* for a body with arrays, which omp simd spills \
+                          */
 #endif
 #else
 typedef real real_vector;
 #define NT_VECTOR_LOOP
 #define NT_VECTOR_FOLD(how)
 #define NT_UNROLLED
+#define NT_INDEPENDENT_LOOP
 #endif
 
 #define NT_LANES ((int64_t)(sizeof(real_vector) / sizeof(real)))

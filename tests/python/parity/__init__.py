@@ -36,6 +36,7 @@ PYTORCH_ALONE_RAISES = {
     "MKL refuses a batch of no signals": (
         "empty",
         "fourier-length-15 fourier-length-67 fourier-length-134 fourier-length-360 "
+        "fourier-length-1029 fourier-length-2048 fourier-many-lines "
         "fourier-resized fourier-several",
     ),
     "A number counts as a vector of one": (

@@ -54,8 +54,11 @@ CASES = {
     "kaiser_window": Case(
         lambda fw: [fw.kaiser_window(n, on, 4.5) for n in (0, 1, 8) for on in (False, True)]
     ),
-    # Direct, split, prime, and split with a prime part.
-    **{f"length-{n}": case(one_dimension, (2, n)) for n in (2, 15, 360, 67, 134)},
+    # One pass, several, large radices, a prime, and a prime part.
+    **{f"length-{n}": case(one_dimension, (2, n)) for n in (2, 15, 360, 2048, 1029, 67, 134)},
+    "many-lines": case(
+        lambda fw, x: fw.fft.irfft2(fw.fft.rfft2(x, (20, 19)), (1, 23)), (3, 18, 17)
+    ),
     "resized": case(resized, (10, 4)),
     "several": case(several, (5, 3, 6)),
     "frequencies": case(frequencies, (4, 5)),
