@@ -112,14 +112,15 @@ class DistributedDataParallel(Module):
         if training and self.reducer is None:
             self.process_group = chosen(None)
             self._watch_gradients()
-        if self.reducer is not None:
-            if self._has_buffers and self.broadcast_buffers and self.require_forward_param_sync:
-                buffers = _shared(self.module, self.module.named_buffers())
-                _C._broadcast_all(self.process_group, buffers)
-            self.require_forward_param_sync = training and self.require_backward_grad_sync
-            if training:
-                _C._reducer_prepare(self.reducer, self.require_backward_grad_sync)
+        syncs_buffers = self.broadcast_buffers and self.require_forward_param_sync
+        if self.reducer is not None and self._has_buffers and syncs_buffers:
+            buffers = _shared(self.module, self.module.named_buffers())
+            _C._broadcast_all(self.process_group, buffers)
         result = self.module(*moved(inputs, self._device), **moved(kwargs, self._device))
+        # Only now, since a module that runs its own backward pass turns the averaging off in there.
+        self.require_forward_param_sync = training and self.require_backward_grad_sync
+        if self.reducer is not None and training:
+            _C._reducer_prepare(self.reducer, self.require_backward_grad_sync)
         return result if self.output_device == self._device else moved(result, self.output_device)
 
     def _get_ddp_logging_data(self) -> dict[str, Any]:
