@@ -143,11 +143,12 @@ def test_the_metadata_and_probes_describe_novatorch(run):
     source = """
         from importlib.metadata import packages_distributions, version
         from importlib.util import find_spec
-        import torch, torchvision
+        import os, torch, torchvision
         assert version("torch") == torch.__version__
         assert version("torchvision") == torchvision.__version__
         assert "torch" in packages_distributions()["torch"]
         assert find_spec("torch.nn.utils.prune") and find_spec("torch.nonesuch") is None
+        assert os.environ["USE_HUB_KERNELS"] == "NO"
     """
     run(source)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import operator
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -151,6 +152,8 @@ def install(package: str) -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
         _name_the_cause_last()
+        # Hugging Face's hub picks prebuilt kernels by `torch.__version__`, and they link PyTorch.
+        os.environ.setdefault("USE_HUB_KERNELS", "NO")
     module = _stand_in(package)
     if "__version__" in vars(module):
         module = sys.modules[package] = _twin_of(module, package)

@@ -77,6 +77,7 @@ def _is_offered(value: object) -> bool:
 def describe(parent: str, name: str) -> str:
     """Says that the module `parent` lacks the name, and which of its own may have been meant."""
     import difflib
+    import re
 
     def likeness(other: str) -> tuple[float, ...]:
         """Case only settles a tie."""
@@ -85,7 +86,10 @@ def describe(parent: str, name: str) -> str:
 
     contents = list(vars(sys.modules[parent]).items())
     known = [*(key for key, value in contents if _is_offered(value)), *sorted(submodules(parent))]
-    nearest = max((key for key in known if not key.startswith("_")), key=likeness, default="")
+    # A name with other digits, such as uint16 for uint1, is something else.
+    digits = re.findall(r"\d", name)
+    peers = (key for key in known if key[0] != "_" and re.findall(r"\d", key) == digits)
+    nearest = max(peers, key=likeness, default="")
     message = f"novatorch does not have {parent}.{name}, even if PyTorch does."
     if likeness(nearest)[0] < _LEAST_LIKENESS:
         return message

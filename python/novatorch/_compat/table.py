@@ -58,7 +58,9 @@ TABLE: dict[str, Row] = {
         "sym_int": int,
         "sym_max": max,
         "sym_min": min,
-        **placeholders("PyTorchFileReader SymBool SymFloat SymInt complex128 uint64"),
+        **placeholders("PyTorchFileReader SymBool SymFloat SymInt"),
+        # Libraries list these dtypes in their tables.
+        **placeholders("complex128 uint1 uint2 uint3 uint4 uint5 uint6 uint7 uint64"),
     },
     "_C": {
         "_distributed_c10d": SimpleNamespace(Reducer=Reducer),
@@ -137,6 +139,9 @@ TABLE: dict[str, Row] = {
     "distributed._composable.fsdp": placeholders(_FSDP2),
     "distributed._functional_collectives": placeholders(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
+    ),
+    "distributed.algorithms._checkpoint.checkpoint_wrapper": placeholders(
+        "CheckpointWrapper apply_activation_checkpointing checkpoint_wrapper"
     ),
     "distributed.algorithms.ddp_comm_hooks.default_hooks": placeholders(
         "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
