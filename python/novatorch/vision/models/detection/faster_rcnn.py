@@ -140,28 +140,28 @@ class FasterRCNN(GeneralizedRCNN):
         rpn = RegionProposalNetwork(
             anchors,
             rpn_head or RPNHead(width, anchors.num_anchors_per_location()[0]),
-            *(
-                rpn_fg_iou_thresh,
-                rpn_bg_iou_thresh,
-                rpn_batch_size_per_image,
-                rpn_positive_fraction,
-            ),
+            rpn_fg_iou_thresh,
+            rpn_bg_iou_thresh,
+            rpn_batch_size_per_image,
+            rpn_positive_fraction,
             {"training": rpn_pre_nms_top_n_train, "testing": rpn_pre_nms_top_n_test},
             {"training": rpn_post_nms_top_n_train, "testing": rpn_post_nms_top_n_test},
-            *(rpn_nms_thresh, rpn_score_thresh),
+            rpn_nms_thresh,
+            rpn_score_thresh,
         )
         pool = box_roi_pool or pyramid_pool(7)
         heads = RoIHeads(
             pool,
             box_head or TwoMLPHead(width * pool.output_size[0] * pool.output_size[1], 1024),
             box_predictor or FastRCNNPredictor(1024, num_classes or 0),
-            *(
-                box_fg_iou_thresh,
-                box_bg_iou_thresh,
-                box_batch_size_per_image,
-                box_positive_fraction,
-            ),
-            *(bbox_reg_weights, box_score_thresh, box_nms_thresh, box_detections_per_img),
+            box_fg_iou_thresh,
+            box_bg_iou_thresh,
+            box_batch_size_per_image,
+            box_positive_fraction,
+            bbox_reg_weights,
+            box_score_thresh,
+            box_nms_thresh,
+            box_detections_per_img,
         )
         transform = GeneralizedRCNNTransform(min_size, max_size, image_mean, image_std, **kwargs)
         super().__init__(backbone, rpn, heads, transform)
