@@ -1242,6 +1242,8 @@ def _add_package_folder(folder: str) -> None:
     r"""Looks there for optional libraries too."""
 def _adopt(tensor: Any, device: Any, layout: Any, ranked: Any, dtypes: Any, memory_formats: Any) -> None:
     r"""Takes the classes and constants that the package defines. It comes before all else."""
+def _after_backward(callback: Any) -> None:
+    r"""Calls it once, when the backward pass that is running has ended."""
 def _all_gather(group: Any, gathered: Tensor, part: Tensor) -> object:
     r"""Begins it."""
 def _all_reduce(group: Any, tensor: Tensor, op: str) -> object:
@@ -1268,6 +1270,8 @@ def _context_stats(context: Any) -> tuple[_int, ...]:
     r"""The bytes in use, their peak, and the number of refusals."""
 def _context_stream(context: Any) -> object:
     r"""Its stream's handle."""
+def _count_write(input: Tensor) -> None:
+    r"""Raises its version."""
 def _cublaslt_path() -> str | None:
     r"""Where cuBLASLt is."""
 def _cuda_architecture(device: Device) -> str:
@@ -1282,6 +1286,8 @@ def _cuda_fallback_architectures(device: Device) -> str:
     r"""What would be tried next."""
 def _cuda_installed() -> tuple[_int, _int, _int, _int, str | None, str | None, str | None, str | None]:
     r"""The members of nt_cuda_installation, in order."""
+def _cuda_is_initialized() -> _bool:
+    r"""Whether the driver was started."""
 def _cuda_problem() -> str | None:
     r"""Why a card that is present cannot be used."""
 def _cuda_set_device(index: _int) -> None:
@@ -1300,6 +1306,8 @@ def _dtypes() -> list[tuple[str, _int, _bool]]:
     r"""The name and size of each dtype, and whether it is a float."""
 def _eigh(a: Tensor) -> tuple[Tensor, Tensor]:
     r"""Eigenvalues and eigenvectors."""
+def _eigvalsh(a: Tensor) -> Tensor:
+    r"""Eigenvalues."""
 def _event_done(event: Any) -> _bool:
     r"""Whether it has passed."""
 def _event_elapsed(start: Any, end: Any) -> _float:
@@ -1312,6 +1320,8 @@ def _event_synchronize(event: Any) -> None:
     r"""Waits for it."""
 def _expect_overrides() -> None:
     r"""Makes every call look at its arguments from now on."""
+def _fft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
+    r"""The fft along one dimension, times `scale`."""
 def _force_matmul_kernel(name: str) -> None:
     r"""Prefers a kernel or a family."""
 def _from_dlpack(capsule: Any) -> Tensor:
@@ -1340,10 +1350,14 @@ def _grouped_mm(input: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: T
     r"""The older name of nn.functional.grouped_mm."""
 def _has_blas() -> _bool:
     r"""Whether CPU products use OpenBLAS."""
+def _ifft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
+    r"""The ifft along one dimension, times `scale`."""
 def _install_overrides(dispatch: Any, class_overrides: Any) -> Any:
     r"""Takes the two functions of Python's half, and returns the class of wrappers."""
 def _int_mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The product of two int8 matrices, in int32."""
+def _irfft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
+    r"""The irfft along one dimension, times `scale`."""
 def _kernel_cache_clear() -> _int:
     r"""Empties the cache."""
 def _kernel_cache_export(folder: Any) -> _int:
@@ -1356,6 +1370,8 @@ def _launch_kernel(kernel: Any, grid: _int | Sequence[_int], block: _int | Seque
     r"""Launches it on a tuple of arguments."""
 def _local_gpu() -> _int:
     r"""The GPU that is this rank's own."""
+def _make_member_lookup(tables: Any) -> Any:
+    r"""A `__getattr__` that looks in the attributes with these names, in order."""
 def _make_plain_call_test(compiled_name: Any, tables: Any) -> Any:
     r"""A function that tells whether a module lacks that attribute and has no hooks. `tables` is a tuple of the names of its tables, and an equally long one of the global tables."""
 def _make_subclass(cls: Any, data: Tensor, requires_grad: _bool) -> Any:
@@ -1376,6 +1392,8 @@ def _node_context(node: Any) -> Any:
     r"""The context of a Function's node, or None."""
 def _node_inputs(node: Any) -> list[tuple[Any, Tensor | None, _int]]:
     r"""For each input, its node as _grad_fn gives it, its leaf, and which output it is."""
+def _node_saved(node: Any) -> tuple[Tensor | None, ...]:
+    r"""What it saved."""
 def _pack(input: Tensor, format: str, group_size: _int) -> tuple[Tensor, Tensor]:
     r"""Codes and scales."""
 def _pack_mxfp8(input: Tensor, dtype: _dtype) -> tuple[Tensor, Tensor]:
@@ -1434,6 +1452,8 @@ def _remove_hook(hook: Any) -> None:
     r"""Removes it."""
 def _reset_peak_memory(device: Device) -> None:
     r"""Starts the peaks afresh."""
+def _rfft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
+    r"""The rfft along one dimension, times `scale`."""
 def _scaled_mm(input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None = None, scale_result: Tensor | None = None, out_dtype: _dtype | None = None, use_fast_accum: _bool = False, *, out: Any = None) -> Tensor:
     r"""(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices. As in PyTorch, `scale_result` has no effect."""
 def _set(input: Tensor, source: Tensor) -> Tensor:
@@ -1476,6 +1496,8 @@ def _subgroup_new(world: Any, ranks: _int | Sequence[_int], nccl: _bool, timeout
     r"""Makes a group of some ranks."""
 def _svd(a: Tensor, full: _bool) -> tuple[Tensor, Tensor, Tensor]:
     r"""U, S and Vh."""
+def _svdvals(a: Tensor) -> Tensor:
+    r"""Singular values."""
 def _swap_draw_watcher(watcher: Any) -> Any:
     r"""Sets what gets the generator's address and handle before each of this thread's draws, and returns the old one."""
 def _swap_flop_counter(counter: Any) -> Any:
@@ -1867,7 +1889,7 @@ def dstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     r"""Joins along dimension 2, after atleast_3d()."""
 @overload
 def einsum(equation: str, operands: Tensor | Sequence[Tensor], *, out: Any = None) -> Tensor:
-    r"""Einstein summation, such as 'bij,bjk->bik'. It contracts from left to right."""
+    r"""Einstein summation, such as 'bij,bjk->bik'."""
 @overload
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor], out: Any = None) -> Tensor: ...
 @overload

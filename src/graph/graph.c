@@ -116,9 +116,7 @@ void nt_step_free_copy(nt_step *copy) {
     free(copy->operands);
 }
 
-nt_step *nt_step_assign(nt_step *step, const nt_step *draft) {
-    nt_step made;
-    if (!nt_step_copy(&made, draft)) return NULL;
+void nt_step_adopt(nt_step *step, nt_step made) {
     made.parts = step->parts;
     made.position = step->position;
     made.previous = step->previous;
@@ -129,6 +127,12 @@ nt_step *nt_step_assign(nt_step *step, const nt_step *draft) {
     *step = made;
     for (int i = 0; i < step->operand_count; i++) step->operands[i].step = step;
     each_operand(step, link_use);
+}
+
+nt_step *nt_step_assign(nt_step *step, const nt_step *draft) {
+    nt_step made;
+    if (!nt_step_copy(&made, draft)) return NULL;
+    nt_step_adopt(step, made);
     return step;
 }
 

@@ -84,6 +84,7 @@ nt_step *nt_step_assign(nt_step *step, const nt_step *draft);
 /* A draft that owns its operands, attributes and expressions. False after an error. */
 bool nt_step_copy(nt_step *copy, const nt_step *draft);
 void nt_step_free_copy(nt_step *copy);
+void nt_step_adopt(nt_step *step, nt_step made); /* makes such a copy the step */
 
 /* A removed step keeps its place until nt_graph_sweep, so that a loop over the steps can go on. */
 void nt_step_remove(nt_step *step);
@@ -110,7 +111,5 @@ void nt_expand_to(nt_layout *layout, const nt_layout *target);
 /* The step as its kernel sees it. `arrays` has an item for each of its operands, and gets all but
  * their addresses. */
 nt_call nt_call_of(const nt_graph *graph, const nt_step *step, nt_array *arrays);
-/* Runs the call through other ops. */
-void nt_run_decomposed(const nt_op *op, const nt_call *call);
 
 #endif

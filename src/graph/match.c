@@ -7,11 +7,6 @@ nt_operand *nt_input(const nt_step *step, const nt_op *op, int index) {
     return has ? &step->in[index] : NULL;
 }
 
-nt_operand *nt_output(const nt_step *step, const nt_op *op, int index) {
-    const bool has = step && step->op == op && index < step->out_count && step->out[index].buffer;
-    return has ? &step->out[index] : NULL;
-}
-
 nt_step *nt_step_of(const nt_operand *operand, const nt_op *op) {
     return operand && operand->step->op == op ? operand->step : NULL;
 }

@@ -168,8 +168,7 @@ nt_step *nt_replace(nt_graph *graph, nt_steps old, const nt_step *draft) {
         old.items[i]->is_replaced = false;
         if (place) nt_step_remove(old.items[i]);
     }
-    if (place) place->parts = parts;
-    if (place) place = nt_step_assign(place, &made);
-    nt_step_free_copy(&made);
+    if (place) nt_step_adopt(place, made), place->parts = parts;
+    else nt_step_free_copy(&made);
     return place;
 }

@@ -26,9 +26,8 @@ static inline bool nt_are_within(const nt_step *a, const nt_step *b, int ops) {
     return a->position - b->position <= most && b->position - a->position <= most;
 }
 
-/* Input or output `index` of the step, if the step is of that op and has the operand. */
+/* Input `index` of the step, if the step is of that op and has the operand. */
 nt_operand *nt_input(const nt_step *step, const nt_op *op, int index);
-nt_operand *nt_output(const nt_step *step, const nt_op *op, int index);
 /* The operand's step, if it is of that op. */
 nt_step *nt_step_of(const nt_operand *operand, const nt_op *op);
 

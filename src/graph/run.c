@@ -4,6 +4,7 @@
 
 #include "graph/plan.h"
 #include "graph/rewrite.h"
+#include "ops/decompose.h"
 
 typedef struct {
     char *data;

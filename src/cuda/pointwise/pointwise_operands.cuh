@@ -40,15 +40,10 @@ template <int N> struct inputs {
     }
 };
 
-struct ignore_results {
-    NT_DEVICE void operator()(const expression &, int) const {}
-};
-
 // Computes and stores the N positions of rows[row]. Inputs that were read across form a square with
 // the other rows, which is transposed here at no cost, since all indices are constants.
-// each(e, lane) sees the expression at each position, once it is evaluated.
-template <int N, class Word, class At, class Each = ignore_results>
-NT_DEVICE void finish(const inputs<N> *rows, int row, Word word, At at, Each each = {}) {
+template <int N, class Word, class At>
+NT_DEVICE void finish(const inputs<N> *rows, int row, Word word, At at) {
 #define DECLARE_RESULTS(J, T) decltype(expression::result##J) results##J[N];
     NT_OUTPUTS(DECLARE_RESULTS)
 #pragma unroll
@@ -58,7 +53,6 @@ NT_DEVICE void finish(const inputs<N> *rows, int row, Word word, At at, Each eac
     e.input##I = ACCESS == NT_ACCESS_ACROSS ? rows[lane].input##I[row] : rows[row].input##I[lane];
         NT_INPUTS(FEED)
         e.evaluate();
-        each(e, lane);
 #define COLLECT(J, T) results##J[lane] = e.result##J;
         NT_OUTPUTS(COLLECT)
     }

@@ -1,6 +1,6 @@
-/* Runs a step that no kernel takes through other ops. */
+/* Runs a call that no kernel takes, such as one with a prologue, through other ops. */
+#include "ops/decompose.h"
 #include "dispatch/attrs/row_reduction.h"
-#include "graph/graph.h"
 #include "ops/ops.h"
 
 /* An array that is in registers gets memory of its own. */
