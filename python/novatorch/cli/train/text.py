@@ -38,7 +38,9 @@ def _decode(data: bytes, path: Path, encoding: str | None) -> str:
             raise CommandError(f"cannot read {path} as {encoding}: {error}") from None
     from charset_normalizer import from_bytes  # here, so that the other commands start sooner
 
-    found = from_bytes(data, cp_isolation=_RECOGNISED, preemptive_behaviour=False).best()
+    matches = from_bytes(data, cp_isolation=_RECOGNISED, preemptive_behaviour=False)
+    # Nearly any bytes are valid Windows-1252, so it counts only if nothing else fits.
+    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if found is None:
         raise CommandError(
             f"{path} is binary, damaged, or not in UTF-8, UTF-16, UTF-32 or Windows-1252; if it is "
