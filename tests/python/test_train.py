@@ -154,7 +154,7 @@ def test_a_few_nuls_do_not_make_a_text_utf_16(every, extra, tmp_path):
     assert text.read_text(tmp_path / "x") == written
 
 
-@pytest.mark.parametrize("character", "é°£—€Ãñµ×")
+@pytest.mark.parametrize("character", "é°£—€Ãñµ©")
 def test_utf_8_with_one_odd_character_is_not_windows_1252(character, tmp_path):
     written = text.builtin_text()[:700]
     for place in range(0, 700, 50):
