@@ -141,36 +141,17 @@ static bool accepts(const nt_conv_job *job, size_t *workspace_bytes) {
     return true;
 }
 
+/* The calls of the pass `kind`, which makes `out` from `a` and `b`. */
+#define PASS(kind, a, b, out)                                                            \
+    (pass_calls) {                                                                       \
+        dnn.GetConvolution##kind##Algorithm_v7, dnn.GetConvolution##kind##WorkspaceSize, \
+            dnn.Convolution##kind, p->a, p->b, p->out, conv->a, conv->b, conv->out       \
+    }
+
 static pass_calls calls_of(const nt_conv *conv, const prepared *p) {
-    if (conv->shape.pass == NT_CONV_FORWARD)
-        return (pass_calls){dnn.GetConvolutionForwardAlgorithm_v7,
-                            dnn.GetConvolutionForwardWorkspaceSize,
-                            dnn.ConvolutionForward,
-                            p->x,
-                            p->w,
-                            p->y,
-                            conv->x,
-                            conv->w,
-                            conv->y};
-    if (conv->shape.pass == NT_CONV_TRANSPOSED)
-        return (pass_calls){dnn.GetConvolutionBackwardDataAlgorithm_v7,
-                            dnn.GetConvolutionBackwardDataWorkspaceSize,
-                            dnn.ConvolutionBackwardData,
-                            p->w,
-                            p->y,
-                            p->x,
-                            conv->w,
-                            conv->y,
-                            conv->x};
-    return (pass_calls){dnn.GetConvolutionBackwardFilterAlgorithm_v7,
-                        dnn.GetConvolutionBackwardFilterWorkspaceSize,
-                        dnn.ConvolutionBackwardFilter,
-                        p->x,
-                        p->y,
-                        p->w,
-                        conv->x,
-                        conv->y,
-                        conv->w};
+    if (conv->shape.pass == NT_CONV_FORWARD) return PASS(Forward, x, w, y);
+    if (conv->shape.pass == NT_CONV_TRANSPOSED) return PASS(BackwardData, w, y, x);
+    return PASS(BackwardFilter, x, y, w);
 }
 
 static int type_of(nt_dtype dtype) {

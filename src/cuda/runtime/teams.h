@@ -28,9 +28,4 @@ static inline int nt_packet_elements(nt_dtype dtype) {
 /* Bytes past a 16-byte boundary. */
 static inline int nt_misalignment(const void *address) { return (int)((uintptr_t)address % 16); }
 
-/* NULL if it is absent. */
-static inline void *nt_optional_data(const nt_array *array) {
-    return nt_array_present(array) ? array->data : NULL;
-}
-
 #endif
