@@ -92,10 +92,10 @@
       a == 0 && b >= 0 ? 0 : g * y * log(a))                                                       \
     /* the squares in the gradient are scaled, so that they neither overflow nor vanish */         \
     X(atan2,        FLOAT,   atan2(a, b),                                                          \
-      a == 0 && b == 0 ? 0 : g * (b / (abs(a) + abs(b))) /                                         \
-                             (a * (a / (abs(a) + abs(b))) + b * (b / (abs(a) + abs(b)))),          \
-      a == 0 && b == 0 ? 0 : -g * (a / (abs(a) + abs(b))) /                                        \
-                             (a * (a / (abs(a) + abs(b))) + b * (b / (abs(a) + abs(b)))))          \
+      abs(a) + abs(b) == 0 || isinf(abs(a) + abs(b)) ? 0 : g * (b / (abs(a) + abs(b))) /           \
+          (a * (a / (abs(a) + abs(b))) + b * (b / (abs(a) + abs(b)))),                             \
+      abs(a) + abs(b) == 0 || isinf(abs(a) + abs(b)) ? 0 : -g * (a / (abs(a) + abs(b))) /          \
+          (a * (a / (abs(a) + abs(b))) + b * (b / (abs(a) + abs(b)))))                             \
     X(maximum,      ANY,     a > b || isnan(a) ? a : b,                                            \
       a == b ? g / 2 : a < b ? 0 : g,             a == b ? g / 2 : a > b ? 0 : g)                  \
     X(minimum,      ANY,     a < b || isnan(a) ? a : b,                                            \

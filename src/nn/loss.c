@@ -47,18 +47,20 @@ nt_tensor *nt_smooth_l1_loss(nt_tensor *input, nt_tensor *target, double beta,
     if (!(beta >= 0))
         return nt_fail(NT_ERROR_RUNTIME, "smooth_l1_loss: got beta %g; pass 0 or more", beta);
     if (beta == 0) return nt_l1_loss(input, target, reduction);
-    return formula_loss("smooth_l1_loss",
-                        "abs(x - t) < k ? 0.5 * square(x - t) / k : abs(x - t) - 0.5 * k", input,
-                        target, beta, reduction);
+    return formula_loss(
+        "smooth_l1_loss",
+        "abs(x - t) < k ? 0.5 * square(clamp(x - t, -k, k)) / k : abs(x - t) - 0.5 * k", input,
+        target, beta, reduction);
 }
 
 nt_tensor *nt_huber_loss(nt_tensor *input, nt_tensor *target, double delta,
                          nt_reduction reduction) {
     if (!(delta > 0))
         return nt_fail(NT_ERROR_RUNTIME, "huber_loss: got delta %g; pass a positive one", delta);
-    return formula_loss("huber_loss",
-                        "abs(x - t) < k ? 0.5 * square(x - t) : k * (abs(x - t) - 0.5 * k)", input,
-                        target, delta, reduction);
+    return formula_loss(
+        "huber_loss",
+        "abs(x - t) < k ? 0.5 * square(clamp(x - t, -k, k)) : k * (abs(x - t) - 0.5 * k)", input,
+        target, delta, reduction);
 }
 
 nt_tensor *nt_kl_div(nt_tensor *input, nt_tensor *target, bool log_target, nt_reduction reduction) {

@@ -194,6 +194,8 @@ static bool values_ok(nt_row row, nt_tensors operands) {
     case NT_ROW_trunc_divide:
     case NT_ROW_remainder:
     case NT_ROW_fmod: return check_divisor(op, operands);
+    case NT_ROW_add_scaled:
+        return nt_check_element(op, operands.items[2], nt_result_type(operands));
     case NT_ROW_clamp:
     case NT_ROW_clamp_min:
     case NT_ROW_clamp_max:

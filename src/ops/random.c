@@ -33,6 +33,9 @@ nt_tensor *nt_uniform_(nt_tensor *x, double low, double high, nt_generator *gene
         return nt_fail(NT_ERROR_RUNTIME,
                        "uniform_: got the range from %g to %g; it must be finite and not descend",
                        low, high);
+    if (nt_dtype_is_float(nt_dtype_of(x)) &&
+        !nt_check_fits("uniform_", fmax(-low, high), nt_dtype_of(x)))
+        return NULL;
     return draw(
         "uniform_", x,
         (nt_random_attrs){.distribution = NT_DRAW_UNIFORM, .shift = low, .scale = high - low},
@@ -115,6 +118,7 @@ nt_tensor *nt_randint(int64_t low, int64_t high, nt_ints shape, nt_options optio
 nt_tensor *nt_randperm(int64_t count, nt_options options, nt_generator *generator) {
     const nt_scope scope = nt_scope_begin();
     options = nt_options_resolve(options, NT_INT64);
+    if (count > 0) nt_check_fits("randperm", (double)(count - 1), options.dtype);
     nt_tensor *keys = nt_randint(0, INT64_MAX, NT_SHAPE(count),
                                  (nt_options){NT_INT64, options.device}, generator);
     return nt_scope_end_keeping(scope, nt_cast(nt_sort(keys, 0, false).indices, options.dtype));

@@ -37,6 +37,12 @@ static void writes(void) {
         nt_tensor *index = indices(0, 41, NT_SHAPE(7, 200));
         SAME(nt_scatter_add_(x, 1, index, small(NT_SHAPE(7, 200), dtypes[i])), 0);
     }
+    nt_tensor *places = indices(0, 3, NT_SHAPE(2000)), *terms = small(NT_SHAPE(2000), NT_BFLOAT16);
+    SAME(nt_index_add_(small(NT_SHAPE(50000), NT_BFLOAT16), 0, places, terms), 0); /* by hashing */
+    SAME(nt_scatter_reduce(small(NT_SHAPE(5), NT_BFLOAT16), 0, places, terms, NT_SCATTER_AMAX,
+                           false),
+         0);
+    SAME(nt_searchsorted(nt_arange(0, 2, 1, NT_DEFAULTS), places, true), 0);
 }
 
 static void ordered_writes(void) {

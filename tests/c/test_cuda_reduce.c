@@ -1,4 +1,4 @@
-/* Reductions, scans and sorts on the GPU. */
+/* Reductions, scans, sorts, distances and Fourier transforms on the GPU. */
 #include "against_cpu.h"
 
 typedef enum {
@@ -9,6 +9,11 @@ typedef enum {
     FIRST_MINIMUM,
     RUNNING_SUM,
     RUNNING_PRODUCT,
+    NORM,
+    RUNNING_MAXIMUM,
+    RUNNING_LOG_SUM,
+    LARGEST_FEW,
+    MEDIAN,
     ASCENDING,
     DESCENDING
 } kind;
@@ -39,6 +44,11 @@ static const reduce_case cases[] = {
     {RUNNING_SUM, NT_FLOAT32, {2, 700, 3}, {2100, 3, 1}, 0, 2},
     {RUNNING_SUM, NT_INT64, {1, 50, 5}, {0, 5, 1}, 0, 4},
     {RUNNING_PRODUCT, NT_FLOAT64, {1, 3, 40}, {0, 40, 1}, 0, 4},
+    {NORM, NT_BFLOAT16, {1, 41, 77}, {0, 77, 1}, 0, 4},
+    {RUNNING_MAXIMUM, NT_BFLOAT16, {1, 2, 9001}, {0, 9001, 1}, 0, 4},
+    {RUNNING_LOG_SUM, NT_FLOAT32, {1, 2, 9001}, {0, 9001, 1}, 0, 4},
+    {LARGEST_FEW, NT_BFLOAT16, {1, 3, 700}, {0, 700, 1}, 0, 4},  /* a block for each row */
+    {MEDIAN, NT_BFLOAT16, {1, 1, 40000}, {0, 0, 1}, 0, 4},       /* several */
     {ASCENDING, NT_BFLOAT16, {1, 300, 11}, {0, 11, 1}, 0, 4},    /* rows share a tile */
     {DESCENDING, NT_BFLOAT16, {1, 2, 9000}, {0, 9000, 1}, 0, 4}, /* merges, with many ties */
     {ASCENDING, NT_INT64, {1, 1, 2049}, {0, 0, 1}, 0, 4}};
@@ -59,6 +69,11 @@ static nt_tensor *evaluate(nt_tensor *const *in, const void *context) {
     case FIRST_MINIMUM: return nt_argmin(x, dims, false);
     case RUNNING_SUM: return nt_cumsum(x, items[0], NT_DTYPE_DEFAULT);
     case RUNNING_PRODUCT: return nt_cumprod(x, items[0], NT_DTYPE_DEFAULT);
+    case NORM: return nt_vector_norm(x, 2, dims, false);
+    case RUNNING_MAXIMUM: return nt_cummax(x, items[0]).indices;
+    case RUNNING_LOG_SUM: return nt_logcumsumexp(x, items[0]);
+    case LARGEST_FEW: return nt_topk(x, 50, items[0], true).indices;
+    case MEDIAN: return nt_median(x, items[0], false).indices;
     default: return nt_sort(x, items[0], c->kind == DESCENDING).indices;
     }
 }
@@ -88,10 +103,32 @@ static void nan_wins_and_zeros_are_equal(void) {
                           NT_LIST(x), false, 0));
 }
 
+static nt_tensor *distances(nt_tensor *const *in, const void *order) {
+    return nt_cdist(in[0], in[1], *(const double *)order, true);
+}
+
+static void distances_match_the_cpu(void) {
+    const nt_tensors rows = NT_LIST(random_values(NT_SHAPE(2, 70, 19), NT_FLOAT32),
+                                    random_values(NT_SHAPE(5, 19), NT_FLOAT32));
+    CHECK(matches_cpu(distances, &(double){3}, rows, true, tolerance_of(NT_FLOAT32)));
+}
+
+static nt_tensor *filtered(nt_tensor *const *in, const void *context) {
+    (void)context;
+    return nt_irfft(nt_rfft(nt_cast(in[0], NT_FLOAT32), 48, 1, 1), 33, 1, 0.1);
+}
+
+static void fourier_transforms_match_the_cpu(void) {
+    nt_tensor *x = random_values(NT_SHAPE(2, 40, 3), NT_FLOAT32);
+    CHECK(matches_cpu(filtered, NULL, NT_LIST(x), true, tolerance_of(NT_FLOAT32)));
+}
+
 int main(void) {
     skip_without_gpu();
     nt_manual_seed(0);
     RUN(every_tiling_matches_the_cpu);
     RUN(nan_wins_and_zeros_are_equal);
+    RUN(distances_match_the_cpu);
+    RUN(fourier_transforms_match_the_cpu);
     return finish();
 }

@@ -104,7 +104,12 @@ def test_a_composite_rounds_once(name, dtype, device):
         lambda x: F.local_response_norm(x[None], 3),
         lambda x: novatorch.cdist(x.bfloat16(), x + 1),
         lambda x: x.cov(),
-        lambda x: x[0].dot(x[1]) + x.mv(x[2]) + x[:, 0].addmv(x, x[0]),
+        lambda x: (
+            novatorch.distributions.MultivariateNormal(
+                x[0], x.cov()[:6, :6] + x.new_ones(6).diag()
+            ).covariance_matrix
+        ),
+        lambda x: x[0].dot(x[1]),
         lambda x: F.bilinear(x, x, x[:36].view(6, 6, 6)),
         lambda x: linalg.matrix_power(x[:6], 3),
         lambda x: x[:6].clone().addmm_(x.t(), x),
@@ -116,6 +121,13 @@ def test_autocast_does_not_reach_into_a_composite(call, device):
         got = call(x)
     assert got.dtype == novatorch.float32
     assert_allclose(array(got), array(call(x)), 1e-6)
+
+
+def test_autocast_lowers_a_matrix_times_a_vector_only_on_a_gpu(device):
+    x = normal(novatorch, 6, 6, device=device)
+    with novatorch.autocast(device, novatorch.bfloat16):
+        dtypes = {x.mv(x[0]).dtype, x[0].addmv(x, x[0]).dtype}
+    assert dtypes == {novatorch.float32 if device == "cpu" else novatorch.bfloat16}
 
 
 @pytest.mark.parametrize("dtype", HALVES)
@@ -206,6 +218,19 @@ def test_what_is_masked_out_may_be_nan_or_infinite(device):
     assert (tensor([complex(INF, 1)]) * 2).tolist() == [complex(INF, 2)]
 
 
+def test_an_infinite_input_spoils_no_gradient_that_ignores_it(device):
+    x = novatorch.tensor([[INF], [1]], device=device, requires_grad=True)
+    frozen = F.batch_norm(x, x.new_zeros(1), x.new_ones(1), eps=3)
+    for y, slope in (frozen, 0.5), (F.huber_loss(x, x.new_zeros(2, 1), "none", 0.25), 0.25):
+        assert novatorch.autograd.grad(y.sum(), x)[0].tolist() == [[slope]] * 2
+
+
+@pytest.mark.parametrize("size", [2.0**-100, 2.0**100])
+def test_the_norm_of_gradients_far_from_one(size, device):
+    tensors = [novatorch.full((count,), size, device=device) for count in (9975, 25)]
+    assert novatorch.nn.utils.get_total_norm(tensors).item() / size == pytest.approx(100)
+
+
 def test_erfinv_in_float32_is_accurate_to_its_ends():
     near_one = 1 - np.logspace(-7.3, 0, 4000)
     x = novatorch.tensor([*near_one, *-near_one, 1e-30, 1, -1, 2], dtype=novatorch.float32)
@@ -264,6 +289,18 @@ def test_a_number_must_fit_the_dtype_that_it_is_stored_in(how):
     else:
         with pytest.raises(RuntimeError, match="float16 without overflow"):
             store("float16", -1e9)
+
+
+def test_bounds_and_factors_must_fit_too():
+    pixels = novatorch.ones(2, dtype=novatorch.uint8)
+    for call in (
+        lambda: pixels.clamp(max=300),
+        lambda: pixels.add(pixels, alpha=300),
+        lambda: pixels.half().uniform_(0, 1e6),
+        lambda: novatorch.randperm(300, dtype=novatorch.uint8),
+    ):
+        with pytest.raises(RuntimeError, match="overflow"):
+            call()
 
 
 @pytest.mark.parametrize("divide", [novatorch.floor_divide, novatorch.remainder, novatorch.fmod])

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import novatorch
 from novatorch import Tensor
+from novatorch._core._precision import in_float32
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.normal import LOG_SQRT_2PI
+
+# A covariance that autocast had rounded might no longer be positive-definite.
+matmul = in_float32(novatorch.matmul)
 
 
 class MultivariateNormal(Distribution):
@@ -47,7 +51,7 @@ class MultivariateNormal(Distribution):
 
     @property
     def covariance_matrix(self) -> Tensor:
-        return self.scale_tril @ self.scale_tril.mT
+        return matmul(self.scale_tril, self.scale_tril.mT)
 
     @property
     def precision_matrix(self) -> Tensor:
@@ -70,7 +74,7 @@ class MultivariateNormal(Distribution):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
-        return self.loc + (self.scale_tril @ noise[..., None])[..., 0]
+        return self.loc + matmul(self.scale_tril, noise[..., None])[..., 0]
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -94,7 +98,7 @@ class LowRankMultivariateNormal(Distribution):
         self.cov_factor = cov_factor.expand(*self.loc.shape, -1)
         super().__init__(self.loc.shape[:-1], self.loc.shape[-1:], validate_args)
         # By Woodbury's identity, a matrix with a side of the rank stands in for the covariance.
-        inner = cov_factor.mT / cov_diag[..., None, :] @ cov_factor
+        inner = matmul(cov_factor.mT / cov_diag[..., None, :], cov_factor)
         root = novatorch.linalg.cholesky(inner + inner.new_ones(inner.shape[-1]).diag())
         self._root = root.expand(*self.batch_shape, -1, -1)
 
@@ -106,7 +110,7 @@ class LowRankMultivariateNormal(Distribution):
 
     @property
     def covariance_matrix(self) -> Tensor:
-        return self.cov_factor @ self.cov_factor.mT + self.cov_diag.diag_embed()
+        return matmul(self.cov_factor, self.cov_factor.mT) + self.cov_diag.diag_embed()
 
     precision_matrix = MultivariateNormal.precision_matrix
 
@@ -126,12 +130,12 @@ class LowRankMultivariateNormal(Distribution):
         shape = self._extended_shape(sample_shape)
         shared = self.loc.new_empty((*shape[:-1], self.cov_factor.shape[-1], 1)).normal_()
         own = self.cov_diag.sqrt() * self.loc.new_empty(shape).normal_()
-        return self.loc + (self.cov_factor @ shared)[..., 0] + own
+        return self.loc + matmul(self.cov_factor, shared)[..., 0] + own
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
         scaled = (gap := value - self.loc) / self.cov_diag
-        along = self.cov_factor.mT @ scaled[..., None]
+        along = matmul(self.cov_factor.mT, scaled[..., None])
         explained = novatorch.linalg.solve_triangular(self._root, along, upper=False).square()
         return (explained.sum((-2, -1)) - (gap * scaled).sum(-1)) / 2 - self._log_normalizer()
 

@@ -9,7 +9,7 @@ from novatorch import Tensor
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.gamma import Gamma
-from novatorch.distributions.multivariate_normal import MultivariateNormal
+from novatorch.distributions.multivariate_normal import MultivariateNormal, matmul
 
 
 class Wishart(Distribution):
@@ -57,8 +57,8 @@ class Wishart(Distribution):
         """Bartlett's root has chi values on its diagonal, and normal ones below it."""
         diagonal = Gamma(self._half_degrees(), 0.5).rsample(sample_shape).sqrt()
         noise = diagonal.new_empty(self._extended_shape(sample_shape)).normal_()
-        root = self.scale_tril @ (noise.tril(-1) + diagonal.diag_embed())
-        return root @ root.mT
+        root = matmul(self.scale_tril, noise.tril(-1) + diagonal.diag_embed())
+        return matmul(root, root.mT)
 
     rsample = _bartlett_sampling
 

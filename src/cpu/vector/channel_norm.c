@@ -127,7 +127,10 @@ static NT_ALWAYS_INLINE void apply_run(const job *work, run_values in, int64_t s
     const real *centres = work->centres + slot, *slopes = work->slopes + slot;
     const real *shifts = work->shifts + slot, *gains = work->gains + slot;
     const int64_t count = work->run;
-    if (work->dy) {
+    if (work->dy && work->attrs->frozen) { /* x has no part in it, even if it is NaN */
+        NT_VECTOR_LOOP
+        for (int64_t i = 0; i < count; i++) out[i] = gains[i * step] * in.dy[i];
+    } else if (work->dy) {
         NT_VECTOR_LOOP
         for (int64_t i = 0; i < count; i++)
             out[i] = (in.x[i] - centres[i * step]) * slopes[i * step] + shifts[i * step] +

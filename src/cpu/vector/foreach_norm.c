@@ -21,7 +21,7 @@ typedef struct {
 } norms;
 
 static double total_of(const real *x, int64_t count, double order, real *buffer) {
-    if (order == 2) return nt_run_dot(x, x, count);
+    if (order == 2) return nt_run_squares(x, count);
     NT_VECTOR_LOOP
     for (int64_t i = 0; i < count; i++) buffer[i] = real_abs(x[i]);
     if (isinf(order)) return (double)nt_run_max(buffer, count);

@@ -73,22 +73,12 @@ static NT_ALWAYS_INLINE void join(totals *t, int64_t j, nt_reduce_kind kind, rea
     }
 }
 
-/* The vectors' sum stands unless a square overflowed, or those that vanished may matter. */
-static real_total sum_of_squares(const real *x, int64_t count) {
-    real_total sum = nt_run_dot(x, x, count);
-    if ((double)sum > 1e-25 && (double)sum < 1e38) return sum;
-    sum = 0;
-    NT_VECTOR_FOLD(reduction(+ : sum))
-    for (int64_t i = 0; i < count; i++) sum += (real_total)x[i] * (real_total)x[i];
-    return sum;
-}
-
 static void take_run(totals *t, nt_reduce_kind kind, const real *x, int64_t count,
                      int64_t position) {
     if (kind == NT_REDUCE_SUM) {
         t->values[0] += nt_run_sum(x, count);
     } else if (kind == NT_REDUCE_NORM) {
-        t->values[0] += sum_of_squares(x, count);
+        t->values[0] += nt_run_squares(x, count);
     } else if (kind == NT_REDUCE_PROD) {
         for (int64_t i = 0; i < count; i++) t->values[0] *= (real_total)x[i];
     } else {

@@ -50,6 +50,17 @@ static inline real_total nt_run_dot(const real *x, const real *y, int64_t count)
     return nt_sum_terms(NT_TERM_PRODUCT, x, y, 0, count);
 }
 
+/* The sum of squares. That of the vectors stands unless a square overflowed, or those that vanished
+ * may matter. */
+static inline real_total nt_run_squares(const real *x, int64_t count) {
+    real_total sum = nt_run_dot(x, x, count);
+    if ((double)sum > 1e-25 && (double)sum < 1e38) return sum;
+    sum = 0;
+    NT_VECTOR_FOLD(reduction(+ : sum))
+    for (int64_t i = 0; i < count; i++) sum += (real_total)x[i] * (real_total)x[i];
+    return sum;
+}
+
 /* The sum of (x - centre)^2. */
 static inline real_total nt_run_deviation(const real *x, real centre, int64_t count) {
     return nt_sum_terms(NT_TERM_DEVIATION, x, x, centre, count);

@@ -309,7 +309,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) {
             const factors &f = own[i % CHANNELS];
-            results[i] = normalised(v.d[i], f.slope, f.shift);
+            // With frozen statistics, x has no part in its gradient, even if it is NaN.
+            results[i] = BACKWARD && a.frozen ? (W)0 : normalised(v.d[i], f.slope, f.shift);
             if (BACKWARD) results[i] += f.gain * v.given[i];
         }
         loaded.after.apply(a.epilogue, offset, results, valid);

@@ -1,6 +1,4 @@
 /* nt_op_foreach and nt_op_foreach_norm: as many tensors to a launch as its arguments can name. */
-#include <math.h>
-
 #include "base/compiler.h"
 #include "cuda/pointwise/foreach_norm_args.h"
 #include "cuda/pointwise/pointwise.h"
@@ -92,20 +90,14 @@ static int64_t norm_blocks(const nt_array *array) {
 static size_t norm_workspace_bytes(const nt_call *call) {
     int64_t blocks = 0;
     for (int i = 0; i < call->in_count; i++) blocks += norm_blocks(&call->in[i]);
-    return (size_t)blocks * nt_dtype_size(call->out[0].dtype);
-}
-
-static nt_order_kind kind_of_order(double order) {
-    if (order == 2) return NT_ORDER_TWO;
-    if (order == 1) return NT_ORDER_ONE;
-    return isinf(order) ? NT_ORDER_INFINITE : NT_ORDER_OTHER;
+    return (size_t)blocks * sizeof(double);
 }
 
 static void launch_norm_stage(const nt_call *call, const char *entry, int64_t blocks,
                               const nt_foreach_norm_arguments *arguments) {
     if (blocks == 0) return;
     const nt_defines defines =
-        NT_DEFINES({"DTYPE", call->in[0].dtype}, {"ORDER", kind_of_order(arguments->order)});
+        NT_DEFINES({"DTYPE", call->in[0].dtype}, {"ORDER", nt_order_kind_of(arguments->order)});
     nt_cuda_launch_dependent(
         call, nt_cuda_kernel(call, "pointwise/foreach_norm.cu", entry, defines),
         (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_FOREACH_NORM_THREADS}}, arguments,

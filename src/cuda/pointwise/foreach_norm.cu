@@ -2,6 +2,7 @@
 // Tiling:  norm_partials gives each block 32 KB of one tensor; norm_totals has a block per tensor.
 // Assumes: nothing about alignment or length; a tensor may be empty.
 // Why:     two stages sum in a fixed order, so a clipped training run repeats bit for bit.
+//          Totals are doubles, and a thread adds again in double if its float sum is out of range.
 #include "cuda/device/ptx_dependent_launch.cuh"
 #include "cuda/pointwise/foreach_norm_args.h"
 
@@ -11,21 +12,21 @@ constexpr int THREADS = NT_FOREACH_NORM_THREADS, VECTOR = 16 / sizeof(T);
 constexpr int BLOCK_ELEMENTS = NT_FOREACH_NORM_BLOCK_BYTES / sizeof(T);
 constexpr int PACKETS = BLOCK_ELEMENTS / VECTOR / THREADS;
 
-NT_DEVICE W term(W x, W order) {
+template <class V> NT_DEVICE V term(V x, V order) {
     if constexpr (ORDER == NT_ORDER_TWO) return x * x;
     else if constexpr (ORDER == NT_ORDER_OTHER) return pow(fabs(x), order);
     else return fabs(x);
 }
 
-NT_DEVICE W combine(W a, W b) {
+template <class V> NT_DEVICE V combine(V a, V b) {
     if constexpr (ORDER == NT_ORDER_INFINITE) return a > b || a != a ? a : b;
     else return a + b;
 }
 
 // The result is good in thread 0.
-NT_DEVICE W combine_block(W value) {
-    __shared__ W of_warps[THREADS / 32];
-    value = warp_reduce(value, [](W a, W b) { return combine(a, b); });
+NT_DEVICE double combine_block(double value) {
+    __shared__ double of_warps[THREADS / 32];
+    value = warp_reduce(value, [](double a, double b) { return combine(a, b); });
     if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
     __syncthreads();
     if (threadIdx.x == 0)
@@ -48,6 +49,14 @@ NT_DEVICE W sum_whole_block(const T *x, W order) {
     return sum;
 }
 
+template <class V> NT_DEVICE V sum_singly(const T *x, int count, V order) {
+    V sum = 0;
+#pragma unroll 8
+    for (int i = threadIdx.x; i < count; i += THREADS)
+        sum = combine(sum, term((V)widen(x[i]), order));
+    return sum;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     norm_partials(const __grid_constant__ nt_foreach_norm_arguments arguments) {
     follow_previous_kernel();
@@ -57,30 +66,27 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int64_t left = (int64_t)table.words[2 * group] - start;
     const T *x = (const T *)table.words[2 * group + 1] + start;
     const W order = (W)arguments.order;
-    W sum = 0;
+    const int count = left < BLOCK_ELEMENTS ? (int)left : BLOCK_ELEMENTS;
     // Other orders are bound by `pow`, which is not worth unrolling.
-    if (ORDER != NT_ORDER_OTHER && left >= BLOCK_ELEMENTS && (uint64_t)x % 16 == 0) {
-        sum = sum_whole_block(x, order);
-    } else {
-        const int count = left < BLOCK_ELEMENTS ? (int)left : BLOCK_ELEMENTS;
-#pragma unroll 8
-        for (int i = threadIdx.x; i < count; i += THREADS)
-            sum = combine(sum, term(widen(x[i]), order));
-    }
+    const bool is_whole =
+        ORDER != NT_ORDER_OTHER && count == BLOCK_ELEMENTS && (uint64_t)x % 16 == 0;
+    double sum = is_whole ? sum_whole_block(x, order) : sum_singly(x, count, order);
+    if (ORDER != NT_ORDER_INFINITE && !(sum > 1e-25 && sum < 1e38))
+        sum = sum_singly(x, count, arguments.order);
     sum = combine_block(sum);
-    if (threadIdx.x == 0) ((W *)arguments.partials)[blockIdx.x] = sum;
+    if (threadIdx.x == 0) arguments.partials[blockIdx.x] = sum;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     norm_totals(const __grid_constant__ nt_foreach_norm_arguments arguments) {
     follow_previous_kernel();
     const uint32_t *range = &arguments.table.first_blocks[blockIdx.x];
-    W sum = 0;
+    double sum = 0;
 #pragma unroll 4
     for (uint32_t i = range[0] + threadIdx.x; i < range[1]; i += THREADS)
-        sum = combine(sum, ((const W *)arguments.partials)[i]);
+        sum = combine(sum, arguments.partials[i]);
     sum = combine_block(sum);
     if constexpr (ORDER == NT_ORDER_TWO) sum = sqrt(sum);
-    if constexpr (ORDER == NT_ORDER_OTHER) sum = pow(sum, (W)(1.0 / arguments.order));
-    if (threadIdx.x == 0) ((W *)arguments.norms)[blockIdx.x] = sum;
+    if constexpr (ORDER == NT_ORDER_OTHER) sum = pow(sum, 1.0 / arguments.order);
+    if (threadIdx.x == 0) ((W *)arguments.norms)[blockIdx.x] = (W)sum;
 }

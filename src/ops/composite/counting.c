@@ -1,4 +1,4 @@
-/* Searching sorted values, and counting equal ones. */
+/* Finding and counting equal values. */
 #include <float.h>
 #include <math.h>
 
@@ -19,20 +19,30 @@ nt_tensor *nt_isin(nt_tensor *x, nt_tensor *candidates) {
     /* Leaving out the last candidate keeps every position in range. */
     nt_tensor *nearest =
         nt_take(sorted, nt_searchsorted(nt_narrow(sorted, 0, 0, count - 1), x, false));
-    nt_tensor *found = nt_eq(nearest, x);
-    return nt_scope_end_keeping(scope, found);
+    return nt_scope_end_keeping(scope, nt_eq(nearest, x));
 }
 
 /* Stable sorts from the last column to the first order the rows as a dictionary does. */
 static nt_tensor *order_of_rows(nt_tensor *rows, bool keep_order) {
-    nt_tensor *order = nt_arange(0, nt_size(rows, 0), 1, positions_on(rows));
+    nt_tensor *order = NULL;
     for (int64_t column = nt_size(rows, 1) - 1; column >= 0 && !keep_order; column--) {
         const nt_scope scope = nt_scope_begin();
-        nt_tensor *keys = nt_index_select(nt_select(rows, 1, column), 0, order);
-        order =
-            nt_scope_end_keeping(scope, nt_index_select(order, 0, nt_sort(keys, 0, false).indices));
+        nt_tensor *keys = nt_select(rows, 1, column);
+        nt_tensor *moves =
+            nt_sort(order ? nt_index_select(keys, 0, order) : keys, 0, false).indices;
+        order = nt_scope_end_keeping(scope, order ? nt_index_select(order, 0, moves) : moves);
     }
-    return order;
+    return order ? order : nt_arange(0, nt_size(rows, 0), 1, positions_on(rows));
+}
+
+/* For the rows in that order, whether each differs from the one before. */
+static nt_tensor *group_starts(nt_tensor *rows, nt_tensor *order) {
+    const nt_scope scope = nt_scope_begin();
+    rows = nt_index_select(rows, 0, order);
+    nt_tensor *starts = nt_ones(nt_shape(order), (nt_options){NT_BOOL, nt_device_of(rows)});
+    nt_tensor *differences = nt_ne(nt_slice(rows, 0, 1, INT64_MAX, 1), nt_slice(rows, 0, 0, -1, 1));
+    nt_copy_(nt_slice(starts, 0, 1, INT64_MAX, 1), nt_any(differences, NT_INTS(1), false), false);
+    return nt_scope_end_keeping(scope, starts);
 }
 
 nt_tensors nt_unique(nt_tensor *x, int64_t dim, bool consecutive) {
@@ -41,15 +51,14 @@ nt_tensors nt_unique(nt_tensor *x, int64_t dim, bool consecutive) {
     x = nt_detach(x);
     nt_tensor *rows = nt_flatten(nt_unsqueeze(nt_movedim(x, dim, 0), 1), 1, -1);
     nt_tensor *order = order_of_rows(rows, consecutive);
-    rows = nt_index_select(rows, 0, order);
-    nt_tensor *starts =
-        nt_any(nt_ne(rows, nt_roll(rows, NT_INTS(1), NT_INTS(0))), NT_INTS(1), false);
-    nt_fill_(nt_slice(starts, 0, 0, 1, 1), 1);
-    nt_tensor *groups = nt_sub(nt_cumsum(starts, 0, NT_INT64), nt_integer(1));
-    nt_tensor *distinct = nt_index_select(x, dim, nt_masked_select(order, starts));
-    nt_tensor *inverse = nt_scatter_(nt_zeros_like(order), 0, order, groups);
-    return nt_scope_end_keeping_all(scope,
-                                    NT_LIST(distinct, inverse, nt_bincount(groups, NULL, 0)));
+    nt_tensor *groups =
+        nt_sub_(nt_cumsum(group_starts(rows, order), 0, NT_DTYPE_DEFAULT), nt_integer(1));
+    const int64_t count = nt_numel(groups) ? nt_item_integer(nt_select(groups, 0, -1)) + 1 : 0;
+    nt_tensor *bounds = nt_searchsorted(groups, nt_arange(0, count + 1, 1, positions_on(x)), false);
+    nt_tensor *distinct =
+        nt_index_select(x, dim, nt_index_select(order, 0, nt_narrow(bounds, 0, 0, count)));
+    nt_tensor *inverse = nt_scatter_(nt_empty(nt_shape(order), positions_on(x)), 0, order, groups);
+    return nt_scope_end_keeping_all(scope, NT_LIST(distinct, inverse, nt_diff(bounds, 1, 0)));
 }
 
 nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
@@ -69,7 +78,7 @@ nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
             nt_fail(NT_ERROR_RUNTIME, "bincount: got a negative value; pass only 0 or more");
         length = nt_item_integer(nt_amax(x, NT_NO_INTS, false)) + 1;
     }
-    if (!weights || nt_numel(x) == 0) weights = nt_ones(nt_shape(x), positions_on(x));
+    if (!weights || nt_numel(x) == 0) weights = nt_ones(NT_NO_INTS, positions_on(x));
     else if (nt_dtype_of(weights) != NT_FLOAT32) weights = nt_cast(weights, NT_FLOAT64);
     nt_tensor *totals =
         nt_zeros(NT_SHAPE(length > min_length ? length : min_length), nt_options_of(weights));
