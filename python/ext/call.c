@@ -58,14 +58,13 @@ static bool is_range(const char *op) {
     return !strcmp(op, "arange") || !strcmp(op, "linspace") || !strcmp(op, "logspace");
 }
 
-static void store_output(const signature *wanted, PyObject *out, PyObject *result) {
-    const char *op = wanted->name;
+static void store_output(const char *op, PyObject *out, PyObject *result) {
     PyObject *(*const item_at)(PyObject *, Py_ssize_t) =
         PyList_Check(out) ? PyList_GetItem : PyTuple_GetItem;
     if (PyTuple_Check(result) && (PyTuple_Check(out) || PyList_Check(out)) &&
         Py_SIZE(out) == Py_SIZE(result)) {
         for (Py_ssize_t i = 0; i < Py_SIZE(out); i++)
-            store_output(wanted, item_at(out, i), PyTuple_GetItem(result, i));
+            store_output(op, item_at(out, i), PyTuple_GetItem(result, i));
         return;
     }
     if (!is_tensor(result) || !is_tensor(out)) {
@@ -89,6 +88,10 @@ static void store_output(const signature *wanted, PyObject *out, PyObject *resul
     /* Zeros and ones fit any dtype. */
     store(op, target, strcmp(op, "bernoulli") == 0 ? nt_cast(source, nt_dtype_of(target)) : source);
 }
+
+ACTION(INTERNAL, "_store_output(str op, object out, object result)",
+       "Honours `out` for a function that is written in Python.",
+       store_output(TEXT(0), OBJECT(1), OBJECT(2)))
 
 /* The position of the parameter of that kind, or -1. */
 static int position_of(const signature *wanted, parameter_kind kind) {
@@ -146,7 +149,7 @@ static PyObject *run_with_out(const python_binding *binding, bound_call *bound) 
     follow_out(wanted, bound);
     PyObject *result = run_without_autocast(binding, bound);
     if (!result) return NULL;
-    store_output(wanted, bound->out, result);
+    store_output(wanted->name, bound->out, result);
     Py_DECREF(result);
     return Py_NewRef(bound->out);
 }

@@ -2,8 +2,6 @@
  * novatorch._core._overrides. Until a program has a mode or a subclass, that is one flag. */
 #include "bindings.h"
 
-#include <structmember.h>
-
 enum { MAX_CACHED_CLASSES = 512, MAX_NESTING = 2 };
 
 bool overrides_exist;
@@ -68,75 +66,34 @@ PyObject *call_method_override(const char *name, PyObject *self, PyObject *const
                          values, count, NULL);
 }
 
-/* These join the stable ABI in Python 3.12, and 3.11 has them in the same form. */
-#define HAVE_VECTORCALL (1UL << 11)
-#define ARGUMENTS_OFFSET ((size_t)1 << (8 * sizeof(size_t) - 1))
-PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
-PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
-
-/* Stands for a function that is written in Python, at far less cost than a wrapper in Python. */
-typedef struct {
-    PyObject ob_base;
-    PyObject *(*call)(PyObject *, PyObject *const *, size_t, PyObject *);
-    PyObject *function, *attributes, *weak_references;
-} overridable;
-
-static PyObject *call_overridable(PyObject *self, PyObject *const *values, size_t flagged_count,
-                                  PyObject *keywords) {
-    const Py_ssize_t count = (Py_ssize_t)(flagged_count & ~ARGUMENTS_OFFSET);
-    if (is_overridden(values, count + (keywords ? Py_SIZE(keywords) : 0)))
-        return call_override(Py_NewRef(self), NULL, values, count, keywords);
-    return PyObject_Vectorcall(((overridable *)self)->function, values, flagged_count, keywords);
-}
-
-static PyObject *new_overridable(PyTypeObject *type, PyObject *positional, PyObject *named) {
-    (void)named;
-    PyObject *function;
-    if (!PyArg_ParseTuple(positional, "O", &function)) return NULL;
-    overridable *self = (overridable *)PyType_GenericAlloc(type, 0);
-    if (!self) return NULL;
-    self->call = call_overridable;
-    self->function = Py_NewRef(function);
-    return Py_NewRef((PyObject *)self); /* the package's functions live as long as the process */
-}
-
-static PyObject *install(PyObject *dispatcher, PyObject *test) {
-    static PyMemberDef members[] = {
-        {"__vectorcalloffset__", T_PYSSIZET, offsetof(overridable, call), READONLY, NULL},
-        {"__dictoffset__", T_PYSSIZET, offsetof(overridable, attributes), READONLY, NULL},
-        {"__weaklistoffset__", T_PYSSIZET, offsetof(overridable, weak_references), READONLY, NULL},
-        {0},
-    };
-    static PyGetSetDef properties[] = {
-        {"__dict__", PyObject_GenericGetDict, NULL, NULL, NULL},
-        {0},
-    };
-    PyType_Slot slots[] = {{Py_tp_new, new_overridable},
-                           {Py_tp_call, PyVectorcall_Call},
-                           {Py_tp_members, members},
-                           {Py_tp_getset, properties},
-                           {0}};
-    PyType_Spec spec = {.name = "novatorch._C.Overridable",
-                        .basicsize = sizeof(overridable),
-                        .flags =
-                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_METHOD_DESCRIPTOR | HAVE_VECTORCALL,
-                        .slots = slots};
+static bool install(PyObject *dispatcher, PyObject *test) {
     dispatch = Py_NewRef(dispatcher);
     class_overrides = Py_NewRef(test);
     answers_by_class = PyDict_New();
-    return answers_by_class ? PyType_FromSpec(&spec) : NULL;
+    return answers_by_class || fail_with_exception();
 }
 
 static void set_state(bool has_mode, bool skips_subclasses) {
-    overrides_exist = true;
     thread.has_mode = has_mode;
     thread.skips_subclasses = skips_subclasses;
 }
 
-BINDING(INTERNAL, "_install_overrides(object dispatch, object class_overrides) -> Any",
-        "Takes the two functions of Python's half, and returns the class of wrappers.",
-        install(OBJECT(0), OBJECT(1)))
+static bool is_call_overridden(PyObject *positional, PyObject *named) {
+    if (!PyTuple_Check(positional) || !PyDict_Check(named))
+        return nt_fail(NT_ERROR_TYPE, "_is_overridden: pass a tuple and a dict");
+    if (thread.has_mode || thread.skips_subclasses) return thread.has_mode;
+    PyObject *value;
+    for (Py_ssize_t position = 0; PyDict_Next(named, &position, NULL, &value);)
+        if (holds_override(value, MAX_NESTING)) return true;
+    return holds_override(positional, MAX_NESTING + 1);
+}
+
+ACTION(INTERNAL, "_install_overrides(object dispatch, object class_overrides)",
+       "Takes the two functions of Python's half.", install(OBJECT(0), OBJECT(1)))
 ACTION(INTERNAL, "_expect_overrides()", "Makes every call look at its arguments from now on.",
        overrides_exist = true)
 ACTION(INTERNAL, "_set_override_state(bool has_mode, bool skips_subclasses)",
        "Tells what this thread's calls go to.", set_state(BOOL(0), BOOL(1)))
+BINDING(INTERNAL, "_is_overridden(object args, object kwargs) -> bool",
+        "Whether a mode or one of the arguments takes over a call.",
+        is_call_overridden(OBJECT(0), OBJECT(1)))

@@ -16,7 +16,7 @@ if _typing.TYPE_CHECKING:
 from novatorch import _C
 from novatorch._C import *  # type: ignore[no-redef]
 from novatorch._C import OutOfMemoryError, Size, _grouped_mm, _int_mm, _scaled_mm
-from novatorch._core import _foreach, _functions, _overrides
+from novatorch._core import _foreach, _functions, _out, _overrides
 from novatorch._core._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._core._expressions import JITCompiler
 from novatorch._core._foreach import *
@@ -145,6 +145,10 @@ from novatorch.utils.dlpack import from_dlpack, to_dlpack
 # These load on first use, to keep the import short.
 if _typing.TYPE_CHECKING:
     from novatorch import data, distributions, hub, llm, multiprocessing, quant, signal, vision
+
+_out.accept_out([_functions.svd, _functions.tensordot])
+for _namespace in linalg, fft, special:
+    _out.accept_out({vars(_namespace)[_name] for _name in _namespace.__all__})
 
 # Functions on tensors that are written in Python go to `__torch_function__`, as bindings do.
 _overrides.make_overridable(globals(), ["log", "stft", "istft", *_functions.__all__])

@@ -1,18 +1,18 @@
 """Sends a call to `__torch_function__`: that of the innermost mode, then those of its arguments.
 
 python/ext/overrides.c decides which calls come here, and `novatorch.overrides` is the public face.
+Until a program has a mode or a class that overrides, no function looks at its arguments.
 """
 
 from __future__ import annotations
 
-import functools
-import sys
 import threading
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from novatorch import _C
+from novatorch._core._intercept import copy_of, intercept
 
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
@@ -31,6 +31,7 @@ class _State(threading.local):
         _C._set_override_state(self.has_mode(), self.disabled != _NOTHING)
 
     def push(self, mode: Any) -> None:
+        _expect_overrides()
         self.modes.append(mode)
         self.publish()
 
@@ -70,9 +71,12 @@ def disabled_torch_function(func: Any, types: Any, args: Any = (), kwargs: Any =
 
 
 def class_overrides(cls: type) -> bool:
+    """Whether the class takes over calls. The first that does switches the checks on."""
     handler = getattr(cls, "__torch_function__", disabled_torch_function)
-    is_plain = cls.__base__ is _C.TensorBase
-    return handler is not disabled_torch_function and not is_plain
+    if handler is disabled_torch_function or cls.__base__ is _C.TensorBase:
+        return False
+    _expect_overrides()
+    return True
 
 
 def overloaded_among(values: Iterable[Any]) -> list[Any]:
@@ -119,29 +123,49 @@ def _dispatch(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = 
     return handle(func, overloaded_among((*args, *kwargs.values())), args, kwargs)
 
 
-# The class of a function that is written in Python and goes to `__torch_function__`. A subclass
-# would lose its fast way of being called, so it gets its other methods here.
-Overridable: Any = _C._install_overrides(_dispatch, class_overrides)
-Overridable.__get__ = lambda self, x, owner=None: self if x is None else types.MethodType(self, x)
-Overridable.__getattr__ = lambda self, name: getattr(vars(self)["__wrapped__"], name)
-Overridable.__reduce__ = lambda self: self.__qualname__
-Overridable.__repr__ = lambda self: repr(self.__wrapped__)
+_C._install_overrides(_dispatch, class_overrides)
+
+_overrides_exist = False
+_overridable: set[Any] = set()
+_switching = threading.RLock()
+
+
+def _add_check(function: types.FunctionType) -> None:
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _C._is_overridden(args, kwargs):
+            return _dispatch(function, args, kwargs)
+        return plain(*args, **kwargs)
+
+    plain = copy_of(function)
+    intercept(function, call)
+
+
+def _expect_overrides() -> None:
+    global _overrides_exist
+    if _overrides_exist:
+        return
+    with _switching:
+        if not _overrides_exist:
+            _C._expect_overrides()
+            for function in _overridable:
+                _add_check(function)
+            _overrides_exist = True
 
 
 def overridable(function: AnyFunction) -> AnyFunction:
     """Lets subclasses and modes take over the calls of a function, as they can a binding's."""
-    return cast(AnyFunction, functools.update_wrapper(Overridable(function), function))
+    with _switching:
+        if isinstance(function, types.FunctionType) and function not in _overridable:
+            _overridable.add(function)
+            if _overrides_exist:
+                _add_check(function)
+    return function
 
 
 def make_overridable(namespace: dict[str, Any], names: Iterable[str] | None = None) -> None:
-    """Applies `overridable` to a module's public functions, there and where they are defined."""
+    """Applies `overridable` to a module's public functions."""
     for name in names or [name for name in namespace if not name.startswith("_")]:
-        function = namespace[name]
-        if isinstance(function, types.FunctionType):
-            namespace[name] = overridable(function)
-            home = vars(sys.modules[function.__module__])
-            if home.get(own_name := function.__name__) is function:
-                home[own_name] = namespace[name]
+        overridable(namespace[name])
 
 
 vars(_C).update(

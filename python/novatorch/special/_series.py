@@ -20,7 +20,7 @@ def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The function gets broadcast float64 tensors, and its result takes the operands' dtype."""
 
     @functools.wraps(function)
-    def widened(*args: Operand, out: Tensor | None = None, **kwargs: Operand) -> Tensor:
+    def widened(*args: Operand, **kwargs: Operand) -> Tensor:
         operands = [*args, *kwargs.values()]
         like = max((x for x in operands if isinstance(x, Tensor)), key=lambda x: x.ndim)
         dtype = _C.result_type(operands[0], operands[-1])
@@ -28,8 +28,7 @@ def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             [_C.as_tensor(x, like.double().dtype, like.device) for x in operands]
         )
         result = function(*wide[: len(args)], **dict(zip(kwargs, wide[len(args) :], strict=True)))
-        result = result.to(dtype if dtype.is_floating_point else _C.get_default_dtype())
-        return result if out is None else out.resize_(result.shape).copy_(result)
+        return result.to(dtype if dtype.is_floating_point else _C.get_default_dtype())
 
     return widened
 
