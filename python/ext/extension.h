@@ -18,6 +18,7 @@ typedef struct {
     PyObject *weak_references;
     bool is_fetched; /* Python has had it from the library, and not just as a new result */
     bool is_parked;  /* the tensor owns this object, and not the other way round */
+    enum { NOT_FINALIZED, FINALIZER_OWED, FINALIZED } finalizer; /* a subclass's `__del__` */
 } tensor_object;
 
 /* The package defines those from `tensor` on, and hands them to `_adopt`. */
@@ -34,6 +35,9 @@ extern python_classes classes;
 /* host.c: errors and the GIL. */
 bool add_exceptions(PyObject *module);
 void install_host_hooks(void);
+/* Runs `action` with the GIL kept, once no other thread is in the middle of an op. It waits only so
+ * long for that, since the op may be waiting for this thread, and tells `action` how it went. */
+void run_between_ops(void (*action)(void *context, bool is_alone), void *context);
 /* bindings/context.c. `read_session` is NULL until a program makes a context. */
 extern PyObject *read_session;
 void follow_session(void);

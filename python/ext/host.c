@@ -1,12 +1,39 @@
 /* Where the library meets the interpreter: errors become exceptions, and the GIL changes hands. */
 #include "extension.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <time.h>
 
-enum { MAX_MESSAGE_BYTES = 2048 };
+enum { MAX_MESSAGE_BYTES = 2048, MAX_NAPS = 5000, NAP_NANOSECONDS = 200000 };
 
 static PyObject *out_of_memory_error;
+
+/* The GIL guards these counts: of ops that have let go of it, and of threads in run_between_ops. */
+static int paused_ops, waiting_threads;
+static _Thread_local int own_paused_ops;
+static _Thread_local bool keeps_gil;
+
+static void nap(void) {
+    PyThreadState *state = PyEval_SaveThread();
+    nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+    PyEval_RestoreThread(state);
+}
+
+void run_between_ops(void (*action)(void *context, bool is_alone), void *context) {
+    waiting_threads++;
+    for (int i = 0; i < MAX_NAPS && paused_ops > own_paused_ops; i++) nap();
+    waiting_threads--;
+    keeps_gil = paused_ops == own_paused_ops;
+    action(context, keeps_gil);
+    keeps_gil = false;
+}
+
+static void forget_other_threads(void) {
+    paused_ops = own_paused_ops;
+    waiting_threads = 0;
+}
 
 static PyObject *add_exception(PyObject *module, const char *name, const char *description) {
     PyObject *type = PyErr_NewExceptionWithDoc(name, description, PyExc_RuntimeError, NULL);
@@ -61,6 +88,7 @@ PyObject *finish_call(nt_scope scope, PyObject *result) {
         Py_CLEAR(result);
     }
     nt_scope_end(scope);
+    if (waiting_threads) nap();
     return result;
 }
 
@@ -98,11 +126,17 @@ void release_object(void *object) { run_with_gil(drop_reference, object); }
 /* A thread that Python knows enters the library only with the GIL; our own threads never have it.
  */
 static void *pause_python(void) {
-    return Py_IsInitialized() && PyGILState_GetThisThreadState() ? PyEval_SaveThread() : NULL;
+    if (keeps_gil || !Py_IsInitialized() || !PyGILState_GetThisThreadState()) return NULL;
+    paused_ops++;
+    own_paused_ops++;
+    return PyEval_SaveThread();
 }
 
 static void resume_python(void *thread_state) {
-    if (thread_state) PyEval_RestoreThread(thread_state);
+    if (!thread_state) return;
+    PyEval_RestoreThread(thread_state);
+    paused_ops--;
+    own_paused_ops--;
 }
 
 static bool signal_raised(void) {
@@ -148,5 +182,6 @@ static void warn(const char *message) { run_with_gil(show_warning, (void *)messa
 void install_host_hooks(void) {
     nt_set_host_hooks(
         (nt_host_hooks){pause_python, resume_python, signal_raised, ctrl_c_raised, warn});
+    pthread_atfork(NULL, NULL, forget_other_threads);
     Py_AtExit(nt_prepare_to_exit); /* daemon threads run on in C after Python has ended */
 }

@@ -55,9 +55,37 @@ static bool has_identity(tensor_object *self) {
            Py_TYPE((PyObject *)self) != classes.tensor;
 }
 
+static bool would_be_parked(tensor_object *self) {
+    return has_identity(self) && nt_wrapper(self->tensor) == self && !is_sole_owner(self);
+}
+
+/* Python calls `__del__` only once, when it first lets go of an object. */
+static bool defer_finalizer(PyObject *object) {
+    tensor_object *self = (tensor_object *)object;
+    if (!is_tensor(object) || self->finalizer == FINALIZED) return false;
+    self->finalizer = would_be_parked(self) ? FINALIZER_OWED : FINALIZED;
+    return self->finalizer == FINALIZER_OWED;
+}
+
+BINDING(INTERNAL, "_defer_finalizer(object tensor) -> bool",
+        "Whether the library still holds it. If so, `__del__` is called again at its real end.",
+        defer_finalizer(OBJECT(0)))
+
+/* True if `__del__` has kept the object. */
+static bool run_owed_finalizer(PyObject *object) {
+    const destructor finalize = (destructor)PyType_GetSlot(Py_TYPE(object), Py_tp_finalize);
+    ((tensor_object *)object)->finalizer = FINALIZED;
+    Py_SET_REFCNT(object, 1);
+    if (finalize) finalize(object);
+    Py_SET_REFCNT(object, Py_REFCNT(object) - 1);
+    return Py_REFCNT(object) > 0;
+}
+
 static void tensor_dealloc(PyObject *object) {
     tensor_object *self = (tensor_object *)object;
-    if (has_identity(self) && nt_wrapper(self->tensor) == self && !is_sole_owner(self)) {
+    if (self->finalizer == FINALIZER_OWED && is_sole_owner(self) && run_owed_finalizer(object))
+        return;
+    if (would_be_parked(self)) {
         Py_SET_REFCNT(object, 1);
         self->is_parked = true;
         nt_set_wrapper(self->tensor, self, take_over);

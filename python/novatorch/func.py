@@ -11,8 +11,8 @@ from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor, nn
+from novatorch._core._slices import Draws, Writes
 from novatorch.autograd import _tangents
-from novatorch.backends.cuda import sdp_kernel
 from novatorch.nn.modules.registry import table_of
 from novatorch.utils._pytree import (
     _broadcast_to_and_flatten,
@@ -117,34 +117,6 @@ def _common_to(parts: Sequence[Any]) -> Any:
     return first
 
 
-class _Draws:
-    """Watches the random ops of a mapped function, and applies `randomness` to them."""
-
-    def __init__(self, randomness: str) -> None:
-        self._randomness = randomness
-        self._first_states: dict[int, tuple[Any, Any]] = {}
-
-    def __call__(self, address: int, generator: Any) -> None:
-        if self._randomness == "error":
-            raise RuntimeError(
-                "vmap: called random operation while in randomness error mode; pass "
-                "randomness='different' or 'same'"
-            )
-        if self._randomness == "same" and address not in self._first_states:
-            self._first_states[address] = generator, _C._generator_state(generator)
-        if self._outer:
-            self._outer(address, generator)
-
-    def __enter__(self) -> None:
-        """Starts a slice."""
-        for generator, state in self._first_states.values():
-            _C._generator_set_state(generator, *state)
-        self._outer = _C._swap_draw_watcher(self)
-
-    def __exit__(self, *exception: object) -> None:
-        _C._swap_draw_watcher(self._outer)
-
-
 # For a result of `vmap`, its function and `in_dims`.
 _nesting: weakref.WeakKeyDictionary[Function, tuple[Function, tuple[Any, ...]]] = (
     weakref.WeakKeyDictionary()
@@ -164,7 +136,7 @@ def _over_indices(func: Function, args: tuple[Any, ...]) -> Tensor | None:
         return None
     from novatorch._core._index_map import map_at_once
 
-    with _Draws("error"), contextlib.suppress(RuntimeError):  # the loop handles random ops
+    with Draws("error"), contextlib.suppress(RuntimeError):  # the loop handles random ops
         return map_at_once(func, args, levels)
     return None
 
@@ -194,12 +166,13 @@ def vmap(
         sizes = sorted({len(parts) for parts in slices.values()})
         if len(sizes) != 1 or sizes == [0]:
             raise ValueError(f"vmap: got mapped dimensions of sizes {sizes}; pass one size above 0")
-        results, draws = [], _Draws(randomness)
+        results, draws = [], Draws(randomness)
+        writes = Writes(leaves[place] for place in slices)
         for index in range(sizes[0]):
             picked = [
                 slices[place][index] if place in slices else x for place, x in enumerate(leaves)
             ]
-            with draws:
+            with draws, writes:
                 results.append(func(*tree_unflatten(picked, form), **kwargs))
         columns = zip(*map(tree_leaves, results), strict=True)
         stacked = (
@@ -258,8 +231,11 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
 
 
 def _record_for_tangents(func: Function, primals: Any, has_aux: bool) -> _Recording:
-    with sdp_kernel(False, True, False, False):  # the fused kernels have no second derivative
-        return _Recording(func, primals, has_aux)
+    def with_tangents(*variables: Any) -> Any:
+        with _tangents.forward_mode(tree_leaves(variables)):
+            return func(*variables)
+
+    return _Recording(with_tangents, primals, has_aux)
 
 
 def _push_forward_of(recording: _Recording) -> Function:

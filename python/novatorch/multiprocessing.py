@@ -1,8 +1,4 @@
-"""Python's multiprocessing, and `spawn`.
-
-A new process shares the CPU tensors among its arguments. A queue or a pipe shares those on which
-`share_memory_` was called, and copies others.
-"""
+"""Python's multiprocessing, and `spawn`. `novatorch._core._sharing` tells how tensors travel."""
 
 from __future__ import annotations
 
@@ -13,8 +9,6 @@ from collections.abc import Callable
 from multiprocessing import *  # noqa: F403
 from multiprocessing.connection import Connection, wait
 from typing import Any
-
-from novatorch._core import _sharing  # noqa: F401 (it teaches multiprocessing to send tensors)
 
 _GRACE_SECONDS = 5
 

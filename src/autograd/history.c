@@ -157,7 +157,8 @@ nt_tensor *nt_untracked(nt_tensor *x) {
 }
 
 void nt_set_data(nt_tensor *x, nt_tensor *source) {
-    if (!nt_inputs_ok("set_data", x, source) || !nt_storage_may_change(x->storage)) return;
+    if (!nt_inputs_ok("set_data", x, source)) return;
+    if (!x->storage->seals && !nt_storage_may_change(x->storage)) return;
     if (nt_needs_grad(x) && !nt_carries_gradient(source->layout.dtype)) {
         nt_fail(NT_ERROR_DTYPE,
                 "set_data: got %s for a tensor that requires gradients; it must be floating point "

@@ -172,6 +172,14 @@ static void run(const nt_invocation *call, const bool *in_place) {
     }
 }
 
+static _Thread_local nt_write_hook write_hook;
+
+nt_write_hook nt_set_write_hook(nt_write_hook hook) {
+    const nt_write_hook old = write_hook;
+    write_hook = hook;
+    return old;
+}
+
 bool nt_apply(nt_invocation call) {
     nt_tensor *few_inputs[FEW];
     nt_layout few_results[FEW];
@@ -191,7 +199,10 @@ bool nt_apply(nt_invocation call) {
     }
     bool *in_place = SCRATCH(few_flags, call.out_count);
     if (!in_place) return false;
-    for (int i = 0; i < call.out_count; i++) in_place[i] = call.out[i] != NULL;
+    for (int i = 0; i < call.out_count; i++) {
+        in_place[i] = call.out[i] != NULL;
+        if (in_place[i] && write_hook.run) write_hook.run(write_hook.context, call.out[i]);
+    }
 
     nt_node *node = needs_gradient(&call) ? nt_hooks.note_before(&call) : NULL;
     if (nt_failed() || !make_outputs(&call)) return false;

@@ -74,7 +74,13 @@ void nt_storage_settle(nt_storage *storage, bool to_write, const char *reason) {
 }
 
 void nt_make_read_only(nt_tensor *x, const char *why) {
-    if (nt_inputs_ok("make_read_only", x)) x->storage->why_read_only = why;
+    if (nt_inputs_ok("make_read_only", x) && !x->storage->seals) x->storage->why_read_only = why;
+}
+
+void nt_seal(nt_tensor *x, const char *why) {
+    if (!nt_inputs_ok("seal", x) || (!why && !x->storage->seals)) return;
+    x->storage->seals += why ? 1 : -1;
+    if (why || !x->storage->seals) x->storage->why_read_only = why;
 }
 
 bool nt_storage_may_change(const nt_storage *storage) {

@@ -168,6 +168,30 @@ def test_nested_vmaps_over_indices(name, device, torch):
     assert ours.tolist() == theirs.tolist() and (calls == 1) == takes_one_call
 
 
+def test_vmap_refuses_to_change_a_tensor_once_for_each_slice(device):
+    rows, total = nt.ones(3, 2, 2, device=device), nt.zeros(2, device=device)
+    for function in lambda row: total.add_(1), nt.nn.BatchNorm1d(2, device=device):
+        with pytest.raises(RuntimeError, match="not mapped"):
+            nt.vmap(function)(rows)
+    harmless = nt.vmap(lambda row: (row.mul_(2) + total.fill_(1)).relu_())
+    assert harmless(rows).unique().tolist() == [3] and rows.unique().tolist() == [2]
+
+
+def test_forward_mode_refuses_to_lose_a_tangent_under_no_grad():
+    def scaled(x, detach):
+        with nt.no_grad():
+            factor = (x.detach() if detach else x) * nt.ones_like(x) * x.shape[0]
+        return factor * x
+
+    x = nt.full((1,), 3.0)
+    assert nt.func.jvp(lambda x: scaled(x, True), (x,), (x,))[1].item() == 9
+    with pytest.raises(NotImplementedError, match="no_grad"):
+        nt.func.jvp(lambda x: scaled(x, False), (x,), (x,))
+    with nt.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no_grad"):
+        scaled(nt.autograd.forward_ad.make_dual(x, x), False)
+    assert scaled(x.requires_grad_(), False).item() == 9
+
+
 def test_vmap_refuses_to_drop_a_dimension_that_a_result_has():
     assert nt.vmap(lambda x: nt.ones(()), out_dims=None)(nt.arange(3.0)).item() == 1
     with pytest.raises(ValueError, match="out_dims"):

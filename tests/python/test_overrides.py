@@ -3,6 +3,8 @@
 import copy
 import inspect
 import pickle
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -123,6 +125,47 @@ def test_an_overridable_function_still_looks_like_a_function():
     relu = novatorch.nn.functional.relu
     assert list(inspect.signature(relu).parameters) == ["input", "inplace"]
     assert pickle.loads(pickle.dumps(relu)) is copy.deepcopy(relu) is relu
+
+
+def test_functions_check_their_arguments_only_once_something_overrides():
+    program = """
+import copy, novatorch as nt
+from novatorch.nn.functional import relu
+copy.deepcopy(nt.nn.Linear(1, 1))
+assert relu.__code__.co_varnames[0] == "input"
+class Named(nt.Tensor):
+    __torch_function__ = classmethod(lambda cls, func, *call: func)
+assert relu(Named(1)) is relu
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_subclass_keeps_its_slots_and_ends_when_the_library_lets_go(fw):
+    ended = []
+
+    class Noted(fw.Tensor):
+        __slots__ = ("note",)
+
+        def __del__(self):
+            ended.append(getattr(self, "note", None))
+
+    x, gradient = fw.ones(1, requires_grad=True), fw.Tensor._make_subclass(Noted, fw.ones(1))
+    assert not hasattr(gradient, "note")
+    gradient.note, x.grad = "kept", gradient
+    del gradient
+    assert x.grad.note == "kept" and not ended
+    x.grad = None
+    assert ended == ["kept"]
+
+
+def test_functions_that_are_written_in_python_take_out(fw):
+    x, out = fw.tensor([[3.0, 0], [0, 4]]), fw.empty(0)
+    assert fw.linalg.norm(x, dim=0, out=out) is out and out.tolist() == [3, 4]
+    assert fw.special.entr(x[0] / 3, out=out) is out and out.tolist() == [0, 0]
+    assert fw.linalg.eigh(x, out=(out, fw.empty(0))).eigenvalues is out and out.tolist() == [3, 4]
+    assert fw.fft.fftfreq(3, out=fw.empty(0).double())[1].item() == 1 / 3
+    with pytest.raises(RuntimeError):
+        fw.linalg.vector_norm(x.requires_grad_(), dim=0, out=out)
 
 
 def test_torch_dispatch_is_refused():

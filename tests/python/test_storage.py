@@ -1,6 +1,7 @@
 """The memory under tensors: resizing, `out`, copies of views, and sharing between processes."""
 
 import copy
+import multiprocessing
 import pickle
 
 import pytest
@@ -97,7 +98,55 @@ def test_a_spawned_process_writes_into_its_arguments_and_into_shared_tensors():
     queue.put([tail, private])
     mp.spawn(train, (model, results[1:], queue))
     assert model.bias.item() == pytest.approx(before - 1)
-    assert (results.tolist(), shared.tolist(), private.item()) == ([0, 7], [0, 1, 1], 0)
+    assert (results.tolist(), shared.tolist(), private.item()) == ([0, 7], [0, 1, 1], 1)
+
+
+def put_and_leave(queue):
+    queue.put(nt.nn.Parameter(nt.arange(6.0).view(2, 3).T))
+
+
+def test_a_tensor_is_received_after_its_sender_has_ended():
+    context = multiprocessing.get_context("spawn")
+    queue = context.Queue()
+    sender = context.Process(target=put_and_leave, args=(queue,))
+    sender.start(), sender.join()
+    received = queue.get()
+    assert received.tolist() == [[0, 3], [1, 4], [2, 5]] and received.requires_grad
+
+
+def test_no_write_is_lost_while_a_queue_moves_a_tensor():
+    queue = multiprocessing.Queue()
+    for _ in range(3):
+        x, writes = nt.zeros(1 << 20), 0
+        queue.put(x)
+        while queue.empty():
+            x += 1
+            writes += 1
+        assert queue.get().unique().tolist() == x.unique().tolist() == [writes]
+
+
+def read_and_try_to_write(whole, head, tail, layer, channel):
+    for x in whole, head, tail, nt.nn.Parameter(tail).data, layer.bias.data:
+        with pytest.raises(RuntimeError, match="between processes"):
+            x.add_(1)
+    nt.nn.init.ones_(layer.cpu().bias)
+    channel.send(tail.clone().add_(1))
+    channel.recv()
+
+
+def test_a_write_to_a_gpu_tensor_that_another_process_would_miss_raises(gpu):
+    context, x = mp.get_context("spawn"), nt.arange(3.0, device=gpu)
+    ours, theirs = context.Pipe()
+    arguments = x, x[:2], x[1:], nt.nn.Linear(1, 1, device=gpu), theirs
+    with theirs:
+        child = context.Process(target=read_and_try_to_write, args=arguments, daemon=True)
+        child.start()
+    assert ours.recv().tolist() == [2, 3]
+    with pytest.raises(RuntimeError, match="between processes"):
+        x.zero_()
+    ours.send(None)
+    child.join()
+    assert x.add_(1).tolist() == [1, 2, 3]
 
 
 def test_many_shared_tensors_need_few_descriptors():

@@ -143,3 +143,27 @@ BINDING(INTERNAL, "_set_autocast(device device, bool enabled, dtype dtype) -> tu
         from_autocast(nt_autocast_set(DEVICE(0).type, (nt_autocast){BOOL(1), DTYPE(2)})))
 ACTION(FUNCTION, "clear_autocast_cache()", "Drops the casts of parameters that autocast keeps.",
        nt_autocast_clear_cache())
+
+static void call_watcher(void *pair) {
+    void **watcher_and_tensor = pair;
+    PyObject *result = PyObject_CallFunction(watcher_and_tensor[0], "N",
+                                             from_tensor(nt_detach(watcher_and_tensor[1])));
+    if (!result) fail_with_exception();
+    Py_XDECREF(result);
+}
+
+static void tell_of_write(void *watcher, nt_tensor *x) {
+    if (!nt_failed()) run_with_gil(call_watcher, (void *[]){watcher, x});
+}
+
+/* The thread's reference to its watcher comes back as the result. */
+static PyObject *swap_write_watcher(PyObject *watcher) {
+    const nt_write_hook old =
+        nt_set_write_hook((nt_write_hook){watcher ? tell_of_write : NULL, Py_XNewRef(watcher)});
+    return old.run == tell_of_write ? old.context : Py_NewRef(Py_None);
+}
+
+BINDING(INTERNAL, "_swap_write_watcher(object? watcher) -> Any",
+        "Sets what gets an alias of each tensor that this thread is about to write to, and returns "
+        "the old one.",
+        swap_write_watcher(OBJECT(0)))

@@ -32,9 +32,24 @@ BINDING(METHOD, "resize_as_(Tensor input, Tensor the_template) -> Tensor",
         "resize_(the_template.shape).", nt_resize_(TENSOR(0), nt_shape(TENSOR(1))))
 BINDING(INTERNAL, "_set(Tensor input, Tensor source) -> Tensor",
         "Makes `input` a view of the memory of `source`.", set(TENSOR(0), TENSOR(1)))
+
+/* A queue moves a storage on a thread of its own, while the program goes on using it. */
+static void move_storage(void *pair, bool is_alone) {
+    nt_tensor **tensors = pair;
+    if (!is_alone) nt_detach(tensors[0]); /* with a view, the storage keeps its former memory */
+    nt_move_storage(tensors[0], tensors[1]);
+}
+
 ACTION(INTERNAL, "_move_storage(Tensor input, Tensor target)",
        "Moves the storage of `input`, for all its views, to the memory of `target`.",
-       nt_move_storage(TENSOR(0), TENSOR(1)))
+       run_between_ops(move_storage, (nt_tensor *[]){TENSOR(0), TENSOR(1)}))
+ACTION(INTERNAL, "_seal(Tensor input)",
+       "Makes a write an error, since another process has a copy that would not see it.",
+       nt_seal(TENSOR(0), "this GPU tensor was passed between processes, which copies it, so the "
+                          "other process would not see a write. Write to a clone() of it, or "
+                          "share a CPU tensor. The process that passed it to a new one may write "
+                          "again after join()"))
+ACTION(INTERNAL, "_unseal(Tensor input)", "Undoes one `_seal`.", nt_seal(TENSOR(0), NULL))
 BINDING(METHOD, "view(Tensor input, int... size) -> Tensor",
         "The same memory with another shape, one size of which may be -1, or as another dtype.",
         nt_view(TENSOR(0), INTS(1)))

@@ -41,7 +41,7 @@ class _Family:
     def __init__(self, size_bytes: int, source: Tensor | None = None) -> None:
         self._size_bytes = size_bytes
         self._source = source  # while it lives, no other storage gets its id
-        self._memory: Tensor | None = None
+        self.memory: Tensor | None = None
         self._apart: list[tuple[int, int, Tensor, Placement]] = []  # sorted by their first byte
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,13 +57,11 @@ class _Family:
         at = bisect.bisect(self._apart, start, key=lambda entry: entry[0])
         neighbours = self._apart[max(at - 1, 0) : at + 1]
         self._apart.insert(at, (start, end, twin, placement))
-        if self._memory is None and any(
-            start < other[1] and other[0] < end for other in neighbours
-        ):
-            self._memory = _C.zeros(self._size_bytes, dtype=DTYPES["uint8"], device=twin.device)
-        while self._memory is not None and self._apart:
+        if self.memory is None and any(start < other[1] and other[0] < end for other in neighbours):
+            self.memory = _C.zeros(self._size_bytes, dtype=DTYPES["uint8"], device=twin.device)
+        while self.memory is not None and self._apart:
             _, _, x, place = self._apart.pop()
-            view = view_in(self._memory, x.dtype, place)
+            view = view_in(self.memory, x.dtype, place)
             _distinct(view, place[1]).copy_(_distinct(x.detach(), place[1]))
             x.data = view
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any, Self
 
 import novatorch
@@ -66,6 +69,53 @@ def _refuse_dispatch(cls: type, *call: Any, **keywords: Any) -> Any:
     )
 
 
+class _Slot:
+    """Stands for one of a subclass's `__slots__`, and keeps its value among the attributes."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _attributes_of(self, x: Tensor) -> dict[str, Any]:
+        if self._name not in vars(x):
+            raise AttributeError(f"{type(x).__name__!r} object has no attribute {self._name!r}")
+        return vars(x)
+
+    def __get__(self, x: Tensor | None, owner: type | None = None) -> Any:
+        return self if x is None else self._attributes_of(x)[self._name]
+
+    def __set__(self, x: Tensor, value: Any) -> None:
+        vars(x)[self._name] = value
+
+    def __delete__(self, x: Tensor) -> None:
+        del self._attributes_of(x)[self._name]
+
+
+def _outlive_python_references(cls: Any) -> None:
+    """Python empties the slots and calls `__del__` when it lets go of an object, before
+    python/ext/tensor.c can keep the object for the library."""
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, MemberDescriptorType) and member.__objclass__ is cls:
+            setattr(cls, name, _Slot(name))
+    if finalizer := getattr(cls, "__del__", None):
+
+        @functools.wraps(finalizer)
+        def finalize(self: Tensor, defer: Any = _C._defer_finalizer) -> None:
+            if not defer(self):
+                finalizer(self)
+
+        if "__del__" in vars(cls) or finalize.__code__ is not getattr(finalizer, "__code__", None):
+            cls.__del__ = finalize
+
+
+def _is_sent_to_a_process() -> bool:
+    """Whether it is `multiprocessing` that called `__reduce_ex__`. Registering with its pickler
+    would mean importing it, which is slow, and would miss subclasses."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_name == "__reduce_ex__" and frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") == "multiprocessing.reduction"
+
+
 class Tensor(_C.TensorBase):
     """An n-dimensional array on a device, which can record how it was computed.
 
@@ -87,8 +137,8 @@ class Tensor(_C.TensorBase):
         super().__init_subclass__(**keywords)
         if "__torch_dispatch__" in vars(cls):
             cls.__torch_function__ = classmethod(_refuse_dispatch)  # type: ignore[assignment]
-        if class_overrides(cls):
-            _C._expect_overrides()
+        class_overrides(cls)
+        _outlive_python_references(cls)
 
     @classmethod
     def __torch_function__(
@@ -286,6 +336,10 @@ class Tensor(_C.TensorBase):
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        if _is_sent_to_a_process():
+            from novatorch._core._sharing import send
+
+            return send(self)
         from novatorch._core._copying import reduce
 
         return reduce(self)

@@ -6,14 +6,17 @@ the vector, weighted by a tangent, is the Jacobian times the tangent.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
-from novatorch.autograd import function
+from novatorch.autograd import function, grad_mode
 from novatorch.autograd.grad_mode import enable_grad
 from novatorch.autograd.passes import grad
+from novatorch.backends.cuda import sdp_kernel
+from novatorch.overrides import TorchFunctionMode
 
 Tensors = tuple[Tensor, ...]
 
@@ -21,6 +24,43 @@ Tensors = tuple[Tensor, ...]
 def variable_for(x: Tensor) -> Tensor:
     """An alias with a gradient of its own, even if a function also reaches x some other way."""
     return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+
+
+class _NoGradCheck(TorchFunctionMode):
+    """In PyTorch a tangent passes through `no_grad`. Here it would be lost with the history."""
+
+    def __init__(self, duals: list[Tensor]) -> None:
+        self._duals = duals
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        from novatorch.utils._pytree import tree_leaves  # late, since utils builds on autograd
+
+        result, name = func(*args, **(kwargs or {})), func.__name__
+        if _C.is_grad_enabled() or name.startswith(("detach", "new_")) or name.endswith("_like"):
+            return result
+        if name == "__get__" and func.__self__.__name__ in ("data", "grad"):
+            return result
+        made = args[:1] if name == "__setitem__" else tree_leaves(result)
+        given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        if any(
+            isinstance(y, Tensor) and (y.is_floating_point() or y.is_complex()) for y in made
+        ) and _C._reaches_any([x for x in given if x.requires_grad], self._duals):
+            raise NotImplementedError(
+                f"{name}: forward mode cannot pass a tangent through no_grad; detach() the tensor "
+                "if it is to count as a constant, or else leave no_grad out"
+            )
+        return result
+
+
+@contextlib.contextmanager
+def forward_mode(duals: list[Tensor]) -> Iterator[None]:
+    """The block that computes from `duals`, a list that may still grow."""
+    outer, grad_mode.thread.no_grad_check = grad_mode.thread.no_grad_check, _NoGradCheck(duals)
+    try:
+        with sdp_kernel(False, True, False, False):  # the fused kernels have no second derivative
+            yield
+    finally:
+        grad_mode.thread.no_grad_check = outer
 
 
 def pull_back(

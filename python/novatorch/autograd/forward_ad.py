@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
-from novatorch.autograd._tangents import linearized, variable_for
-from novatorch.backends.cuda import sdp_kernel
+from novatorch.autograd._tangents import forward_mode, linearized, variable_for
 
 
 class UnpackedDualTensor(NamedTuple):
@@ -24,7 +23,8 @@ class UnpackedDualTensor(NamedTuple):
 
 
 class _Level(threading.local):
-    duals: list[tuple[Tensor, Tensor]] | None = None  # each with its tangent
+    duals: list[Tensor] | None = None
+    tangents: list[Tensor]
 
 
 _level = _Level()
@@ -35,12 +35,12 @@ def dual_level() -> Iterator[int]:
     """The block in which tensors have tangents."""
     if _level.duals is not None:
         raise RuntimeError("dual_level: these blocks cannot be nested; use func.jvp")
-    _level.duals = []
+    _level.duals, _level.tangents = [], []
     try:
-        with sdp_kernel(False, True, False, False):  # the fused kernels have no second derivative
+        with forward_mode(_level.duals):
             yield 0
     finally:
-        _level.duals = None
+        _level.duals, _level.tangents = None, []
 
 
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
@@ -51,15 +51,16 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
         raise RuntimeError("make_dual: it needs gradients to be enabled; or use func.jvp")
     if tangent.shape != tensor.shape:
         raise RuntimeError(f"make_dual: got a tangent {tangent.shape} for a tensor {tensor.shape}")
-    _level.duals.append((variable_for(tensor), tangent))
-    return _level.duals[-1][0]
+    _level.duals.append(variable_for(tensor))
+    _level.tangents.append(tangent)
+    return _level.duals[-1]
 
 
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
     """The value and the tangent, which is None if no dual tensor led to it."""
     if not _level.duals or level or not tensor.requires_grad:
         return UnpackedDualTensor(tensor, None)
-    duals, tangents = zip(*_level.duals, strict=True)
+    duals, tangents = _level.duals, _level.tangents
     if not _C._reaches_any([tensor], duals):
         return UnpackedDualTensor(tensor, None)
     fresh = [x for x in duals if x.is_leaf]

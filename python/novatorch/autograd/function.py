@@ -11,7 +11,7 @@ from typing import Any
 from novatorch import _C
 from novatorch._core._overrides import class_overrides
 from novatorch._core._tensor import Tensor
-from novatorch.autograd.grad_mode import no_grad
+from novatorch.autograd.grad_mode import unrecorded
 
 
 class _Transposing(threading.local):
@@ -195,7 +195,7 @@ class Function:
         context = FunctionCtx()
         context._function = cls
         context.needs_input_grad = tuple(x is not None and x.requires_grad for x in inputs)
-        with no_grad():
+        with unrecorded():
             result = cls._run_forward(context, arguments, keywords)
         if not (_C.is_grad_enabled() and any(context.needs_input_grad)):
             return result
@@ -245,7 +245,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(backward)
     def guarded(ctx: FunctionCtx, *gradients: Any) -> Any:
-        with no_grad():
+        with unrecorded():
             result = backward(ctx, *gradients)
         values = result if isinstance(result, tuple) else (result,)
         return _Undifferentiable.apply(values, *gradients, *ctx.saved_tensors)

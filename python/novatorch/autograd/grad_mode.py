@@ -63,8 +63,18 @@ class Mode:
         return cast(AnyFunction, functools.wraps(function)(generate if is_generator else call))
 
 
+class _Thread(threading.local):
+    is_inference = False
+    no_grad_check: Any = None  # in forward mode, what looks at the ops that run under no_grad
+
+
+thread = _Thread()
+
+
 class _GradMode(Mode):
     _enabled: bool
+    _passes_tangents = True
+    _check: Any = None
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         if arguments and callable(arguments[0]):  # a decorator with no parentheses
@@ -73,8 +83,12 @@ class _GradMode(Mode):
 
     def __enter__(self) -> None:
         self.prev = _C._set_grad_enabled(self._enabled)
+        if thread.no_grad_check and self.prev and self._passes_tangents and not self._enabled:
+            self._check = thread.no_grad_check.__enter__()
 
     def __exit__(self, *exception: object) -> None:
+        if self._check:
+            self._check = self._check.__exit__()
         _C._set_grad_enabled(self.prev)
 
 
@@ -82,6 +96,12 @@ class no_grad(_GradMode):
     """Records nothing, so that results need no gradient and nothing is saved for one."""
 
     _enabled = False
+
+
+class unrecorded(no_grad):
+    """For the inside of a `Function`, which has its own rule for forward mode too."""
+
+    _passes_tangents = False
 
 
 class enable_grad(_GradMode):
@@ -111,28 +131,23 @@ class set_grad_enabled(_GradMode):
         return super().__call__(function)
 
 
-class _Inference(threading.local):
-    enabled = False
-
-
-_inference = _Inference()
-
-
 class inference_mode(_GradMode):
     """Like no_grad. Unlike in PyTorch, its results may be used with autograd afterwards."""
+
+    _passes_tangents = False
 
     def __init__(self, mode: bool = True) -> None:
         self._enabled = not mode
 
     def __enter__(self) -> None:
         super().__enter__()
-        self._outer, _inference.enabled = _inference.enabled, not self._enabled
+        self._outer, thread.is_inference = thread.is_inference, not self._enabled
 
     def __exit__(self, *exception: object) -> None:
-        _inference.enabled = self._outer
+        thread.is_inference = self._outer
         super().__exit__()
 
 
 def is_inference_mode_enabled() -> bool:
     """Whether this thread is inside inference_mode."""
-    return _inference.enabled
+    return thread.is_inference
