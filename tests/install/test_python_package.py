@@ -33,7 +33,7 @@ def test_the_wheel_keeps_to_the_stable_abi(wheel, run):
 def test_the_wheel_has_the_whole_package_and_its_extras(wheel, repository):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
-        (metadata,) = fnmatch.filter(names, "novatorch-*/METADATA")
+        (metadata,) = (name for name in names if name.endswith("/METADATA"))
         extras = email.message_from_bytes(archive.read(metadata)).get_all("Provides-Extra")
     package = repository / "python"
     files = [path for path in (package / "novatorch").rglob("*") if path.is_file()]

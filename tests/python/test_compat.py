@@ -58,6 +58,20 @@ def test_private_functions_answer_as_pytorchs(torch):
     assert_same(ours, theirs)
 
 
+@pytest.mark.parametrize("start", ["cpu", "meta"])
+def test_a_state_dict_is_set_through_wrappers_and_in_parts(start):
+    from novatorch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+
+    layer = novatorch.nn.Linear(2, 1, device=start)
+    model = novatorch.nn.Sequential(novatorch.compile(layer))
+    parts = {"0.weight": novatorch.ones(1, 2)}, {"0.bias": novatorch.tensor([3.0])}
+    for part in parts:
+        set_model_state_dict(model, part, options=StateDictOptions(full_state_dict=True))
+    assert layer(novatorch.ones(2)).item() == 5
+    with pytest.raises(RuntimeError, match="bias"):
+        set_model_state_dict(model, parts[0])
+
+
 def test_checks_raise_what_they_are_given():
     novatorch._check_tensor_all(novatorch.tensor([True, True]))
     with pytest.raises(RuntimeError, match="Expected cond to be True"):

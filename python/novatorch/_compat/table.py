@@ -14,6 +14,7 @@ from typing import Any
 import novatorch
 from novatorch import compiler, distributed, jit
 from novatorch._compat import private_names as private
+from novatorch._compat import state_dicts
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
 from novatorch.distributed import _group
@@ -110,7 +111,10 @@ TABLE: dict[str, Row] = {
     },
     # Tracing and export.
     "export": placeholders("Dim ExportedProgram export"),
-    "fx": {"wrap": jit.script, **placeholders("Graph GraphModule Node Proxy Tracer")},
+    "fx": {
+        "wrap": jit.script,
+        **placeholders("Graph GraphModule Node Proxy Tracer symbolic_trace"),
+    },
     "fx._symbolic_trace": {"is_fx_tracing": never},
     "jit": {"script_if_tracing": jit.script, **placeholders("ScriptFunction")},
     "onnx": {"is_in_onnx_export": never},
@@ -126,6 +130,9 @@ TABLE: dict[str, Row] = {
     # CUDA graphs by hand. `compile` makes its own, outside of the program's Python code.
     "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph graph")},
     # The inside of `distributed`.
+    "distributed.checkpoint.state_dict": borrowed(
+        state_dicts, "StateDictOptions set_model_state_dict"
+    ),
     "distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "distributed.distributed_c10d": {
         "_get_default_group": lambda: _group.chosen(None),

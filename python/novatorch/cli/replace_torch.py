@@ -53,11 +53,10 @@ def _install(package: str, site: Path) -> None:
     """Copies the module and its metadata, and lists the files for `pip uninstall`."""
     for earlier in site.glob(f"{package}-*+novatorch.dist-info"):
         shutil.rmtree(earlier)
-    (source,) = ALIASES.glob(f"{package}-*.dist-info")
-    metadata = site / source.name
+    metadata = site / f"{package}-{PACKAGES[package][1]}+novatorch.dist-info"
     metadata.mkdir()
-    for file in source.iterdir():
-        shutil.copyfile(file, metadata / file.name)
+    for source, target in ("PKG-INFO", "METADATA"), ("top_level.txt", "top_level.txt"):
+        shutil.copyfile(ALIASES / f"{package}.egg-info" / source, metadata / target)
     (metadata / "INSTALLER").write_text("novatorch\n")
     (metadata / "WHEEL").write_text(
         "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
