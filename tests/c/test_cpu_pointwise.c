@@ -66,10 +66,15 @@ static void erfinv_undoes_erf(void) {
 
 static void integers_wrap_and_never_trap(void) {
     nt_tensor *a = INTEGERS(7, -7, 7, INT64_MIN, 5), *b = INTEGERS(2, 2, -2, -1, 0);
-    CHECK(same_bytes(nt_floor_divide(a, b), INTEGERS(3, -4, -4, INT64_MIN, 0)));
-    CHECK(same_bytes(nt_trunc_divide(a, b), INTEGERS(3, -3, -3, INT64_MIN, 0)));
-    CHECK(same_bytes(nt_remainder(a, b), INTEGERS(1, 1, -1, 0, 0)));
-    CHECK(same_bytes(nt_fmod(a, b), INTEGERS(1, -1, 1, 0, 0)));
+    CHECK(same_bytes(nt_evaluate("floor_divide(a, b)", "a b", NT_LIST(a, b)),
+                     INTEGERS(3, -4, -4, INT64_MIN, 0)));
+    CHECK(same_bytes(nt_evaluate("trunc_divide(a, b)", "a b", NT_LIST(a, b)),
+                     INTEGERS(3, -3, -3, INT64_MIN, 0)));
+    CHECK(
+        same_bytes(nt_evaluate("remainder(a, b)", "a b", NT_LIST(a, b)), INTEGERS(1, 1, -1, 0, 0)));
+    CHECK(same_bytes(nt_evaluate("fmod(a, b)", "a b", NT_LIST(a, b)), INTEGERS(1, -1, 1, 0, 0)));
+    CHECK(!nt_floor_divide(a, b)); /* only a formula gives 0 */
+    CHECK_ERROR(NT_ERROR_RUNTIME, "ZeroDivisionError");
     CHECK(same_bytes(nt_add(a, b), INTEGERS(9, -5, 5, INT64_MAX, 5)));
     CHECK(same_bytes(nt_abs(a), INTEGERS(7, 7, 7, INT64_MIN, 5)));
     CHECK(same_bytes(nt_pow(INTEGERS(3, -1, -1, 2, 2, 0), INTEGERS(4, -3, -2, -1, 64, 0)),
