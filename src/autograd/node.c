@@ -90,7 +90,12 @@ nt_saving_hooks nt_set_saving_hooks(nt_saving_hooks hooks) {
 static void pack(nt_saved *slot, nt_tensor *values) {
     /* What the hook itself computes is not packed in turn. */
     const nt_saving_hooks hooks = nt_set_saving_hooks((nt_saving_hooks){0});
+    const uint64_t version = nt_version(values);
     slot->packed = values ? hooks.pack(hooks.context, values) : NULL;
+    if (nt_version(values) != version)
+        nt_fail(NT_ERROR_RUNTIME,
+                "saved_tensors_hooks: the pack hook modified its input in place, which the op may "
+                "still need; work on a clone");
     slot->unpack = hooks.unpack;
     slot->release = hooks.release;
     nt_set_saving_hooks(hooks);
@@ -146,6 +151,21 @@ void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
     if (own_output < 0) hold_edge(&slot->history, nt_edge_of(x));
 }
 
+static void pass_on_gradient(nt_gradient *g) { g->input_gradients[0] = g->output_gradients[0]; }
+
+static const nt_op unpacked_op = {.name = "alias", .gradient = pass_on_gradient};
+
+/* What an unpack hook gave in place of a leaf, with a gradient that goes to that leaf. */
+static nt_tensor *standing_for(nt_tensor *leaf, nt_tensor *values) {
+    nt_tensor *x = nt_detach(values);
+    nt_node *node = x ? nt_node_new(unpacked_op.name, NT_LIST(leaf), 1, 0, 0) : NULL;
+    if (!node) return NULL;
+    node->op = &unpacked_op;
+    node->out_ports[0] = nt_port_of(x);
+    nt_set_history(x, node, 0);
+    return x;
+}
+
 nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
     nt_tensor *values = slot->packed ? slot->unpack(slot->packed) : slot->values;
     if (!values) return NULL;
@@ -163,6 +183,8 @@ nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
     const bool wants_history = nt_grad_enabled() || !node->op;
     if (!wants_history || (!history.node && !history.leaf))
         return node->op || slot->packed ? nt_scope_hold(values) : nt_detach(values);
+    if (history.leaf && slot->packed && !is_alias_of(values, history.leaf))
+        return standing_for(history.leaf, values);
     if (history.leaf) return nt_scope_hold(history.leaf);
     nt_tensor *x = nt_detach(values);
     if (x) nt_set_history(x, history.node, history.output_index);

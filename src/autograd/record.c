@@ -91,6 +91,12 @@ static nt_tensor *adopt_output(nt_node *node, const nt_function *function, nt_te
 
 static nt_tensors record_function(nt_node *node, const nt_function *function, nt_tensors inputs,
                                   nt_tensors outputs) {
+    for (int k = 0; k < function->dirty.count; k++)
+        if (position_in(outputs, function->dirty.items[k]) < 0)
+            nt_fail(NT_ERROR_RUNTIME,
+                    "%s: a tensor was marked as dirty but not returned; return each tensor that "
+                    "forward changes in place",
+                    node->name);
     nt_tensor **results = nt_scope_alloc((size_t)outputs.count, sizeof(nt_tensor *));
     for (int i = 0; i < outputs.count && !nt_failed(); i++) {
         results[i] = adopt_output(node, function, outputs.items[i], i);

@@ -290,10 +290,47 @@ def test_hooks_on_several_tensors_and_on_the_end_of_a_pass(torch):
         (a * 3).backward()
         engine = fw.autograd.Variable._execution_engine
         with b.register_hook(lambda _: engine.queue_callback(lambda: seen.append(b.grad.item()))):
-            (a + b).backward(inputs={"a": a, "b": b})
+            (a + b).backward(inputs={"a": a, "b": b} if fw is nt else [a, b])
         return seen
 
     assert program(nt) == program(torch)
+
+
+def test_second_derivatives_follow_what_the_hooks_unpack(torch):
+    def program(fw):
+        x, seen = fw.full((1,), 3.0, requires_grad=True), []
+        layer = fw.nn.MSELoss()
+        layer.register_full_backward_hook(lambda *call: seen.append("module"))
+        with fw.autograd.graph.saved_tensors_hooks(lambda saved: 2 * saved, lambda saved: saved):
+            y = x**3
+        (slope,) = fw.autograd.grad(y + layer(x, fw.zeros(1)), x, create_graph=True)
+        slope.backward()
+        return slope.item(), x.grad.item(), seen
+
+    assert program(nt) == program(torch)
+
+
+def test_a_hook_after_accumulation_gets_the_gradient_of_its_pass():
+    x, seen = nt.ones(1, requires_grad=True), []
+    accumulator = (x * 1).grad_fn.next_functions[0][0]
+    accumulator.register_hook(lambda _, gradients: seen.append(gradients[0].item()))
+    (x * 2).backward(), (x * 3).backward()
+    assert seen == [2, 3]
+
+
+def test_changes_in_place_that_autograd_would_miss_are_refused():
+    class Forgetful(nt.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x.mul_(2))
+            return x.clone()
+
+    x = nt.ones(1, requires_grad=True)
+    with pytest.raises(RuntimeError, match="marked as dirty"):
+        Forgetful.apply(x.clone())
+    hooks = nt.autograd.graph.saved_tensors_hooks(nt.Tensor.zero_, nt.clone)
+    with hooks, pytest.raises(RuntimeError, match="pack hook"):
+        x.sin()
 
 
 def test_setup_context_gets_every_argument_and_the_node_shows_what_it_saved():

@@ -96,15 +96,15 @@ def _outlive_python_references(cls: Any) -> None:
     for name, member in list(vars(cls).items()):
         if isinstance(member, MemberDescriptorType) and member.__objclass__ is cls:
             setattr(cls, name, _Slot(name))
-    if finalizer := getattr(cls, "__del__", None):
+    finalizer: Any = getattr(cls, "__del__", None)
+    if finalizer and ("__del__" in vars(cls) or not hasattr(finalizer, "__wrapped__")):
 
         @functools.wraps(finalizer)
         def finalize(self: Tensor, defer: Any = _C._defer_finalizer) -> None:
             if not defer(self):
                 finalizer(self)
 
-        if "__del__" in vars(cls) or finalize.__code__ is not getattr(finalizer, "__code__", None):
-            cls.__del__ = finalize
+        cls.__del__ = finalize
 
 
 def _is_sent_to_a_process() -> bool:

@@ -69,7 +69,9 @@ def pull_back(
     """The vectors times the Jacobian, with zeros where nothing depends on a variable."""
     pairs = [(y, v) for y, v in zip(outputs, vectors, strict=True) if y.requires_grad]
     roots, weights = [y for y, _ in pairs], [v for _, v in pairs]
-    return grad(roots, variables, weights, True, create_graph, materialize_grads=True)
+    gradients = grad(roots, variables, weights, True, create_graph, allow_unused=True)
+    found = zip(gradients, variables, strict=True)
+    return tuple(_C.zeros_like(x) if gradient is None else gradient for gradient, x in found)
 
 
 def linearized(outputs: Sequence[Tensor], variables: Sequence[Tensor]) -> Callable[..., Tensors]:

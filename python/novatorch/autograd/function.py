@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from novatorch import _C
 from novatorch._core._overrides import class_overrides
@@ -49,6 +49,11 @@ class FunctionCtx:
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__[name] = value
+
+    @functools.cached_property
+    def metadata(self) -> dict[Any, Any]:
+        """For notes of your own, which the node shows too."""
+        return {}
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keeps tensors for `saved_tensors`. Changing one before then is an error."""
@@ -115,6 +120,8 @@ def _call(
 def _call_backward(ctx: FunctionCtx, gradients: Any, saved: Any) -> list[Tensor | None]:
     function = ctx._function
     has_vjp = function.vjp is not Function.vjp
+    if has_vjp and function.backward not in (Function.backward, function.vjp):
+        raise RuntimeError(f"{function.__name__} has both backward and vjp; define only one")
     results = _call(ctx, function.vjp if has_vjp else function.backward, gradients, saved)
     expected = len(ctx.needs_input_grad)
     if len(results) < expected or any(extra is not None for extra in results[expected:]):
@@ -148,6 +155,9 @@ def _standing_for(result: Any, recorded: Tensor | None) -> Any:
 
 class Function:
     """An op with a gradient of your own: define static `forward` and `backward`, call `apply`."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise RuntimeError(f"a Function is not called; write {type(self).__name__}.apply(...)")
 
     @staticmethod
     def forward(*arguments: Any, **keywords: Any) -> Any:

@@ -83,7 +83,18 @@ class AccumulateGrad(Node):
         return self.variable.register_hook(lambda gradient: (fn((gradient,)) or [None])[0])
 
     def register_hook(self, fn: Callable[[Gradients, Gradients], Any]) -> Any:
-        return self.variable.register_post_accumulate_grad_hook(lambda leaf: fn((), (leaf.grad,)))
+        arrived: list[Tensor] = []  # this pass's gradient, where `grad` holds the sum of all
+
+        def note(gradient: Tensor) -> None:
+            arrived[:] = [gradient]
+
+        def report(leaf: Tensor) -> None:
+            fn((), (arrived.pop() if arrived else leaf.grad,))
+
+        handle = _MultiHandle()
+        handle.enter_context(self.variable.register_hook(note))
+        handle.enter_context(self.variable.register_post_accumulate_grad_hook(report))
+        return handle
 
 
 # One object for each node or leaf, by its address, for as long as the program holds it.

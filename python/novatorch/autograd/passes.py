@@ -70,6 +70,8 @@ def grad(
         options = retain_graph, create_graph, only_inputs, allow_unused, is_grads_batched
         gradients = grad(outputs, _as_list(inputs), grad_outputs, *options, materialize_grads)
         return dict(zip(inputs, gradients, strict=True))
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads allows unused inputs; leave out allow_unused")
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     targets, keep = _as_list(inputs), _keeps_graph(retain_graph, create_graph)
@@ -79,7 +81,10 @@ def grad(
         gradients = _C._gradients(roots, list(given), targets, keeps, bool(create_graph))
         if materialize_grads:
             pairs = zip(gradients, targets, strict=True)
-            return tuple(_C.zeros_like(x) if found is None else found for found, x in pairs)
+            return tuple(
+                _C.zeros_like(x, requires_grad=bool(create_graph)) if found is None else found
+                for found, x in pairs
+            )
         if not allow_unused and any(found is None for found in gradients):
             raise RuntimeError(
                 "One of the differentiated Tensors appears to not have been used in the graph. "

@@ -101,7 +101,7 @@ class BoundedUnpickler(pickle._Unpickler):
     def _instantiate(self, cls: Any, arguments: list[Any]) -> None:
         raise pickle.UnpicklingError("load: the file holds an instance of a class of Python 2")
 
-    dispatch: dict[int, Callable[[Any], None]] = {
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
         **pickle._Unpickler.dispatch,
         **{
             code[0]: _guarded(code)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, filterfalse
 from typing import Any, Self
 
 Table = dict[int, Any]
@@ -23,7 +23,7 @@ class RemovableHandle:
         self.hooks_dict = hooks_dict
         self.extra_dicts = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or ()
         # An unpickled table may hold ids that this process has yet to reach.
-        self.id = next(number for number in _ids if number not in hooks_dict)
+        self.id = next(filterfalse(hooks_dict.__contains__, _ids))
 
     def hooks_dict_ref(self) -> Table:
         return self.hooks_dict

@@ -48,8 +48,7 @@ static nt_tensor *group_starts(nt_tensor *rows, nt_tensor *order) {
 nt_tensors nt_unique(nt_tensor *x, int64_t dim, bool consecutive) {
     if (!nt_inputs_ok("unique", x)) return NT_NO_TENSORS;
     const nt_scope scope = nt_scope_begin();
-    x = nt_detach(x);
-    nt_tensor *rows = nt_flatten(nt_unsqueeze(nt_movedim(x, dim, 0), 1), 1, -1);
+    nt_tensor *rows = nt_flatten(nt_unsqueeze(nt_movedim(nt_detach(x), dim, 0), 1), 1, -1);
     nt_tensor *order = order_of_rows(rows, consecutive);
     nt_tensor *groups =
         nt_sub_(nt_cumsum(group_starts(rows, order), 0, NT_DTYPE_DEFAULT), nt_integer(1));

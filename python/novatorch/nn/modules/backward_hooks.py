@@ -88,6 +88,8 @@ class BackwardWatch:
         return gradients
 
     def _after(self, gradients: Gradients) -> Gradients:
+        if not self.output_gradients:  # a second derivative reaches the inputs but not the outputs
+            return gradients
         for hook in self.hooks:
             gradients = hook(self.module, gradients, self.output_gradients) or gradients
         self.output_gradients = ()
