@@ -8,7 +8,7 @@ import os
 import pickle
 import struct
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
