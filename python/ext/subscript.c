@@ -67,7 +67,6 @@ static const nt_subscript *parse_subscript(PyObject *key, int *count) {
     const bool is_tuple = PyTuple_Check(key), is_list = !is_tuple && is_list_of_items(key);
     *count = is_tuple || is_list ? (int)PyObject_Size(key) : 1;
     nt_subscript *items = nt_scope_alloc((size_t)*count + 1, sizeof *items);
-    if (key == Py_True) key = Py_None; /* alone, it gives a view */
     for (int i = 0; items && i < *count; i++) {
         PyObject *value = is_tuple  ? PyTuple_GetItem(key, i)
                           : is_list ? PyList_GetItem(key, i)

@@ -195,6 +195,8 @@ nt_tensor *nt_scatter_combining(const char *op, nt_tensor *x, int64_t dim, nt_te
     selection.map.combine = combine;
     if (source) nt_check_number(op, source, nt_dtype_of(x));
     source = nt_values_for(op, x, source);
+    if (nt_ndim(source) && !nt_numel(index) && nt_ndim(source) != nt_ndim(array))
+        source = nt_reshape(nt_narrow(source, 0, 0, 0), nt_shape(selection.indices[0]));
     if (nt_ndim(source) && !fits_within(selection.indices[0], source, -1))
         nt_fail(
             NT_ERROR_SHAPE,

@@ -153,6 +153,42 @@ def test_misuse_raises_and_leaves_the_library_usable(call, error, message):
     assert x.sum().item() == 6
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x.H,
+        lambda x: x.mT,
+        lambda x: "a" in x,
+        lambda x: x.tensor_split(x[0]),
+        lambda x: x.take_along_dim(x.bool(), 0),
+        lambda x: (x.requires_grad_() * 1j).sum().backward(),
+        lambda x: [(x.clone().requires_grad_() * x).sum(), x.resize_(1)][0].backward(),
+    ],
+)
+def test_a_mistake_raises_as_in_pytorch(mistake, torch):
+    for fw in nt, torch:
+        with pytest.raises(RuntimeError):
+            mistake(fw.ones(2))
+
+
+def test_corner_cases_have_the_values_of_pytorch(torch):
+    def program(fw):
+        x, z = fw.ones(2, 2), fw.ones(2, dtype=fw.complex64)
+        x[True].zero_()
+        z.real, z.imag = 2, fw.arange(2.0)
+        slopes = fw.gradient(fw.tensor([1, float("inf"), 3, 5]))[0]
+        untouched = x.scatter(0, fw.zeros(0).long(), fw.ones(0))
+        return str([y.tolist() for y in (untouched, z, slopes, fw.ones(1, 0).corrcoef())])
+
+    assert program(nt) == program(torch)
+
+
+def test_unique_passes_a_gradient_to_the_first_of_equal_values():
+    x = nt.tensor([2.0, 1, 2], requires_grad=True)
+    x.unique().sum().backward()
+    assert x.grad.tolist() == [1, 1, 0]
+
+
 def test_numpy_shares_memory_both_ways_and_keeps_it_alive():
     array = np.arange(12.0).reshape(3, 4)[:, ::2]
     x = nt.from_numpy(array)

@@ -20,7 +20,8 @@ static nt_ints read_indices(nt_tensor *indices) {
 }
 
 static nt_tensors split_by_tensor(nt_tensor *x, nt_tensor *cuts, int64_t dim) {
-    if (nt_ndim(cuts) == 0) return nt_tensor_split(x, nt_item_integer(cuts), dim);
+    if (nt_ndim(cuts) == 0 && nt_dtype_of(cuts) == NT_INT64)
+        return nt_tensor_split(x, nt_item_integer(cuts), dim);
     return nt_tensor_split_at(x, read_indices(cuts), dim);
 }
 

@@ -76,6 +76,10 @@ BINDING(FUNCTION | PROPERTY, "real(Tensor input) -> Tensor", "A view of the real
         nt_real(TENSOR(0)))
 BINDING(FUNCTION | PROPERTY, "imag(Tensor input) -> Tensor", "A view of the imaginary parts.",
         nt_imag(TENSOR(0)))
+ACTION(PROPERTY, "real(Tensor input, Operand value)", "",
+       nt_copy_(nt_real(TENSOR(0)), TENSOR(1), false))
+ACTION(PROPERTY, "imag(Tensor input, Operand value)", "",
+       nt_copy_(nt_imag(TENSOR(0)), TENSOR(1), false))
 BINDING(FUNCTION, "complex(Tensor real, Tensor imag) -> Tensor",
         "real + imag * 1j, from float32 parts.", nt_complex(TENSOR(0), TENSOR(1)))
 BINDING(FUNCTION, "polar(Tensor abs, Tensor angle) -> Tensor",

@@ -91,8 +91,15 @@ BINDING(METHOD, "t_(Tensor input) -> Tensor", "t(), in place.",
         nt_become_view_(TENSOR(0), transpose_matrix(TENSOR(0))))
 BINDING(PROPERTY, "T(Tensor input) -> Tensor", "A view with the dimensions reversed.",
         reverse_dims(TENSOR(0)))
+
+static nt_tensor *matrix_transpose(nt_tensor *x) {
+    if (nt_ndim(x) != 1) return nt_transpose(x, -2, -1);
+    return nt_fail(NT_ERROR_RUNTIME,
+                   "mT: got a vector; it is only supported on matrices or batches of matrices");
+}
+
 BINDING(PROPERTY, "mT(Tensor input) -> Tensor", "A view with the last two dimensions swapped.",
-        nt_transpose(TENSOR(0), -2, -1))
+        matrix_transpose(TENSOR(0)))
 BINDING(METHOD, "expand(Tensor input, int... size) -> Tensor",
         "A view that repeats dimensions of size 1. -1 keeps a size.", nt_expand(TENSOR(0), INTS(1)))
 BINDING(METHOD, "expand_as(Tensor input, Tensor other) -> Tensor", "expand(other.shape).",

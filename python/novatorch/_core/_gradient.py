@@ -27,11 +27,15 @@ def _along_last(values: Tensor, spacing: float | Tensor, edge_order: int) -> Ten
     else:
         raise RuntimeError(f"gradient: got coordinates {list(spacing.shape)} for {count} samples")
     slopes = values.diff() / gaps
-    curvatures = slopes.diff() / (gaps[:-1] + gaps[1:])
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
+        curvatures = slopes.diff() / (gaps[:-1] + gaps[1:])
         first, last = first - curvatures[..., :1] * gaps[0], last + curvatures[..., -1:] * gaps[-1]
-    return _C.cat([first, slopes[..., :-1] + curvatures * gaps[:-1], last], -1)
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        inner = (slopes[..., :-1] * gaps[1:] + slopes[..., 1:] * gaps[:-1]) / (gaps[:-1] + gaps[1:])
+    else:  # the sample itself has no weight, so an infinite one does no harm
+        inner = (values[..., 2:] - values[..., :-2]) / (2 * gaps[1:])
+    return _C.cat([first, inner, last], -1)
 
 
 def gradient(

@@ -306,7 +306,13 @@ class Tensor(_C.TensorBase):
 
     @overridable
     def __contains__(self, element: Any) -> builtins.bool:
-        return builtins.bool(self.eq(element).any())
+        try:
+            matches = self.eq(element)
+        except TypeError:
+            raise RuntimeError(
+                f"Tensor.__contains__ only supports Tensor or scalar, but got {type(element)}"
+            ) from None
+        return builtins.bool(matches.any())
 
     def __complex__(self) -> complex:
         return complex(self.item())
@@ -347,6 +353,8 @@ class Tensor(_C.TensorBase):
     @property
     def H(self) -> Tensor:
         """The conjugate transpose of a matrix."""
+        if self.ndim not in (0, 2):
+            raise RuntimeError(f"H: got {list(self.shape)}; it is only supported on matrices")
         return self.t().conj()
 
     # Older spellings

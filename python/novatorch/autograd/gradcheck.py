@@ -104,6 +104,9 @@ def gradcheck(
     if not (check_forward_ad or check_backward_ad):
         raise ValueError("gradcheck: pass check_forward_ad or check_backward_ad")
 
+    if not _float_outputs(func, inputs):
+        return True  # integers have no gradient to be wrong
+
     def is_close(found: Tensor, wanted: Tensor) -> bool:
         return bool(((found - wanted).abs() <= atol + rtol * wanted.abs()).all())
 

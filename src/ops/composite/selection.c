@@ -37,6 +37,9 @@ nt_tensor *nt_take_along_dim(nt_tensor *x, nt_tensor *index, int64_t dim) {
         return nt_fail(NT_ERROR_SHAPE,
                        "take_along_dim: got input %s and indices %s; pass the same rank",
                        nt_shape_text(x).str, nt_shape_text(index).str);
+    if (nt_dtype_of(index) != NT_INT64 && nt_dtype_of(index) != NT_INT32)
+        return nt_fail(NT_ERROR_DTYPE, "take_along_dim: got indices of %s; pass int64",
+                       nt_dtype_name(nt_dtype_of(index)));
     const nt_scope scope = nt_scope_begin();
     int64_t shape[NT_MAX_DIMS];
     for (int i = 0; i < ndim; i++) shape[i] = nt_size(nt_size(x, i) == 1 ? index : x, i);

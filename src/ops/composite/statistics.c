@@ -87,6 +87,7 @@ nt_tensor *nt_corrcoef(nt_tensor *x) {
     nt_tensor *centred = deviations("corrcoef", x);
     nt_tensor *cosines =
         products_of_rows(nt_div(centred, nt_wide_norm(centred, 2, NT_INTS(1), true)));
+    if (nt_numel(x) == 0) cosines = nt_mul(cosines, nt_number((double)NAN)); /* no observations */
     return nt_scope_end_keeping(
         scope, nt_cast(nt_clamp(cosines, nt_number(-1), nt_number(1)), float_dtype_of(x)));
 }
