@@ -209,7 +209,7 @@ static term contract(const equation *e, term a, term b, label_set needed) {
 
 static double size_of(const equation *e, label_set labels) {
     double size = 1;
-    for (int label = 0; labels >> label; label++)
+    for (int label = 0; label < LABEL_COUNT; label++)
         if (labels & only(label)) size *= (double)e->sizes[label];
     return size;
 }

@@ -11,6 +11,7 @@ MATMULS = {
     "broadcast": ((2, 1, 3, 5), (6, 5, 4)),
 }
 EINSUMS = {
+    "Az,zb->bA": [(3, 4), (4, 2)],  # the first and the last label
     "ij,jk->ik": ((3, 4), (4, 5)),
     "bhid, bhjd -> bhij": ((2, 3, 4, 5), (2, 3, 6, 5)),
     "...i,...i->...": ((2, 1, 4), (3, 4)),
