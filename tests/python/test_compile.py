@@ -125,7 +125,8 @@ def test_a_matmul_is_fused_with_its_activation_and_that_gradient(gpu, monkeypatc
 
     def outcome(function):
         y = function(x)
-        return [array(t) for t in nt.autograd.grad(y.sum(), list(model.parameters()))] + [array(y)]
+        gradients = nt.autograd.grad(y, list(model.parameters()), y.detach())
+        return [array(t) for t in (*gradients, y)]
 
     for ours, reference in zip(outcome(nt.compile(model)), outcome(model), strict=True):
         assert_allclose(ours, reference, 2e-2, 2e-2)

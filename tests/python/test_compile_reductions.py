@@ -56,7 +56,8 @@ def test_a_row_may_be_summed_twice(device):
 def test_other_widths_are_fused_into_plain_reductions(gpu, width, monkeypatch):
     monkeypatch.delenv("NOVATORCH_FORCE_FUSION")
     check(rms_norm, [(130, width), (width,)], gpu)
-    assert len(having("reduce", "prologue")) == len(steps("reduce")) == 3
+    assert "row_reduction" not in ops()
+    assert [step["parts"][0] for step in having("reduce", "prologue")] == ["pow", "mul"]
 
 
 REDUCTIONS = {

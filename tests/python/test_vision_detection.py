@@ -90,7 +90,7 @@ SMALL = {
 }
 
 
-def batch(fw, device, counts=(3, 0, 1)):
+def batch(fw, device, counts=(3, 0, 1), dtype=None):
     rng, images, targets = np.random.default_rng(0), [], []
     for count, shape in zip(counts, [(40, 61), (50, 45), (33, 40)], strict=False):
         corners, sizes = 12 * rng.random((count, 2)), 9 + 12 * rng.random((count, 2))
@@ -102,7 +102,7 @@ def batch(fw, device, counts=(3, 0, 1)):
             "keypoints": np.dstack([points, np.resize([1, 1, 0], (count, 3))]),
         }
         floats = {key: x.astype("float32") for key, x in target.items() if x.dtype.kind == "f"}
-        images.append(fw.tensor(rng.random((3, *shape), "float32"), device=device))
+        images.append(fw.tensor(rng.random((3, *shape), "float32"), dtype=dtype, device=device))
         targets.append({key: fw.tensor(x, device=device) for key, x in (target | floats).items()})
     return images, targets
 
@@ -122,13 +122,17 @@ def test_losses_gradients_and_detections(torch, theirs, device, exact_convolutio
     ours.load_state_dict(to_novatorch(reference.state_dict()))
 
     def run(fw, model, where):
-        images, targets = batch(fw, where)
-        losses = model.to(where)(images, targets)
+        # In float32 a GPU's rounding can put a value on the other side of a ReLU.
+        dtype = fw.float64 if device == "cuda" and name == "mask_rcnn" else fw.float32
+        images, targets = batch(fw, where, dtype=dtype)
+        losses = model.to(where, dtype)(images, targets)
         sum(losses.values()).backward()
         with fw.no_grad():
             found = model.eval()(images)
             assert all(len(each["boxes"]) for each in found)
-            no_objects = model.train()(*batch(fw, where, (0, 0)))
+            no_objects = model.train()(*batch(fw, where, (0, 0), dtype))
+        # Some of torchvision's losses are float32 whatever the model is.
+        losses, no_objects = ({k: x.float() for k, x in d.items()} for d in (losses, no_objects))
         return losses, {key: p.grad for key, p in model.named_parameters()}, found, no_objects
 
     assert_same(run(novatorch, ours, device), run(torch, reference, "cpu"), 2e-4)

@@ -50,7 +50,7 @@ CORNERS = [[0, 0], [29, 0], [29, 20], [0, 20]], [[3, 1], [26, 4], [28, 18], [1, 
 TOGETHER = {
     "resize": lambda t: t.Resize(13),
     "resize-exactly": lambda t: t.Resize(np.array([5, 4]) if t is v2 else (5, 4)),
-    "resize-longer-side": lambda t: t.Resize(None, "bicubic", max_size=45),
+    "resize-longer-side": lambda t: t.Resize(None, t.InterpolationMode.BICUBIC, max_size=45),
     "flips": lambda t: t.Compose([t.RandomHorizontalFlip(1), t.RandomVerticalFlip(1)]),
     "crop": lambda t: t.CenterCrop((10, 34)),
     "pad": lambda t: t.RandomCrop((25, 32), (1, 2), fill={"others": 3}),
@@ -124,12 +124,15 @@ def test_distortions_move_annotations_as_they_move_pixels(twins):
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos", "nearest-exact"])
 @pytest.mark.parametrize("size", [(2, 3), (13, 9), (21, 17), (50, 301)])
-def test_resized_bytes_are_pytorchs(twins, mode, size):
+def test_resized_bytes_are_pytorchs(torch, twins, mode, size):
+    if mode == "lanczos" and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch has no Lanczos filter")
+
     def resized(fw, t, _):
         planar = fw.tensor(PIXELS).where(fw.tensor(PIXELS) > 99, 255)
         images = planar, planar[:1], planar.permute(1, 2, 0).contiguous().permute(2, 0, 1)
         choices = (True,) if mode == "lanczos" else (True, False)
-        steps = [t.Resize(size, mode, antialias=antialias) for antialias in choices]
+        steps = [t.Resize(size, t.InterpolationMode(mode), antialias=each) for each in choices]
         return [step(x) for step in steps for x in images], steps[0](planar / 255)
 
     ours, theirs = (resized(*twin) for twin in twins)

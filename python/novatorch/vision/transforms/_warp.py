@@ -59,7 +59,8 @@ def _projected(
         return _sampled(img, points, interpolation, fill)
     kind = Image.Transform.PERSPECTIVE if sources[2, :2].any() else Image.Transform.AFFINE
     resampling, colour = pil_modes_mapping[mode_for(img, interpolation)], fill_colour(img, fill)
-    return img.transform(size, kind, sources.ravel()[:8].tolist(), resampling, fillcolor=colour)
+    coefficients = sources.ravel()[:8].tolist()
+    return img.transform((size[0], size[1]), kind, coefficients, resampling, fillcolor=colour)
 
 
 def _sources(img: Any, linear: Any, translate: Point, center: Point | None) -> Any:
