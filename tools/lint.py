@@ -1,4 +1,4 @@
-"""Run clang-format, clang-tidy, ruff, mypy and the check of the order of rooms."""
+"""Run clang-format, clang-tidy, ruff, mypy and the check of the order of layers."""
 
 import json
 import os
@@ -12,36 +12,49 @@ from pathlib import Path
 BUILD = Path("build/lint")
 FOLDERS = ("bench", "examples", "include", "plugins", "python", "src", "tests", "tools")
 
-# A room includes only from itself and from those on earlier lines.
-ROOMS = (
+# A layer includes and calls only itself and those on earlier lines.
+LAYERS = (
     ("base",),
     ("tensor",),
     ("expr",),
     ("dispatch",),
-    ("cpu", "cuda", "profile"),
+    ("profile",),
+    ("cpu", "cuda"),
     ("ops",),
     ("autograd",),
     ("graph",),
     ("nn", "optim", "io"),
     ("llm", "dist"),
 )
-LEVELS = {room: level for level, rooms in enumerate(ROOMS) for room in rooms}
+LEVELS = {layer: level for level, layers in enumerate(LAYERS) for layer in layers}
 SYSTEM_HEADER = re.compile(r"<(sys/.*|(dirent|dlfcn|fcntl|pthread|sched|unistd|windows)\.h)>")
+DEFINITION = re.compile(r"^(?!static|typedef)\w[\w *]*?\b(nt_\w+)\([^;{]*\{", re.MULTILINE)
 
 
 def misplaced_includes(path: Path) -> Iterator[str]:
     """Yield a complaint for each include that the file's place in the tree forbids."""
     parts = path.parts
-    room = parts[1] if parts[0] == "src" and len(parts) > 2 else None
+    layer = parts[1] if parts[0] == "src" and len(parts) > 2 else None
     public_only = parts[0] in ("include", "examples", "python")
     for name in re.findall(r'^\s*#\s*include\s+(["<][^">]+[">])', path.read_text(), re.MULTILINE):
         other = name[1:].partition("/")[0]
         if other in LEVELS and public_only:
             yield f"{path}: {name} is private; use the public API"
-        elif room and other in LEVELS and other != room and LEVELS[other] >= LEVELS[room]:
-            yield f"{path}: {room}/ may not include {name}"
-        elif room and room != "base" and SYSTEM_HEADER.fullmatch(name):
+        elif layer and other in LEVELS and other != layer and LEVELS[other] >= LEVELS[layer]:
+            yield f"{path}: {layer}/ may not include {name}"
+        elif layer and layer != "base" and SYSTEM_HEADER.fullmatch(name):
             yield f"{path}: only base/ knows the operating system, so {name} belongs there"
+
+
+def upward_calls() -> Iterator[str]:
+    """Yield a complaint for each call into a later layer, which public headers let through."""
+    texts = {path: path.read_text() for name in LEVELS for path in Path("src", name).rglob("*.c")}
+    homes = {name: path.parts[1] for path in texts for name in DEFINITION.findall(texts[path])}
+    for path, text in texts.items():
+        layer = path.parts[1]
+        for name in sorted(set(re.findall(r"\b(nt_\w+)\(", text))):
+            if (home := homes.get(name, layer)) != layer and LEVELS[home] >= LEVELS[layer]:
+                yield f"{path}: {layer}/ may not call {name}, which is in {home}/"
 
 
 def run(*command: str | Path) -> bool:
@@ -85,8 +98,9 @@ def main() -> int:
     native = [path for path in paths if path.suffix in (".c", ".h", ".cu", ".cuh", ".cpp")]
     python = [path for path in paths if is_python(path)]
     complaints = [complaint for path in native for complaint in misplaced_includes(path)]
+    complaints += upward_calls()
     sys.stdout.writelines(f"{complaint}\n" for complaint in complaints)
-    verdicts = {"rooms": not complaints}
+    verdicts = {"layers": not complaints}
     if native:
         verdicts["clang-format"] = run("clang-format", "--dry-run", "-Werror", *native)
         verdicts["clang-tidy"] = tidy([path for path in native if is_built_here(path)])

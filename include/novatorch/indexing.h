@@ -41,4 +41,34 @@ NT_API nt_tensor *nt_masked_fill_(nt_tensor *x, nt_tensor *mask, nt_tensor *valu
 NT_API nt_tensor *nt_masked_select(nt_tensor *x, nt_tensor *mask);
 NT_API nt_tensor *nt_nonzero(nt_tensor *x); /* int64 [found, ndim] */
 
+/* `index` counts x's values in row-major order. */
+NT_API nt_tensor *nt_take(nt_tensor *x, nt_tensor *index);
+/* The coordinates in `shape`, a tensor for each dimension, of positions in row-major order. */
+NT_API nt_tensors nt_unravel_index(nt_tensor *index, nt_ints shape);
+/* nt_gather, with x and `index` broadcast in the other dimensions. */
+NT_API nt_tensor *nt_take_along_dim(nt_tensor *x, nt_tensor *index, int64_t dim);
+NT_API nt_tensor *nt_index_fill(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *value);
+/* x with the first values of `source` where the mask is true. It waits for the device. */
+NT_API nt_tensor *nt_masked_scatter(nt_tensor *x, nt_tensor *mask, nt_tensor *source);
+
+typedef enum {
+    NT_SCATTER_SUM,
+    NT_SCATTER_MEAN,
+    NT_SCATTER_AMAX,
+    NT_SCATTER_AMIN,
+    NT_SCATTER_PROD
+} nt_scatter_kind;
+
+/* Reduces the values that `index` sends to each position, with x's own if `include_self`. A
+ * position that gets none keeps x's. */
+NT_API nt_tensor *nt_scatter_reduce(nt_tensor *x, int64_t dim, nt_tensor *index, nt_tensor *source,
+                                    nt_scatter_kind kind, bool include_self);
+
+#define NT_NO_PADDING_INDEX INT64_MIN
+/* ids [...] of int64 or int32, weight [rows, width] -> [..., width]. The row `padding_index` gets
+ * no gradient. */
+NT_API nt_tensor *nt_embedding(nt_tensor *ids, nt_tensor *weight, int64_t padding_index);
+/* int64 ids [...] -> int64 [..., classes]. With `classes` -1 it waits, to find the largest id. */
+NT_API nt_tensor *nt_one_hot(nt_tensor *ids, int64_t classes);
+
 #endif

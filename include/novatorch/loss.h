@@ -1,9 +1,10 @@
-/* Losses, with PyTorch's meanings. nt_cross_entropy is in functional.h. Under autocast they are
- * computed in float32. */
+/* Losses, with PyTorch's meanings. Under autocast they are computed in float32. */
 #ifndef NOVATORCH_LOSS_H
 #define NOVATORCH_LOSS_H
 
-#include "novatorch/functional.h"
+#include "novatorch/tensor.h"
+
+typedef enum { NT_REDUCTION_MEAN, NT_REDUCTION_SUM, NT_REDUCTION_NONE } nt_reduction;
 
 /* The mean or the sum of all the losses, or the losses themselves. */
 NT_API nt_tensor *nt_reduce_loss(nt_tensor *losses, nt_reduction reduction);
@@ -29,6 +30,20 @@ NT_API nt_tensor *nt_binary_cross_entropy(nt_tensor *input, nt_tensor *target, n
 NT_API nt_tensor *nt_binary_cross_entropy_with_logits(nt_tensor *input, nt_tensor *target,
                                                       nt_tensor *weight, nt_tensor *pos_weight,
                                                       nt_reduction reduction);
+
+typedef struct {
+    nt_tensor *weight; /* [classes], or NULL */
+    int64_t ignore_index;
+    double label_smoothing;
+    nt_reduction reduction;
+} nt_cross_entropy_options;
+
+#define NT_CROSS_ENTROPY_DEFAULTS ((nt_cross_entropy_options){NULL, -100, 0.0, NT_REDUCTION_MEAN})
+
+/* logits [classes] or [batch, classes, ...]; targets are class numbers, shaped like the logits
+ * without `classes`, or probabilities shaped like them. NULL `options` are the defaults. */
+NT_API nt_tensor *nt_cross_entropy(nt_tensor *logits, nt_tensor *targets,
+                                   const nt_cross_entropy_options *options);
 
 /* Log-probabilities [classes] or [batch, classes, ...], and class numbers shaped like them without
  * `classes`. `weight` is [classes] or NULL. The mean is over the targets that are not ignored. */

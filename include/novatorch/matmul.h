@@ -1,8 +1,42 @@
-/* Matmuls with an epilogue and of 8-bit numbers, and the choice of a GPU's matmul kernel. */
+/* Matmul and the ops that are built on it, quantized matmuls, and the choice of a GPU's kernel.
+ * Names and meanings are PyTorch's. */
 #ifndef NOVATORCH_MATMUL_H
 #define NOVATORCH_MATMUL_H
 
 #include "novatorch/tensor.h"
+
+/* PyTorch's matmul: vectors, matrices and broadcast batches of them, of one dtype. */
+NT_API nt_tensor *nt_matmul(nt_tensor *a, nt_tensor *b);
+/* x [..., in], weight [out, in], bias [out] or NULL -> [..., out]. */
+NT_API nt_tensor *nt_linear(nt_tensor *x, nt_tensor *weight, nt_tensor *bias);
+/* x1 [..., in1], x2 [..., in2], weight [out, in1, in2], bias [out] or NULL -> [..., out]. */
+NT_API nt_tensor *nt_bilinear(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight, nt_tensor *bias);
+
+/* nt_matmul for operands of exactly these ranks, with no broadcasting. */
+NT_API nt_tensor *nt_dot(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_mv(nt_tensor *matrix, nt_tensor *vector);
+NT_API nt_tensor *nt_mm(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_bmm(nt_tensor *a, nt_tensor *b);
+/* beta * x + alpha * (nt_mm, nt_bmm, nt_mv or nt_outer of the two operands), rounded once. x
+ * broadcasts to the product, and its values are ignored if beta is 0. */
+NT_API nt_tensor *nt_addmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha);
+NT_API nt_tensor *nt_baddbmm(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha);
+NT_API nt_tensor *nt_addmv(nt_tensor *x, nt_tensor *matrix, nt_tensor *vector, double beta,
+                           double alpha);
+NT_API nt_tensor *nt_addr(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha);
+/* The same for a product that has been made already, in its dtype. */
+NT_API nt_tensor *nt_add_product(nt_tensor *x, nt_tensor *product, double beta, double alpha);
+
+NT_API nt_tensor *nt_outer(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_inner(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_tensordot(nt_tensor *a, nt_tensor *b, nt_ints a_dims, nt_ints b_dims);
+NT_API nt_tensor *nt_kron(nt_tensor *a, nt_tensor *b);
+NT_API nt_tensor *nt_cross(nt_tensor *a, nt_tensor *b, int64_t dim);
+NT_API nt_tensor *nt_trace(nt_tensor *matrix);
+
+/* Einstein summation, such as "bij,bjk->bik", with `...` and broadcasting. It contracts the
+ * operands pair by pair, in an order that keeps the results between small. */
+NT_API nt_tensor *nt_einsum(const char *text, nt_tensors operands);
 
 /* nt_evaluate on nt_linear(x, weight, bias) and `operands`. The first of `names` is the matmul's:
  * nt_linear_evaluate(x, w, b, "gelu(y) + skip", "y skip", NT_LIST(skip)). On a GPU it is one kernel

@@ -3,8 +3,9 @@
 #ifndef NOVATORCH_NN_H
 #define NOVATORCH_NN_H
 
-#include "novatorch/functional.h"
+#include "novatorch/attention.h"
 #include "novatorch/io.h"
+#include "novatorch/loss.h"
 #include "novatorch/random.h"
 
 /* A leaf over x's memory that gets a gradient. */

@@ -1,14 +1,14 @@
-/* Pointwise ops. Each is one row of the tables below, and its formula is its contract.
+/* Pointwise ops. A primitive is one entry of the tables below, and its formula is its contract.
  *
- * A row gives nt_NAME(a, ...), which broadcasts and promotes as PyTorch does, and nt_NAME_(a, ...),
+ * It gives nt_NAME(a, ...), which broadcasts and promotes as PyTorch does, and nt_NAME_(a, ...),
  * which writes the result into `a` and returns it. Pass numbers through nt_number or nt_integer.
- * The CPU loop, the CUDA kernel, the gradient and the Python names all come from the row.
+ * The CPU loop, the CUDA kernel, the gradient and the Python names all come from that entry.
  *
  * A formula is C, CUDA and the language of nt_evaluate at once. The operands are a, b and c; y is
  * the result and g its gradient. K() makes a literal of the type computed in: float for float32
  * and narrower, double, or int64_t for all integers and bool. A function that a formula calls is
- * itself a row, and each back end supplies it for those types. A gradient names only what must be
- * saved for it. The second column says what the row takes and gives:
+ * itself a primitive, and each back end supplies it for those types. A gradient names only what
+ * must be saved for it. The second column says what the primitive takes and gives:
  *
  *   FLOAT    integers become the default float     ANY      the promoted dtype
  *   NUMERIC  like ANY, but not bool                INTEGER  integers and bool only
@@ -19,7 +19,7 @@
 #include "novatorch/tensor.h"
 
 /* clang-format off */
-#define NT_UNARY_ROWS(X) /* name, dtypes, formula, gradient of a */                                \
+#define NT_UNARY_PRIMITIVES(X) /* name, dtypes, formula, gradient of a */                          \
     X(identity,    ANY,     a,                    g)                                               \
     X(neg,         NUMERIC, -a,                   -g)                                              \
     X(abs,         NUMERIC, abs(a),               a > 0 ? g : a < 0 ? -g : 0)                      \
@@ -78,7 +78,7 @@
     X(logical_not, TEST,    a == 0,               0)                                               \
     X(bitwise_not, INTEGER, ~a,                   0)
 
-#define NT_BINARY_ROWS(X) /* name, dtypes, formula, gradients of a and b */                        \
+#define NT_BINARY_PRIMITIVES(X) /* name, dtypes, formula, gradients of a and b */                  \
     X(add,          ANY,     a + b,               g,            g)                                 \
     X(sub,          NUMERIC, a - b,               g,            -g)                                \
     X(mul,          ANY,     a * b,               g * b,        g * a)                             \
@@ -121,7 +121,7 @@
     X(bitwise_left_shift,  INTEGER, bitwise_left_shift(a, b),  0, 0)                               \
     X(bitwise_right_shift, INTEGER, bitwise_right_shift(a, b), 0, 0)
 
-#define NT_TERNARY_ROWS(X) /* name, dtypes, formula, gradients of a, b and c */                    \
+#define NT_TERNARY_PRIMITIVES(X) /* name, dtypes, formula, gradients of a, b and c */              \
     X(where,      SELECT,  a != 0 ? b : c,        0,  a != 0 ? g : 0,  a != 0 ? 0 : g)             \
     X(add_scaled, NUMERIC, a + c * b,             g,  g * c,           g * b)                      \
     X(lerp,       FLOAT,   abs(c) < K(0.5) ? a + c * (b - a) : b - (b - a) * (1 - c),              \
@@ -133,11 +133,12 @@
       a * b > c ? g : g * sigmoid(a * b), 0, 0)
 /* clang-format on */
 
-#define NT_ROW_ID(name, ...) NT_ROW_##name,
-/* The numbers may change between releases; nt_row_named finds a row for good. */
+#define NT_PRIMITIVE_ID(name, ...) NT_PRIMITIVE_##name,
+/* The numbers may change between releases; nt_primitive_named finds a primitive for good. */
 typedef enum {
-    NT_UNARY_ROWS(NT_ROW_ID) NT_BINARY_ROWS(NT_ROW_ID) NT_TERNARY_ROWS(NT_ROW_ID) NT_ROW_COUNT
-} nt_row;
+    NT_UNARY_PRIMITIVES(NT_PRIMITIVE_ID) NT_BINARY_PRIMITIVES(NT_PRIMITIVE_ID)
+        NT_TERNARY_PRIMITIVES(NT_PRIMITIVE_ID) NT_PRIMITIVE_COUNT
+} nt_primitive;
 
 #define NT_DECLARE_UNARY(name, ...)            \
     NT_API nt_tensor *nt_##name(nt_tensor *a); \
@@ -148,20 +149,20 @@ typedef enum {
 #define NT_DECLARE_TERNARY(name, ...)                                      \
     NT_API nt_tensor *nt_##name(nt_tensor *a, nt_tensor *b, nt_tensor *c); \
     NT_API nt_tensor *nt_##name##_(nt_tensor *a, nt_tensor *b, nt_tensor *c);
-NT_UNARY_ROWS(NT_DECLARE_UNARY)
-NT_BINARY_ROWS(NT_DECLARE_BINARY)
-NT_TERNARY_ROWS(NT_DECLARE_TERNARY)
+NT_UNARY_PRIMITIVES(NT_DECLARE_UNARY)
+NT_BINARY_PRIMITIVES(NT_DECLARE_BINARY)
+NT_TERNARY_PRIMITIVES(NT_DECLARE_TERNARY)
 
-/* NT_ROW_COUNT if there is none of that name. */
-NT_API nt_row nt_row_named(const char *name);
-/* Any row on its operands, into a new tensor or, if `out` is not NULL, into that. */
-NT_API nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out);
+/* NT_PRIMITIVE_COUNT if there is none of that name. */
+NT_API nt_primitive nt_primitive_named(const char *name);
+/* Any primitive on its operands, into a new tensor or, if `out` is not NULL, into that. */
+NT_API nt_tensor *nt_pointwise(nt_primitive primitive, nt_tensors operands, nt_tensor *out);
 
 /* A formula as one kernel, with gradients: nt_evaluate("relu(x + b)", "x b", NT_LIST(x, b)).
  * `names` lists a name for each operand, with spaces between. The text may use them, numbers, any
- * row as a function, and C's operators with C's precedence (`/` always divides as floats, `%` is
- * `remainder`, `**` is `pow`). A mistake is NT_ERROR_VALUE and names its column.
- * Limits: 24 operands, 250 steps, 64 levels of nesting, 16,384 characters. */
+ * primitive as a function, and C's operators with C's precedence (`/` always divides as floats, `%`
+ * is `remainder`, `**` is `pow`). A mistake is NT_ERROR_VALUE and names its column. Limits: 24
+ * operands, 250 steps, 64 levels of nesting, 16,384 characters. */
 NT_API nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands);
 
 /* Updates many tensors in few launches. `text` is assignments, "m = lerp(m, g, rate); p = p - m".
@@ -174,5 +175,56 @@ NT_API void nt_foreach_update(const char *text, const char *names, nt_tensors sh
  * `order` is positive, or INFINITY. A NaN in a tensor makes its norm NaN. It records
  * no gradients. */
 NT_API nt_tensor *nt_foreach_norm(nt_tensors tensors, double order);
+
+/* The ops from here on are formulas over the primitives. Operands may be numbers. */
+NT_API nt_tensor *nt_addcmul(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value);
+NT_API nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value);
+/* NULL replacements stand for 0 and for the dtype's largest and lowest finite values. */
+NT_API nt_tensor *nt_nan_to_num(nt_tensor *x, nt_tensor *nan, nt_tensor *posinf, nt_tensor *neginf);
+NT_API nt_tensor *nt_round_to(nt_tensor *x, int64_t decimals);
+
+/* log |gamma(x)| and its derivative. They compute in float64. */
+NT_API nt_tensor *nt_lgamma(nt_tensor *x);
+NT_API nt_tensor *nt_digamma(nt_tensor *x);
+
+/* |a - b| <= atol + rtol * |b|. */
+NT_API nt_tensor *nt_isclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool equal_nan);
+/* These wait for the device. Tensors of different shapes are not equal. */
+NT_API bool nt_allclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool equal_nan);
+NT_API bool nt_equal(nt_tensor *a, nt_tensor *b);
+
+/* clang-format off */
+#define NT_UNARY_FORMULAS(X) /* name, whether integers become floats, formula */                   \
+    X(isposinf, false, "isinf(a) && a > 0")                                                        \
+    X(isneginf, false, "isinf(a) && a < 0")                                                        \
+    X(signbit,  true,  "a < 0 || 1 / a < 0")                                                       \
+    X(logit,    true,  "log(a / (1 - a))")                                                         \
+    X(deg2rad,  true,  "a * 0.017453292519943295")                                                 \
+    X(rad2deg,  true,  "a * 57.29577951308232")                                                    \
+    X(sinc,     true,  "a == 0 ? 1 : sin(3.141592653589793 * a) / (3.141592653589793 * (a == 0 ? 1 : a))")
+
+#define NT_BINARY_FORMULAS(X)                                                                      \
+    X(fmax,      false, "a >= b || isnan(b) ? a : b")                                              \
+    X(fmin,      false, "a <= b || isnan(b) ? a : b")                                              \
+    X(heaviside, false, "a == 0 ? b : a > 0")                                                      \
+    X(copysign,  true,  "b < 0 || 1 / b < 0 ? -abs(a) : abs(a)")                                   \
+    X(xlogy,     true,  "a * log(a == 0 && (b <= 0 || isinf(b)) ? 1 : b)")                         \
+    X(ldexp,     true,  "a * exp2(b)")                                                             \
+    X(logaddexp, true,  "maximum(a, b) + log1p(exp(a == b ? 0 : -abs(a - b)))")                    \
+    X(hypot,     true,  "isinf(a) ? abs(a) : isinf(b) ? abs(b) : "                                 \
+                        "maximum(abs(a), abs(b)) * sqrt(1 + square(abs(a) == abs(b) ? 1 : "        \
+                        "minimum(abs(a), abs(b)) / maximum(abs(a), abs(b))))")
+/* clang-format on */
+
+#define NT_DECLARE_UNARY_FORMULA(name, ...) NT_API nt_tensor *nt_##name(nt_tensor *a);
+#define NT_DECLARE_BINARY_FORMULA(name, ...) \
+    NT_API nt_tensor *nt_##name(nt_tensor *a, nt_tensor *b);
+NT_UNARY_FORMULAS(NT_DECLARE_UNARY_FORMULA)
+NT_BINARY_FORMULAS(NT_DECLARE_BINARY_FORMULA)
+
+/* a - b cos(t) + c cos(2t) over one turn of t, which a `periodic` window stops one step short of.
+ * Hann's has the weights 0.5, 0.5 and 0. */
+NT_API nt_tensor *nt_cosine_window(int64_t length, bool periodic, double a, double b, double c,
+                                   nt_options options);
 
 #endif

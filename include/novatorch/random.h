@@ -45,4 +45,7 @@ NT_API nt_tensor *nt_randperm(int64_t count, nt_options options, nt_generator *g
 NT_API nt_tensor *nt_multinomial(nt_tensor *weights, int64_t samples, bool replacement,
                                  nt_generator *generator);
 
+/* Zeroes each value with probability p, in steps of 2^-16, and scales the rest by 1 / (1 - p). */
+NT_API nt_tensor *nt_dropout(nt_tensor *x, double p, bool training);
+
 #endif

@@ -25,6 +25,9 @@ NT_API nt_tensor *nt_std(nt_tensor *x, nt_ints dims, double correction, bool kee
 NT_API nt_tensor *nt_vector_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim);
 NT_API nt_tensor *nt_logsumexp(nt_tensor *x, nt_ints dims, bool keepdim);
 
+NT_API nt_tensor *nt_softmax(nt_tensor *x, int64_t dim);
+NT_API nt_tensor *nt_log_softmax(nt_tensor *x, int64_t dim);
+
 NT_API nt_tensor *nt_cumsum(nt_tensor *x, int64_t dim, nt_dtype dtype);
 NT_API nt_tensor *nt_cumprod(nt_tensor *x, int64_t dim, nt_dtype dtype);
 

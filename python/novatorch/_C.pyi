@@ -572,6 +572,8 @@ class TensorBase:
     @property
     def imag(self) -> Tensor:
         r"""A view of the imaginary parts."""
+    @imag.setter
+    def imag(self, value: _Operand) -> None: ...
     def index_add(self, dim: _int, index: Tensor, source: Tensor, *, alpha: _Operand | None = None) -> Tensor:
         r"""Adds the slices of `source` to those along `dim` that `index` names."""
     def index_add_(self, dim: _int, index: Tensor, source: Tensor, *, alpha: _Operand | None = None) -> Tensor:
@@ -923,6 +925,8 @@ class TensorBase:
     @property
     def real(self) -> Tensor:
         r"""A view of the real parts."""
+    @real.setter
+    def real(self, value: _Operand) -> None: ...
     def reciprocal(self) -> Tensor:
         r"""For each value a of `input`: 1 / a"""
     def reciprocal_(self) -> Tensor:
@@ -1298,6 +1302,8 @@ def _default_generator(device: Device) -> object:
     r"""The handle of a device's generator."""
 def _default_stream(device: Device) -> object:
     r"""The default stream's handle."""
+def _defer_finalizer(tensor: Any) -> _bool:
+    r"""Whether the library still holds it. If so, `__del__` is called again at its real end."""
 def _describe_device(device: Device) -> tuple[str, _int, _int, _int, _int, _int]:
     r"""Name, major, minor, processors, total bytes and L2 bytes."""
 def _dlpack_device(input: Tensor) -> tuple[_int, _int]:
@@ -1352,12 +1358,14 @@ def _has_blas() -> _bool:
     r"""Whether CPU products use OpenBLAS."""
 def _ifft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
     r"""The ifft along one dimension, times `scale`."""
-def _install_overrides(dispatch: Any, class_overrides: Any) -> Any:
-    r"""Takes the two functions of Python's half, and returns the class of wrappers."""
+def _install_overrides(dispatch: Any, class_overrides: Any) -> None:
+    r"""Takes the two functions of Python's half."""
 def _int_mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The product of two int8 matrices, in int32."""
 def _irfft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
     r"""The irfft along one dimension, times `scale`."""
+def _is_overridden(args: Any, kwargs: Any) -> _bool:
+    r"""Whether a mode or one of the arguments takes over a call."""
 def _kernel_cache_clear() -> _int:
     r"""Empties the cache."""
 def _kernel_cache_export(folder: Any) -> _int:
@@ -1456,6 +1464,8 @@ def _rfft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Ten
     r"""The rfft along one dimension, times `scale`."""
 def _scaled_mm(input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None = None, scale_result: Tensor | None = None, out_dtype: _dtype | None = None, use_fast_accum: _bool = False, *, out: Any = None) -> Tensor:
     r"""(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices. As in PyTorch, `scale_result` has no effect."""
+def _seal(input: Tensor) -> None:
+    r"""Makes a write an error, since another process has a copy that would not see it."""
 def _set(input: Tensor, source: Tensor) -> Tensor:
     r"""Makes `input` a view of the memory of `source`."""
 def _set_autocast(device: Device, enabled: _bool, dtype: _dtype) -> tuple[_bool, _dtype]:
@@ -1478,6 +1488,8 @@ def _storage_bytes(input: Tensor) -> _int:
     r"""The size of the whole storage."""
 def _storage_id(input: Tensor) -> _int:
     r"""Equal for tensors that share a storage."""
+def _store_output(op: str, out: Any, result: Any) -> None:
+    r"""Honours `out` for a function that is written in Python."""
 def _stream_address(stream: Any) -> _int:
     r"""The CUstream."""
 def _stream_device(stream: Any) -> _device:
@@ -1506,6 +1518,8 @@ def _swap_packer(packer: Any) -> Any:
     r"""Sets what this thread's saved tensors go through, and returns the old one."""
 def _swap_tensors(first: Any, second: Any) -> None:
     r"""Makes each of two objects stand for the other's tensor."""
+def _swap_write_watcher(watcher: Any) -> Any:
+    r"""Sets what gets an alias of each tensor that this thread is about to write to, and returns the old one."""
 def _synchronize(device: Device) -> None:
     r"""Waits for the device."""
 @overload
@@ -1525,6 +1539,8 @@ def _unpack(format: str, columns: _int, codes: Tensor, scales: Tensor, dtype: _d
     r"""Codes times scales."""
 def _unpack_mxfp8(values: Tensor, scales: Tensor, dtype: _dtype) -> Tensor:
     r"""Values times scales."""
+def _unseal(input: Tensor) -> None:
+    r"""Undoes one `_seal`."""
 def _world_rank() -> _int:
     r"""The rank that the launcher gave."""
 def _world_size() -> _int:

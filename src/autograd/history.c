@@ -6,14 +6,6 @@
 #include "autograd/node.h"
 #include "ops/ops.h"
 
-bool nt_grad_enabled(void) { return !nt_thread_modes.no_grad; }
-
-bool nt_set_grad_enabled(bool on) {
-    const bool old = nt_grad_enabled();
-    nt_thread_modes.no_grad = !on;
-    return old;
-}
-
 /* The base, if x still lies in its storage. */
 static nt_tensor *live_base(const nt_tensor *x) {
     return x->base && x->base->storage == x->storage ? x->base : NULL;
@@ -135,12 +127,6 @@ nt_tensor *nt_requires_grad_(nt_tensor *x, bool on) {
     if (on && !x->requires_grad) x->rewrites++; /* its older views now lead to it */
     x->requires_grad = on;
     return x;
-}
-
-nt_tensor *nt_detach(nt_tensor *x) {
-    nt_tensor *alias = nt_inputs_ok("detach", x) ? nt_tensor_alias(x, &x->layout) : NULL;
-    if (alias) alias->is_number = x->is_number;
-    return alias;
 }
 
 nt_tensor *nt_detach_(nt_tensor *x) {

@@ -64,6 +64,7 @@ static void note_after(nt_node *node, const nt_invocation *call, const bool *in_
 void nt_autograd_register(void) {
     nt_hooks.note_before = note_before;
     nt_hooks.note_after = note_after;
+    nt_hooks.note_function = nt_record_function;
 }
 
 static int position_in(nt_tensors list, const nt_tensor *x) {

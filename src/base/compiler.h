@@ -1,4 +1,4 @@
-/* Compiler extensions, each behind a macro, and small arithmetic that every room uses. */
+/* Compiler extensions, each behind a macro, and small arithmetic that every layer uses. */
 #ifndef NT_BASE_COMPILER_H
 #define NT_BASE_COMPILER_H
 

@@ -134,7 +134,7 @@ bool nt_follow_links(const char *path, char target[NT_PATH_BYTES]) {
     const DWORD length = file ? GetFinalPathNameByHandleW(file, wide.str, NT_PATH_BYTES, 0) : 0;
     if (file) CloseHandle(file);
     end_turn();
-    return length > 0 && length < NT_PATH_BYTES && nt_narrow_text(wide.str, target, NT_PATH_BYTES);
+    return length > 0 && length < NT_PATH_BYTES && nt_utf8_of_wide(wide.str, target, NT_PATH_BYTES);
 }
 
 bool nt_flush_to_disk(FILE *file) { return succeeded(FlushFileBuffers(handle_of(file))); }
@@ -194,7 +194,7 @@ bool nt_list_folder(const char *path, void (*visit)(const char *name, void *cont
     HANDLE listing = FindFirstFileW(nt_widen(text).str, &entry);
     if (listing == INVALID_HANDLE_VALUE) return false;
     do {
-        if (nt_narrow_text(entry.cFileName, text, NT_PATH_BYTES) && strcmp(text, ".") != 0 &&
+        if (nt_utf8_of_wide(entry.cFileName, text, NT_PATH_BYTES) && strcmp(text, ".") != 0 &&
             strcmp(text, "..") != 0)
             visit(text, context);
     } while (FindNextFileW(listing, &entry));

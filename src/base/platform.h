@@ -1,4 +1,4 @@
-/* What each system's *_posix.c or *_windows.c gives the portable files of this room. Nothing here
+/* What each system's *_posix.c or *_windows.c gives the portable files of this folder. Nothing here
  * sets the thread's error; after a failure, errno says why. */
 #ifndef NT_BASE_PLATFORM_H
 #define NT_BASE_PLATFORM_H

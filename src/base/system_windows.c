@@ -117,10 +117,10 @@ const char *nt_env(const char *name) {
     static nt_mutex mutex;
     static kept_text *first;
     const wchar_t *value = _wgetenv(nt_widen(name).str);
-    const int bytes = value && *value ? nt_narrow_text(value, NULL, 0) : 0;
+    const int bytes = value && *value ? nt_utf8_of_wide(value, NULL, 0) : 0;
     kept_text *made = bytes ? malloc(sizeof *made + (size_t)bytes) : NULL;
     if (!made) return NULL;
-    nt_narrow_text(value, made->text, bytes);
+    nt_utf8_of_wide(value, made->text, bytes);
     nt_lock(&mutex);
     kept_text *kept = first;
     while (kept && strcmp(kept->text, made->text) != 0) kept = kept->next;

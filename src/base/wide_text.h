@@ -20,7 +20,7 @@ static inline nt_wide nt_widen(const char *text) {
 }
 
 /* The bytes written, with the NUL; 0 if they do not fit. With no room, the bytes that it needs. */
-static inline int nt_narrow_text(const wchar_t *wide, char *text, int room_bytes) {
+static inline int nt_utf8_of_wide(const wchar_t *wide, char *text, int room_bytes) {
     return WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, room_bytes, NULL, NULL);
 }
 

@@ -146,7 +146,8 @@ static void add_table_to_array(const nt_sum_table *table, const nt_array *array)
         if (table->sums[slot] == 0) continue;
         uint16_t *element = (uint16_t *)array->data + (table->keys ? table->keys[slot] - 1 : slot);
         const float sum = widen_half(array->dtype, *element) + table->sums[slot];
-        *element = array->dtype == NT_FLOAT16 ? nt_narrow_float16(sum) : nt_narrow_bfloat16(sum);
+        *element =
+            array->dtype == NT_FLOAT16 ? nt_round_to_float16(sum) : nt_round_to_bfloat16(sum);
     }
 }
 
@@ -252,7 +253,7 @@ static void run_mapping(const nt_call *call, bool writes) {
     const int64_t count = nt_array_count(map.values);
     if (count == 0) return;
     plan(&map);
-    const size_t table_bytes = writes ? nt_plan_sum_table(call, &map.table) : 0;
+    const size_t table_bytes = writes ? nt_prepare_sum_table(call, &map.table) : 0;
     if (table_bytes) memset(call->workspace, 0, table_bytes);
     if (writes) nt_parallel_for((nt_work){1, count, 0}, write_all, &map);
     else nt_parallel_for((nt_work){count, 1, 0}, read_share, &map);
@@ -276,7 +277,7 @@ static void run_embedding(const nt_call *call) {
 const nt_kernel nt_cpu_index = {.run = run_index};
 static size_t put_workspace_bytes(const nt_call *call) {
     nt_sum_table table;
-    return nt_plan_sum_table(call, &table);
+    return nt_prepare_sum_table(call, &table);
 }
 
 const nt_kernel nt_cpu_index_put = {.run = run_index_put, .workspace_bytes = put_workspace_bytes};

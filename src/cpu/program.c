@@ -56,7 +56,7 @@ static int converted(builder *b, int source, nt_dtype dtype) {
 static int add_formula(builder *b, const nt_expr_node *node) {
     const nt_dtype compute = node->compute;
     nt_program_step step = {NT_STEP_FORMULA, compute, compute, .target = 0};
-    step.loop = NT_ANY_VARIANT(nt_cpu_formulas, compute)->loops[node->row][node->form];
+    step.loop = NT_ANY_VARIANT(nt_cpu_formulas, compute)->loops[node->primitive][node->form];
     bool uniform = true;
     for (int slot = 0; slot < NT_SLOT_COUNT; slot++)
         if (node->arguments[slot] != NT_NO_ARGUMENT)
@@ -70,44 +70,46 @@ static int add_formula(builder *b, const nt_expr_node *node) {
         step.sources[slot] = source;
     }
     if (!step.loop)
-        nt_fail(NT_ERROR_DTYPE, "%s: form %d does not compute in %s", nt_rows[node->row].name,
-                node->form, nt_dtype_name(compute));
+        nt_fail(NT_ERROR_DTYPE, "%s: form %d does not compute in %s",
+                nt_primitives[node->primitive].name, node->form, nt_dtype_name(compute));
     return add_value(b, step, uniform ? ONCE : BODY);
 }
 
-static nt_row as_logical(nt_row row) {
-    if (row == NT_ROW_bitwise_and) return NT_ROW_logical_and;
-    if (row == NT_ROW_bitwise_or) return NT_ROW_logical_or;
-    return row == NT_ROW_bitwise_xor ? NT_ROW_logical_xor : row;
+static nt_primitive as_logical(nt_primitive primitive) {
+    if (primitive == NT_PRIMITIVE_bitwise_and) return NT_PRIMITIVE_logical_and;
+    if (primitive == NT_PRIMITIVE_bitwise_or) return NT_PRIMITIVE_logical_or;
+    return primitive == NT_PRIMITIVE_bitwise_xor ? NT_PRIMITIVE_logical_xor : primitive;
 }
 
 /* Masks are common, and int64 is their slowest type. A test of narrow integers is exact in float32,
  * whose loops use the widest vectors. */
 static nt_expr_node with_fastest_type(const nt_expr *expr, nt_expr_node node) {
-    const nt_row row = node.dtype == NT_BOOL ? as_logical(node.row) : node.row;
-    if (node.compute != NT_INT64 || nt_rows[row].takes != NT_TAKES_TEST) return node;
+    const nt_primitive primitive =
+        node.dtype == NT_BOOL ? as_logical(node.primitive) : node.primitive;
+    if (node.compute != NT_INT64 || nt_primitives[primitive].takes != NT_TAKES_TEST) return node;
     for (int slot = 0; slot < NT_SLOT_COUNT; slot++) {
         const int argument = node.arguments[slot];
         if (argument == NT_NO_ARGUMENT) continue;
         const nt_dtype dtype = expr->nodes[argument].dtype;
         const bool narrow = nt_dtype_size(dtype) <= 2 && !nt_dtype_is_float(dtype);
-        if (row == node.row ? !narrow : dtype != NT_BOOL) return node;
+        if (primitive == node.primitive ? !narrow : dtype != NT_BOOL) return node;
     }
-    node.row = (uint16_t)row;
+    node.primitive = (uint16_t)primitive;
     node.compute = NT_FLOAT32;
     return node;
 }
 
 static int add_call(builder *b, const nt_expr_node *node) {
     const nt_dtype dtype = node->dtype;
-    if (node->row == NT_ROW_identity && node->form == 0) {
+    if (node->primitive == NT_PRIMITIVE_identity && node->form == 0) {
         const int source = b->of_node[node->arguments[NT_SLOT_A]];
         const nt_dtype held = b->values[source].step.dtype;
         const bool exact = nt_compute_dtype(held) == node->compute;
         return converted(b, exact ? source : converted(b, source, node->compute), dtype);
     }
     const int result = add_formula(b, node);
-    if (nt_rows[node->row].takes == NT_TAKES_TEST) return result; /* 0 and 1 fit every dtype */
+    if (nt_primitives[node->primitive].takes == NT_TAKES_TEST)
+        return result; /* 0 and 1 fit every dtype */
     return converted(b, result, nt_dtype_is_float(dtype) ? nt_compute_dtype(dtype) : dtype);
 }
 
@@ -197,7 +199,7 @@ static int64_t cost_of(const nt_expr *expr) {
     for (int i = 0; i < expr->node_count; i++) {
         const nt_expr_node *node = &expr->nodes[i];
         if (node->kind == NT_NODE_CALL)
-            cost += strchr(nt_rows[node->row].formulas[node->form], '(') ? 4 : 1;
+            cost += strchr(nt_primitives[node->primitive].formulas[node->form], '(') ? 4 : 1;
     }
     return nt_max64(cost, 1);
 }

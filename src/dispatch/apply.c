@@ -18,6 +18,14 @@ void nt_fail_index(const char *op, int64_t index, int64_t size) {
             (long long)index, (long long)size);
 }
 
+bool nt_grad_enabled(void) { return !nt_thread_modes.no_grad; }
+
+bool nt_set_grad_enabled(bool on) {
+    const bool old = nt_grad_enabled();
+    nt_thread_modes.no_grad = !on;
+    return old;
+}
+
 nt_modes nt_suspend_modes(bool grad_enabled) {
     const nt_modes old = nt_thread_modes;
     nt_thread_modes.no_grad = !grad_enabled;

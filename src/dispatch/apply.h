@@ -11,13 +11,15 @@ bool nt_apply(nt_invocation call);
 /* For an op with one new output. */
 nt_tensor *nt_apply_one(const nt_op *op, const void *attrs, nt_tensors in);
 
-/* What nt_apply needs from the rooms below, filled at start-up. */
+/* What nt_apply needs from the layers that build on it, filled at start-up. */
 typedef struct {
     nt_tensor *(*autocast)(nt_tensor *x, nt_autocast_rule rule);
     /* Around an op that needs a gradient. The first runs before anything is written, and returns a
      * node, owned by the current scope, or NULL if no output can carry a gradient. */
     nt_node *(*note_before)(const nt_invocation *call);
     void (*note_after)(nt_node *node, const nt_invocation *call, const bool *in_place);
+    /* nt_record_function, for a composite op with a gradient of its own. */
+    nt_tensors (*note_function)(const nt_function *function, nt_tensors inputs, nt_tensors outputs);
     /* While nt_recording is set. The first returns false if the op must run now. The second
      * brackets a backward pass, all of which joins the graph. */
     bool (*record)(const nt_invocation *call, const bool *in_place);

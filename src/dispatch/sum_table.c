@@ -2,7 +2,7 @@
 #include "base/compiler.h"
 #include "dispatch/attrs/indexing.h"
 
-size_t nt_plan_sum_table(const nt_call *call, nt_sum_table *table) {
+size_t nt_prepare_sum_table(const nt_call *call, nt_sum_table *table) {
     const nt_array *array = call->out;
     const int64_t targets = nt_min64(nt_array_count(&call->in[1]), nt_array_count(array));
     *table = (nt_sum_table){0};

@@ -51,14 +51,15 @@ int nt_builder_integer(nt_builder *builder, int64_t value) {
     return nt_builder_add(builder, node, NT_RANK_NUMBER);
 }
 
-static nt_expr_node call_node(nt_row row, const int *arguments, nt_dtype operands,
+static nt_expr_node call_node(nt_primitive primitive, const int *arguments, nt_dtype operands,
                               nt_dtype result) {
     nt_expr_node node = {.kind = NT_NODE_CALL,
                          .dtype = (uint8_t)result,
                          .compute = (uint8_t)nt_compute_dtype(operands),
-                         .row = (uint16_t)row};
+                         .primitive = (uint16_t)primitive};
     for (int i = 0; i < NT_SLOT_COUNT; i++)
-        node.arguments[i] = i < nt_rows[row].arity ? (uint8_t)arguments[i] : NT_NO_ARGUMENT;
+        node.arguments[i] =
+            i < nt_primitives[primitive].arity ? (uint8_t)arguments[i] : NT_NO_ARGUMENT;
     return node;
 }
 
@@ -68,7 +69,7 @@ int nt_builder_cast(nt_builder *builder, int node, nt_dtype dtype) {
     /* An integer is converted once, straight to the type that its target computes in. */
     const nt_dtype through = nt_dtype_is_float(from) ? from : dtype;
     const nt_operand_rank rank = builder->ranks[node];
-    return nt_builder_add(builder, call_node(NT_ROW_identity, &node, through, dtype),
+    return nt_builder_add(builder, call_node(NT_PRIMITIVE_identity, &node, through, dtype),
                           rank == NT_RANK_NUMBER ? NT_RANK_ZERO_DIM : rank);
 }
 
@@ -89,31 +90,32 @@ nt_dtype nt_builder_dtype(const nt_builder *builder, int node) {
     return is_number && nt_dtype_is_float(dtype) ? nt_default_dtype() : dtype;
 }
 
-static void check_dtype(const nt_row_info *row, nt_dtype dtype) {
-    if (row->takes == NT_TAKES_INTEGER && nt_dtype_is_float(dtype))
-        nt_fail(NT_ERROR_DTYPE, "%s: got %s; it takes integers and bool", row->name,
+static void check_dtype(const nt_primitive_info *primitive, nt_dtype dtype) {
+    if (primitive->takes == NT_TAKES_INTEGER && nt_dtype_is_float(dtype))
+        nt_fail(NT_ERROR_DTYPE, "%s: got %s; it takes integers and bool", primitive->name,
                 nt_dtype_name(dtype));
-    if (row->takes == NT_TAKES_NUMERIC && dtype == NT_BOOL)
+    if (primitive->takes == NT_TAKES_NUMERIC && dtype == NT_BOOL)
         nt_fail(NT_ERROR_DTYPE, "%s: got bool; convert it to a number, or use a logical op",
-                row->name);
+                primitive->name);
 }
 
 /* Tests, choices and signs need no rounding, so they are all that float8 takes. */
-static void check_float8(nt_row row, nt_dtype dtype) {
-    const nt_row_info *info = &nt_rows[row];
+static void check_float8(nt_primitive primitive, nt_dtype dtype) {
+    const nt_primitive_info *info = &nt_primitives[primitive];
     if (nt_dtype_is_float8(dtype) && info->takes != NT_TAKES_TEST &&
-        info->takes != NT_TAKES_SELECT && row != NT_ROW_identity && row != NT_ROW_abs)
+        info->takes != NT_TAKES_SELECT && primitive != NT_PRIMITIVE_identity &&
+        primitive != NT_PRIMITIVE_abs)
         nt_refuse_float8(info->name, dtype);
 }
 
-int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
-    const nt_row_info *info = &nt_rows[row];
+int nt_builder_call(nt_builder *builder, nt_primitive primitive, const int *arguments) {
+    const nt_primitive_info *info = &nt_primitives[primitive];
     int operands[NT_SLOT_Y] = {0};
     nt_promotion promotion = {0};
     nt_operand_rank rank = NT_RANK_NUMBER;
     for (int i = 0; i < info->arity; i++) {
         const int node = operands[i] = arguments[i];
-        check_float8(row, builder->nodes[node].dtype);
+        check_float8(primitive, builder->nodes[node].dtype);
         if (builder->ranks[node] > rank) rank = builder->ranks[node];
         if (i == 0 && info->takes == NT_TAKES_SELECT)
             operands[i] = nt_builder_cast(builder, node, NT_BOOL);
@@ -124,13 +126,14 @@ int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments) {
     if (info->takes == NT_TAKES_FLOAT && !nt_dtype_is_float(dtype)) dtype = nt_default_dtype();
     /* Arithmetic on numbers alone is done in double, as Python would have done it. */
     if (rank == NT_RANK_NUMBER && nt_dtype_is_float(dtype)) dtype = NT_FLOAT64;
-    if (row == NT_ROW_bitwise_not && dtype == NT_BOOL) row = NT_ROW_logical_not;
+    if (primitive == NT_PRIMITIVE_bitwise_not && dtype == NT_BOOL)
+        primitive = NT_PRIMITIVE_logical_not;
     const bool is_test = info->takes == NT_TAKES_TEST;
     const bool is_narrow = nt_dtype_is_float(dtype) && nt_dtype_size(dtype) < 4;
     if (is_test && is_narrow) /* 0.1 equals float16's 0.1 */
         for (int i = 0; i < info->arity; i++)
             operands[i] = nt_builder_cast(builder, operands[i], dtype);
-    return nt_builder_add(builder, call_node(row, operands, dtype, is_test ? NT_BOOL : dtype),
+    return nt_builder_add(builder, call_node(primitive, operands, dtype, is_test ? NT_BOOL : dtype),
                           rank);
 }
 

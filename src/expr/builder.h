@@ -18,8 +18,8 @@ void nt_builder_init(nt_builder *builder, const char *op);
 int nt_builder_input(nt_builder *builder, nt_dtype dtype, nt_operand_rank rank);
 int nt_builder_real(nt_builder *builder, double value);
 int nt_builder_integer(nt_builder *builder, int64_t value);
-/* The row's value, with its checks and PyTorch's promotion. */
-int nt_builder_call(nt_builder *builder, nt_row row, const int *arguments);
+/* The primitive's value, with its checks and PyTorch's promotion. */
+int nt_builder_call(nt_builder *builder, nt_primitive primitive, const int *arguments);
 int nt_builder_cast(nt_builder *builder, int node, nt_dtype dtype);
 /* A node as it is, with no checks. An equal one is reused. */
 int nt_builder_add(nt_builder *builder, nt_expr_node node, nt_operand_rank rank);

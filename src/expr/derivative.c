@@ -8,7 +8,7 @@
 
 enum { NONE = -1 };
 
-/* A gradient form has no gradient of its own, so it is spelled out in rows that do. */
+/* A gradient form has no gradient of its own, so it is spelled out in primitives that do. */
 static int spell_out(nt_builder *builder, const nt_expr_node *node) {
     nt_names names;
     nt_names_init(&names, builder->op, "a b c y g", NT_SLOT_COUNT);
@@ -16,7 +16,7 @@ static int spell_out(nt_builder *builder, const nt_expr_node *node) {
         if (node->arguments[slot] == NT_NO_ARGUMENT) continue;
         names.items[slot].node = nt_builder_cast(builder, node->arguments[slot], node->compute);
     }
-    return nt_parse_formula(builder, nt_rows[node->row].formulas[node->form], &names);
+    return nt_parse_formula(builder, nt_primitives[node->primitive].formulas[node->form], &names);
 }
 
 /* Copies the expression's steps into the builder. Returns the node of its result. */
@@ -35,7 +35,7 @@ static int copy_steps(nt_builder *builder, const nt_expr *expr) {
 
 /* What flows from a call, whose value is node `y` and gradient node `g`, to one operand. */
 static int flow_to(nt_builder *builder, nt_expr_node call, int operand, int y, int g) {
-    const char *formula = nt_rows[call.row].formulas[1 + operand];
+    const char *formula = nt_primitives[call.primitive].formulas[1 + operand];
     if (strcmp(formula, "0") == 0) return NONE;
     if (strcmp(formula, "g") == 0) return g;
     call.form = (uint8_t)(1 + operand);
@@ -52,7 +52,7 @@ static void find_dependents(const nt_builder *builder, int input, bool *depends)
     for (int i = builder->input_count; i < builder->node_count; i++) {
         const nt_expr_node *node = &builder->nodes[i];
         if (node->kind != NT_NODE_CALL || !nt_dtype_is_float(node->dtype)) continue;
-        for (int k = 0; k < nt_rows[node->row].arity; k++)
+        for (int k = 0; k < nt_primitives[node->primitive].arity; k++)
             depends[i] |= depends[node->arguments[k]];
     }
 }
@@ -65,13 +65,14 @@ static int accumulate_backwards(nt_builder *builder, int input, int result, int 
     for (int i = result; i >= builder->input_count && !nt_failed(); i--) {
         const nt_expr_node node = builder->nodes[i];
         if (!depends[i] || gradients[i] == NONE) continue;
-        for (int k = 0; k < nt_rows[node.row].arity; k++) {
+        for (int k = 0; k < nt_primitives[node.primitive].arity; k++) {
             if (!depends[node.arguments[k]]) continue;
             const int flow = flow_to(builder, node, k, i == result ? y : i, gradients[i]);
             int *total = &gradients[node.arguments[k]];
             if (flow == NONE) continue;
-            *total =
-                *total == NONE ? flow : nt_builder_call(builder, NT_ROW_add, (int[]){*total, flow});
+            *total = *total == NONE
+                         ? flow
+                         : nt_builder_call(builder, NT_PRIMITIVE_add, (int[]){*total, flow});
         }
     }
     return gradients[input];
@@ -89,7 +90,7 @@ static bool derive(const nt_expr *expr, int input, nt_derivative *derivative) {
     if (gradient == g) return !nt_failed();
     if (gradient == NONE) { /* zeros, in the shape of g */
         const int zero = nt_builder_integer(&builder, 0);
-        gradient = nt_builder_call(&builder, NT_ROW_where, (int[]){zero, g, zero});
+        gradient = nt_builder_call(&builder, NT_PRIMITIVE_where, (int[]){zero, g, zero});
     }
     gradient = nt_builder_cast(&builder, gradient, expr->nodes[input].dtype);
     derivative->expr = nt_builder_finish(&builder, &gradient, 1, derivative->sources);

@@ -17,10 +17,11 @@ typedef enum {
     NT_TAKES_INTEGER,
     NT_TAKES_TEST,
     NT_TAKES_SELECT
-} nt_row_dtypes;
+} nt_primitive_dtypes;
 
-/* A row has up to four formulas: form 0 is its value, and form 1 + i the gradient of operand i. */
-#define NT_ROW_FORMS 4
+/* A primitive has up to four formulas: form 0 is its value, and form 1 + i the gradient of operand
+ * i. */
+#define NT_PRIMITIVE_FORMS 4
 
 /* The names that a formula may use, in the order of a node's arguments. */
 enum { NT_SLOT_A, NT_SLOT_B, NT_SLOT_C, NT_SLOT_Y, NT_SLOT_G, NT_SLOT_COUNT };
@@ -28,11 +29,11 @@ enum { NT_SLOT_A, NT_SLOT_B, NT_SLOT_C, NT_SLOT_Y, NT_SLOT_G, NT_SLOT_COUNT };
 typedef struct {
     const char *name;
     int arity;
-    nt_row_dtypes takes;
-    const char *formulas[NT_ROW_FORMS]; /* as written in the table; NULL past the arity */
-} nt_row_info;
+    nt_primitive_dtypes takes;
+    const char *formulas[NT_PRIMITIVE_FORMS]; /* as written in the table; NULL past the arity */
+} nt_primitive_info;
 
-extern const nt_row_info nt_rows[NT_ROW_COUNT];
+extern const nt_primitive_info nt_primitives[NT_PRIMITIVE_COUNT];
 
 typedef enum { NT_NODE_INPUT, NT_NODE_CONSTANT, NT_NODE_CALL } nt_node_kind;
 
@@ -41,14 +42,14 @@ typedef enum { NT_NODE_INPUT, NT_NODE_CONSTANT, NT_NODE_CALL } nt_node_kind;
 /* A call converts its arguments to `compute`, evaluates the formula, and converts the result to
  * `dtype`: integers wrap, a float is cut towards zero, and anything not zero is true. One exception
  * keeps fused work exact and cheap: a float16 or bfloat16 value stays a float, unrounded, unless
- * the row is `identity` or it is stored. Where `dtype` is one of those two, a back end may use a
- * function that is accurate only to that dtype. Gradient forms compute only in floats. */
+ * the primitive is `identity` or it is stored. Where `dtype` is one of those two, a back end may
+ * use a function that is accurate only to that dtype. Gradient forms compute only in floats. */
 typedef struct {
     uint8_t kind;    /* nt_node_kind */
     uint8_t dtype;   /* nt_dtype of its value; for an input, of that operand */
     uint8_t compute; /* NT_FLOAT32, NT_FLOAT64 or NT_INT64; a call only */
     uint8_t form;
-    uint16_t row;
+    uint16_t primitive;
     uint8_t arguments[NT_SLOT_COUNT]; /* earlier nodes; NT_NO_ARGUMENT for a name left unused */
     uint8_t unused[5];                /* zero, since nodes are compared as bytes */
     union {
@@ -78,8 +79,8 @@ typedef struct nt_expr {
 static inline bool nt_expr_is_cast(const nt_expr *expr) {
     const nt_expr_node *last = &expr->nodes[expr->node_count - 1];
     return expr->input_count == 1 && expr->result_count == 1 &&
-           (expr->node_count == 1 ||
-            (expr->node_count == 2 && last->kind == NT_NODE_CALL && last->row == NT_ROW_identity));
+           (expr->node_count == 1 || (expr->node_count == 2 && last->kind == NT_NODE_CALL &&
+                                      last->primitive == NT_PRIMITIVE_identity));
 }
 
 #endif

@@ -21,28 +21,28 @@ typedef struct {
 static const struct {
     const char *spelling;
     int precedence;
-    nt_row row;
+    nt_primitive primitive;
 } operators[] = {
-    {"||", 1, NT_ROW_logical_or},
-    {"&&", 2, NT_ROW_logical_and},
-    {"==", 6, NT_ROW_eq},
-    {"!=", 6, NT_ROW_ne},
-    {"<=", 7, NT_ROW_le},
-    {">=", 7, NT_ROW_ge},
-    {"<<", 8, NT_ROW_bitwise_left_shift},
-    {">>", 8, NT_ROW_bitwise_right_shift},
-    {"//", 10, NT_ROW_floor_divide},
-    {"**", 12, NT_ROW_pow},
-    {"|", 3, NT_ROW_bitwise_or},
-    {"^", 4, NT_ROW_bitwise_xor},
-    {"&", 5, NT_ROW_bitwise_and},
-    {"<", 7, NT_ROW_lt},
-    {">", 7, NT_ROW_gt},
-    {"+", 9, NT_ROW_add},
-    {"-", 9, NT_ROW_sub},
-    {"*", 10, NT_ROW_mul},
-    {"/", 10, NT_ROW_div},
-    {"%", 10, NT_ROW_remainder},
+    {"||", 1, NT_PRIMITIVE_logical_or},
+    {"&&", 2, NT_PRIMITIVE_logical_and},
+    {"==", 6, NT_PRIMITIVE_eq},
+    {"!=", 6, NT_PRIMITIVE_ne},
+    {"<=", 7, NT_PRIMITIVE_le},
+    {">=", 7, NT_PRIMITIVE_ge},
+    {"<<", 8, NT_PRIMITIVE_bitwise_left_shift},
+    {">>", 8, NT_PRIMITIVE_bitwise_right_shift},
+    {"//", 10, NT_PRIMITIVE_floor_divide},
+    {"**", 12, NT_PRIMITIVE_pow},
+    {"|", 3, NT_PRIMITIVE_bitwise_or},
+    {"^", 4, NT_PRIMITIVE_bitwise_xor},
+    {"&", 5, NT_PRIMITIVE_bitwise_and},
+    {"<", 7, NT_PRIMITIVE_lt},
+    {">", 7, NT_PRIMITIVE_gt},
+    {"+", 9, NT_PRIMITIVE_add},
+    {"-", 9, NT_PRIMITIVE_sub},
+    {"*", 10, NT_PRIMITIVE_mul},
+    {"/", 10, NT_PRIMITIVE_div},
+    {"%", 10, NT_PRIMITIVE_remainder},
 };
 enum { UNARY_PRECEDENCE = 11 };
 
@@ -121,9 +121,9 @@ static int parse_choice(parser *p);
 
 static int parse_call(parser *p, const char *start, const char *name) {
     const bool is_literal = strcmp(name, "K") == 0;
-    const nt_row row = is_literal ? NT_ROW_identity : nt_row_named(name);
+    const nt_primitive primitive = is_literal ? NT_PRIMITIVE_identity : nt_primitive_named(name);
     char problem[2 * MAX_WORD_BYTES];
-    if (row == NT_ROW_COUNT) {
+    if (primitive == NT_PRIMITIVE_COUNT) {
         snprintf(problem, sizeof problem, "there is no function '%s'", name);
         return fail_at(p, start, problem);
     }
@@ -136,12 +136,13 @@ static int parse_call(parser *p, const char *start, const char *name) {
         } while (accept(p, ','));
     }
     expect(p, ')', "expected ',' or ')'");
-    if (count != nt_rows[row].arity) {
+    if (count != nt_primitives[primitive].arity) {
         snprintf(problem, sizeof problem, "%s takes %d argument%s, but has %d", name,
-                 nt_rows[row].arity, nt_rows[row].arity == 1 ? "" : "s", count);
+                 nt_primitives[primitive].arity, nt_primitives[primitive].arity == 1 ? "" : "s",
+                 count);
         return fail_at(p, start, problem);
     }
-    return is_literal ? arguments[0] : nt_builder_call(p->builder, row, arguments);
+    return is_literal ? arguments[0] : nt_builder_call(p->builder, primitive, arguments);
 }
 
 static int parse_word(parser *p, size_t length) {
@@ -161,7 +162,7 @@ static int parse_word(parser *p, size_t length) {
 
 static int negate(nt_builder *builder, int node) {
     const nt_expr_node *operand = &builder->nodes[node];
-    if (operand->kind != NT_NODE_CONSTANT) return nt_builder_call(builder, NT_ROW_neg, &node);
+    if (operand->kind != NT_NODE_CONSTANT) return nt_builder_call(builder, NT_PRIMITIVE_neg, &node);
     return operand->dtype == NT_FLOAT64 ? nt_builder_real(builder, -operand->value.real)
                                         : nt_builder_integer(builder, -operand->value.integer);
 }
@@ -172,8 +173,9 @@ static int parse_operand(parser *p) {
     if (accept(p, '+')) return parse_binary(p, UNARY_PRECEDENCE);
     if (accept(p, '-')) return negate(p->builder, parse_binary(p, UNARY_PRECEDENCE));
     if (accept(p, '!') || accept(p, '~')) {
-        const nt_row row = p->at[-1] == '!' ? NT_ROW_logical_not : NT_ROW_bitwise_not;
-        return nt_builder_call(p->builder, row, (int[]){parse_binary(p, UNARY_PRECEDENCE)});
+        const nt_primitive primitive =
+            p->at[-1] == '!' ? NT_PRIMITIVE_logical_not : NT_PRIMITIVE_bitwise_not;
+        return nt_builder_call(p->builder, primitive, (int[]){parse_binary(p, UNARY_PRECEDENCE)});
     }
     if (accept(p, '(')) {
         const int node = parse_choice(p);
@@ -200,9 +202,9 @@ static int parse_binary(parser *p, int least_precedence) {
     for (int i; !nt_failed() && (i = next_operator(p)) >= 0;) {
         if (operators[i].precedence < least_precedence) break;
         p->at += strlen(operators[i].spelling);
-        const bool from_right = operators[i].row == NT_ROW_pow;
+        const bool from_right = operators[i].primitive == NT_PRIMITIVE_pow;
         const int right = parse_binary(p, operators[i].precedence + !from_right);
-        left = nt_builder_call(p->builder, operators[i].row, (int[]){left, right});
+        left = nt_builder_call(p->builder, operators[i].primitive, (int[]){left, right});
     }
     p->depth--;
     return left;
@@ -216,7 +218,7 @@ static int parse_choice(parser *p) {
     expect(p, ':', "expected ':'");
     arguments[2] = parse_choice(p);
     p->depth--;
-    return nt_builder_call(p->builder, NT_ROW_where, arguments);
+    return nt_builder_call(p->builder, NT_PRIMITIVE_where, arguments);
 }
 
 static parser start_parser(nt_builder *builder, const char *text, nt_names *names) {

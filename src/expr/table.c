@@ -10,13 +10,13 @@
 #define TERNARY(name, takes, value, da, db, dc) \
     {#name, 3, NT_TAKES_##takes, {#value, #da, #db, #dc}},
 
-const nt_row_info nt_rows[NT_ROW_COUNT] = {NT_UNARY_ROWS(UNARY) NT_BINARY_ROWS(BINARY)
-                                               NT_TERNARY_ROWS(TERNARY)};
+const nt_primitive_info nt_primitives[NT_PRIMITIVE_COUNT] = {
+    NT_UNARY_PRIMITIVES(UNARY) NT_BINARY_PRIMITIVES(BINARY) NT_TERNARY_PRIMITIVES(TERNARY)};
 
-nt_row nt_row_named(const char *name) {
-    for (nt_row row = 0; name && row < NT_ROW_COUNT; row++)
-        if (strcmp(nt_rows[row].name, name) == 0) return row;
-    return NT_ROW_COUNT;
+nt_primitive nt_primitive_named(const char *name) {
+    for (nt_primitive primitive = 0; name && primitive < NT_PRIMITIVE_COUNT; primitive++)
+        if (strcmp(nt_primitives[primitive].name, name) == 0) return primitive;
+    return NT_PRIMITIVE_COUNT;
 }
 
 unsigned nt_formula_slots(const char *formula) {

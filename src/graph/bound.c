@@ -160,8 +160,8 @@ static void add_result(fusion *f, const nt_operand *operand, int node) {
 /* The value that a later step would have loaded: rounded to its dtype, as the store did. */
 static int as_stored(nt_builder *builder, int node, nt_dtype dtype) {
     if (builder->nodes[node].dtype != dtype) return nt_builder_cast(builder, node, dtype);
-    const bool exact =
-        builder->nodes[node].kind != NT_NODE_CALL || builder->nodes[node].row == NT_ROW_identity;
+    const bool exact = builder->nodes[node].kind != NT_NODE_CALL ||
+                       builder->nodes[node].primitive == NT_PRIMITIVE_identity;
     if (exact || !nt_dtype_is_float(dtype) || nt_dtype_size(dtype) > 2) return node;
     return nt_builder_cast(builder, nt_builder_cast(builder, node, NT_FLOAT32), dtype);
 }

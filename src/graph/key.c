@@ -12,13 +12,13 @@ enum { HAS_MEMORY = 1, HELD = 2 };
 
 static size_t words_of(size_t bytes) { return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t); }
 
-size_t nt_key_room(const nt_invocation *call) {
+size_t nt_key_most_words(const nt_invocation *call) {
     const size_t operands = (size_t)call->in.count + (size_t)call->out_count;
     return 4 + call->op->attrs_bytes + operands * (5 + 2 * NT_MAX_DIMS);
 }
 
 static int64_t *put_operand(int64_t *word, const nt_tensor *x, int64_t flags) {
-    *word++ = x ? x->storage->list_index : -1;
+    *word++ = x ? x->storage->recorded_index : -1;
     if (!x) return word;
     *word++ = x->layout.dtype;
     *word++ = flags;

@@ -55,9 +55,9 @@ static void run_graph(recorder *r, const char *reason) {
     nt_storage **storages = ops->storages;
     const size_t count = ops->storage_count;
     for (size_t i = 0; i < count; i++) {
-        storages[i]->list_writes = false;
-        storages[i]->list_makes = false;
-        storages[i]->list = NULL;
+        storages[i]->has_recorded_write = false;
+        storages[i]->is_recorded_result = false;
+        storages[i]->recorded = NULL;
     }
     for (int i = 0; i < ops->op_count; i++) nt_release(ops->exprs[i]);
     nt_release(ops->stream);
@@ -74,7 +74,7 @@ static void run_graph(recorder *r, const char *reason) {
 }
 
 static void run_recorded(nt_storage *storage, const char *reason) {
-    recorder *r = storage ? (recorder *)storage->list : own;
+    recorder *r = storage ? (recorder *)storage->recorded : own;
     if (r) run_graph(r, reason);
 }
 
@@ -125,7 +125,8 @@ static bool can_wait(const nt_invocation *call) {
 static bool depends_on(const nt_recorded *ops, const nt_invocation *call) {
     for (int i = 0; i < operand_count(call); i++) {
         const nt_tensor *x = operand_at(call, i);
-        if (x && x->storage->list == ops && (x->storage->list_writes || i >= call->in.count))
+        if (x && x->storage->recorded == ops &&
+            (x->storage->has_recorded_write || i >= call->in.count))
             return true;
     }
     return false;
@@ -134,7 +135,7 @@ static bool depends_on(const nt_recorded *ops, const nt_invocation *call) {
 /* Makes room for the op, so that appending cannot fail half way. */
 static bool reserve(nt_recorded *ops, const nt_invocation *call) {
     const size_t operands = (size_t)operand_count(call);
-    return nt_reserve(&ops->key, &ops->key_capacity, ops->key_length + nt_key_room(call),
+    return nt_reserve(&ops->key, &ops->key_capacity, ops->key_length + nt_key_most_words(call),
                       sizeof *ops->key) &&
            nt_reserve(&ops->storages, &ops->storage_capacity, ops->storage_count + operands,
                       sizeof(nt_storage *)) &&
@@ -152,10 +153,10 @@ static bool claim_storages(recorder *r, const nt_invocation *call) {
     nt_recorded *ops = &r->ops;
     for (int i = 0; i < operand_count(call); i++) {
         nt_storage *storage = operand_at(call, i) ? operand_at(call, i)->storage : NULL;
-        if (!storage || storage->list == ops) continue;
+        if (!storage || storage->recorded == ops) continue;
         nt_recorded *nobody = NULL;
-        if (!atomic_compare_exchange_strong(&storage->list, &nobody, ops)) return false;
-        storage->list_index = (int)ops->storage_count;
+        if (!atomic_compare_exchange_strong(&storage->recorded, &nobody, ops)) return false;
+        storage->recorded_index = (int)ops->storage_count;
         ops->storages[ops->storage_count++] = nt_retain(storage);
         r->touches_exposed |= storage->exposed;
     }
@@ -169,8 +170,8 @@ static void append(recorder *r, const nt_invocation *call, const bool *in_place)
         r->has_gradients |= nt_grad_enabled() && nt_needs_grad(call->in.items[i]);
     for (int i = 0; i < call->out_count; i++) {
         const nt_tensor *x = call->out[i];
-        if (x) x->storage->list_writes = true;
-        if (x && !in_place[i]) x->storage->list_makes = true;
+        if (x) x->storage->has_recorded_write = true;
+        if (x && !in_place[i]) x->storage->is_recorded_result = true;
     }
     ops->exprs[ops->op_count] = nt_retain(nt_expr_among(call->op, call->attrs));
     ops->attrs_at[ops->op_count++] = ops->attrs_length;

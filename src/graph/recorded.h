@@ -4,7 +4,7 @@
 
 #include "dispatch/apply.h"
 
-typedef struct nt_list {
+typedef struct nt_recorded {
     nt_stream *stream;
     int op_count;
     /* All that a plan depends on, as key.c lays it out. Addresses, and the attributes that are not
@@ -22,7 +22,7 @@ typedef struct nt_list {
 } nt_recorded;
 
 /* The most words that nt_key_add_op adds. */
-size_t nt_key_room(const nt_invocation *call);
+size_t nt_key_most_words(const nt_invocation *call);
 /* The key must have that room, and the operands' storages must be numbered. */
 void nt_key_add_op(nt_recorded *ops, const nt_invocation *call, const bool *in_place);
 /* Adds what is known only once the ops are to run: which of their storages are still held. */

@@ -111,7 +111,7 @@ static void mark_unwritten(const nt_recorded *ops, const nt_plan *plan, const nt
         nt_storage *storage = ops->storages[b];
         const nt_buffer *buffer = plan ? plan->graph.buffers[b] : NULL;
         const bool had_memory = buffer ? buffer->has_memory : !storage->deferred;
-        if (!storage->list_writes || (had_memory && !storage->list_makes)) continue;
+        if (!storage->has_recorded_write || (had_memory && !storage->is_recorded_result)) continue;
         bool unwritten = !buffer;
         for (const nt_operand *use = buffer && failed ? buffer->last_use : NULL;
              use && use->step->position >= failed->position; use = use->previous_use)

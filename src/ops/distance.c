@@ -53,7 +53,7 @@ static void decompose(const nt_invocation *call) {
         nt_tensor *left =
             nt_cat(NT_LIST(nt_mul(a, nt_number(-2)), a_squares, nt_ones_like(a_squares)), 2);
         nt_tensor *right = nt_cat(NT_LIST(b, nt_ones_like(b_squares), b_squares), 2);
-        nt_pointwise(NT_ROW_sqrt, NT_LIST(nt_relu_(nt_matmul(left, flipped(right)))), y);
+        nt_pointwise(NT_PRIMITIVE_sqrt, NT_LIST(nt_relu_(nt_matmul(left, flipped(right)))), y);
     } else {
         nt_apply((nt_invocation){.op = &nt_op_distance,
                                  .name = call->name,

@@ -102,7 +102,8 @@ static nt_tensor *forward(nt_tensor *x, nt_tensor *weight, nt_tensor *bias) {
                                   .backward = backward,
                                   .context = &dtypes[nt_dtype_of(weight)],
                                   .saved = NT_LIST(a.turned, a.scale, b.turned, b.scale)};
-    const nt_tensors outputs = nt_record_function(&function, NT_LIST(x, weight, bias), NT_LIST(y));
+    const nt_tensors outputs =
+        nt_hooks.note_function(&function, NT_LIST(x, weight, bias), NT_LIST(y));
     return nt_failed() ? NULL : outputs.items[0];
 }
 

@@ -153,7 +153,7 @@ nt_tensor *nt_flip(nt_tensor *x, nt_ints dims) {
 }
 
 /* Keeps the elements for which `keeps(column - row, diagonal)`. */
-static nt_tensor *triangle(const char *op, nt_tensor *x, int64_t diagonal, nt_row keeps) {
+static nt_tensor *triangle(const char *op, nt_tensor *x, int64_t diagonal, nt_primitive keeps) {
     if (!nt_inputs_ok(op, x)) return NULL;
     if (x->layout.ndim < 2)
         return nt_fail(NT_ERROR_SHAPE, "%s: got %s; pass at least 2 dimensions", op,
@@ -169,8 +169,8 @@ static nt_tensor *triangle(const char *op, nt_tensor *x, int64_t diagonal, nt_ro
 }
 
 nt_tensor *nt_tril(nt_tensor *x, int64_t diagonal) {
-    return triangle("tril", x, diagonal, NT_ROW_le);
+    return triangle("tril", x, diagonal, NT_PRIMITIVE_le);
 }
 nt_tensor *nt_triu(nt_tensor *x, int64_t diagonal) {
-    return triangle("triu", x, diagonal, NT_ROW_ge);
+    return triangle("triu", x, diagonal, NT_PRIMITIVE_ge);
 }

@@ -1,4 +1,4 @@
-/* The pointwise op: a row of the table or a formula, on operands that broadcast. */
+/* The pointwise op: a primitive or a formula, on operands that broadcast. */
 #include "dispatch/attrs/elementwise.h"
 #include "expr/builder.h"
 #include "ops/composite/complex.h"
@@ -49,12 +49,12 @@ static bool infer(nt_invocation *call) {
                         nt_layout_shape(&shape)))
         return false;
     const nt_layout *models[NT_EXPR_MAX_INPUTS];
-    bool row_major = true;
+    bool primitive_major = true;
     for (int i = 0; i < call->in.count; i++) {
         models[i] = &call->in.items[i]->layout;
-        row_major &= nt_layout_is_contiguous(models[i], NT_CONTIGUOUS_FORMAT);
+        primitive_major &= nt_layout_is_contiguous(models[i], NT_CONTIGUOUS_FORMAT);
     }
-    if (!row_major) nt_layout_pack_like(result, models, call->in.count);
+    if (!primitive_major) nt_layout_pack_like(result, models, call->in.count);
     return true;
 }
 
@@ -150,14 +150,16 @@ static nt_tensor *finish(nt_builder *builder, int result, nt_tensors operands, n
     return made;
 }
 
-/* The rows that autocast runs in float32 on a GPU, as PyTorch does. */
-static bool needs_range(nt_row row) {
-    static const nt_row rows[] = {
-        NT_ROW_acos,  NT_ROW_asin,       NT_ROW_cosh,     NT_ROW_erfinv, NT_ROW_exp, NT_ROW_expm1,
-        NT_ROW_log,   NT_ROW_log10,      NT_ROW_log2,     NT_ROW_log1p,  NT_ROW_pow, NT_ROW_square,
-        NT_ROW_rsqrt, NT_ROW_reciprocal, NT_ROW_softplus, NT_ROW_sinh,   NT_ROW_tan};
-    for (int i = 0; i < NT_COUNT_OF(rows); i++)
-        if (rows[i] == row) return true;
+/* The primitives that autocast runs in float32 on a GPU, as PyTorch does. */
+static bool needs_range(nt_primitive primitive) {
+    static const nt_primitive primitives[] = {
+        NT_PRIMITIVE_acos,  NT_PRIMITIVE_asin,       NT_PRIMITIVE_cosh,     NT_PRIMITIVE_erfinv,
+        NT_PRIMITIVE_exp,   NT_PRIMITIVE_expm1,      NT_PRIMITIVE_log,      NT_PRIMITIVE_log10,
+        NT_PRIMITIVE_log2,  NT_PRIMITIVE_log1p,      NT_PRIMITIVE_pow,      NT_PRIMITIVE_square,
+        NT_PRIMITIVE_rsqrt, NT_PRIMITIVE_reciprocal, NT_PRIMITIVE_softplus, NT_PRIMITIVE_sinh,
+        NT_PRIMITIVE_tan};
+    for (int i = 0; i < NT_COUNT_OF(primitives); i++)
+        if (primitives[i] == primitive) return true;
     return false;
 }
 
@@ -165,12 +167,12 @@ static bool needs_range(nt_row row) {
 static int cheap_power(nt_builder *builder, int base, nt_tensor *exponent) {
     if (!exponent->is_number || !nt_dtype_is_float(builder->nodes[base].dtype)) return -1;
     const double power = nt_item(exponent);
-    if (power == 0.5) return nt_builder_call(builder, NT_ROW_sqrt, &base);
-    if (power == -0.5) return nt_builder_call(builder, NT_ROW_rsqrt, &base);
-    if (power == -1) return nt_builder_call(builder, NT_ROW_reciprocal, &base);
+    if (power == 0.5) return nt_builder_call(builder, NT_PRIMITIVE_sqrt, &base);
+    if (power == -0.5) return nt_builder_call(builder, NT_PRIMITIVE_rsqrt, &base);
+    if (power == -1) return nt_builder_call(builder, NT_PRIMITIVE_reciprocal, &base);
     if (power != 2 && power != 3) return -1;
-    const int square = nt_builder_call(builder, NT_ROW_square, &base);
-    return power == 2 ? square : nt_builder_call(builder, NT_ROW_mul, (int[]){square, base});
+    const int square = nt_builder_call(builder, NT_PRIMITIVE_square, &base);
+    return power == 2 ? square : nt_builder_call(builder, NT_PRIMITIVE_mul, (int[]){square, base});
 }
 
 /* A GPU gives 0 instead, since the check would cost a launch. */
@@ -186,31 +188,31 @@ static bool check_divisor(const char *op, nt_tensors operands) {
     return !nt_failed();
 }
 
-/* Some rows store an operand as it is, and others divide by one. */
-static bool values_ok(nt_row row, nt_tensors operands) {
-    const char *op = nt_rows[row].name;
-    switch (row) {
-    case NT_ROW_floor_divide:
-    case NT_ROW_trunc_divide:
-    case NT_ROW_remainder:
-    case NT_ROW_fmod: return check_divisor(op, operands);
-    case NT_ROW_add_scaled:
+/* Some primitives store an operand as it is, and others divide by one. */
+static bool values_ok(nt_primitive primitive, nt_tensors operands) {
+    const char *op = nt_primitives[primitive].name;
+    switch (primitive) {
+    case NT_PRIMITIVE_floor_divide:
+    case NT_PRIMITIVE_trunc_divide:
+    case NT_PRIMITIVE_remainder:
+    case NT_PRIMITIVE_fmod: return check_divisor(op, operands);
+    case NT_PRIMITIVE_add_scaled:
         return nt_check_element(op, operands.items[2], nt_result_type(operands));
-    case NT_ROW_clamp:
-    case NT_ROW_clamp_min:
-    case NT_ROW_clamp_max:
-    case NT_ROW_where: break;
+    case NT_PRIMITIVE_clamp:
+    case NT_PRIMITIVE_clamp_min:
+    case NT_PRIMITIVE_clamp_max:
+    case NT_PRIMITIVE_where: break;
     default: return true;
     }
-    const int first = row == NT_ROW_where;
+    const int first = primitive == NT_PRIMITIVE_where;
     const nt_dtype dtype =
         nt_result_type((nt_tensors){operands.items + first, operands.count - first});
     for (int i = 1; i < operands.count; i++) nt_check_element(op, operands.items[i], dtype);
     return !nt_failed();
 }
 
-static bool row_accepts(nt_row row, nt_tensors operands) {
-    const nt_row_info *info = &nt_rows[row];
+static bool primitive_accepts(nt_primitive primitive, nt_tensors operands) {
+    const nt_primitive_info *info = &nt_primitives[primitive];
     if (operands.count != info->arity)
         return nt_fail(NT_ERROR_VALUE, "%s: got %d operands; it takes %d", info->name,
                        operands.count, info->arity);
@@ -219,28 +221,29 @@ static bool row_accepts(nt_row row, nt_tensors operands) {
     if (info->takes == NT_TAKES_SELECT && first != NT_BOOL && first != NT_UINT8)
         return nt_fail(NT_ERROR_DTYPE, "%s: got a condition of %s; pass a bool tensor", info->name,
                        nt_dtype_name(first));
-    if (row == NT_ROW_pow && operands.items[1]->is_number &&
+    if (primitive == NT_PRIMITIVE_pow && operands.items[1]->is_number &&
         nt_kind_of(nt_result_type(operands)) < NT_KIND_FLOAT && nt_item(operands.items[1]) < 0)
         return nt_fail(NT_ERROR_RUNTIME,
                        "pow: integers to negative integer powers are not allowed");
-    return values_ok(row, operands);
+    return values_ok(primitive, operands);
 }
 
-static bool is_widened(nt_row row, nt_tensor *operand, const nt_tensor *out) {
-    return !out && nt_autocast_widens(operand, NT_AUTOCAST_GPU_FLOAT32) && needs_range(row);
+static bool is_widened(nt_primitive primitive, nt_tensor *operand, const nt_tensor *out) {
+    return !out && nt_autocast_widens(operand, NT_AUTOCAST_GPU_FLOAT32) && needs_range(primitive);
 }
 
-static const nt_expr *build_row(nt_row row, nt_tensors operands, nt_tensor *out) {
+static const nt_expr *build_primitive(nt_primitive primitive, nt_tensors operands, nt_tensor *out) {
     nt_builder builder;
-    start(&builder, nt_rows[row].name, operands);
+    start(&builder, nt_primitives[primitive].name, operands);
     int arguments[NT_SLOT_Y] = {0, 1, 2};
     for (int i = 0; i < operands.count; i++)
-        if (is_widened(row, operands.items[i], out))
+        if (is_widened(primitive, operands.items[i], out))
             arguments[i] = nt_builder_cast(&builder, i, NT_FLOAT32);
-    if (row == NT_ROW_square && !out && operands.items[0]->layout.dtype == NT_BOOL)
+    if (primitive == NT_PRIMITIVE_square && !out && operands.items[0]->layout.dtype == NT_BOOL)
         arguments[0] = nt_builder_cast(&builder, 0, NT_INT64);
-    int result = row == NT_ROW_pow ? cheap_power(&builder, arguments[0], operands.items[1]) : -1;
-    if (result < 0) result = nt_builder_call(&builder, row, arguments);
+    int result =
+        primitive == NT_PRIMITIVE_pow ? cheap_power(&builder, arguments[0], operands.items[1]) : -1;
+    if (result < 0) result = nt_builder_call(&builder, primitive, arguments);
     const nt_dtype dtype = nt_builder_dtype(&builder, result);
     if (out && nt_check_real(builder.op, out) && nt_kind_of(dtype) > nt_kind_of(out->layout.dtype))
         return nt_fail(NT_ERROR_DTYPE, "%s: a result of %s can't be cast to the output's %s",
@@ -253,35 +256,37 @@ static const nt_expr *build_row(nt_row row, nt_tensors operands, nt_tensor *out)
 }
 
 /* Building takes a good part of a small op's time, so each thread remembers its latest. The key has
- * all that build_row looks at, but for the value of pow's exponent. */
-static const nt_expr *row_expression(nt_row row, nt_tensors operands, nt_tensor *out) {
+ * all that build_primitive looks at, but for the value of pow's exponent. */
+static const nt_expr *primitive_expression(nt_primitive primitive, nt_tensors operands,
+                                           nt_tensor *out) {
     enum { REMEMBERED = 61 };
     static _Thread_local struct remembered {
         uint64_t key;
         const nt_expr *expr;
     } latest[REMEMBERED];
-    if (row == NT_ROW_pow) return build_row(row, operands, out);
-    uint64_t key = (uint64_t)row << 16 | (uint64_t)nt_default_dtype() << 8 |
+    if (primitive == NT_PRIMITIVE_pow) return build_primitive(primitive, operands, out);
+    uint64_t key = (uint64_t)primitive << 16 | (uint64_t)nt_default_dtype() << 8 |
                    (out ? out->layout.dtype : NT_DTYPE_DEFAULT);
     for (int i = 0; i < NT_SLOT_Y; i++) {
         nt_tensor *x = i < operands.count ? operands.items[i] : NULL;
         key <<= 11;
-        if (x) key |= x->layout.dtype << 3 | nt_rank_of(x) << 1 | is_widened(row, x, out);
+        if (x) key |= x->layout.dtype << 3 | nt_rank_of(x) << 1 | is_widened(primitive, x, out);
     }
     struct remembered *entry = &latest[key % REMEMBERED];
     if (entry->key != key || !entry->expr)
-        *entry = (struct remembered){key, build_row(row, operands, out)};
+        *entry = (struct remembered){key, build_primitive(primitive, operands, out)};
     return entry->expr;
 }
 
-nt_tensor *nt_pointwise(nt_row row, nt_tensors operands, nt_tensor *out) {
-    if ((unsigned)row >= NT_ROW_COUNT) return nt_fail(NT_ERROR_VALUE, "pointwise: no row %d", row);
-    if (!row_accepts(row, operands)) return NULL;
+nt_tensor *nt_pointwise(nt_primitive primitive, nt_tensors operands, nt_tensor *out) {
+    if ((unsigned)primitive >= NT_PRIMITIVE_COUNT)
+        return nt_fail(NT_ERROR_VALUE, "pointwise: no primitive %d", primitive);
+    if (!primitive_accepts(primitive, operands)) return NULL;
     for (int i = 0; i < operands.count; i++)
         if (operands.items[i]->layout.dtype == NT_COMPLEX64)
-            return nt_complex_pointwise(nt_rows[row].name, row, operands, out);
-    const nt_expr *expr = row_expression(row, operands, out);
-    return expr ? run_unaliased(nt_rows[row].name, expr, operands, out) : NULL;
+            return nt_complex_pointwise(nt_primitives[primitive].name, primitive, operands, out);
+    const nt_expr *expr = primitive_expression(primitive, operands, out);
+    return expr ? run_unaliased(nt_primitives[primitive].name, expr, operands, out) : NULL;
 }
 
 nt_tensor *nt_convert_into(nt_tensor *out, nt_tensor *source) {
@@ -317,17 +322,17 @@ nt_tensor *nt_evaluate(const char *text, const char *names, nt_tensors operands)
     return nt_evaluate_as(NT_DTYPE_DEFAULT, NT_DTYPE_DEFAULT, text, names, operands);
 }
 
-#define DEFINE(name, parameters, ...)                                   \
-    nt_tensor *nt_##name parameters {                                   \
-        return nt_pointwise(NT_ROW_##name, NT_LIST(__VA_ARGS__), NULL); \
-    }                                                                   \
-    nt_tensor *nt_##name##_ parameters {                                \
-        return nt_pointwise(NT_ROW_##name, NT_LIST(__VA_ARGS__), a);    \
+#define DEFINE(name, parameters, ...)                                         \
+    nt_tensor *nt_##name parameters {                                         \
+        return nt_pointwise(NT_PRIMITIVE_##name, NT_LIST(__VA_ARGS__), NULL); \
+    }                                                                         \
+    nt_tensor *nt_##name##_ parameters {                                      \
+        return nt_pointwise(NT_PRIMITIVE_##name, NT_LIST(__VA_ARGS__), a);    \
     }
 #define DEFINE_UNARY(name, ...) DEFINE(name, (nt_tensor * a), a)
 #define DEFINE_BINARY(name, ...) DEFINE(name, (nt_tensor * a, nt_tensor * b), a, b)
 #define DEFINE_TERNARY(name, ...) \
     DEFINE(name, (nt_tensor * a, nt_tensor * b, nt_tensor * c), a, b, c)
-NT_UNARY_ROWS(DEFINE_UNARY)
-NT_BINARY_ROWS(DEFINE_BINARY)
-NT_TERNARY_ROWS(DEFINE_TERNARY)
+NT_UNARY_PRIMITIVES(DEFINE_UNARY)
+NT_BINARY_PRIMITIVES(DEFINE_BINARY)
+NT_TERNARY_PRIMITIVES(DEFINE_TERNARY)

@@ -185,7 +185,8 @@ static nt_tensor *masked_fill(nt_tensor *x, nt_tensor *mask, nt_tensor *value, n
     if (value->layout.ndim) value = nt_view(value, NT_NO_INTS);
     if (nt_result_type(NT_LIST(x, value)) != x->layout.dtype)
         value = nt_cast(value, x->layout.dtype);
-    return nt_scope_end_keeping(scope, nt_pointwise(NT_ROW_where, NT_LIST(mask, value, x), out));
+    return nt_scope_end_keeping(scope,
+                                nt_pointwise(NT_PRIMITIVE_where, NT_LIST(mask, value, x), out));
 }
 
 nt_tensor *nt_masked_fill(nt_tensor *x, nt_tensor *mask, nt_tensor *value) {

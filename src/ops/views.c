@@ -190,3 +190,9 @@ nt_tensor *nt_expand(nt_tensor *x, nt_ints shape) {
     nt_layout_init(&checked, "expand", layout.dtype, nt_layout_shape(&layout));
     return nt_apply_as(&expand_op, NULL, NT_LIST(x), &layout);
 }
+
+nt_tensor *nt_detach(nt_tensor *x) {
+    nt_tensor *alias = nt_inputs_ok("detach", x) ? nt_tensor_alias(x, &x->layout) : NULL;
+    if (alias) alias->is_number = x->is_number;
+    return alias;
+}

@@ -22,7 +22,7 @@ static inline float nt_widen_bfloat16(uint16_t bits) {
     return nt_float_of_bits((uint32_t)bits << 16);
 }
 
-static inline uint16_t nt_narrow_bfloat16(float value) {
+static inline uint16_t nt_round_to_bfloat16(float value) {
     const uint32_t bits = nt_bits_of_float(value);
     const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
     return (uint16_t)((bits & 0x7fffffffU) > 0x7f800000U ? 0x7fc0U : rounded);
@@ -36,7 +36,7 @@ static inline float nt_widen_float16(uint16_t bits) {
     return nt_float_of_bits(sign | (magnitude >= 0x7c00U ? normal | 0x7f800000U : finite));
 }
 
-static inline uint16_t nt_narrow_float16(float value) {
+static inline uint16_t nt_round_to_float16(float value) {
     const uint32_t bits = nt_bits_of_float(value), magnitude = bits & 0x7fffffffU;
     /* Beside 0.5, a float's last place is 2^-24, so the addition rounds as a subnormal must. */
     const uint32_t subnormal = nt_bits_of_float(nt_float_of_bits(magnitude) + 0.5F) - 0x3f000000U;

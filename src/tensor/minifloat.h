@@ -54,12 +54,12 @@ NT_MINIFLOAT float nt_widen_float8_e5m2(uint8_t bits) {
 }
 
 /* There is no infinity: what lies beyond 448 becomes 448. */
-NT_MINIFLOAT uint8_t nt_narrow_float8_e4m3fn(float value) {
+NT_MINIFLOAT uint8_t nt_round_to_float8_e4m3fn(float value) {
     const uint32_t sign = nt_bits_of_float(value) >> 24 & 0x80U;
     return (uint8_t)(value != value ? 0x7fU : sign | nt_minifloat_code(value, 4, 3, 0x7eU));
 }
 
-NT_MINIFLOAT uint8_t nt_narrow_float8_e5m2(float value) {
+NT_MINIFLOAT uint8_t nt_round_to_float8_e5m2(float value) {
     const uint32_t sign = nt_bits_of_float(value) >> 24 & 0x80U;
     return (uint8_t)(value != value ? 0x7fU : sign | nt_minifloat_code(value, 5, 2, 0x7cU));
 }
@@ -70,7 +70,7 @@ NT_MINIFLOAT float nt_widen_float6(uint32_t bits, int exponent_bits) {
                             bits >> 5 & 1U);
 }
 
-NT_MINIFLOAT uint32_t nt_narrow_float6(float value, int exponent_bits) {
+NT_MINIFLOAT uint32_t nt_round_to_float6(float value, int exponent_bits) {
     return (nt_bits_of_float(value) >> 26 & 0x20U) |
            nt_minifloat_code(value, exponent_bits, 5 - exponent_bits, 0x1fU);
 }

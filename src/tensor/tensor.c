@@ -64,7 +64,8 @@ void nt_finish_recorded(const char *reason) {
 }
 
 void nt_storage_settle(nt_storage *storage, bool to_write, const char *reason) {
-    if (storage->list && (to_write || storage->list_writes)) nt_run_recorded(storage, reason);
+    if (storage->recorded && (to_write || storage->has_recorded_write))
+        nt_run_recorded(storage, reason);
     if (storage->failure)
         nt_fail(storage->failure->error.kind,
                 "this tensor has no values, since the compiled ops that write it failed: %s",

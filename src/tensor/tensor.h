@@ -31,12 +31,12 @@ typedef struct nt_storage {
     max_align_t small[1]; /* the bytes of a host number */
 
     /* While one of these is set, `data` cannot be used before nt_storage_settle. */
-    bool deferred;                  /* it gets its memory when that is first needed */
-    _Atomic(struct nt_list *) list; /* the recorded ops that touch it and have yet to run */
-    nt_failure *failure;            /* why the ops that were to write it did not */
-    int list_index;
-    atomic_bool list_writes;
-    bool list_makes; /* it is the new result of one of those ops */
+    bool deferred;                          /* it gets its memory when that is first needed */
+    _Atomic(struct nt_recorded *) recorded; /* the recorded ops that touch it and have yet to run */
+    nt_failure *failure;                    /* why the ops that were to write it did not */
+    int recorded_index;
+    atomic_bool has_recorded_write;
+    bool is_recorded_result; /* it is the new result of one of those ops */
 } nt_storage;
 
 /* Whether this thread is in a compiled call or has recorded ops. New storages are then deferred. */
@@ -112,7 +112,7 @@ void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason);
 
 /* Whether only one tensor refers to the storage. */
 static inline bool nt_storage_is_unshared(const nt_storage *storage) {
-    return storage->object.references == (storage->list ? 2 : 1);
+    return storage->object.references == (storage->recorded ? 2 : 1);
 }
 
 static inline nt_operand_rank nt_rank_of(const nt_tensor *x) {

@@ -66,12 +66,12 @@ static void hooks_see_the_whole_gradient_once(void) {
     CHECK_CLOSE(nt_grad(x), FLOATS(-5, -5), 0);
 }
 
-static nt_tensor *applied(nt_row row, nt_tensor *const *operands) {
-    return nt_pointwise(row, (nt_tensors){operands, nt_rows[row].arity}, NULL);
+static nt_tensor *applied(nt_primitive row, nt_tensor *const *operands) {
+    return nt_pointwise(row, (nt_tensors){operands, nt_primitives[row].arity}, NULL);
 }
 
 /* Central differences of the row, or of its own gradient, by one operand. */
-static nt_tensor *slope(nt_row row, nt_tensor *const *operands, int which, bool of_gradient) {
+static nt_tensor *slope(nt_primitive row, nt_tensor *const *operands, int which, bool of_gradient) {
     nt_tensor *ends[2];
     for (int side = 0; side < 2; side++) {
         nt_tensor *moved[3] = {operands[0], operands[1], operands[2]};
@@ -83,15 +83,15 @@ static nt_tensor *slope(nt_row row, nt_tensor *const *operands, int which, bool 
 }
 
 static void every_row_has_the_gradients_of_its_formula(void) {
-    for (nt_row row = 0; row < NT_ROW_COUNT; row++) {
-        const nt_row_info *info = &nt_rows[row];
+    for (nt_primitive row = 0; row < NT_PRIMITIVE_COUNT; row++) {
+        const nt_primitive_info *info = &nt_primitives[row];
         if (info->takes > NT_TAKES_NUMERIC) continue;
-        nt_tensor *first = row == NT_ROW_acosh ? FLOATS(1.3F, 2.1F) : FLOATS(0.3F, 0.83F);
+        nt_tensor *first = row == NT_PRIMITIVE_acosh ? FLOATS(1.3F, 2.1F) : FLOATS(0.3F, 0.83F);
         nt_tensor *operands[3] = {first, FLOATS(0.55F, 0.4F), FLOATS(0.7F, 0.9F)};
         for (int i = 0; i < 3; i++) operands[i] = leaf(nt_cast(operands[i], NT_FLOAT64));
         for (int i = 0; i < info->arity; i++) {
             /* As in PyTorch, the bounds and thresholds of these two are constants. */
-            if (i > 0 && (row == NT_ROW_hardtanh || row == NT_ROW_softplus)) continue;
+            if (i > 0 && (row == NT_PRIMITIVE_hardtanh || row == NT_PRIMITIVE_softplus)) continue;
             nt_tensor *once = gradient_of(applied(row, operands), operands[i]);
             nt_tensor *twice = nt_requires_grad(once) ? gradient_of(once, operands[i]) : NULL;
             if (!CHECK_CLOSE(once, slope(row, operands, i, false), 1e-6) ||

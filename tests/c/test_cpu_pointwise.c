@@ -34,20 +34,22 @@ static double ulps_between(float got, double want) {
 
 static void inline_functions_are_accurate(void) {
     static const struct {
-        nt_row row;
+        nt_primitive primitive;
         double (*exact)(double);
         double ulps;
-    } cases[] = {{NT_ROW_exp, exp, 2},     {NT_ROW_expm1, expm1, 3},     {NT_ROW_log, log, 2},
-                 {NT_ROW_log1p, log1p, 2}, {NT_ROW_tanh, tanh, 3},       {NT_ROW_erf, erf, 3},
-                 {NT_ROW_erfc, erfc, 7},   {NT_ROW_sigmoid, sigmoid, 3}, {NT_ROW_ndtr, ndtr, 7},
-                 {NT_ROW_sin, sin, 1},     {NT_ROW_cos, cos, 1},         {NT_ROW_tan, tan, 3}};
+    } cases[] = {{NT_PRIMITIVE_exp, exp, 2},   {NT_PRIMITIVE_expm1, expm1, 3},
+                 {NT_PRIMITIVE_log, log, 2},   {NT_PRIMITIVE_log1p, log1p, 2},
+                 {NT_PRIMITIVE_tanh, tanh, 3}, {NT_PRIMITIVE_erf, erf, 3},
+                 {NT_PRIMITIVE_erfc, erfc, 7}, {NT_PRIMITIVE_sigmoid, sigmoid, 3},
+                 {NT_PRIMITIVE_ndtr, ndtr, 7}, {NT_PRIMITIVE_sin, sin, 1},
+                 {NT_PRIMITIVE_cos, cos, 1},   {NT_PRIMITIVE_tan, tan, 3}};
     nt_tensor *inputs = all_kinds_of_float();
     const float *x = nt_data(inputs);
     for (int c = 0; c < NT_COUNT_OF(cases); c++) {
-        const float *y = nt_data(nt_pointwise(cases[c].row, NT_LIST(inputs), NULL));
+        const float *y = nt_data(nt_pointwise(cases[c].primitive, NT_LIST(inputs), NULL));
         for (int64_t i = 0; y && i < nt_numel(inputs); i++) {
             /* As in PyTorch, 1 / (1 + e^-x) is zero once the exponential overflows. */
-            if (cases[c].row == NT_ROW_sigmoid && x[i] < -88) continue;
+            if (cases[c].primitive == NT_PRIMITIVE_sigmoid && x[i] < -88) continue;
             const double ulps = ulps_between(y[i], cases[c].exact((double)x[i]));
             if (CHECK(ulps <= cases[c].ulps)) continue;
             printf("function %d at %.9g is off by %g ulp\n", c, (double)x[i], ulps);

@@ -64,10 +64,10 @@ static int64_t random_below(int64_t bound) {
 static void store(void *to, nt_dtype dtype, double value) {
     if (dtype == NT_FLOAT64) *(double *)to = value;
     else if (dtype == NT_FLOAT32) *(float *)to = (float)value;
-    else if (dtype == NT_FLOAT16) *(uint16_t *)to = nt_narrow_float16((float)value);
-    else if (dtype == NT_BFLOAT16) *(uint16_t *)to = nt_narrow_bfloat16((float)value);
-    else if (dtype == NT_FLOAT8_E4M3FN) *(uint8_t *)to = nt_narrow_float8_e4m3fn((float)value);
-    else if (dtype == NT_FLOAT8_E5M2) *(uint8_t *)to = nt_narrow_float8_e5m2((float)value);
+    else if (dtype == NT_FLOAT16) *(uint16_t *)to = nt_round_to_float16((float)value);
+    else if (dtype == NT_BFLOAT16) *(uint16_t *)to = nt_round_to_bfloat16((float)value);
+    else if (dtype == NT_FLOAT8_E4M3FN) *(uint8_t *)to = nt_round_to_float8_e4m3fn((float)value);
+    else if (dtype == NT_FLOAT8_E5M2) *(uint8_t *)to = nt_round_to_float8_e5m2((float)value);
     else if (dtype == NT_INT8) *(int8_t *)to = (int8_t)(isnan(value) ? INT8_GUARD : value);
     else *(int32_t *)to = (int32_t)(isnan(value) ? INT32_GUARD : value);
 }

@@ -45,7 +45,7 @@ static void test_warps_and_blocks_cooperate(void) {
 static void test_tensor_cores_multiply(void) {
     uint16_t matrices[2][16][16];
     for (int i = 0; i < 512; i++)
-        matrices[i / 256][i / 16 % 16][i % 16] = nt_narrow_float16((float)(i * 7 % 11 - 5));
+        matrices[i / 256][i / 16 % 16][i % 16] = nt_round_to_float16((float)(i * 7 % 11 - 5));
     int *in = new_ints(256), *out = new_ints(128);
     nt_gpu->copy(in, matrices, sizeof matrices, NT_HOST_TO_DEVICE, test_call().stream);
     run_source(

@@ -134,7 +134,7 @@ standin_services services = {
     .load_matrices = load_matrices,
     .mma = mma,
     .widen_float16 = nt_widen_float16,
-    .narrow_float16 = nt_narrow_float16,
+    .narrow_float16 = nt_round_to_float16,
 };
 
 /* ---- The scheduler ---- */

@@ -1,4 +1,4 @@
-/* Bindings for the rearrangements of arrange.h and the indexing of selection.h. */
+/* Bindings for the rearrangements and the selections that are composed of other ops. */
 #include "bindings.h"
 
 static nt_tensor *flat(nt_tensor *x) { return nt_flatten(x, 0, -1); }

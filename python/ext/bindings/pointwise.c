@@ -12,12 +12,13 @@ static int forms_of(const char *spaced_name) {
     return strstr(internal, spaced_name) ? INTERNAL : FUNCTION | METHOD;
 }
 
-static nt_tensor *apply_row(nt_row row, nt_tensors operands, bool in_place) {
-    return nt_pointwise(row, operands, in_place ? operands.items[0] : NULL);
+static nt_tensor *apply_primitive(nt_primitive primitive, nt_tensors operands, bool in_place) {
+    return nt_pointwise(primitive, operands, in_place ? operands.items[0] : NULL);
 }
 
 static nt_tensor *add(const argument *arguments, bool in_place) {
-    return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)), in_place);
+    return apply_primitive(NT_PRIMITIVE_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)),
+                           in_place);
 }
 
 static nt_tensor *negated(nt_tensor *alpha) {
@@ -26,22 +27,26 @@ static nt_tensor *negated(nt_tensor *alpha) {
 }
 
 static nt_tensor *sub(const argument *arguments, bool in_place) {
-    return apply_row(NT_ROW_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), negated(TENSOR(2))),
-                     in_place);
+    return apply_primitive(NT_PRIMITIVE_add_scaled,
+                           NT_LIST(TENSOR(0), TENSOR(1), negated(TENSOR(2))), in_place);
 }
 
 static nt_tensor *divide(const argument *arguments, bool in_place) {
-    const nt_row rounded[] = {NT_ROW_trunc_divide, NT_ROW_floor_divide};
-    const nt_row row =
-        GIVEN(2) ? rounded[choose("div", "rounding_mode", TEXT(2), "trunc floor")] : NT_ROW_div;
-    return apply_row(row, NT_LIST(TENSOR(0), TENSOR(1)), in_place);
+    const nt_primitive rounded[] = {NT_PRIMITIVE_trunc_divide, NT_PRIMITIVE_floor_divide};
+    const nt_primitive primitive =
+        GIVEN(2) ? rounded[choose("div", "rounding_mode", TEXT(2), "trunc floor")]
+                 : NT_PRIMITIVE_div;
+    return apply_primitive(primitive, NT_LIST(TENSOR(0), TENSOR(1)), in_place);
 }
 
 static nt_tensor *clamp(const argument *arguments, bool in_place) {
     if (GIVEN(1) && GIVEN(2))
-        return apply_row(NT_ROW_clamp, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)), in_place);
-    if (GIVEN(1)) return apply_row(NT_ROW_clamp_min, NT_LIST(TENSOR(0), TENSOR(1)), in_place);
-    if (GIVEN(2)) return apply_row(NT_ROW_clamp_max, NT_LIST(TENSOR(0), TENSOR(2)), in_place);
+        return apply_primitive(NT_PRIMITIVE_clamp, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)),
+                               in_place);
+    if (GIVEN(1))
+        return apply_primitive(NT_PRIMITIVE_clamp_min, NT_LIST(TENSOR(0), TENSOR(1)), in_place);
+    if (GIVEN(2))
+        return apply_primitive(NT_PRIMITIVE_clamp_max, NT_LIST(TENSOR(0), TENSOR(2)), in_place);
     return nt_fail(NT_ERROR_RUNTIME, "clamp: at least one of 'min' or 'max' must not be None");
 }
 
@@ -101,7 +106,7 @@ BINDING(FUNCTION | METHOD, "positive(Tensor input) -> Tensor", "`input` itself."
             "For each value a of `input`: " #formula, nt_##name(TENSOR(0)))                    \
     BINDING(forms_of(" " #name " "), #name "_(Tensor input) -> Tensor", #name "(), in place.", \
             nt_##name##_(TENSOR(0)))
-NT_UNARY_ROWS(UNARY_BINDING)
+NT_UNARY_PRIMITIVES(UNARY_BINDING)
 
 #define BINARY_BINDING(name, dtypes, formula, ...)                                                 \
     BINDING(forms_of(" " #name " "), #name "(Operand input, Operand other) -> Tensor",             \
@@ -109,7 +114,7 @@ NT_UNARY_ROWS(UNARY_BINDING)
             nt_##name(TENSOR(0), TENSOR(1)))                                                       \
     BINDING(forms_of(" " #name " ") & ~FUNCTION, #name "_(Tensor input, Operand other) -> Tensor", \
             #name "(), in place.", nt_##name##_(TENSOR(0), TENSOR(1)))
-NT_BINARY_ROWS(BINARY_BINDING)
+NT_BINARY_PRIMITIVES(BINARY_BINDING)
 
 /* The spelling with the factor first, which older optimizers use. */
 BINDING(METHOD, "add_(Tensor input, Operand alpha, Tensor other) -> Tensor", "",

@@ -61,10 +61,10 @@ void NT_VARIANT(nt_cpu_store)(void *to, nt_dtype to_dtype, const void *from, int
     case NT_INT32: CONVERT(int32_t, real, int32_of(x));
     case NT_UINT32: CONVERT(uint32_t, real, int64_of(x));
     case NT_INT64: CONVERT(int64_t, real, int64_of(x));
-    case NT_FLOAT8_E4M3FN: CONVERT(uint8_t, real, nt_narrow_float8_e4m3fn((float)x));
-    case NT_FLOAT8_E5M2: CONVERT(uint8_t, real, nt_narrow_float8_e5m2((float)x));
-    case NT_FLOAT16: CONVERT(uint16_t, real, nt_narrow_float16((float)x));
-    case NT_BFLOAT16: CONVERT(uint16_t, real, nt_narrow_bfloat16((float)x));
+    case NT_FLOAT8_E4M3FN: CONVERT(uint8_t, real, nt_round_to_float8_e4m3fn((float)x));
+    case NT_FLOAT8_E5M2: CONVERT(uint8_t, real, nt_round_to_float8_e5m2((float)x));
+    case NT_FLOAT16: CONVERT(uint16_t, real, nt_round_to_float16((float)x));
+    case NT_BFLOAT16: CONVERT(uint16_t, real, nt_round_to_bfloat16((float)x));
     case NT_FLOAT32: CONVERT(float, real, x);
     default: CONVERT(double, real, x);
     }

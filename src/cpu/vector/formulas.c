@@ -6,7 +6,7 @@
 
 #define K(literal) ((real)(literal))
 
-/* These take arguments, so that a row's bare name is left alone. */
+/* These take arguments, so that a primitive's bare name is left alone. */
 #undef isnan
 #undef isinf
 #define abs(...) real_abs(__VA_ARGS__)
@@ -74,8 +74,10 @@
 #ifdef NT_BUILDING_FLOAT32
 #define OF_ANGLE(name, x) \
     (moderate || real_abs(x) <= NT_MODERATE_ANGLE ? nt_##name##f(x) : real_##name(x))
-#define HAS_MODERATE_ANGLES(row) \
-    (((row) == NT_ROW_sin || (row) == NT_ROW_cos || (row) == NT_ROW_tan) && are_moderate(as, count))
+#define HAS_MODERATE_ANGLES(primitive)                                      \
+    (((primitive) == NT_PRIMITIVE_sin || (primitive) == NT_PRIMITIVE_cos || \
+      (primitive) == NT_PRIMITIVE_tan) &&                                   \
+     are_moderate(as, count))
 
 static bool are_moderate(const real *angles, int64_t count) {
     int all = 1;
@@ -84,7 +86,7 @@ static bool are_moderate(const real *angles, int64_t count) {
 }
 #else
 #define OF_ANGLE(name, x) real_##name(x)
-#define HAS_MODERATE_ANGLES(row) false
+#define HAS_MODERATE_ANGLES(primitive) false
 #endif
 
 /* Every name is loaded before the formula, since a load under a condition would keep the loop
@@ -101,13 +103,13 @@ static bool are_moderate(const real *angles, int64_t count) {
         const real *as = arguments[NT_SLOT_A], *bs = arguments[NT_SLOT_B];         \
         const real *cs = arguments[NT_SLOT_C], *ys = arguments[NT_SLOT_Y];         \
         const real *gs = arguments[NT_SLOT_G];                                     \
-        if (HAS_MODERATE_ANGLES(NT_ROW_##name)) {                                  \
+        if (HAS_MODERATE_ANGLES(NT_PRIMITIVE_##name)) {                            \
             EACH(formula, true)                                                    \
         } else {                                                                   \
             EACH(formula, false)                                                   \
         }                                                                          \
     }
-#define ENTRY(name, form, formula) [NT_ROW_##name][form] = name##_##form,
+#define ENTRY(name, form, formula) [NT_PRIMITIVE_##name][form] = name##_##form,
 
 #define UNARY(name, takes, value, of_a) \
     IF_##takes(FORM(name, 0, value)) GRADIENTS_IF_##takes(FORM(name, 1, of_a))
@@ -115,7 +117,8 @@ static bool are_moderate(const real *angles, int64_t count) {
     UNARY(name, takes, value, of_a) GRADIENTS_IF_##takes(FORM(name, 2, of_b))
 #define TERNARY(name, takes, value, of_a, of_b, of_c) \
     BINARY(name, takes, value, of_a, of_b) GRADIENTS_IF_##takes(FORM(name, 3, of_c))
-#define EVERY_FORM NT_UNARY_ROWS(UNARY) NT_BINARY_ROWS(BINARY) NT_TERNARY_ROWS(TERNARY)
+#define EVERY_FORM \
+    NT_UNARY_PRIMITIVES(UNARY) NT_BINARY_PRIMITIVES(BINARY) NT_TERNARY_PRIMITIVES(TERNARY)
 
 #define FORM LOOP
 EVERY_FORM

@@ -52,8 +52,8 @@ static void describe(const nt_call *call, nt_conv_job *job) {
     job->aligned = (inputs | (uintptr_t)conv->y) % 16 == 0;
     const nt_array partials = {.data = call->workspace,
                                .dtype = nt_compute_dtype(conv->shape.dtype)};
-    nt_plan_epilogue(&job->epilogue, &call->epilogue,
-                     conv->shape.pass == NT_CONV_WEIGHT ? &partials : call->out);
+    nt_prepare_epilogue(&job->epilogue, &call->epilogue,
+                        conv->shape.pass == NT_CONV_WEIGHT ? &partials : call->out);
 }
 
 /* Our kernels store whole packets wherever the channels allow it. */

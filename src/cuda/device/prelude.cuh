@@ -74,14 +74,14 @@ template <class T> NT_DEVICE uint16_t pack_float8_saturating(float low, float hi
     return same_type<T, float8_e5m2> ? pack_e5m2(low, high) : pack_e4m3(low, high);
 #else
     const auto code = [](float x) -> uint32_t {
-        if constexpr (same_type<T, float8_e4m3fn>) return nt_narrow_float8_e4m3fn(x);
-        else return nt_narrow_float8_e5m2(fabsf(x) > 57344.0f ? copysignf(57344.0f, x) : x);
+        if constexpr (same_type<T, float8_e4m3fn>) return nt_round_to_float8_e4m3fn(x);
+        else return nt_round_to_float8_e5m2(fabsf(x) > 57344.0f ? copysignf(57344.0f, x) : x);
     };
     return (uint16_t)(code(high) << 8 | code(low));
 #endif
 }
 
-template <class T> NT_DEVICE T narrow_float8(float x) {
+template <class T> NT_DEVICE T round_to_float8(float x) {
     // Halfway from the largest e5m2 to 2^16, rounding reaches infinity, which is the next code.
     const bool overflows = same_type<T, float8_e5m2> && fabsf(x) >= 61440.0f;
     return {(uint8_t)(pack_float8_saturating<T>(x, 0.0f) + overflows)};
@@ -92,7 +92,7 @@ template <class T, class W> NT_DEVICE T narrow(W x) {
     if constexpr (same_type<T, float16>) return {float16_of_float((float)x)};
     else if constexpr (same_type<T, bfloat16>) return {(uint16_t)pack_bfloat16((float)x, 0.0f)};
     else if constexpr (same_type<T, float8_e4m3fn> || same_type<T, float8_e5m2>)
-        return narrow_float8<T>((float)x);
+        return round_to_float8<T>((float)x);
     else if constexpr (same_type<T, bool>) return x != 0;
     else return (T)(wide<T>)x;
 }

@@ -2,7 +2,7 @@
 #include "dispatch/attrs/distance.h"
 
 #include "base/compiler.h"
-#include "cuda/distance/distance_args.h"
+#include "cuda/distance/distance.cu"
 #include "cuda/runtime/launch.h"
 
 static nt_pair_array pairs_of(const nt_array *array) {

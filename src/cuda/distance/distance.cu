@@ -5,8 +5,26 @@
 //          columns at a time, and a thread has 4 x 4 pairs. Backwards a thread has one element of a
 //          and goes through all rows of b, so that lanes read a row of b together.
 // Why:     the differences never reach memory, and no atomics leave an order open.
-#include "cuda/distance/distance_args.h"
+#include "dispatch/both/distance.h"
 
+enum { NT_DISTANCE_THREADS = 256, NT_DISTANCE_TILE = 64 };
+
+/* One value for each pair of rows. The strides are unused for a triangle. */
+typedef struct {
+    void *data;
+    int64_t strides[3];
+} nt_pair_array;
+
+typedef struct {
+    const void *a, *b;
+    nt_pair_array distances, gradient;
+    void *a_gradient;
+    int64_t batch, m, n, width;
+    double order;
+    int triangle;
+} nt_distance_arguments;
+
+#ifdef __CUDACC_RTC__
 using T = element<DTYPE>;
 constexpr int TILE = NT_DISTANCE_TILE, DEPTH = 16, SIDE = 16, PAIRS = TILE / SIDE;
 static_assert(SIDE * SIDE == NT_DISTANCE_THREADS, "the threads form a square");
@@ -90,3 +108,4 @@ extern "C" __global__ void __launch_bounds__(NT_DISTANCE_THREADS)
     }
     ((T *)args.a_gradient)[at] = sum;
 }
+#endif

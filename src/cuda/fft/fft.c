@@ -2,7 +2,7 @@
 #include "dispatch/attrs/fft.h"
 
 #include "base/compiler.h"
-#include "cuda/fft/fft_args.h"
+#include "cuda/fft/fft.cu"
 #include "cuda/runtime/launch.h"
 
 static int64_t length_of(const nt_call *call) {

@@ -5,8 +5,28 @@
 // Why:     a butterfly is a plain matrix product, since up to a radix of 16 that takes less time
 // than
 //          its loads and stores. Swapping the parts before and after makes the inverse.
-#include "cuda/fft/fft_args.h"
+#include "cuda/device/divisor.h"
 
+enum { NT_FFT_THREADS = 128, NT_FFT_LARGEST_RADIX = 16 };
+
+/* [outer, count, inner]: an operand of the op, or the whole lines between two passes. */
+typedef struct {
+    float *data;
+    int64_t count;
+    float scale;
+    int is_complex;
+    int swapped; /* its real and imaginary parts change places */
+    int doubles; /* as in nt_fft_attrs */
+} nt_fft_side;
+
+typedef struct {
+    nt_fft_side from, to;
+    int64_t length, threads;
+    nt_divisor inner, butterflies; /* the latter of one line */
+    nt_divisor done;               /* the product of the earlier passes' radices */
+} nt_fft_arguments;
+
+#ifdef __CUDACC_RTC__
 using position = choose<WIDE_OFFSETS, uint64_t, uint32_t>::type;
 
 struct alignas(8) number {
@@ -73,3 +93,4 @@ extern "C" __global__ void __launch_bounds__(NT_FFT_THREADS)
         else args.to.data[at] = y.re;
     }
 }
+#endif

@@ -123,7 +123,7 @@ void nt_cuda_index_visit(const nt_call *call, const nt_index_map *map, int actio
     plan_loop(&loop, map, map->values->shape, false);
     nt_index_arguments arguments = {0};
     const size_t table_bytes =
-        action == NT_INDEX_COMBINE ? nt_plan_sum_table(call, &arguments.table) : 0;
+        action == NT_INDEX_COMBINE ? nt_prepare_sum_table(call, &arguments.table) : 0;
     if (table_bytes) nt_cuda_zero(call, call->workspace, table_bytes);
     launch_visit(call, map, &loop, action, &arguments);
 }

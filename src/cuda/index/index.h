@@ -15,7 +15,7 @@ typedef struct {
 } nt_index_map;
 
 /* `action` is NT_INDEX_READ, NT_INDEX_WRITE or NT_INDEX_COMBINE. The last takes a call of
- * nt_op_index_put, whose workspace is as nt_plan_sum_table asks. */
+ * nt_op_index_put, whose workspace is as nt_prepare_sum_table asks. */
 void nt_cuda_index_visit(const nt_call *call, const nt_index_map *map, int action);
 
 /* A write in row-major order, which uses the call's workspace. */

@@ -32,7 +32,7 @@ static size_t put_workspace_bytes(const nt_call *call) {
     const nt_index_map map = put_map(call);
     nt_sum_table table;
     return needs_order(&map) ? nt_cuda_index_ordered_bytes(call, &map)
-                             : nt_plan_sum_table(call, &table);
+                             : nt_prepare_sum_table(call, &table);
 }
 
 static void run_put(const nt_call *call) {

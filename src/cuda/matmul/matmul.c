@@ -59,7 +59,7 @@ bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
                            .device = nt_cuda_device_of(call),
                            .bias = has_bias ? call->in[2].data : NULL,
                            .out = call->out->data};
-    if (epilogue) nt_plan_epilogue(&job->epilogue, &call->epilogue, call->out);
+    if (epilogue) nt_prepare_epilogue(&job->epilogue, &call->epilogue, call->out);
     nt_matmul_shape *shape = &job->shape;
     shape->batch = a->ndim == 3 ? a->shape[0] : 1;
     shape->m = a->shape[last - 1];
@@ -119,7 +119,7 @@ static nt_fit fit(const nt_call *call) {
     if (!expr) return NT_RUNS_FASTER;
     if (!nt_dtype_is_float(call->out->dtype)) return NT_CANNOT_RUN;
     nt_cuda_stage stage;
-    nt_plan_epilogue(&stage, &call->epilogue, call->out);
+    nt_prepare_epilogue(&stage, &call->epilogue, call->out);
     const int packet = nt_packet_elements(call->out->dtype);
     const bool has_packets = call->out->shape[call->out->ndim - 1] % packet == 0;
     /* Casts, as of weights' gradients, are cheaper in one batch than as one more kernel each. */

@@ -1,5 +1,5 @@
 /* Batch, group and instance norm: how the work is cut into teams, and the three launches. */
-#include "cuda/norm/channel_norm_args.h"
+#include "cuda/norm/channel_norm.cu"
 
 #include "cuda/pointwise/stage.h"
 #include "cuda/runtime/teams.h"
@@ -74,9 +74,9 @@ static plan complete(plan p, const nt_call *call) {
     p.dtype = call->in[0].dtype;
     if (p.parameter_dtype == NT_DTYPE_DEFAULT) p.parameter_dtype = nt_compute_dtype(p.dtype);
     p.planes = attrs->inner > 1;
-    nt_plan_prologue(&p.prologue, &call->prologue, call->in);
-    nt_plan_epilogue(&p.epilogue, &call->epilogue,
-                     nt_array_present(call->out) ? call->out : call->in);
+    nt_prepare_prologue(&p.prologue, &call->prologue, call->in);
+    nt_prepare_epilogue(&p.epilogue, &call->epilogue,
+                        nt_array_present(call->out) ? call->out : call->in);
     a->prologue = p.prologue.args;
     a->epilogue = p.epilogue.args;
     a->first_pass = true;
@@ -145,7 +145,7 @@ static void read_stored_value(plan *p, const nt_stage *prologue) {
         const bool is_alike = p->prologue.variant.accesses[expr->input_count + j] == NT_STAGE_ALIKE;
         if (!is_alike || expr->results[j] != expr->results[0] || prologue->out[j].dtype != p->dtype)
             continue;
-        nt_plan_prologue(&p->prologue, &(nt_stage){0}, &prologue->out[j]);
+        nt_prepare_prologue(&p->prologue, &(nt_stage){0}, &prologue->out[j]);
         p->arguments.prologue = p->prologue.args;
         return;
     }

@@ -9,10 +9,37 @@
 // Assumes: whole, aligned packets of VECTOR, along `inner` with PLANES and else along the channels.
 // Why:     the first pass runs from the end, where x's producer has just been, and the last from
 //          the start, where the first has, so that both begin in L2. Sums have a fixed order.
+#include "cuda/device/stage_args.h"
+
+#define NT_CHANNEL_NORM_THREADS 256
+/* The values of the wide type in a partial sum, and in a channel's factors. */
+#define NT_CHANNEL_ENTRY_VALUES 4
+
+/* Pointers are NULL for what is absent. */
+typedef struct {
+    const void *x; /* of the backward pass; the forward pass reads x through its prologue */
+    const void *weight, *bias;
+    void *running_mean, *running_var;
+    int64_t *batches;
+    void *mean, *rstd, *dweight, *dbias;
+    void *partials; /* [batch, channels, splits] */
+    void *factors;  /* [batch, channels] */
+    int64_t batch, outer, channels, inner, groups;
+    int64_t positions;  /* the packets that hold one channel of one sample */
+    nt_divisor packets; /* in `inner` */
+    nt_divisor group_channels;
+    uint32_t tiles;  /* the teams that share out the channels */
+    uint32_t splits; /* and those that share out the positions */
+    int32_t frozen;
+    int32_t first_pass; /* no launch has yet stored the prologue's results */
+    double eps, momentum;
+    nt_stage_args prologue, epilogue;
+} nt_channel_norm_arguments;
+
+#ifdef __CUDACC_RTC__
 #include "cuda/device/ptx_dependent_launch.cuh"
 #include "cuda/device/team.cuh"
 #include "cuda/device/walk.h"
-#include "cuda/norm/channel_norm_args.h"
 
 using T = element<DTYPE>;
 using P = element<PARAMETER_DTYPE>;
@@ -316,3 +343,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         loaded.after.apply(a.epilogue, offset, results, valid);
     });
 }
+#endif

@@ -21,8 +21,8 @@ typedef struct {
 static stages stages_of(const nt_call *call, const nt_array *x,
                         const nt_array *const parameters[4]) {
     stages s = {.parameter_dtype = x->dtype};
-    nt_plan_prologue(&s.prologue, &call->prologue, call->in);
-    nt_plan_epilogue(&s.epilogue, &call->epilogue, nt_array_present(call->out) ? call->out : x);
+    nt_prepare_prologue(&s.prologue, &call->prologue, call->in);
+    nt_prepare_epilogue(&s.epilogue, &call->epilogue, nt_array_present(call->out) ? call->out : x);
     s.vector =
         (int)nt_min64(nt_packet_elements(x->dtype), nt_min64(s.prologue.vector, s.epilogue.vector));
     if (nt_misalignment(x->data)) s.vector = 1;

@@ -1,6 +1,6 @@
 #include "dispatch/attrs/assertion.h"
 
-#include "cuda/pointwise/assertion_args.h"
+#include "cuda/pointwise/assertion.cu"
 #include "cuda/runtime/launch.h"
 
 static void run(const nt_call *call) {

@@ -17,7 +17,8 @@ static const char *namespace_of(const nt_expr_node *node) {
                                                                         : "formulas";
 }
 
-/* A function whose parameters are the names in the row's formula, so that its text stands as is. */
+/* A function whose parameters are the names in the primitive's formula, so that its text stands as
+ * is. */
 static void write_formula(nt_text *source, const nt_expr_node *node, const char *name, int number) {
     const char *type = wide_type(node->compute), *separator = "";
     nt_text_printf(source, "namespace %s { NT_DEVICE %s %s_step%d(", namespace_of(node), type, name,
@@ -28,11 +29,12 @@ static void write_formula(nt_text *source, const nt_expr_node *node, const char 
         separator = ", ";
     }
     nt_text_printf(source, ") { using number = %s; return (number)(%s); } }\n", type,
-                   nt_rows[node->row].formulas[node->form]);
+                   nt_primitives[node->primitive].formulas[node->form]);
 }
 
 static void write_call(nt_text *source, const nt_expr_node *node, const char *name, int number) {
-    const bool stays_unrounded = nt_dtype_is_half(node->dtype) && node->row != NT_ROW_identity;
+    const bool stays_unrounded =
+        nt_dtype_is_half(node->dtype) && node->primitive != NT_PRIMITIVE_identity;
     const char *separator = "";
     nt_text_printf(source, "widen(narrow<element<%d>>(%s::%s_step%d(",
                    stays_unrounded ? NT_FLOAT32 : node->dtype, namespace_of(node), name, number);

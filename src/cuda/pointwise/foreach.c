@@ -1,6 +1,6 @@
 /* nt_op_foreach and nt_op_foreach_norm: as many tensors to a launch as its arguments can name. */
 #include "base/compiler.h"
-#include "cuda/pointwise/foreach_norm_args.h"
+#include "cuda/pointwise/foreach_norm.cu"
 #include "cuda/pointwise/pointwise.h"
 #include "cuda/runtime/walk.h"
 #include "dispatch/attrs/elementwise.h"

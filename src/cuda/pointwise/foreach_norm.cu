@@ -3,8 +3,22 @@
 // Assumes: nothing about alignment or length; a tensor may be empty.
 // Why:     two stages sum in a fixed order, so a clipped training run repeats bit for bit.
 //          Totals are doubles, and a thread adds again in double if its float sum is out of range.
+#include "cuda/device/group_table.h"
+#include "dispatch/both/distance.h"
+
+#define NT_FOREACH_NORM_THREADS 256
+#define NT_FOREACH_NORM_BLOCK_BYTES 32768
+
+/* Each group is one tensor. */
+typedef struct {
+    double *partials; /* one for each block */
+    void *norms;      /* one for each group */
+    double order;
+    nt_group_table table;
+} nt_foreach_norm_arguments;
+
+#ifdef __CUDACC_RTC__
 #include "cuda/device/ptx_dependent_launch.cuh"
-#include "cuda/pointwise/foreach_norm_args.h"
 
 using T = element<DTYPE>;
 using W = wide<T>;
@@ -90,3 +104,4 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if constexpr (ORDER == NT_ORDER_OTHER) sum = pow(sum, 1.0 / arguments.order);
     if (threadIdx.x == 0) ((W *)arguments.norms)[blockIdx.x] = (W)sum;
 }
+#endif

@@ -35,8 +35,9 @@ static const nt_expr COPIES[] = {[1] = COPY_OF(NT_UINT8),
 static bool is_copy(const nt_call *call, const nt_expr *expr) {
     if (expr->input_count != 1 || expr->result_count != 1 || expr->node_count > 2) return false;
     const nt_expr_node *result = &expr->nodes[expr->results[0]];
-    const bool is_input = result->kind == NT_NODE_INPUT ||
-                          (result->kind == NT_NODE_CALL && result->row == NT_ROW_identity);
+    const bool is_input =
+        result->kind == NT_NODE_INPUT ||
+        (result->kind == NT_NODE_CALL && result->primitive == NT_PRIMITIVE_identity);
     return is_input && result->dtype == call->in[0].dtype && result->dtype == call->out[0].dtype;
 }
 

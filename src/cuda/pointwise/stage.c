@@ -95,12 +95,12 @@ static void plan_fused(nt_cuda_stage *plan, const nt_stage *stage, const nt_arra
                      o >= inputs);
 }
 
-void nt_plan_prologue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own) {
+void nt_prepare_prologue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own) {
     if (stage->expr) plan_fused(plan, stage, own);
     else plan_plain(plan, own, 0);
 }
 
-void nt_plan_epilogue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own) {
+void nt_prepare_epilogue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own) {
     if (stage->expr) plan_fused(plan, stage, own);
     else plan_plain(plan, own, 1);
 }

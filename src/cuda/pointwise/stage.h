@@ -24,8 +24,8 @@ typedef struct {
 } nt_cuda_stage;
 
 /* `own` is the op's input 0 or output 0. */
-void nt_plan_prologue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own);
-void nt_plan_epilogue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own);
+void nt_prepare_prologue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own);
+void nt_prepare_epilogue(nt_cuda_stage *plan, const nt_stage *stage, const nt_array *own);
 
 /* For a kernel that works in packets of `vector`, has registers for so many large inputs of a
  * stage, and adds up no result. */

@@ -3,7 +3,7 @@
 #include "cuda/runtime/launch.h"
 #include "dispatch/attrs/matmul.h"
 
-#include "cuda/quantized/float8_cast_args.h"
+#include "cuda/quantized/float8_cast.cu"
 
 #define MAX_PEAKS 1024
 #define VALUES_A_BLOCK (32 * NT_FLOAT8_PEAK_THREADS) /* or more, when the peaks are found */

@@ -5,8 +5,22 @@
 // Assumes: x is contiguous; if ALIGNED, each of its rows is whole runs of 8 on 16 bytes.
 // Why:     the second kernel goes backwards, to start on what the first left in L2. Sizes are
 //          compared as bits, which puts NaN above all.
+#define NT_FLOAT8_PEAK_THREADS 1024
+#define NT_FLOAT8_CAST_TILE 128
+
+typedef struct {
+    const void *x;
+    int64_t rows, columns;
+    uint8_t *straight, *turned; /* either may be NULL */
+    int64_t straight_pitch, turned_pitch;
+    float *scale;
+    uint32_t *peaks; /* the bits of the largest size that each block of the first kernel met */
+    uint32_t peak_count, column_tiles;
+    float largest; /* of the float8 type */
+} nt_float8_cast_args;
+
+#ifdef __CUDACC_RTC__
 #include "cuda/device/ptx_dependent_launch.cuh"
-#include "cuda/quantized/float8_cast_args.h"
 
 using source = element<DTYPE>;
 using target = element<RESULT_DTYPE>;
@@ -119,3 +133,4 @@ extern "C" __global__ void __launch_bounds__(256) float8_cast(const nt_float8_ca
     store_square(straight, args.straight, row, args.rows, column, args.straight_pitch);
     store_square(turned, args.turned, column, args.columns, row, args.turned_pitch);
 }
+#endif

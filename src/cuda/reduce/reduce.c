@@ -2,7 +2,7 @@
 #include "cuda/reduce/reduce.h"
 
 #include "cuda/pointwise/stage.h"
-#include "cuda/reduce/reduce_args.h"
+#include "cuda/reduce/reduce.cu"
 #include "cuda/runtime/teams.h"
 #include "dispatch/attrs/reduce.h"
 #include "dispatch/loop.h"
@@ -102,8 +102,8 @@ static bool plan_reduce(const nt_call *call, reduce_plan *plan) {
     const nt_reduce_attrs *attrs = call->attrs;
     const nt_cuda_device *device = nt_cuda_device_of(call);
     if (!device) return false;
-    nt_plan_prologue(&plan->prologue, &call->prologue, call->in);
-    nt_plan_epilogue(&plan->epilogue, &call->epilogue, call->out);
+    nt_prepare_prologue(&plan->prologue, &call->prologue, call->in);
+    nt_prepare_epilogue(&plan->epilogue, &call->epilogue, call->out);
     plan->args = (nt_reduce_arguments){.prologue = plan->prologue.args,
                                        .epilogue = plan->epilogue.args,
                                        .misalignment = nt_misalignment(call->in->data) /

@@ -10,8 +10,34 @@
 // Assumes: where VECTOR > 1, the innermost loop has stride 1. With ACROSS or NESTED, it also holds
 //          whole packets, and all packets are aligned.
 // Why:     no atomics, so that the order, and with it the rounding, is the same in every run.
+#include "cuda/device/stage_args.h"
+
+enum {
+    NT_REDUCE_MAX_DIMS = 12,
+    NT_REDUCE_THREADS = 256,
+    NT_REDUCE_BLOCKS_PER_PROCESSOR = 4,
+    NT_REDUCE_PARTIAL_BYTES = 16 /* the most that a partial result takes */
+};
+
+/* Nested loops, the innermost first. */
+typedef struct {
+    int64_t count;
+    int ndim;
+    int64_t shape[NT_REDUCE_MAX_DIMS], strides[NT_REDUCE_MAX_DIMS];
+} nt_reduce_loops;
+
+typedef struct {
+    nt_stage_args prologue, epilogue;
+    int misalignment; /* of the input, in elements */
+    void *partials;   /* [splits, kept.count] */
+    int splits;
+    double divisor;
+    nt_reduce_loops kept, reduced; /* their strides are those of `in` */
+    int64_t out_strides[NT_REDUCE_MAX_DIMS];
+} nt_reduce_arguments;
+
+#ifdef __CUDACC_RTC__
 #include "cuda/device/team.cuh"
-#include "cuda/reduce/reduce_args.h"
 
 using T = element<DTYPE>;
 using W = element<TOTAL_DTYPE>;
@@ -196,3 +222,4 @@ extern "C" __global__ void __launch_bounds__(NT_REDUCE_THREADS)
     if (threadIdx.y == 0 && exists)
         result[0].store(args, offset_of(output, args.kept, args.out_strides));
 }
+#endif

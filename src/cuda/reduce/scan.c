@@ -1,6 +1,6 @@
 /* Launches running totals. */
 #include "dispatch/attrs/scan.h"
-#include "cuda/reduce/scan_args.h"
+#include "cuda/reduce/scan.cu"
 #include "cuda/runtime/teams.h"
 
 enum {

@@ -4,8 +4,23 @@
 //          total each chunk, scan those totals, and scan each chunk from the total before it.
 // Assumes: contiguous arrays of DTYPE.
 // Why:     no block waits for another, so the order is fixed.
-#include "cuda/reduce/scan_args.h"
+enum {
+    NT_SCAN_THREADS = 128,
+    NT_SCAN_BATCH = 8,       /* loads that a thread has in flight */
+    NT_SCAN_TOTAL_BYTES = 16 /* the most that the total of a chunk takes */
+};
 
+/* Each line along the middle of [outer, length, inner] is cut into `chunks` of `chunk_length`. */
+typedef struct {
+    const void *in, *factors;
+    void *out;    /* NULL: write each chunk's total instead */
+    void *totals; /* [outer, inner, chunks]; beside `out`, their running totals, or NULL */
+    int64_t outer, length, inner, chunks, chunk_length;
+    int lanes; /* threads of a chunk: a power of two, at most 32 */
+    int reverse;
+} nt_scan_arguments;
+
+#ifdef __CUDACC_RTC__
 using T = element<DTYPE>;
 using W = wide<T>;
 using result = choose<same_type<W, int64_t>, int64_t, T>::type;
@@ -155,3 +170,4 @@ extern "C" __global__ void __launch_bounds__(NT_SCAN_THREADS)
     scan_totals(const nt_scan_arguments args) {
     scan_chunk<true>(args);
 }
+#endif

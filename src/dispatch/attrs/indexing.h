@@ -33,7 +33,7 @@ typedef struct {
 
 /* Lays out the table that a call of nt_op_index_put needs in its workspace, and returns its size.
  * That is 0 unless it adds 16-bit floats. */
-size_t nt_plan_sum_table(const nt_call *call, nt_sum_table *table);
+size_t nt_prepare_sum_table(const nt_call *call, nt_sum_table *table);
 
 /* nt_op_embedding           in: weight [rows, width], ids [count]    out: [count, width]
  * nt_op_embedding_backward  in: gradient [count, width], ids [count] out: [rows, width], all of it

@@ -25,7 +25,7 @@ NT_MINIFLOAT float nt_value_of_code(int format, uint32_t code) {
 NT_MINIFLOAT uint32_t nt_code_of_value(int format, float value) {
     const int bits = NT_CODE_BITS(format);
     const float number = value == value ? value : 0.0F, high = (float)((1 << (bits - 1)) - 1);
-    if (bits == 6) return nt_narrow_float6(number, NT_CODE_EXPONENT_BITS(format));
+    if (bits == 6) return nt_round_to_float6(number, NT_CODE_EXPONENT_BITS(format));
     const float within = number > high ? high : number < -high - 1 ? -high - 1 : number;
     /* Beside 1.5 * 2^23, a float's last place is 1. */
     return nt_bits_of_float(within + 12582912.0F) & ((1U << bits) - 1);

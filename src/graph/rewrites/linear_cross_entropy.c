@@ -13,8 +13,8 @@ static bool bind_scaling(nt_bound *bound, nt_operand in, nt_operand factors, int
     int inputs[2];
     inputs[0] = nt_builder_input(&builder, in.layout.dtype, NT_RANK_TENSOR);
     inputs[1] = nt_builder_input(&builder, factors.layout.dtype, NT_RANK_TENSOR);
-    const int result =
-        nt_builder_cast(&builder, nt_builder_call(&builder, NT_ROW_mul, inputs), out.layout.dtype);
+    const int result = nt_builder_cast(
+        &builder, nt_builder_call(&builder, NT_PRIMITIVE_mul, inputs), out.layout.dtype);
     factors.layout.ndim = in.layout.ndim;
     for (int d = 0; d < in.layout.ndim; d++) {
         factors.layout.shape[d] = in.layout.shape[d];

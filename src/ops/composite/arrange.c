@@ -1,5 +1,4 @@
 /* Rearrangements that are made of views, cat and flip. */
-#include "novatorch/arrange.h"
 
 #include "ops/ops.h"
 #include "tensor/layout.h"

@@ -63,52 +63,56 @@ nt_tensor *nt_angle(nt_tensor *x) {
 static const struct {
     const char *real, *imaginary;
     bool squares;
-} formulas[NT_ROW_COUNT] = {
-    [NT_ROW_identity] = {"a", "b", false},
-    [NT_ROW_neg] = {"-a", "-b", false},
-    [NT_ROW_abs] = {"a == 0 && b == 0 ? 0 : sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", NULL,
-                    true},
-    [NT_ROW_exp] = {"exp(a) * cos(b)", "exp(a) * sin(b)", false},
-    [NT_ROW_log] = {"log(a * a + b * b) / 2", "atan2(b, a)", true},
-    [NT_ROW_sqrt] = {"sqrt(sqrt(a * a + b * b)) * cos(atan2(b, a) / 2)",
-                     "sqrt(sqrt(a * a + b * b)) * sin(atan2(b, a) / 2)", true},
-    [NT_ROW_pow] = {POWER_SIZE " * cos(" POWER_ANGLE ")", POWER_SIZE " * sin(" POWER_ANGLE ")",
-                    true},
-    [NT_ROW_square] = {"a * a - b * b", "2 * a * b", false},
-    [NT_ROW_reciprocal] = {"a / (a * a + b * b)", "-b / (a * a + b * b)", true},
-    [NT_ROW_add] = {"a + c", "b + d", false},
-    [NT_ROW_sub] = {"a - c", "b - d", false},
-    [NT_ROW_mul] = {"a * c - b * d", "a * d + b * c", false},
-    [NT_ROW_div] = {"(a * c + b * d) / (c * c + d * d)", "(b * c - a * d) / (c * c + d * d)", true},
-    [NT_ROW_sign] = {"a / sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)",
-                     "b / sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", true},
-    [NT_ROW_isnan] = {"isnan(a) || isnan(b)", NULL, false},
-    [NT_ROW_isinf] = {"isinf(a) || isinf(b)", NULL, false},
-    [NT_ROW_isfinite] = {"isfinite(a) && isfinite(b)", NULL, false},
-    [NT_ROW_eq] = {"a == c && b == d", NULL, false},
-    [NT_ROW_ne] = {"a != c || b != d", NULL, false},
-    [NT_ROW_add_scaled] = {"a + c * e - d * f", "b + c * f + d * e", false},
-    [NT_ROW_where] = {"a != 0 ? c : e", "a != 0 ? d : f", false},
+} formulas[NT_PRIMITIVE_COUNT] = {
+    [NT_PRIMITIVE_identity] = {"a", "b", false},
+    [NT_PRIMITIVE_neg] = {"-a", "-b", false},
+    [NT_PRIMITIVE_abs] = {"a == 0 && b == 0 ? 0 : sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", NULL,
+                          true},
+    [NT_PRIMITIVE_exp] = {"exp(a) * cos(b)", "exp(a) * sin(b)", false},
+    [NT_PRIMITIVE_log] = {"log(a * a + b * b) / 2", "atan2(b, a)", true},
+    [NT_PRIMITIVE_sqrt] = {"sqrt(sqrt(a * a + b * b)) * cos(atan2(b, a) / 2)",
+                           "sqrt(sqrt(a * a + b * b)) * sin(atan2(b, a) / 2)", true},
+    [NT_PRIMITIVE_pow] = {POWER_SIZE " * cos(" POWER_ANGLE ")",
+                          POWER_SIZE " * sin(" POWER_ANGLE ")", true},
+    [NT_PRIMITIVE_square] = {"a * a - b * b", "2 * a * b", false},
+    [NT_PRIMITIVE_reciprocal] = {"a / (a * a + b * b)", "-b / (a * a + b * b)", true},
+    [NT_PRIMITIVE_add] = {"a + c", "b + d", false},
+    [NT_PRIMITIVE_sub] = {"a - c", "b - d", false},
+    [NT_PRIMITIVE_mul] = {"a * c - b * d", "a * d + b * c", false},
+    [NT_PRIMITIVE_div] = {"(a * c + b * d) / (c * c + d * d)", "(b * c - a * d) / (c * c + d * d)",
+                          true},
+    [NT_PRIMITIVE_sign] = {"a / sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)",
+                           "b / sqrt(a == 0 && b == 0 ? 1 : a * a + b * b)", true},
+    [NT_PRIMITIVE_isnan] = {"isnan(a) || isnan(b)", NULL, false},
+    [NT_PRIMITIVE_isinf] = {"isinf(a) || isinf(b)", NULL, false},
+    [NT_PRIMITIVE_isfinite] = {"isfinite(a) && isfinite(b)", NULL, false},
+    [NT_PRIMITIVE_eq] = {"a == c && b == d", NULL, false},
+    [NT_PRIMITIVE_ne] = {"a != c || b != d", NULL, false},
+    [NT_PRIMITIVE_add_scaled] = {"a + c * e - d * f", "b + c * f + d * e", false},
+    [NT_PRIMITIVE_where] = {"a != 0 ? c : e", "a != 0 ? d : f", false},
 };
 
-static nt_tensor *evaluate_part(nt_row row, const char *formula, nt_tensors parts) {
+static nt_tensor *evaluate_part(nt_primitive primitive, const char *formula, nt_tensors parts) {
     const char *names = (const char *[]){"a b", "a b c d", "a b c d e f"}[parts.count / 2 - 1];
-    return formulas[row].squares ? nt_evaluate_as(NT_FLOAT64, NT_FLOAT32, formula, names, parts)
-                                 : nt_evaluate(formula, names, parts);
+    return formulas[primitive].squares
+               ? nt_evaluate_as(NT_FLOAT64, NT_FLOAT32, formula, names, parts)
+               : nt_evaluate(formula, names, parts);
 }
 
 /* A real factor or divisor acts on each part alone, so that infinity never meets its zero. */
-static nt_tensor *scale_parts(nt_row row, nt_tensor *const *parts, bool real_comes_first) {
+static nt_tensor *scale_parts(nt_primitive primitive, nt_tensor *const *parts,
+                              bool real_comes_first) {
     nt_tensor *const *z = parts + 2 * real_comes_first, *factor = parts[real_comes_first ? 0 : 2];
-    return nt_complex(nt_pointwise(row, NT_LIST(z[0], factor), NULL),
-                      nt_pointwise(row, NT_LIST(z[1], factor), NULL));
+    return nt_complex(nt_pointwise(primitive, NT_LIST(z[0], factor), NULL),
+                      nt_pointwise(primitive, NT_LIST(z[1], factor), NULL));
 }
 
-nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands, nt_tensor *out) {
-    if (!formulas[row].real)
+nt_tensor *nt_complex_pointwise(const char *op, nt_primitive primitive, nt_tensors operands,
+                                nt_tensor *out) {
+    if (!formulas[primitive].real)
         return nt_fail(NT_ERROR_UNSUPPORTED,
                        "%s: it does not take complex64; work on the parts, real and imag", op);
-    if (out && formulas[row].imaginary && !is_complex(out))
+    if (out && formulas[primitive].imaginary && !is_complex(out))
         return nt_fail(NT_ERROR_DTYPE, "%s: a complex result cannot be stored as %s", op,
                        nt_dtype_name(nt_dtype_of(out)));
     const nt_scope scope = nt_scope_begin();
@@ -122,14 +126,15 @@ nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands,
     }
     const nt_tensors all_parts = {parts, 2 * operands.count};
     nt_tensor *y;
-    if (row == NT_ROW_mul && !is_complex(operands.items[0])) {
-        y = scale_parts(row, parts, true);
-    } else if ((row == NT_ROW_mul || row == NT_ROW_div) && !is_complex(operands.items[1])) {
-        y = scale_parts(row, parts, false);
+    if (primitive == NT_PRIMITIVE_mul && !is_complex(operands.items[0])) {
+        y = scale_parts(primitive, parts, true);
+    } else if ((primitive == NT_PRIMITIVE_mul || primitive == NT_PRIMITIVE_div) &&
+               !is_complex(operands.items[1])) {
+        y = scale_parts(primitive, parts, false);
     } else {
-        y = evaluate_part(row, formulas[row].real, all_parts);
-        if (formulas[row].imaginary)
-            y = nt_complex(y, evaluate_part(row, formulas[row].imaginary, all_parts));
+        y = evaluate_part(primitive, formulas[primitive].real, all_parts);
+        if (formulas[primitive].imaginary)
+            y = nt_complex(y, evaluate_part(primitive, formulas[primitive].imaginary, all_parts));
     }
     return nt_scope_end_keeping(scope, out ? nt_copy_(out, y, false) : y);
 }

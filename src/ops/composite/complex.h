@@ -4,8 +4,9 @@
 
 #include "novatorch/pointwise.h"
 
-/* As nt_pointwise. A row that has no complex form is NT_ERROR_UNSUPPORTED, and names `op`. */
-nt_tensor *nt_complex_pointwise(const char *op, nt_row row, nt_tensors operands, nt_tensor *out);
+/* As nt_pointwise. A primitive that has no complex form is NT_ERROR_UNSUPPORTED, and names `op`. */
+nt_tensor *nt_complex_pointwise(const char *op, nt_primitive primitive, nt_tensors operands,
+                                nt_tensor *out);
 
 typedef nt_tensor *nt_linear_reduction(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype);
 

@@ -1,5 +1,4 @@
-/* Pointwise ops that are one formula over the rows, and so one kernel. */
-#include "novatorch/formulas.h"
+/* Pointwise ops that are one formula over the primitives, and so one kernel. */
 
 #include <math.h>
 

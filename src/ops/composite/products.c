@@ -1,5 +1,4 @@
 /* Products that are made of nt_matmul and broadcasting. */
-#include "novatorch/products.h"
 
 #include "ops/ops.h"
 

@@ -1,5 +1,4 @@
 /* Reads and writes by index that are made of gather, scatter and sort. */
-#include "novatorch/selection.h"
 
 #include "ops/ops.h"
 #include "tensor/layout.h"

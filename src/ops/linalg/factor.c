@@ -1,4 +1,5 @@
 /* Cholesky, QR, eigen and singular value decompositions, and their gradients. */
+#include "dispatch/apply.h"
 #include "ops/linalg/host.h"
 
 typedef void backward_rule(void *context, nt_tensors gradients, nt_tensors saved,
@@ -8,7 +9,7 @@ typedef void backward_rule(void *context, nt_tensors gradients, nt_tensors saved
 static nt_tensors record(const char *name, backward_rule *backward, nt_tensor *a,
                          nt_tensors factors) {
     const nt_function function = {.name = name, .backward = backward, .saved = factors};
-    return nt_record_function(&function, NT_LIST(a), factors);
+    return nt_hooks.note_function(&function, NT_LIST(a), factors);
 }
 
 static nt_tensor *item(nt_tensors list, int index) {
@@ -140,7 +141,7 @@ nt_tensors nt_eigh(nt_tensor *x) {
     return nt_matrices_back(scope, record("LinalgEighBackward0", eigh_backward, a, factors), x);
 }
 
-static bool needs_vectors(const nt_tensor *x) { return nt_requires_grad(x) && nt_grad_enabled(); }
+static bool needs_vectors(const nt_tensor *x) { return nt_needs_grad(x) && nt_grad_enabled(); }
 
 nt_tensor *nt_eigvalsh(nt_tensor *x) {
     if (needs_vectors(x)) return item(nt_eigh(x), 0);
@@ -234,6 +235,6 @@ nt_tensor *nt_pinv(nt_tensor *x, double atol, double rtol) {
                          nt_mul(nt_unsqueeze(inverted, -1), nt_transposed(item(factors, 0))));
     const nt_function function = {
         .name = "LinalgPinvBackward0", .backward = pinv_backward, .saved = NT_LIST(a, p)};
-    p = item(nt_record_function(&function, NT_LIST(a), NT_LIST(p)), 0);
+    p = item(nt_hooks.note_function(&function, NT_LIST(a), NT_LIST(p)), 0);
     return nt_scope_end_keeping(scope, nt_to(p, nt_options_of(x), NT_PRESERVE_FORMAT, false));
 }

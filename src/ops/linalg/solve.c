@@ -51,7 +51,7 @@ static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system
                                   .backward = solve_backward,
                                   .context = (void *)kind,
                                   .saved = NT_LIST(a, x)};
-    const nt_tensors recorded = nt_record_function(&function, NT_LIST(a, b), NT_LIST(x));
+    const nt_tensors recorded = nt_hooks.note_function(&function, NT_LIST(a, b), NT_LIST(x));
     return recorded.count ? recorded.items[0] : NULL;
 }
 
@@ -144,7 +144,7 @@ static nt_tensor *determinant(nt_tensor *a) {
 
 /* Gives `value`, [..., 1, 1], its history, and drops those two dimensions. */
 static nt_tensor *record_scalars(const nt_function *function, nt_tensor *a, nt_tensor *value) {
-    const nt_tensors recorded = nt_record_function(function, NT_LIST(a), NT_LIST(value));
+    const nt_tensors recorded = nt_hooks.note_function(function, NT_LIST(a), NT_LIST(value));
     return nt_squeeze(recorded.count ? recorded.items[0] : NULL, NT_INTS(-2, -1));
 }
 
@@ -184,7 +184,7 @@ static nt_tensor *cofactors(nt_tensor *a) {
     nt_tensor *y = nt_mul(determinant(nt_matmul(u, vh)), nt_matmul(nt_mul(u, products), vh));
     const nt_function function = {.name = "LinalgDetBackwardBackward0",
                                   .backward = cofactors_backward};
-    const nt_tensors recorded = nt_record_function(&function, NT_LIST(a), NT_LIST(y));
+    const nt_tensors recorded = nt_hooks.note_function(&function, NT_LIST(a), NT_LIST(y));
     return recorded.count ? recorded.items[0] : NULL;
 }
 

@@ -21,12 +21,12 @@ inline uint32_t pack_bfloat16(float low, float high) {
 #include "tensor/minifloat.h"
 
 inline uint16_t pack_e4m3(float low, float high) {
-    return (uint16_t)(nt_narrow_float8_e4m3fn(high) << 8 | nt_narrow_float8_e4m3fn(low));
+    return (uint16_t)(nt_round_to_float8_e4m3fn(high) << 8 | nt_round_to_float8_e4m3fn(low));
 }
 
 inline uint16_t pack_e5m2(float low, float high) {
     const auto code = [](float x) {
-        return nt_narrow_float8_e5m2(fabsf(x) > 57344.0f ? copysignf(57344.0f, x) : x);
+        return nt_round_to_float8_e5m2(fabsf(x) > 57344.0f ? copysignf(57344.0f, x) : x);
     };
     return (uint16_t)(code(high) << 8 | code(low));
 }

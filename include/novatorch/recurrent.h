@@ -1,17 +1,8 @@
-/* What PyTorch's other layers compute, as functions of their weights. */
-#ifndef NOVATORCH_LAYERS_H
-#define NOVATORCH_LAYERS_H
+/* Recurrent layers, as functions of their weights. */
+#ifndef NOVATORCH_RECURRENT_H
+#define NOVATORCH_RECURRENT_H
 
 #include "novatorch/tensor.h"
-
-/* x1 [..., in1], x2 [..., in2], weight [out, in1, in2], bias [out] or NULL -> [..., out]. */
-NT_API nt_tensor *nt_bilinear(nt_tensor *x1, nt_tensor *x2, nt_tensor *weight, nt_tensor *bias);
-/* x divided by its norm over `dims`, or by `eps` if that is larger. */
-NT_API nt_tensor *nt_normalize(nt_tensor *x, double order, nt_ints dims, double eps);
-/* a and b broadcast. */
-NT_API nt_tensor *nt_cosine_similarity(nt_tensor *a, nt_tensor *b, int64_t dim, double eps);
-/* int64 ids [...] -> int64 [..., classes]. With `classes` -1 it waits, to find the largest id. */
-NT_API nt_tensor *nt_one_hot(nt_tensor *ids, int64_t classes);
 
 typedef enum { NT_CELL_TANH, NT_CELL_RELU, NT_CELL_GRU, NT_CELL_LSTM } nt_cell_kind;
 
