@@ -123,6 +123,7 @@ def test_no_write_is_lost_while_a_queue_moves_a_tensor():
             x += 1
             writes += 1
         assert queue.get().unique().tolist() == x.unique().tolist() == [writes]
+    queue.close(), queue.join_thread()
 
 
 def read_and_try_to_write(whole, head, tail, layer, channel):

@@ -158,6 +158,8 @@ class RunLog:
             success, failure = (json.dumps(self._stamped(_ending(x))) + "\n" for x in (0, "%"))
             if not _C._append_at_exit(os.dup(file.fileno()), success, *failure.split("%")):
                 self.end()
+            file.close()
+            self._file = None
 
     def _open(self) -> IO[bytes]:
         import fcntl

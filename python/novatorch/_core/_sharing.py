@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import resource
 import tempfile
 import threading
 import weakref
@@ -25,6 +26,15 @@ from novatorch._core._types import DTYPES
 _POOL_BYTES, _MOST_POOLED_BYTES, _ALIGNMENT_BYTES = 16 << 20, 2 << 20, 64
 
 
+def _keep_descriptors_available(descriptor: int) -> None:
+    """The usual soft limit of 1,024 would be used up by 500 large tensors, or by a full queue."""
+    os.close(lowest_free := os.dup(descriptor))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * lowest_free:
+        wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 class _Segment(mmap.mmap):
     """A mapped file. The tensors in it keep it alive."""
 
@@ -32,12 +42,14 @@ class _Segment(mmap.mmap):
         return super().__new__(cls, descriptor, size_bytes)
 
     def __init__(self, descriptor: int, size_bytes: int) -> None:
+        _keep_descriptors_available(descriptor)
         self.descriptor, self.used_bytes = descriptor, 0
         self.requested: set[int] = set()  # the offsets that `share_memory_` was called for
         self.address = _C.frombuffer(self, dtype=DTYPES["uint8"]).data_ptr()
         weakref.finalize(self, os.close, descriptor).atexit = False  # queues flush at exit
 
     def __reduce__(self) -> tuple[Any, ...]:
+        _keep_descriptors_available(self.descriptor)
         return _open_segment, (reduction.DupFd(self.descriptor), len(self))
 
     def take(self, offset: int, size_bytes: int) -> Tensor:
@@ -46,7 +58,7 @@ class _Segment(mmap.mmap):
 
 _segments: weakref.WeakValueDictionary[int, _Segment] = weakref.WeakValueDictionary()  # by storage
 _received: weakref.WeakValueDictionary[Any, _Segment] = weakref.WeakValueDictionary()  # by file
-_pool: weakref.WeakValueDictionary[int, _Segment] = weakref.WeakValueDictionary()  # by process
+_pool: dict[int, _Segment] = {}  # by process; it outlives its tensors, so that the next share it
 _lock = threading.Lock()
 
 
