@@ -23,9 +23,9 @@ typedef struct {
 struct nt_operand {
     nt_buffer *buffer;
     nt_layout layout;
+    double divisor; /* of an expression's output: unless 0, it gets a sum, divided by this */
     bool on_host;   /* a number that is passed by value */
     bool also_read; /* of an output: the step may read it */
-    double divisor; /* of an expression's output: unless 0, it gets a sum, divided by this */
 
     /* The graph sets these. A copy keeps `step`, which tells nt_replace where it came from. */
     bool is_output;

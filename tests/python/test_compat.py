@@ -27,6 +27,15 @@ def test_each_name_is_pytorchs_and_comes_from_the_table(path, torch):
             assert value is entry, name
 
 
+def test_a_folder_left_by_an_older_release_does_not_hide_a_module(tmp_path):
+    (tmp_path / "_inductor" / "__pycache__").mkdir(parents=True)
+    program = (
+        f"import novatorch; novatorch.__path__.append({str(tmp_path)!r});"
+        "from novatorch._inductor import cudagraph_mark_step_begin"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
 def test_a_placeholder_can_be_mentioned_but_not_used():
     from novatorch.distributed.tensor import DTensor
 

@@ -91,7 +91,8 @@ def test_a_complex_parameter_steps_as_two_real_ones(name, settings, device):
 
         def closure():
             parameter.grad = view(pairs**3)
-            nn.utils.clip_grad_norm_(parameter, 2)
+            if name != "LBFGS":  # it would take the differences of clipped gradients for curvature
+                nn.utils.clip_grad_norm_(parameter, 2)
             return (pairs**4).sum()
 
         for _ in range(3):
@@ -203,6 +204,14 @@ def test_clipping(limit, order, device, torch):
         return norm, [p.grad for p in parameters], fw.nn.utils.clip_grad_norm_([], 1)
 
     assert_same(run(novatorch, device), run(torch, "cpu"))
+
+
+@pytest.mark.parametrize("size", [1.0, 2.0**-80, 2.0**70])
+def test_the_norm_of_a_gradient_that_is_mostly_zeros(size, device):
+    parameter = nn.Parameter(novatorch.zeros(40_000, device=device))
+    parameter.grad = novatorch.zeros_like(parameter)
+    parameter.grad[100:164] = size
+    assert nn.utils.clip_grad_norm_(parameter, math.inf).item() == 8 * size
 
 
 def test_grad_scaler_skips_overflows_as_pytorchs_does(device, torch):

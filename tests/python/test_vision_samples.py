@@ -46,7 +46,8 @@ def described(value):
     return value if isinstance(value, str) else [type(value).__name__, notes, value]
 
 
-CORNERS = [[0, 0], [29, 0], [29, 20], [0, 20]], [[3, 1], [26, 4], [28, 18], [1, 16]]
+# No edge goes through a pixel's centre, where rounding would decide what is inside.
+CORNERS = [[0, 0], [29, 0], [29, 20], [0, 20]], [[3, 1], [26, 5], [28, 18], [1, 16]]
 TOGETHER = {
     "resize": lambda t: t.Resize(13),
     "resize-exactly": lambda t: t.Resize(np.array([5, 4]) if t is v2 else (5, 4)),

@@ -6,7 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -34,15 +34,22 @@ def _entry(module: str, name: str) -> Any:
 
 
 class _TableModules:
-    """Makes the modules of the table that have no file. Python asks it after its own finders."""
+    """Makes the modules of the table that have no file.
+
+    It goes before Python's own finders, which would take the folder that an older release left
+    behind for an empty package.
+    """
 
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.startswith("novatorch.") and name in _rows():
+        if not name.startswith("novatorch."):
+            return None
+        found = PathFinder.find_spec(name, path)
+        if (found is None or found.origin is None) and name in _rows():
             return ModuleSpec(name, _TableModules, is_package=True)  # type: ignore[arg-type]
-        return None
+        return found
 
     @staticmethod
     def create_module(spec: ModuleSpec) -> None:
@@ -127,7 +134,7 @@ def _answer_in(module: ModuleType) -> None:
 def answer_for_missing_names() -> None:
     """Gives these answers to `_C` and to each public module of the package that is loaded."""
     if _TableModules not in sys.meta_path:
-        sys.meta_path.append(_TableModules)
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _TableModules)
     for name, module in list(sys.modules.items()):
         is_public = name.partition(".")[0] == "novatorch" and "._" not in name
         if is_public or name == "novatorch._C":

@@ -2,7 +2,7 @@
 // Tiling:  norm_partials gives each block 32 KB of one tensor; norm_totals has a block per tensor.
 // Assumes: nothing about alignment or length; a tensor may be empty.
 // Why:     two stages sum in a fixed order, so a clipped training run repeats bit for bit.
-//          Totals are doubles, and a thread adds again in double if its float sum is out of range.
+//          Totals are doubles, and a block adds again in double if its float sum is out of range.
 #include "cuda/device/group_table.h"
 #include "dispatch/both/distance.h"
 
@@ -85,9 +85,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const bool is_whole =
         ORDER != NT_ORDER_OTHER && count == BLOCK_ELEMENTS && (uint64_t)x % 16 == 0;
     double sum = is_whole ? sum_whole_block(x, order) : sum_singly(x, count, order);
-    if (ORDER != NT_ORDER_INFINITE && !(sum > 1e-25 && sum < 1e38))
-        sum = sum_singly(x, count, arguments.order);
     sum = combine_block(sum);
+    const bool is_out_of_range = threadIdx.x == 0 && !(sum > 1e-25 && sum < 1e38);
+    if (ORDER != NT_ORDER_INFINITE && __syncthreads_or(is_out_of_range))
+        sum = combine_block(sum_singly(x, count, arguments.order));
     if (threadIdx.x == 0) arguments.partials[blockIdx.x] = sum;
 }
 
