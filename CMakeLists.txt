@@ -45,7 +45,7 @@ else()
 endif()
 target_link_libraries(novatorch_core PUBLIC ${system_libraries})
 
-foreach(room base tensor expr dispatch profile ops autograd graph nn optim io llm dist)
+foreach(room base tensor expr dispatch profile ops autograd graph nn optim io llm dist onnx)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${room}/*.c)
   list(FILTER sources EXCLUDE REGEX "_${other_system}\\.c$")
   target_sources(novatorch_core PRIVATE ${sources})

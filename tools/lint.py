@@ -24,7 +24,7 @@ LAYERS = (
     ("autograd",),
     ("graph",),
     ("nn", "optim", "io"),
-    ("llm", "dist"),
+    ("llm", "dist", "onnx"),
 )
 LEVELS = {layer: level for level, layers in enumerate(LAYERS) for layer in layers}
 SYSTEM_HEADER = re.compile(r"<(sys/.*|(dirent|dlfcn|fcntl|pthread|sched|unistd|windows)\.h)>")

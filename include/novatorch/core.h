@@ -13,12 +13,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(_WIN32) && defined(NT_BUILDING_LIBRARY)
-#define NT_API __declspec(dllexport)
-#elif defined(__GNUC__) && !defined(_WIN32)
-#define NT_API __attribute__((visibility("default")))
+#ifdef __cplusplus
+#include <initializer_list>
+#define NT_LINKAGE extern "C"
 #else
-#define NT_API
+#define NT_LINKAGE
+#endif
+
+#if defined(_WIN32) && defined(NT_BUILDING_LIBRARY)
+#define NT_API NT_LINKAGE __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define NT_API NT_LINKAGE __attribute__((visibility("default")))
+#else
+#define NT_API NT_LINKAGE
 #endif
 
 #if defined(__MINGW32__) && !defined(__clang__)
@@ -84,8 +91,22 @@ typedef struct {
     int count;
 } nt_ints;
 
-#define NT_INTS(...) \
-    ((nt_ints){(const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
+#ifdef __cplusplus
+/* C++ has no array literal that outlives its statement, so the items go into the current scope. */
+template <typename List, typename Item> List nt_list_in_scope(std::initializer_list<Item> items) {
+    Item *copy = static_cast<Item *>(nt_scope_alloc(items.size() + 1, sizeof(Item)));
+    int count = 0;
+    for (Item item : items)
+        if (copy) copy[count++] = item;
+    return List{copy, count};
+}
+#define NT_LIST_OF(List, Item, ...) (nt_list_in_scope<List, Item>({__VA_ARGS__}))
+#else
+#define NT_LIST_OF(List, Item, ...) \
+    ((List){(Item const[]){__VA_ARGS__}, sizeof((Item[]){__VA_ARGS__}) / sizeof(Item)})
+#endif
+
+#define NT_INTS(...) NT_LIST_OF(nt_ints, int64_t, __VA_ARGS__)
 #define NT_SHAPE(...) NT_INTS(__VA_ARGS__)
 #define NT_NO_INTS ((nt_ints){NULL, 0})
 

@@ -3,7 +3,7 @@
 #ifndef NOVATORCH_OPTIM_H
 #define NOVATORCH_OPTIM_H
 
-#include "novatorch/tensor.h"
+#include "novatorch/io.h"
 
 /* PyTorch's optimizers. The comments list what a rule reads besides the settings of every rule. */
 typedef enum {
@@ -72,6 +72,10 @@ NT_API void nt_optimizer_set_lr(nt_optimizer *optimizer, double lr); /* of every
 NT_API void nt_optimizer_step(nt_optimizer *optimizer);
 /* Drops the gradients. */
 NT_API void nt_optimizer_zero_grad(nt_optimizer *optimizer);
+/* The very tensors that it keeps, so nt_save stores its state and nt_load_into restores it. For
+ * parameter 3, counted over all groups, they are "state.3.step" and such as "state.3.exp_avg". The
+ * settings, the learning rate included, are not among them. */
+NT_API nt_named_tensors nt_optimizer_state(nt_optimizer *optimizer);
 
 /* The gradients of those parameters that have one. */
 NT_API nt_tensors nt_grads_of(nt_tensors parameters);

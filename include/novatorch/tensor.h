@@ -47,9 +47,7 @@ typedef struct {
     int count;
 } nt_tensors;
 
-#define NT_LIST(...)                                 \
-    ((nt_tensors){(nt_tensor *const[]){__VA_ARGS__}, \
-                  sizeof((nt_tensor *[]){__VA_ARGS__}) / sizeof(nt_tensor *)})
+#define NT_LIST(...) NT_LIST_OF(nt_tensors, nt_tensor *, __VA_ARGS__)
 #define NT_NO_TENSORS ((nt_tensors){NULL, 0})
 
 /* nt_scope_end_keeping for a list, whose items may be NULL. Empty after an error. */

@@ -1,5 +1,5 @@
 /* The C optimizer and its helpers. The Python tests compare each rule with PyTorch's. */
-#include "check.h"
+#include "scratch.h"
 
 static void sgd_momentum_starts_as_the_first_gradient(void) {
     nt_tensor *early = nt_parameter(FLOATS(1, 2)), *late = nt_parameter(FLOATS(1, 2));
@@ -30,6 +30,35 @@ static void adamw_decays_by_group(void) {
     CHECK_CLOSE(plain, FLOATS(9.9f, 10.1f), 1e-6);
     nt_optimizer_add_group(optimizer, NT_LIST(plain), nt_adam(1));
     CHECK_ERROR(NT_ERROR_VALUE, "given before");
+}
+
+static void take_steps(nt_optimizer *optimizer, nt_tensor *weight, int count) {
+    for (int i = 0; i < count; i++) {
+        nt_optimizer_zero_grad(optimizer);
+        nt_backward(nt_sum(nt_sin(weight), NT_NO_INTS, false, NT_DTYPE_DEFAULT));
+        nt_optimizer_step(optimizer);
+    }
+}
+
+static void a_restored_optimizer_goes_on_exactly(void) {
+    const nt_path path = scratch_path("optimizer.safetensors");
+    const nt_update updates[] = {nt_adam(0.1), nt_sgd(0.1, 0.9), nt_rmsprop(0.1)};
+    for (size_t i = 0; i < sizeof updates / sizeof *updates; i++) {
+        nt_tensor *weight = nt_parameter(FLOATS(1, 2)), *idle = nt_parameter(FLOATS(3));
+        nt_optimizer *first = nt_optimizer_new(NT_LIST(idle, weight), updates[i]);
+        take_steps(first, weight, 3);
+        nt_save(path.str, nt_optimizer_state(first), NT_NO_METADATA);
+
+        nt_tensor *copy = nt_parameter(nt_clone(nt_detach(weight), NT_PRESERVE_FORMAT));
+        nt_optimizer *second = nt_optimizer_new(NT_LIST(idle, copy), updates[i]);
+        nt_load_into(path.str, nt_optimizer_state(second));
+        take_steps(first, weight, 2);
+        take_steps(second, copy, 2);
+        CHECK_CLOSE(copy, weight, 0);
+    }
+    nt_optimizer *other = nt_optimizer_new(NT_LIST(nt_parameter(FLOATS(3))), nt_adam(1));
+    nt_load_into(path.str, nt_optimizer_state(other));
+    CHECK_ERROR(NT_ERROR_VALUE, "state.0.exp_avg");
 }
 
 static void clipping_returns_the_norm_before(void) {
@@ -70,6 +99,7 @@ static void warmup_cosine_meets_its_corners(void) {
 int main(void) {
     RUN(sgd_momentum_starts_as_the_first_gradient);
     RUN(adamw_decays_by_group);
+    RUN(a_restored_optimizer_goes_on_exactly);
     RUN(clipping_returns_the_norm_before);
     RUN(the_loss_scale_follows_overflows);
     RUN(warmup_cosine_meets_its_corners);

@@ -78,6 +78,15 @@ def test_the_manuals_program_builds_by_pkg_config(
     assert ("libnovatorch" in run("ldd", tmp_path / "a.out")) == (linking == "shared")
 
 
+@pytest.mark.parametrize("name", ["g++", "clang++"])
+def test_a_cpp_program_links_and_runs(name, repository, libraries, flags, run, tmp_path):
+    compiler = shutil.which(name) or pytest.skip(f"needs {name}")
+    source = repository / "tests/install/program.cpp"
+    linked = [*flags("--cflags", "--libs"), f"-Wl,-rpath,{libraries}"]
+    run(compiler, "-std=c++11", "-Wall", "-Wextra", "-Werror", source, *linked, cwd=tmp_path)
+    assert run("./a.out", cwd=tmp_path).split() == ["[4,", "3]", "12"]
+
+
 @pytest.mark.parametrize("target", ["novatorch::novatorch", "novatorch::static"])
 def test_the_examples_build_by_the_cmake_package(
     target, compiler, repository, prefix, run, tmp_path
