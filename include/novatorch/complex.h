@@ -1,7 +1,5 @@
-/* Complex numbers, computed on their real and imaginary parts, with gradients. Of the rows of
- * pointwise.h, these take them: identity, add, sub, mul, div, neg, abs, exp, log, sqrt, pow,
- * square, reciprocal, sign, add_scaled, eq, ne, isnan, isinf, isfinite and where. So do nt_sum,
- * nt_mean, nt_vector_norm and nt_matmul. */
+/* Complex numbers, computed on their real and imaginary parts, with gradients. They are taken by the
+ * primitives of pointwise.h that need no order, by sums, products and norms, and by matmuls. */
 #ifndef NOVATORCH_COMPLEX_H
 #define NOVATORCH_COMPLEX_H
 
@@ -10,7 +8,7 @@
 /* Views. The real part of a real tensor is that tensor. */
 NT_API nt_tensor *nt_real(nt_tensor *x);
 NT_API nt_tensor *nt_imag(nt_tensor *x);
-/* From float32 parts, which broadcast. */
+/* From float32 or float64 parts, which broadcast. */
 NT_API nt_tensor *nt_complex(nt_tensor *real, nt_tensor *imaginary);
 NT_API nt_tensor *nt_polar(nt_tensor *magnitude, nt_tensor *angle);
 /* A copy; or x itself if it is real. */

@@ -27,12 +27,22 @@ typedef enum {
      * the second. */
     NT_FLOAT8_E4M3FN,
     NT_FLOAT8_E5M2,
+    NT_COMPLEX128,
+    /* It is stored, moved and converted, and has the arithmetic that ignores signs: ==, +, -, *,
+     * sums and the bitwise ops but for >>. Other ops fail. */
+    NT_UINT64,
     NT_DTYPE_COUNT
 } nt_dtype;
 
 NT_API const char *nt_dtype_name(nt_dtype dtype); /* PyTorch's, such as "float32" */
 NT_API size_t nt_dtype_size(nt_dtype dtype);
 NT_API bool nt_dtype_is_float(nt_dtype dtype);
+NT_API bool nt_dtype_is_complex(nt_dtype dtype);
+NT_API bool nt_dtype_is_signed(nt_dtype dtype);
+/* The dtype of a complex number's parts; any other dtype is returned as it is. */
+NT_API nt_dtype nt_real_dtype(nt_dtype dtype);
+/* The complex dtype that holds a float's values. Integers count as the default float. */
+NT_API nt_dtype nt_complex_dtype(nt_dtype dtype);
 NT_API nt_dtype nt_promote_types(nt_dtype a, nt_dtype b);
 /* False, with an error that names `op`, if the value lies outside the dtype's range. */
 NT_API bool nt_check_fits(const char *op, double value, nt_dtype dtype);
@@ -80,6 +90,7 @@ NT_API size_t nt_storage_bytes(const nt_tensor *x);
 NT_API uintptr_t nt_storage_id(const nt_tensor *x);
 NT_API bool nt_same_storage(const nt_tensor *a, const nt_tensor *b);
 NT_API nt_dtype nt_dtype_of(const nt_tensor *x);
+NT_API bool nt_is_complex(const nt_tensor *x);
 NT_API nt_device nt_device_of(const nt_tensor *x);
 NT_API bool nt_is_contiguous(const nt_tensor *x, nt_memory_format format);
 NT_API bool nt_is_pinned(const nt_tensor *x);
@@ -96,7 +107,9 @@ NT_API bool nt_all_present(const char *op, nt_tensors tensors);
 /* A number as an operand: it goes with tensors on any device and does not widen their dtype. */
 NT_API nt_tensor *nt_number(double value);
 NT_API nt_tensor *nt_integer(int64_t value);
+NT_API nt_tensor *nt_unsigned(uint64_t value);
 NT_API nt_tensor *nt_boolean(bool value);
+NT_API nt_tensor *nt_complex_number(double real, double imaginary);
 
 NT_API nt_tensor *nt_empty(nt_ints shape, nt_options options);
 NT_API nt_tensor *nt_empty_strided(nt_ints shape, nt_ints strides, nt_options options);

@@ -8,17 +8,17 @@ bool is_array(PyObject *object) { return PyObject_CheckBuffer(object) && !PyByte
 static nt_dtype dtype_of_buffer(const Py_buffer *view) {
     static const struct {
         const char *letters;
-        nt_dtype by_size[9];
+        nt_dtype by_size[17];
     } formats[] = {
         {"?", {[1] = NT_BOOL}},
         {"bhilqn", {[1] = NT_INT8, [2] = NT_INT16, [4] = NT_INT32, [8] = NT_INT64}},
-        {"BHILQN", {[1] = NT_UINT8, [2] = NT_UINT16, [4] = NT_UINT32}},
+        {"BHILQN", {[1] = NT_UINT8, [2] = NT_UINT16, [4] = NT_UINT32, [8] = NT_UINT64}},
         {"efd", {[2] = NT_FLOAT16, [4] = NT_FLOAT32, [8] = NT_FLOAT64}},
-        {"Z", {[8] = NT_COMPLEX64}},
+        {"Z", {[8] = NT_COMPLEX64, [16] = NT_COMPLEX128}},
     };
     const char *format = view->format ? view->format : "B";
     format += strspn(format, PY_LITTLE_ENDIAN ? "@=<" : "@=>!");
-    for (int i = 0; i < COUNT_OF(formats) && *format && view->itemsize <= 8; i++)
+    for (int i = 0; i < COUNT_OF(formats) && *format && view->itemsize <= 16; i++)
         if (strchr(formats[i].letters, *format) && formats[i].by_size[view->itemsize])
             return formats[i].by_size[view->itemsize];
     if (strchr("<>!", *format))
@@ -27,7 +27,7 @@ static nt_dtype dtype_of_buffer(const Py_buffer *view) {
     nt_fail(
         NT_ERROR_TYPE,
         "from_numpy: can't convert an array of format '%s'; the supported types are float64, "
-        "float32, float16, complex64, int64, int32, int16, int8, uint32, uint16, uint8 and bool",
+        "float32, float16, complex128, complex64, int64, int32, int16, int8, uint64, uint32, uint16, uint8 and bool",
         format);
     return NT_DTYPE_DEFAULT;
 }
@@ -59,7 +59,8 @@ nt_tensor *tensor_over_array(PyObject *array, bool may_copy) {
     const nt_options options = {dtype_of_buffer(view), NT_CPU};
     int64_t sizes[PyBUF_MAX_NDIM], strides[PyBUF_MAX_NDIM];
     const nt_ints shape = {sizes, view->ndim};
-    bool shareable = !nt_failed() && (uintptr_t)view->buf % (size_t)view->itemsize == 0;
+    const size_t alignment = nt_dtype_size(nt_real_dtype(options.dtype));
+    bool shareable = !nt_failed() && (uintptr_t)view->buf % alignment == 0;
     for (int i = 0; i < view->ndim && !nt_failed(); i++) {
         const Py_ssize_t stride_bytes = view->strides[i];
         const bool usable = stride_bytes >= 0 && stride_bytes % view->itemsize == 0;

@@ -40,7 +40,7 @@ static PyObject *raise_mismatch(python_binding *first, int form, const python_ca
 }
 
 static int dtype_category(nt_dtype dtype) {
-    if (dtype == NT_COMPLEX64) return 3;
+    if (nt_dtype_is_complex(dtype)) return 3;
     return nt_dtype_is_float(dtype) ? 2 : dtype != NT_BOOL;
 }
 

@@ -30,7 +30,7 @@ static match convert_int(PyObject *value, int64_t *result) {
     const match outcome = convert_single(value, &single);
     if (outcome != MATCHED) return outcome;
     const nt_dtype dtype = nt_dtype_of(single);
-    if (nt_dtype_is_float(dtype) || dtype == NT_BOOL || dtype == NT_COMPLEX64) return MISMATCHED;
+    if (nt_dtype_is_float(dtype) || dtype == NT_BOOL || nt_is_complex(single)) return MISMATCHED;
     *result = nt_item_integer(single);
     return unless_failed();
 }
@@ -111,6 +111,7 @@ static match convert_dtype(PyObject *value, nt_dtype *result) {
     }
     if (value == (PyObject *)&PyFloat_Type) *result = NT_FLOAT64;
     else if (value == (PyObject *)&PyLong_Type) *result = NT_INT64;
+    else if (value == (PyObject *)&PyComplex_Type) *result = NT_COMPLEX128;
     else if (value == (PyObject *)&PyBool_Type) *result = NT_BOOL;
     else return MISMATCHED;
     return MATCHED;

@@ -2,18 +2,19 @@
 #include "extension.h"
 
 static bool is_integral(nt_dtype dtype) {
-    return !nt_dtype_is_float(dtype) && dtype != NT_COMPLEX64;
+    return !nt_dtype_is_float(dtype) && !nt_dtype_is_complex(dtype);
 }
 
 static nt_tensor *integer_operand(PyObject *object) {
-    const int64_t value = PyLong_AsLongLong(object);
-    return value == -1 && PyErr_Occurred() ? NULL : nt_integer(value);
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (!overflow) return nt_integer(value);
+    const uint64_t large = PyLong_AsUnsignedLongLong(object);
+    return PyErr_Occurred() ? NULL : nt_unsigned(large);
 }
 
 static nt_tensor *complex_operand(PyObject *object) {
-    const float parts[] = {(float)PyComplex_RealAsDouble(object),
-                           (float)PyComplex_ImagAsDouble(object)};
-    return nt_from_data(parts, NT_NO_INTS, (nt_options){NT_COMPLEX64, NT_CPU});
+    return nt_complex_number(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
 }
 
 /* NumPy's scalars count as Python's: they do not widen a tensor. */
@@ -44,7 +45,7 @@ typedef struct {
     int64_t sizes[NT_MAX_DIMS];
     int ndim;       /* -1 until the first value is met */
     int known;      /* how many of the sizes are */
-    nt_dtype dtype; /* first inferred; then int64, float64 or complex64, which `cursor` holds */
+    nt_dtype dtype; /* first inferred; then the widest of a kind, which `cursor` holds */
     char *cursor;   /* NULL on the first walk */
 } data_walk;
 
@@ -77,11 +78,13 @@ static bool walk_number(data_walk *walk, int depth, PyObject *number, nt_dtype d
         *(double *)walk->cursor = PyFloat_AsDouble(number);
     } else if (walk->dtype == NT_INT64) {
         *(int64_t *)walk->cursor = PyLong_AsLongLong(number);
+    } else if (walk->dtype == NT_UINT64) {
+        *(uint64_t *)walk->cursor = PyLong_AsUnsignedLongLong(number);
     } else {
-        ((float *)walk->cursor)[0] = (float)PyComplex_RealAsDouble(number);
-        ((float *)walk->cursor)[1] = (float)PyComplex_ImagAsDouble(number);
+        ((double *)walk->cursor)[0] = PyComplex_RealAsDouble(number);
+        ((double *)walk->cursor)[1] = PyComplex_ImagAsDouble(number);
     }
-    walk->cursor += sizeof(int64_t);
+    walk->cursor += nt_dtype_size(walk->dtype);
     return !PyErr_Occurred();
 }
 
@@ -94,7 +97,7 @@ static bool walk_tensor(data_walk *walk, int depth, PyObject *object) {
     for (int i = 0; i < ndim && done; i++) done = meet_size(walk, depth + i, nt_size(x, i));
     done = done && meet_values(walk, depth + ndim, nt_dtype_of(x));
     if (done && walk->cursor) {
-        const size_t bytes = (size_t)nt_numel(x) * sizeof(int64_t);
+        const size_t bytes = (size_t)nt_numel(x) * nt_dtype_size(walk->dtype);
         nt_read(nt_cast(nt_detach(x), walk->dtype), walk->cursor, bytes);
         walk->cursor += bytes;
     }
@@ -106,7 +109,7 @@ static bool walk_data(data_walk *walk, int depth, PyObject *data) {
     if (PyFloat_CheckExact(data)) return walk_number(walk, depth, data, nt_default_dtype());
     if (PyLong_Check(data))
         return walk_number(walk, depth, data, PyBool_Check(data) ? NT_BOOL : NT_INT64);
-    if (PyComplex_Check(data)) return walk_number(walk, depth, data, NT_COMPLEX64);
+    if (PyComplex_Check(data)) return walk_number(walk, depth, data, nt_complex_dtype(nt_default_dtype()));
     if (is_tensor(data) || is_array(data)) return walk_tensor(walk, depth, data);
     if (PyFloat_Check(data)) return walk_number(walk, depth, data, nt_default_dtype());
     if (!PySequence_Check(data) || PyUnicode_Check(data))
@@ -124,18 +127,15 @@ static bool walk_data(data_walk *walk, int depth, PyObject *data) {
 }
 
 static nt_dtype widest_like(nt_dtype dtype) {
-    return dtype == NT_COMPLEX64 ? dtype : is_integral(dtype) ? NT_INT64 : NT_FLOAT64;
+    if (nt_dtype_is_complex(dtype)) return NT_COMPLEX128;
+    return dtype == NT_UINT64 ? dtype : is_integral(dtype) ? NT_INT64 : NT_FLOAT64;
 }
 
-/* `wide` is int64 or float64. */
+/* `wide` is real. */
 static bool all_fit(nt_tensor *wide, nt_dtype dtype) {
-    const void *values = nt_data(wide);
-    const bool are_integers = nt_dtype_of(wide) == NT_INT64;
-    for (int64_t i = 0, count = nt_numel(wide); i < count; i++) {
-        const double value =
-            are_integers ? (double)((const int64_t *)values)[i] : ((const double *)values)[i];
-        if (!nt_check_fits("tensor", value, dtype)) return false;
-    }
+    const double *values = nt_data(nt_cast(wide, NT_FLOAT64));
+    for (int64_t i = 0, count = values ? nt_numel(wide) : 0; i < count; i++)
+        if (!nt_check_fits("tensor", values[i], dtype)) return false;
     return true;
 }
 
@@ -145,12 +145,13 @@ static nt_tensor *read_nested(PyObject *data, nt_dtype *dtype) {
     if (!walk_data(&walk, 0, data)) return NULL;
     if (!walk.dtype) walk.dtype = nt_default_dtype();
     if (!*dtype) *dtype = walk.dtype;
-    if (walk.dtype == NT_COMPLEX64 && *dtype != NT_COMPLEX64 && *dtype != NT_BOOL)
+    if (nt_dtype_is_complex(walk.dtype) && !nt_dtype_is_complex(*dtype) && *dtype != NT_BOOL)
         return nt_fail(NT_ERROR_TYPE,
-                       "tensor: got complex data for %s; pass its real part, or use complex64",
+                       "tensor: got complex data for %s; pass its real part, or use a complex dtype",
                        nt_dtype_name(*dtype));
-    const bool wants_floats = nt_dtype_is_float(*dtype) && is_integral(walk.dtype);
-    walk.dtype = widest_like(wants_floats ? *dtype : walk.dtype);
+    /* Integers are read as what they become, since that may hold more than int64. */
+    const bool holds_more = !is_integral(*dtype) || *dtype == NT_UINT64;
+    walk.dtype = widest_like(holds_more && is_integral(walk.dtype) ? *dtype : walk.dtype);
     nt_tensor *wide = nt_empty((nt_ints){walk.sizes, walk.known}, (nt_options){walk.dtype, NT_CPU});
     if (nt_numel(wide) == 0) return wide;
     walk.cursor = nt_data(wide);
@@ -176,9 +177,10 @@ nt_tensor *tensor_from_data(PyObject *data, nt_options options) {
 static PyObject *build_list(nt_ints shape, nt_dtype dtype, const char **cursor) {
     if (shape.count == 0) {
         const void *value = *cursor;
-        *cursor += sizeof(int64_t);
-        const float *parts = value;
-        if (dtype == NT_COMPLEX64) return PyComplex_FromDoubles((double)parts[0], (double)parts[1]);
+        *cursor += nt_dtype_size(widest_like(dtype));
+        const double *parts = value;
+        if (nt_dtype_is_complex(dtype)) return PyComplex_FromDoubles(parts[0], parts[1]);
+        if (dtype == NT_UINT64) return PyLong_FromUnsignedLongLong(*(const uint64_t *)value);
         if (dtype == NT_BOOL) return PyBool_FromLong(*(const int64_t *)value != 0);
         return is_integral(dtype) ? PyLong_FromLongLong(*(const int64_t *)value)
                                   : PyFloat_FromDouble(*(const double *)value);
@@ -194,10 +196,10 @@ static PyObject *build_list(nt_ints shape, nt_dtype dtype, const char **cursor) 
 
 PyObject *tensor_to_list(nt_tensor *x) {
     const nt_dtype dtype = nt_dtype_of(x);
-    const size_t count = (size_t)nt_numel(x);
-    char *values = nt_scope_alloc(count + 1, sizeof(int64_t));
+    const size_t count = (size_t)nt_numel(x), item_bytes = nt_dtype_size(widest_like(dtype));
+    char *values = nt_scope_alloc(count + 1, item_bytes);
     nt_tensor *host = nt_to(nt_detach(x), (nt_options){dtype, NT_CPU}, NT_PRESERVE_FORMAT, false);
-    nt_read(nt_cast(host, widest_like(dtype)), values, count * sizeof(int64_t));
+    nt_read(nt_cast(host, widest_like(dtype)), values, count * item_bytes);
     const char *cursor = values;
     return nt_failed() ? NULL : build_list(nt_shape(host), dtype, &cursor);
 }
@@ -209,7 +211,7 @@ PyObject *tensor_to_item(nt_tensor *x) {
             "item: a Tensor with %lld elements cannot be converted to Scalar; use tolist()",
             (long long)nt_numel(x));
     const nt_dtype dtype = nt_dtype_of(x);
-    if (dtype == NT_COMPLEX64) return tensor_to_list(nt_view(nt_detach(x), NT_NO_INTS));
+    if (nt_is_complex(x) || dtype == NT_UINT64) return tensor_to_list(nt_view(nt_detach(x), NT_NO_INTS));
     if (nt_dtype_is_float(dtype)) return PyFloat_FromDouble(nt_item(x));
     const int64_t value = nt_item_integer(x);
     return dtype == NT_BOOL ? PyBool_FromLong(value != 0) : PyLong_FromLongLong(value);

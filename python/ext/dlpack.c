@@ -36,14 +36,13 @@ static const char legacy_name[] = "dltensor", versioned_name[] = "dltensor_versi
 static uint8_t code_of(nt_dtype dtype) {
     switch (dtype) {
     case NT_BOOL: return DL_BOOL;
-    case NT_UINT8:
-    case NT_UINT16:
-    case NT_UINT32: return DL_UINT;
     case NT_BFLOAT16: return DL_BFLOAT;
     case NT_FLOAT8_E4M3FN: return DL_FLOAT8_E4M3FN;
     case NT_FLOAT8_E5M2: return DL_FLOAT8_E5M2;
-    case NT_COMPLEX64: return DL_COMPLEX;
-    default: return nt_dtype_is_float(dtype) ? DL_FLOAT : DL_INT;
+    case NT_COMPLEX64:
+    case NT_COMPLEX128: return DL_COMPLEX;
+    default:
+        return nt_dtype_is_float(dtype) ? DL_FLOAT : nt_dtype_is_signed(dtype) ? DL_INT : DL_UINT;
     }
 }
 

@@ -136,7 +136,7 @@ static PyObject *operator_int(PyObject *self) {
 static PyObject *operator_index(PyObject *self) {
     if (is_taken_over(self, NULL, NULL)) return call_method_override("__index__", self, NULL, 0);
     const nt_dtype dtype = nt_dtype_of(tensor_of(self));
-    if (nt_numel(tensor_of(self)) == 1 && !nt_dtype_is_float(dtype) && dtype != NT_COMPLEX64)
+    if (nt_numel(tensor_of(self)) == 1 && !nt_dtype_is_float(dtype) && !nt_dtype_is_complex(dtype))
         return convert_item(self, PyNumber_Long);
     return PyErr_Format(PyExc_TypeError,
                         "only integer tensors of a single element can be converted to an index");

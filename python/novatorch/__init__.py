@@ -49,6 +49,7 @@ bool = _DTYPES["bool"]
 uint8 = _DTYPES["uint8"]
 uint16 = _DTYPES["uint16"]
 uint32 = _DTYPES["uint32"]
+uint64 = _DTYPES["uint64"]
 int8 = _DTYPES["int8"]
 int16 = short = _DTYPES["int16"]
 int32 = int = _DTYPES["int32"]
@@ -60,6 +61,7 @@ bfloat16 = _DTYPES["bfloat16"]
 float32 = float = _DTYPES["float32"]
 float64 = double = _DTYPES["float64"]
 complex64 = cfloat = _DTYPES["complex64"]
+complex128 = cdouble = _DTYPES["complex128"]
 
 BoolTensor = _type_named("torch.BoolTensor")
 ByteTensor = _type_named("torch.ByteTensor")

@@ -15,6 +15,7 @@ _TOLERANCES = {  # rtol and atol, as in PyTorch; all other dtypes must be equal
     "float32": (1.3e-6, 1e-5),
     "complex64": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
+    "complex128": (1e-7, 1e-7),
 }
 
 

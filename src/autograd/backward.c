@@ -270,10 +270,10 @@ static nt_tensor *seed(nt_tensor *root, nt_tensor *given, int index) {
                        "backward: grad can be implicitly created only for scalar outputs, but got "
                        "%s; pass a gradient, or reduce it",
                        nt_shape_text(root).str);
-    if (!given && nt_dtype_of(root) == NT_COMPLEX64)
+    if (!given && nt_is_complex(root))
         return nt_fail(NT_ERROR_RUNTIME,
                        "backward: grad can be implicitly created only for real scalar outputs, but "
-                       "got complex64; pass a gradient, or take its real part or its abs");
+                       "got a complex one; pass a gradient, or take its real part or its abs");
     if (!given) return nt_ones_like(root);
     if (!nt_same_shape(given, root))
         return nt_fail(NT_ERROR_SHAPE,

@@ -99,6 +99,7 @@ static void add_each(void *array, nt_dtype dtype, const int64_t *offsets, nt_til
     case NT_INT16: COMBINE_EACH(uint16_t, a + b);
     case NT_UINT32:
     case NT_INT32: COMBINE_EACH(uint32_t, a + b);
+    case NT_UINT64:
     case NT_INT64: COMBINE_EACH(uint64_t, a + b);
     case NT_FLOAT32: COMBINE_EACH(float, a + b);
     default: COMBINE_EACH(double, a + b);

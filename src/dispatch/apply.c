@@ -61,6 +61,7 @@ static bool dtypes_ok(const nt_invocation *call) {
         const nt_tensor *x = i < call->in.count ? call->in.items[i] : call->out[i - call->in.count];
         if (x && nt_dtype_is_float8(x->layout.dtype))
             return nt_refuse_float8(call->name, x->layout.dtype);
+        if (x && x->layout.dtype == NT_UINT64) return nt_refuse_uint64(call->name);
     }
     return true;
 }

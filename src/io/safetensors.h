@@ -14,6 +14,7 @@ static const struct {
     nt_dtype dtype;
     const char *code;
 } nt_safetensors_dtypes[] = {
+    {NT_UINT64, "U64"},
     {NT_INT64, "I64"},
     {NT_FLOAT64, "F64"},
     {NT_COMPLEX64, "C64"},

@@ -63,19 +63,19 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
 /* Within one device. A real number has no imaginary part, and takes none from a complex one. A
  * bool is true if either part is not 0. */
 static void convert(nt_tensor *x, nt_tensor *source) {
-    const bool to_complex = nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX;
-    const bool from_complex = nt_kind_of(nt_dtype_of(source)) == NT_KIND_COMPLEX;
-    nt_tensor *to = to_complex ? nt_view_as_real(x) : x;
-    nt_tensor *from = from_complex ? nt_view_as_real(source) : source;
-    if (from_complex && !to_complex && nt_dtype_of(x) != NT_BOOL)
-        nt_warn("Casting complex values to real discards the imaginary part");
-    if (from_complex && !to_complex)
-        from = nt_dtype_of(x) == NT_BOOL ? nt_ne(source, nt_number(0)) : nt_select(from, -1, 0);
-    if (to_complex && !from_complex) {
-        nt_convert_into(nt_select(to, -1, 0), from);
-        nt_convert_into(nt_select(to, -1, 1), nt_number(0));
-    } else {
-        nt_convert_into(to, from);
+    if (!nt_is_complex(x)) {
+        if (nt_is_complex(source) && nt_dtype_of(x) == NT_BOOL) {
+            source = nt_ne(source, nt_number(0));
+        } else if (nt_is_complex(source)) {
+            nt_warn("Casting complex values to real discards the imaginary part");
+            source = nt_real(source);
+        }
+        nt_convert_into(x, source);
+    } else if (nt_is_complex(source) && nt_same_device(nt_device_of(x), nt_device_of(source))) {
+        nt_convert_into(nt_view_as_real(x), nt_view_as_real(source));
+    } else { /* each part of a host scalar goes to a GPU by value */
+        nt_convert_into(nt_real(x), nt_real(source));
+        nt_convert_into(nt_imag(x), nt_is_complex(source) ? nt_imag(source) : nt_number(0));
     }
 }
 
@@ -105,10 +105,8 @@ nt_tensor *nt_copy_(nt_tensor *x, nt_tensor *source, bool non_blocking) {
         return nt_fail(NT_ERROR_SHAPE, "copy_: a source of shape %s does not broadcast to %s",
                        nt_shape_text(source).str, nt_shape_text(x).str);
     const nt_scope scope = nt_scope_begin();
-    const bool by_value =
-        nt_is_host_scalar(source) && nt_kind_of(nt_dtype_of(source)) != NT_KIND_COMPLEX;
     const bool crosses = !nt_same_device(nt_device_of(x), nt_device_of(source));
-    if (by_value || !crosses) convert(x, source);
+    if (nt_is_host_scalar(source) || !crosses) convert(x, source);
     else copy_across(x, source, non_blocking);
     if (crosses && !non_blocking && !source->is_number) nt_finish_blocking_copy(x->storage);
     nt_scope_end(scope);

@@ -45,8 +45,6 @@ const nt_op nt_op_index_put = {.name = "index_put",
                                .checks_values = true,
                                NT_KERNELS(index_put)};
 
-static bool is_complex(const nt_tensor *x) { return nt_kind_of(nt_dtype_of(x)) == NT_KIND_COMPLEX; }
-
 /* The same selection on x's view_as_real. */
 static nt_selection of_pairs(const nt_tensor *x, nt_selection selection) {
     const int last = selection.picked.ndim;
@@ -59,7 +57,7 @@ static nt_selection of_pairs(const nt_tensor *x, nt_selection selection) {
 }
 
 nt_tensor *nt_pick(nt_tensor *x, nt_selection selection) {
-    if (is_complex(x))
+    if (nt_is_complex(x))
         return nt_view_as_complex(nt_pick(nt_view_as_real(x), of_pairs(x, selection)));
     nt_tensor *in[1 + NT_MAX_DIMS] = {x}, *out = NULL;
     nt_layout result;
@@ -84,7 +82,7 @@ static nt_tensor *apart_from(nt_tensor *operand, const nt_tensor *x) {
 }
 
 nt_tensor *nt_place(nt_tensor *x, nt_selection selection, nt_tensor *values) {
-    if (is_complex(x))
+    if (nt_is_complex(x))
         return nt_place(nt_view_as_real(x), of_pairs(x, selection), nt_view_as_real(values)) ? x
                                                                                              : NULL;
     if (nt_failed()) return NULL;

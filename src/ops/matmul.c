@@ -133,8 +133,7 @@ static nt_tensor *batched(nt_tensor *a, nt_tensor *b) {
 
 nt_tensor *nt_matmul(nt_tensor *a, nt_tensor *b) {
     if (!nt_inputs_ok("matmul", a, b)) return NULL;
-    if (a->layout.dtype == NT_COMPLEX64 && b->layout.dtype == NT_COMPLEX64)
-        return nt_complex_matmul(a, b);
+    if (nt_is_complex(a) && a->layout.dtype == b->layout.dtype) return nt_complex_matmul(a, b);
     const bool a_is_vector = a->layout.ndim == 1, b_is_vector = b->layout.ndim == 1;
     if (!a->layout.ndim || !b->layout.ndim || nt_size(a, -1) != nt_size(b, b_is_vector ? 0 : -2))
         return nt_fail(NT_ERROR_SHAPE,

@@ -10,13 +10,13 @@ bool nt_check_float(const char *op, const char *argument, const nt_tensor *x) {
 }
 
 bool nt_check_mean_dtype(const char *op, nt_dtype asked) {
-    return asked == NT_DTYPE_DEFAULT || nt_dtype_is_float(asked) || asked == NT_COMPLEX64 ||
+    return asked == NT_DTYPE_DEFAULT || nt_kind_of(asked) >= NT_KIND_FLOAT ||
            nt_fail(NT_ERROR_DTYPE, "%s: got dtype=%s; pass a floating point dtype", op,
                    nt_dtype_name(asked));
 }
 
 bool nt_check_real(const char *op, const nt_tensor *x) {
-    return nt_kind_of(nt_dtype_of(x)) != NT_KIND_COMPLEX ||
+    return !nt_is_complex(x) ||
            nt_fail(NT_ERROR_UNSUPPORTED, "%s: got a complex tensor; work on its view_as_real", op);
 }
 

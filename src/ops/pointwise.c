@@ -283,7 +283,7 @@ nt_tensor *nt_pointwise(nt_primitive primitive, nt_tensors operands, nt_tensor *
         return nt_fail(NT_ERROR_VALUE, "pointwise: no primitive %d", primitive);
     if (!primitive_accepts(primitive, operands)) return NULL;
     for (int i = 0; i < operands.count; i++)
-        if (operands.items[i]->layout.dtype == NT_COMPLEX64)
+        if (nt_is_complex(operands.items[i]))
             return nt_complex_pointwise(nt_primitives[primitive].name, primitive, operands, out);
     const nt_expr *expr = primitive_expression(primitive, operands, out);
     return expr ? run_unaliased(nt_primitives[primitive].name, expr, operands, out) : NULL;

@@ -13,9 +13,18 @@ const nt_op nt_op_random = {.name = "random",
 
 static nt_tensor *draw(const char *op, nt_tensor *x, nt_random_attrs attrs,
                        nt_generator *generator) {
-    if (!nt_inputs_ok(op, x) || !nt_check_real(op, x)) return NULL;
-    if (attrs.distribution != NT_DRAW_INTEGER && !nt_check_float(op, "a tensor", x)) return NULL;
+    if (!nt_inputs_ok(op, x)) return NULL;
+    const bool integers = attrs.distribution == NT_DRAW_INTEGER;
+    if (integers ? !nt_check_real(op, x) : !nt_is_complex(x) && !nt_check_float(op, "a tensor", x))
+        return NULL;
     const nt_scope scope = nt_scope_begin();
+    if (nt_is_complex(x) || nt_dtype_of(x) == NT_UINT64) {
+        /* The two parts of a normal value share its variance. */
+        if (attrs.distribution == NT_DRAW_NORMAL) attrs.scale *= sqrt(0.5);
+        draw(op, integers ? nt_view_dtype(x, NT_INT64) : nt_view_as_real(x), attrs, generator);
+        nt_scope_end(scope);
+        return nt_failed() ? NULL : x;
+    }
     /* The copy knows strides, and what overwriting means to autograd. */
     const bool direct =
         nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT) && !(nt_grad_enabled() && nt_needs_grad(x));
@@ -51,9 +60,9 @@ nt_tensor *nt_normal_(nt_tensor *x, double mean, double std, nt_generator *gener
 
 static bool holds(nt_dtype dtype, int64_t low, int64_t high) {
     const size_t bits = dtype == NT_BOOL ? 1 : 8 * nt_dtype_size(dtype);
-    if (nt_kind_of(dtype) > NT_KIND_INTEGER || bits == 64) return true;
-    const bool is_signed = dtype == NT_INT8 || dtype == NT_INT16 || dtype == NT_INT32;
-    const int64_t least = is_signed ? -((int64_t)1 << (bits - 1)) : 0;
+    if (nt_kind_of(dtype) > NT_KIND_INTEGER || dtype == NT_INT64) return true;
+    if (bits == 64) return low >= 0;
+    const int64_t least = nt_dtype_is_signed(dtype) ? -((int64_t)1 << (bits - 1)) : 0;
     return low >= least && high <= least + ((int64_t)1 << bits);
 }
 

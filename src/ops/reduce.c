@@ -129,7 +129,7 @@ static nt_dtype autocast_dtype(const nt_tensor *x, nt_dtype asked) {
 }
 
 nt_tensor *nt_sum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
-    if (nt_dtype_of(x) == NT_COMPLEX64 || dtype == NT_COMPLEX64)
+    if (nt_is_complex(x) || nt_dtype_is_complex(dtype))
         return nt_complex_reduce(nt_sum, x, dims, keepdim, dtype);
     const nt_reduce_attrs attrs = {NT_REDUCE_SUM, mask_of("sum", x, dims), 1};
     return arithmetic("sum", x, attrs, keepdim, autocast_dtype(x, dtype));
@@ -142,7 +142,7 @@ nt_tensor *nt_prod(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
 
 nt_tensor *nt_mean(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
     if (!nt_check_mean_dtype("mean", dtype)) return NULL;
-    if (nt_dtype_of(x) == NT_COMPLEX64 || dtype == NT_COMPLEX64)
+    if (nt_is_complex(x) || nt_dtype_is_complex(dtype))
         return nt_complex_reduce(nt_mean, x, dims, keepdim, dtype);
     const uint32_t mask = mask_of("mean", x, dims);
     if (nt_failed() || (!dtype && !nt_check_float("mean", "an input", x))) return NULL;
@@ -289,7 +289,7 @@ static nt_tensor *wide_norm(nt_tensor *x, double order, nt_ints dims, uint32_t m
 nt_tensor *nt_wide_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim) {
     const uint32_t mask = mask_of("vector_norm", x, dims);
     const nt_scope scope = nt_scope_begin();
-    if (nt_dtype_of(x) == NT_COMPLEX64) x = nt_abs(x);
+    if (nt_is_complex(x)) x = nt_abs(x);
     const bool is_float = !nt_failed() && nt_check_float("vector_norm", "an input", x);
     return finish(scope, is_float ? wide_norm(x, order, dims, mask) : NULL, mask, keepdim);
 }
@@ -297,8 +297,7 @@ nt_tensor *nt_wide_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim) 
 nt_tensor *nt_vector_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *norm = nt_wide_norm(x, order, dims, keepdim);
-    const bool stays_wide =
-        nt_dtype_of(x) == NT_COMPLEX64 || nt_autocast_widens(x, NT_AUTOCAST_GPU_FLOAT32);
+    const bool stays_wide = nt_is_complex(x) || nt_autocast_widens(x, NT_AUTOCAST_GPU_FLOAT32);
     return nt_scope_end_keeping(scope, stays_wide ? norm : nt_cast(norm, nt_dtype_of(x)));
 }
 

@@ -10,7 +10,7 @@ static bool is_complex(const nt_layout *layout) {
 static nt_layout as_real(nt_layout layout) {
     if (!is_complex(&layout) || !nt_layout_insert_dim(&layout, "view_as_real", layout.ndim))
         return layout;
-    layout.dtype = NT_FLOAT32;
+    layout.dtype = nt_real_dtype(layout.dtype);
     layout.offset *= 2;
     for (int d = 0; d < layout.ndim - 1; d++) layout.strides[d] *= 2;
     layout.shape[layout.ndim - 1] = 2;
@@ -146,7 +146,8 @@ static bool retype(nt_layout *layout, nt_dtype dtype) {
 nt_tensor *nt_view_dtype(nt_tensor *x, nt_dtype dtype) {
     if (!nt_inputs_ok("view", x)) return NULL;
     nt_layout layout = x->layout;
-    if (!retype(&layout, dtype) || (uintptr_t)x->storage->data % nt_dtype_size(dtype))
+    if (!retype(&layout, dtype) ||
+        (uintptr_t)x->storage->data % nt_dtype_size(nt_real_dtype(dtype)))
         return nt_fail(NT_ERROR_RUNTIME,
                        "view: %s of %s with strides %s cannot be viewed as %s; its last dimension "
                        "must be contiguous, aligned, and a whole number of the new items",
@@ -179,13 +180,14 @@ nt_tensor *nt_view_as_real(nt_tensor *x) {
 nt_tensor *nt_view_as_complex(nt_tensor *x) {
     if (!nt_inputs_ok("view_as_complex", x)) return NULL;
     nt_layout layout = x->layout;
-    if (layout.dtype != NT_FLOAT32 || !layout.ndim || layout.shape[layout.ndim - 1] != 2 ||
-        !retype(&layout, NT_COMPLEX64))
-        return nt_fail(NT_ERROR_RUNTIME,
-                       "view_as_complex: got %s of %s with strides %s; pass float32 pairs along a "
-                       "contiguous last dimension, at even strides and offset",
-                       nt_shape_text(x).str, nt_dtype_name(x->layout.dtype),
-                       nt_ints_text(nt_strides(x)).str);
+    const nt_dtype dtype = nt_complex_dtype(layout.dtype);
+    if (layout.dtype != nt_real_dtype(dtype) || !layout.ndim ||
+        layout.shape[layout.ndim - 1] != 2 || !retype(&layout, dtype))
+        return nt_fail(
+            NT_ERROR_RUNTIME,
+            "view_as_complex: got %s of %s with strides %s; pass float32 or float64 pairs along a "
+            "contiguous last dimension, at even strides and offset",
+            nt_shape_text(x).str, nt_dtype_name(x->layout.dtype), nt_ints_text(nt_strides(x)).str);
     nt_layout_remove_dim(&layout, layout.ndim - 1);
     return nt_apply_as(&complex_op, NULL, NT_LIST(x), &layout);
 }

@@ -15,10 +15,12 @@ double nt_largest_finite(nt_dtype dtype) {
     case NT_UINT32: return UINT32_MAX;
     case NT_INT32: return INT32_MAX;
     case NT_INT64: return 0x1p63;
+    case NT_UINT64: return 0x1p64;
     case NT_FLOAT8_E4M3FN: return 448;
     case NT_FLOAT8_E5M2: return 57344;
     case NT_FLOAT16: return 0x1.ffcp15;
     case NT_BFLOAT16: return 0x1.fep127;
+    case NT_COMPLEX128:
     case NT_FLOAT64: return DBL_MAX;
     default: return (double)FLT_MAX;
     }
@@ -28,9 +30,10 @@ static bool fits(double value, nt_dtype dtype) {
     const double largest = nt_largest_finite(dtype);
     if (nt_kind_of(dtype) != NT_KIND_INTEGER)
         return dtype == NT_BOOL || !isfinite(value) || fabs(value) <= largest;
-    const bool is_unsigned = dtype == NT_UINT8 || dtype == NT_UINT16 || dtype == NT_UINT32;
     /* A small negative integer stands for its bits, as in a mask of -1. */
-    const double lowest = !is_unsigned ? -largest - 1 : value == trunc(value) ? -largest : 0;
+    const double lowest = nt_dtype_is_signed(dtype) ? -largest - 1
+                          : value == trunc(value)   ? -largest
+                                                    : 0;
     return value >= lowest && value <= largest;
 }
 
@@ -44,15 +47,13 @@ bool nt_check_fits(const char *op, double value, nt_dtype dtype) {
 
 bool nt_check_number(const char *op, nt_tensor *value, nt_dtype dtype) {
     if (nt_failed()) return false;
-    if (value->is_number) return nt_check_fits(op, nt_item(value), dtype);
-    if (nt_dtype_of(value) != NT_COMPLEX64 || dtype == NT_COMPLEX64 || dtype == NT_BOOL ||
-        !nt_is_host_scalar(value))
-        return true;
+    if (!nt_is_complex(value)) return !value->is_number || nt_check_fits(op, nt_item(value), dtype);
+    if (nt_dtype_is_complex(dtype) || dtype == NT_BOOL || !nt_is_host_scalar(value)) return true;
     const nt_scope scope = nt_scope_begin();
     if (nt_item(nt_imag(value)) != 0)
         nt_fail(NT_ERROR_RUNTIME,
                 "%s: a value with an imaginary part cannot be converted to type %s; pass its real "
-                "part, or use complex64",
+                "part, or use a complex dtype",
                 op, nt_dtype_name(dtype));
     nt_scope_end(scope);
     return !nt_failed();

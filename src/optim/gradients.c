@@ -10,7 +10,7 @@ nt_tensors nt_without_complex(nt_tensors tensors, nt_tensor *(*convert)(nt_tenso
     if (!items) return NT_NO_TENSORS;
     for (int i = 0; i < tensors.count; i++) {
         nt_tensor *x = tensors.items[i];
-        items[i] = nt_dtype_of(x) == NT_COMPLEX64 ? convert(nt_detach(x)) : x;
+        items[i] = nt_is_complex(x) ? convert(nt_detach(x)) : x;
     }
     return (nt_tensors){items, tensors.count};
 }

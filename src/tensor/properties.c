@@ -8,6 +8,7 @@ nt_ints nt_strides(const nt_tensor *x) { return x ? nt_layout_strides(&x->layout
 int64_t nt_storage_offset(const nt_tensor *x) { return x ? x->layout.offset : 0; }
 size_t nt_storage_bytes(const nt_tensor *x) { return x ? x->storage->bytes : 0; }
 nt_dtype nt_dtype_of(const nt_tensor *x) { return x ? x->layout.dtype : NT_DTYPE_DEFAULT; }
+bool nt_is_complex(const nt_tensor *x) { return nt_dtype_is_complex(nt_dtype_of(x)); }
 nt_device nt_device_of(const nt_tensor *x) { return x ? x->storage->device : NT_CPU; }
 bool nt_is_pinned(const nt_tensor *x) { return x && x->storage->pinned; }
 nt_label nt_shape_text(const nt_tensor *x) { return nt_ints_text(nt_shape(x)); }

@@ -179,6 +179,11 @@ static nt_tensor *new_number(const void *value, nt_dtype dtype) {
 nt_tensor *nt_number(double value) { return new_number(&value, NT_FLOAT64); }
 nt_tensor *nt_integer(int64_t value) { return new_number(&value, NT_INT64); }
 nt_tensor *nt_boolean(bool value) { return new_number(&(uint8_t){value}, NT_BOOL); }
+nt_tensor *nt_unsigned(uint64_t value) { return new_number(&value, NT_UINT64); }
+
+nt_tensor *nt_complex_number(double real, double imaginary) {
+    return new_number((const double[]){real, imaginary}, NT_COMPLEX128);
+}
 
 static nt_tensor *hollow_over(const void *data, nt_ints shape, nt_ints strides,
                               nt_options options) {
@@ -187,7 +192,7 @@ static nt_tensor *hollow_over(const void *data, nt_ints shape, nt_ints strides,
     if (!(strides.count ? nt_layout_init_strided(&layout, "wrap", options.dtype, shape, strides)
                         : nt_layout_init(&layout, "wrap", options.dtype, shape)))
         return NULL;
-    const size_t alignment = options.dtype == NT_COMPLEX64 ? 4 : nt_dtype_size(options.dtype);
+    const size_t alignment = nt_dtype_size(nt_real_dtype(options.dtype));
     if (nt_layout_count(&layout) && (!data || (uintptr_t)data % alignment))
         return nt_fail(
             NT_ERROR_VALUE,

@@ -30,6 +30,7 @@ from novatorch import nn
 def contents(fw):
     base = fw.arange(12.0).view(3, 4)
     dtypes = fw.bool, fw.uint8, fw.int16, fw.int64, fw.half, fw.bfloat16, fw.double, fw.complex64
+    dtypes += fw.complex128, fw.uint64
     return {
         "views": collections.OrderedDict(base=base, part=base.t()[1:, ::2]),
         "dtypes": [base.to(dtype) for dtype in dtypes],

@@ -19,7 +19,9 @@ def test_dlpack_shares_memory_with_numpy_and_frees_it():
     assert reference() is None
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "bfloat16", "float32", "complex64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "uint64", "int32", "bfloat16", "float32", "complex64", "complex128"]
+)
 def test_dlpack_shares_memory_with_pytorch(dtype, device, torch):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("this PyTorch has no GPU")

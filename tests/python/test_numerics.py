@@ -185,10 +185,13 @@ def test_binary_cross_entropy_refuses_what_is_no_probability(compiled, device):
     assert loss(half, half).item() == pytest.approx(math.log(2))
 
 
-@pytest.mark.parametrize("size", [1e-30, 1e30])
+@pytest.mark.parametrize("size", [1e-30, 1e30, 1e-250, 1e250])
 def test_complex_numbers_and_their_gradients_far_from_one(size, device):
+    dtype = novatorch.complex64 if 1e-30 <= size <= 1e30 else novatorch.complex128
+
     def results(scale):
-        z = (novatorch.tensor([3 - 4j, -1 + 0.5j], device=device) * scale).requires_grad_()
+        z = novatorch.tensor([3 - 4j, -1 + 0.5j], dtype=dtype, device=device) * scale
+        z.requires_grad_()
         values = [z.abs() / scale, z.angle(), (z / z.flip(0)).real, (scale / z).imag, z.sgn().real]
         values += [z.log().real - math.log(scale), z.sqrt().imag / scale**0.5, (z**-1 * scale).real]
         gradients = [novatorch.autograd.grad(y[0], z)[0] * scale for y in values]

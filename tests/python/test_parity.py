@@ -22,6 +22,7 @@ TOLERANCES = {
     "float64": 1e-9,
     "float32": 2e-5,
     "complex64": 2e-5,
+    "complex128": 1e-9,
     "float16": 5e-3,
     "bfloat16": 4e-2,
 }

@@ -6,7 +6,8 @@ from novatorch import nn, safetensors
 from twins import array, assert_same
 
 DTYPES = (
-    "bool uint8 int8 int16 uint16 int32 uint32 int64 float16 bfloat16 float32 float64 complex64"
+    "bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 "
+    "complex64"
 )
 
 

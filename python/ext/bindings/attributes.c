@@ -13,10 +13,6 @@ static int64_t item_bytes(const nt_tensor *x) { return (int64_t)nt_dtype_size(nt
 
 static bool is_on(const nt_tensor *x, nt_device_type type) { return nt_device_of(x).type == type; }
 
-static bool is_signed(nt_dtype dtype) {
-    return dtype != NT_BOOL && dtype != NT_UINT8 && dtype != NT_UINT16 && dtype != NT_UINT32;
-}
-
 BINDING(PROPERTY, "shape(Tensor input) -> Size", "The size of each dimension.",
         from_shape(nt_shape(TENSOR(0))))
 BINDING(PROPERTY, "ndim(Tensor input) -> int", "The number of dimensions.", nt_ndim(TENSOR(0)))
@@ -60,9 +56,9 @@ BINDING(METHOD, "is_pinned(Tensor input) -> bool", "Whether it is in page-locked
 BINDING(FUNCTION | METHOD, "is_floating_point(Tensor input) -> bool",
         "Whether the dtype is a float.", nt_dtype_is_float(nt_dtype_of(TENSOR(0))))
 BINDING(FUNCTION | METHOD, "is_complex(Tensor input) -> bool", "Whether the dtype is complex.",
-        (bool)(nt_dtype_of(TENSOR(0)) == NT_COMPLEX64))
+        nt_is_complex(TENSOR(0)))
 BINDING(METHOD, "is_signed(Tensor input) -> bool", "Whether the dtype holds negative values.",
-        is_signed(nt_dtype_of(TENSOR(0))))
+        nt_dtype_is_signed(nt_dtype_of(TENSOR(0))))
 BINDING(FUNCTION | METHOD, "is_same_size(Tensor input, Tensor other) -> bool",
         "Whether the shapes are equal.", nt_same_shape(TENSOR(0), TENSOR(1)))
 BINDING(METHOD, "item(Tensor input) -> Any", "The one value, as a Python number.",
@@ -159,3 +155,4 @@ CAST_BINDING("bfloat16", "bfloat16", NT_BFLOAT16)
 CAST_BINDING("float", "float32", NT_FLOAT32)
 CAST_BINDING("double", "float64", NT_FLOAT64)
 CAST_BINDING("cfloat", "complex64", NT_COMPLEX64)
+CAST_BINDING("cdouble", "complex128", NT_COMPLEX128)

@@ -81,9 +81,9 @@ ACTION(PROPERTY, "real(Tensor input, Operand value)", "",
 ACTION(PROPERTY, "imag(Tensor input, Operand value)", "",
        nt_copy_(nt_imag(TENSOR(0)), TENSOR(1), false))
 BINDING(FUNCTION, "complex(Tensor real, Tensor imag) -> Tensor",
-        "real + imag * 1j, from float32 parts.", nt_complex(TENSOR(0), TENSOR(1)))
+        "real + imag * 1j, from float32 or float64 parts.", nt_complex(TENSOR(0), TENSOR(1)))
 BINDING(FUNCTION, "polar(Tensor abs, Tensor angle) -> Tensor",
-        "abs * exp(angle * 1j), from float32 parts.", nt_polar(TENSOR(0), TENSOR(1)))
+        "abs * exp(angle * 1j), from float32 or float64 parts.", nt_polar(TENSOR(0), TENSOR(1)))
 BINDING(FUNCTION | METHOD, "conj(Tensor input) -> Tensor",
         "The complex conjugate, as a copy; a real tensor itself.", nt_conj(TENSOR(0)))
 ALIAS(conj_physical, conj)

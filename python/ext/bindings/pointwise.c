@@ -22,6 +22,8 @@ static nt_tensor *add(const argument *arguments, bool in_place) {
 }
 
 static nt_tensor *negated(nt_tensor *alpha) {
+    if (nt_is_complex(alpha))
+        return nt_complex_number(-nt_item(nt_real(alpha)), -nt_item(nt_imag(alpha)));
     return nt_dtype_is_float(nt_dtype_of(alpha)) ? nt_number(-nt_item(alpha))
                                                  : nt_integer(-nt_item_integer(alpha));
 }

@@ -61,7 +61,7 @@ TABLE: dict[str, Row] = {
         "sym_min": min,
         **placeholders("PyTorchFileReader SymBool SymFloat SymInt"),
         # Libraries list these dtypes in their tables.
-        **placeholders("complex128 uint1 uint2 uint3 uint4 uint5 uint6 uint7 uint64"),
+        **placeholders("uint1 uint2 uint3 uint4 uint5 uint6 uint7"),
     },
     "_C": {
         "_distributed_c10d": SimpleNamespace(Reducer=Reducer),

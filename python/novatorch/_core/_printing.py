@@ -117,8 +117,9 @@ def _notes(tensor: Tensor) -> Iterator[str]:
     shows_values = tensor.numel() > 0 and not tensor.is_meta
     if not shows_values and (tensor.ndim != 1 or tensor.is_meta):
         yield f"size={tuple(tensor.shape)}"
-    plain = [_types.DTYPES[name] for name in ("int64", "bool", "complex64") if shows_values]
-    if tensor.dtype not in (_C.get_default_dtype(), *plain):
+    default = _C.get_default_dtype()
+    plain = _types.DTYPES["int64"], _types.DTYPES["bool"], default.to_complex()
+    if tensor.dtype is not default and not (shows_values and tensor.dtype in plain):
         yield f"dtype={tensor.dtype}"
     if tensor.grad_fn is not None:
         yield f"grad_fn=<{tensor.grad_fn.name()}>"

@@ -20,6 +20,7 @@ PREFIXES = {
     "float32": "Float",
     "float64": "Double",
     "complex64": "ComplexFloat",
+    "complex128": "ComplexDouble",
 }
 
 

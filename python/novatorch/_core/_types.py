@@ -54,6 +54,16 @@ class dtype(_Constant):
         self.is_complex = name.startswith("complex")
         self.is_signed = name != "bool" and not name.startswith("uint")
 
+    def to_real(self) -> dtype:
+        """The dtype of a complex number's parts. A real dtype stays as it is."""
+        return DTYPES[f"float{4 * self.itemsize}"] if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        """The complex dtype that holds values of this float."""
+        if not self.is_floating_point and not self.is_complex:
+            raise RuntimeError(f"to_complex: got {self}; it has no complex counterpart")
+        return _C.promote_types(self, DTYPES["complex64"])
+
 
 class memory_format(_Constant):
     """The order of a tensor's values in memory."""
@@ -209,7 +219,7 @@ class finfo:
     """The limits of a floating-point dtype, by default the default one."""
 
     def __init__(self, type: Any = None) -> None:
-        name = _as_dtype(type or _C.get_default_dtype())._name.replace("complex64", "float32")
+        name = _as_dtype(type or _C.get_default_dtype()).to_real()._name
         if name not in _FLOAT_BITS:
             raise TypeError(f"finfo: got {type}, which is no float; use iinfo for integers")
         exponent_bits, fraction_bits = _FLOAT_BITS[name]

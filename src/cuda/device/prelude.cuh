@@ -55,6 +55,7 @@ NT_ELEMENT(12, uint16_t)
 NT_ELEMENT(13, uint32_t)
 NT_ELEMENT(14, float8_e4m3fn)
 NT_ELEMENT(15, float8_e5m2)
+NT_ELEMENT(17, uint64_t)
 template <int DTYPE> using element = typename element_of<DTYPE>::type;
 
 // wide<T> is what arithmetic on T is done in: float, double or int64_t.
@@ -94,6 +95,7 @@ template <class T, class W> NT_DEVICE T narrow(W x) {
     else if constexpr (same_type<T, float8_e4m3fn> || same_type<T, float8_e5m2>)
         return round_to_float8<T>((float)x);
     else if constexpr (same_type<T, bool>) return x != 0;
+    else if constexpr (same_type<T, uint64_t>) return x < 0 ? (T)(int64_t)x : (T)x;
     else return (T)(wide<T>)x;
 }
 

@@ -32,7 +32,8 @@ static void write_formula(nt_text *source, const nt_expr_node *node, const char 
                    nt_primitives[node->primitive].formulas[node->form]);
 }
 
-static void write_call(nt_text *source, const nt_expr_node *node, const char *name, int number) {
+static void write_call(nt_text *source, const nt_expr_node *nodes, const char *name, int number) {
+    const nt_expr_node *node = &nodes[number];
     const bool stays_unrounded =
         nt_dtype_is_half(node->dtype) && node->primitive != NT_PRIMITIVE_identity;
     const char *separator = "";
@@ -40,14 +41,16 @@ static void write_call(nt_text *source, const nt_expr_node *node, const char *na
                    stays_unrounded ? NT_FLOAT32 : node->dtype, namespace_of(node), name, number);
     for (int slot = 0; slot < NT_SLOT_COUNT; slot++) {
         if (node->arguments[slot] == NT_NO_ARGUMENT) continue;
-        nt_text_printf(source, "%s(%s)v%d", separator, wide_type(node->compute),
-                       node->arguments[slot]);
+        const int argument = node->arguments[slot];
+        nt_text_printf(source, "%s(%s)%sv%d", separator, wide_type(node->compute),
+                       nodes[argument].dtype == NT_UINT64 ? "(uint64_t)" : "", argument);
         separator = ", ";
     }
     nt_text_printf(source, ")))");
 }
 
-static void write_value(nt_text *source, const nt_expr_node *node, const char *name, int number) {
+static void write_value(nt_text *source, const nt_expr_node *nodes, const char *name, int number) {
+    const nt_expr_node *node = &nodes[number];
     nt_text_printf(source, "        const %s v%d = ", wide_type(node->dtype), number);
     if (node->kind == NT_NODE_INPUT) {
         nt_text_printf(source, "input%d", number);
@@ -57,7 +60,7 @@ static void write_value(nt_text *source, const nt_expr_node *node, const char *n
                        node->dtype == NT_FLOAT64 ? "__longlong_as_double" : "",
                        (uint64_t)node->value.integer);
     } else {
-        write_call(source, node, name, number);
+        write_call(source, nodes, name, number);
     }
     nt_text_printf(source, ";\n");
 }
@@ -76,7 +79,7 @@ void nt_cuda_write_expression(nt_text *source, const nt_expr *expr, const char *
     for (int j = 0; j < expr->result_count; j++)
         nt_text_printf(source, "    %s result%d;\n", wide_type(nodes[expr->results[j]].dtype), j);
     nt_text_printf(source, "    NT_DEVICE void evaluate() {\n");
-    for (int i = 0; i < expr->node_count; i++) write_value(source, &nodes[i], name, i);
+    for (int i = 0; i < expr->node_count; i++) write_value(source, nodes, name, i);
     for (int j = 0; j < expr->result_count; j++)
         nt_text_printf(source, "        result%d = v%d;\n", j, expr->results[j]);
     nt_text_printf(source, "    }\n};\n");

@@ -71,7 +71,7 @@ nt_tensor *nt_isclose(nt_tensor *a, nt_tensor *b, double rtol, double atol, bool
         return nt_fail(NT_ERROR_RUNTIME,
                        "isclose: got rtol=%g and atol=%g; pass 0 or more for each", rtol, atol);
     const nt_scope scope = nt_scope_begin();
-    if (nt_dtype_of(a) == NT_COMPLEX64) {
+    if (nt_is_complex(a)) {
         nt_tensor *same = nt_eq(a, b);
         if (equal_nan) same = nt_logical_or(same, nt_logical_and(nt_ne(a, a), nt_ne(b, b)));
         nt_tensor *within =

@@ -174,7 +174,7 @@ nt_tensor *nt_cross(nt_tensor *a, nt_tensor *b, int64_t dim) {
     const nt_scope scope = nt_scope_begin();
     const nt_ints back = NT_INTS(-1), along = NT_INTS(dim);
     nt_tensor *next_a = nt_roll(a, back, along), *next_b = nt_roll(b, back, along);
-    nt_tensor *turned = nt_result_type(NT_LIST(a, b)) == NT_COMPLEX64
+    nt_tensor *turned = nt_is_complex(a) || nt_is_complex(b)
                             ? nt_sub(nt_mul(a, next_b), nt_mul(next_a, b))
                             : nt_evaluate("a * next_b - next_a * b", "a b next_a next_b",
                                           NT_LIST(a, b, next_a, next_b));

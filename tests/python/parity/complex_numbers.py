@@ -2,16 +2,19 @@ from parity import Case, given, positive
 
 PAIRS = (3, 4, 2)
 ON_THE_AXES = given([[0.0, 0], [0, 1], [2, 0]])
+ON_THE_CUTS = given([[2.0, 0.0], [-2, 0.0], [2, -0.0], [-2, -0.0], [0.0, 2], [-0.0, -2]])
+WITH_CUTS = "sqrt log log1p asin acos atan asinh acosh atanh"
+FUNCTIONS = f"{WITH_CUTS} sin cos tan sinh cosh tanh exp2 expm1 log2 log10 rsqrt sigmoid sgn"
 
 
 def case(call, *inputs):
     """`call` gets each input whose last size is 2 as a complex tensor."""
 
     def run(fw, *tensors):
-        pairs = [x.float().contiguous() for x in tensors]
+        pairs = [x.contiguous() for x in tensors]
         return call(fw, *(fw.view_as_complex(x) if x.shape[-1] == 2 else x for x in pairs))
 
-    return Case(run, *inputs, skip="float64 bfloat16 int64")
+    return Case(run, *inputs, skip="bfloat16 int64")
 
 
 def rotary(fw, x, angles):
@@ -24,6 +27,13 @@ def in_place(fw, x, y):
     z *= y
     z += 1j
     return z
+
+
+def promotion(fw, x):
+    x = x.detach()
+    others = x.real.float(), x.real.double(), x.real.long(), x.cfloat(), x.cdouble(), 0.1 + 0.1j
+    everything = [*others, *(y[0, 0] for y in others[:-1])]
+    return [fw.result_type(a, b) for a in everything for b in everything], x + (0.1 + 0.1j)
 
 
 def closeness(fw, x):
@@ -55,6 +65,23 @@ CASES = {
         lambda fw, x, r: (x * r, r + x, 2 * x, x / 3, r * 1j, (1j * r).exp()), PAIRS, (4,)
     ),
     "powers": case(lambda fw, x, y: (x**2, x**0.5, x**y, x.sqrt(), x.log()), PAIRS, (4, 2)),
+    **{
+        name: case(lambda fw, x, name=name: getattr(fw, name)(x), PAIRS)
+        for name in FUNCTIONS.split()
+    },
+    "branch-cuts": case(
+        lambda fw, x: [getattr(x.detach(), name)() for name in WITH_CUTS.split()], ON_THE_CUTS
+    ),
+    "constant-powers": case(lambda fw, x: [x**p for p in (-2, -1, 0, 1, 3, 1.5, 2j)], PAIRS),
+    "scaled": case(
+        lambda fw, x, y: (x.add(y, alpha=2j), x.sub(y, alpha=1j), x.lerp(y, 0.3), x.lerp(y, y)),
+        *(PAIRS, (4, 2)),
+    ),
+    "logic": case(
+        lambda fw, x: (x.logical_not(), x.logical_and(x.flip(0)), x.logical_xor(x.real)),
+        ON_THE_AXES,
+    ),
+    "promotion": case(promotion, PAIRS),
     "isclose": case(closeness, PAIRS),
     "in-place": case(in_place, PAIRS, (4, 2)),
     "moving": case(
