@@ -14,6 +14,7 @@ static void fill_tables(void) {
     nt_gpu = &nt_cuda_backend;
     nt_ops_register();
     nt_autograd_register();
+    nt_hooks.to_dense = nt_to_dense;
     nt_graph_register();
     nt_profiler_register();
 }

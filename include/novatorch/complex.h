@@ -1,5 +1,5 @@
-/* Complex numbers, computed on their real and imaginary parts, with gradients. They are taken by the
- * primitives of pointwise.h that need no order, by sums, products and norms, and by matmuls. */
+/* Complex numbers, computed on their real and imaginary parts, with gradients. They are taken by
+ * the primitives of pointwise.h that need no order, by sums, products and norms, and by matmuls. */
 #ifndef NOVATORCH_COMPLEX_H
 #define NOVATORCH_COMPLEX_H
 

@@ -30,6 +30,7 @@
 #include "novatorch/recurrent.h"
 #include "novatorch/reduce.h"
 #include "novatorch/shape.h"
+#include "novatorch/sparse.h"
 #include "novatorch/spatial.h"
 #include "novatorch/statistics.h"
 #include "novatorch/tensor.h"

@@ -24,11 +24,11 @@ static nt_dtype dtype_of_buffer(const Py_buffer *view) {
     if (strchr("<>!", *format))
         nt_fail(NT_ERROR_VALUE, "from_numpy: the array's byte order is not this machine's; "
                                 "convert it with astype() first");
-    nt_fail(
-        NT_ERROR_TYPE,
-        "from_numpy: can't convert an array of format '%s'; the supported types are float64, "
-        "float32, float16, complex128, complex64, int64, int32, int16, int8, uint64, uint32, uint16, uint8 and bool",
-        format);
+    nt_fail(NT_ERROR_TYPE,
+            "from_numpy: can't convert an array of format '%s'; the supported types are float64, "
+            "float32, float16, complex128, complex64, int64, int32, int16, int8, uint64, uint32, "
+            "uint16, uint8 and bool",
+            format);
     return NT_DTYPE_DEFAULT;
 }
 

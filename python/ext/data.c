@@ -109,7 +109,8 @@ static bool walk_data(data_walk *walk, int depth, PyObject *data) {
     if (PyFloat_CheckExact(data)) return walk_number(walk, depth, data, nt_default_dtype());
     if (PyLong_Check(data))
         return walk_number(walk, depth, data, PyBool_Check(data) ? NT_BOOL : NT_INT64);
-    if (PyComplex_Check(data)) return walk_number(walk, depth, data, nt_complex_dtype(nt_default_dtype()));
+    if (PyComplex_Check(data))
+        return walk_number(walk, depth, data, nt_complex_dtype(nt_default_dtype()));
     if (is_tensor(data) || is_array(data)) return walk_tensor(walk, depth, data);
     if (PyFloat_Check(data)) return walk_number(walk, depth, data, nt_default_dtype());
     if (!PySequence_Check(data) || PyUnicode_Check(data))
@@ -146,9 +147,10 @@ static nt_tensor *read_nested(PyObject *data, nt_dtype *dtype) {
     if (!walk.dtype) walk.dtype = nt_default_dtype();
     if (!*dtype) *dtype = walk.dtype;
     if (nt_dtype_is_complex(walk.dtype) && !nt_dtype_is_complex(*dtype) && *dtype != NT_BOOL)
-        return nt_fail(NT_ERROR_TYPE,
-                       "tensor: got complex data for %s; pass its real part, or use a complex dtype",
-                       nt_dtype_name(*dtype));
+        return nt_fail(
+            NT_ERROR_TYPE,
+            "tensor: got complex data for %s; pass its real part, or use a complex dtype",
+            nt_dtype_name(*dtype));
     /* Integers are read as what they become, since that may hold more than int64. */
     const bool holds_more = !is_integral(*dtype) || *dtype == NT_UINT64;
     walk.dtype = widest_like(holds_more && is_integral(walk.dtype) ? *dtype : walk.dtype);
@@ -211,7 +213,8 @@ PyObject *tensor_to_item(nt_tensor *x) {
             "item: a Tensor with %lld elements cannot be converted to Scalar; use tolist()",
             (long long)nt_numel(x));
     const nt_dtype dtype = nt_dtype_of(x);
-    if (nt_is_complex(x) || dtype == NT_UINT64) return tensor_to_list(nt_view(nt_detach(x), NT_NO_INTS));
+    if (nt_is_complex(x) || dtype == NT_UINT64)
+        return tensor_to_list(nt_view(nt_detach(x), NT_NO_INTS));
     if (nt_dtype_is_float(dtype)) return PyFloat_FromDouble(nt_item(x));
     const int64_t value = nt_item_integer(x);
     return dtype == NT_BOOL ? PyBool_FromLong(value != 0) : PyLong_FromLongLong(value);

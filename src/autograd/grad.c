@@ -40,13 +40,14 @@ void nt_set_grad(nt_tensor *x, nt_tensor *grad) {
 
 bool nt_is_private(const nt_tensor *x) {
     return nt_has_one_reference(x) && nt_storage_is_unshared(x->storage) && !x->storage->exposed &&
-           !nt_block_has_other_users(x->storage->block) && !x->requires_grad &&
+           !nt_is_sparse(x) && !nt_block_has_other_users(x->storage->block) && !x->requires_grad &&
            nt_layout_is_dense(&x->layout);
 }
 
 nt_tensor *nt_add_gradients(nt_tensor *a, nt_tensor *b, bool in_place) {
-    if (nt_kind_of(nt_dtype_of(a)) != NT_KIND_COMPLEX)
-        return in_place ? nt_add_(a, b) : nt_add(a, b);
+    if (in_place && nt_is_sparse(b)) return nt_sparse_add_(a, b);
+    if (nt_is_sparse(a) || nt_is_sparse(b)) return nt_sparse_add(a, b);
+    if (!nt_is_complex(a)) return in_place ? nt_add_(a, b) : nt_add(a, b);
     nt_tensor *sum = in_place ? a : nt_clone(a, NT_CONTIGUOUS_FORMAT);
     return nt_add_(nt_view_as_real(sum), nt_view_as_real(b)) ? sum : NULL;
 }
@@ -55,6 +56,11 @@ void nt_accumulate(nt_grad_cell *cell, nt_tensor *gradient, const nt_layout *lik
     if (nt_failed()) return;
     if (cell->grad) {
         gradient = nt_add_gradients(cell->grad, gradient, !nt_grad_enabled());
+    } else if (nt_is_sparse(gradient)) {
+        /* Its values may be another tensor's gradient too, and an optimizer may scale them. */
+        nt_sparse_parts parts = nt_sparse_parts_of(gradient);
+        parts.values = nt_clone(parts.values, NT_CONTIGUOUS_FORMAT);
+        if (!gradient->requires_grad) gradient = nt_sparse_new(parts, nt_shape(gradient));
     } else {
         /* In its tensor's layout, so that an optimizer sees the two as flat runs in one order. */
         nt_layout layout;

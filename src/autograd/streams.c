@@ -15,6 +15,7 @@ static nt_stream *stream_of(const nt_tensor *x, const nt_stream_set *set) {
 void nt_keep_for_streams(const nt_tensor *x, const nt_stream_set *set) {
     nt_stream *stream = stream_of(x, set);
     if (stream && x->storage->block) nt_block_used_on(x->storage->block, stream);
+    if (stream && x->storage->sparse) nt_record_stream((nt_tensor *)x, stream);
 }
 
 static void fork_from(nt_pass_streams *streams, nt_stream *callers, nt_stream *other) {

@@ -74,6 +74,25 @@ static bool autocast_inputs(nt_invocation *call, nt_tensor **converted) {
     return !nt_failed();
 }
 
+static bool has_sparse_input(const nt_invocation *call) {
+    for (int i = 0; i < call->in.count; i++)
+        if (call->in.items[i] && call->in.items[i]->storage->sparse) return true;
+    return false;
+}
+
+static bool densify_inputs(nt_invocation *call, nt_tensor **converted) {
+    if (!converted) return false;
+    for (int i = 0; i < call->in.count; i++) {
+        nt_tensor *x = converted[i] = call->in.items[i];
+        if (!x || !x->storage->sparse) continue;
+        /* A write through a view of the dense form would be lost. */
+        converted[i] = nt_hooks.to_dense(x);
+        nt_make_read_only(converted[i], x->storage->why_read_only);
+    }
+    call->in.items = converted;
+    return !nt_failed();
+}
+
 static bool needs_gradient(const nt_invocation *call) {
     if (nt_thread_modes.no_grad) return false;
     for (int i = 0; i < call->in.count; i++)
@@ -195,6 +214,8 @@ bool nt_apply(nt_invocation call) {
     bool few_flags[FEW];
     if (!call.name) call.name = call.op->name;
     if (nt_failed() || !find_device(&call)) return false;
+    if (has_sparse_input(&call) && !densify_inputs(&call, SCRATCH(few_inputs, call.in.count)))
+        return false;
     if (call.op->autocast && nt_thread_modes.autocast[call.device.type].enabled &&
         !autocast_inputs(&call, SCRATCH(few_inputs, call.in.count)))
         return false;

@@ -14,6 +14,7 @@ nt_tensor *nt_apply_one(const nt_op *op, const void *attrs, nt_tensors in);
 /* What nt_apply needs from the layers that build on it, filled at start-up. */
 typedef struct {
     nt_tensor *(*autocast)(nt_tensor *x, nt_autocast_rule rule);
+    nt_tensor *(*to_dense)(nt_tensor *x);
     /* Around an op that needs a gradient. The first runs before anything is written, and returns a
      * node, owned by the current scope, or NULL if no output can carry a gradient. */
     nt_node *(*note_before)(const nt_invocation *call);

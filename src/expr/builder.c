@@ -108,20 +108,31 @@ static void check_float8(nt_primitive primitive, nt_dtype dtype) {
         nt_refuse_float8(info->name, dtype);
 }
 
-/* uint64 is computed as the int64 of the same bits, so it takes the primitives that ignore signs. */
+/* uint64 is computed as the int64 of the same bits, so it takes the primitives that ignore signs.
+ */
 static void check_uint64(nt_primitive primitive) {
-    static const bool ignores_signs[NT_PRIMITIVE_COUNT] = {
-        [NT_PRIMITIVE_identity] = true,    [NT_PRIMITIVE_where] = true,
-        [NT_PRIMITIVE_add] = true,         [NT_PRIMITIVE_sub] = true,
-        [NT_PRIMITIVE_mul] = true,         [NT_PRIMITIVE_square] = true,
-        [NT_PRIMITIVE_add_scaled] = true,  [NT_PRIMITIVE_eq] = true,
-        [NT_PRIMITIVE_ne] = true,          [NT_PRIMITIVE_isnan] = true,
-        [NT_PRIMITIVE_isinf] = true,       [NT_PRIMITIVE_isfinite] = true,
-        [NT_PRIMITIVE_logical_not] = true, [NT_PRIMITIVE_logical_and] = true,
-        [NT_PRIMITIVE_logical_or] = true,  [NT_PRIMITIVE_logical_xor] = true,
-        [NT_PRIMITIVE_bitwise_not] = true, [NT_PRIMITIVE_bitwise_and] = true,
-        [NT_PRIMITIVE_bitwise_or] = true,  [NT_PRIMITIVE_bitwise_xor] = true,
-        [NT_PRIMITIVE_bitwise_left_shift] = true};
+    static const bool ignores_signs[NT_PRIMITIVE_COUNT] = {[NT_PRIMITIVE_identity] = true,
+                                                           [NT_PRIMITIVE_where] = true,
+                                                           [NT_PRIMITIVE_add] = true,
+                                                           [NT_PRIMITIVE_sub] = true,
+                                                           [NT_PRIMITIVE_mul] = true,
+                                                           [NT_PRIMITIVE_square] = true,
+                                                           [NT_PRIMITIVE_add_scaled] = true,
+                                                           [NT_PRIMITIVE_eq] = true,
+                                                           [NT_PRIMITIVE_ne] = true,
+                                                           [NT_PRIMITIVE_isnan] = true,
+                                                           [NT_PRIMITIVE_isinf] = true,
+                                                           [NT_PRIMITIVE_isfinite] = true,
+                                                           [NT_PRIMITIVE_logical_not] = true,
+                                                           [NT_PRIMITIVE_logical_and] = true,
+                                                           [NT_PRIMITIVE_logical_or] = true,
+                                                           [NT_PRIMITIVE_logical_xor] = true,
+                                                           [NT_PRIMITIVE_bitwise_not] = true,
+                                                           [NT_PRIMITIVE_bitwise_and] = true,
+                                                           [NT_PRIMITIVE_bitwise_or] = true,
+                                                           [NT_PRIMITIVE_bitwise_xor] = true,
+                                                           [NT_PRIMITIVE_bitwise_left_shift] =
+                                                               true};
     if (!ignores_signs[primitive]) nt_refuse_uint64(nt_primitives[primitive].name);
 }
 
@@ -144,8 +155,10 @@ int nt_builder_call(nt_builder *builder, nt_primitive primitive, const int *argu
     if (dtype == NT_UINT64) check_uint64(primitive);
     for (int i = 0; dtype != NT_UINT64 && !nt_dtype_is_float(dtype) && i < info->arity; i++)
         if (builder->nodes[operands[i]].dtype == NT_UINT64)
-            nt_fail(NT_ERROR_RUNTIME, "%s: a value of uint64 cannot be converted to %s without "
-                    "overflow; convert one of the operands", info->name, nt_dtype_name(dtype));
+            nt_fail(NT_ERROR_RUNTIME,
+                    "%s: a value of uint64 cannot be converted to %s without "
+                    "overflow; convert one of the operands",
+                    info->name, nt_dtype_name(dtype));
     /* Arithmetic on numbers alone is done in double, as Python would have done it. */
     if (rank == NT_RANK_NUMBER && nt_dtype_is_float(dtype)) dtype = NT_FLOAT64;
     if (primitive == NT_PRIMITIVE_bitwise_not && dtype == NT_BOOL)

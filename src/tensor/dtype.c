@@ -60,7 +60,8 @@ bool nt_refuse_float8(const char *op, nt_dtype dtype) {
 
 bool nt_refuse_uint64(const char *op) {
     return nt_fail(NT_ERROR_UNSUPPORTED,
-                   "%s: it is not implemented for uint64; convert it to int64 or float64 first", op);
+                   "%s: it is not implemented for uint64; convert it to int64 or float64 first",
+                   op);
 }
 
 static _Atomic nt_dtype default_dtype = NT_FLOAT32;

@@ -19,7 +19,8 @@ static inline bool nt_dtype_is_float8(nt_dtype dtype) {
 
 /* The error for an op that would compute in a float8 dtype. Returns false. */
 bool nt_refuse_float8(const char *op, nt_dtype dtype);
-/* The same for an op that depends on the sign, since uint64 is computed as the int64 of its bits. */
+/* The same for an op that depends on the sign, since uint64 is computed as the int64 of its bits.
+ */
 bool nt_refuse_uint64(const char *op);
 
 /* What arithmetic on a dtype is done in: NT_FLOAT32, NT_FLOAT64 or NT_INT64. */

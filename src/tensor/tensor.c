@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "novatorch/sparse.h"
 #include "tensor/stream.h"
 
 static void destroy_storage(void *object) {
@@ -90,6 +91,10 @@ bool nt_storage_may_change(const nt_storage *storage) {
 
 void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason) {
     if (to_write && !nt_storage_may_change(x->storage)) return NULL;
+    if (x->storage->sparse)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "a sparse tensor has no memory of its own; use its values, "
+                       "or call to_dense() first");
     nt_storage_settle(x->storage, to_write, reason);
     if (!x->storage->data || nt_failed()) return NULL;
     return x->storage->data + (size_t)x->layout.offset * nt_dtype_size(x->layout.dtype);
@@ -229,6 +234,9 @@ void *nt_data(nt_tensor *x) {
 
 void nt_record_stream(nt_tensor *x, nt_stream *stream) {
     if (!nt_inputs_ok("record_stream", x) || !stream) return;
+    const nt_sparse_parts *parts = x->storage->sparse;
+    if (parts) nt_record_stream(parts->indices, stream), nt_record_stream(parts->values, stream);
+    if (parts && parts->starts) nt_record_stream(parts->starts, stream);
     nt_storage_settle(x->storage, false, "another stream uses a result");
     if (x->storage->block) nt_block_used_on(x->storage->block, stream);
 }

@@ -23,8 +23,9 @@ typedef struct nt_storage {
     void (*release)(void *owner); /* for memory that is not ours */
     void *owner;
     struct nt_storage *former; /* its memory before a move, which someone outside may still use */
-    const char *why_read_only; /* unless NULL, an op that would write fails with this */
-    int seals;                 /* see nt_seal */
+    struct nt_sparse_parts *sparse; /* if set, these are the values, and there is no `data` */
+    const char *why_read_only;      /* unless NULL, an op that would write fails with this */
+    int seals;                      /* see nt_seal */
     /* The same values in another dtype, for whoever keeps one here. A later write outdates it. */
     nt_tensor *cached_cast;
     uint64_t writes_when_cast;
