@@ -25,8 +25,9 @@ typedef struct {
 
 NT_API nt_cuda_installation nt_cuda_installed(void); /* never fails */
 
-/* Where cuBLASLt is, which it opens to find out. NULL if there is none. It never fails. */
+/* Where that library is, which it opens to find out. NULL if there is none. They never fail. */
 NT_API const char *nt_cublaslt_path(void);
+NT_API const char *nt_cusolver_path(void);
 
 /* The architecture that kernels are compiled for on that GPU, such as "sm_90a" or "compute_80": the
  * best that NVRTC knows and the driver loads. */

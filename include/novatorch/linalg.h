@@ -1,6 +1,7 @@
 /* Factorisations and solvers, with gradients, for matrices [..., rows, columns] of float32 or
- * float64. On every device they compute on the host, in float64: through LAPACK where OpenBLAS is
- * found, and otherwise on one thread. The results come back on the input's device. */
+ * float64. Large matrices go to LAPACK or cuSOLVER where that is found, and the others to our own
+ * kernels. The matrices that they return are column-major. Those that can fail on the values wait
+ * for the GPU. */
 #ifndef NOVATORCH_LINALG_H
 #define NOVATORCH_LINALG_H
 
@@ -10,6 +11,10 @@
 NT_API nt_tensor *nt_solve(nt_tensor *a, nt_tensor *b);
 /* The same for one triangle of A; with `unit_diagonal`, its diagonal counts as ones. */
 NT_API nt_tensor *nt_solve_triangular(nt_tensor *a, nt_tensor *b, bool upper, bool unit_diagonal);
+/* L and U in one matrix, the int32 rows that were swapped, which count from 1, and the int32 number
+ * of the first pivot that is zero, or 0. These two have no gradient. */
+NT_API nt_tensors nt_lu_factor(nt_tensor *a);
+NT_API nt_tensor *nt_lu_solve(nt_tensor *factors, nt_tensor *pivots, nt_tensor *b);
 NT_API nt_tensor *nt_inverse(nt_tensor *a);
 /* Singular values up to max(atol, rtol * the largest) count as zero. */
 NT_API nt_tensor *nt_pinv(nt_tensor *a, double atol, double rtol);
@@ -22,6 +27,9 @@ NT_API nt_tensor *nt_matrix_exp(nt_tensor *a);
 /* The lower L with L L^T = A, from A's lower triangle. An A that is not positive-definite is an
  * error. */
 NT_API nt_tensor *nt_cholesky(nt_tensor *a);
+/* L, and in place of that error the int32 order of the first leading minor that is not positive, or
+ * 0. It does not wait. */
+NT_API nt_tensors nt_cholesky_ex(nt_tensor *a);
 /* Ascending eigenvalues, and eigenvectors as columns, of the symmetric matrix with A's lower
  * triangle. */
 NT_API nt_tensors nt_eigh(nt_tensor *a);

@@ -87,6 +87,13 @@ def matmuls():
         empty(size, size, dtype=novatorch.float64) @ empty(size, size, dtype=novatorch.float64)
 
 
+def factorisations():
+    small, larger = novatorch.empty(8, 3, 3), novatorch.empty(2, 20, 20)
+    for factor in novatorch.linalg.inv, novatorch.linalg.qr, novatorch.linalg.svd:
+        with contextlib.suppress(RuntimeError):  # where launches do nothing, no status is written
+            factor(small if factor is novatorch.linalg.svd else larger)
+
+
 def quantized_matmuls():
     codes = empty(256, 200, dtype=novatorch.int8)
     novatorch._int_mm(codes.t(), codes)
@@ -152,6 +159,7 @@ for family in (
     rows,
     compiled,
     matmuls,
+    factorisations,
     quantized_matmuls,
     packed_weights,
     attention,

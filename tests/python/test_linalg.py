@@ -33,28 +33,53 @@ def test_svd(name):
         np.testing.assert_allclose(vectors @ vectors.T, np.eye(len(vectors)), 0, 1e-13)
 
 
-@pytest.mark.parametrize("size", [5, 70])  # the larger goes to LAPACK
-def test_each_factorisation_on_either_side_of_lapacks_threshold(size):
-    tall = np.random.default_rng(1).standard_normal((size + 9, size))
-    square, gram = tall[:size], tall.T @ tall
-    a, g, t = (novatorch.tensor(x) for x in (square, gram, tall))
+# One thread, a warp or a block has each matrix of a batch, and a library takes the lone large ones.
+@pytest.mark.parametrize("shape", [(70, 3), (3, 12), (2, 33), (70,), (270,)], ids=str)
+@pytest.mark.parametrize("dtype,noise", [("float64", 1e-12), ("float32", 2e-4)])
+@pytest.mark.filterwarnings("ignore:.*cuSOLVER")
+def test_each_factorisation_at_each_size(shape, dtype, noise, device):
+    *batch, size = shape
+    tall = np.random.default_rng(1).standard_normal((*batch, size + 9, size)).astype(dtype)
+    tall = (tall / size**0.5 + 3 * np.eye(size + 9, size)[:, ::-1]).astype(dtype)
+    wide = tall.swapaxes(-2, -1)
+    square, gram, sides = tall[..., :size, :], wide @ tall, wide[..., :5]
+    a, g, t, b = (novatorch.tensor(x, device=device) for x in (square, gram, tall, sides))
     values, vectors = linalg.eigh(g.tril())
     q, r = linalg.qr(t, "complete")
+    u, s, vh = linalg.svd(t, full_matrices=False)
+    first = (0,) * len(batch)
     for got, want in [
-        (linalg.solve(a, t.T), np.linalg.solve(square, tall.T)),
-        (linalg.solve_triangular(g, t.T, upper=True), np.linalg.solve(np.triu(gram), tall.T)),
+        (linalg.solve(a, b), np.linalg.solve(square, sides)),
+        (linalg.solve(a[first], b), np.linalg.solve(square[first], sides)),
+        (linalg.solve_triangular(g, b, upper=True), np.linalg.solve(np.triu(gram), sides)),
         (novatorch.stack(linalg.slogdet(a)), np.linalg.slogdet(square)),
         (linalg.cholesky(g.tril()), np.linalg.cholesky(gram)),
-        (vectors * values @ vectors.T, gram),
+        (vectors * values[..., None, :] @ vectors.mT, gram),
         (linalg.eigvalsh(g.triu(), "U"), np.linalg.eigvalsh(gram)),
-        (linalg.svdvals(t.T), np.linalg.svd(tall, compute_uv=False)),
+        (linalg.svdvals(t.mT), np.linalg.svd(tall, compute_uv=False)),
+        (u * s[..., None, :] @ vh, tall),
+        (linalg.svd(a).S, np.linalg.svd(square, compute_uv=False)),
         (q @ r.triu(), tall),
-        (q @ q.T, np.eye(len(tall))),
+        (q @ q.mT - novatorch.eye(size + 9, device=device), 0),
     ]:
-        np.testing.assert_allclose(got.numpy(), want, 1e-8, 1e-10)
-    for factor, matrix in (linalg.inv, a * (a[0] > 0)), (linalg.cholesky, g * np.nan):
+        np.testing.assert_allclose(got.cpu().numpy(), want, 10 * noise, 10 * noise)
+    for factor, matrix in (linalg.inv, a * (a[..., :1, :] > 1)), (linalg.cholesky, g * np.nan):
         with pytest.raises(RuntimeError, match=r"singular|positive-definite"):
             factor(matrix)
+
+
+def test_factorisations_are_recorded_and_keep_their_precision_under_autocast(device):
+    x = novatorch.tensor(RANDOM[:12, :6], dtype=novatorch.float32, device=device)
+
+    def solved(x):
+        q, r = linalg.qr(x.T * 2)
+        return linalg.solve(q + 1, r) + linalg.pinv(x + 1)
+
+    want = solved(x)
+    with novatorch.autocast(device, novatorch.bfloat16):
+        novatorch.testing.assert_close(solved(x), want)
+    for _ in range(3):
+        novatorch.testing.assert_close(novatorch.compile(solved)(x), want)
 
 
 def test_einsum_and_multi_dot_contract_the_small_way():

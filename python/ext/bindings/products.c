@@ -116,6 +116,13 @@ BINDING(INTERNAL, "_solve(Tensor a, Tensor b) -> Tensor", "X with a @ X == b.",
 BINDING(INTERNAL, "_solve_triangular(Tensor a, Tensor b, bool upper, bool unit_diagonal) -> Tensor",
         "X with a @ X == b, for a triangle of a.",
         nt_solve_triangular(TENSOR(0), TENSOR(1), BOOL(2), BOOL(3)))
+BINDING(INTERNAL, "_lu_factor(Tensor a) -> tuple[Tensor, Tensor, Tensor]",
+        "L and U in one matrix, the pivots, and the status.", nt_lu_factor(TENSOR(0)))
+BINDING(INTERNAL, "_lu_solve(Tensor factors, Tensor pivots, Tensor b) -> Tensor",
+        "X with a @ X == b, from the results of _lu_factor(a).",
+        nt_lu_solve(TENSOR(0), TENSOR(1), TENSOR(2)))
+BINDING(INTERNAL, "_cholesky_ex(Tensor a) -> tuple[Tensor, Tensor]", "L and the status.",
+        nt_cholesky_ex(TENSOR(0)))
 BINDING(INTERNAL, "_pinv(Tensor a, float atol, float rtol) -> Tensor", "The pseudo-inverse.",
         nt_pinv(TENSOR(0), FLOAT(1), FLOAT(2)))
 BINDING(INTERNAL, "_eigh(Tensor a) -> tuple[Tensor, Tensor]", "Eigenvalues and eigenvectors.",

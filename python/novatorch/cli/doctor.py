@@ -80,17 +80,18 @@ def _libraries() -> Iterator[Finding]:
         yield Finding(OK, "exported", found.exported_kernels)
     if found.driver_problem:
         return
-    if os.environ.get("NOVATORCH_VENDOR") == "0":
-        yield Finding(NOTE, "cuBLASLt", "turned off by NOVATORCH_VENDOR=0")
-    elif path := _C._cublaslt_path():
-        yield Finding(OK, "cuBLASLt", path)
-    else:
-        extra = "cuda13" if found.driver_version >= 13000 else "cuda12"
-        yield Finding(
-            NOTE,
-            "cuBLASLt",
-            f'not found, so our own kernels run; `pip install "novatorch[{extra}]"` adds it',
-        )
+    major = 13 if found.driver_version >= 13000 else 12
+    for name, find, consequence, extra in (
+        ("cuBLASLt", _C._cublaslt_path, "our own kernels run", f"cuda{major}"),
+        ("cuSOLVER", _C._cusolver_path, "the host factorises large matrices", f"math{major}"),
+    ):
+        if os.environ.get("NOVATORCH_VENDOR") == "0":
+            yield Finding(NOTE, name, "turned off by NOVATORCH_VENDOR=0")
+        elif path := find():
+            yield Finding(OK, name, path)
+        else:
+            cure = f'`pip install "novatorch[{extra}]"` adds it'
+            yield Finding(NOTE, name, f"not found, so {consequence}; {cure}")
 
 
 def _gpu(index: int) -> Iterator[Finding]:

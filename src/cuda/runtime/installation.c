@@ -30,6 +30,16 @@ const char *nt_cublaslt_path(void) {
     return cublaslt_path[0] ? cublaslt_path : NULL;
 }
 
+static char cusolver_path[NT_PATH_BYTES];
+
+static void find_cusolver(void) { nt_cuda_open_math_library("cusolver", cusolver_path); }
+
+const char *nt_cusolver_path(void) {
+    static nt_once once;
+    nt_run_once(&once, find_cusolver);
+    return cusolver_path[0] ? cusolver_path : NULL;
+}
+
 static const nt_card *card_of(nt_device device) {
     device = nt_device_resolve(device);
     if (device.type == NT_DEVICE_CUDA) return nt_card_for_kernels(device.index);

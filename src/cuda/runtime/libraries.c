@@ -13,6 +13,7 @@ typedef struct {
     const char *name;
     int newest_major, oldest_major;
     char *path;
+    int lag; /* of the version in the file's name behind the major */
 } search;
 
 enum { NAME_BYTES = 128 };
@@ -30,7 +31,7 @@ static void *open_below(const search *wanted, const char *root, const char *belo
     static const char *const posix[] = {"lib64", "lib", NULL};
     static const char *const windows[] = {"bin/x86_64", "bin/x64", "bin", NULL};
     char folder[NT_PATH_BYTES], prefix[NAME_BYTES];
-    write_file_name(prefix, wanted->name, major);
+    write_file_name(prefix, wanted->name, major - wanted->lag);
     void *library = NULL;
     for (const char *const *last = NT_ON_WINDOWS ? windows : posix; *last && !library; last++)
         if (snprintf(folder, sizeof folder, "%s%s/%s", root, below, *last) < NT_PATH_BYTES)
@@ -62,7 +63,7 @@ static void *open_in_toolkit(const search *wanted, const char *root) {
 static void *open_by_loader(const search *wanted) {
     void *library = NULL;
     for (int major = wanted->newest_major; !library && major >= wanted->oldest_major; major--) {
-        write_file_name(wanted->path, wanted->name, major);
+        write_file_name(wanted->path, wanted->name, major - wanted->lag);
         library = nt_library_open(wanted->path);
     }
     return library;
@@ -78,15 +79,24 @@ static void *open_anywhere(const search *wanted, const char *wheel) {
     return library;
 }
 
-void *nt_cuda_open_library(const char *name, const char *wheel, char path[NT_PATH_BYTES]) {
+static void *open_for_driver(const char *name, const char *wheel, char *path, int lag) {
     const int driver_major = nt_driver_version() / 1000;
     return open_anywhere(
-        &(search){name, driver_major ? driver_major : NEWEST_MAJOR, OLDEST_MAJOR, path}, wheel);
+        &(search){name, driver_major ? driver_major : NEWEST_MAJOR, OLDEST_MAJOR, path, lag},
+        wheel);
+}
+
+void *nt_cuda_open_library(const char *name, const char *wheel, char path[NT_PATH_BYTES]) {
+    return open_for_driver(name, wheel, path, 0);
+}
+
+void *nt_cuda_open_math_library(const char *name, char path[NT_PATH_BYTES]) {
+    return open_for_driver(name, name, path, 1);
 }
 
 void *nt_cuda_open_library_version(const char *name, const char *wheel, int major,
                                    char path[NT_PATH_BYTES]) {
-    return open_anywhere(&(search){name, major, major, path}, wheel);
+    return open_anywhere(&(search){name, major, major, path, 0}, wheel);
 }
 
 bool nt_cuda_vendor_allowed(void) { return nt_env_integer("NOVATORCH_VENDOR", 1) != 0; }

@@ -12,6 +12,9 @@ void *nt_cuda_open_library(const char *name, const char *wheel, char path[NT_PAT
 void *nt_cuda_open_library_version(const char *name, const char *wheel, int major,
                                    char path[NT_PATH_BYTES]);
 
+/* The same for "cusolver" or "cufft", whose major version is one less than their CUDA's. */
+void *nt_cuda_open_math_library(const char *name, char path[NT_PATH_BYTES]);
+
 /* False under NOVATORCH_VENDOR=0, which leaves only our own kernels. */
 bool nt_cuda_vendor_allowed(void);
 

@@ -1,90 +1,153 @@
 /* Linear systems, inverses and determinants. Gradients are made of the same ops. */
 #include <math.h>
 
-#include "dispatch/apply.h"
-#include "ops/linalg/host.h"
+#include "ops/linalg/matrices.h"
+
+enum { LU, PIVOTS, STATUS };
+
+static void decompose_lu(const nt_invocation *call) {
+    nt_tensor *operands[NT_FACTOR_OUTPUTS] = {[NT_FACTOR_A] =
+                                                  nt_copy_(call->out[LU], call->in.items[0], false),
+                                              [NT_FACTOR_STATUS] = call->out[STATUS],
+                                              [NT_FACTOR_VALUES] = call->out[PIVOTS]};
+    nt_factor_("lu_factor", (nt_dense_attrs){.kind = NT_DENSE_LU}, operands);
+}
+
+static const nt_op lu_op = {.name = "linalg_lu_factor",
+                            .inputs = "a",
+                            .outputs = "lu pivots status",
+                            .decompose = decompose_lu};
+
+nt_tensors nt_lu_factor(nt_tensor *a) {
+    if (!nt_check_matrices("lu_factor", a, false)) return NT_NO_TENSORS;
+    const int64_t rows = nt_size(a, -2), columns = nt_size(a, -1);
+    nt_layout results[] = {[LU] = nt_matrices_like(a, rows, columns),
+                           [PIVOTS] = nt_vectors_like(a, NT_INT32, nt_min64(rows, columns)),
+                           [STATUS] = nt_scalars_like(a, NT_INT32)};
+    return nt_apply_to_matrices(&lu_op, NULL, NT_LIST(a), results, NT_COUNT_OF(results));
+}
 
 typedef struct {
-    bool triangular, upper, unit_diagonal;
+    nt_dense_kind kind;
+    bool unit_diagonal;
     bool refuses_singular; /* otherwise such a matrix gives infinities and NaNs */
-} system_kind;
+    bool inverts;          /* for messages */
+} system_attrs;
 
-static const system_kind general = {.refuses_singular = true}, unchecked = {0};
-static const system_kind triangles[2][2] = {
-    {{.triangular = true}, {.triangular = true, .unit_diagonal = true}},
-    {{.triangular = true, .upper = true},
-     {.triangular = true, .upper = true, .unit_diagonal = true}}};
+enum { A, B, GIVEN_PIVOTS };
 
-static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system_kind *kind);
+static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, nt_tensor *pivots,
+                        system_attrs attrs);
 
-static void solve_backward(void *context, nt_tensors gradients, nt_tensors saved,
-                           nt_tensor **results) {
-    const system_kind *kind = context;
-    const system_kind *mirrored =
-        kind->triangular ? &triangles[!kind->upper][kind->unit_diagonal] : kind;
-    results[1] = solve("solve", nt_transposed(saved.items[0]), gradients.items[0], mirrored);
-    results[0] = nt_neg(nt_matmul(results[1], nt_transposed(saved.items[1])));
-    if (kind->triangular)
-        results[0] = kind->upper ? nt_triu(results[0], kind->unit_diagonal)
-                                 : nt_tril(results[0], -kind->unit_diagonal);
-}
-
-static bool is_singular(nt_dense triangle) {
-    for (int64_t i = 0; i < triangle.rows; i++)
-        if (triangle.values[i * triangle.columns + i] == 0) return true;
-    return false;
-}
-
-/* a and b are on the host, with one batch shape. */
-static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, const system_kind *kind) {
-    nt_tensor *factors = nt_matrices_copy(a), *x = nt_matrices_copy(b);
-    for (int64_t i = 0; i < nt_matrices_count(x); i++) {
-        const nt_dense matrix = nt_matrix_at(factors, i), solution = nt_matrix_at(x, i);
-        if (kind->triangular)
-            nt_dense_substitute(matrix, solution, kind->upper, kind->unit_diagonal);
-        else nt_dense_solve(matrix, solution);
-        if (kind->refuses_singular && is_singular(matrix))
-            return nt_fail(NT_ERROR_RUNTIME, "%s: matrix %lld of the input is singular", op,
-                           (long long)i);
+static void decompose_solve(const nt_invocation *call) {
+    const system_attrs *attrs = call->attrs;
+    const char *op = attrs->inverts ? "inverse" : "solve";
+    nt_tensor *a = call->in.items[A], *pivots = call->in.items[GIVEN_PIVOTS];
+    nt_tensors factors = NT_NO_TENSORS;
+    if (attrs->kind == NT_DENSE_SOLVE_LU && !pivots) {
+        factors = nt_lu_factor(a);
+        a = nt_tensor_at(factors, LU), pivots = nt_tensor_at(factors, PIVOTS);
     }
-    const nt_function function = {.name = "LinalgSolveBackward0",
-                                  .backward = solve_backward,
-                                  .context = (void *)kind,
-                                  .saved = NT_LIST(a, x)};
-    const nt_tensors recorded = nt_hooks.note_function(&function, NT_LIST(a, b), NT_LIST(x));
-    return recorded.count ? recorded.items[0] : NULL;
+    nt_substitute_(op, (nt_dense_attrs){.kind = attrs->kind, .unit_diagonal = attrs->unit_diagonal},
+                   nt_copy_(call->out[0], call->in.items[B], false), a, pivots);
+    const int64_t failed =
+        attrs->refuses_singular ? nt_first_failure(nt_tensor_at(factors, STATUS)) : -1;
+    if (failed >= 0)
+        nt_fail(NT_ERROR_RUNTIME, "%s: matrix %lld of the input is singular", op,
+                (long long)failed);
 }
 
-/* x with the batch dimensions that it and `other` broadcast to. */
-static nt_tensor *broadcast_batch(nt_tensor *x, nt_tensor *other) {
-    return nt_expand(x, nt_broadcast_shape(NT_LIST(x, nt_matrices_new(other, 1, 1))));
+static void solve_gradient(nt_gradient *g) {
+    const system_attrs *attrs = g->attrs;
+    if (g->in_ports[GIVEN_PIVOTS].layout.dtype)
+        nt_fail(NT_ERROR_UNSUPPORTED, "lu_solve: it has no gradient; use solve");
+    const bool is_general = attrs->kind == NT_DENSE_SOLVE_LU,
+               is_upper = attrs->kind == NT_DENSE_SOLVE_UPPER;
+    const system_attrs mirrored = {.kind = is_general ? attrs->kind
+                                           : is_upper ? NT_DENSE_SOLVE_LOWER
+                                                      : NT_DENSE_SOLVE_UPPER,
+                                   .unit_diagonal = attrs->unit_diagonal};
+    nt_tensor *db = solve("solve", nt_transposed(g->in[A]), g->output_gradients[0], NULL, mirrored);
+    g->input_gradients[B] = db;
+    if (!g->needed[A]) return;
+    nt_tensor *x = g->out[0];
+    const nt_layout *a = &g->in_ports[A].layout;
+    if (a->ndim == 2 && nt_ndim(x) > 2) { /* one matmul then also sums over the batch */
+        db = nt_flatten(nt_movedim(db, -2, 0), 1, -1);
+        x = nt_flatten(nt_movedim(x, -2, 0), 1, -1);
+    }
+    nt_tensor *da = nt_neg(nt_exact_matmul(db, nt_transposed(x)));
+    g->input_gradients[A] = is_general ? da
+                            : is_upper ? nt_triu(da, attrs->unit_diagonal)
+                                       : nt_tril(da, -attrs->unit_diagonal);
 }
 
-static nt_tensor *solve_anywhere(const char *op, nt_tensor *a, nt_tensor *b,
-                                 const system_kind *kind) {
+static const nt_op solve_op = {
+    .name = "linalg_solve",
+    .inputs = "a b pivots?",
+    .outputs = "x",
+    NT_ATTRS(system_attrs, kind, unit_diagonal, refuses_singular, inverts),
+    .decompose = decompose_solve,
+    .gradient = solve_gradient,
+    .saved = {.in = NT_BIT(A), .out = NT_BIT(0)}};
+
+static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, nt_tensor *pivots,
+                        system_attrs attrs) {
+    if (!nt_check_matrices(op, a, true) || !nt_check_matrices(op, b, false)) return NULL;
+    nt_layout batch = nt_matrices_like(a, 1, 1);
+    if (nt_size(a, -1) != nt_size(b, -2) || !nt_layout_broadcast(&batch, nt_shape(b)))
+        return nt_fail(NT_ERROR_SHAPE, "%s: got A %s and B %s; pass [..., n, n] and [..., n, k]",
+                       op, nt_shape_text(a).str, nt_shape_text(b).str);
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *left = nt_matrices_on_host(op, a, true), *right = nt_matrices_on_host(op, b, false);
-    if (nt_size(left, -1) != nt_size(right, -2))
-        nt_fail(NT_ERROR_SHAPE, "%s: got A %s and B %s; pass [..., n, n] and [..., n, k]", op,
-                nt_shape_text(a).str, nt_shape_text(b).str);
-    nt_tensor *x = solve(op, broadcast_batch(left, right), broadcast_batch(right, left), kind);
-    return nt_scope_end_keeping(scope, nt_to(x, nt_options_of(b), NT_PRESERVE_FORMAT, false));
+    const nt_dtype dtype = nt_dtype_of(b), common = nt_promote_types(nt_dtype_of(a), dtype);
+    b = nt_expand(nt_cast(b, common), nt_layout_shape(&batch));
+    nt_layout result = nt_matrices_like(b, nt_size(b, -2), nt_size(b, -1));
+    nt_tensor *x = nt_apply_as(&solve_op, &attrs, NT_LIST(nt_cast(a, common), b, pivots), &result);
+    return nt_scope_end_keeping(scope, nt_cast(x, dtype));
 }
 
-nt_tensor *nt_solve(nt_tensor *a, nt_tensor *b) { return solve_anywhere("solve", a, b, &general); }
+nt_tensor *nt_solve(nt_tensor *a, nt_tensor *b) {
+    return solve("solve", a, b, NULL,
+                 (system_attrs){.kind = NT_DENSE_SOLVE_LU, .refuses_singular = true});
+}
 
 nt_tensor *nt_solve_triangular(nt_tensor *a, nt_tensor *b, bool upper, bool unit_diagonal) {
-    return solve_anywhere("solve_triangular", a, b, &triangles[upper][unit_diagonal]);
+    const system_attrs attrs = {.kind = upper ? NT_DENSE_SOLVE_UPPER : NT_DENSE_SOLVE_LOWER,
+                                .unit_diagonal = unit_diagonal};
+    return solve("solve_triangular", a, b, NULL, attrs);
+}
+
+nt_tensor *nt_lu_solve(nt_tensor *factors, nt_tensor *pivots, nt_tensor *b) {
+    if (!nt_check_matrices("lu_solve", factors, true) || !nt_inputs_ok("lu_solve", pivots))
+        return NULL;
+    const int64_t n = nt_size(factors, -1);
+    const nt_layout wanted = nt_vectors_like(factors, NT_INT32, n);
+    if (nt_dtype_of(pivots) != NT_INT32 ||
+        !nt_same_ints(nt_shape(pivots), nt_layout_shape(&wanted)))
+        return nt_fail(NT_ERROR_SHAPE, "lu_solve: got pivots of %s %s; pass int32 %s",
+                       nt_dtype_name(nt_dtype_of(pivots)), nt_shape_text(pivots).str,
+                       nt_ints_text(nt_layout_shape(&wanted)).str);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *rows = nt_maximum(nt_minimum(pivots, nt_integer(n)), nt_integer(1));
+    nt_assert_all(nt_eq(rows, pivots), "lu_solve: a pivot is not the number of a row, from 1");
+    return nt_scope_end_keeping(
+        scope, solve("lu_solve", factors, b, rows, (system_attrs){.kind = NT_DENSE_SOLVE_LU}));
 }
 
 static nt_tensor *identity_like(nt_tensor *a) {
     return nt_eye(nt_size(a, -1), nt_size(a, -1), nt_options_of(a));
 }
 
-nt_tensor *nt_inverse(nt_tensor *a) {
+static nt_tensor *invert(nt_tensor *a, bool refuses_singular) {
+    if (!nt_check_matrices("inverse", a, true)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    return nt_scope_end_keeping(scope, solve_anywhere("inverse", a, identity_like(a), &general));
+    const system_attrs attrs = {
+        .kind = NT_DENSE_SOLVE_LU, .refuses_singular = refuses_singular, .inverts = true};
+    return nt_scope_end_keeping(scope,
+                                solve("inverse", a, nt_transposed(identity_like(a)), NULL, attrs));
 }
+
+nt_tensor *nt_inverse(nt_tensor *a) { return invert(a, true); }
 
 nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent) {
     if (nt_inputs_ok("matrix_power", a) && (nt_ndim(a) < 2 || nt_size(a, -1) != nt_size(a, -2)))
@@ -105,10 +168,11 @@ nt_tensor *nt_matrix_power(nt_tensor *a, int64_t exponent) {
 /* exp(A) = exp(A / 2^n)^(2^n), with n such that the series of the inner one converges quickly. */
 nt_tensor *nt_matrix_exp(nt_tensor *x) {
     enum { TERMS = 18 }; /* 1 / 19! is below float64's precision */
+    if (!nt_check_matrices("matrix_exp", x, true)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *a = nt_matrices_on_host("matrix_exp", x, true);
+    nt_tensor *a = nt_cast(x, NT_FLOAT64);
     int squarings = 0;
-    if (nt_matrices_count(a) > 0 && nt_numel(a) > 0) {
+    if (nt_device_of(a).type != NT_DEVICE_META && nt_numel(a) > 0) {
         nt_tensor *row_sums = nt_vector_norm(nt_detach(a), 1, NT_INTS(-1), false);
         const double norm = nt_item(nt_amax(row_sums, NT_NO_INTS, false));
         if (norm > 1 && isfinite(norm)) squarings = ilogb(norm) + 1;
@@ -117,93 +181,105 @@ nt_tensor *nt_matrix_exp(nt_tensor *x) {
     for (int term = TERMS; term > 0; term--)
         y = nt_add_scaled(identity, nt_matmul(a, y), nt_number(ldexp(1.0 / term, -squarings)));
     for (int i = 0; i < squarings; i++) y = nt_matmul(y, y);
-    return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(x), NT_PRESERVE_FORMAT, false));
+    return nt_scope_end_keeping(scope, nt_cast(y, nt_dtype_of(x)));
 }
 
-static nt_tensor *inverse_transposed(nt_tensor *a) {
-    return nt_transposed(solve_anywhere("inverse", a, identity_like(a), &unchecked));
+/* The diagonal of U, negated where a row was swapped. Its product is the determinant. */
+static nt_tensor *signed_pivots(nt_tensor *a) {
+    const nt_tensors factors = nt_lu_factor(a);
+    nt_tensor *unmoved =
+        nt_arange(1, nt_size(a, -1) + 1, 1, (nt_options){NT_INT32, nt_device_of(a)});
+    return nt_evaluate("row == unmoved ? u : -u", "row unmoved u",
+                       NT_LIST(nt_tensor_at(factors, PIVOTS), unmoved,
+                               nt_diagonal(nt_tensor_at(factors, LU), 0, -2, -1)));
 }
 
-/* The sign of each determinant and the logarithm of its size, [..., 1, 1] and with no history. */
-static void determinant_parts(nt_tensor *a, nt_tensor **sign, nt_tensor **log_size) {
-    nt_tensor *factors = nt_matrices_copy(a), *no_sides = nt_matrices_new(a, nt_size(a, -1), 0);
-    *sign = nt_matrices_new(a, 1, 1);
-    for (int64_t i = 0; i < nt_matrices_count(a); i++)
-        *nt_matrix_at(*sign, i).values =
-            nt_dense_solve(nt_matrix_at(factors, i), nt_matrix_at(no_sides, i));
-    nt_tensor *pivots = nt_unsqueeze(nt_diagonal(factors, 0, -2, -1), -1);
-    *sign = nt_mul(*sign, nt_prod(nt_sign(pivots), NT_INTS(-2), true, NT_DTYPE_DEFAULT));
-    *log_size = nt_sum(nt_log(nt_abs(pivots)), NT_INTS(-2), true, NT_DTYPE_DEFAULT);
+static nt_tensor *as_matrices(nt_tensor *scalars) {
+    return nt_unsqueeze(nt_unsqueeze(scalars, -1), -1);
 }
 
-static nt_tensor *determinant(nt_tensor *a) {
-    nt_tensor *sign, *log_size;
-    determinant_parts(a, &sign, &log_size);
-    return nt_mul(sign, nt_exp(log_size));
+enum { SIGN, LOG_SIZE };
+
+static void decompose_slogdet(const nt_invocation *call) {
+    nt_tensor *pivots = signed_pivots(call->in.items[0]);
+    nt_tensor *parts[] = {[SIGN] = nt_prod(nt_sign(pivots), NT_INTS(-1), false, NT_DTYPE_DEFAULT),
+                          [LOG_SIZE] =
+                              nt_sum(nt_log(nt_abs(pivots)), NT_INTS(-1), false, NT_DTYPE_DEFAULT)};
+    for (int i = 0; i < NT_COUNT_OF(parts); i++)
+        nt_unwritten(nt_copy_(call->out[i], parts[i], false));
 }
 
-/* Gives `value`, [..., 1, 1], its history, and drops those two dimensions. */
-static nt_tensor *record_scalars(const nt_function *function, nt_tensor *a, nt_tensor *value) {
-    const nt_tensors recorded = nt_hooks.note_function(function, NT_LIST(a), NT_LIST(value));
-    return nt_squeeze(recorded.count ? recorded.items[0] : NULL, NT_INTS(-2, -1));
+static void slogdet_gradient(nt_gradient *g) {
+    g->input_gradients[0] =
+        nt_mul(as_matrices(g->output_gradients[LOG_SIZE]), nt_transposed(invert(g->in[0], false)));
 }
 
-static void log_size_backward(void *context, nt_tensors gradients, nt_tensors saved,
-                              nt_tensor **results) {
-    (void)context;
-    results[0] = nt_mul(gradients.items[0], inverse_transposed(saved.items[0]));
-}
+static const nt_op slogdet_op = {.name = "linalg_slogdet",
+                                 .inputs = "a",
+                                 .outputs = "sign log_size",
+                                 .decompose = decompose_slogdet,
+                                 .gradient = slogdet_gradient,
+                                 .saved = {.in = NT_BIT(0)},
+                                 .constant_outputs = NT_BIT(SIGN)};
 
-nt_tensors nt_slogdet(nt_tensor *x) {
-    const nt_scope scope = nt_scope_begin();
-    nt_tensor *a = nt_matrices_on_host("slogdet", x, true), *sign, *log_size;
-    determinant_parts(a, &sign, &log_size);
-    const nt_function function = {
-        .name = "LinalgSlogdetBackward0", .backward = log_size_backward, .saved = NT_LIST(a)};
-    log_size = record_scalars(&function, a, log_size);
-    return nt_matrices_back(scope, NT_LIST(nt_squeeze(sign, NT_INTS(-2, -1)), log_size), x);
-}
-
-/* The SVD's own gradient would be wrong here, where singular values are equal. */
-static void cofactors_backward(void *context, nt_tensors gradients, nt_tensors saved,
-                               nt_tensor **results) {
-    (void)context, (void)gradients, (void)saved, (void)results;
-    nt_fail(NT_ERROR_UNSUPPORTED, "det: it has no second derivative here at a singular matrix; "
-                                  "add a small multiple of the identity");
+nt_tensors nt_slogdet(nt_tensor *a) {
+    if (!nt_check_matrices("slogdet", a, true)) return NT_NO_TENSORS;
+    nt_layout results[] = {nt_scalars_like(a, nt_dtype_of(a)), nt_scalars_like(a, nt_dtype_of(a))};
+    return nt_apply_to_matrices(&slogdet_op, NULL, NT_LIST(a), results, NT_COUNT_OF(results));
 }
 
 /* det(A) A^-T without the inverse: det(U Vh) U P Vh, where P has for each singular value the
  * product of the others. */
-static nt_tensor *cofactors(nt_tensor *a) {
-    const nt_tensors parts = nt_svd(nt_detach(a), false);
-    if (!parts.count) return NULL;
-    nt_tensor *u = parts.items[0], *values = parts.items[1], *vh = parts.items[2];
+static void decompose_cofactors(const nt_invocation *call) {
+    const nt_tensors parts = nt_svd(call->in.items[0], false);
+    nt_tensor *u = nt_tensor_at(parts, 0), *values = nt_tensor_at(parts, 1),
+              *vh = nt_tensor_at(parts, 2);
     nt_tensor *others =
-        nt_where(nt_cast(identity_like(a), NT_BOOL), nt_number(1), nt_unsqueeze(values, -1));
+        nt_where(nt_cast(identity_like(u), NT_BOOL), nt_number(1), nt_unsqueeze(values, -1));
     nt_tensor *products = nt_prod(others, NT_INTS(-2), true, NT_DTYPE_DEFAULT);
-    nt_tensor *y = nt_mul(determinant(nt_matmul(u, vh)), nt_matmul(nt_mul(u, products), vh));
-    const nt_function function = {.name = "LinalgDetBackwardBackward0",
-                                  .backward = cofactors_backward};
-    const nt_tensors recorded = nt_hooks.note_function(&function, NT_LIST(a), NT_LIST(y));
-    return recorded.count ? recorded.items[0] : NULL;
+    nt_tensor *y =
+        nt_mul(as_matrices(nt_det(nt_matmul(u, vh))), nt_matmul(nt_mul(u, products), vh));
+    nt_unwritten(nt_copy_(call->out[0], y, false));
 }
 
-static void det_backward(void *context, nt_tensors gradients, nt_tensors saved,
-                         nt_tensor **results) {
-    (void)context;
-    nt_tensor *a = saved.items[0], *y = saved.items[1];
-    bool has_singular = false;
-    for (int64_t i = 0; i < nt_matrices_count(y); i++)
-        has_singular |= *nt_matrix_at(y, i).values == 0;
-    results[0] =
-        nt_mul(gradients.items[0], has_singular ? cofactors(a) : nt_mul(y, inverse_transposed(a)));
+/* The SVD's own gradient would be wrong here, where singular values are equal. */
+static void cofactors_gradient(nt_gradient *g) {
+    (void)g;
+    nt_fail(NT_ERROR_UNSUPPORTED, "det: it has no second derivative here at a singular matrix; "
+                                  "add a small multiple of the identity");
 }
 
-nt_tensor *nt_det(nt_tensor *x) {
-    const nt_scope scope = nt_scope_begin();
-    nt_tensor *a = nt_matrices_on_host("det", x, true), *y = determinant(a);
-    const nt_function function = {
-        .name = "LinalgDetBackward0", .backward = det_backward, .saved = NT_LIST(a, y)};
-    y = record_scalars(&function, a, y);
-    return nt_scope_end_keeping(scope, nt_to(y, nt_options_of(x), NT_PRESERVE_FORMAT, false));
+static const nt_op cofactors_op = {.name = "linalg_det_backward",
+                                   .inputs = "a",
+                                   .outputs = "cofactors",
+                                   .infer = nt_infer_like_first,
+                                   .decompose = decompose_cofactors,
+                                   .gradient = cofactors_gradient};
+
+/* In float64, where the partial products of float32 pivots rarely leave the range. */
+static void decompose_det(const nt_invocation *call) {
+    nt_tensor *pivots = signed_pivots(call->in.items[0]);
+    nt_unwritten(nt_copy_(call->out[0], nt_prod(pivots, NT_INTS(-1), false, NT_FLOAT64), false));
+}
+
+static void det_gradient(nt_gradient *g) {
+    nt_tensor *a = g->in[0], *y = as_matrices(g->out[0]);
+    const bool has_singular =
+        nt_device_of(a).type != NT_DEVICE_META && nt_first_failure(nt_eq(y, nt_integer(0))) >= 0;
+    nt_tensor *cofactors = has_singular ? nt_apply_one(&cofactors_op, NULL, NT_LIST(a))
+                                        : nt_mul(y, nt_transposed(invert(a, false)));
+    g->input_gradients[0] = nt_mul(as_matrices(g->output_gradients[0]), cofactors);
+}
+
+static const nt_op det_op = {.name = "linalg_det",
+                             .inputs = "a",
+                             .outputs = "determinant",
+                             .decompose = decompose_det,
+                             .gradient = det_gradient,
+                             .saved = {.in = NT_BIT(0), .out = NT_BIT(0)}};
+
+nt_tensor *nt_det(nt_tensor *a) {
+    if (!nt_check_matrices("det", a, true)) return NULL;
+    nt_layout result = nt_scalars_like(a, nt_dtype_of(a));
+    return nt_apply_as(&det_op, NULL, NT_LIST(a), &result);
 }
