@@ -56,29 +56,31 @@ static bool has_aligned_rows(const nt_layout *layout) {
 
 const nt_op nt_op_attention_backward = {.name = OP "_backward",
                                         .inputs = "q k v mask? o statistics do",
-                                        .outputs = "dq dk dv",
-                                        NT_ATTRS(nt_attention_attrs, causal),
+                                        .outputs = "dq dk dv dmask?",
+                                        NT_ATTRS(nt_attention_attrs, causal, learns_mask),
                                         .cost = backward_cost,
                                         .can_write = has_aligned_rows,
                                         NT_KERNELS(attention_backward)};
 
 static void gradient(nt_gradient *g) {
-    nt_layout results[MASK];
+    nt_layout results[MASK + 1] = {0};
     for (int i = 0; i < MASK; i++) heads_inside(&results[i], &g->in_ports[i].layout);
+    const nt_layout *mask = &g->in_ports[MASK].layout;
+    if (g->needed[MASK]) nt_layout_init(&results[MASK], OP, mask->dtype, nt_layout_shape(mask));
     nt_apply((nt_invocation){.op = &nt_op_attention_backward,
                              .attrs = g->attrs,
                              .in = NT_LIST(g->in[QUERY], g->in[KEY], g->in[VALUE], g->in[MASK],
                                            g->out[OUTPUT], g->out[STATISTICS],
                                            aligned(g->output_gradients[OUTPUT])),
                              .out = g->input_gradients,
-                             .out_count = MASK,
+                             .out_count = MASK + 1,
                              .results = results});
 }
 
 const nt_op nt_op_attention = {.name = OP,
                                .inputs = "q k v mask?",
                                .outputs = "o statistics",
-                               NT_ATTRS(nt_attention_attrs, causal),
+                               NT_ATTRS(nt_attention_attrs, causal, learns_mask),
                                .infer = infer,
                                .gradient = gradient,
                                .saved = {~0U, ~0U},
@@ -215,10 +217,12 @@ static nt_tensor *attend(problem *p, const nt_attention_options *options) {
         options->has_scale ? options->scale : 1 / sqrt((double)nt_max64(nt_size(query, -1), 1));
     const int64_t depth =
         nt_round_up(nt_max64(nt_size(query, -1), nt_size(p->in[VALUE], -1)), GRAIN);
+    p->attrs.learns_mask = nt_grad_enabled() && nt_needs_grad(p->in[MASK]);
+    const bool on_gpu = nt_device_of(query).type != NT_DEVICE_CPU;
     const bool can_fuse = !options->decompose && query->layout.dtype != NT_FLOAT64 &&
                           depth <= MAX_DEPTH && nt_layout_count(&p->scores) && nt_numel(query) &&
                           nt_numel(p->in[VALUE]) &&
-                          !(nt_grad_enabled() && nt_needs_grad(p->in[MASK]));
+                          (!p->attrs.learns_mask || (on_gpu && !options->causal));
     return can_fuse ? fused(p, depth) : plain(p, options->dropout);
 }
 

@@ -5,6 +5,9 @@
 
 typedef enum { NO_MASK, BOOL_MASK, ADDED_MASK } mask_kind;
 
+/* Random scores, a band of them for each head, or the last keys of each sample are hidden. */
+typedef enum { SCATTERED, BANDED, PADDED, PATTERN_COUNT } mask_pattern;
+
 /* How an array [batch, heads, rows, depth] lies in memory. */
 typedef enum { HEADS_OUTSIDE, HEADS_INSIDE, WITH_GAPS, SHARED_BY_BATCH, LAYOUT_COUNT } layout;
 
@@ -15,10 +18,14 @@ typedef struct {
     mask_kind mask;
     double dropout, scale; /* a scale of 0 is the default one */
     layout layouts[4];     /* of q, k, v and the output's gradient */
+    mask_pattern pattern;
+    bool learns_mask;
 } problem;
 
-enum { RESULT_COUNT = 4 };
-static const char *const result_names[RESULT_COUNT] = {"o", "dq", "dk", "dv"};
+enum { RESULT_COUNT = 5 };
+static const char *const result_names[RESULT_COUNT] = {"o", "dq", "dk", "dv", "dmask"};
+
+static int count_results(const problem *p) { return RESULT_COUNT - !p->learns_mask; }
 
 static nt_tensor *normals(nt_ints shape, nt_dtype dtype) {
     return nt_cast(nt_randn(shape, (nt_options){NT_FLOAT32, NT_CPU}, NULL), dtype);
@@ -50,36 +57,53 @@ static nt_tensor *place(const operand *x, nt_options where) {
                          (nt_ints){x->strides, 4}, x->offset);
 }
 
-/* It is shared by the heads, and its first query sees nothing. */
-static nt_tensor *random_mask(const problem *p) {
+static nt_tensor *random_below_for(int64_t limit, nt_ints shape) {
+    return nt_randint(0, limit, shape, NT_DEFAULTS, NULL);
+}
+
+static nt_tensor *shown_by(const problem *p) {
     const nt_ints shape = NT_SHAPE(p->batch, 1, p->queries, p->keys);
+    if (p->pattern == SCATTERED) return nt_cast(random_below_for(3, shape), NT_BOOL);
+    nt_tensor *key = nt_cumsum(nt_ones(NT_SHAPE(p->keys), NT_DEFAULTS), 0, NT_INT64);
+    if (p->pattern == PADDED)
+        return nt_le(key, random_below_for(p->keys, NT_SHAPE(p->batch, 1, 1, 1)));
+    nt_tensor *query = nt_cumsum(nt_ones(NT_SHAPE(p->queries, 1), NT_DEFAULTS), 0, NT_INT64);
+    const nt_ints heads = NT_SHAPE(p->kv_heads * p->group, 1, 1);
+    nt_tensor *middle = nt_sub(query, random_below_for(p->keys / 2 + 1, heads));
+    return nt_le(nt_abs(nt_sub(key, middle)), random_below_for(100, heads));
+}
+
+/* Unless it pads, its first query sees nothing. Only the first keys have numbers added. */
+static nt_tensor *random_mask(const problem *p) {
     if (p->mask == NO_MASK) return NULL;
-    nt_tensor *mask = p->mask == ADDED_MASK
-                          ? normals(shape, p->dtype)
-                          : nt_cast(nt_randint(0, 3, shape, NT_DEFAULTS, NULL), NT_BOOL);
-    nt_fill_(nt_select(mask, 2, 0), p->mask == ADDED_MASK ? -HUGE_VAL : 0);
-    return mask;
+    nt_tensor *shown = shown_by(p);
+    if (p->pattern != PADDED) nt_fill_(nt_select(shown, -2, 0), 0);
+    if (p->mask == BOOL_MASK) return shown;
+    nt_tensor *numbers = normals(nt_shape(shown), p->dtype);
+    if (p->keys > 50) nt_fill_(nt_narrow(numbers, -1, 50, p->keys - 50), 0);
+    return nt_where(shown, numbers, nt_number(-HUGE_VAL));
 }
 
 static void solve(const problem *p, const operand *operands, nt_tensor *mask, nt_options where,
                   nt_tensor **results) {
-    nt_tensor *inputs[3];
+    nt_tensor *inputs[4];
     for (int i = 0; i < 3; i++)
         inputs[i] = nt_requires_grad_(nt_detach(place(&operands[i], where)), true);
     const nt_options for_mask = {p->mask == BOOL_MASK ? NT_BOOL : where.dtype, where.device};
-    const nt_attention_options options = {
-        .mask = mask ? nt_to(mask, for_mask, NT_PRESERVE_FORMAT, false) : NULL,
-        .dropout = p->dropout,
-        .causal = p->causal,
-        .has_scale = p->scale != 0,
-        .scale = p->scale,
-        .grouped = true};
+    inputs[3] = mask ? nt_detach(nt_to(mask, for_mask, NT_PRESERVE_FORMAT, false)) : NULL;
+    if (p->learns_mask) nt_requires_grad_(inputs[3], true);
+    const nt_attention_options options = {.mask = inputs[3],
+                                          .dropout = p->dropout,
+                                          .causal = p->causal,
+                                          .has_scale = p->scale != 0,
+                                          .scale = p->scale,
+                                          .grouped = true};
     nt_generator_set_state(nt_default_generator(where.device), (nt_random_state){7, 3});
     nt_tensor *o = nt_scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], &options);
     const nt_backward_options backward = {.gradients = NT_LIST(place(&operands[3], where)),
-                                          .inputs = {inputs, 3}};
+                                          .inputs = {inputs, 3 + p->learns_mask}};
     const nt_tensors gradients = nt_gradients(NT_LIST(o), &backward);
-    for (int i = 0; i < RESULT_COUNT; i++) {
+    for (int i = 0; i < count_results(p); i++) {
         nt_tensor *result = i == 0 || nt_failed() ? o : gradients.items[i - 1];
         results[i] =
             nt_to(nt_detach(result), (nt_options){.device = NT_CPU}, NT_PRESERVE_FORMAT, false);
@@ -87,9 +111,9 @@ static void solve(const problem *p, const operand *operands, nt_tensor *mask, nt
 }
 
 static void report_problem(const problem *p, const char *result) {
-    printf("  in %s of %s [%d, %d x %d, %d by %d, %d], causal %d, mask %d, dropout %g\n", result,
+    printf("  in %s of %s [%d, %d x %d, %d by %d, %d], causal %d, mask %d/%d, dropout %g\n", result,
            nt_dtype_name(p->dtype), (int)p->batch, (int)p->kv_heads, (int)p->group, (int)p->queries,
-           (int)p->keys, (int)p->depth, p->causal, (int)p->mask, p->dropout);
+           (int)p->keys, (int)p->depth, p->causal, (int)p->mask, (int)p->pattern, p->dropout);
 }
 
 static void check_problem(const problem *p) {
@@ -104,7 +128,7 @@ static void check_problem(const problem *p) {
     const double tolerance = p->dtype == NT_BFLOAT16  ? 0x1p-5
                              : p->dtype == NT_FLOAT16 ? 0x1p-8
                                                       : 1e-5;
-    for (int i = 0; i < RESULT_COUNT; i++)
+    for (int i = 0; i < count_results(p); i++)
         if (!CHECK_CLOSE(got[i], want[i], tolerance)) report_problem(p, result_names[i]);
     nt_scope_end(scope);
 }
@@ -123,6 +147,9 @@ static void test_each_feature(void) {
         {NT_BFLOAT16, 2, 2, 1, 200, 200, 64, true, .layouts = {1, 1, 1, 1}},
         {NT_FLOAT16, 1, 2, 2, 70, 45, 40, true, BOOL_MASK, 0.2, .layouts = {2, 2, 2, 2}},
         {NT_FLOAT32, 2, 1, 2, 19, 37, 256, false, ADDED_MASK, 0, -0.05, .layouts = {0, 3, 3, 0}},
+        {NT_BFLOAT16, 1, 1, 2, 200, 270, 32, false, ADDED_MASK, .pattern = BANDED},
+        {NT_BFLOAT16, 2, 1, 1, 130, 200, 32, true, ADDED_MASK, .pattern = PADDED},
+        {NT_FLOAT32, 2, 1, 2, 70, 49, 32, false, ADDED_MASK, .learns_mask = true},
     };
     for (int i = 0; i < NT_COUNT_OF(problems); i++)
         if (next_is_ours()) check_problem(&problems[i]);
@@ -151,6 +178,7 @@ static void check_random_sizes(problem p, int count, int64_t tiles, bool ours) {
         p.keys = random_below(3) ? random_length(tiles) : p.queries;
         p.depth = widest - 8 * (random_below(2) ? 0 : random_below(4));
         p.causal = random_below(3);
+        p.pattern = (mask_pattern)random_below(PATTERN_COUNT);
         for (int j = 0; j < 4; j++) p.layouts[j] = (layout)random_below(LAYOUT_COUNT - i % 2);
         if (ours) check_problem(&p);
     }
@@ -171,17 +199,22 @@ static void test_random_options(void) {
 }
 
 /* The head sizes of Hopper's kernels. The last problem has more tiles than any GPU has SMs. */
-static void check_16_bits(nt_dtype dtype, int64_t depth, double dropout) {
+static void check_16_bits(nt_dtype dtype, int64_t depth, mask_kind mask, double dropout) {
     const bool ours = next_is_ours();
-    check_random_sizes((problem){dtype, .depth = depth, .dropout = dropout}, 8, 7, ours);
-    if (ours) check_problem(&(problem){dtype, 5, 15, 1, 321, 321, depth, true, .dropout = dropout});
+    check_random_sizes((problem){dtype, .depth = depth, .mask = mask, .dropout = dropout}, 8, 7,
+                       ours);
+    if (ours)
+        check_problem(
+            &(problem){dtype, 5, 15, 1, 321, 321, depth, !mask, mask, dropout, .pattern = BANDED});
 }
 
 static void test_random_16_bits(void) {
-    check_16_bits(NT_BFLOAT16, 64, 0);
-    check_16_bits(NT_BFLOAT16, 128, 0);
-    check_16_bits(NT_FLOAT16, 64, 0.2);
-    check_16_bits(NT_FLOAT16, 128, 0.2);
+    for (int64_t depth = 64; depth <= 128; depth += 64) {
+        check_16_bits(NT_BFLOAT16, depth, NO_MASK, 0);
+        check_16_bits(NT_FLOAT16, depth, NO_MASK, 0.2);
+        check_16_bits(NT_BFLOAT16, depth, BOOL_MASK, 0);
+        check_16_bits(NT_FLOAT16, depth, ADDED_MASK, 0.2);
+    }
 }
 
 static void test_gradients_repeat(void) {
@@ -194,7 +227,7 @@ static void test_gradients_repeat(void) {
     solve(&p, operands, NULL, (nt_options){p.dtype, NT_CUDA(0)}, first);
     solve(&p, operands, NULL, (nt_options){p.dtype, NT_CUDA(0)}, second);
     nt_flag_set(NT_FLAG_DETERMINISTIC, false);
-    for (int i = 0; i < RESULT_COUNT; i++) CHECK_CLOSE(first[i], second[i], 0);
+    for (int i = 0; i < count_results(&p); i++) CHECK_CLOSE(first[i], second[i], 0);
 }
 
 int main(int argc, char **argv) {

@@ -7,6 +7,7 @@
 #include "dispatch/attrs/attention.h"
 
 enum { IN_Q, IN_K, IN_V, IN_MASK, IN_O, IN_STATISTICS, IN_D_O };
+enum { MASK_THREADS = 128 };
 
 /* Kernels count rows in 32 bits, with room for a tile past the end. */
 #define MOST_ROWS (INT32_MAX / 2)
@@ -91,6 +92,64 @@ static void fold_scale(nt_attention_args *args) {
     args->top_limit = 0x1p28F / args->slope;
 }
 
+/* ---- The packed mask ---- */
+
+static int64_t count_of_blocks(const nt_mask_blocks *blocks) {
+    return (int64_t)blocks->batch * blocks->heads * blocks->strips[0] * blocks->strips[1];
+}
+
+/* Few queries read the mask once anyway, and a learned one hides nothing. Kernels count the words
+ * of the blocks in 32 bits. */
+static void describe_mask(nt_attention_job *job, const nt_array *mask, bool is_learned) {
+    nt_attention_args *args = &job->args;
+    job->mask = mask->dtype;
+    args->mask = head_array(mask);
+    args->mask_key_stride = mask->strides[3];
+    args->blocks = (nt_mask_blocks){
+        .batch = mask->strides[0] ? (int32_t)job->batch : 1,
+        .heads = mask->strides[1] ? args->heads : 1,
+        .strips = {mask->strides[2] ? (int32_t)nt_ceil_div(args->queries, NT_MASK_BLOCK) : 1,
+                   (int32_t)nt_ceil_div(args->keys, NT_MASK_BLOCK)}};
+    job->packed = !is_learned && args->queries > NT_MASK_BLOCK &&
+                  count_of_blocks(&args->blocks) <= INT32_MAX / MASK_THREADS;
+}
+
+static size_t fragment_bytes(const nt_attention_job *job) {
+    const size_t values = (size_t)NT_MASK_BLOCK * NT_MASK_BLOCK;
+    return job->mask == NT_BOOL ? values / 8 : values * nt_dtype_size(job->mask);
+}
+
+/* Each side has its fragments and at most one span for each block. */
+static size_t packed_mask_bytes(const nt_attention_job *job, int sides) {
+    if (!job->packed) return 0;
+    return (size_t)count_of_blocks(&job->args.blocks) *
+           (sides * (fragment_bytes(job) + sizeof(nt_row_span)) + 1);
+}
+
+static void pack_mask(nt_attention_job *job, int sides, char *memory) {
+    nt_mask_blocks *blocks = &job->args.blocks;
+    const int64_t count = count_of_blocks(blocks);
+    for (int side = 0; side < sides; side++, memory += count * fragment_bytes(job))
+        blocks->fragments[side] = memory;
+    for (int side = 0; side < sides; side++, memory += count * sizeof(nt_row_span))
+        blocks->spans[side] = (nt_row_span *)memory;
+    blocks->kinds = (uint8_t *)memory;
+    const int64_t strips = count / nt_min64(blocks->strips[0], blocks->strips[1]);
+    const nt_defines defines =
+        NT_DEFINES({"ELEMENT", NT_FLOAT32}, {"DEPTH", 32}, {"MASK", job->mask}, {"PACKED", 1},
+                   {"FOLD_SCALE", 0}, {"DROPOUT", 0});
+    nt_cuda_launch_dependent(
+        job->call, nt_cuda_kernel(job->call, "attention/attention_mask.cu", "pack_mask", defines),
+        (nt_cuda_grid){.blocks = {count}, .threads = {MASK_THREADS}}, &job->args, sizeof job->args);
+    nt_cuda_launch_dependent(
+        job->call, nt_cuda_kernel(job->call, "attention/attention_mask.cu", "find_spans", defines),
+        (nt_cuda_grid){.blocks = {nt_ceil_div(strips, MASK_THREADS), sides},
+                       .threads = {MASK_THREADS}},
+        &job->args, sizeof job->args);
+}
+
+/* ---- The two ops ---- */
+
 /* Fills in what both ops have in common. False after an error. */
 static bool describe(const nt_call *call, nt_attention_job *job) {
     const nt_attention_attrs *attrs = call->attrs;
@@ -119,15 +178,17 @@ static bool describe(const nt_call *call, nt_attention_job *job) {
         .scale = (float)attrs->scale,
         .dropout_scale = attrs->dropout_threshold ? (float)attrs->dropout_scale : 1.0F,
     };
-    if (call->in_count > IN_MASK && nt_array_present(mask)) {
-        job->mask = mask->dtype;
-        job->args.mask = head_array(mask);
-        job->args.mask_key_stride = mask->strides[3];
-    }
+    if (call->in_count > IN_MASK && nt_array_present(mask))
+        describe_mask(job, mask, attrs->learns_mask);
     job->fold_scale =
         job->args.scale > 0 && (!job->mask || job->mask == NT_BOOL) && q->dtype != NT_FLOAT32;
     if (job->fold_scale) fold_scale(&job->args);
     return job->device != NULL;
+}
+
+static size_t forward_workspace_bytes(const nt_call *call) {
+    nt_attention_job job;
+    return describe(call, &job) ? packed_mask_bytes(&job, 1) : 0;
 }
 
 static void run_forward(const nt_call *call) {
@@ -135,6 +196,7 @@ static void run_forward(const nt_call *call) {
     if (!describe(call, &job)) return;
     job.args.o = head_array(&call->out[0]);
     job.args.statistics = call->out[1].data;
+    if (job.packed) pack_mask(&job, 1, call->workspace);
     if (nt_hopper_attention_takes(&job)) {
         nt_hopper_attention_forward(&job);
         return;
@@ -150,6 +212,8 @@ static bool describe_backward(const nt_call *call, nt_attention_job *job) {
     job->args.dq = head_array(&call->out[0]);
     job->args.dk = head_array(&call->out[1]);
     job->args.dv = head_array(&call->out[2]);
+    if (nt_array_present(nt_optional(call->out, call->out_count, 3)))
+        job->args.d_mask = head_array(&call->out[3]);
     job->args.statistics = call->in[IN_STATISTICS].data;
     return true;
 }
@@ -162,7 +226,7 @@ static size_t backward_workspace_bytes(const nt_call *call) {
     nt_attention_job job;
     if (!describe_backward(call, &job)) return 0;
     const size_t sums = nt_hopper_attention_takes(&job) ? nt_hopper_attention_sum_count(&job) : 0;
-    return (3 * statistics_count(&job) + sums) * sizeof(float);
+    return (3 * statistics_count(&job) + sums) * sizeof(float) + packed_mask_bytes(&job, 2);
 }
 
 static void run_backward(const nt_call *call) {
@@ -173,6 +237,7 @@ static void run_backward(const nt_call *call) {
     args->shifts = args->offsets + statistics_count(&job);
     args->deltas = args->shifts + statistics_count(&job);
     args->dq_sums = args->deltas + statistics_count(&job);
+    if (job.packed) pack_mask(&job, 2, (char *)args->dq_sums); /* no job has both */
     if (nt_hopper_attention_takes(&job)) {
         nt_hopper_attention_backward(&job);
         return;
@@ -182,6 +247,7 @@ static void run_backward(const nt_call *call) {
     launch_portable(&job, &tiles, "attention_backward_keys", args->heads / args->group, args->keys);
 }
 
-const nt_kernel nt_cuda_attention = {.run = run_forward};
+const nt_kernel nt_cuda_attention = {.run = run_forward,
+                                     .workspace_bytes = forward_workspace_bytes};
 const nt_kernel nt_cuda_attention_backward = {.run = run_backward,
                                               .workspace_bytes = backward_workspace_bytes};

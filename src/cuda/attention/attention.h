@@ -12,14 +12,15 @@ typedef struct {
     nt_attention_args args;
     int64_t batch;
     nt_dtype dtype;
-    nt_dtype mask;   /* 0 if there is none */
-    bool fold_scale; /* see attention_scores.cuh */
+    nt_dtype mask;           /* 0 if there is none */
+    bool fold_scale, packed; /* see attention_scores.cuh */
 } nt_attention_job;
 
 /* The defines of attention_scores.cuh. */
-#define NT_SCORE_DEFINES(job)                                                              \
-    {"ELEMENT", (job)->dtype}, {"MASK", (job)->mask}, {"FOLD_SCALE", (job)->fold_scale}, { \
-        "DROPOUT", (job)->args.dropout_threshold != 0                                      \
+#define NT_SCORE_DEFINES(job)                                                    \
+    {"ELEMENT", (job)->dtype}, {"MASK", (job)->mask}, {"PACKED", (job)->packed}, \
+        {"FOLD_SCALE", (job)->fold_scale}, {                                     \
+        "DROPOUT", (job)->args.dropout_threshold != 0                            \
     }
 
 /* Whether the Hopper kernels can do this job, whose inputs are filled in. */

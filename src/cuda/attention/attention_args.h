@@ -23,9 +23,29 @@ typedef struct {
     int64_t batch_stride, head_stride, row_stride;
 } nt_head_array;
 
+/* The rows from `begin` up to `end`. */
 typedef struct {
-    nt_head_array q, k, v, o, d_o, dq, dk, dv, mask;
+    int32_t begin, end;
+} nt_row_span;
+
+enum { NT_MASK_BLOCK = 64, NT_BLOCK_SHOWS = 1, NT_BLOCK_ADDS = 2 };
+
+/* A mask in square blocks, as [batch, heads, strips of queries, strips of keys], where a dimension
+ * that the mask repeats has size 1. Side 0 is for scores whose rows are queries, and side 1, which
+ * only the backward pass has, for those whose rows are keys. */
+typedef struct {
+    uint8_t *kinds; /* whether any score shows, and whether anything but zero is added */
+    /* For each of 128 threads: a bit for each hidden value of its fragment, or, in a block that
+     * adds, the numbers, as added_values lays them out. */
+    void *fragments[2];
+    nt_row_span *spans[2]; /* for each strip, the other side's rows outside which nothing shows */
+    int32_t batch, heads, strips[2];
+} nt_mask_blocks;
+
+typedef struct {
+    nt_head_array q, k, v, o, d_o, dq, dk, dv, mask, d_mask;
     int64_t mask_key_stride;
+    nt_mask_blocks blocks;
     nt_softmax_statistics *statistics;
     /* [batch, heads, padded_queries]. The pass that makes dq leaves them for the one that makes dk
      * and dv: the statistics, and the sum of o * d_o over the depth. */

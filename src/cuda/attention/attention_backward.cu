@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     query_pass_tiles &tiles = *(query_pass_tiles *)dynamic_shared();
     const block_place block = place_block(args.heads, args.padded_queries, true);
     const int row = block.row + warp_row();
-    const head_scores<false> head(args, block.batch, block.head);
+    head_scores<false> head(args, block.batch, block.head);
     const bool has_queries = block.row < args.queries;
     if (has_queries) {
         tiles.q.fetch(args.q, block, args.queries, args.depth);
@@ -44,6 +44,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
     result_strips dq = {};
     stream_keys(args, block, tiles.k, tiles.v, [&](int column, int stage) {
+        head.fetch_mask<COLUMNS>(row, column);
         score_strips weights = {}, gradients = {};
         add_scores(weights, tiles.q, tiles.k[stage]);
         add_scores(gradients, tiles.d_o, tiles.v[stage]);
@@ -53,6 +54,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             known.weigh(head, weights[strip], row + 16 * strip, column);
             head.differentiate(weights[strip], gradients[strip], row + 16 * strip, column,
                                [&](int i) { return known.delta[half_of(i)]; });
+            if constexpr (ADDS_MASK && !PACKED)
+                if (args.d_mask.data && warp_slice() == 0)
+                    head.store_mask_gradient(gradients[strip], row + 16 * strip, column);
         }
         add_weighted(dq, gradients, tiles.k[stage]);
     });
@@ -81,21 +85,21 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     key_pass_tiles &tiles = *(key_pass_tiles *)dynamic_shared();
     const block_place block = place_block(args.heads / args.group, args.keys, false);
     const int row = block.row + warp_row();
-    const int first = args.causal ? block.row / COLUMNS * COLUMNS : 0;
-    const int steps = (args.queries - first + COLUMNS - 1) / COLUMNS;
-    if (steps > 0) {
-        tiles.k.fetch(args.k, block, args.keys, args.depth);
-        tiles.v.fetch(args.v, block, args.keys, args.depth);
-    }
+    tiles.k.fetch(args.k, block, args.keys, args.depth);
+    tiles.v.fetch(args.v, block, args.keys, args.depth);
     result_strips dk = {}, dv = {};
     for (int member = 0; member < args.group; member++) {
-        const head_scores<true> head(args, block.batch, block.head * args.group + member);
+        head_scores<true> head(args, block.batch, block.head * args.group + member);
+        const nt_row_span seeing = queries_seeing(args, head.batch, head.head, block.row);
+        const int first = seeing.begin / COLUMNS * COLUMNS;
+        const int steps = (seeing.end - first + COLUMNS - 1) / COLUMNS;
         const auto fetch = [&](int step, int stage) {
             tiles.fetch_queries(args, {head.batch, head.head, first + step * COLUMNS}, stage);
         };
         stream_steps(steps, fetch, [&](int step, int stage) {
             const int column = first + step * COLUMNS;
             if (row >= key_end_of(args, column + COLUMNS)) return;
+            head.fetch_mask<COLUMNS>(row, column);
             const bool has_offsets = any_column_offset<COLUMNS>(tiles.shifts[stage]);
             score_strips weights = {}, gradients = {};
             add_scores<true>(weights, tiles.k, tiles.q[stage]);
@@ -112,6 +116,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         });
         __syncthreads(); // the next head's first fetch reuses a stage
     }
+    copy_commit(); // with no steps, nothing has waited for the keys
+    copy_wait<0>();
     store_gradient(args.dk, block, args.keys, args.depth, dk, args.scale);
     store_gradient(args.dv, block, args.keys, args.depth, dv, args.dropout_scale);
 }

@@ -18,12 +18,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     forward_tiles &tiles = *(forward_tiles *)dynamic_shared();
     const block_place block = place_block(args.heads, args.queries, true);
     const int row = block.row + warp_row();
-    const head_scores<false> head(args, block.batch, block.head);
+    head_scores<false> head(args, block.batch, block.head);
     running_softmax softmax[STRIPS];
     result_strips output = {};
 
     tiles.q.fetch(args.q, block, args.queries, args.depth);
     stream_keys(args, block, tiles.k, tiles.v, [&](int column, int stage) {
+        head.fetch_mask<COLUMNS>(row, column);
         score_strips scores = {};
         add_scores(scores, tiles.q, tiles.k[stage]);
 #pragma unroll

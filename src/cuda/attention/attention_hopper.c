@@ -58,7 +58,7 @@ static int64_t scores_a_query(const nt_attention_job *job) {
 
 /* The ptxas of NVRTC 12 can crash on that form of the kernel. */
 static bool may_sum_dq(const nt_attention_job *job) {
-    return job->device->has_nvrtc_13 && depth_of(job) > BOX &&
+    return job->device->has_nvrtc_13 && depth_of(job) > BOX && !job->mask &&
            scores_a_query(job) >= LEAST_SCORES_FOR_SUMS;
 }
 
@@ -71,7 +71,8 @@ static bool mappable(const nt_head_array *array, int64_t batch, int64_t heads, i
 bool nt_hopper_attention_takes(const nt_attention_job *job) {
     const nt_attention_args *args = &job->args;
     const int kv_heads = args->heads / args->group;
-    if (!job->device->has_wgmma || !job->fold_scale || job->mask) return false;
+    if (!job->device->has_wgmma || job->dtype == NT_FLOAT32 || (job->mask && !job->packed))
+        return false;
     if (args->depth > 2 * BOX || !nt_cuda_has_tensor_maps()) return false;
     const int64_t strips = nt_ceil_div(nt_max64(args->padded_queries, args->keys), BOX);
     if (job->batch * args->heads * strips > INT32_MAX) return false;
@@ -111,7 +112,8 @@ static void map_inputs(nt_hopper_attention_args *args, const nt_attention_job *j
 static nt_attention_schedule schedule_tiles(const nt_attention_job *job, int consumers, int heads,
                                             int rows) {
     const int strips = (int)nt_ceil_div(rows, BOX), tiles = (int)nt_ceil_div(strips, consumers);
-    const bool paired = job->args.causal && job->batch * heads * tiles > job->device->processors;
+    const bool paired =
+        (job->args.causal || job->mask) && job->batch * heads * tiles > job->device->processors;
     const int per_head = paired ? (tiles + 1) / 2 : tiles;
     return (nt_attention_schedule){heads, strips, tiles, per_head,
                                    (int32_t)(job->batch * heads * per_head)};

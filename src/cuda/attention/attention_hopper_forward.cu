@@ -7,8 +7,6 @@
 //          weights, and does its softmax while that sum and other consumers' matmuls run.
 #include "cuda/attention/attention_pipeline.cuh"
 
-static_assert(!MASK && FOLD_SCALE, "only the first step has scores to hide");
-
 struct forward_consumer : consumer_warp<1, true> {
     // What a warp knows of its rows. The weights of the last step are not yet in the output.
     struct progress {
@@ -22,6 +20,7 @@ struct forward_consumer : consumer_warp<1, true> {
 
     template <int WIDTH> NT_DEVICE void first_step(progress &rows, int key) {
         float scores[WIDTH / 2], decay[2];
+        rows.head.template fetch_mask<WIDTH>(rows.row, key);
         const uint32_t keys = pipe.stream.receive();
         start_scores(scores, rows.q, pipe.slot(keys));
         await<0>(scores);
@@ -34,11 +33,13 @@ struct forward_consumer : consumer_warp<1, true> {
 
     NT_DEVICE void next_step(progress &rows, int key) {
         float scores[COLUMNS / 2], decay[2];
+        rows.head.fetch_mask<COLUMNS>(rows.row, key);
         const uint32_t values = pipe.stream.receive(), keys = pipe.stream.receive();
         start_scores(scores, rows.q, pipe.slot(keys));
         rows.weights.start_sum(rows.output, pipe.slot(values));
         await<1>(scores);
         pipe.stream.release(keys);
+        rows.head.apply_given_mask(scores, rows.row, key);
         rows.softmax.advance(args, scores, decay);
         rows.head.drop(scores, rows.row, key);
         await_after(rows.output, scores, args.depth);
@@ -61,19 +62,21 @@ struct forward_consumer : consumer_warp<1, true> {
     }
 
     NT_DEVICE void consume(const work_tile<true> &tile) {
-        const int strip = tile.strip_of(consumer), end = key_end_of(args, tile, strip);
+        const int strip = tile.strip_of(consumer);
+        const nt_row_span own = keys_of(args, tile, strip), all = keys_of(args, tile);
         const uint32_t stage = pipe.own.receive();
-        int key = skip_keys(tile, end);
-        if (key >= 0) {
+        int key = skip_keys(last_step_of(all), max(own.end, all.begin));
+        if (own.end > 0) {
             progress rows = {{args, tile.batch, tile.head},
                              tile.row_of(strip) + warp_row,
                              pipe.owned(stage, strip, 0)};
-            if (COLUMNS > BOX && end - key <= BOX) first_step<BOX>(rows, key);
+            if (COLUMNS > BOX && own.end - key <= BOX) first_step<BOX>(rows, key);
             else first_step<COLUMNS>(rows, key);
 #pragma unroll 1
-            while ((key -= COLUMNS) >= 0) next_step(rows, key);
+            while ((key -= COLUMNS) >= own.begin) next_step(rows, key);
             finish(rows);
         }
+        if constexpr (PACKED) skip_keys(key, all.begin);
         pipe.own.release(stage);
     }
 };

@@ -10,13 +10,22 @@
 
 static_assert(!MAKES_DQ || (CONSUMERS == 2 && COLUMNS * DEPTH == 2 * BLOCK_FLOATS));
 
-// The queries from this one on see a strip of keys. Most see strip 0.
-NT_DEVICE int first_query(const nt_attention_args &args, const work_tile<false> &tile, int strip) {
-    return !tile.has(strip) ? args.queries + COLUMNS : args.causal ? tile.row_of(strip) : 0;
+static_assert(!MAKES_DQ || !PACKED);
+
+// The queries of a head that see a strip of keys. If there are none, it begins past the last.
+NT_DEVICE nt_row_span queries_of(const nt_attention_args &args, const work_tile<false> &tile,
+                                 int head, int strip) {
+    const nt_row_span span = queries_seeing(args, tile.batch, head, tile.row_of(strip));
+    const bool is_empty = !tile.has(strip) || (PACKED && span.begin >= span.end);
+    return {is_empty ? args.queries + COLUMNS : span.begin, PACKED && is_empty ? 0 : span.end};
 }
 
-NT_DEVICE int first_query_step(const nt_attention_args &args, const work_tile<false> &tile) {
-    return (uint32_t)first_query(args, tile, 0) / COLUMNS * COLUMNS;
+// Those that see any strip of the tile, from the start of a step on.
+NT_DEVICE nt_row_span queries_of(const nt_attention_args &args, const work_tile<false> &tile,
+                                 int head) {
+    const nt_row_span all =
+        span_of_tile([&](int strip) { return queries_of(args, tile, head, strip); });
+    return {(int)((uint32_t)all.begin / COLUMNS * COLUMNS), all.end};
 }
 
 NT_DEVICE void send_queries(pipeline<2> &pipe, const nt_hopper_attention_args &args,
@@ -25,8 +34,9 @@ NT_DEVICE void send_queries(pipeline<2> &pipe, const nt_hopper_attention_args &a
 #pragma unroll 1
     for (int head = tile.head * common.group; head < (tile.head + 1) * common.group; head++) {
         const int64_t start = ((int64_t)tile.batch * common.heads + head) * common.padded_queries;
+        const nt_row_span all = queries_of(common, tile, head);
 #pragma unroll 1
-        for (int query = first_query_step(common, tile); query < common.queries; query += COLUMNS) {
+        for (int query = all.begin; query < all.end; query += COLUMNS) {
             pipe.send(args.q, tile.batch, head, query, common.shifts + start + query);
             pipe.send(args.d_o, tile.batch, head, query, common.deltas + start + query);
         }
@@ -44,11 +54,11 @@ struct key_consumer : consumer_warp<2, false> {
     };
 
     // Takes the last WIDTH queries of the step from `query` on.
-    template <int WIDTH>
-    NT_DEVICE void step(progress &rows, const head_scores<true> &head, int query) {
+    template <int WIDTH> NT_DEVICE void step(progress &rows, head_scores<true> &head, int query) {
         constexpr int SKIPPED = COLUMNS - WIDTH;
         float weights[WIDTH / 2], gradients[WIDTH / 2];
         weight_operand<WIDTH> packed_weights, packed_gradients;
+        head.fetch_mask<WIDTH>(rows.row, query + SKIPPED);
         const uint32_t q = pipe.stream.receive(), d_o = pipe.stream.receive();
         start_scores(weights, rows.k, pipe.slot(q).below(SKIPPED));
         start_scores(gradients, rows.v, pipe.slot(d_o).below(SKIPPED));
@@ -77,12 +87,13 @@ struct key_consumer : consumer_warp<2, false> {
         pipe.stream.release(d_o);
     }
 
-    // Passes over the queries before `first`, which do not see the strip.
-    NT_DEVICE int skip_queries(progress &rows, const head_scores<true> &head, int query,
-                               int first) {
+    // Passes over those of all the tile's queries that come before the strip's own.
+    NT_DEVICE int skip_queries(progress &rows, head_scores<true> &head, nt_row_span all,
+                               nt_row_span own) {
+        int query = all.begin;
 #pragma unroll 1
-        for (; query < min(args.queries, first - COLUMNS + 1); query += COLUMNS) skip_step();
-        if (COLUMNS == BOX || first % COLUMNS == 0 || first >= args.queries) return query;
+        for (; query < min(all.end, own.begin - COLUMNS + 1); query += COLUMNS) skip_step();
+        if (COLUMNS == BOX || own.begin % COLUMNS == 0 || own.begin >= own.end) return query;
         step<BOX>(rows, head, query);
         return query + COLUMNS;
     }
@@ -94,15 +105,19 @@ struct key_consumer : consumer_warp<2, false> {
                          pipe.owned(stage, strip, 1)};
 #pragma unroll 1
         for (int member = 0; member < args.group; member++) {
-            const head_scores<true> head(args, tile.batch, tile.head * args.group + member);
-            int query = first_query_step(args, tile);
+            head_scores<true> head(args, tile.batch, tile.head * args.group + member);
+            const nt_row_span all = queries_of(args, tile, head.head);
+            const nt_row_span own = queries_of(args, tile, head.head, strip);
+            int query = all.begin;
             // For dq, both consumers must take every step.
             if constexpr (MAKES_DQ)
                 exchange.next =
                     dq_sums_at(args, head.flat_head(), query) + consumer * BLOCK_FLOATS / 4;
-            else query = skip_queries(rows, head, query, first_query(args, tile, strip));
+            else query = skip_queries(rows, head, all, own);
 #pragma unroll 1
-            for (; query < args.queries; query += COLUMNS) step<COLUMNS>(rows, head, query);
+            for (; query < own.end; query += COLUMNS) step<COLUMNS>(rows, head, query);
+#pragma unroll 1
+            for (; PACKED && query < all.end; query += COLUMNS) skip_step();
         }
         if constexpr (MAKES_DQ) exchange.end_tile(pipe, stage, consumer);
         scale_rows(rows.dk, {args.scale, args.scale});

@@ -34,6 +34,7 @@ struct query_consumer : consumer_warp<2, true> {
     template <int WIDTH> NT_DEVICE void step(progress &rows, int key) {
         float weights[WIDTH / 2], gradients[WIDTH / 2];
         weight_operand<WIDTH> packed;
+        rows.head.template fetch_mask<WIDTH>(rows.row, key);
         const uint32_t keys = pipe.stream.receive(), values = pipe.stream.receive();
         start_scores(weights, rows.q, pipe.slot(keys));
         start_scores(gradients, rows.d_o, pipe.slot(values));
@@ -50,26 +51,28 @@ struct query_consumer : consumer_warp<2, true> {
     }
 
     NT_DEVICE void consume(const work_tile<true> &tile) {
-        const int strip = tile.strip_of(consumer), end = key_end_of(args, tile, strip);
+        const int strip = tile.strip_of(consumer);
+        const nt_row_span own = keys_of(args, tile, strip), all = keys_of(args, tile);
         const uint32_t stage = pipe.own.receive();
-        int key = skip_keys(tile, end);
-        if (key >= 0) {
+        int key = skip_keys(last_step_of(all), max(own.end, all.begin));
+        if (own.end > 0) {
             progress rows = {{args, tile.batch, tile.head},
                              tile.row_of(strip) + warp_row,
                              pipe.owned(stage, strip, 0),
                              pipe.owned(stage, strip, 1)};
             rows.known.gather(rows.head, rows.row);
             rows.known.publish(rows.head, rows.row);
-            if (COLUMNS > BOX && end - key <= BOX) {
+            if (COLUMNS > BOX && own.end - key <= BOX) {
                 step<BOX>(rows, key);
                 key -= COLUMNS;
             }
 #pragma unroll 1
-            for (; key >= 0; key -= COLUMNS) step<COLUMNS>(rows, key);
+            for (; key >= own.begin; key -= COLUMNS) step<COLUMNS>(rows, key);
             scale_rows(rows.dq, {args.scale, args.scale});
             store_rows(row_of(args.dq, tile.batch, tile.head, rows.row), args.dq.row_stride,
                        args.queries - rows.row, args.depth, rows.dq, rows.q, warp_row);
         }
+        if constexpr (PACKED) skip_keys(key, all.begin);
         pipe.own.release(stage);
     }
 };

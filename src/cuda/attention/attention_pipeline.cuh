@@ -139,22 +139,43 @@ NT_DEVICE void send_own(pipeline<OWNED> &pipe, const work_tile<OF_QUERIES> &tile
                       pipe.own.full(stage));
 }
 
-// A strip of queries sees the keys before this one. Strip 0 sees most.
-NT_DEVICE int key_end_of(const nt_attention_args &args, const work_tile<true> &tile, int strip) {
-    return tile.has(strip) ? key_end_of(args, tile.row_of(strip) + BOX) : 0;
+// Of the spans that `of_strip` gives for a tile's strips, one that holds all that are not empty.
+// Without a packed mask that is strip 0's.
+template <class Span> NT_DEVICE nt_row_span span_of_tile(Span of_strip) {
+    nt_row_span all = of_strip(0);
+#pragma unroll
+    for (int strip = 1; PACKED && strip < CONSUMERS; strip++) {
+        const nt_row_span span = of_strip(strip);
+        if (span.begin < span.end) all = {min(all.begin, span.begin), max(all.end, span.end)};
+    }
+    return all;
 }
 
-// Keys stream from last to first, so that only a strip's first step has scores to hide.
-NT_DEVICE int last_key_step(const nt_attention_args &args, const work_tile<true> &tile) {
-    return (uint32_t)(key_end_of(args, tile, 0) - 1) / COLUMNS * COLUMNS;
+// The keys that a strip of queries sees, from the start of a step on.
+NT_DEVICE nt_row_span keys_of(const nt_attention_args &args, const work_tile<true> &tile,
+                              int strip) {
+    if (!tile.has(strip)) return {0, 0};
+    const nt_row_span seen = keys_seen(args, tile.batch, tile.head, tile.row_of(strip), BOX);
+    return {(int)((uint32_t)seen.begin / COLUMNS * COLUMNS), seen.end};
+}
+
+NT_DEVICE nt_row_span keys_of(const nt_attention_args &args, const work_tile<true> &tile) {
+    const nt_row_span all = span_of_tile([&](int strip) { return keys_of(args, tile, strip); });
+    return {PACKED ? all.begin : 0, all.end};
+}
+
+// Keys stream from last to first, so that the causal mask and their end touch only a first step.
+NT_DEVICE int last_step_of(nt_row_span keys) {
+    return (uint32_t)(keys.end - 1) / COLUMNS * COLUMNS;
 }
 
 template <int OWNED>
 NT_DEVICE void send_keys(pipeline<OWNED> &pipe, const nt_hopper_attention_args &args,
                          const work_tile<true> &tile) {
     const int kv_head = (uint32_t)tile.head / args.common.group;
+    const nt_row_span keys = keys_of(args.common, tile);
 #pragma unroll 1
-    for (int key = last_key_step(args.common, tile); key >= 0; key -= COLUMNS) {
+    for (int key = last_step_of(keys); key >= keys.begin; key -= COLUMNS) {
         pipe.send(args.k, tile.batch, kv_head, key);
         pipe.send(args.v, tile.batch, kv_head, key);
     }
@@ -175,11 +196,10 @@ template <int OWNED, bool OF_QUERIES> struct consumer_warp {
         pipe.stream.release(pipe.stream.receive());
     }
 
-    // Skips the steps with no key before `end`. Returns the next one's first key; negative if none.
-    NT_DEVICE int skip_keys(const work_tile<true> &tile, int end) {
-        int key = last_key_step(args, tile);
+    // Skips the steps from `key` down to `least`, and returns the next one's first key.
+    NT_DEVICE int skip_keys(int key, int least) {
 #pragma unroll 1
-        for (; key >= end; key -= COLUMNS) skip_step();
+        for (; key >= least; key -= COLUMNS) skip_step();
         return key;
     }
 };

@@ -3,8 +3,8 @@
 // mma.sync and wgmma have in common. A row lives in four neighbouring lanes.
 //
 // Defines: ELEMENT (a dtype), DEPTH (the head size, rounded up to a multiple of 32), MASK (the
-// mask's dtype, or 0), DROPOUT, and FOLD_SCALE, under which scores stay raw until one FMA scales
-// and shifts them. That needs a positive scale and no added mask.
+// mask's dtype, or 0), PACKED (args.blocks is filled), DROPOUT, and FOLD_SCALE, under which scores
+// stay raw until one FMA scales and shifts them. That needs a positive scale and no added mask.
 #pragma once
 
 #include "cuda/attention/attention_args.h"
@@ -97,12 +97,47 @@ NT_DEVICE int key_end_of(const nt_attention_args &args, int query_end) {
     return args.causal ? min(args.keys, min(query_end, args.queries)) : args.keys;
 }
 
+// The strip of the packed mask that has this query, or with OF_KEYS this key.
+template <bool OF_KEYS>
+NT_DEVICE uint32_t mask_strip(const nt_mask_blocks &blocks, int batch, int head, uint32_t row) {
+    const int mask = min(batch, blocks.batch - 1) * blocks.heads + min(head, blocks.heads - 1);
+    const uint32_t strips = blocks.strips[OF_KEYS];
+    return mask * strips + min(row / NT_MASK_BLOCK, strips - 1);
+}
+
+// The four numbers that a thread adds to its scores in a group of eight columns of a block.
+NT_DEVICE mask_element *added_values(const nt_mask_blocks &blocks, int side, uint32_t block,
+                                     int thread, int group) {
+    return (mask_element *)blocks.fragments[side] +
+           (((int64_t)block * 8 + group) * 128 + thread) * 4;
+}
+
+// The keys that `rows` queries see between them, which under a packed mask lie in one strip. It is
+// never empty, so that queries that see nothing get their zeros.
+NT_DEVICE nt_row_span keys_seen(const nt_attention_args &args, int batch, int head, int row,
+                                int rows) {
+    const int end = key_end_of(args, row + rows);
+    if constexpr (!PACKED) return {0, end};
+    const nt_row_span span = args.blocks.spans[0][mask_strip<false>(args.blocks, batch, head, row)];
+    const int last = max(min(end, span.end) - 1, 0);
+    return {min(span.begin, last), last + 1};
+}
+
+// The queries that see any key of the strip from `row` on. There may be none.
+NT_DEVICE nt_row_span queries_seeing(const nt_attention_args &args, int batch, int head, int row) {
+    const int begin = args.causal ? row : 0;
+    if constexpr (!PACKED) return {begin, args.queries};
+    const nt_row_span span = args.blocks.spans[1][mask_strip<true>(args.blocks, batch, head, row)];
+    return {max(begin, span.begin), span.end};
+}
+
 // The scores of one query head. Rows are queries and columns keys, or the reverse if TRANSPOSED.
 // Methods take the `row` and `column` at which the warp's 16 rows start.
 template <bool TRANSPOSED> struct head_scores {
     const nt_attention_args &args;
     int batch, head;
     nt_philox_block random;
+    uint32_t fetched[2]; // for each block: its hidden values, or the kind of one of an added mask
 
     NT_DEVICE head_scores(const nt_attention_args &args, int batch, int head)
         : args(args), batch(batch), head(head) {
@@ -111,7 +146,33 @@ template <bool TRANSPOSED> struct head_scores {
 
     NT_DEVICE int64_t flat_head() const { return (int64_t)batch * args.heads + head; }
 
-    // Scales the scores unless that is folded, and leaves -inf in those that do not count.
+    // Starts to load the packed mask of WIDTH columns. Call it before their scores' matmul.
+    template <int WIDTH> NT_DEVICE void fetch_mask(int row, int column) {
+        const uint32_t *words = (const uint32_t *)args.blocks.fragments[TRANSPOSED];
+#pragma unroll
+        for (int i = 0; PACKED && i * NT_MASK_BLOCK < WIDTH; i++) {
+            const uint32_t block = block_at(row, column + i * NT_MASK_BLOCK);
+            fetched[i] = ADDS_MASK ? args.blocks.kinds[block] : words[block * 128 + thread_at(row)];
+        }
+    }
+
+    // Scales the scores unless that is folded, and applies the caller's mask.
+    template <int COUNT>
+    NT_DEVICE void apply_given_mask(float (&scores)[COUNT], int row, int column) const {
+#pragma unroll
+        for (int i = 0; !FOLD_SCALE && i < COUNT; i++)
+            scores[i] = __fmul_rn(scores[i], args.scale); // every pass must round them alike
+        if constexpr (PACKED) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i += 32)
+                apply_block<(COUNT < 32 ? COUNT : 32)>(scores + i, fetched[i / 32], row,
+                                                       column + 2 * i);
+        } else if constexpr (MASK != 0) {
+            read_mask(scores, row, column);
+        }
+    }
+
+    // The same, and leaves -inf in every score that does not count.
     template <int COUNT> NT_DEVICE void mask(float (&scores)[COUNT], int row, int column) const {
         apply_given_mask(scores, row, column);
         if (has_hidden<COUNT>(row, column)) hide(scores, row, column);
@@ -161,6 +222,18 @@ template <bool TRANSPOSED> struct head_scores {
         }
     }
 
+    // The scores' gradients are also those of an added mask.
+    template <int COUNT>
+    NT_DEVICE void store_mask_gradient(const float (&gradients)[COUNT], int row, int column) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const place at = place_of(row, column, i);
+            if (at.query < args.queries && at.key < args.keys)
+                row_of<mask_element>(args.d_mask, batch, head, at.query)[at.key] =
+                    narrow<mask_element>(gradients[i]);
+        }
+    }
+
   private:
     struct place {
         int query, key;
@@ -185,15 +258,45 @@ template <bool TRANSPOSED> struct head_scores {
         return row_of<mask_element>(args.mask, batch, head, query) + key * args.mask_key_stride;
     }
 
+    NT_DEVICE uint32_t block_at(int row, int column) const {
+        const place at = oriented(row, column);
+        const uint32_t across = args.blocks.strips[1];
+        return mask_strip<false>(args.blocks, batch, head, at.query) * across +
+               min((uint32_t)at.key / NT_MASK_BLOCK, across - 1);
+    }
+
+    static NT_DEVICE int thread_at(int row) { return (row & 48) * 2 + threadIdx.x % 32; }
+
     template <int COUNT>
-    NT_DEVICE void apply_given_mask(float (&scores)[COUNT], int row, int column) const {
+    NT_DEVICE void apply_block(float *scores, uint32_t word, int row, int column) const {
+        const int first = COUNT < 32 ? column % NT_MASK_BLOCK / 2 : 0; // of the block's fragment
+        if (ADDS_MASK ? !(word & NT_BLOCK_ADDS) : !__any_sync(ALL_LANES, word)) return;
+        if constexpr (ADDS_MASK) {
+            const uint32_t block = block_at(row, column);
 #pragma unroll
-        for (int i = 0; !FOLD_SCALE && !ADDS_MASK && i < COUNT; i++)
-            scores[i] = __fmul_rn(scores[i], args.scale); // every pass must round them alike
-        if (!MASK) return;
+            for (int i = 0; i < COUNT; i += 4) {
+                wide<mask_element> added[4];
+                packet<mask_element, 4>::load(
+                    added_values(args.blocks, TRANSPOSED, block, thread_at(row), first / 4 + i / 4))
+                    .unpack(added);
+#pragma unroll
+                for (int j = 0; j < 4; j++) scores[i + j] += added[j];
+            }
+        } else {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                scores[i] = word >> first >> i & 1 ? -INFINITY : scores[i];
+        }
+    }
+
+    template <int COUNT>
+    NT_DEVICE void read_mask(float (&scores)[COUNT], int row, int column) const {
+        const auto apply = [&](int i, const mask_element *given) {
+            if constexpr (ADDS_MASK) scores[i] += widen(*given);
+            else scores[i] = widen(*given) ? scores[i] : -INFINITY;
+        };
         const bool inside = row + 16 <= (TRANSPOSED ? args.keys : args.queries) &&
                             column + 2 * COUNT <= (TRANSPOSED ? args.queries : args.keys);
-        mask_element given[COUNT];
         if (inside && args.mask_key_stride == 1) {
             // Here most of each address is a constant.
             const place at = place_of(row, column, 0);
@@ -201,19 +304,14 @@ template <bool TRANSPOSED> struct head_scores {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 const place on = oriented(8 * half_of(i), column_of(i));
-                given[i] = first[on.query * args.mask.row_stride + on.key];
+                apply(i, first + on.query * args.mask.row_stride + on.key);
             }
         } else {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 const place at = place_of(row, column, i);
-                given[i] = *mask_at(min(at.query, args.queries - 1), min(at.key, args.keys - 1));
+                apply(i, mask_at(min(at.query, args.queries - 1), min(at.key, args.keys - 1)));
             }
-        }
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            if constexpr (ADDS_MASK) scores[i] = fmaf(scores[i], args.scale, widen(given[i]));
-            else scores[i] = widen(given[i]) ? scores[i] : -INFINITY;
         }
     }
 

@@ -13,6 +13,7 @@ constexpr int ROWS = ROW_WARPS * WARP_ROWS, SLICE = DEPTH / SLICES;
 // The extra chunk puts eight consecutive rows in different banks.
 constexpr int PITCH = DEPTH + CHUNK;
 static_assert(SLICE % 16 == 0 && COLUMNS % CHUNK == 0 && (STAGES == 1 || STAGES == 2));
+static_assert(!PACKED || (STRIPS == 1 && ROWS <= NT_MASK_BLOCK));
 
 using score_strips = float[STRIPS][COLUMNS / 2];
 using result_strips = float[STRIPS][SLICE / 2];
@@ -75,14 +76,15 @@ NT_DEVICE void stream_keys(const nt_attention_args &args, block_place block, til
                            tile<COLUMNS> *v, Use use) {
     const int kv_head = block.head / args.group, row = block.row + warp_row();
     const int warp_key_end = row < args.queries ? key_end_of(args, row + WARP_ROWS) : 0;
+    const nt_row_span seen = keys_seen(args, block.batch, block.head, block.row, ROWS);
+    const int first = seen.begin / COLUMNS * COLUMNS;
     const auto fetch = [&](int step, int stage) {
-        const block_place from = {block.batch, kv_head, step * COLUMNS};
+        const block_place from = {block.batch, kv_head, first + step * COLUMNS};
         k[stage].fetch(args.k, from, args.keys, args.depth);
         v[stage].fetch(args.v, from, args.keys, args.depth);
     };
-    const int steps = (key_end_of(args, block.row + ROWS) + COLUMNS - 1) / COLUMNS;
-    stream_steps(steps, fetch, [&](int step, int stage) {
-        if (step * COLUMNS < warp_key_end) use(step * COLUMNS, stage);
+    stream_steps((seen.end - first + COLUMNS - 1) / COLUMNS, fetch, [&](int step, int stage) {
+        if (first + step * COLUMNS < warp_key_end) use(first + step * COLUMNS, stage);
     });
 }
 
