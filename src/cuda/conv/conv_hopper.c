@@ -23,10 +23,38 @@ typedef struct {
     int64_t pixel_tiles;
 } tiling;
 
+/* ---- Groups ---- */
+
+/* The weight's gradient tiles the filters, as the forward pass does. */
+static nt_conv_group group_of(const nt_conv_shape *shape) {
+    const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
+    return (nt_conv_group){nt_divisor_of(transposed ? shape->channels : shape->filters),
+                           transposed ? shape->filters : shape->channels};
+}
+
+/* The lines of the widest window. */
+static int window_lines(const nt_conv_shape *shape) {
+    const nt_conv_group group = group_of(shape);
+    const int outs = (int)group.outs.value, all_outs = shape->groups * outs;
+    int64_t widest = 0;
+    for (int out = 0; out < all_outs; out += 64) {
+        const int64_t end = ((nt_min64(out + 64, all_outs) - 1) / outs + 1) * group.ins;
+        widest = nt_max64(widest, end - out / outs * group.ins / 8 * 8);
+    }
+    return (int)nt_ceil_div(widest, NT_CONV_LINE_CHANNELS);
+}
+
+static int64_t spread_count(const nt_conv *conv) {
+    const nt_conv_shape *shape = &conv->shape;
+    if (shape->groups == 1) return 0;
+    return (int64_t)shape->groups * group_of(shape).outs.value * conv->taps * window_lines(shape) *
+           NT_CONV_LINE_CHANNELS;
+}
+
 static bool suits(const nt_conv_job *job) {
     const nt_conv_shape *shape = &job->conv.shape;
     if (!job->device->has_wgmma || !job->aligned || nt_dtype_size(shape->dtype) != 2 ||
-        shape->groups != 1 || !nt_conv_is_flat(shape))
+        (shape->groups > 1 && shape->channels % 2) || !nt_conv_is_flat(shape))
         return false;
     for (int a = HEIGHT; a <= WIDTH; a++) {
         const nt_conv_axis *axis = &shape->axes[a];
@@ -34,9 +62,10 @@ static bool suits(const nt_conv_job *job) {
             axis->padding > MOST_REACH || (int64_t)axis->taps * axis->dilation > MOST_REACH)
             return false;
     }
+    const int channels = shape->groups * shape->channels, filters = shape->groups * shape->filters;
     return shape->axes[HEIGHT].stride * shape->axes[WIDTH].stride <= NT_CONV_MAX_PLANES &&
-           shape->channels % 8 == 0 && shape->filters % 8 == 0 &&
-           nt_min64(shape->channels, shape->filters) >= LEAST_CHANNELS && nt_cuda_has_tensor_maps();
+           channels % 8 == 0 && filters % 8 == 0 && nt_min64(channels, filters) >= LEAST_CHANNELS &&
+           spread_count(&job->conv) <= INT32_MAX && nt_cuda_has_tensor_maps();
 }
 
 /* ---- Boxes and tiles ---- */
@@ -130,24 +159,25 @@ static void describe_arrays(const nt_conv *conv, const tiling *cut, nt_conv_exte
     const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
     const nt_conv_extent gathered = {tiles->tile.columns, tiles->tile.images,
                                      tiles->tile.rows + cut->halo};
-    const int64_t x_row = (int64_t)width->x * shape->channels,
-                  y_row = (int64_t)width->y * shape->filters;
+    const int channels = shape->groups * shape->channels, filters = shape->groups * shape->filters;
+    tiles->group = group_of(shape);
+    const int64_t x_row = (int64_t)width->x * channels, y_row = (int64_t)width->y * filters;
     describe_pixels(&tiles->y,
                     (nt_tensor_layout){.data = conv->y,
                                        .dtype = shape->dtype,
-                                       .sizes = {shape->filters, width->y, shape->batch, height->y},
-                                       .strides = {1, shape->filters, height->y * y_row, y_row}},
+                                       .sizes = {filters, width->y, shape->batch, height->y},
+                                       .strides = {1, filters, height->y * y_row, y_row}},
                     transposed ? gathered : other);
     for (int plane = 0; plane < cut->plane_count; plane++) {
         const int row = plane / width->stride, column = plane % width->stride;
         describe_pixels(
             &tiles->planes[plane],
             (nt_tensor_layout){
-                .data = (const uint16_t *)conv->x + row * x_row + (int64_t)column * shape->channels,
+                .data = (const uint16_t *)conv->x + row * x_row + (int64_t)column * channels,
                 .dtype = shape->dtype,
-                .sizes = {shape->channels, nt_ceil_div(width->x - column, width->stride),
-                          shape->batch, nt_ceil_div(height->x - row, height->stride)},
-                .strides = {1, (int64_t)width->stride * shape->channels, height->x * x_row,
+                .sizes = {channels, nt_ceil_div(width->x - column, width->stride), shape->batch,
+                          nt_ceil_div(height->x - row, height->stride)},
+                .strides = {1, (int64_t)width->stride * channels, height->x * x_row,
                             height->stride * x_row}},
             transposed ? other : gathered);
     }
@@ -167,7 +197,7 @@ static tile_kind choose_kind(const nt_conv_job *job, const tiling *cut, int out_
         nt_ceil_div((int64_t)pixels->columns * pixels->images * pixels->rows, 256) *
         nt_ceil_div(out_channels, 128) * phases;
     const bool wide = 4 * nt_round_up(out_channels, 128) <= 5 * nt_round_up(out_channels, 64);
-    if (!wide) return (tile_kind){64, 128};
+    if (!wide || job->conv.shape.groups > 1) return (tile_kind){64, 128};
     return (tile_kind){128, 2 * large_items > job->device->processors ? 256 : 128};
 }
 
@@ -239,19 +269,49 @@ static void describe_epilogue(const nt_conv_job *job, nt_conv_extent part,
     args->epilogue = job->epilogue.args;
 }
 
+/* Those of groups are spread into the workspace first. */
+static void describe_weights(const nt_conv_job *job, nt_defines defines,
+                             nt_conv_hopper_arguments *args) {
+    const nt_conv *conv = &job->conv;
+    const void *data = conv->w;
+    int channels = conv->shape.channels, filters = conv->shape.filters;
+    if (conv->shape.groups > 1) {
+        const bool transposed = conv->shape.pass == NT_CONV_TRANSPOSED;
+        const int window = args->in_lines * NT_CONV_LINE_CHANNELS;
+        channels = transposed ? args->out_channels : window;
+        filters = transposed ? window : args->out_channels;
+        const nt_conv_spread_arguments spreading = {.w = conv->w,
+                                                    .spread = job->call->workspace,
+                                                    .group = args->tiles.group,
+                                                    .inner = nt_divisor_of(channels),
+                                                    .taps = nt_divisor_of(conv->taps),
+                                                    .count = (uint32_t)spread_count(conv)};
+        nt_cuda_launch_dependent(
+            job->call, nt_conv_kernel(job, "conv/conv_hopper.cu", "conv_hopper_spread", defines),
+            (nt_cuda_grid){.blocks = {nt_ceil_div(spreading.count, 256)}, .threads = {256}},
+            &spreading, sizeof spreading);
+        data = spreading.spread;
+    }
+    nt_cuda_tensor_map(&args->w,
+                       &(nt_tensor_layout){.data = data,
+                                           .dtype = conv->shape.dtype,
+                                           .sizes = {channels, conv->taps, filters},
+                                           .strides = {1, channels, (int64_t)conv->taps * channels},
+                                           .box = {NT_CONV_LINE_CHANNELS, 1, 64}});
+}
+
 static void launch_gathering(const nt_conv_job *job, tiling *cut) {
     const nt_conv *conv = &job->conv;
     const nt_conv_shape *shape = &conv->shape;
     const bool transposed = shape->pass == NT_CONV_TRANSPOSED;
-    const int outs = transposed ? shape->channels : shape->filters,
-              ins = transposed ? shape->filters : shape->channels;
+    const int outs = shape->groups * (transposed ? shape->channels : shape->filters);
     const tile_kind kind = choose_kind(job, cut, outs);
     const bool halved = kind.channels == 64;
     choose_tile(cut, halved ? 2 * kind.group_pixels : kind.group_pixels);
     nt_conv_hopper_arguments args = {.tiles = cut->tiles,
                                      .bias = conv->bias,
                                      .out_channels = outs,
-                                     .in_lines = (int)nt_ceil_div(ins, NT_CONV_LINE_CHANNELS),
+                                     .in_lines = window_lines(shape),
                                      .channel_tiles =
                                          nt_divisor_of(nt_ceil_div(outs, kind.channels)),
                                      .pixel_tiles = nt_divisor_of(cut->pixel_tiles)};
@@ -265,17 +325,11 @@ static void launch_gathering(const nt_conv_job *job, tiling *cut) {
         halved ? halve(args.tiles.tile, &args.second_half) : args.tiles.tile;
     describe_arrays(conv, cut, part, &args.tiles);
     if (job->call->epilogue.expr) describe_epilogue(job, part, &args);
-    nt_cuda_tensor_map(
-        &args.w,
-        &(nt_tensor_layout){.data = conv->w,
-                            .dtype = shape->dtype,
-                            .sizes = {shape->channels, conv->taps, shape->filters},
-                            .strides = {1, shape->channels, (int64_t)conv->taps * shape->channels},
-                            .box = {NT_CONV_LINE_CHANNELS, 1, 64}});
-    nt_cuda_function *kernel = nt_conv_kernel(
-        job, "conv/conv_hopper.cu", "conv_hopper",
+    const nt_defines defines =
         NT_DEFINES({"DTYPE", shape->dtype}, {"TRANSPOSED", transposed},
-                   {"TILE_CHANNELS", kind.channels}, {"GROUP_PIXELS", kind.group_pixels}));
+                   {"TILE_CHANNELS", kind.channels}, {"GROUP_PIXELS", kind.group_pixels});
+    describe_weights(job, defines, &args);
+    nt_cuda_function *kernel = nt_conv_kernel(job, "conv/conv_hopper.cu", "conv_hopper", defines);
     const nt_cuda_grid grid = {.blocks = {nt_min64(args.items, job->device->processors)},
                                .threads = {NT_CONV_THREADS},
                                .shared_bytes = job->device->shared_bytes,
@@ -286,14 +340,14 @@ static void launch_gathering(const nt_conv_job *job, tiling *cut) {
 /* ---- The weight's gradient ---- */
 
 static int count_jobs(const nt_conv_shape *shape, const tiling *cut) {
-    return cut->tiles.box_count * (int)nt_ceil_div(shape->channels, NT_CONV_LINE_CHANNELS);
+    return cut->tiles.box_count * window_lines(shape);
 }
 
 static nt_cuda_grid weight_grid(const nt_conv_job *job, tiling *cut) {
     const nt_conv_shape *shape = &job->conv.shape;
     choose_tile(cut, NT_CONV_WEIGHT_PIXELS);
     const int64_t across = nt_ceil_div(count_jobs(shape, cut), NT_CONV_WEIGHT_JOBS),
-                  down = nt_ceil_div(shape->filters, 64);
+                  down = nt_ceil_div((int64_t)shape->groups * shape->filters, 64);
     return (nt_cuda_grid){.blocks = {across, down,
                                      nt_conv_splits(across * down, cut->pixel_tiles,
                                                     job->device->processors, SPLIT_OVERHEAD)},
@@ -307,9 +361,8 @@ static void launch_weight_gradient(const nt_conv_job *job, tiling *cut) {
     const nt_cuda_grid grid = weight_grid(job, cut);
     nt_conv_hopper_weight_arguments args = {.tiles = cut->tiles,
                                             .partials = job->call->workspace,
-                                            .filters = shape->filters,
+                                            .filters = shape->groups * shape->filters,
                                             .taps = job->conv.taps,
-                                            .channels = shape->channels,
                                             .jobs = count_jobs(shape, cut),
                                             .pixel_tiles = (int)cut->pixel_tiles};
     const int slot_bytes =
@@ -328,7 +381,8 @@ static bool hopper_accepts(const nt_conv_job *job, size_t *workspace_bytes) {
     if (!suits(job) || !find_boxes(&job->conv.shape, &cut)) return false;
     const bool weight = job->conv.shape.pass == NT_CONV_WEIGHT;
     *workspace_bytes =
-        weight ? nt_conv_partial_bytes(&job->conv, (int)weight_grid(job, &cut).blocks[2]) : 0;
+        weight ? nt_conv_partial_bytes(&job->conv, (int)weight_grid(job, &cut).blocks[2])
+               : (size_t)spread_count(&job->conv) * sizeof(uint16_t);
     return true;
 }
 

@@ -2,7 +2,8 @@
 // Tiling:  one block an SM walks through tiles. Each of two warpgroups makes 64 output channels of
 //          GROUP_PIXELS pixels; they share the pixels if TILE_CHANNELS is 128, else the weights.
 //          One more warp feeds a ring of boxes of pixels (conv_hopper.h) and a ring of weights.
-// Assumes: one group, two spatial dimensions, channels and filters in whole runs of 16 bytes.
+// Assumes: two spatial dimensions, and pixels of whole runs of 16 bytes. With groups,
+//          TILE_CHANNELS is 64, and conv_hopper_spread has made the weights.
 // Why:     channels are wgmma's m and pixels its n, so that layers of only 64 channels still use
 //          wide matmuls. A box serves up to three taps, which spares L2 most of its traffic.
 #include "cuda/conv/conv_epilogue.cuh"
@@ -57,12 +58,13 @@ NT_DEVICE void load_weights(const nt_conv_hopper_arguments &args, tma_ring &ring
 NT_DEVICE void produce(const nt_conv_hopper_arguments &args, rings ring) {
     const nt_conv_tiles &tiles = args.tiles;
     for_items(args, [&](const work_item &item, uint32_t wave) {
+        const int window = window_of(tiles.group, item.corner.x);
         for (int channel = 0; channel < args.in_lines * 64; channel += 64) {
             for (int b = item.first_box; b < item.end_box; b++) {
                 const nt_conv_box box = tiles.boxes[b];
                 const uint32_t stage = ring.pixels.claim(tiles.box_bytes);
                 load_box(ring.pixels.slot(stage), TRANSPOSED ? tiles.y : tiles.planes[box.plane],
-                         shifted(item.corner, channel, box), ring.pixels.full(stage));
+                         shifted(item.corner, window + channel, box), ring.pixels.full(stage));
                 if (args.weights_stay && wave > 0) continue;
 #pragma unroll 1
                 for (int t = 0; t < box.taps; t++)
@@ -200,4 +202,21 @@ extern "C" __global__ void __launch_bounds__(NT_CONV_THREADS, 1)
     const int warp = uniform_warp_index();
     if (warp < CONSUMER_WARPS) consume(args, ring, warp / 4);
     else if (elect_one()) produce(args, ring);
+}
+
+// A thread makes one weight.
+extern "C" __global__ void __launch_bounds__(256)
+    conv_hopper_spread(const nt_conv_spread_arguments args) {
+    follow_previous_kernel();
+    const uint32_t index = blockIdx.x * 256 + threadIdx.x;
+    if (index >= args.count) return;
+    uint32_t outer = index;
+    const int inner = take_coordinate(outer, args.inner), tap = take_coordinate(outer, args.taps);
+    const int out = TRANSPOSED ? inner : outer, group = group_of(args.group, out);
+    const int ins = args.group.ins, outs = args.group.outs.value, taps = args.taps.value;
+    const int in = window_of(args.group, out) + (TRANSPOSED ? outer : inner) - group * ins;
+    const int64_t at = TRANSPOSED
+                           ? ((int64_t)(group * ins + in) * taps + tap) * outs + out - group * outs
+                           : ((int64_t)out * taps + tap) * ins + in;
+    args.spread[index] = in >= 0 && in < ins ? args.w[at] : 0;
 }

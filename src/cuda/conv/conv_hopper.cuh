@@ -13,6 +13,16 @@ NT_DEVICE box_corner corner_of(const nt_conv_tiles &tiles, uint32_t tile) {
     return {0, column, (int)tile * tiles.tile.images, row};
 }
 
+NT_DEVICE int group_of(const nt_conv_group &group, uint32_t out) {
+    take_coordinate(out, group.outs);
+    return out;
+}
+
+// The first input channel of the window of the 64 output channels that include this one.
+NT_DEVICE int window_of(const nt_conv_group &group, uint32_t out) {
+    return group_of(group, out / 64 * 64) * group.ins / 8 * 8;
+}
+
 NT_DEVICE box_corner shifted(box_corner corner, int channel, const nt_conv_box &box) {
     return {channel, corner.y + box.column, corner.z, corner.w + box.row};
 }

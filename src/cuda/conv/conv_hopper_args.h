@@ -5,7 +5,11 @@
  * padding, fetches the operand of a whole tile.
  *
  * A box lies in shared memory as lines of 64 channels, ordered by row, then image, then column. So
- * taps that differ only in their row share one slightly taller box, each starting further down. */
+ * taps that differ only in their row share one slightly taller box, each starting further down.
+ *
+ * With groups, each 64 output channels read only a "window" of the input channels, which holds
+ * their groups. The weights of a window are spread into a dense matrix, with zeros between the
+ * groups. */
 #ifndef NT_CUDA_CONV_CONV_HOPPER_ARGS_H
 #define NT_CUDA_CONV_CONV_HOPPER_ARGS_H
 
@@ -41,6 +45,20 @@ typedef struct {
     int columns, images, rows;
 } nt_conv_extent;
 
+/* The channels of a group, on the side that is tiled and on the side that has the windows. */
+typedef struct {
+    nt_divisor outs;
+    int ins;
+} nt_conv_group;
+
+typedef struct {
+    const uint16_t *w;
+    uint16_t *spread; /* as w, but with the channels of a window on the input's side */
+    nt_conv_group group;
+    nt_divisor inner, taps; /* its last two sizes */
+    uint32_t count;
+} nt_conv_spread_arguments;
+
 typedef struct {
     nt_tensor_map planes[NT_CONV_MAX_PLANES], y; /* as channel, column, image, row */
     nt_divisor column_tiles, row_tiles;
@@ -49,6 +67,7 @@ typedef struct {
     uint32_t box_bytes;
     int tap_step, tap_bytes; /* from one tap of a box to the next: in w, and in the box */
     nt_conv_extent tile;
+    nt_conv_group group;
     uint32_t slots; /* of the ring of boxes */
 } nt_conv_tiles;
 
@@ -56,7 +75,7 @@ typedef struct {
     nt_conv_tiles tiles;
     nt_tensor_map w; /* as channel, tap, filter */
     const void *bias;
-    int out_channels, in_lines; /* the lines that hold a pixel of the input */
+    int out_channels, in_lines; /* the lines that hold the window of a pixel */
     nt_divisor channel_tiles, pixel_tiles;
     uint32_t items;
     /* The transposed pass writes one plane at a time, from that plane's boxes alone. */
@@ -73,8 +92,8 @@ typedef struct {
 
 typedef struct {
     nt_conv_tiles tiles;
-    float *partials; /* [splits, filters, taps, channels] */
-    int filters, taps, channels;
+    float *partials;   /* [splits, filters, taps, channels] */
+    int filters, taps; /* the filters of all groups */
     int jobs, pixel_tiles;
 } nt_conv_hopper_weight_arguments;
 

@@ -19,7 +19,8 @@ struct job {
     NT_DEVICE job(const arguments &args, int within_block) {
         const int index = blockIdx.x * JOBS + within_block;
         box = args.tiles.boxes[index % args.tiles.box_count];
-        channel = index / args.tiles.box_count * NT_CONV_LINE_CHANNELS;
+        channel = window_of(args.tiles.group, blockIdx.y * 64) +
+                  index / args.tiles.box_count * NT_CONV_LINE_CHANNELS;
     }
 };
 
@@ -50,19 +51,21 @@ NT_DEVICE void produce(const arguments &args, tma_ring ring, int job_count) {
 template <int TAPS>
 NT_DEVICE void store_partials(const arguments &args, const job &own,
                               const float (&sums)[32 * TAPS]) {
-    const int lane = threadIdx.x % 32, channel = own.channel + lane % 4 * 2;
+    const int lane = threadIdx.x % 32, channels = args.tiles.group.ins;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const int filter = blockIdx.y * 64 + threadIdx.x / 32 % 4 * 16 + lane / 4 + 8 * half;
         if (filter >= args.filters) return;
+        const int channel =
+            own.channel + lane % 4 * 2 - group_of(args.tiles.group, filter) * channels;
         const int64_t row = (int64_t)blockIdx.z * args.filters + filter;
 #pragma unroll
         for (int t = 0; t < TAPS; t++) {
             const int tap = own.box.first_tap + t * args.tiles.tap_step;
-            float *to = args.partials + (row * args.taps + tap) * args.channels + channel;
+            float *to = args.partials + (row * args.taps + tap) * channels + channel;
 #pragma unroll
             for (int i = 0; i < 8; i++)
-                if (channel + 8 * i < args.channels)
+                if (channel + 8 * i >= 0 && channel + 8 * i < channels)
                     packet<float, 2>::pack(sums + 32 * t + 4 * i + 2 * half).store(to + 8 * i);
         }
     }
