@@ -53,6 +53,8 @@ NT_API nt_tensor *nt_isin(nt_tensor *x, nt_tensor *candidates);
 /* The distinct slices along `dim`, in order; the position among them of each of x's; and their
  * counts. With `consecutive`, only neighbours merge and nothing is sorted. */
 NT_API nt_tensors nt_unique(nt_tensor *x, int64_t dim, bool consecutive);
+/* The first and the last of those, which take less time. */
+NT_API nt_tensors nt_unique_counts(nt_tensor *x, int64_t dim, bool consecutive);
 /* How often each integer from 0 occurs in the vector x, or the sum of its `weights`, if given. */
 NT_API nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length);
 /* Counts in equal bins. If `low` equals `high`, the range is that of x. */

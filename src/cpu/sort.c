@@ -164,6 +164,20 @@ static int64_t select_position(const line *l, uint64_t *keys, int64_t rank) {
     }
 }
 
+static NT_ALWAYS_INLINE void pick_of_size(size_t bytes, char *to, const line *l,
+                                          const int64_t *positions, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + (size_t)i * bytes, (const char *)l->values + (size_t)positions[i] * bytes,
+               bytes);
+}
+
+static void pick_values(void *to, const line *l, const int64_t *positions, int64_t count) {
+    const size_t bytes = nt_dtype_size(l->dtype);
+    if (bytes == 4) pick_of_size(4, to, l, positions, count);
+    else if (bytes == 8) pick_of_size(8, to, l, positions, count);
+    else pick_of_size(bytes, to, l, positions, count);
+}
+
 typedef enum { SORT_ALL, SORT_LEADING, SELECT_ONE } method;
 
 static method method_for(const nt_call *call) {
@@ -178,6 +192,7 @@ static void sort_rows(const void *context, nt_share share) {
     const nt_sort_attrs *attrs = call->attrs;
     const nt_array *in = call->in;
     const int64_t length = in->shape[1], count = call->out->shape[1];
+    const nt_array *values = nt_optional(call->out, call->out_count, 1);
     const method how = method_for(call);
     for (int64_t i = share.begin; i < share.end; i++) {
         const line l = {nt_element(in->data, in->dtype, i * length), in->dtype, length,
@@ -190,6 +205,8 @@ static void sort_rows(const void *context, nt_share share) {
         const int64_t *sorted = how == SORT_ALL ? sort_all(&l, share.scratch, out, count)
                                                 : sort_leading(&l, share.scratch, count);
         memmove(out, sorted + attrs->first, (size_t)count * sizeof *out);
+        if (values->data)
+            pick_values(nt_element(values->data, in->dtype, i * count), &l, out, count);
     }
 }
 

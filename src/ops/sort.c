@@ -1,12 +1,21 @@
-/* Ops that give values with their positions. The values are gathered, and so have a gradient. */
+/* Ops that give values with their positions. */
 #include "dispatch/attrs/sort.h"
 
 #include "ops/ops.h"
 
+enum { POSITIONS, VALUES };
+
+static void gradient(nt_gradient *g) {
+    g->input_gradients[0] =
+        nt_scatter_(nt_zeros_for(g->in_ports), 1, g->out[POSITIONS], g->output_gradients[VALUES]);
+}
+
 const nt_op nt_op_sort = {.name = "sort",
                           .inputs = "x",
-                          .outputs = "positions",
+                          .outputs = "positions values?",
                           NT_ATTRS(nt_sort_attrs, descending, first),
+                          .gradient = gradient,
+                          .saved = {.out = NT_BIT(POSITIONS)},
                           NT_KERNELS(sort)};
 
 const nt_op nt_op_search = {.name = "searchsorted",
@@ -51,27 +60,39 @@ static int64_t filled_length_along(const char *op, nt_tensor *x, int64_t dim) {
     return length;
 }
 
-/* The positions along `dim` of `count` values in sorted order. */
-static nt_tensor *positions_in_order(const char *op, nt_tensor *x, int64_t dim, nt_sort_attrs attrs,
-                                     int64_t count) {
-    nt_tensor *lines = nt_contiguous(nt_movedim(nt_atleast(nt_detach(x), 1), dim, -1));
-    if (!lines) return NULL;
+/* The positions along `dim` of `count` values in sorted order, and if asked, those values. */
+static nt_ranked in_order(const char *op, nt_tensor *x, int64_t dim, nt_sort_attrs attrs,
+                          int64_t count, bool gives_values) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *lines =
+        nt_contiguous(nt_movedim(nt_atleast(gives_values ? x : nt_detach(x), 1), dim, -1));
+    if (!lines) return nt_scope_end_keeping_ranked(scope, NULL, NULL);
     const int64_t length = nt_size(lines, -1), rows = length ? nt_numel(x) / length : 0;
-    nt_layout shape = lines->layout, result;
+    nt_layout shape = lines->layout, results[2];
     shape.shape[shape.ndim - 1] = count;
-    nt_layout_init(&result, op, NT_INT64, NT_SHAPE(rows, count));
-    nt_tensor *order =
-        nt_apply_as(&nt_op_sort, &attrs, NT_LIST(nt_view(lines, NT_SHAPE(rows, length))), &result);
-    if (nt_ndim(x) == 0) return nt_view(order, NT_NO_INTS);
-    return nt_movedim(nt_view(order, nt_layout_shape(&shape)), -1, dim);
+    shape.ndim = nt_ndim(x);
+    nt_layout_init(&results[POSITIONS], op, NT_INT64, NT_SHAPE(rows, count));
+    nt_layout_init(&results[VALUES], op, nt_dtype_of(x), NT_SHAPE(rows, count));
+    nt_tensor *out[2] = {0};
+    const nt_invocation call = {.op = &nt_op_sort,
+                                .name = op,
+                                .attrs = &attrs,
+                                .in = NT_LIST(nt_view(lines, NT_SHAPE(rows, length))),
+                                .out = out,
+                                .out_count = gives_values ? 2 : 1,
+                                .results = results};
+    nt_apply(call);
+    const bool is_last = nt_dim_index(op, dim, shape.ndim) >= shape.ndim - 1;
+    for (int i = 0; i < call.out_count; i++) {
+        out[i] = nt_reshape_result(out[i], nt_layout_shape(&shape));
+        if (!is_last) out[i] = nt_clone(nt_movedim(out[i], -1, dim), NT_CONTIGUOUS_FORMAT);
+    }
+    return nt_scope_end_keeping_ranked(scope, out[VALUES], out[POSITIONS]);
 }
 
 nt_ranked nt_sort(nt_tensor *x, int64_t dim, bool descending) {
-    const nt_scope scope = nt_scope_begin();
     const nt_sort_attrs attrs = {.descending = descending};
-    return keep_ranked(scope, x, dim,
-                       positions_in_order("sort", x, dim, attrs, length_along("sort", x, dim)),
-                       true);
+    return in_order("sort", x, dim, attrs, length_along("sort", x, dim), true);
 }
 
 nt_ranked nt_topk(nt_tensor *x, int64_t k, int64_t dim, bool largest) {
@@ -80,10 +101,8 @@ nt_ranked nt_topk(nt_tensor *x, int64_t k, int64_t dim, bool largest) {
     if (k > length)
         nt_fail(NT_ERROR_RUNTIME, "topk: k is %lld, but the dimension has only %lld elements",
                 (long long)k, (long long)length);
-    const nt_scope scope = nt_scope_begin();
-    const nt_sort_attrs attrs = {.descending = largest};
-    return keep_ranked(scope, x, dim, positions_in_order("topk", x, dim, attrs, nt_ndim(x) ? k : 1),
-                       true);
+    return in_order("topk", x, dim, (nt_sort_attrs){.descending = largest}, nt_ndim(x) ? k : 1,
+                    true);
 }
 
 nt_ranked nt_kthvalue(nt_tensor *x, int64_t k, int64_t dim, bool keepdim) {
@@ -93,13 +112,14 @@ nt_ranked nt_kthvalue(nt_tensor *x, int64_t k, int64_t dim, bool keepdim) {
                 (long long)length);
     const nt_scope scope = nt_scope_begin();
     const nt_sort_attrs attrs = {.first = nt_max64(k, 1) - 1};
-    return keep_ranked(scope, x, dim, positions_in_order("kthvalue", x, dim, attrs, 1), keepdim);
+    return keep_ranked(scope, x, dim, in_order("kthvalue", x, dim, attrs, 1, false).indices,
+                       keepdim);
 }
 
 nt_ranked nt_median(nt_tensor *x, int64_t dim, bool keepdim) {
     const nt_scope scope = nt_scope_begin();
     const nt_sort_attrs attrs = {.first = (filled_length_along("median", x, dim) - 1) / 2};
-    nt_tensor *middle = positions_in_order("median", x, dim, attrs, 1);
+    nt_tensor *middle = in_order("median", x, dim, attrs, 1, false).indices;
     if (nt_dtype_is_float(nt_dtype_of(x))) {
         const nt_ranked greatest = nt_max(nt_detach(x), dim, true);
         middle = nt_where(nt_isnan(greatest.values), greatest.indices, middle);

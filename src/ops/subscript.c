@@ -196,33 +196,6 @@ nt_tensor *nt_masked_fill_(nt_tensor *x, nt_tensor *mask, nt_tensor *value) {
     return masked_fill(x, mask, value, x);
 }
 
-/* Row-major positions. Each true element knows its place from a running count; the others all go
- * to one place past the end. */
-static nt_tensor *flat_positions(nt_tensor *x) {
-    const nt_options integers = {NT_INT64, nt_device_of(x)};
-    nt_tensor *truth = nt_reshape(nt_cast(x, NT_BOOL), NT_SHAPE(nt_numel(x)));
-    nt_tensor *counts = nt_cumsum(truth, 0, NT_DTYPE_DEFAULT);
-    const int64_t found = nt_numel(x) ? nt_item_integer(nt_select(counts, 0, -1)) : 0;
-    nt_tensor *places = nt_evaluate("truth ? count - 1 : found", "truth count found",
-                                    NT_LIST(truth, counts, nt_integer(found)));
-    nt_tensor *positions = nt_scatter_(nt_empty(NT_SHAPE(found + 1), integers), 0, places,
-                                       nt_arange(0, nt_numel(x), 1, integers));
-    return nt_narrow(positions, 0, 0, found);
-}
-
-nt_tensor *nt_nonzero(nt_tensor *x) {
-    if (!nt_inputs_ok("nonzero", x)) return NULL;
-    const nt_scope scope = nt_scope_begin();
-    nt_layout packed;
-    nt_layout_init(&packed, "nonzero", NT_INT64, nt_shape(x));
-    const nt_options integers = {NT_INT64, nt_device_of(x)};
-    nt_tensor *strides = nt_from_data(packed.strides, NT_SHAPE(packed.ndim), integers);
-    nt_tensor *sizes = nt_from_data(packed.shape, NT_SHAPE(packed.ndim), integers);
-    nt_tensor *positions = nt_unsqueeze(flat_positions(x), 1);
-    return nt_scope_end_keeping(scope, nt_evaluate("at // stride % size", "at stride size",
-                                                   NT_LIST(positions, strides, sizes)));
-}
-
 nt_tensor *nt_masked_select(nt_tensor *x, nt_tensor *mask) {
     if (!nt_inputs_ok("masked_select", x, mask)) return NULL;
     if (mask->layout.dtype != NT_BOOL)
@@ -231,6 +204,6 @@ nt_tensor *nt_masked_select(nt_tensor *x, nt_tensor *mask) {
     const nt_scope scope = nt_scope_begin();
     const nt_ints shape = nt_broadcast_shape(NT_LIST(x, mask));
     nt_tensor *flat = nt_flatten(nt_expand(x, shape), 0, -1);
-    return nt_scope_end_keeping(scope,
-                                nt_index_select(flat, 0, flat_positions(nt_expand(mask, shape))));
+    nt_tensor *places = nt_nonzero(nt_flatten(nt_expand(mask, shape), 0, -1));
+    return nt_scope_end_keeping(scope, nt_index_select(flat, 0, nt_select(places, 1, 0)));
 }

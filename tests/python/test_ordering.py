@@ -1,4 +1,4 @@
-"""Selection, search, scans and distances on long rows, with ties and NaN, against NumPy."""
+"""Sorting, search, counting, scans and distances on long rows, with ties and NaN, against NumPy."""
 
 import numpy as np
 import pytest
@@ -31,6 +31,61 @@ def test_selection_agrees_with_a_stable_sort(shape, dtype, device):
         assert_array_equal(array(x.topk(k, largest=False).indices), ascending[:, :k])
     for k in 2, shape[1] // 2, shape[1]:
         assert_array_equal(array(x.t().kthvalue(k, 0).indices), ascending[:, k - 1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64", "int64", "uint8"])
+def test_sorting_rows_of_several_tiles(dtype, device):
+    x, values = tied_values((4500, 2), getattr(novatorch, dtype), device)
+    ascending = np.argsort(values, 0, kind="stable")
+    descending = np.lexsort([-np.nan_to_num(values.T, nan=0), ~np.isnan(values.T)]).T
+    for got, order in (x.sort(0), ascending), (x.topk(2100, 0), descending[:2100]):
+        want = np.take_along_axis(values, order, 0)
+        assert_array_equal(array(got.indices), order)
+        assert_array_equal(array(got.values.double()), want)
+        assert_array_equal(np.signbit(array(got.values.double())), np.signbit(want))
+
+
+@pytest.mark.parametrize("step", [0, 1 << 8, 1 << 40])
+def test_sorting_passes_over_bytes_that_do_not_vary(step, device):
+    values = np.random.default_rng(0).integers(0, 500, 34000 if step == 1 << 8 else 2500) * step
+    got = novatorch.tensor(values, device=device).sort()
+    assert_array_equal(array(got.indices), np.argsort(values, kind="stable"))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (9000,), (7, 50, 31)])
+def test_listing_what_is_not_zero(shape, device):
+    values = np.random.default_rng(0).choice([0, -0.0, np.nan, 2], shape)
+    values.flat[4000:8200] = 0
+    x = novatorch.tensor(values, device=device).permute(tuple(reversed(range(len(shape)))))
+    assert_array_equal(array(x.nonzero()), np.argwhere(values.T))
+    assert_array_equal(array(x[x > 0]), values.T[values.T > 0])
+
+
+@pytest.mark.parametrize("bins", [10, 9000])  # the GPU counts the former in shared memory
+def test_histograms(bins, device, torch):
+    x, values = tied_values((2, 9000), novatorch.float32, device)
+    want = torch.tensor(values[:, ::2]).float().histc(bins, -30, 30)
+    assert_array_equal(array(x[:, ::2].histc(bins, -30, 30)), array(want))
+    assert not x[:0].histc(bins, 0, 1).any()
+    labels = np.random.default_rng(0).integers(0, bins, 18000)
+    got = novatorch.tensor(labels, dtype=novatorch.int16, device=device)[1:].bincount(minlength=12)
+    assert_array_equal(array(got), np.bincount(labels[1:], minlength=12))
+
+
+@pytest.mark.parametrize("first_difference", [0, 9, 69])
+def test_distinct_rows_that_start_alike(first_difference, device):
+    values = np.random.default_rng(0).integers(0, 2, (40, 70))[np.arange(60) % 40]
+    values[:, :first_difference] = 1
+    x = novatorch.tensor(values, device=device)
+    want = np.unique(values, axis=0, return_inverse=True, return_counts=True)
+    for got, part in zip(x.unique(True, True, True, dim=0), want, strict=True):
+        assert_array_equal(array(got).ravel(), part.ravel())
+    assert_array_equal(array(x.unique(dim=0, return_counts=True)[1]), want[2])
+
+
+def test_a_scan_carries_its_total_through_groups_of_tiles(device):
+    values = np.random.default_rng(0).integers(0, 100, 257 * 4096 + 5, np.int8)
+    assert_array_equal(array(novatorch.tensor(values, device=device).cumsum(0)), values.cumsum())
 
 
 @pytest.mark.parametrize("dtype", [novatorch.float16, novatorch.int32])

@@ -22,19 +22,46 @@ static nt_scan_arguments plan_scan(const nt_call *call) {
     return args;
 }
 
+/* Of a line that scan_tiles takes, or 0. */
+static int64_t tiles_of(const nt_scan_arguments *args) {
+    return args->inner == 1 && args->chunks > 1 ? nt_ceil_div(args->length, NT_SCAN_TILE) : 0;
+}
+
+static size_t signal_bytes(int64_t tiles) { return (size_t)(2 * tiles + 1) * sizeof(uint32_t); }
+
 static size_t scan_workspace(const nt_call *call) {
     const nt_scan_arguments args = plan_scan(call);
+    const int64_t tiles = args.outer * tiles_of(&args);
+    if (tiles) return (size_t)(2 * tiles) * NT_SCAN_TOTAL_BYTES + signal_bytes(tiles);
     return args.chunks > 1 ? (size_t)(args.outer * args.inner * args.chunks) * NT_SCAN_TOTAL_BYTES
                            : 0;
 }
 
-static void launch_scan(const nt_call *call, const char *entry, const nt_scan_arguments *args) {
+static nt_cuda_function *scan_kernel(const nt_call *call, const char *entry) {
     const nt_scan_attrs *attrs = call->attrs;
+    return nt_cuda_kernel(call, "reduce/scan.cu", entry,
+                          NT_DEFINES({"DTYPE", call->in[0].dtype}, {"KIND", attrs->kind}));
+}
+
+static void scan_in_one_pass(const nt_call *call, nt_scan_arguments args) {
+    const nt_cuda_device *device = nt_cuda_device_of(call);
+    if (!device) return;
+    args.chunks = tiles_of(&args);
+    const int64_t tiles = args.outer * args.chunks;
+    args.out = call->out->data;
+    args.totals = call->workspace;
+    args.signals = (uint32_t *)((char *)args.totals + 2 * tiles * NT_SCAN_TOTAL_BYTES);
+    args.sink =
+        (nt_fault_sink){device->fault, "scan: a block of the GPU waited too long for another"};
+    nt_cuda_zero(call, args.signals, signal_bytes(tiles));
+    nt_cuda_launch(call, scan_kernel(call, "scan_tiles"),
+                   (nt_cuda_grid){.blocks = {tiles}, .threads = {NT_SCAN_TILE_THREADS}}, &args,
+                   sizeof args);
+}
+
+static void launch_scan(const nt_call *call, const char *entry, const nt_scan_arguments *args) {
     const int64_t threads = args->outer * args->inner * args->chunks * args->lanes;
-    nt_cuda_function *kernel =
-        nt_cuda_kernel(call, "reduce/scan.cu", entry,
-                       NT_DEFINES({"DTYPE", call->in[0].dtype}, {"KIND", attrs->kind}));
-    nt_cuda_launch(call, kernel,
+    nt_cuda_launch(call, scan_kernel(call, entry),
                    (nt_cuda_grid){.blocks = {nt_ceil_div(threads, NT_SCAN_THREADS)},
                                   .threads = {NT_SCAN_THREADS}},
                    args, sizeof *args);
@@ -45,6 +72,10 @@ static void scan(const nt_call *call) {
     args.in = call->in[0].data;
     args.factors = call->in_count > 1 ? call->in[1].data : NULL;
     args.reverse = ((const nt_scan_attrs *)call->attrs)->reverse;
+    if (tiles_of(&args)) {
+        scan_in_one_pass(call, args);
+        return;
+    }
     if (args.chunks > 1) {
         args.totals = call->workspace;
         launch_scan(call, "scan", &args);

@@ -2,11 +2,16 @@
 // Tiling:  `lanes` neighbouring threads go through one chunk of one line, carrying its total. Lines
 //          are cut into chunks only where they are too few to fill the GPU. Three launches then
 //          total each chunk, scan those totals, and scan each chunk from the total before it.
+//          Contiguous lines that would be cut go through scan_tiles instead, in one pass.
 // Assumes: contiguous arrays of DTYPE.
-// Why:     no block waits for another, so the order is fixed.
+// Why:     totals are joined in an order that depends only on the shape, so results repeat.
+#include "cuda/device/fault.h"
+
 enum {
     NT_SCAN_THREADS = 128,
-    NT_SCAN_BATCH = 8,       /* loads that a thread has in flight */
+    NT_SCAN_BATCH = 8, /* loads that a thread has in flight */
+    NT_SCAN_TILE_THREADS = 256,
+    NT_SCAN_TILE = 16 * NT_SCAN_TILE_THREADS,
     NT_SCAN_TOTAL_BYTES = 16 /* the most that the total of a chunk takes */
 };
 
@@ -18,9 +23,15 @@ typedef struct {
     int64_t outer, length, inner, chunks, chunk_length;
     int lanes; /* threads of a chunk: a power of two, at most 32 */
     int reverse;
+    /* For scan_tiles, whose chunks are tiles, and which has two totals for each. `signals` is
+     * zeroed, and has a word for each total and then a ticket counter. */
+    uint32_t *signals;
+    nt_fault_sink sink;
 } nt_scan_arguments;
 
 #ifdef __CUDACC_RTC__
+#include "cuda/device/signal.cuh"
+
 using T = element<DTYPE>;
 using W = wide<T>;
 using result = choose<same_type<W, int64_t>, int64_t, T>::type;
@@ -169,5 +180,86 @@ extern "C" __global__ void __launch_bounds__(NT_SCAN_THREADS) scan(const nt_scan
 extern "C" __global__ void __launch_bounds__(NT_SCAN_THREADS)
     scan_totals(const nt_scan_arguments args) {
     scan_chunk<true>(args);
+}
+
+// Gives each thread the join of the values of the warps before its own, and in `all` of every warp.
+// The value of a warp is that of its last lane.
+NT_DEVICE total join_warps(total value, total &all) {
+    __shared__ total of_warp[NT_SCAN_TILE_THREADS / 32];
+    __syncthreads(); // the previous call may still be reading
+    if (threadIdx.x % 32 == 31) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    total before = all = total::none();
+#pragma unroll
+    for (uint32_t warp = 0; warp < NT_SCAN_TILE_THREADS / 32; warp++) {
+        if (warp == threadIdx.x / 32) before = all;
+        all = all.then(of_warp[warp]);
+    }
+    return before;
+}
+
+NT_DEVICE void publish(const nt_scan_arguments &args, int64_t slot, total value) {
+    ((total *)args.totals)[slot] = value;
+    signal_once(args.signals + slot);
+}
+
+NT_DEVICE total await_total(const nt_scan_arguments &args, int64_t slot) {
+    await_signals(args.signals + slot, 1, args.sink);
+    uint32_t words[sizeof(total) / 4];
+#pragma unroll
+    for (int i = 0; i < (int)sizeof(total) / 4; i++)
+        words[i] = __ldcg((const uint32_t *)((const total *)args.totals + slot) + i);
+    total value;
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
+// A decoupled look-back with a fixed order. Tiles form groups of one for each thread. A tile joins
+// the own totals of those before it in its group, which wait for nothing, to the running total that
+// the previous group's last tile left. Tickets make sure that all of those have started.
+extern "C" __global__ void __launch_bounds__(NT_SCAN_TILE_THREADS)
+    scan_tiles(const __grid_constant__ nt_scan_arguments args) {
+    constexpr int GROUP = NT_SCAN_TILE_THREADS, EACH = NT_SCAN_TILE / NT_SCAN_TILE_THREADS;
+    __shared__ uint32_t ticket;
+    const int64_t tiles = args.outer * args.chunks;
+    if (threadIdx.x == 0) ticket = atomicAdd(args.signals + 2 * tiles, 1u);
+    __syncthreads();
+    const uint32_t tile = ticket, in_line = tile % (uint32_t)args.chunks,
+                   in_group = in_line % GROUP;
+    const int lane = threadIdx.x % 32;
+    const int64_t line = tile / (uint32_t)args.chunks * args.length,
+                  first = (int64_t)in_line * NT_SCAN_TILE + threadIdx.x / 32 * 32 * EACH + lane;
+    const auto position_of = [&](int64_t step) {
+        return args.reverse ? args.length - 1 - step : step;
+    };
+
+    total values[EACH], carry = total::none(), own, before;
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+        const int64_t step = first + 32 * i;
+        values[i] = step < args.length
+                        ? total::load(args, line + position_of(step), position_of(step))
+                        : total::none();
+    }
+#pragma unroll
+    for (total &value : values) {
+        value = carry.then(scan_lanes(value, lane, 32));
+        carry = from_lane(value, 31, 32);
+    }
+    carry = join_warps(carry, own);
+    if (threadIdx.x == 0) publish(args, tile, own);
+
+    // Thread 0 fetches the running total, and the next ones the totals of the group's tiles.
+    const int64_t slot = (int64_t)tile - in_group + threadIdx.x - 1 + (threadIdx.x ? 0 : tiles);
+    const bool fetches = threadIdx.x ? threadIdx.x <= in_group : in_line >= GROUP;
+    const total fetched = fetches ? await_total(args, slot) : total::none();
+    join_warps(scan_lanes(fetched, lane, 32), before);
+    if (threadIdx.x == 0 && in_group == GROUP - 1) publish(args, tiles + tile, before.then(own));
+
+    carry = before.then(carry);
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+        if (first + 32 * i < args.length)
+            carry.then(values[i]).store(args.out, line + position_of(first + 32 * i));
 }
 #endif

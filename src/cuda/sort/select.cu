@@ -1,15 +1,14 @@
 // select: the positions of each row's first values in sorted order, or of the one at some rank.
 // Defines: DTYPE and WIDE_ENTRIES; DIGITS, how many leading bytes of a key tell values apart.
 // Tiling:  each warp has one segment of a row. A histogram for each digit, from the highest,
-// narrows
-//          down the key at the last rank wanted. Warps then tally the keys below it and equal to
-//          it, and so learn where to write. A row with one block does all in one launch. With
-//          several, each step is a launch, which finds the digits so far again from their
+//          narrows down the key at the last rank wanted. Warps then tally the keys below it and
+//          equal to it, and so learn where to write. A row with one block does all in one launch.
+//          With several, each step is a launch, which finds the digits so far again from their
 //          histograms.
 // Assumes: contiguous rows of fewer than 2^31 values.
 // Why:     ties go to the earliest positions, as in a stable sort, and nothing as large as the
-// input
-//          is written.
+//          input is written.
+#include "cuda/device/prefix_sum.cuh"
 #include "cuda/sort/keys.cuh"
 
 constexpr int KEY_BITS = 8 * sizeof(word);
@@ -62,20 +61,9 @@ NT_DEVICE uint32_t count_digits(const segment &own, word prefix, int shift) {
 
 // Thread i brings the row's count of the digit i.
 NT_DEVICE candidates choose_digit(candidates left, uint32_t count, int shift) {
-    __shared__ uint32_t of_warp[NT_SELECT_WARPS];
     __shared__ candidates chosen;
-    const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    uint32_t through = count;
-#pragma unroll
-    for (uint32_t hop = 1; hop < 32; hop *= 2) {
-        const uint32_t earlier = __shfl_up_sync(ALL_LANES, through, hop);
-        if (lane >= hop) through += earlier;
-    }
-    if (lane == 31) of_warp[warp] = through;
-    __syncthreads();
-    for (uint32_t earlier = 0; earlier < warp; earlier++) through += of_warp[earlier];
-    const uint32_t before = through - count;
-    if (before <= left.rank && left.rank < through)
+    const uint32_t before = sum_before_thread(count);
+    if (before <= left.rank && left.rank < before + count)
         chosen = {left.prefix | (word)threadIdx.x << shift, left.rank - before};
     __syncthreads();
     return chosen;
@@ -97,7 +85,7 @@ NT_DEVICE void write_positions(const nt_select_arguments &args, const segment &o
                                candidates sought, const uint32_t *tallies, uint32_t warp,
                                int64_t *picked) {
     if (tallies[2 * warp + 1] == 0 && (tallies[2 * warp] == 0 || args.first > 0)) return;
-    const uint32_t lane = threadIdx.x % 32, earlier_lanes = (1u << lane) - 1;
+    const uint32_t lane = threadIdx.x % 32;
     uint32_t below = 0, equal = 0;
     for (uint32_t earlier = lane; earlier < warp; earlier += 32)
         below += tallies[2 * earlier], equal += tallies[2 * earlier + 1];
@@ -106,8 +94,8 @@ NT_DEVICE void write_positions(const nt_select_arguments &args, const segment &o
     own.for_each([&](word key, uint32_t position, bool exists) {
         const uint32_t are_below = __ballot_sync(ALL_LANES, exists && key < sought.prefix);
         const uint32_t are_equal = __ballot_sync(ALL_LANES, exists && key == sought.prefix);
-        const uint32_t place = key < sought.prefix ? below + __popc(are_below & earlier_lanes)
-                                                   : equal + __popc(are_equal & earlier_lanes);
+        const uint32_t place = key < sought.prefix ? below + __popc(are_below & earlier_lanes())
+                                                   : equal + __popc(are_equal & earlier_lanes());
         if (exists && key <= sought.prefix && place - args.first < args.count)
             picked[place - args.first] = position;
         below += __popc(are_below), equal += __popc(are_equal);

@@ -11,7 +11,7 @@ enum {
 };
 
 static bool has_wide_entries(const nt_array *in) {
-    return nt_dtype_size(in->dtype) > sizeof(uint32_t) || in->shape[1] >= UINT32_MAX;
+    return nt_dtype_size(in->dtype) > sizeof(uint32_t);
 }
 
 /* The low bits of a widened 16-bit float follow from the others. */
@@ -20,12 +20,13 @@ static int digits_of(nt_dtype dtype) {
     return nt_dtype_size(dtype) == 8 ? 8 : 4;
 }
 
-/* The workspace has two buffers of entries, between which the passes alternate, and then what a
- * selection needs. */
+/* The workspace has what a radix sort needs, and then what a selection needs. */
 typedef struct {
     int64_t sorted_length; /* of a row: all of it, or what is selected */
+    int64_t tiles;         /* of a row, for a radix sort; 0 if it fits one tile of sort.cu */
     int64_t select_blocks; /* for a row; 0 if there is no selection */
-    size_t buffer_bytes, picked_at, histograms_at, tallies_at, bytes;
+    size_t key_bytes, position_bytes; /* of each of their two buffers */
+    size_t picked_at, histograms_at, tallies_at, bytes;
 } sort_plan;
 
 static sort_plan plan_sort(const nt_call *call) {
@@ -34,9 +35,19 @@ static sort_plan plan_sort(const nt_call *call) {
     const bool selects =
         length >= SHORTEST_SELECTED_ROW && length < INT32_MAX && count <= length / 2;
     sort_plan plan = {.sorted_length = selects ? count : length};
-    plan.buffer_bytes = (size_t)(rows * plan.sorted_length) * (has_wide_entries(in) ? 16 : 8);
-    const int64_t merged_tiles = nt_ceil_div(plan.sorted_length, NT_SORT_TILE) - 1;
-    plan.bytes = plan.picked_at = (size_t)nt_min64(merged_tiles, 2) * plan.buffer_bytes;
+    if (length > UINT32_MAX - NT_RADIX_TILE) {
+        nt_fail(NT_ERROR_UNSUPPORTED, "%s: got a row of %lld values; a GPU sorts fewer than 2^32",
+                call->name, (long long)length);
+        return plan;
+    }
+    if (plan.sorted_length > NT_SORT_TILE) {
+        plan.tiles = nt_ceil_div(plan.sorted_length, NT_RADIX_TILE);
+        plan.position_bytes = (size_t)nt_round_up(rows * plan.sorted_length, 64) * sizeof(uint32_t);
+        plan.key_bytes = plan.position_bytes * (has_wide_entries(in) ? 2 : 1);
+        const size_t histograms = (size_t)(rows * (plan.tiles + 1) + 1);
+        plan.bytes = plan.picked_at = 2 * (plan.key_bytes + plan.position_bytes) +
+                                      histograms * NT_SELECT_BUCKETS * sizeof(uint32_t);
+    }
     const nt_cuda_device *device = selects ? nt_cuda_device_of(call) : NULL;
     if (!device) return plan;
     const int64_t enough = (int64_t)device->processors * SELECT_BLOCKS_PER_PROCESSOR / rows;
@@ -84,42 +95,69 @@ static void select_ranks(const nt_call *call, const sort_plan *plan, int64_t *pi
         nt_cuda_launch(call, kernel, grid, &args, sizeof args);
 }
 
+static void sort_by_digits(const nt_call *call, const sort_plan *plan, nt_sorted_rows sorted) {
+    const nt_array *in = call->in;
+    const int64_t rows = in->shape[0];
+    char *keys = call->workspace, *positions = keys + 2 * plan->key_bytes;
+    nt_radix_arguments args = {
+        .rows = sorted,
+        .keys = {keys, keys + plan->key_bytes},
+        .positions = {(uint32_t *)positions, (uint32_t *)(positions + plan->position_bytes)},
+        .counts = (uint32_t *)(positions + 2 * plan->position_bytes),
+        .tiles = (uint32_t)plan->tiles};
+    args.totals = args.counts + rows * plan->tiles * NT_SELECT_BUCKETS;
+    args.varying = args.totals + rows * NT_SELECT_BUCKETS;
+    const int stretches = nt_power_of_two_for(plan->tiles / 4, NT_RADIX_OFFSET_THREADS / 8);
+    const int digits = (int)nt_min64(NT_SELECT_BUCKETS, NT_RADIX_OFFSET_THREADS / stretches);
+    const nt_cuda_grid by_tile = {.blocks = {rows * plan->tiles}, .threads = {NT_SELECT_BUCKETS}},
+                       by_digit = {.blocks = {rows * NT_SELECT_BUCKETS / digits},
+                                   .threads = {digits, stretches}};
+    const nt_defines defines =
+        NT_DEFINES({"DTYPE", in->dtype}, {"WIDE_ENTRIES", has_wide_entries(in)},
+                   {"DIGITS", digits_of(in->dtype)});
+    static const char *const entries[] = {"radix_count", "radix_offsets", "radix_move"};
+    nt_cuda_zero(call, args.varying, sizeof *args.varying);
+    for (; args.pass < digits_of(in->dtype); args.pass++)
+        for (int i = 0; i < NT_COUNT_OF(entries); i++)
+            nt_cuda_launch(call, nt_cuda_kernel(call, "sort/radix.cu", entries[i], defines),
+                           i == 1 ? by_digit : by_tile, &args, sizeof args);
+}
+
+static void *values_of(const nt_call *call) {
+    return nt_optional(call->out, call->out_count, 1)->data;
+}
+
 static void sort_rows(const nt_call *call, const sort_plan *plan, const int64_t *picked) {
     const nt_sort_attrs *attrs = call->attrs;
-    const nt_array *in = &call->in[0];
-    const int64_t rows = in->shape[0], length = plan->sorted_length;
+    const nt_array *in = call->in;
+    const nt_sort_arguments args = {.rows = {.in = in->data,
+                                             .picked = picked,
+                                             .positions = call->out->data,
+                                             .values = values_of(call),
+                                             .length = plan->sorted_length,
+                                             .pitch = in->shape[1],
+                                             .first = attrs->first,
+                                             .count = call->out->shape[1],
+                                             .descending = attrs->descending},
+                                    .row_count = in->shape[0],
+                                    .run = nt_power_of_two_for(plan->sorted_length, NT_SORT_TILE)};
+    if (plan->tiles) {
+        sort_by_digits(call, plan, args.rows);
+        return;
+    }
     const nt_defines defines =
         NT_DEFINES({"DTYPE", in->dtype}, {"WIDE_ENTRIES", has_wide_entries(in)});
-    nt_sort_arguments args = {.in = in->data,
-                              .picked = picked,
-                              .entries = length > NT_SORT_TILE ? call->workspace : NULL,
-                              .positions = call->out[0].data,
-                              .rows = rows,
-                              .length = length,
-                              .pitch = in->shape[1],
-                              .first = attrs->first,
-                              .count = call->out->shape[1],
-                              .run = nt_power_of_two_for(length, NT_SORT_TILE),
-                              .descending = attrs->descending};
-    const nt_cuda_grid grid = {
-        .blocks = {nt_ceil_div(rows * nt_round_up(length, args.run), NT_SORT_TILE)},
-        .threads = {NT_SORT_THREADS}};
+    const nt_cuda_grid grid = {.blocks = {nt_ceil_div(args.row_count * args.run, NT_SORT_TILE)},
+                               .threads = {NT_SORT_THREADS}};
     nt_cuda_launch(call, nt_cuda_kernel(call, "sort/sort.cu", "sort_tiles", defines), grid, &args,
                    sizeof args);
-    for (size_t pass = 1; args.run < length; args.run *= 2, pass++) {
-        args.in = args.entries;
-        args.entries =
-            2 * args.run < length ? (char *)call->workspace + pass % 2 * plan->buffer_bytes : NULL;
-        nt_cuda_launch(call, nt_cuda_kernel(call, "sort/sort.cu", "sort_merge", defines), grid,
-                       &args, sizeof args);
-    }
 }
 
 static void sort(const nt_call *call) {
     const sort_plan plan = plan_sort(call);
     if (!plan.select_blocks) {
         sort_rows(call, &plan, NULL);
-    } else if (plan.sorted_length == 1) {
+    } else if (plan.sorted_length == 1 && !values_of(call)) {
         select_ranks(call, &plan, call->out->data);
     } else {
         int64_t *picked = (int64_t *)((char *)call->workspace + plan.picked_at);

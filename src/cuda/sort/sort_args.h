@@ -1,4 +1,4 @@
-/* The arguments of sort.cu, select.cu and search.cu. This file is C and CUDA. */
+/* The arguments of sort.cu, radix.cu, select.cu and search.cu. This file is C and CUDA. */
 #ifndef NT_CUDA_SORT_SORT_ARGS_H
 #define NT_CUDA_SORT_SORT_ARGS_H
 
@@ -9,6 +9,8 @@
 enum {
     NT_SORT_THREADS = 512,
     NT_SORT_TILE = 2048,
+    NT_RADIX_TILE = 4096,
+    NT_RADIX_OFFSET_THREADS = 1024,
     NT_SELECT_BUCKETS = 256, /* the values of a digit, and the threads of a block */
     NT_SELECT_WARPS = NT_SELECT_BUCKETS / 32,
     NT_SELECT_BATCH = 8, /* loads that a thread has in flight */
@@ -16,16 +18,33 @@ enum {
     NT_SEARCH_THREADS = 256
 };
 
+/* What to sort, and where the ranks from `first` on go. */
 typedef struct {
-    const void *in; /* values for sort_tiles, entries for sort_merge */
-    /* If not NULL, [rows, length]: the positions to sort, in rows of `pitch` values. */
+    const void *in;
+    /* If not NULL, [rows, length]: the positions to sort, in rows of `pitch` values. Those of equal
+     * values ascend. */
     const int64_t *picked;
-    void *entries; /* where the sorted runs go; NULL in the last pass, which writes `positions` */
-    int64_t *positions; /* [rows, count], for the ranks from `first` on */
-    int64_t rows, length, pitch, first, count;
-    int64_t run; /* the length of the runs that sort_tiles makes, or that sort_merge pairs */
+    int64_t *positions; /* [rows, count] */
+    void *values;       /* the same, or NULL */
+    int64_t length, pitch, first, count;
     int descending;
+} nt_sorted_rows;
+
+typedef struct {
+    nt_sorted_rows rows;
+    int64_t row_count;
+    int run;
 } nt_sort_arguments;
+
+typedef struct {
+    nt_sorted_rows rows;
+    void *keys[2]; /* [rows, length], between which the passes alternate */
+    uint32_t *positions[2];
+    uint32_t *counts, *totals; /* [rows, tiles, NT_SELECT_BUCKETS], and their sums over the tiles */
+    uint32_t *varying;         /* zeroed; it gets a bit for each digit in which keys differ */
+    uint32_t tiles;            /* of a row */
+    int pass;
+} nt_radix_arguments;
 
 typedef struct {
     const void *in;

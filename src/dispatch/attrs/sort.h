@@ -9,7 +9,8 @@ NT_DECLARE_OP(search);
 
 /* nt_op_sort: where the values lie that a stable sort of each row puts at `first` and after it.
  * in:  [rows, length], contiguous, of any real dtype.
- * out: int64 [rows, count], contiguous. `first` is 0, or `count` is 1. */
+ * out: int64 [rows, count], contiguous. `first` is 0, or `count` is 1. With the former, it may also
+ *      give the values. */
 typedef struct {
     bool descending;
     int64_t first;

@@ -8,9 +8,8 @@ static nt_tensor *draw_with_replacement(nt_tensor *weights, int64_t samples,
     nt_tensor *totals = nt_cumsum(weights, 1, NT_FLOAT64);
     nt_tensor *draws =
         nt_rand(NT_SHAPE(nt_size(weights, 0), samples), nt_options_of(totals), generator);
-    draws = nt_mul(draws, nt_narrow(totals, 1, classes - 1, 1));
-    nt_tensor *passed = nt_searchsorted(totals, draws, true);
-    return nt_clamp_max(passed, nt_integer(classes - 1));
+    nt_mul_(draws, nt_narrow(totals, 1, classes - 1, 1));
+    return nt_unwritten(nt_minimum_(nt_searchsorted(totals, draws, true), nt_integer(classes - 1)));
 }
 
 /* Each class runs a race of exponential length, at its weight as the rate. The first home win. */
