@@ -54,8 +54,21 @@ static void store(const char *op, nt_tensor *target, nt_tensor *result) {
     nt_copy_(target, result, false);
 }
 
-static bool is_range(const char *op) {
-    return !strcmp(op, "arange") || !strcmp(op, "linspace") || !strcmp(op, "logspace");
+/* `names` has a space before and after each. */
+static bool is_among(const char *op, const char *names) {
+    char spaced[MAX_NAME_BYTES + 2];
+    snprintf(spaced, sizeof spaced, " %s ", op);
+    return strstr(names, spaced) != NULL;
+}
+
+/* Arithmetic converts its result for `out`. Selections, products and positions do not. */
+static bool fits_out(const char *op, nt_dtype result, nt_dtype out) {
+    if (is_among(op, " all any ")) return out == NT_BOOL || out == NT_UINT8;
+    return result == out ||
+           !is_among(op,
+                     " addmm amax amin aminmax argmax argmin argsort baddbmm bmm cummax cummin "
+                     "dot gather index_select kthvalue logcumsumexp masked_select matmul median "
+                     "mm mode mv nonzero quantile sort take topk ");
 }
 
 static void store_output(const char *op, PyObject *out, PyObject *result) {
@@ -77,13 +90,21 @@ static void store_output(const char *op, PyObject *out, PyObject *result) {
                 "%s: `out` does not support automatic differentiation, but an "
                 "argument requires grad; use the result instead",
                 op);
+    else if (!fits_out(op, nt_dtype_of(source), nt_dtype_of(target)))
+        nt_fail(NT_ERROR_DTYPE, "%s: the result has the dtype %s, but `out` has %s", op,
+                nt_dtype_name(nt_dtype_of(source)), nt_dtype_name(nt_dtype_of(target)));
     /* A range fills any shape with as many values. */
-    else if (is_range(op) && nt_numel(source) == nt_numel(target))
+    else if (is_among(op, " arange linspace logspace ") && nt_numel(source) == nt_numel(target))
         source = nt_reshape(source, nt_shape(target));
     else if (!nt_same_shape(target, source)) {
         if (nt_storage_id(source) == nt_storage_id(target))
             source = nt_clone(source, NT_CONTIGUOUS_FORMAT);
-        nt_resize_(target, nt_shape(source));
+        /* A resized tensor takes the order of the result's dimensions in memory too. */
+        nt_tensor *model =
+            nt_empty_like(source, (nt_options){.device = {NT_DEVICE_META, 0}}, NT_PRESERVE_FORMAT);
+        if (nt_resize_(target, nt_shape(source)))
+            nt_become_view_(target, nt_as_strided(target, nt_shape(source), nt_strides(model),
+                                                  nt_storage_offset(target)));
     }
     /* Zeros and ones fit any dtype. */
     store(op, target, strcmp(op, "bernoulli") == 0 ? nt_cast(source, nt_dtype_of(target)) : source);

@@ -122,7 +122,8 @@ static match convert_format(PyObject *value, nt_memory_format *result) {
         *result = (nt_memory_format)format;
         if (classes.memory_formats[format] == value) return MATCHED;
     }
-    return MISMATCHED;
+    *result = NT_CHANNELS_LAST; /* which is also channels_last_3d, the one format that is left */
+    return Py_TYPE(value) == Py_TYPE(classes.memory_formats[0]) ? MATCHED : MISMATCHED;
 }
 
 /* Interns `name` into `*cache` on first use. */

@@ -8,7 +8,7 @@
 
 enum { MAX_MESSAGE_BYTES = 2048, MAX_NAPS = 5000, NAP_NANOSECONDS = 200000 };
 
-static PyObject *out_of_memory_error;
+static PyObject *out_of_memory_error, *out_of_range_error;
 
 /* The GIL guards these counts: of ops that have let go of it, and of threads in run_between_ops. */
 static int paused_ops, waiting_threads;
@@ -35,15 +35,22 @@ static void forget_other_threads(void) {
     waiting_threads = 0;
 }
 
-static PyObject *add_exception(PyObject *module, const char *name, const char *description) {
-    PyObject *type = PyErr_NewExceptionWithDoc(name, description, PyExc_RuntimeError, NULL);
+static PyObject *add_exception(PyObject *module, const char *name, PyObject *bases,
+                               const char *description) {
+    PyObject *type = bases ? PyErr_NewExceptionWithDoc(name, description, bases, NULL) : NULL;
     return type && PyModule_AddType(module, (PyTypeObject *)type) == 0 ? type : NULL;
 }
 
 bool add_exceptions(PyObject *module) {
-    out_of_memory_error = add_exception(module, "novatorch.OutOfMemoryError",
+    out_of_memory_error = add_exception(module, "novatorch.OutOfMemoryError", PyExc_RuntimeError,
                                         "A device has too little free memory for a tensor.");
-    return out_of_memory_error != NULL;
+    /* PyTorch raises one or the other for the same mistake, depending on the op and the device. */
+    PyObject *both =
+        out_of_memory_error ? PyTuple_Pack(2, PyExc_IndexError, PyExc_RuntimeError) : NULL;
+    out_of_range_error = add_exception(module, "novatorch.OutOfRangeError", both,
+                                       "An index or a dimension is out of range.");
+    Py_XDECREF(both);
+    return out_of_range_error != NULL;
 }
 
 static PyObject *exception_class(nt_error_kind kind) {
@@ -51,7 +58,7 @@ static PyObject *exception_class(nt_error_kind kind) {
     case NT_ERROR_VALUE:
     case NT_ERROR_FORMAT: return PyExc_ValueError;
     case NT_ERROR_TYPE: return PyExc_TypeError;
-    case NT_ERROR_INDEX: return PyExc_IndexError;
+    case NT_ERROR_INDEX: return out_of_range_error;
     case NT_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
     case NT_ERROR_MEMORY: return out_of_memory_error;
     case NT_ERROR_IO: return PyExc_OSError;

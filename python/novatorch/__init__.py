@@ -15,21 +15,20 @@ if _typing.TYPE_CHECKING:
 
 from novatorch import _C
 from novatorch._C import *  # type: ignore[no-redef]
-from novatorch._C import OutOfMemoryError, Size, _grouped_mm, _int_mm, _scaled_mm
-from novatorch._core import _foreach, _functions, _out, _overrides
+from novatorch._C import OutOfMemoryError, OutOfRangeError, Size, _grouped_mm, _int_mm, _scaled_mm
+from novatorch._core import _foreach, _functions, _lazy, _out, _overrides
 from novatorch._core._compile_error import NvrtcError, NvrtcErrorCode
 from novatorch._core._expressions import JITCompiler
 from novatorch._core._foreach import *
 from novatorch._core._functions import *
-from novatorch._core._gradient import *
 from novatorch._core._printing import *
 from novatorch._core._run_log import log
 from novatorch._core._settings import *
-from novatorch._core._special import *
 from novatorch._core._tensor import *
 from novatorch._core._typed_tensors import type_named as _type_named
 from novatorch._core._types import *
 from novatorch._core._types import DTYPES as _DTYPES
+from novatorch.amp import GradScaler
 from novatorch.amp.autocast_mode import *
 from novatorch.autograd.grad_mode import *
 from novatorch.cuda import is_available as cuda_available
@@ -87,9 +86,7 @@ from novatorch import (
     backends,
     cpu,
     cuda,
-    linalg,
     random,
-    special,
     testing,
     types,
     version,
@@ -99,24 +96,21 @@ from novatorch import (
 from novatorch import (
     compiler,
     distributed,
-    fft,
     func,
     functional,
     jit,
     nn,
     optim,
     safetensors,
-    serialization,
     utils,
 )
 from novatorch._compat import missing as _missing
-from novatorch._core._lowrank import *
-from novatorch._core._spectrogram import *
 from novatorch.autograd import profiler as _older_profiler
 from novatorch.compiler import compile
 from novatorch.contexts import Context, context_session, create_context, current_context
 from novatorch.func import vmap
 from novatorch.gpt import GPT, DecoderBlock, GPTConfig
+from novatorch.jit import fork, wait
 
 # The short API: layers, losses and optimizers stand at the top level too.
 from novatorch.nn import Parameter
@@ -124,7 +118,10 @@ from novatorch.nn.functional import (
     adaptive_avg_pool1d,
     avg_pool1d,
     celu,
+    celu_,
     channel_shuffle,
+    conv_tbc,
+    hardshrink,
     max_pool1d,
     max_pool2d,
     max_pool3d,
@@ -134,29 +131,44 @@ from novatorch.nn.functional import (
     pixel_unshuffle,
     prelu,
     rrelu,
+    rrelu_,
     selu,
+    selu_,
     threshold,
+    threshold_,
 )
 from novatorch.nn.modules import *
 from novatorch.optim import *
 from novatorch.profiler import Profiler
-from novatorch.serialization import load, save
 from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 # These load on first use, to keep the import short.
 if _typing.TYPE_CHECKING:
-    from novatorch import data, distributions, hub, llm, multiprocessing, quant, signal, vision
+    from novatorch import (
+        data,
+        distributions,
+        fft,
+        hub,
+        linalg,
+        llm,
+        multiprocessing,
+        quant,
+        quasirandom,
+        serialization,
+        signal,
+        special,
+        vision,
+    )
+    from novatorch._core.rare import *
+    from novatorch.serialization import load, save
 
-_out.accept_out([_functions.svd, _functions.tensordot])
-for _namespace in linalg, fft, special:
-    _out.accept_out({vars(_namespace)[_name] for _name in _namespace.__all__})
+_out.accept_out([_functions.tensordot])
 
 # Functions on tensors that are written in Python go to `__torch_function__`, as bindings do.
-_overrides.make_overridable(globals(), ["log", "stft", "istft", *_functions.__all__])
+_overrides.make_overridable(globals(), ["log", *_functions.__all__])
 _overrides.make_overridable(globals(), _foreach.__all__)
 _overrides.make_overridable(vars(nn.init), ["constant_", "kaiming_uniform_", "normal_", "uniform_"])
-for _namespace in linalg, fft, special:
-    _overrides.make_overridable(vars(_namespace), _namespace.__all__)
 
+__getattr__, __dir__ = _lazy.load_name, _lazy.all_names
 _missing.answer_for_missing_names()

@@ -7,6 +7,7 @@ from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor
+from novatorch._core import _out, _overrides
 
 __all__ = [
     "fft",
@@ -204,3 +205,7 @@ def fftshift(input: Tensor, dim: int | Sizes = None) -> Tensor:
 def ifftshift(input: Tensor, dim: int | Sizes = None) -> Tensor:
     """The inverse of fftshift."""
     return _roll_halfway(input, dim, -1)
+
+
+_out.accept_out({globals()[name] for name in __all__})
+_overrides.make_overridable(globals(), __all__)

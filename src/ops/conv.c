@@ -222,6 +222,46 @@ static nt_tensor *convolve_batch(request r) {
     return nt_cast(keeps_layout ? y : nt_contiguous(y), dtype);
 }
 
+/* The real convolution of one part of x with one part of the weight. */
+static nt_tensor *convolve_parts(request r, nt_tensor *x, nt_tensor *weight, nt_tensor *bias) {
+    r.x = x, r.weight = weight, r.bias = bias;
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
+    nt_tensor *y = nt_failed() ? NULL : convolve_batch(r);
+    nt_thread_modes = modes;
+    return y;
+}
+
+static nt_tensor *convolve_complex(request r) {
+    nt_tensor *a = nt_real(r.x), *b = nt_imag(r.x), *c = nt_real(r.weight), *d = nt_imag(r.weight);
+    return nt_complex(nt_sub(convolve_parts(r, a, c, r.bias ? nt_real(r.bias) : NULL),
+                             convolve_parts(r, b, d, NULL)),
+                      nt_add(convolve_parts(r, a, d, r.bias ? nt_imag(r.bias) : NULL),
+                             convolve_parts(r, b, c, NULL)));
+}
+
+/* In float64, which is exact as long as the sizes of a sum's terms add up to less than 2^53. */
+static nt_tensor *convolve_integers(request r) {
+    nt_tensor *x = nt_cast(r.x, NT_FLOAT64), *weight = nt_cast(r.weight, NT_FLOAT64);
+    nt_tensor *bias = r.bias ? nt_cast(r.bias, NT_FLOAT64) : NULL;
+    nt_tensor *bounds = convolve_parts(r, nt_abs(x), nt_abs(weight), bias ? nt_abs(bias) : NULL);
+    if (nt_device_of(x).type != NT_DEVICE_META &&
+        nt_item_integer(nt_any(nt_ge(bounds, nt_number(0x1p53)), NT_NO_INTS, false)))
+        return nt_fail(NT_ERROR_UNSUPPORTED,
+                       "%s: a sum of these integers reaches 2^53, past which it would not be "
+                       "exact; pass floats",
+                       r.name);
+    return nt_cast(nt_cast(convolve_parts(r, x, weight, bias), NT_INT64), nt_dtype_of(r.x));
+}
+
+static nt_tensor *convolve_any_dtype(request r) {
+    const nt_dtype_kind kind = nt_kind_of(nt_dtype_of(r.x));
+    if (kind != NT_KIND_COMPLEX && kind != NT_KIND_INTEGER) return convolve_batch(r);
+    if (!nt_check_same_dtype(r.name, "input", r.x, "weight", r.weight) ||
+        !nt_check_same_dtype(r.name, "input", r.x, "bias", r.bias))
+        return NULL;
+    return kind == NT_KIND_COMPLEX ? convolve_complex(r) : convolve_integers(r);
+}
+
 static nt_tensor *convolve(request r, const nt_conv_options *options) {
     if (!nt_inputs_ok(r.name, r.x, r.weight)) return NULL;
     const bool batched = nt_ndim(r.x) == r.axes + 2;
@@ -235,7 +275,7 @@ static nt_tensor *convolve(request r, const nt_conv_options *options) {
     if (r.options.groups == 0) r.options.groups = 1;
     const nt_scope scope = nt_scope_begin();
     if (!batched) r.x = nt_unsqueeze(r.x, 0);
-    nt_tensor *y = convolve_batch(r);
+    nt_tensor *y = convolve_any_dtype(r);
     return nt_scope_end_keeping(scope, batched ? y : nt_select(y, 0, 0));
 }
 

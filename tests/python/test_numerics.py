@@ -317,3 +317,12 @@ def test_integer_division_by_zero_is_an_error_on_the_cpu(divide):
 def test_dropping_an_imaginary_part_warns(device):
     with pytest.warns(UserWarning, match="imaginary part"):
         assert novatorch.tensor([1 + 2j], device=device).float() == 1
+
+
+@pytest.mark.parametrize("name", ["j0", "j1", "y0", "y1"])
+def test_bessel_functions_are_exact_on_both_sides_of_a_change_of_series(name, device):
+    mpmath = pytest.importorskip("mpmath")
+    points = [1e-9, 0.3, 5, 12.4, 12.6, 40, 1e4]
+    exact = [float(getattr(mpmath, f"bessel{name[0]}")(int(name[1]), x)) for x in points]
+    x = novatorch.tensor(points, dtype=novatorch.float64, device=device)
+    assert_allclose(array(getattr(novatorch.special, f"bessel_{name}")(x)), exact, 1e-10, 1e-11)

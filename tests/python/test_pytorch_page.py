@@ -52,7 +52,6 @@ def test_the_differences_of_rarer_ops_hold():
     for call in (
         lambda: truth.clamp_max(truth),
         lambda: nt.nn.functional.avg_pool1d(index[None], 1),
-        lambda: x.cov(fweights=index),
         lambda: nt.tensordot(x, nt.ones(2), 1),
     ):
         with pytest.raises((RuntimeError, TypeError, ValueError)):

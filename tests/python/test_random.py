@@ -11,6 +11,8 @@ MOMENTS = {  # name: (a way to fill a tensor, the mean, the standard deviation)
     "normal": (lambda x: x.normal_(1, 2), 1, 2),
     "normal-tensors": (lambda x: nt.normal(x + 1, x + 2), 1, 2),
     "exponential": (lambda x: x.exponential_(2), 0.5, 0.5),
+    "geometric": (lambda x: x.geometric_(0.4), 2.5, math.sqrt(0.6) / 0.4),
+    "cauchy": (lambda x: ((x.cauchy_(1, 2) - 1) / 2).atan(), 0, math.pi / math.sqrt(12)),
     "bernoulli": (lambda x: nt.bernoulli(x + 0.2), 0.2, 0.4),
     "bernoulli_": (lambda x: x.bernoulli_(), 0.5, 0.5),
     "integers": (lambda x: x.random_(2, 4), 2.5, 0.5),
@@ -52,3 +54,15 @@ def test_a_generator_is_a_stream_of_its_own(device):
     twin = pickle.loads(pickle.dumps(generator))
     first, second = (nt.randn(4, generator=each, device=device) for each in (generator, twin))
     assert first.equal(second) and nt.get_rng_state().equal(state)
+
+
+def test_sobol_points_are_those_of_pytorch(torch):
+    pytest.importorskip("scipy")
+    ours, theirs = (fw.quasirandom.SobolEngine(7).fast_forward(3).draw(20) for fw in (nt, torch))
+    assert ours.tolist() == theirs.tolist()
+    engine = nt.quasirandom.SobolEngine(2, scramble=True, seed=1)
+    points = engine.draw_base2(3)
+    assert (points * 8).long().sort(0).values.T.tolist() == [list(range(8))] * 2
+    assert engine.reset().draw(8).equal(points)
+    with pytest.raises(ValueError):
+        engine.draw_base2(1)

@@ -25,10 +25,20 @@ static nt_tensors split_by_tensor(nt_tensor *x, nt_tensor *cuts, int64_t dim) {
     return nt_tensor_split_at(x, read_indices(cuts), dim);
 }
 
-static nt_tensor *fill_diagonal(nt_tensor *x, nt_tensor *value) {
-    nt_tensor *line = nt_diagonal(x, 0, 0, 1);
-    while (nt_ndim(line) > 1) line = nt_diagonal(line, 0, 0, 1);
-    return nt_copy_(line, value, false) ? x : NULL;
+static nt_tensor *fill_diagonal(nt_tensor *x, nt_tensor *value, bool wrap) {
+    bool fits = nt_ndim(x) >= 2;
+    for (int d = 1; nt_ndim(x) > 2 && d < nt_ndim(x); d++) fits &= nt_size(x, d) == nt_size(x, 0);
+    if (!fits)
+        return nt_fail(NT_ERROR_SHAPE,
+                       "fill_diagonal_: got %s; pass a matrix, or more dimensions of one size",
+                       nt_shape_text(x).str);
+    /* A tall matrix that wraps starts a new diagonal after skipping a row. */
+    for (int64_t row = 0; row == 0 || (wrap && row < nt_size(x, 0)); row += nt_size(x, 1) + 1) {
+        nt_tensor *line = nt_diagonal(x, -row, 0, 1);
+        while (nt_ndim(line) > 1) line = nt_diagonal(line, 0, 0, 1);
+        if (!nt_copy_(line, value, false)) return NULL;
+    }
+    return x;
 }
 
 static nt_tensors each_atleast(nt_tensors tensors, int ndim) {
@@ -112,8 +122,9 @@ BINDING(FUNCTION | METHOD,
         nt_diag_embed(TENSOR(0), INT(1), INT(2), INT(3)))
 BINDING(FUNCTION | METHOD, "diagflat(Tensor input, int offset=0) -> Tensor",
         "diag(input.flatten(), offset).", nt_diag(flat(TENSOR(0)), INT(1)))
-BINDING(METHOD, "fill_diagonal_(Tensor input, Operand fill_value) -> Tensor",
-        "Sets the values whose indices are all equal.", fill_diagonal(TENSOR(0), TENSOR(1)))
+BINDING(METHOD, "fill_diagonal_(Tensor input, Operand fill_value, bool wrap=False) -> Tensor",
+        "Sets the values whose indices are all equal.",
+        fill_diagonal(TENSOR(0), TENSOR(1), BOOL(2)))
 BINDING(FUNCTION, "block_diag(Tensor... tensors) -> Tensor",
         "A matrix with the tensors along its diagonal.", nt_block_diag(TENSORS(0)))
 BINDING(
@@ -149,7 +160,7 @@ BINDING(FUNCTION | METHOD | IN_PLACE,
 BINDING(FUNCTION | METHOD | IN_PLACE,
         "scatter_reduce(Tensor input, int dim, Tensor index, Tensor src, str reduce, *, bool "
         "include_self=True) -> Tensor",
-        "The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position.",
+        "The 'sum', 'mean', 'prod', 'amax' or 'amin' of what `index` sends to each position.",
         nt_scatter_reduce(TENSOR(0), INT(1), TENSOR(2), TENSOR(3),
                           (nt_scatter_kind)choose("scatter_reduce", "reduce", TEXT(4),
                                                   "sum mean amax amin prod"),

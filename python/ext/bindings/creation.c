@@ -92,6 +92,11 @@ BINDING(FUNCTION, "full_like(Tensor input, Operand fill_value, *, " LIKE_KEYWORD
 BINDING(METHOD, "new_empty(Tensor input, int... size, " FACTORY_KEYWORDS ") -> Tensor",
         "Like empty(), with this tensor's dtype and device by default.",
         FACTORY(2, nt_empty(INTS(1), NEW_OPTIONS(2))))
+BINDING(METHOD,
+        "new_empty_strided(Tensor input, int[] size, int[] stride, *, " FACTORY_KEYWORDS
+        ") -> Tensor",
+        "Like empty_strided(), with this tensor's dtype and device by default.",
+        FACTORY(3, nt_empty_strided(INTS(1), INTS(2), NEW_OPTIONS(3))))
 BINDING(METHOD, "new_zeros(Tensor input, int... size, " FACTORY_KEYWORDS ") -> Tensor",
         "Like zeros(), with this tensor's dtype and device by default.",
         FACTORY(2, nt_zeros(INTS(1), NEW_OPTIONS(2))))

@@ -29,10 +29,10 @@ BINDING(FUNCTION | METHOD | IN_PLACE, "logit(Tensor input, float eps) -> Tensor"
         clamped_logit(TENSOR(0), FLOAT(1)))
 
 /* The spellings with the factor first, which older optimizers use. */
-BINDING(METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE,
         "addcmul(Tensor input, Operand value, Tensor tensor1, Tensor tensor2) -> Tensor", "",
         nt_addcmul(TENSOR(0), TENSOR(2), TENSOR(3), TENSOR(1)))
-BINDING(METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE,
         "addcdiv(Tensor input, Operand value, Tensor tensor1, Tensor tensor2) -> Tensor", "",
         nt_addcdiv(TENSOR(0), TENSOR(2), TENSOR(3), TENSOR(1)))
 

@@ -66,6 +66,10 @@ WRITING_BINDINGS("index_copy", "int dim, Tensor index, Tensor source",
 WRITING_BINDINGS("index_put", "Tensor[] indices, Tensor values, bool accumulate=False",
                  "input[indices] = values, or += for each time that an index occurs.", index_put,
                  TENSORS(1), TENSOR(2), BOOL(3))
+BINDING(
+    FUNCTION,
+    "index_put_(Tensor input, Tensor[] indices, Tensor values, bool accumulate=False) -> Tensor",
+    "", index_put(TENSOR(0), TENSORS(1), TENSOR(2), BOOL(3)))
 
 BINDING(FUNCTION | METHOD, "masked_fill(Tensor input, Tensor mask, Operand value) -> Tensor",
         "`value` where the mask is true.", nt_masked_fill(TENSOR(0), TENSOR(1), TENSOR(2)))

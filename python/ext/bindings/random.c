@@ -34,6 +34,33 @@ static nt_tensor *bernoulli(nt_tensor *like, nt_tensor *probability, nt_generato
                          nt_detach(probability), generator);
 }
 
+/* Uniform values for a quantile function to turn into x's. 16 bits would cut off its tails. */
+static nt_tensor *shares_for(nt_tensor *x, nt_generator *generator) {
+    const nt_dtype dtype = nt_dtype_of(x) == NT_FLOAT64 ? NT_FLOAT64 : NT_FLOAT32;
+    return nt_rand(nt_shape(x), (nt_options){dtype, nt_device_of(x)}, generator);
+}
+
+static nt_tensor *cauchy(nt_tensor *x, double median, double sigma, nt_generator *generator) {
+    if (!(sigma > 0) || !nt_dtype_is_float(nt_dtype_of(x)))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "cauchy_: got %s and sigma %g; pass floats, and a positive sigma",
+                       nt_dtype_name(nt_dtype_of(x)), sigma);
+    return nt_copy_(
+        x,
+        nt_evaluate("median + sigma * tan(3.141592653589793 * (u - 0.5))", "u median sigma",
+                    NT_LIST(shares_for(x, generator), nt_number(median), nt_number(sigma))),
+        false);
+}
+
+static nt_tensor *geometric(nt_tensor *x, double p, nt_generator *generator) {
+    if (!(p > 0 && p < 1))
+        return nt_fail(NT_ERROR_RUNTIME, "geometric_: got p %g; pass one between 0 and 1", p);
+    return nt_copy_(x,
+                    nt_evaluate("floor(log1p(-u) / log1p(-p)) + 1", "u p",
+                                NT_LIST(shares_for(x, generator), nt_number(p))),
+                    false);
+}
+
 BINDING(FUNCTION, "rand(int... size, " GENERATOR ", " FACTORY_KEYWORDS ") -> Tensor",
         "Uniform values from 0 up to 1.", FACTORY(2, nt_rand(INTS(0), OPTIONS(2), HANDLE(1))))
 BINDING(FUNCTION, "randn(int... size, " GENERATOR ", " FACTORY_KEYWORDS ") -> Tensor",
@@ -88,6 +115,12 @@ BINDING(METHOD,
         "log_normal_(Tensor input, float mean=1.0, float std=2.0, *, " GENERATOR ") -> Tensor",
         "Fills the tensor with values whose logarithm is normal.",
         nt_exp_(nt_normal_(TENSOR(0), FLOAT(1), FLOAT(2), HANDLE(3))))
+BINDING(METHOD,
+        "cauchy_(Tensor input, float median=0.0, float sigma=1.0, *, " GENERATOR ") -> Tensor",
+        "Fills the tensor with Cauchy values.", cauchy(TENSOR(0), FLOAT(1), FLOAT(2), HANDLE(3)))
+BINDING(METHOD, "geometric_(Tensor input, float p, *, " GENERATOR ") -> Tensor",
+        "Fills the tensor with the number of trials up to the first success.",
+        geometric(TENSOR(0), FLOAT(1), HANDLE(2)))
 BINDING(METHOD, "bernoulli_(Tensor input, Operand p=0.5, *, " GENERATOR ") -> Tensor",
         "Fills the tensor with 1 with probability p, and otherwise with 0.",
         nt_bernoulli_(TENSOR(0), TENSOR(1), HANDLE(2)))

@@ -25,11 +25,44 @@ static nt_tensor *set(nt_tensor *x, nt_tensor *source) {
     return x;
 }
 
-BINDING(METHOD, "resize_(Tensor input, int... size) -> Tensor",
+static nt_memory_format format_of(const nt_tensor *x) {
+    const bool is_last = nt_is_contiguous(x, NT_CHANNELS_LAST) && nt_stride(x, 1) < nt_stride(x, 2);
+    return is_last ? NT_CHANNELS_LAST : NT_CONTIGUOUS_FORMAT;
+}
+
+static nt_tensor *resize(nt_tensor *x, nt_ints shape, nt_memory_format format) {
+    if (format != NT_CHANNELS_LAST) return nt_resize_(x, shape);
+    const nt_options nowhere = {nt_dtype_of(x), {NT_DEVICE_META, 0}};
+    nt_tensor *model = nt_clone(nt_empty(shape, nowhere), format);
+    if (!nt_resize_(x, nt_shape(model))) return NULL;
+    return nt_become_view_(x, nt_as_strided(x, shape, nt_strides(model), nt_storage_offset(x)));
+}
+
+static nt_tensor *as_strided(const argument *arguments) {
+    return nt_as_strided(TENSOR(0), INTS(1), INTS(2),
+                         GIVEN(3) ? INT(3) : nt_storage_offset(TENSOR(0)));
+}
+
+/* Only a view of as many values can take the place of a tensor in the graph. */
+static nt_tensor *become(nt_tensor *x, nt_tensor *view) {
+    return view && !nt_requires_grad(view) ? set(x, view) : nt_become_view_(x, view);
+}
+
+static nt_tensor *flip_along(const char *op, nt_tensor *x, int dim) {
+    if (nt_ndim(x) > dim) return nt_flip(x, NT_INTS(dim));
+    return nt_fail(NT_ERROR_SHAPE, "%s: got %s; the input must be at least %d-d", op,
+                   nt_shape_text(x).str, dim + 1);
+}
+
+BINDING(METHOD, "resize_(Tensor input, int... size, memory_format? memory_format=None) -> Tensor",
         "Takes another shape. If it outgrows its storage, that grows, with unset values.",
-        nt_resize_(TENSOR(0), INTS(1)))
-BINDING(METHOD, "resize_as_(Tensor input, Tensor the_template) -> Tensor",
-        "resize_(the_template.shape).", nt_resize_(TENSOR(0), nt_shape(TENSOR(1))))
+        resize(TENSOR(0), INTS(1), FORMAT(2)))
+BINDING(
+    METHOD,
+    "resize_as_(Tensor input, Tensor the_template, *, memory_format? memory_format=None) -> Tensor",
+    "resize_(the_template.shape).",
+    resize(TENSOR(0), nt_shape(TENSOR(1)),
+           GIVEN(2) && FORMAT(2) == NT_PRESERVE_FORMAT ? format_of(TENSOR(1)) : FORMAT(2)))
 BINDING(INTERNAL, "_set(Tensor input, Tensor source) -> Tensor",
         "Makes `input` a view of the memory of `source`.", set(TENSOR(0), TENSOR(1)))
 
@@ -85,6 +118,9 @@ BINDING(METHOD, "transpose_(Tensor input, int dim0, int dim1) -> Tensor", "trans
 ALIAS(swapdims, transpose)
 BINDING(FUNCTION | METHOD, "swapaxes(Tensor input, int axis0, int axis1) -> Tensor",
         "The same as transpose().", nt_transpose(TENSOR(0), INT(1), INT(2)))
+BINDING(METHOD, "swapaxes_(Tensor input, int axis0, int axis1) -> Tensor",
+        "The same as transpose_().",
+        nt_become_view_(TENSOR(0), nt_transpose(TENSOR(0), INT(1), INT(2))))
 BINDING(FUNCTION | METHOD, "t(Tensor input) -> Tensor", "The transpose of a matrix.",
         transpose_matrix(TENSOR(0)))
 BINDING(METHOD, "t_(Tensor input) -> Tensor", "t(), in place.",
@@ -119,9 +155,10 @@ BINDING(METHOD, "unfold(Tensor input, int dimension, int size, int step) -> Tens
         nt_unfold(TENSOR(0), INT(1), INT(2), INT(3)))
 BINDING(FUNCTION | METHOD,
         "as_strided(Tensor input, int[] size, int[] stride, int? storage_offset=None) -> Tensor",
-        "Any view of the storage.",
-        nt_as_strided(TENSOR(0), INTS(1), INTS(2),
-                      GIVEN(3) ? INT(3) : nt_storage_offset(TENSOR(0))))
+        "Any view of the storage.", as_strided(arguments))
+BINDING(FUNCTION | METHOD,
+        "as_strided_(Tensor input, int[] size, int[] stride, int? storage_offset=None) -> Tensor",
+        "as_strided(), in place.", become(TENSOR(0), as_strided(arguments)))
 BINDING(FUNCTION, "view_as_real(Tensor input) -> Tensor",
         "A view of complex values as pairs of floats.", nt_view_as_real(TENSOR(0)))
 BINDING(FUNCTION, "view_as_complex(Tensor input) -> Tensor",
@@ -145,6 +182,9 @@ BINDING(FUNCTION | METHOD,
 BINDING(FUNCTION | METHOD, "chunk(Tensor input, int chunks, int dim=0) -> tuple[Tensor, ...]",
         "At most `chunks` views along `dim`, equal but for the last.",
         nt_chunk(TENSOR(0), INT(1), INT(2)))
+ALIAS(unsafe_split, split)
+ALIAS(unsafe_split_with_sizes, split_with_sizes)
+ALIAS(unsafe_chunk, chunk)
 BINDING(FUNCTION | METHOD, "unbind(Tensor input, int dim=0) -> tuple[Tensor, ...]",
         "A view of each slice along `dim`.", nt_unbind(TENSOR(0), INT(1)))
 
@@ -159,9 +199,9 @@ BINDING(METHOD, "repeat(Tensor input, int... repeats) -> Tensor",
 BINDING(FUNCTION | METHOD, "flip(Tensor input, int... dims) -> Tensor",
         "A copy with the order along each of `dims` reversed.", nt_flip(TENSOR(0), INTS(1)))
 BINDING(FUNCTION | METHOD, "fliplr(Tensor input) -> Tensor", "flip(1).",
-        nt_flip(TENSOR(0), NT_INTS(1)))
+        flip_along("fliplr", TENSOR(0), 1))
 BINDING(FUNCTION | METHOD, "flipud(Tensor input) -> Tensor", "flip(0).",
-        nt_flip(TENSOR(0), NT_INTS(0)))
+        flip_along("flipud", TENSOR(0), 0))
 BINDING(FUNCTION | METHOD | IN_PLACE, "tril(Tensor input, int diagonal=0) -> Tensor",
         "Zeroes what lies above that diagonal of each matrix.", nt_tril(TENSOR(0), INT(1)))
 BINDING(FUNCTION | METHOD | IN_PLACE, "triu(Tensor input, int diagonal=0) -> Tensor",

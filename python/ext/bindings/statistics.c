@@ -110,8 +110,8 @@ BINDING(FUNCTION, "trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor",
 BINDING(FUNCTION, "trapezoid(Tensor y, *, Operand dx=1, int dim=-1) -> Tensor", "",
         nt_trapezoid(TENSOR(0), TENSOR(1), INT(2)))
 ALIAS(trapz, trapezoid)
-BINDING(FUNCTION | METHOD, "cov(Tensor input, *, int correction=1) -> Tensor",
-        "The covariances of the rows.", nt_cov(TENSOR(0), (double)INT(1)))
+BINDING(INTERNAL, "_cov(Tensor input, int correction) -> Tensor", "The covariances of the rows.",
+        nt_cov(TENSOR(0), (double)INT(1)))
 BINDING(FUNCTION | METHOD, "corrcoef(Tensor input) -> Tensor",
         "Pearson's correlations of the rows.", nt_corrcoef(TENSOR(0)))
 BINDING(FUNCTION | METHOD | IN_PLACE,

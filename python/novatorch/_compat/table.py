@@ -47,8 +47,6 @@ TABLE: dict[str, Row] = {
         "_check_tensor_all_with": private.check_tensor_all_with,
         "_check_with": private.check_with,
         "_softmax_backward_data": private.softmax_backward_data,
-        "expand_copy": lambda input, size: input.expand(size).clone(),
-        "get_deterministic_debug_mode": private.get_deterministic_debug_mode,
         "legacy_contiguous_format": novatorch.contiguous_format,
         "ScriptModule": jit.ScriptModule,
         "typename": private.typename,

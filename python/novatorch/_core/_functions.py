@@ -6,7 +6,7 @@ import importlib
 import itertools
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from novatorch import _C
 from novatorch._core import _types
@@ -20,29 +20,14 @@ __all__ = [
     "fill",
     "from_file",
     "get_device_module",
-    "hsplit",
     "sparse_coo_tensor",
-    "svd",
     "tensordot",
-    "vsplit",
 ]
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums products over the last `dims` dimensions of a and the first of b, or over two lists."""
     return _C._tensordot(a, b, *dims) if isinstance(dims, Sequence) else _C._tensordot(a, b, dims)
-
-
-class SingularValues(NamedTuple):
-    U: Tensor
-    S: Tensor
-    V: Tensor
-
-
-def svd(input: Tensor, some: bool = True) -> SingularValues:
-    """The older spelling of linalg.svd, which returns V and not its transpose."""
-    u, s, vh = _C._svd(input, not some)
-    return SingularValues(u, s, vh.mT)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:
@@ -93,22 +78,6 @@ def from_file(
         access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
         values = _C.frombuffer(mmap.mmap(file.fileno(), needed, access=access), dtype=dtype)
     return values.pin_memory() if pin_memory else values
-
-
-def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
-    """tensor_split along the columns. A count of sections must divide them."""
-    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
-
-
-def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
-    """tensor_split along the rows. A count of sections must divide them."""
-    return _split_evenly("vsplit", input, indices_or_sections, 0)
-
-
-def _split_evenly(op: str, x: Tensor, cuts: Any, dim: int) -> tuple[Tensor, ...]:
-    if isinstance(cuts, int) and cuts > 0 and x.size(dim) % cuts:
-        raise RuntimeError(f"{op}: {cuts} sections do not divide {x.size(dim)}; use tensor_split")
-    return x.tensor_split(cuts, dim)
 
 
 def sparse_coo_tensor(indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:

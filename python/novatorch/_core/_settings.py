@@ -6,6 +6,12 @@ from novatorch import _C
 from novatorch._core._typed_tensors import type_named
 
 __all__ = [
+    "get_deterministic_debug_mode",
+    "set_deterministic_debug_mode",
+    "is_warn_always_enabled",
+    "set_warn_always",
+    "set_flush_denormal",
+    "compiled_with_cxx11_abi",
     "get_num_interop_threads",
     "set_num_interop_threads",
     "set_default_tensor_type",
@@ -17,7 +23,8 @@ __all__ = [
 ]
 
 _matmul_precision = "high"  # what TF32 is reported as while it is allowed
-_warn_only = False
+_warn_only = _warn_always = False
+_DEBUG_MODES = "default", "warn", "error"
 
 
 def set_float32_matmul_precision(precision: str) -> None:
@@ -41,7 +48,9 @@ def get_float32_matmul_precision() -> str:
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Makes every op repeat bit for bit. All of them can, so `warn_only` has nothing to warn of."""
     global _warn_only
-    _C._set_flag("deterministic", bool(mode))
+    if not isinstance(mode, bool) or not isinstance(warn_only, bool):
+        raise TypeError(f"use_deterministic_algorithms: got {mode!r} and {warn_only=}; pass bools")
+    _C._set_flag("deterministic", mode)
     _warn_only = warn_only
 
 
@@ -53,6 +62,41 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that use_deterministic_algorithms got."""
     return _warn_only
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """use_deterministic_algorithms, as "default", "warn" or "error", or as 0, 1 or 2."""
+    level = _DEBUG_MODES.index(debug_mode) if debug_mode in _DEBUG_MODES else debug_mode
+    if level not in (0, 1, 2):
+        error = RuntimeError if isinstance(debug_mode, int | str) else TypeError
+        raise error(f"set_deterministic_debug_mode: got {debug_mode!r}; pass one of {_DEBUG_MODES}")
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+def get_deterministic_debug_mode() -> int:
+    """What set_deterministic_debug_mode set, as a number."""
+    return (1 if _warn_only else 2) if are_deterministic_algorithms_enabled() else 0
+
+
+def set_warn_always(b: bool, /) -> None:
+    """Asks for warnings to repeat. Here they always do, as far as Python's filters allow."""
+    global _warn_always
+    _warn_always = b
+
+
+def is_warn_always_enabled() -> bool:
+    """What set_warn_always set."""
+    return _warn_always
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """False, which says that subnormal numbers cannot be flushed to zero."""
+    return False
+
+
+def compiled_with_cxx11_abi() -> bool:
+    """False, since there is no C++ in novatorch."""
+    return False
 
 
 def set_default_tensor_type(t: Any) -> None:

@@ -8,11 +8,12 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import novatorch
 from novatorch import _C
 from novatorch._core import _types
+from novatorch._core._methods import in_place, method
 from novatorch._core._overrides import (
     DisableTorchFunctionSubclass,
     class_overrides,
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from novatorch.autograd.graph import Node
     from novatorch.storage import TypedStorage, UntypedStorage
     from novatorch.utils.hooks import RemovableHandle
+
+AnyTensor = TypeVar("AnyTensor", bound="Tensor")
 
 
 class _SharedMemory:
@@ -60,6 +63,12 @@ def _add_hook(x: Tensor, table_name: str, hook: Callable[[Tensor], Any]) -> Remo
     if getattr(x, table_name) is None:
         setattr(x, table_name, OrderedDict())
     return add_hook(getattr(x, table_name), hook)
+
+
+def _map_values(x: AnyTensor, function: Callable[..., Any], *others: Tensor) -> AnyTensor:
+    values = [x.flatten().tolist(), *(each.expand_as(x).flatten().tolist() for each in others)]
+    x.copy_(x.new_tensor(list(map(function, *values))).view(x.shape))
+    return x
 
 
 def _refuse_dispatch(cls: type, *call: Any, **keywords: Any) -> Any:
@@ -357,13 +366,85 @@ class Tensor(_C.TensorBase):
             raise RuntimeError(f"H: got {list(self.shape)}; it is only supported on matrices")
         return self.t().conj()
 
+    # The rarer functions, as methods
+
+    addbmm = method("addbmm")
+    addbmm_ = in_place("addbmm")
+    as_strided_scatter = method("as_strided_scatter")
+    cholesky_inverse = method("cholesky_inverse")
+    cov = method("cov")
+    diagonal_scatter = method("diagonal_scatter")
+    dsplit = method("dsplit")
+    float_power = method("float_power")
+    float_power_ = in_place("float_power")
+    frexp = method("frexp")
+    gcd = method("gcd")
+    gcd_ = in_place("gcd")
+    geqrf = method("geqrf")
+    hardshrink = method("hardshrink")
+    histogram = method("histogram")
+    hsplit = method("hsplit")
+    i0 = method("i0")
+    i0_ = in_place("i0")
+    igamma = method("igamma")
+    igamma_ = in_place("igamma")
+    igammac = method("igammac")
+    igammac_ = in_place("igammac")
+    index_reduce = method("index_reduce")
+    index_reduce_ = in_place("index_reduce")
+    is_conj = method("is_conj")
+    is_neg = method("is_neg")
+    is_nonzero = method("is_nonzero")
+    isreal = method("isreal")
+    istft = method("istft")
+    lcm = method("lcm")
+    lcm_ = in_place("lcm")
+    logaddexp2 = method("logaddexp2")
+    lu = method("lu")
+    lu_solve = method("lu_solve")
+    msort = method("msort")
+    mvlgamma = method("mvlgamma")
+    mvlgamma_ = in_place("mvlgamma")
+    nanmedian = method("nanmedian")
+    nanquantile = method("nanquantile")
+    narrow_copy = method("narrow_copy")
+    nextafter = method("nextafter")
+    nextafter_ = in_place("nextafter")
+    nonzero_static = method("nonzero_static")
+    orgqr = method("orgqr")
+    ormqr = method("ormqr")
+    put = method("put")
+    qr = method("qr")
+    resolve_neg = method("resolve_neg")
+    select_scatter = method("select_scatter")
+    slice_scatter = method("slice_scatter")
+    stft = method("stft")
+    svd = method("svd")
+    triangular_solve = method("triangular_solve")
+    vsplit = method("vsplit")
+
+    @overridable
+    def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """`put` in place."""
+        from novatorch._core.rare.placing import put_
+
+        return put_(self, index, source, accumulate)
+
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The nth derivative of digamma."""
+        return novatorch.polygamma(n, self)
+
+    polygamma_ = in_place("polygamma")
+    conj_physical_ = in_place("conj_physical")
+
+    @overridable
+    def dim_order(self) -> tuple[builtins.int, ...]:
+        """The dimensions in their order in memory, from the outermost in."""
+        if self.is_contiguous():
+            return tuple(range(self.ndim))
+        return tuple(sorted(range(self.ndim), key=lambda d: (-self.stride(d), -self.size(d))))
+
     # Older spellings
-
-    def svd(self, some: builtins.bool = True) -> Any:
-        """`novatorch.svd` of this tensor."""
-        from novatorch._core._functions import svd
-
-        return svd(self, some)
 
     def to_dense(self, dtype: _types.dtype | None = None) -> Tensor:
         """This very tensor, since none is sparse."""
@@ -372,9 +453,17 @@ class Tensor(_C.TensorBase):
     @overridable
     def apply_(self, callable: Callable[[Any], Any]) -> Self:
         """Replaces each value by the result of a Python function of it. This is slow."""
-        results = [callable(value) for value in self.flatten().tolist()]
-        self.copy_(self.new_tensor(results).view(self.shape))
-        return self
+        return _map_values(self, callable)
+
+    @overridable
+    def map_(self, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> Self:
+        """Like `apply_`, where the function also gets the value of `tensor`."""
+        return _map_values(self, callable, tensor)
+
+    @overridable
+    def map2_(self, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Any]) -> Self:
+        """Like `apply_`, where the function also gets the values of x and y."""
+        return _map_values(self, callable, x, y)
 
     @overridable
     def new(self, *arguments: Any, device: _types.Device | None = None) -> Tensor:

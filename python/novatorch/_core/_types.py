@@ -11,6 +11,7 @@ from novatorch import _C
 __all__ = [
     "DType",
     "channels_last",
+    "channels_last_3d",
     "contiguous_format",
     "device",
     "dtype",
@@ -81,6 +82,7 @@ DTYPES = {facts[0]: dtype(*facts) for facts in _C._dtypes()}
 preserve_format = memory_format("preserve_format")
 contiguous_format = memory_format("contiguous_format")
 channels_last = memory_format("channels_last")
+channels_last_3d = memory_format("channels_last_3d")
 strided = layout("strided")
 sparse_coo = layout("sparse_coo")
 

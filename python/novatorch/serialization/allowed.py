@@ -63,6 +63,7 @@ _CONSTANTS = (
     *_types.DTYPES.values(),
     _types.strided,
     _types.channels_last,
+    _types.channels_last_3d,
     _types.contiguous_format,
     _types.preserve_format,
 )

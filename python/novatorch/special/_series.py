@@ -33,7 +33,7 @@ def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return widened
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """From the constant term up, by Horner's rule, with eight terms in each kernel."""
     total = _C.zeros_like(x)
     for end in range(len(coefficients), 0, -8):
@@ -50,10 +50,10 @@ def _scaled_bessel(x: Tensor, order: int) -> Tensor:
     is_small = x.abs() <= 18
     near, far = x.where(is_small, 0), x.abs().where(~is_small, 18)
     rising = [1 / math.factorial(k) / math.factorial(k + order) for k in range(40)]
-    series = _polynomial(near * near / 4, rising) * (-near.abs()).exp()
+    series = polynomial(near * near / 4, rising) * (-near.abs()).exp()
     ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 24))
     falling = list(itertools.accumulate(ratios, lambda a, b: a * b, initial=1.0))
-    tail = _polynomial(1 / far, falling) / (2 * math.pi * far).sqrt()
+    tail = polynomial(1 / far, falling) / (2 * math.pi * far).sqrt()
     return (
         (series * near / 2).where(is_small, tail * x.sign())
         if order
@@ -91,7 +91,7 @@ def erfcx(input: Tensor) -> Tensor:
     is_small = input < 8
     near, far = input.where(is_small, 0), input.where(~is_small, 8)
     falling = list(itertools.accumulate(range(1, 32, 2), lambda a, b: -a * b, initial=1.0))
-    tail = _polynomial(0.5 / (far * far), falling) / (far * math.sqrt(math.pi))
+    tail = polynomial(0.5 / (far * far), falling) / (far * math.sqrt(math.pi))
     return ((near * near).exp() * near.erfc()).where(is_small, tail)
 
 

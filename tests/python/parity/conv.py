@@ -9,10 +9,32 @@ def case(name, x, weight, filters=None, **options):
 
     shapes = (x, weight, (filters,)) if filters else (x, weight)
     batched = len(x) == len(weight)  # Otherwise "empty" would remove the channels.
-    return Case(call, *shapes, skip="int64 0-d" if batched else "int64 0-d empty")
+    return Case(call, *shapes, skip="0-d" if batched else "0-d empty")
+
+
+def complex_conv(fw, x, weight, bias):
+    x, weight, bias = (fw.complex(part, part.cos()) for part in (x, weight, bias))
+    return fw.conv1d(x, weight, bias, padding=1), fw.conv_transpose1d(x, weight, stride=2)
+
+
+def gradients(fw, x, weight):
+    y = fw.conv2d(x, weight, stride=2, padding=1).sin()
+    return (
+        fw.nn.grad.conv2d_input(x.shape, weight, y, 2, padding=1),
+        fw.nn.grad.conv2d_weight(x, weight.shape, y, stride=2, padding=1),
+    )
 
 
 CASES = {
+    "complex": Case(complex_conv, (2, 3, 7), (3, 3, 2), (3,), skip="bfloat16 int64 0-d empty"),
+    "gradients": Case(gradients, (2, 3, 6, 5), (4, 3, 3, 3), skip="bfloat16 int64 0-d empty"),
+    "time-first": Case(
+        lambda fw, *x: fw.conv_tbc(*x, 1),
+        (6, 2, 3),
+        (3, 3, 4),
+        (4,),
+        skip="int64 0-d empty strided",
+    ),
     "1d": case("conv1d", (2, 3, 17), (4, 3, 5), 4, stride=2, padding=3, dilation=2),
     "1d-same-even": case("conv1d", (2, 3, 9), (4, 3, 4), padding="same"),
     "2d": case("conv2d", (2, 3, 8, 7), (5, 3, 3, 3), 5, padding=1),

@@ -52,7 +52,103 @@ def rank_deficient(fw, x):
     return fw.linalg.pinv(low.detach(), rtol=1e-5), fw.linalg.matrix_rank(low, rtol=1e-5)
 
 
+def lu(fw, x):
+    factors, pivots = fw.linalg.lu_factor(x)
+    return (
+        fw.linalg.lu(x),
+        factors,
+        pivots,
+        fw.lu_unpack(factors, pivots),
+        fw.lu(x.detach(), get_infos=True),
+    )
+
+
+def lu_solve(fw, a, b):
+    factors = fw.linalg.lu_factor(regular(fw, a).flip(-1))
+    return (
+        fw.lu_solve(b.detach(), factors[0].detach(), factors[1]),
+        [fw.linalg.lu_solve(*factors, b, adjoint=adjoint) for adjoint in (False, True)],
+        fw.linalg.lu_solve(*factors, b.mT, left=False),
+    )
+
+
+def with_status(fw, a, b):
+    return (
+        fw.linalg.inv_ex(regular(fw, a)),
+        fw.linalg.solve_ex(regular(fw, a), b),
+        fw.linalg.solve_ex(regular(fw, a), b[:, 0]),
+        fw.linalg.cholesky_ex(definite(fw, a), upper=True),
+        [f(a.detach().triu(1)).info for f in (fw.linalg.inv_ex, fw.linalg.cholesky_ex)],
+    )
+
+
+def eig(fw, x):
+    """The eigenvalues have no fixed order and the vectors no fixed phase, so each is summed."""
+    values, vectors = fw.linalg.eig(x)
+    weighted = vectors.abs().square() * values.abs().unsqueeze(-2)
+    return (
+        values.exp().sum(-1),
+        weighted.sum(-1),
+        fw.linalg.eigvals(x).abs().sum(-1),
+        fw.linalg.eigvals(x.detach()).real.sort()[0],
+    )
+
+
+def ldl(fw, a, b):
+    factors = fw.linalg.ldl_factor(a.detach())
+    return (
+        factors,
+        fw.linalg.ldl_solve(*factors, b.detach()),
+        fw.linalg.ldl_factor_ex(a.detach() * 0).info,
+    )
+
+
+def reflections(fw, x):
+    compact, tau = fw.geqrf(x.detach())
+    return (
+        (compact, tau),
+        fw.linalg.householder_product(x, tau),
+        fw.ormqr(compact, tau, x, transpose=True),
+        fw.ormqr(compact, tau, x.mT, left=False),
+    )
+
+
+def tolerances(fw, x):
+    limits = x.new_tensor([0.1, 1.5])
+    return (
+        fw.linalg.pinv(x.detach(), atol=limits),
+        fw.linalg.matrix_rank(x, atol=limits, rtol=limits / 3),
+        fw.linalg.matrix_rank(x, 1.0),
+    )
+
+
+def of_tensors(fw, a, b):
+    blocks = regular(fw, a).reshape(2, 3, 6)
+    return fw.linalg.tensorinv(blocks), fw.linalg.tensorsolve(blocks.permute(2, 0, 1), b, dims=(0,))
+
+
+def older_solvers(fw, a, b):
+    return (
+        fw.triangular_solve(b, regular(fw, a), transpose=True).solution,
+        fw.cholesky_inverse(fw.linalg.cholesky(definite(fw, a))),
+        fw.chain_matmul(b.T, b, b.T),
+        fw.svd(a.detach(), compute_uv=False),
+    )
+
+
 CASES = {
+    **{f"lu-{shape}": case(lu, shape) for shape in (SQUARE, TALL, WIDE)},
+    "lu_solve": case(lu_solve, SQUARE, (5, 3)),
+    "with-status": case(with_status, SQUARE, (5, 3)),
+    "eig": case(eig, SQUARE),
+    "ldl": case(ldl, (4, 7, 7), (7, 3)),
+    "reflections": case(reflections, TALL),
+    "tolerances": Case(tolerances, TALL, skip="bfloat16 int64 empty", tolerance=20),
+    "of-tensors": Case(of_tensors, (6, 6), (2, 3), skip="bfloat16 int64 empty", tolerance=20),
+    "vander": Case(
+        lambda fw, x: (fw.linalg.vander(x, N=4), fw.vander(x.detach()[0])), (2, 3), skip="bfloat16"
+    ),
+    "older-solvers": case(older_solvers, SQUARE, (5, 3)),
     "vector_norm": case(
         lambda fw, x: (
             fw.linalg.vector_norm(x),

@@ -32,7 +32,32 @@ def windows(fw):
     ], fw.signal.windows.exponential(5, center=1, sym=False, dtype=fw.float64)
 
 
+def polynomials(fw, x):
+    degrees = fw.arange(-1, 8, device=x.device)
+    names = sorted(name for name in fw.special.__all__ if "_polynomial_" in name)
+    return [
+        getattr(fw.special, name)(x.unsqueeze(-1), degrees) for name in names
+    ], fw.special.hermite_polynomial_h(x, 3)
+
+
 CASES = {
+    # PyTorch's are off by up to 1e-6 in float64, so test_numerics.py has the exact values.
+    "bessel-waves": Case(
+        each("bessel_j0 bessel_j1 bessel_y0 bessel_y1"), WIDE, skip="float64 bfloat16", tolerance=5
+    ),
+    "bessel-decaying": Case(
+        each(
+            "modified_bessel_k0 modified_bessel_k1 "
+            "scaled_modified_bessel_k0 scaled_modified_bessel_k1"
+        ),
+        given([-1, 0, 1e-3, 0.7, 1.9, 2.1, 8, 60]),
+        skip="bfloat16",
+        tolerance=5,
+    ),
+    "airy": Case(
+        each("airy_ai spherical_bessel_j0"), given([-20, -7.1, -7, -2, 0, 1, 2, 2.2, 9]), **SOME
+    ),
+    "polynomials": Case(polynomials, SHAPE, **SOME),
     "bessel": Case(each("i0e i1e"), WIDE, **SOME),
     "bessel-unscaled": Case(each("i0 i1"), SHAPE, **SOME),
     "normal-tails": Case(each("log_ndtr erfcx"), SHAPE, **SOME),

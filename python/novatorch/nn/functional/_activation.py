@@ -45,6 +45,7 @@ __all__ = [
     "tanh",
     "tanhshrink",
     "threshold",
+    "threshold_",
 ]
 
 # Klambauer et al., "Self-Normalizing Neural Networks".
@@ -210,6 +211,14 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     if not input.is_floating_point():
         threshold, value = int(threshold), int(value)
     return _formula("x <= a ? b : x", input, threshold, value, inplace)
+
+
+def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
+    """`threshold` in place."""
+    return _threshold(input, threshold, value, True)
+
+
+_threshold = threshold
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

@@ -46,6 +46,8 @@ def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of [batch, channels, length] or [channels, length]."""
+    if input.ndim not in (2, 3):
+        raise RuntimeError(f"dropout1d: got {list(input.shape)}; pass [batch, channels, length]")
     return _drop_channels(input, p, training, inplace, 2 if input.ndim == 3 else 1)
 
 

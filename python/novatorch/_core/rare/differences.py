@@ -1,4 +1,4 @@
-"""`gradient`: derivatives of sampled functions, by finite differences."""
+"""Derivatives and integrals of sampled functions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from novatorch import _C
 from novatorch._core._precision import in_float32
 from novatorch._core._tensor import Tensor
 
-__all__ = ["gradient"]
+__all__ = ["cumulative_trapezoid", "gradient"]
 
 
 @in_float32
@@ -53,3 +53,23 @@ def gradient(
         _along_last(input.movedim(along, -1), step, edge_order).movedim(-1, along)
         for along, step in zip(dims, spacings, strict=True)
     )
+
+
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """The area under y up to each sample but the first, at the points x or every `dx`."""
+    if x is not None and dx is not None:
+        raise TypeError("cumulative_trapezoid: got both x and dx; pass one")
+    if y.ndim == 0:
+        raise RuntimeError("cumulative_trapezoid: got a 0-d y; pass samples along a dimension")
+    widths: Any = 1 if dx is None else dx
+    if x is not None:
+        if x.size(0 if x.ndim == 1 else dim) != y.size(dim):
+            raise RuntimeError(
+                f"cumulative_trapezoid: got x {list(x.shape)} for y {list(y.shape)}; "
+                "pass a point for each sample"
+            )
+        widths = x.diff() if x.ndim == 1 else x.diff(dim=dim).movedim(dim, -1)
+    samples = y.movedim(dim, -1)
+    return (((samples[..., :-1] + samples[..., 1:]) * widths).cumsum(-1) / 2).movedim(-1, dim)

@@ -1,4 +1,4 @@
-"""The short-time Fourier transform, its inverse, and the Kaiser window."""
+"""The short-time Fourier transform, its inverse, and the rarer windows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from typing import Any
 import novatorch
 from novatorch import _C, Tensor, fft
 
-__all__ = ["istft", "kaiser_window", "stft"]
+__all__ = ["bartlett_window", "istft", "kaiser_window", "stft"]
+
+
+def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
+    """The triangular window of signal processing."""
+    from novatorch.signal.windows import bartlett
+
+    if window_length < 0:
+        raise RuntimeError(f"bartlett_window: got window_length={window_length}; pass 0 or more")
+    return bartlett(window_length, sym=not periodic, **options)
 
 
 def kaiser_window(

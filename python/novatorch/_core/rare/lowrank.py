@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from novatorch import _C, linalg
-from novatorch._core._overrides import overridable
 from novatorch._core._tensor import Tensor
 
 __all__ = ["pca_lowrank", "svd_lowrank"]
 
 
-@overridable
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -28,7 +26,6 @@ def svd_lowrank(
     return (right.mT, values, basis @ left) if is_wide else (basis @ left, values, right.mT)
 
 
-@overridable
 def pca_lowrank(
     A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
 ) -> tuple[Tensor, Tensor, Tensor]:
