@@ -17,7 +17,10 @@ static PyObject *size_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     PyObject *given = tuple_new(&PyTuple_Type, arguments, keywords);
     PyObject *items = given ? PyTuple_New(PyTuple_Size(given)) : NULL;
     for (Py_ssize_t i = 0; items && i < PyTuple_Size(given); i++) {
-        PyObject *size = PyNumber_Index(PyTuple_GetItem(given, i));
+        PyObject *item = PyTuple_GetItem(given, i);
+        /* The sizes that an export follows are of a subclass of int. */
+        PyObject *size =
+            PyLong_Check(item) && !PyBool_Check(item) ? Py_NewRef(item) : PyNumber_Index(item);
         if (size) PyTuple_SetItem(items, i, size);
         else Py_CLEAR(items);
     }

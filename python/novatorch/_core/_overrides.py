@@ -127,6 +127,7 @@ _C._install_overrides(_dispatch, class_overrides)
 
 _overrides_exist = False
 _overridable: set[Any] = set()
+bodies: dict[Any, Any] = {}  # of overridable functions: each as it was before it got its check
 _switching = threading.RLock()
 
 
@@ -136,7 +137,7 @@ def _add_check(function: types.FunctionType) -> None:
             return _dispatch(function, args, kwargs)
         return plain(*args, **kwargs)
 
-    plain = copy_of(function)
+    plain = bodies[function] = copy_of(function)
     intercept(function, call)
 
 
