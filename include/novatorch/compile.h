@@ -13,13 +13,21 @@
 #ifndef NOVATORCH_COMPILE_H
 #define NOVATORCH_COMPILE_H
 
-#include "novatorch/core.h"
+#include "novatorch/tensor.h"
 
 /* `identity` is any address that stands for the code being compiled. When it comes again while its
  * last call is still in the graph, that graph runs first. Calls nest, and belong to the thread. */
 NT_API void nt_compile_begin(const void *identity);
 NT_API void nt_compile_end(void);
 NT_API bool nt_is_compiling(void);
+/* If this thread has a graph that is yet to run, all ops join it until nt_compile_end. Otherwise it
+ * returns false, and there is nothing to end. */
+NT_API bool nt_compile_resume(void);
+
+/* Frees the memory of x and of all its views, which keep their shapes. Recorded ops keep it until
+ * they have run. Using the values is then an error that says `why`. A second call,
+ * with NULL for that, gives them memory again, with no values in it yet. */
+NT_API void nt_discard(nt_tensor *x, const char *why);
 
 /* The plans that are remembered, most recently used last: for each, why its graph was cut there,
  * its kernels, and what each fused. The text belongs to the current scope. */

@@ -67,8 +67,35 @@ NT_API nt_transfer *nt_all_gather(nt_group *group, nt_tensor *gathered, nt_tenso
 NT_API nt_transfer *nt_reduce_scatter(nt_group *group, nt_tensor *part, nt_tensor *whole,
                                       nt_combiner how);
 
-/* Makes the result usable. With NCCL the current stream waits, and not the host. */
+/* Each rank sends the others consecutive runs of `sent`, and gets theirs in `received`. The counts
+ * are of elements, one for each rank. */
+NT_API nt_transfer *nt_all_to_all(nt_group *group, nt_tensor *received, nt_tensor *sent,
+                                  nt_ints received_counts, nt_ints sent_counts);
+
+#define NT_MAX_TAG 32766
+
+/* Messages between two ranks arrive in order. MPI matches only those with the same tag, from 0 to
+ * NT_MAX_TAG, and NCCL ignores it. */
+typedef struct {
+    int peer, tag;
+    bool is_sent;
+    int64_t count; /* of elements */
+} nt_message;
+
+/* Sends and receives, which only the peers need match. The messages take consecutive runs of `sent`
+ * and `received`, and none waits for another. On NCCL, a group of more than two ranks must have run
+ * a collective first. */
+NT_API nt_transfer *nt_exchange(nt_group *group, nt_tensor *received, nt_tensor *sent,
+                                const nt_message *messages, int count);
+NT_API nt_transfer *nt_send(nt_group *group, nt_tensor *x, int peer, int tag);
+NT_API nt_transfer *nt_receive(nt_group *group, nt_tensor *x, int peer, int tag);
+
+/* Makes the result usable. With NCCL the current stream waits, and not the host. Inside a compiled
+ * call, a transfer and the wait for it are recorded like other ops. */
 NT_API void nt_transfer_wait(nt_transfer *transfer);
+/* The same, but it leaves a recorded transfer in its graph outside of a compiled call too. Use it
+ * where the graph is sure to run soon, as in a backward pass, since the other ranks wait for it. */
+NT_API void nt_transfer_join(nt_transfer *transfer);
 NT_API bool nt_transfer_done(nt_transfer *transfer);
 /* Returns when every rank has called it. */
 NT_API void nt_barrier(nt_group *group);

@@ -1,84 +1,8 @@
 /* The collectives: their checks, and the copies that bring a tensor to what the transport takes. */
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "dist/group.h"
+#include "dist/transfer.h"
 #include "ops/ops.h"
-
-/* With no `attrs_bytes` it is never recorded, so a compiled list runs up to it. */
-static const nt_kernel nt_cpu_collective = {.run = nt_mpi_begin},
-                       nt_cuda_collective = {.run = nt_nccl_begin};
-static const nt_op nt_op_collective = {.name = "collective",
-                                       .inputs = "x",
-                                       .outputs = "y",
-                                       .takes_float8 = true,
-                                       .cost = nt_cost_of_transfer,
-                                       NT_KERNELS(collective)};
-
-static const char *const names[] = {"broadcast", "all_reduce", "reduce", "all_gather",
-                                    "reduce_scatter"};
-
-struct nt_transfer {
-    nt_object object;
-    nt_tensor *sent, *received; /* as the transport has them; NULL once finished */
-    nt_tensor *result;          /* the caller's tensor; NULL if this rank gets nothing */
-    int divisor;
-    nt_mpi_handle request; /* MPI's */
-    nt_event *event;       /* NCCL's */
-    nt_device event_device;
-    nt_transfer *next;
-};
-
-static void let_go(nt_transfer *t) {
-    nt_release(t->sent);
-    nt_release(t->received);
-    nt_release(t->result);
-    t->sent = t->received = t->result = NULL;
-}
-
-static void destroy(void *object) {
-    let_go(object);
-    nt_release(((nt_transfer *)object)->event);
-    free(object);
-}
-
-static void finish(nt_transfer *t) {
-    const nt_scope scope = nt_scope_begin();
-    if (t->result && t->divisor > 1) nt_div_(t->received, nt_integer(t->divisor));
-    if (t->result && t->result != t->received)
-        nt_copy_(t->result, nt_reshape(t->received, nt_shape(t->result)), false);
-    if (!nt_failed()) let_go(t);
-    nt_scope_end(scope);
-}
-
-void nt_transfer_wait(nt_transfer *transfer) {
-    if (!transfer || nt_failed()) return;
-    if (transfer->event)
-        nt_stream_wait_event(nt_current_stream(transfer->event_device), transfer->event);
-    else nt_mpi_wait(&transfer->request);
-    if (!nt_failed()) finish(transfer);
-}
-
-bool nt_transfer_done(nt_transfer *transfer) {
-    if (!transfer || nt_failed()) return false;
-    if (!(transfer->event ? nt_event_done(transfer->event) : nt_mpi_done(&transfer->request)))
-        return false;
-    finish(transfer);
-    return !nt_failed();
-}
-
-void nt_group_progress(nt_group *group, bool wait) {
-    for (nt_transfer **link = &group->unfinished; *link && !nt_failed();) {
-        nt_transfer *t = *link;
-        if (wait) nt_transfer_wait(t);
-        if (nt_transfer_done(t)) {
-            *link = t->next;
-            nt_release(t);
-        } else {
-            link = &t->next;
-        }
-    }
-}
 
 /* NCCL stays on the GPU of the first collective. For a host tensor that is the current GPU or, if
  * the program has chosen none yet, that of the local rank. */
@@ -98,7 +22,7 @@ static nt_device wire_device(nt_group *group, const nt_tensor *x) {
 }
 
 static bool combines(nt_collective_kind kind) {
-    return kind != NT_BROADCAST && kind != NT_ALL_GATHER;
+    return kind == NT_ALL_REDUCE || kind == NT_REDUCE || kind == NT_REDUCE_SCATTER;
 }
 
 static nt_dtype wire_dtype(const nt_group *group, nt_collective_kind kind, nt_dtype dtype) {
@@ -107,10 +31,28 @@ static nt_dtype wire_dtype(const nt_group *group, nt_collective_kind kind, nt_dt
                                                                          : nt_compute_dtype(dtype);
 }
 
-static bool request_ok(const nt_group *group, const nt_collective_attrs *a, nt_tensor *out,
-                       nt_tensor *in) {
-    const char *op = names[a->kind];
+static bool messages_ok(const char *op, const nt_group *group, const nt_collective *a,
+                        const nt_tensor *out, const nt_tensor *in) {
+    int64_t left[] = {nt_numel(out), nt_numel(in)};
+    bool fits = true;
+    for (const nt_message *m = a->messages; m < a->messages + a->message_count; m++) {
+        if (m->peer < 0 || m->peer >= group->place.size)
+            return nt_fail(NT_ERROR_VALUE, "%s: there is no rank %d; the last is %d", op, m->peer,
+                           group->place.size - 1);
+        fits = fits && m->count >= 0 && (left[m->is_sent] -= m->count) >= 0;
+    }
+    return (fits && !left[0] && !left[1] && nt_dtype_of(in) == nt_dtype_of(out)) ||
+           nt_fail(NT_ERROR_VALUE,
+                   "%s: got an input %s %s and an output %s %s; they must have one dtype, and the "
+                   "sizes of their parts must add up",
+                   op, nt_dtype_name(nt_dtype_of(in)), nt_shape_text(in).str,
+                   nt_dtype_name(nt_dtype_of(out)), nt_shape_text(out).str);
+}
+
+static bool request_ok(const char *op, const nt_group *group, const nt_collective *a,
+                       nt_tensor *out, nt_tensor *in) {
     if (!nt_inputs_ok(op, out, in) || !nt_group_ok(op, group)) return false;
+    if (a->kind == NT_EXCHANGE) return messages_ok(op, group, a, out, in);
     const int size = group->place.size;
     if (a->root < 0 || a->root >= size)
         return nt_fail(NT_ERROR_VALUE, "%s: there is no rank %d; the last is %d", op, a->root,
@@ -130,15 +72,19 @@ static bool request_ok(const nt_group *group, const nt_collective_attrs *a, nt_t
     return !combines(a->kind) || nt_check_real(op, in);
 }
 
-static void describe(char text[NT_COLLECTIVE_TEXT_BYTES], const nt_collective_attrs *a,
-                     const nt_tensor *in) {
+/* In words that are the same on every rank. */
+static void describe(nt_transfer *t, const nt_place *place, const nt_tensor *in) {
+    const nt_collective *a = &t->collective;
     static const char *const combiners[] = {"sum", "mean", "product", "min", "max"};
     char detail[24] = "";
     if (a->kind == NT_BROADCAST || a->kind == NT_REDUCE)
-        snprintf(detail, sizeof detail, ", rank %d", nt_rank_in_world(a->place, a->root));
-    snprintf(text, NT_COLLECTIVE_TEXT_BYTES, "%s(%lld x %s%s%s%s)", names[a->kind],
-             (long long)nt_numel(in), nt_dtype_name(nt_dtype_of(in)), detail,
-             combines(a->kind) ? ", " : "", combines(a->kind) ? combiners[a->how] : "");
+        snprintf(detail, sizeof detail, ", rank %d", nt_rank_in_world(place, a->root));
+    if (a->kind == NT_EXCHANGE)
+        snprintf(t->text, sizeof t->text, "%s(%s)", t->name, nt_dtype_name(nt_dtype_of(in)));
+    else
+        snprintf(t->text, sizeof t->text, "%s(%lld x %s%s%s%s)", t->name, (long long)nt_numel(in),
+                 nt_dtype_name(nt_dtype_of(in)), detail, combines(a->kind) ? ", " : "",
+                 combines(a->kind) ? combiners[a->how] : "");
 }
 
 static void stage(nt_group *group, nt_transfer *t, nt_collective_kind kind, nt_tensor *out,
@@ -154,89 +100,109 @@ static void stage(nt_group *group, nt_transfer *t, nt_collective_kind kind, nt_t
                                                  : nt_empty(nt_shape(out), wire));
 }
 
-static void launch(nt_transfer *t, const nt_collective_attrs *a) {
-    nt_apply((nt_invocation){.op = &nt_op_collective,
-                             .name = names[a->kind],
-                             .attrs = a,
-                             .in = NT_LIST(t->sent),
-                             .out = &t->received,
-                             .out_count = 1});
-}
-
-/* On the group's own stream, so that the caller's goes on computing. */
-static void launch_beside(nt_group *group, nt_transfer *t, const nt_collective_attrs *a,
-                          const char *text) {
-    if (!group->gpu_watch) group->gpu_watch = nt_gpu_watch_start(&group->place);
-    if (nt_failed()) return;
-    t->event_device = nt_stream_device(group->stream);
-    nt_stream *callers = nt_scope_hold(nt_current_stream(t->event_device));
-    nt_record_stream(t->sent, group->stream);
-    nt_record_stream(t->received, group->stream);
-    nt_event *reached = nt_event_new(false);
-    nt_event_record(reached, callers);
-    nt_stream_wait_event(group->stream, reached);
-    nt_set_stream(group->stream);
-    launch(t, a);
-    nt_set_stream(callers);
-    t->event = nt_retain(nt_event_new(false));
-    nt_event_record(t->event, group->stream);
-    nt_gpu_watch_add(group->gpu_watch, text, reached, t->event);
-}
-
-static void start(nt_group *group, nt_transfer *t, nt_collective_attrs a, nt_tensor *out,
-                  nt_tensor *in) {
-    a.place = &group->place;
-    a.nccl_id = group->nccl_id;
-    a.nccl_communicator = &group->nccl_communicator;
-    a.mpi_communicator = group->mpi_communicator;
-    a.request = &t->request;
-    if (a.kind != NT_REDUCE || a.root == group->place.rank) t->result = nt_retain(out);
-    stage(group, t, a.kind, out, in);
-    if (nt_failed()) return;
-    char text[NT_COLLECTIVE_TEXT_BYTES];
-    describe(text, &a, in);
-    nt_watch_note(group->watch, text);
-    if (group->backend == NT_BACKEND_NCCL) {
-        launch_beside(group, t, &a, text);
-        return;
-    }
-    if (a.how == NT_RANKS_MEAN) t->divisor = group->place.size;
-    launch(t, &a);
-    if (nt_failed()) return;
-    t->next = group->unfinished;
-    group->unfinished = nt_retain(t);
-    nt_group_progress(group, false);
-}
-
-static nt_transfer *begin(nt_group *group, nt_collective_attrs a, nt_tensor *out, nt_tensor *in) {
-    if (!request_ok(group, &a, out, in)) return NULL;
+static nt_transfer *begin(const char *op, nt_group *group, nt_collective a, nt_tensor *out,
+                          nt_tensor *in) {
+    if (!request_ok(op, group, &a, out, in)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_transfer *t = nt_scope_adopt(nt_object_new(sizeof *t, destroy));
+    nt_transfer *t = nt_transfer_new(op, a);
     nt_tensor *target = nt_detach(out), *source = in == out ? target : nt_detach(in);
-    if (!nt_failed() && group->place.size > 1) start(group, t, a, target, source);
-    else if (in != out) nt_copy_(target, nt_reshape(source, nt_shape(out)), false);
+    if (!nt_failed() && group->place.size > 1) {
+        t->involves_all =
+            a.kind != NT_EXCHANGE || (a.message_count && a.messages->tag == NT_COLLECTIVE_TAG);
+        if (a.kind != NT_REDUCE || a.root == group->place.rank) t->result = nt_retain(target);
+        if (a.how == NT_RANKS_MEAN && group->backend == NT_BACKEND_MPI)
+            t->divisor = group->place.size;
+        describe(t, &group->place, in);
+        stage(group, t, a.kind, target, source);
+        nt_transfer_begin(t, group);
+    } else if (in != out) {
+        nt_copy_(target, nt_reshape(source, nt_shape(out)), false);
+    }
     return nt_scope_end_keeping(scope, t);
 }
 
 nt_transfer *nt_broadcast(nt_group *group, nt_tensor *x, int root) {
-    return begin(group, (nt_collective_attrs){NT_BROADCAST, .root = root}, x, x);
+    return begin("broadcast", group, (nt_collective){NT_BROADCAST, .root = root}, x, x);
 }
 
 nt_transfer *nt_all_reduce(nt_group *group, nt_tensor *x, nt_combiner how) {
-    return begin(group, (nt_collective_attrs){NT_ALL_REDUCE, .how = how}, x, x);
+    return begin("all_reduce", group, (nt_collective){NT_ALL_REDUCE, .how = how}, x, x);
 }
 
 nt_transfer *nt_reduce(nt_group *group, nt_tensor *x, int root, nt_combiner how) {
-    return begin(group, (nt_collective_attrs){NT_REDUCE, .how = how, .root = root}, x, x);
+    return begin("reduce", group, (nt_collective){NT_REDUCE, .how = how, .root = root}, x, x);
 }
 
 nt_transfer *nt_all_gather(nt_group *group, nt_tensor *gathered, nt_tensor *part) {
-    return begin(group, (nt_collective_attrs){.kind = NT_ALL_GATHER}, gathered, part);
+    return begin("all_gather", group, (nt_collective){.kind = NT_ALL_GATHER}, gathered, part);
 }
 
 nt_transfer *nt_reduce_scatter(nt_group *group, nt_tensor *part, nt_tensor *whole,
                                nt_combiner how) {
-    return begin(group, (nt_collective_attrs){NT_REDUCE_SCATTER, .how = how}, part, whole);
+    return begin("reduce_scatter", group, (nt_collective){NT_REDUCE_SCATTER, .how = how}, part,
+                 whole);
+}
+
+nt_transfer *nt_all_to_all(nt_group *group, nt_tensor *received, nt_tensor *sent,
+                           nt_ints received_counts, nt_ints sent_counts) {
+    if (!nt_group_ok("all_to_all", group)) return NULL;
+    const int size = group->place.size;
+    if (received_counts.count != size || sent_counts.count != size)
+        return nt_fail(NT_ERROR_VALUE,
+                       "all_to_all: got %d and %d sizes; pass one for each of %d ranks",
+                       received_counts.count, sent_counts.count, size);
+    const nt_scope scope = nt_scope_begin();
+    nt_message *messages = nt_scope_alloc(2 * (size_t)size, sizeof *messages);
+    for (int peer = 0; messages && peer < size; peer++) {
+        messages[peer] = (nt_message){peer, NT_COLLECTIVE_TAG, false, received_counts.items[peer]};
+        messages[size + peer] =
+            (nt_message){peer, NT_COLLECTIVE_TAG, true, sent_counts.items[peer]};
+    }
+    const nt_collective all = {NT_EXCHANGE, .messages = messages, .message_count = 2 * size};
+    return nt_scope_end_keeping(scope, begin("all_to_all", group, all, received, sent));
+}
+
+static nt_transfer *exchange(const char *op, nt_group *group, nt_tensor *received, nt_tensor *sent,
+                             const nt_message *messages, int count) {
+    if (!nt_group_ok(op, group)) return NULL;
+    if (count < 0 || (count && !messages))
+        return nt_fail(NT_ERROR_VALUE, "%s: pass an array of messages, and its length", op);
+    for (const nt_message *m = messages; m < messages + count; m++)
+        if (m->tag < 0 || m->tag > NT_MAX_TAG || m->peer == group->place.rank)
+            return nt_fail(NT_ERROR_VALUE,
+                           "%s: rank %d got the peer %d and the tag %d; pass another rank, and a "
+                           "tag from 0 to %d",
+                           op, group->place.rank, m->peer, m->tag, NT_MAX_TAG);
+    if (group->backend == NT_BACKEND_NCCL && group->place.size > 2 && !group->stream)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "%s: NCCL connects a group only when all its ranks take part; call barrier "
+                       "first, or pass device_id to init_process_group",
+                       op);
+    return begin(op, group,
+                 (nt_collective){NT_EXCHANGE, .messages = messages, .message_count = count},
+                 received, sent);
+}
+
+nt_transfer *nt_exchange(nt_group *group, nt_tensor *received, nt_tensor *sent,
+                         const nt_message *messages, int count) {
+    return exchange("exchange", group, received, sent, messages, count);
+}
+
+static nt_transfer *one_message(const char *op, nt_group *group, nt_tensor *x, nt_message message) {
+    if (!nt_inputs_ok(op, x)) return NULL;
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *nothing = nt_empty(NT_SHAPE(0), nt_options_of(x));
+    message.count = nt_numel(x);
+    return nt_scope_end_keeping(scope, exchange(op, group, message.is_sent ? nothing : x,
+                                                message.is_sent ? x : nothing, &message, 1));
+}
+
+nt_transfer *nt_send(nt_group *group, nt_tensor *x, int peer, int tag) {
+    return one_message("send", group, x, (nt_message){peer, tag, .is_sent = true});
+}
+
+nt_transfer *nt_receive(nt_group *group, nt_tensor *x, int peer, int tag) {
+    return one_message("recv", group, x, (nt_message){peer, tag, .is_sent = false});
 }
 
 /* The token is on the host, so the host waits for it on either back end. */
@@ -244,5 +210,6 @@ void nt_barrier(nt_group *group) {
     const nt_scope scope = nt_scope_begin();
     nt_transfer_wait(
         nt_all_reduce(group, nt_zeros(NT_SHAPE(1), (nt_options){NT_UINT8, NT_CPU}), NT_RANKS_MAX));
+    nt_finish_recorded("the ranks met at a barrier");
     nt_scope_end(scope);
 }

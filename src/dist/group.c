@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tensor/tensor.h"
+
 #define DEFAULT_PORT 29501 /* after PyTorch's default MASTER_PORT */
 
 static nt_group *newest;
@@ -37,6 +39,7 @@ void nt_group_leave(nt_group *group) {
     nt_error_set_aside(&earlier);
     nt_group_progress(group, true);
     if (group->stream) nt_stream_synchronize(group->stream);
+    nt_group_abandon(group);
     /* The goodbye comes first, since NCCL may wait for ranks that wait for this one. */
     stop_watching(group);
     if (group->nccl_communicator) nt_nccl_close(group->nccl_communicator);
@@ -52,6 +55,7 @@ static void destroy(void *object) {
     nt_group_leave(group);
     nt_error_put_back(&earlier);
     nt_release(group->stream);
+    nt_release(group->turn);
     free(group);
 }
 
@@ -133,6 +137,21 @@ bool nt_group_ok(const char *op, const nt_group *group) {
     else if (group->place.rank < 0)
         nt_fail(NT_ERROR_VALUE, "%s: this rank is not in the group", op);
     return !nt_failed();
+}
+
+nt_tensor *nt_group_turn(nt_group *group, nt_device device) {
+    for (const nt_group *other = newest; other; other = other->older) {
+        if (!other->turn) continue;
+        if (!nt_same_device(nt_device_of(other->turn), device))
+            nt_storage_settle(other->turn->storage, true, "a collective began on another device");
+        else if (!group->turn) group->turn = nt_retain(other->turn);
+    }
+    if (group->turn) return group->turn;
+    const nt_scope scope = nt_scope_begin();
+    group->turn = nt_retain(nt_empty(NT_SHAPE(1), (nt_options){NT_UINT8, device}));
+    if (group->turn) nt_storage_settle(group->turn->storage, true, "a group was first used");
+    nt_scope_end(scope);
+    return group->turn;
 }
 
 int nt_group_rank(const nt_group *group) { return group ? group->place.rank : 0; }

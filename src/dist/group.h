@@ -20,6 +20,8 @@ struct nt_group {
     nt_gpu_watch *gpu_watch;
 
     nt_mpi_handle mpi_communicator;
+
+    nt_tensor *turn;         /* see transfer.h */
     nt_transfer *unfinished; /* newest first; the list holds a reference to each */
 
     int members[]; /* of a subgroup */
@@ -30,8 +32,13 @@ nt_group *nt_group_allocate(nt_backend backend, const nt_place *place, int membe
 
 /* False, with an error, unless the group can be used. */
 bool nt_group_ok(const char *op, const nt_group *group);
+/* The group's `turn`. Groups on one device share it, and before another device's is used, the graph
+ * that has this one runs. So a process begins its transfers in the order of its calls. */
+nt_tensor *nt_group_turn(nt_group *group, nt_device device);
 /* Moves MPI's transfers along, and finishes those that are done. With `wait`, that is all
  * of them. */
 void nt_group_progress(nt_group *group, bool wait);
+/* Lets go of the transfers that an error has left unfinished. */
+void nt_group_abandon(nt_group *group);
 
 #endif

@@ -60,7 +60,7 @@ nt_mpi_handle nt_mpi_world(void) { return mpi.world; }
 
 void nt_mpi_share(void *data, int bytes) {
     nt_mpi_handle request = 0;
-    if (check(mpi.Ibcast(data, bytes, mpi.byte, 0, mpi.world, &request))) nt_mpi_wait(&request);
+    if (check(mpi.Ibcast(data, bytes, mpi.byte, 0, mpi.world, &request))) nt_mpi_wait(&request, 0);
 }
 
 nt_mpi_handle nt_mpi_split(int rank) {
@@ -75,30 +75,48 @@ void nt_mpi_close(nt_mpi_handle communicator) { mpi.Comm_free(&communicator); }
 
 /* `count` is of the smaller array. Values that are only moved go as bytes if MPI lacks
  * their type. */
-static int begin(const nt_collective_attrs *a, void *in, void *out, int64_t count,
-                 nt_mpi_handle type) {
+static int begin(const nt_collective *a, void *in, void *out, int64_t count, nt_mpi_handle type) {
     const nt_mpi_handle op = mpi.operations[a->how], ranks = a->mpi_communicator;
     switch (a->kind) {
-    case NT_BROADCAST: return mpi.Ibcast(out, count, type, a->root, ranks, a->request);
+    case NT_BROADCAST: return mpi.Ibcast(out, count, type, a->root, ranks, a->requests);
     case NT_ALL_REDUCE:
-        return mpi.Iallreduce(mpi.in_place, out, count, type, op, ranks, a->request);
+        return mpi.Iallreduce(mpi.in_place, out, count, type, op, ranks, a->requests);
     case NT_REDUCE:
         if (a->root == a->place->rank) in = mpi.in_place;
         else out = NULL;
-        return mpi.Ireduce(in, out, count, type, op, a->root, ranks, a->request);
-    case NT_ALL_GATHER: return mpi.Iallgather(in, count, type, out, count, type, ranks, a->request);
-    default: return mpi.Ireduce_scatter_block(in, out, count, type, op, ranks, a->request);
+        return mpi.Ireduce(in, out, count, type, op, a->root, ranks, a->requests);
+    case NT_ALL_GATHER:
+        return mpi.Iallgather(in, count, type, out, count, type, ranks, a->requests);
+    default: return mpi.Ireduce_scatter_block(in, out, count, type, op, ranks, a->requests);
     }
 }
 
-void nt_mpi_begin(const nt_call *call) {
+static bool count_ok(const nt_call *call, int64_t count) {
+    return count <= mpi.max_count ||
+           nt_fail(NT_ERROR_VALUE,
+                   "%s: got %lld values, and this MPI takes %lld; send them in parts", call->name,
+                   (long long)count, (long long)mpi.max_count);
+}
+
+static void exchange(const nt_collective *c, const nt_call *call) {
+    size_t offsets[2] = {0}, bytes;
+    for (int i = 0; i < c->message_count && !nt_failed(); i++) {
+        const nt_message *m = &c->messages[i];
+        void *data = nt_next_message(call, m, offsets, &bytes);
+        if (count_ok(call, (int64_t)bytes))
+            check((m->is_sent ? mpi.Isend : mpi.Irecv)(data, (int64_t)bytes, mpi.byte, m->peer,
+                                                       m->tag, c->mpi_communicator,
+                                                       &c->requests[i]));
+    }
+}
+
+void nt_mpi_begin(const nt_collective *c, const nt_call *call) {
     const nt_mpi_handle type = mpi.datatypes[call->in->dtype];
     const int64_t count = nt_min64(nt_array_count(call->in), nt_array_count(call->out)) *
                           (type ? 1 : (int64_t)nt_dtype_size(call->in->dtype));
-    if (count > mpi.max_count)
-        nt_fail(NT_ERROR_VALUE, "%s: got %lld values, and this MPI takes %lld; send them in parts",
-                call->name, (long long)count, (long long)mpi.max_count);
-    else check(begin(call->attrs, call->in->data, call->out->data, count, type ? type : mpi.byte));
+    if (c->kind == NT_EXCHANGE) exchange(c, call);
+    else if (count && count_ok(call, count))
+        check(begin(c, call->in->data, call->out->data, count, type ? type : mpi.byte));
 }
 
 bool nt_mpi_done(nt_mpi_handle *request) {
@@ -108,13 +126,15 @@ bool nt_mpi_done(nt_mpi_handle *request) {
 }
 
 /* MPI_Wait would spin for as long as another rank takes, and could not be interrupted. */
-void nt_mpi_wait(nt_mpi_handle *request) {
+bool nt_mpi_wait(nt_mpi_handle *request, double seconds) {
     const double began = nt_seconds();
     nt_blocking_begin();
     for (unsigned polls = 1; !nt_mpi_done(request) && !nt_failed(); polls++) {
         if (polls % 32 || nt_seconds() - began < 2e-4) continue;
+        if (seconds > 0 && nt_seconds() - began > seconds) break;
         nt_sleep(nt_seconds() - began < 1 ? 1e-5 : 1e-3);
         nt_interrupted();
     }
     nt_blocking_end();
+    return !*request;
 }

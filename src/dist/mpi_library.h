@@ -18,6 +18,8 @@
 
 /* Each ends with a communicator and a request. Their counts have 64 bits only in MPI 4's forms. */
 #define NT_MPI_COLLECTIVES(X)                                                     \
+    X(Isend, void *, int64_t, nt_mpi_handle, int, int)                            \
+    X(Irecv, void *, int64_t, nt_mpi_handle, int, int)                            \
     X(Ibcast, void *, int64_t, nt_mpi_handle, int)                                \
     X(Iallreduce, void *, void *, int64_t, nt_mpi_handle, nt_mpi_handle)          \
     X(Ireduce, void *, void *, int64_t, nt_mpi_handle, nt_mpi_handle, int)        \

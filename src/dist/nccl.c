@@ -26,6 +26,10 @@ static const int operations[] = {[NT_RANKS_SUM] = 0,
     X(int, CommDestroy, void *)                                           \
     X(const char *, GetErrorString, int)                                  \
     X(const char *, GetLastError, void *)                                 \
+    X(int, GroupStart, void)                                              \
+    X(int, GroupEnd, void)                                                \
+    X(int, Send, void *, size_t, int, int, void *, void *)                \
+    X(int, Recv, void *, size_t, int, int, void *, void *)                \
     X(int, Broadcast, void *, void *, size_t, int, int, void *, void *)   \
     X(int, AllReduce, void *, void *, size_t, int, int, void *, void *)   \
     X(int, Reduce, void *, void *, size_t, int, int, int, void *, void *) \
@@ -62,8 +66,23 @@ bool nt_nccl_open(const nt_place *place, char id[NT_GREETING_BYTES]) {
     return true;
 }
 
-static int begin(const nt_collective_attrs *a, const nt_array *in, const nt_array *out,
-                 void *stream) {
+static int exchange(const nt_collective *c, const nt_call *call) {
+    size_t offsets[2] = {0}, bytes;
+    int code = nccl.GroupStart();
+    if (code) return code;
+    for (const nt_message *m = c->messages; !code && m < c->messages + c->message_count; m++) {
+        void *data = nt_next_message(call, m, offsets, &bytes);
+        if (bytes)
+            code =
+                (m->is_sent ? nccl.Send : nccl.Recv)(data, bytes, datatypes[NT_UINT8], m->peer,
+                                                     *c->nccl_communicator, call->stream->handle);
+    }
+    const int ended = nccl.GroupEnd();
+    return code ? code : ended;
+}
+
+static int begin(const nt_collective *a, const nt_call *call) {
+    const nt_array *in = call->in, *out = call->out;
     if (!*a->nccl_communicator) {
         unique_id id;
         memcpy(id.bytes, a->nccl_id, sizeof id);
@@ -74,7 +93,9 @@ static int begin(const nt_collective_attrs *a, const nt_array *in, const nt_arra
     const size_t count = (size_t)nt_array_count(out),
                  bytes = (size_t)nt_array_count(in) * nt_dtype_size(in->dtype);
     const int type = datatypes[in->dtype], byte = datatypes[NT_UINT8], op = operations[a->how];
-    void *ranks = *a->nccl_communicator;
+    void *ranks = *a->nccl_communicator, *stream = call->stream->handle;
+    if (a->kind == NT_EXCHANGE) return exchange(a, call);
+    if (!count) return 0;
     switch (a->kind) {
     case NT_BROADCAST:
         return nccl.Broadcast(in->data, out->data, bytes, byte, a->root, ranks, stream);
@@ -87,10 +108,10 @@ static int begin(const nt_collective_attrs *a, const nt_array *in, const nt_arra
 }
 
 /* The first call of each kind connects the ranks, and so waits for them. */
-void nt_nccl_begin(const nt_call *call) {
+void nt_nccl_begin(const nt_collective *c, const nt_call *call) {
     if (!nt_cuda_flush(call)) return;
     nt_blocking_begin();
-    const int code = begin(call->attrs, call->in, call->out, call->stream->handle);
+    const int code = begin(c, call);
     nt_blocking_end();
     check(code);
 }

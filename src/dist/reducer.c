@@ -67,7 +67,7 @@ static void send_bucket(nt_reducer *r, bucket *b) {
 /* Only a rank that lacks a gradient reads the bucket's last values, and so waits for the device. */
 static void take_averages(const nt_reducer *r, const bucket *b) {
     const nt_scope scope = nt_scope_begin();
-    nt_transfer_wait(b->transfer);
+    nt_transfer_join(b->transfer);
     for (int i = 0; i < b->count && !nt_failed(); i++) {
         const slot *s = &r->slots[b->first + i];
         if (nt_grad(s->parameter)) nt_set_data(nt_grad(s->parameter), part_of(s));

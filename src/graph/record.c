@@ -1,4 +1,5 @@
 /* The recorder: which ops join the thread's graph, and when the graph runs. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -264,6 +265,53 @@ void nt_compile_end(void) {
 }
 
 bool nt_is_compiling(void) { return call_depth > 0; }
+
+bool nt_compile_resume(void) {
+    call_depth += nt_recording;
+    return nt_recording;
+}
+
+/* A storage that nothing holds takes this one's memory, and its place in the thread's graph. */
+static void leave_heir(nt_storage *storage) {
+    nt_storage *heir = nt_object_new(sizeof *heir, storage->object.destroy);
+    if (!heir) return;
+    lock(own);
+    if (storage->recorded == &own->ops) {
+        heir->data = storage->data;
+        heir->bytes = storage->bytes;
+        heir->device = storage->device;
+        heir->block = storage->block;
+        heir->deferred = storage->deferred;
+        storage->block = NULL;
+        storage->has_recorded_write = storage->is_recorded_result = false;
+        storage->recorded = NULL;
+        own->ops.storages[storage->recorded_index] = heir;
+        heir = storage;
+    }
+    nt_unlock(&own->mutex);
+    nt_release(heir);
+}
+
+void nt_discard(nt_tensor *x, const char *why) {
+    nt_storage *storage = x && !nt_failed() ? x->storage : NULL;
+    if (!storage) return;
+    nt_release(storage->failure);
+    storage->failure = NULL;
+    /* Memory that is not the allocator's, or whose address is known outside, has to stay. */
+    if (!why || storage->exposed || storage->pinned || !(storage->block || storage->deferred))
+        return;
+    if (own && storage->recorded == &own->ops) leave_heir(storage);
+    if (storage->recorded) run_recorded(storage, "a tensor was discarded");
+    if (nt_failed()) return;
+    nt_block_free(storage->block);
+    storage->block = NULL;
+    storage->data = NULL;
+    storage->deferred = true;
+    nt_release(storage->failure);
+    if (!(storage->failure = nt_object_new(sizeof *storage->failure, free))) return;
+    storage->failure->error.kind = NT_ERROR_RUNTIME;
+    snprintf(storage->failure->error.message, NT_MESSAGE_BYTES, "%s", why);
+}
 
 void nt_compile_reset(void) {
     nt_finish_recorded("the plans were reset");

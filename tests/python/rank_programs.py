@@ -62,6 +62,55 @@ def collectives():
     collectives_with_gradients()
 
 
+def messages():
+    following, preceding = (rank + 1) % size, (rank - 1) % size
+    rows = novatorch.full((sum(range(size)), 2), rank)  # rank r gets r rows from each
+    received = rows.new_empty((size * rank, 2))
+    dist.all_to_all_single(received, rows, [rank] * size, list(range(size)))
+    assert received.tolist() == [[r, r] for r in range(size) for _ in range(rank)]
+    dist.all_to_all_single(even := novatorch.empty(size), novatorch.arange(size) + 10.0 * rank)
+    assert even.tolist() == [rank + 10 * r for r in range(size)]
+    assert "cannot split" in error_of(dist.all_to_all_single, even, novatorch.ones(size + 1))
+    parts = [novatorch.empty(r) for r in range(size)]
+    dist.all_gather(parts, novatorch.full((rank,), float(rank)))
+    assert [part.tolist() for part in parts] == [[r] * r for r in range(size)]
+
+    column, objects = novatorch.full((2, 2), float(rank))[:, 0], [None]
+    if rank == 0:
+        dist.send(column + 7, 1, tag=3)
+        dist.send_object_list([{"a": 1}], 1)
+    if rank == 1:
+        assert dist.recv(column, 0, tag=3) == dist.recv_object_list(objects, 0) == 0
+        assert (column.tolist(), objects) == ([7, 7], [{"a": 1}])
+    sent = novatorch.tensor([rank == 0]), novatorch.full((100_000,), float(rank))
+    ring = [novatorch.empty_like(x) for x in sent]
+    ops = [dist.P2POp(dist.isend, x, following) for x in sent]
+    for work in dist.batch_isend_irecv(ops + [dist.P2POp(dist.irecv, x, preceding) for x in ring]):
+        work.wait()
+    assert ring[0].item() == (preceding == 0) and (ring[1] == preceding).all()
+    assert "another rank" in error_of(dist.send, column, rank)
+    own, pairs = dist.new_subgroups(2)
+    assert (len(pairs), own.rank()) == (size // 2, rank % 2)
+
+
+def recorded_collectives():
+    """A collective inside a compiled call joins its graph, even if nothing reads the result."""
+
+    @novatorch.compile
+    def mean_of_squares(x):
+        squares, unread = x * x, x + 1
+        dist.all_reduce(unread)
+        dist.all_reduce(squares, dist.ReduceOp.AVG)
+        return squares + 1 + (unread if rank == 0 else 0) * 0
+
+    novatorch.compiler.reset()
+    for step in range(5):
+        x = novatorch.full((100,), float(rank + step))
+        assert mean_of_squares(x)[0] == sum((r + step) ** 2 for r in range(size)) / size + 1
+    plans = novatorch.compiler.explain()
+    assert (plans.count("plan "), plans.count("all_reduce")) == (1, 2), plans
+
+
 def collectives_with_gradients():
     total = size * (size + 1) // 2
     x = novatorch.full((2,), rank + 1.0, requires_grad=True)
@@ -243,6 +292,12 @@ def stuck_in_a_subgroup():
     dist.barrier(pair)
 
 
+def unanswered_message():
+    pair = dist.new_group(timeout=datetime.timedelta(seconds=1))
+    if rank == 0:
+        dist.recv(novatorch.ones(2), 1, pair)
+
+
 FAULTS = {
     "gpu_stalls": stall_the_gpu,
     "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -269,7 +324,7 @@ def fail(fault):
     total.tolist()
 
 
-def main(backend_name, device_name, *programs, init_method=None):
+def join(backend_name, device_name, init_method=None):
     global backend, device, rank, size
     backend, device = backend_name, device_name
     if backend == "nccl":  # ranks may share a GPU if NCCL takes them for separate machines
@@ -279,9 +334,18 @@ def main(backend_name, device_name, *programs, init_method=None):
     if device == "cuda":
         novatorch.cuda.set_device(rank % novatorch.cuda.device_count())
     novatorch.set_default_device(device)
+    return rank, size
+
+
+def run_each(namespace, programs):
     for program in programs:
-        fail(program) if program in FAULTS else globals()[program]()
+        fail(program) if program in FAULTS else namespace[program]()
         os.write(1, f"rank {rank} passed {program}\n".encode())
+
+
+def main(backend_name, device_name, *programs, init_method=None):
+    join(backend_name, device_name, init_method)
+    run_each(globals(), programs)
 
 
 def spawned(index, where, *arguments):

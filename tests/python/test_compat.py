@@ -37,14 +37,14 @@ def test_a_folder_left_by_an_older_release_does_not_hide_a_module(tmp_path):
 
 
 def test_a_placeholder_can_be_mentioned_but_not_used():
-    from novatorch.distributed.tensor import DTensor
+    from novatorch.distributed.algorithms.join import Join
 
-    class Sharded(DTensor, novatorch.nn.Module):
+    class Joined(Join, novatorch.nn.Module):
         pass
 
-    assert not isinstance(novatorch.ones(1), DTensor | novatorch.SymInt)
-    for use in DTensor, Sharded:
-        with pytest.raises(NotImplementedError, match=r"novatorch\.distributed\.tensor\.DTensor"):
+    assert not isinstance(novatorch.ones(1), Join | novatorch.SymInt)
+    for use in Join, Joined:
+        with pytest.raises(NotImplementedError, match=r"distributed\.algorithms\.join\.Join"):
             use()
 
 

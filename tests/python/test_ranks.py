@@ -13,6 +13,8 @@ from jobs import LOOPBACK, PROGRAMS, RUN, assert_passed, listeners, needs_mpi, r
 
 ALL = [
     "collectives",
+    "messages",
+    "recorded_collectives",
     "training",
     "compiled_training",
     "autocast_training",
@@ -96,6 +98,12 @@ def test_a_subgroup_has_its_own_timeout_and_names_ranks_as_the_job_does():
     job = run(*RUN, "--nproc", "3", PROGRAMS, "mpi", "cpu", "stuck_in_a_subgroup")
     assert "rank 2 has kept the others waiting" in job.stderr
     assert "died" not in job.stderr
+
+
+@needs_mpi
+def test_a_message_that_never_comes_ends_the_job():
+    job = run(*RUN, "--nproc", "2", PROGRAMS, "mpi", "cpu", "unanswered_message")
+    assert "rank 1 has kept it waiting in recv(float32)" in job.stderr
 
 
 @needs_mpi

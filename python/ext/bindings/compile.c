@@ -4,6 +4,11 @@
 ACTION(INTERNAL, "compile_begin(object identity)",
        "Starts to record ops. `identity` stands for the code.", nt_compile_begin(OBJECT(0)))
 ACTION(INTERNAL, "compile_end()", "Ends the call that compile_begin started.", nt_compile_end())
+BINDING(INTERNAL, "compile_resume() -> bool",
+        "Whether there is a graph that all ops now join, until compile_end.", nt_compile_resume())
+ACTION(INTERNAL, "discard(Tensor input, str? why)",
+       "Frees the memory under it or, with None, makes it writable again.",
+       nt_discard(TENSOR(0), TEXT(1)))
 BINDING(INTERNAL, "compile_report() -> str", "The plans that are remembered, and their kernels.",
         nt_compile_report())
 BINDING(INTERNAL, "compile_report_json() -> str",

@@ -6,6 +6,19 @@
 #define BACKEND(at) (BOOL(at) ? NT_BACKEND_NCCL : NT_BACKEND_MPI)
 #define TRANSFER(begun) from_handle(begun, "Transfer")
 
+/* `fields` has the peer, the tag, whether it is sent, and the count, of one message after another.
+ */
+static nt_transfer *exchange(nt_group *group, nt_tensor *received, nt_tensor *sent,
+                             nt_ints fields) {
+    const int count = fields.count / 4;
+    nt_message *messages = nt_scope_alloc((size_t)count + 1, sizeof *messages);
+    for (int i = 0; messages && i < count; i++) {
+        const int64_t *field = fields.items + 4 * (size_t)i;
+        messages[i] = (nt_message){(int)field[0], (int)field[1], field[2] != 0, field[3]};
+    }
+    return nt_exchange(group, received, sent, messages, count);
+}
+
 BINDING(
     INTERNAL,
     "_group_new(bool nccl, int rank, int size, str? address, int port, float timeout) -> object",
@@ -33,6 +46,19 @@ BINDING(INTERNAL, "_all_gather(Group group, Tensor gathered, Tensor part) -> obj
         TRANSFER(nt_all_gather(GROUP, TENSOR(1), TENSOR(2))))
 BINDING(INTERNAL, "_reduce_scatter(Group group, Tensor part, Tensor whole, str op) -> object",
         "Begins it.", TRANSFER(nt_reduce_scatter(GROUP, TENSOR(1), TENSOR(2), COMBINER(3))))
+BINDING(INTERNAL,
+        "_all_to_all(Group group, Tensor received, Tensor sent, int[] received_counts, int[] "
+        "sent_counts) -> object",
+        "Begins it.", TRANSFER(nt_all_to_all(GROUP, TENSOR(1), TENSOR(2), INTS(3), INTS(4))))
+BINDING(INTERNAL, "_send(Group group, Tensor tensor, int peer, int tag) -> object", "Begins it.",
+        TRANSFER(nt_send(GROUP, TENSOR(1), (int)INT(2), (int)INT(3))))
+BINDING(INTERNAL, "_receive(Group group, Tensor tensor, int peer, int tag) -> object", "Begins it.",
+        TRANSFER(nt_receive(GROUP, TENSOR(1), (int)INT(2), (int)INT(3))))
+BINDING(INTERNAL, "_exchange(Group group, Tensor received, Tensor sent, int[] messages) -> object",
+        "Begins it.", TRANSFER(exchange(GROUP, TENSOR(1), TENSOR(2), INTS(3))))
+ACTION(INTERNAL, "_transfer_join(Transfer transfer)",
+       "Makes its result usable, and leaves a recorded transfer in its graph.",
+       nt_transfer_join(HANDLE(0)))
 ACTION(INTERNAL, "_transfer_wait(Transfer transfer)", "Makes its result usable.",
        nt_transfer_wait(HANDLE(0)))
 BINDING(INTERNAL, "_transfer_done(Transfer transfer) -> bool", "Whether it has finished.",

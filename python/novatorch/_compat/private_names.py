@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import novatorch
 from novatorch import Tensor
-from novatorch._compat import placeholder
 from novatorch._core import _printing
 
 Message = Callable[[], object] | None
@@ -119,37 +117,6 @@ def printoptions(**options: Any) -> Iterator[None]:
 
 class SignalException(Exception):
     """Launchers catch this. Ours ends its ranks itself on a signal, and never raises it."""
-
-
-class Placement:
-    """How a DTensor would lie across ranks. Libraries fill tables with these on import."""
-
-    def is_partial(self) -> bool:
-        return isinstance(self, Partial)
-
-    def is_replicate(self) -> bool:
-        return isinstance(self, Replicate)
-
-    def is_shard(self, dim: int | None = None) -> bool:
-        return isinstance(self, Shard) and dim in (None, self.dim)
-
-
-@dataclass(frozen=True)
-class Partial(Placement):
-    reduce_op: str = "sum"
-
-
-@dataclass(frozen=True)
-class Replicate(Placement):
-    pass
-
-
-@dataclass(frozen=True)
-class Shard(Placement):
-    dim: int
-    local_shard_size_and_offset = placeholder.make(
-        "novatorch.distributed.tensor", "Shard.local_shard_size_and_offset"
-    )
 
 
 def hint(*arguments: Any, **keywords: Any) -> None:

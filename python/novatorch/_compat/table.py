@@ -14,10 +14,11 @@ from typing import Any
 import novatorch
 from novatorch import compiler, distributed, jit
 from novatorch._compat import private_names as private
-from novatorch._compat import state_dicts
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
-from novatorch.distributed import _group
+from novatorch.distributed import _group, fsdp, tensor
+from novatorch.distributed.fsdp import api as fsdp_api
+from novatorch.distributed.tensor.experimental import implicit_replication
 from novatorch.nn.parallel.distributed import Reducer, sync_module_states
 
 Row = dict[str, Any]
@@ -35,9 +36,12 @@ def _absent_accelerator(functions: str) -> Row:
     return {"is_available": never, "device_count": lambda: 0, **placeholders(functions)}
 
 
-_FSDP = "FullyShardedDataParallel CPUOffload MixedPrecision ShardingStrategy StateDictType"
-_FSDP2 = "fully_shard FSDPModule CPUOffloadPolicy MixedPrecisionPolicy OffloadPolicy"
-_PLACEMENTS = borrowed(private, "Placement Partial Replicate Shard")
+# The first FSDP. Libraries keep their settings for `fully_shard` in its classes.
+_FSDP1 = placeholders("FullyShardedDataParallel CPUOffload MixedPrecision") | borrowed(
+    fsdp_api,
+    "BackwardPrefetch FullOptimStateDictConfig FullStateDictConfig ShardedOptimStateDictConfig "
+    "ShardedStateDictConfig ShardingStrategy StateDictType",
+)
 
 TABLE: dict[str, Row] = {
     "": {
@@ -128,9 +132,6 @@ TABLE: dict[str, Row] = {
     # CUDA graphs by hand. `compile` makes its own, outside of the program's Python code.
     "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph graph")},
     # The inside of `distributed`.
-    "distributed.checkpoint.state_dict": borrowed(
-        state_dicts, "StateDictOptions set_model_state_dict"
-    ),
     "distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "distributed.distributed_c10d": {
         "_get_default_group": lambda: _group.chosen(None),
@@ -140,13 +141,14 @@ TABLE: dict[str, Row] = {
     },
     "distributed.elastic.multiprocessing.api": borrowed(private, "SignalException"),
     "distributed.utils": {"_sync_module_states": sync_module_states},
-    # Sharded training, and compressed gradients.
-    "distributed._composable.fsdp": placeholders(_FSDP2),
+    # Older names for sharding, tensor parallelism, and compressed gradients.
+    "distributed._composable.fsdp": borrowed(
+        fsdp,
+        "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard "
+        "register_fsdp_forward_method",
+    ),
     "distributed._functional_collectives": placeholders(
         "AsyncCollectiveTensor all_to_all_single_autograd wait_tensor"
-    ),
-    "distributed.algorithms._checkpoint.checkpoint_wrapper": placeholders(
-        "CheckpointWrapper apply_activation_checkpointing checkpoint_wrapper"
     ),
     "distributed.algorithms.ddp_comm_hooks.default_hooks": placeholders(
         "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
@@ -156,20 +158,13 @@ TABLE: dict[str, Row] = {
     ),
     "distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": placeholders("PostLocalSGDState"),
     "distributed.algorithms.join": placeholders("Join Joinable"),
-    "distributed.device_mesh": placeholders("DeviceMesh init_device_mesh"),
-    "distributed.fsdp": placeholders(f"{_FSDP} {_FSDP2} register_fsdp_forward_method"),
-    "distributed.fsdp.fully_sharded_data_parallel": placeholders(_FSDP),
+    "distributed.fsdp": _FSDP1,
+    "distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
     "distributed.fsdp.sharded_grad_scaler": placeholders("ShardedGradScaler"),
-    "distributed.fsdp.wrap": placeholders("transformer_auto_wrap_policy"),
-    "distributed.tensor": _PLACEMENTS | placeholders("DTensor distribute_tensor"),
-    "distributed.tensor._utils": placeholders("compute_local_shape_and_global_offset"),
-    "distributed.tensor.placement_types": _PLACEMENTS | placeholders("_StridedShard"),
-    "distributed.tensor.experimental": placeholders("implicit_replication"),
-    "distributed._tensor": placeholders("DTensor"),
-    "distributed": {
-        **dict.fromkeys(["is_ucc_available", "is_xccl_available"], never),
-        **placeholders("DeviceMesh all_to_all_single"),
-    },
+    "distributed.tensor.placement_types": placeholders("_StridedShard"),
+    "distributed._tensor": borrowed(tensor, " ".join(tensor.__all__)),
+    "distributed._tensor.experimental": {"implicit_replication": implicit_replication},
+    "distributed": dict.fromkeys(["is_ucc_available", "is_xccl_available"], never),
     # Our loader has one kind of iterator, and no data pipes.
     "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
     "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),

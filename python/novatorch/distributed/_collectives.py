@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any, TypeVar, cast
 
@@ -54,7 +54,7 @@ def _begun(handle: object, async_op: bool, then: Callable[[], object] | None = N
     return None
 
 
-def _for_members(collective: Collective) -> Collective:
+def for_members(collective: Collective) -> Collective:
     """A rank that is not in the group does nothing, and gets a warning."""
     position = collective.__code__.co_varnames.index("group")
 
@@ -69,22 +69,27 @@ def _for_members(collective: Collective) -> Collective:
     return cast(Collective, guarded)
 
 
-@_for_members
+@for_members
 def barrier(group: Group = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
     """Wait for every rank."""
     token = novatorch.zeros(1, device=f"cuda:{device_ids[0]}" if device_ids else "cpu")
     return _begun(_C._all_reduce(chosen(group), token, "MAX"), async_op, token.item)
 
 
-@_for_members
+@for_members
 def broadcast(
-    tensor: Tensor, src: int = 0, group: Group = None, async_op: bool = False
+    tensor: Tensor,
+    src: int = 0,
+    group: Group = None,
+    async_op: bool = False,
+    group_src: int | None = None,
 ) -> Work | None:
-    """Give every rank the values of the rank `src`."""
-    return _begun(_C._broadcast(chosen(group), tensor, get_group_rank(group, src)), async_op)
+    """Give every rank the values of the rank `src`, or of the group's rank `group_src`."""
+    root = get_group_rank(group, src) if group_src is None else group_src
+    return _begun(_C._broadcast(chosen(group), tensor, root), async_op)
 
 
-@_for_members
+@for_members
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -92,7 +97,7 @@ def all_reduce(
     return _begun(_C._all_reduce(chosen(group), tensor, op.name), async_op)
 
 
-@_for_members
+@for_members
 def reduce(
     tensor: Tensor,
     dst: int = 0,
@@ -105,7 +110,7 @@ def reduce(
     return _begun(_C._reduce(chosen(group), tensor, root, op.name), async_op)
 
 
-@_for_members
+@for_members
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
@@ -113,7 +118,7 @@ def all_gather_into_tensor(
     return _begun(_C._all_gather(chosen(group), output_tensor, input_tensor), async_op)
 
 
-@_for_members
+@for_members
 def reduce_scatter_tensor(
     output: Tensor,
     input: Tensor,
@@ -143,25 +148,32 @@ def _is_root(root: int, group: Group) -> bool:
     return chosen(group).rank() == get_group_rank(group, root)
 
 
+def flattened(tensors: Sequence[Tensor]) -> Tensor:
+    return novatorch.cat([x.detach().flatten() for x in tensors])
+
+
+def hand_out(targets: Sequence[Tensor], parts: Iterable[Tensor]) -> None:
+    for target, part in zip(targets, parts, strict=False):
+        target.detach().copy_(part.view(target.shape))
+
+
 def _gather(targets: Sequence[Tensor], tensor: Tensor, group: Group, async_op: bool) -> Work | None:
     parts = tensor.new_empty((chosen(group).size(), *tensor.shape))
-
-    def hand_out() -> None:
-        for target, part in zip(targets, parts, strict=False):
-            target.detach().copy_(part.view(target.shape))
-
-    return _begun(_C._all_gather(chosen(group), parts, tensor), async_op, hand_out)
+    handle = _C._all_gather(chosen(group), parts, tensor)
+    return _begun(handle, async_op, lambda: hand_out(targets, parts))
 
 
-@_for_members
+@for_members
 def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
-    """Fill the list with each rank's tensor. All are of one size."""
+    """Fill the list with each rank's tensor."""
+    if len({x.numel() for x in tensor_list}) > 1:
+        return all_to_all(tensor_list, [tensor] * len(tensor_list), group, async_op)
     return _gather(_one_for_each_rank(tensor_list, group, tensor), tensor, group, async_op)
 
 
-@_for_members
+@for_members
 def gather(
     tensor: Tensor,
     gather_list: Sequence[Tensor] | None = None,
@@ -174,7 +186,7 @@ def gather(
     return _gather(targets, tensor, group, async_op)
 
 
-@_for_members
+@for_members
 def scatter(
     tensor: Tensor,
     scatter_list: Sequence[Tensor] | None = None,
@@ -192,7 +204,7 @@ def scatter(
     return _begun(handle, async_op, lambda: tensor.detach().copy_(parts[ranks.rank()]))
 
 
-@_for_members
+@for_members
 def reduce_scatter(
     output: Tensor,
     input_list: Sequence[Tensor],
@@ -201,8 +213,64 @@ def reduce_scatter(
     async_op: bool = False,
 ) -> Work | None:
     """Give each rank the combination of the items at its place in the ranks' lists."""
-    parts = [item.detach().flatten() for item in _one_for_each_rank(input_list, group, output)]
-    return reduce_scatter_tensor(output, novatorch.cat(parts), op, group, async_op)
+    parts = flattened(_one_for_each_rank(input_list, group, output))
+    return reduce_scatter_tensor(output, parts, op, group, async_op)
+
+
+def _counts(x: Tensor, split_sizes: Sequence[int] | None, group: Group) -> list[int]:
+    size = chosen(group).size()
+    rows = list(split_sizes or [len(x) // size] * size)
+    if sum(rows) != len(x):
+        raise RuntimeError(
+            f"all_to_all_single: cannot split a tensor {list(x.shape)} "
+            + (f"into the sizes {rows}" if split_sizes else f"evenly among {size} ranks")
+        )
+    return [count * x.shape[1:].numel() for count in rows]
+
+
+@for_members
+def all_to_all_single(
+    output: Tensor,
+    input: Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Send each rank its rows of the input, and fill the output with those that the ranks send."""
+    counts = _counts(output, output_split_sizes, group), _counts(input, input_split_sizes, group)
+    return _begun(_C._all_to_all(chosen(group), output, input, *counts), async_op)
+
+
+@for_members
+def all_to_all(
+    output_tensor_list: Sequence[Tensor],
+    input_tensor_list: Sequence[Tensor],
+    group: Group = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Send each rank its item of the input list, and fill the output list with what they send."""
+    counts, sent_counts = (
+        [x.numel() for x in _one_for_each_rank(items, group)]
+        for items in (output_tensor_list, input_tensor_list)
+    )
+    received = output_tensor_list[0].new_empty(sum(counts))
+    handle = _C._all_to_all(
+        chosen(group), received, flattened(input_tensor_list), counts, sent_counts
+    )
+    return _begun(handle, async_op, lambda: hand_out(output_tensor_list, received.split(counts)))
+
+
+all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
+
+
+def monitored_barrier(
+    group: Group = None, timeout: Any = None, wait_all_ranks: bool = False
+) -> None:
+    """A barrier. Every collective names the rank that keeps it waiting for the group's timeout."""
+    work = barrier(group, async_op=True)
+    if work:
+        work.wait(timeout)
 
 
 def _exchange_objects(value: Any, group: Group) -> list[Any]:
@@ -217,14 +285,14 @@ def _exchange_objects(value: Any, group: Group) -> list[Any]:
     return [pickle.loads(row.numpy()) for row in pickles]
 
 
-@_for_members
+@for_members
 def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> None:
     """Fill the list with each rank's object. They travel as pickles, so trust every rank."""
     _one_for_each_rank(object_list, group)
     object_list[:] = _exchange_objects(obj, group)
 
 
-@_for_members
+@for_members
 def gather_object(
     obj: Any, object_gather_list: list[Any] | None = None, dst: int = 0, group: Group = None
 ) -> None:
@@ -235,7 +303,7 @@ def gather_object(
         cast(list[Any], object_gather_list)[:] = objects
 
 
-@_for_members
+@for_members
 def scatter_object_list(
     scatter_object_output_list: list[Any],
     scatter_object_input_list: Sequence[Any] | None = None,
@@ -249,7 +317,7 @@ def scatter_object_list(
     scatter_object_output_list[0] = objects[chosen(group).rank()]
 
 
-@_for_members
+@for_members
 def broadcast_object_list(
     object_list: list[Any], src: int = 0, group: Group = None, device: Any = None
 ) -> None:

@@ -40,6 +40,7 @@ class ProcessGroup:
     def __init__(self, handle: object, backend: str, members: Sequence[int]) -> None:
         self._handle = handle
         self.backend, self.members = backend, members
+        self.groups_by_ranks: dict[tuple[int, ...], ProcessGroup] = {}  # the job's, for its meshes
 
     def rank(self) -> int:
         return -1 if self._handle is None else _C._group_place(self)[0]
@@ -228,6 +229,40 @@ def new_group(
         return GroupMember.NON_GROUP_MEMBER
     _subgroups.append(ProcessGroup(handle, backend, members))
     return _subgroups[-1]
+
+
+def new_subgroups_by_enumeration(
+    ranks_per_subgroup_list: Sequence[Sequence[int]],
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+) -> tuple[ProcessGroup | None, list[ProcessGroup]]:
+    """This rank's group, if it is in one, and a group for each list of ranks."""
+    ranks = [rank for members in ranks_per_subgroup_list for rank in members]
+    if len(set(ranks)) != len(ranks):
+        raise ValueError(f"got the subgroups {ranks_per_subgroup_list}; a rank can be in only one")
+    groups = [new_group(members, timeout, backend) for members in ranks_per_subgroup_list]
+    return next((each for each in groups if each.rank() >= 0), None), groups
+
+
+def new_subgroups(
+    group_size: int | None = None,
+    group: ProcessGroup | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+) -> tuple[ProcessGroup | None, list[ProcessGroup]]:
+    """The same for runs of `group_size` ranks, by default as many as a machine has GPUs."""
+    members, size = chosen(group).members, group_size or novatorch.cuda.device_count()
+    if size <= 0 or len(members) % size:
+        raise ValueError(f"new_subgroups: pass a group_size that divides the {len(members)} ranks")
+    runs = [members[start : start + size] for start in range(0, len(members), size)]
+    return new_subgroups_by_enumeration(runs, timeout, backend)
+
+
+def get_node_local_rank(fallback_rank: int | None = None) -> int:
+    """This rank's number among those on its machine, as the launcher gave it."""
+    if "LOCAL_RANK" not in os.environ and fallback_rank is None:
+        raise RuntimeError("LOCAL_RANK is not set; use a launcher, or pass fallback_rank")
+    return int(os.environ.get("LOCAL_RANK", fallback_rank or 0))
 
 
 def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:

@@ -68,7 +68,7 @@ class _Pickler(pickle._Pickler):
             super().save(obj, save_persistent_id)  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, Tensor):
+        if isinstance(obj, Tensor) and not hasattr(type(obj), "_is_saved_by_reduce"):
             return self._reduce_tensor(obj)
         if isinstance(obj, StoredSparseTensor):
             layout = _Call("torch.serialization._get_layout", (obj.layout,))

@@ -1,0 +1,1 @@
+"""Wrappers that distributed training is often combined with."""
