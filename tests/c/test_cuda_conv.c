@@ -14,7 +14,8 @@ static const conv_case common_cases[] = {
     {{3, 24, 7, 9}, {40, 24, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false},
     {{2, 8, 5, 6}, {16, 8, 1, 1}, 3, 0, 1, 1, NT_BFLOAT16, false, false}, /* phases with no taps */
     {{2, 6, 4, 5, 6}, {10, 3, 2, 3, 2}, 2, 2, 2, 2, NT_FLOAT32, false, false},
-    {{2, 16, 9, 8}, {16, 1, 5, 5}, 2, 2, 1, 16, NT_BFLOAT16, false, false}};
+    {{2, 16, 9, 8}, {16, 1, 5, 5}, 2, 2, 1, 16, NT_BFLOAT16, false, false},
+    {{3, 38, 9, 14}, {38, 1, 3, 2}, 1, 3, 1, 38, NT_BFLOAT16, false, false}};
 
 /* The stand-in takes too long to compile these. */
 static const conv_case further_cases[] = {
@@ -34,6 +35,9 @@ static const conv_case further_cases[] = {
     {{3, 72, 9, 9}, {264, 6, 1, 1}, 1, 0, 1, 12, NT_BFLOAT16, false, false},
     {{2, 320, 7, 7}, {48, 160, 3, 3}, 1, 1, 1, 2, NT_BFLOAT16, false, false},
     {{2, 80, 6, 7}, {80, 10, 4, 4}, 2, 1, 1, 4, NT_BFLOAT16, true, false},
+    {{70, 96, 28, 28}, {96, 1, 7, 7}, 1, 3, 1, 96, NT_BFLOAT16, false, false},
+    {{3, 7, 14, 30}, {7, 1, 3, 3}, 2, 1, 1, 7, NT_FLOAT32, false, false},
+    {{3, 150, 99}, {150, 1, 31}, 1, 15, 1, 150, NT_FLOAT16, true, false},
     {{20, 3, 32, 32}, {64, 3, 7, 7}, 2, 3, 1, 1, NT_BFLOAT16, false, false},
     {{4, 32, 14, 14}, {64, 32, 3, 3}, 1, 1, 1, 1, NT_FLOAT16, false, false},
     {{30, 32, 24, 24}, {128, 32, 3, 3}, 1, 1, 1, 1, NT_FLOAT32, false, true},

@@ -24,8 +24,9 @@
  * may read this many arrays of the result's size. */
 enum { LEAST_FUSED_ELEMENTS = 1 << 20, MOST_ARRAYS = 2 };
 
-static const nt_conv_candidate *const candidates[] = {
-    &nt_conv_hopper, &nt_conv_thin, &nt_conv_depthwise, &nt_conv_gather, &nt_conv_cudnn};
+static const nt_conv_candidate *const candidates[] = {&nt_conv_hopper,  &nt_conv_thin,
+                                                      &nt_conv_patches, &nt_conv_depthwise,
+                                                      &nt_conv_gather,  &nt_conv_cudnn};
 
 static const nt_conv_candidate *_Atomic forced;
 static atomic_bool forced_is_set;
@@ -35,10 +36,11 @@ void nt_conv_force(const char *name) {
     for (int i = 0; name && i < NT_COUNT_OF(candidates); i++)
         if (strcmp(candidates[i]->name, name) == 0) named = candidates[i];
     if (name && !named) {
-        nt_fail(NT_ERROR_VALUE,
-                "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, thin, depthwise, gather "
-                "or cudnn",
-                name);
+        nt_fail(
+            NT_ERROR_VALUE,
+            "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, thin, patches, depthwise, "
+            "gather or cudnn",
+            name);
         return;
     }
     forced = named;
