@@ -1,8 +1,9 @@
-"""`compile` and its controls. Python always runs; its ops are recorded, fused and run as a list."""
+"""`compile` and its controls. Python always runs; its ops are recorded and run as a graph."""
 
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,7 @@ _MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cu
 class _OpenCalls(threading.local):
     def __init__(self) -> None:
         self.codes: list[Any] = []
+        self.is_in_module = False  # or in code that is not to be compiled
 
 
 _open = _OpenCalls()
@@ -37,6 +39,7 @@ def _run_eagerly(
 ) -> Any:
     """Ends the open compiled calls, runs what they recorded, and resumes them afterwards."""
     interrupted, _open.codes = _open.codes, []
+    was_in_module, _open.is_in_module = _open.is_in_module, True
     try:
         for _ in interrupted:
             _C.compile_end()
@@ -44,9 +47,25 @@ def _run_eagerly(
             _C._synchronize("cpu")  # which runs the recorded ops, and waits for nothing
         return code(*arguments, **keywords)
     finally:
-        _open.codes = interrupted
+        _open.codes, _open.is_in_module = interrupted, was_in_module
         for outer in interrupted:
             _C.compile_begin(outer)
+
+
+def _compile_outermost_modules() -> None:
+    """It leaves out those with no parameters: transforms, and losses, which join the graph."""
+    call = Module.__call__
+
+    def __call__(self: Module, *arguments: Any, **keywords: Any) -> Any:
+        if _open.is_in_module or _open.codes or next(self.parameters(), None) is None:
+            return call(self, *arguments, **keywords)
+        _open.is_in_module = True
+        try:
+            return _record(self, arguments, keywords)
+        finally:
+            _open.is_in_module = False
+
+    Module.__call__ = __call__  # type: ignore[method-assign]
 
 
 def _wrap(code: Callable[..., Any], run: Callable[..., Any]) -> Any:
@@ -142,7 +161,7 @@ def compile(
 
 
 def explain() -> str:
-    """The plans made so far: the kernels of each, what each fused, and why its list was cut."""
+    """The plans made so far: the kernels of each, what each fused, and why its graph was cut."""
     return _C.compile_report()
 
 
@@ -181,3 +200,6 @@ def cudagraph_mark_step_begin() -> None:
 
 assume_constant_result = allow_in_graph
 is_dynamo_compiling = is_exporting = is_compiling
+
+if os.environ.get("NOVATORCH_COMPILE") == "1":
+    _compile_outermost_modules()

@@ -32,6 +32,25 @@ def needs(package):
     return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
 
 
+def test_compile_gives_one_graph_for_a_step_and_the_same_weights(run):
+    source = """
+        import json, torch
+        from torch import nn
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 4))
+        optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.randn(3, 4)
+        for _ in range(3):
+            optimizer.zero_grad()
+            nn.MSELoss()(model(x), x).backward()
+            optimizer.step()
+        print(torch.compiler.explain().count("runs: 3"))
+        print(json.dumps({key: round(x.sum().item(), 4) for key, x in model.state_dict().items()}))
+    """
+    eager = run(source).stdout.splitlines()
+    assert eager[0] == "0"
+    assert run(source, "--compile", "app/main.py").stdout.splitlines() == ["1", eager[1]]
+
+
 def test_it_acts_as_python_does(run, tmp_path):
     source = (
         "import json, sys; print(json.dumps([__name__, sys.argv[1:], sys.path[0]])); sys.exit(7)"

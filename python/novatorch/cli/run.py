@@ -19,7 +19,7 @@ from novatorch import _C
 ALIASES = Path(__file__).resolve().parents[1] / "_compat" / "path"
 
 
-_SWITCHES = "--no-python", "-h", "--help"
+_SWITCHES = "--compile", "--no-python", "-h", "--help"
 _OPTIONS = "--nproc", "--nnodes", "--node-rank", "--master-addr", "--master-port"
 
 
@@ -43,6 +43,7 @@ def count_own_words(words: list[str]) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] SCRIPT [ARGS]\n       %(prog)s [OPTIONS] -m MODULE [ARGS]"
     add = parser.add_argument
+    add("--compile", action="store_true", help="compile each outermost module")
     add("--nproc", type=_number(1, 1024), metavar="N", help="start N ranks on this machine")
     add("--nnodes", type=_number(1, 8192), default=1, metavar="N", help="machines in the job")
     add("--node-rank", type=_number(0, 8191), default=0, metavar="N", help="this one's number")
@@ -70,6 +71,8 @@ def aliasing_environment() -> dict[str, str]:
 def run(arguments: argparse.Namespace) -> int:
     """Become Python, so that `__main__`, signals and the exit status are all as they would be."""
     environment = _ranks_by_pytorchs_names() | aliasing_environment()
+    if arguments.compile:
+        environment["NOVATORCH_COMPILE"] = "1"
     command = [*([] if arguments.no_python else [sys.executable]), *arguments.command_line]
     if arguments.nproc or arguments.nnodes > 1 or arguments.no_python:
         from novatorch.cli._launch import Job, launch  # here, so that one process starts sooner
