@@ -15,6 +15,7 @@ _Operand: TypeAlias = Tensor | _complex
 VERSION: str
 
 class OutOfMemoryError(RuntimeError): ...
+class OutOfRangeError(IndexError, RuntimeError): ...
 
 class Size(tuple[_int, ...]):
     def __new__(cls, sizes: Iterable[SupportsIndex] = ...) -> Self: ...
@@ -220,6 +221,8 @@ class TensorBase:
         r"""The same as nonzero()."""
     def as_strided(self, size: _int | Sequence[_int], stride: _int | Sequence[_int], storage_offset: _int | None = None) -> Tensor:
         r"""Any view of the storage."""
+    def as_strided_(self, size: _int | Sequence[_int], stride: _int | Sequence[_int], storage_offset: _int | None = None) -> Tensor:
+        r"""as_strided(), in place."""
     def as_subclass(self, cls: Any) -> Any:
         r"""A view of that class, through which gradients flow."""
     def asin(self) -> Tensor:
@@ -291,6 +294,10 @@ class TensorBase:
     def broadcast_to(self, *size: _int | Sequence[_int]) -> Tensor: ...
     def byte(self, *, memory_format: memory_format | None = None) -> Tensor:
         r"""The same as to(novatorch.uint8)."""
+    def cauchy_(self, median: _float | Tensor = 0.0, sigma: _float | Tensor = 1.0, *, generator: Any = None) -> Tensor:
+        r"""Fills the tensor with Cauchy values."""
+    def cdouble(self, *, memory_format: memory_format | None = None) -> Tensor:
+        r"""The same as to(novatorch.complex128)."""
     def ceil(self) -> Tensor:
         r"""For each value a of `input`: ceil(a)"""
     def ceil_(self) -> Tensor:
@@ -359,8 +366,6 @@ class TensorBase:
         r"""cosh(), in place."""
     def count_nonzero(self, dim: _int | Sequence[_int] | None = None) -> Tensor:
         r"""How many values along `dim` are not zero."""
-    def cov(self, *, correction: _int = 1) -> Tensor:
-        r"""The covariances of the rows."""
     def cpu(self, memory_format: memory_format | None = None) -> Tensor:
         r"""The tensor on the CPU."""
     def cross(self, other: Tensor, dim: _int | None = None) -> Tensor:
@@ -487,7 +492,7 @@ class TensorBase:
         r"""Fills the tensor with exponential values of that rate."""
     def fill_(self, value: _Operand) -> Tensor:
         r"""Sets every value."""
-    def fill_diagonal_(self, fill_value: _Operand) -> Tensor:
+    def fill_diagonal_(self, fill_value: _Operand, wrap: _bool = False) -> Tensor:
         r"""Sets the values whose indices are all equal."""
     def fix(self) -> Tensor:
         r"""For each value a of `input`: trunc(a)"""
@@ -536,6 +541,8 @@ class TensorBase:
         r"""For each value a of `input` and b of `other`, which broadcast: a >= b"""
     def ge_(self, other: _Operand) -> Tensor:
         r"""ge(), in place."""
+    def geometric_(self, p: _float | Tensor, *, generator: Any = None) -> Tensor:
+        r"""Fills the tensor with the number of trials up to the first success."""
     def ger(self, vec2: Tensor) -> Tensor:
         r"""The outer product of two vectors."""
     def get_device(self) -> _int:
@@ -849,6 +856,8 @@ class TensorBase:
         r"""Like empty(), with this tensor's dtype and device by default."""
     @overload
     def new_empty(self, *size: _int | Sequence[_int], dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None) -> Tensor: ...
+    def new_empty_strided(self, size: _int | Sequence[_int], stride: _int | Sequence[_int], *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None) -> Tensor:
+        r"""Like empty_strided(), with this tensor's dtype and device by default."""
     def new_full(self, size: _int | Sequence[_int], fill_value: _Operand, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None) -> Tensor:
         r"""Like full(), with this tensor's dtype and device by default."""
     @overload
@@ -967,11 +976,11 @@ class TensorBase:
     def reshape_as(self, other: Tensor) -> Tensor:
         r"""reshape(other.shape)."""
     @overload
-    def resize_(self, size: _int | Sequence[_int]) -> Tensor:
+    def resize_(self, size: _int | Sequence[_int], *, memory_format: memory_format | None = None) -> Tensor:
         r"""Takes another shape. If it outgrows its storage, that grows, with unset values."""
     @overload
-    def resize_(self, *size: _int | Sequence[_int]) -> Tensor: ...
-    def resize_as_(self, the_template: Tensor) -> Tensor:
+    def resize_(self, *size: _int | Sequence[_int], memory_format: memory_format | None = None) -> Tensor: ...
+    def resize_as_(self, the_template: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
         r"""resize_(the_template.shape)."""
     def resolve_conj(self) -> Tensor:
         r"""The tensor itself, since conj() is never lazy."""
@@ -1014,9 +1023,9 @@ class TensorBase:
     def scatter_add_(self, dim: _int, index: Tensor, src: Tensor) -> Tensor:
         r"""In place. Adds values at the positions along `dim` that `index` names."""
     def scatter_reduce(self, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True) -> Tensor:
-        r"""The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position."""
+        r"""The 'sum', 'mean', 'prod', 'amax' or 'amin' of what `index` sends to each position."""
     def scatter_reduce_(self, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True) -> Tensor:
-        r"""The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position."""
+        r"""The 'sum', 'mean', 'prod', 'amax' or 'amin' of what `index` sends to each position."""
     def select(self, dim: _int, index: _int) -> Tensor:
         r"""A view of one slice along `dim`, without that dimension."""
     def sgn(self) -> Tensor:
@@ -1129,6 +1138,8 @@ class TensorBase:
     def sum_to_size(self, *size: _int | Sequence[_int]) -> Tensor: ...
     def swapaxes(self, axis0: _int, axis1: _int) -> Tensor:
         r"""The same as transpose()."""
+    def swapaxes_(self, axis0: _int, axis1: _int) -> Tensor:
+        r"""The same as transpose_()."""
     def swapdims(self, dim0: _int, dim1: _int) -> Tensor:
         r"""A view with two dimensions swapped."""
     def swapdims_(self, dim0: _int, dim1: _int) -> Tensor:
@@ -1214,6 +1225,15 @@ class TensorBase:
         r"""The distinct values, or slices along `dim`, in order; if asked, also where each of the input's went, and their counts."""
     def unique_consecutive(self, return_inverse: _bool = False, return_counts: _bool = False, dim: _int | None = None) -> Any:
         r"""Like unique(), but it merges only equal neighbours."""
+    def unsafe_chunk(self, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
+        r"""At most `chunks` views along `dim`, equal but for the last."""
+    @overload
+    def unsafe_split(self, split_size: _int, dim: _int = 0) -> tuple[Tensor, ...]:
+        r"""Views along `dim`: of one size, the last perhaps smaller, or of the sizes listed."""
+    @overload
+    def unsafe_split(self, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
+    def unsafe_split_with_sizes(self, split_sizes: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
+        r"""Views of the sizes listed along `dim`."""
     def unsqueeze(self, dim: _int) -> Tensor:
         r"""Inserts a dimension of size 1."""
     def unsqueeze_(self, dim: _int) -> Tensor:
@@ -1266,6 +1286,8 @@ def _broadcast_all(group: Any, tensors: Sequence[Tensor], root: _int = 0) -> Non
     r"""Copies the root's values."""
 def _check_alike(group: Any, tensors: Sequence[Tensor]) -> None:
     r"""Raises unless all ranks' match."""
+def _cholesky_ex(a: Tensor) -> tuple[Tensor, Tensor]:
+    r"""L and the status."""
 def _compile_kernel(source: str, name: str) -> object:
     r"""A custom kernel's handle."""
 def _context_new(name: str, max_bytes: _int | None, device: Device, read_session: Any) -> object:
@@ -1276,6 +1298,8 @@ def _context_stream(context: Any) -> object:
     r"""Its stream's handle."""
 def _count_write(input: Tensor) -> None:
     r"""Raises its version."""
+def _cov(input: Tensor, correction: _int) -> Tensor:
+    r"""The covariances of the rows."""
 def _cublaslt_path() -> str | None:
     r"""Where cuBLASLt is."""
 def _cuda_architecture(device: Device) -> str:
@@ -1298,6 +1322,8 @@ def _cuda_set_device(index: _int) -> None:
     r"""Sets the thread's GPU."""
 def _current_stream(device: Device) -> object:
     r"""The current stream's handle."""
+def _cusolver_path() -> str | None:
+    r"""Where cuSOLVER is."""
 def _default_generator(device: Device) -> object:
     r"""The handle of a device's generator."""
 def _default_stream(device: Device) -> object:
@@ -1378,6 +1404,10 @@ def _launch_kernel(kernel: Any, grid: _int | Sequence[_int], block: _int | Seque
     r"""Launches it on a tuple of arguments."""
 def _local_gpu() -> _int:
     r"""The GPU that is this rank's own."""
+def _lu_factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    r"""L and U in one matrix, the pivots, and the status."""
+def _lu_solve(factors: Tensor, pivots: Tensor, b: Tensor) -> Tensor:
+    r"""X with a @ X == b, from the results of _lu_factor(a)."""
 def _make_member_lookup(tables: Any) -> Any:
     r"""A `__getattr__` that looks in the attributes with these names, in order."""
 def _make_plain_call_test(compiled_name: Any, tables: Any) -> Any:
@@ -1572,10 +1602,16 @@ def add(input: _Operand, other: _Operand, *, alpha: _Operand, out: Any = None) -
     r"""input + alpha * other."""
 @overload
 def add(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor: ...
+@overload
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _Operand = 1, out: Any = None) -> Tensor:
     r"""input + value * tensor1 / tensor2."""
+@overload
+def addcdiv(input: Tensor, value: _Operand, tensor1: Tensor, tensor2: Tensor, *, out: Any = None) -> Tensor: ...
+@overload
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _Operand = 1, out: Any = None) -> Tensor:
     r"""input + value * tensor1 * tensor2."""
+@overload
+def addcmul(input: Tensor, value: _Operand, tensor1: Tensor, tensor2: Tensor, *, out: Any = None) -> Tensor: ...
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
     r"""beta * input + alpha * mm(mat1, mat2)."""
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
@@ -1643,6 +1679,8 @@ def as_ids(input: Tensor) -> Tensor:
     r"""Ids or class labels as int64. Floats must be whole numbers."""
 def as_strided(input: Tensor, size: _int | Sequence[_int], stride: _int | Sequence[_int], storage_offset: _int | None = None, *, out: Any = None) -> Tensor:
     r"""Any view of the storage."""
+def as_strided_(input: Tensor, size: _int | Sequence[_int], stride: _int | Sequence[_int], storage_offset: _int | None = None) -> Tensor:
+    r"""as_strided(), in place."""
 def as_tensor(data: Any, dtype: _dtype | None = None, device: Device | None = None, *, out: Any = None) -> Tensor:
     r"""Like tensor(), but it shares the memory of a tensor or an array where it can."""
 def asin(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1797,7 +1835,7 @@ def compile_report_json() -> str:
 def compile_reset() -> None:
     r"""Runs what is recorded, and forgets all plans."""
 def complex(real: Tensor, imag: Tensor, *, out: Any = None) -> Tensor:
-    r"""real + imag * 1j, from float32 parts."""
+    r"""real + imag * 1j, from float32 or float64 parts."""
 def concat(tensors: Sequence[Tensor], dim: _int = 0, *, out: Any = None) -> Tensor:
     r"""Joins tensors along a dimension."""
 def concatenate(tensors: Sequence[Tensor], dim: _int = 0, *, out: Any = None) -> Tensor:
@@ -1845,8 +1883,6 @@ def count_nonzero(input: Tensor, dim: _int | Sequence[_int] | None = None, *, ou
     r"""How many values along `dim` are not zero."""
 def count_step(counters: Sequence[Tensor]) -> _int:
     r"""Adds 1 to each counter. Returns the value that all then have, or 0 if they differ."""
-def cov(input: Tensor, *, correction: _int = 1, out: Any = None) -> Tensor:
-    r"""The covariances of the rows."""
 def cross(input: Tensor, other: Tensor, dim: _int | None = None, *, out: Any = None) -> Tensor:
     r"""The cross product along `dim`, by default the first of size 3."""
 def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: _int = -100, reduction: str = 'mean', label_smoothing: _float | Tensor = 0.0) -> Tensor:
@@ -2097,6 +2133,7 @@ def index_fill(input: Tensor, dim: _int, index: Tensor, value: _Operand, *, out:
     r"""`value` in the slices along `dim` that `index` names."""
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: _bool = False, *, out: Any = None) -> Tensor:
     r"""input[indices] = values, or += for each time that an index occurs."""
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: _bool = False) -> Tensor: ...
 def index_select(input: Tensor, dim: _int, index: Tensor, *, out: Any = None) -> Tensor:
     r"""The slices along `dim` that the vector `index` names."""
 def inner(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2378,7 +2415,7 @@ def permute(input: Tensor, *dims: _int | Sequence[_int], out: Any = None) -> Ten
 def pinverse(input: Tensor, rcond: _float | Tensor = 1e-15, *, out: Any = None) -> Tensor:
     r"""linalg.pinv(input, rtol=rcond)."""
 def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
-    r"""abs * exp(angle * 1j), from float32 parts."""
+    r"""abs * exp(angle * 1j), from float32 or float64 parts."""
 def positive(input: Tensor, *, out: Any = None) -> Tensor:
     r"""`input` itself."""
 @overload
@@ -2507,7 +2544,7 @@ def scatter(input: Tensor, dim: _int, index: Tensor, src: _Operand, *, reduce: s
 def scatter_add(input: Tensor, dim: _int, index: Tensor, src: Tensor, *, out: Any = None) -> Tensor:
     r"""Adds values at the positions along `dim` that `index` names."""
 def scatter_reduce(input: Tensor, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True, out: Any = None) -> Tensor:
-    r"""The 'sum', 'mean', 'amax' or 'amin' of the values that `index` sends to each position."""
+    r"""The 'sum', 'mean', 'prod', 'amax' or 'amin' of what `index` sends to each position."""
 def searchsorted(sorted_sequence: Tensor, input: _Operand, *, out_int32: _bool = False, right: _bool = False, side: str = 'left', sorter: Tensor | None = None, out: Any = None) -> Tensor:
     r"""Where each value would go in the sorted sequence: before its equals, or on the right after them. `sorter` has the indices that sort a sequence which is not."""
 def select(input: Tensor, dim: _int, index: _int, *, out: Any = None) -> Tensor:
@@ -2694,6 +2731,14 @@ def unique_consecutive(input: Tensor, return_inverse: _bool = False, return_coun
     r"""Like unique(), but it merges only equal neighbours."""
 def unravel_index(indices: Tensor, shape: _int | Sequence[_int]) -> tuple[Tensor, ...]:
     r"""The coordinates of positions that are counted in row-major order."""
+def unsafe_chunk(input: Tensor, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
+    r"""At most `chunks` views along `dim`, equal but for the last."""
+@overload
+def unsafe_split(tensor: Tensor, split_size_or_sections: _int, dim: _int = 0) -> tuple[Tensor, ...]: ...
+@overload
+def unsafe_split(tensor: Tensor, split_size_or_sections: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
+def unsafe_split_with_sizes(input: Tensor, split_sizes: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
+    r"""Views of the sizes listed along `dim`."""
 def unscale_(gradients: Sequence[Tensor], scale: _float | Tensor) -> Tensor:
     r"""Divides the gradients by `scale`, and tells whether all are finite."""
 def unsqueeze(input: Tensor, dim: _int, *, out: Any = None) -> Tensor:
@@ -2788,6 +2833,7 @@ __all__ = [
     "argsort",
     "argwhere",
     "as_strided",
+    "as_strided_",
     "as_tensor",
     "asin",
     "asin_",
@@ -2855,7 +2901,6 @@ __all__ = [
     "cosh_",
     "cosine_similarity",
     "count_nonzero",
-    "cov",
     "cross",
     "cummax",
     "cummin",
@@ -2938,6 +2983,7 @@ __all__ = [
     "index_copy",
     "index_fill",
     "index_put",
+    "index_put_",
     "index_select",
     "inner",
     "inverse",
@@ -3132,6 +3178,9 @@ __all__ = [
     "unique",
     "unique_consecutive",
     "unravel_index",
+    "unsafe_chunk",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
     "unsqueeze",
     "var",
     "var_mean",

@@ -49,7 +49,8 @@ typedef struct {
     nt_stage prologue, epilogue;
     nt_device device;
     nt_stream *stream;
-    void *workspace; /* as many bytes as the kernel asked for; aligned to 256 on a GPU, else 64 */
+    void *workspace;   /* as many bytes as the kernel asked for; aligned to 256 on a GPU, else 64 */
+    const char *parts; /* for the profiler: the ops that are fused in it, or NULL */
 } nt_call;
 
 /* An optional operand, which the call may have left out. */

@@ -49,6 +49,13 @@ static bool bind_identity(nt_bound *bound, nt_operand in, nt_operand out) {
     return nt_bind(bound, nt_builder_finish(&builder, &value, 1, NULL), &in, &out);
 }
 
+void nt_insert_copy(nt_graph *graph, nt_step *next, const nt_operand *from, const nt_operand *to) {
+    nt_bound copy;
+    if (!bind_identity(&copy, *from, *to)) return;
+    const nt_step draft = nt_as_pointwise(&copy, "copy");
+    nt_graph_insert(graph, next, &draft);
+}
+
 bool nt_bind_sum(nt_bound *bound, const nt_operand *input, const nt_layout *like) {
     if (!input || nt_divisor_of_sum(input->step) == 0) return false;
     nt_operand totals = *input->step->out;

@@ -35,6 +35,9 @@ static inline nt_step_stage nt_as_stage(nt_bound *bound) {
     return (nt_step_stage){bound->expr, bound->in, bound->out};
 }
 
+/* A copy between operands of one shape, before the step `next` or, with NULL, at the end. */
+void nt_insert_copy(nt_graph *graph, nt_step *next, const nt_operand *from, const nt_operand *to);
+
 /* Drafts, which point into the bound expression. */
 nt_step nt_as_step(nt_bound *bound, const nt_op *op, const char *name, const void *attrs);
 nt_step nt_as_pointwise(nt_bound *bound, const char *name);

@@ -188,6 +188,7 @@ nt_call nt_call_of(const nt_graph *graph, const nt_step *step, nt_array *arrays)
                                layout->ndim, layout->dtype, step->operands[i].on_host};
     }
     return (nt_call){.name = step->name,
+                     .parts = step->parts.str,
                      .attrs = step->attrs,
                      .in = arrays,
                      .out = arrays + step->in_count,

@@ -15,6 +15,7 @@ typedef struct {
     bool is_recorded, was_written; /* by the recorded ops */
     bool has_memory;               /* it has values from before the graph */
     bool held;                     /* it can be read after the graph */
+    bool is_planned;               /* layout planning chose its order, or an op demanded it */
     int reads, writes;
     nt_operand *first_use, *last_use; /* in the order of their steps */
 } nt_buffer;

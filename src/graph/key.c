@@ -1,7 +1,7 @@
 /* The key of recorded ops, and the graph that it describes. It is a stream of words:
  *     op:       descriptor, name, in_count, out_count, each attribute of its schema, each operand
  *     operand:  storage (-1 ends an absent one), dtype, flags, ndim, offset, sizes..., strides...
- * and after the last op, for each storage its bytes and flags. */
+ * and after the last op NT_FLAG_DETERMINISTIC, and for each storage its bytes and flags. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,9 +51,10 @@ void nt_key_add_op(nt_recorded *ops, const nt_invocation *call, const bool *in_p
 }
 
 bool nt_key_complete(nt_recorded *ops) {
-    if (!nt_reserve(&ops->key, &ops->key_capacity, ops->key_length + 2 * ops->storage_count,
+    if (!nt_reserve(&ops->key, &ops->key_capacity, ops->key_length + 1 + 2 * ops->storage_count,
                     sizeof *ops->key))
         return false;
+    ops->key[ops->key_length++] = nt_flag_get(NT_FLAG_DETERMINISTIC);
     for (size_t b = 0; b < ops->storage_count; b++) {
         const nt_storage *storage = ops->storages[b];
         const bool held = storage->exposed || !nt_has_one_reference(storage);

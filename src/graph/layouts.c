@@ -91,6 +91,43 @@ bool nt_carry_layout(nt_layout *layout, const nt_layout *from, const nt_layout *
     return true;
 }
 
+/* Both layouts in the fewest dimensions, by from's falling strides. */
+static void merge_dims(nt_layout *from, nt_layout *to) {
+    int order[NT_MAX_DIMS];
+    dims_by_stride(from, order);
+    *from = reordered(from, order), *to = reordered(to, order);
+    for (int d = from->ndim - 1; d >= 0; d--) {
+        const bool merges =
+            d + 1 < to->ndim && to->strides[d] == to->strides[d + 1] * to->shape[d + 1];
+        if (!merges && from->shape[d] > 1) continue;
+        if (merges) from->shape[d + 1] = to->shape[d + 1] *= to->shape[d];
+        nt_layout_remove_dim(from, d), nt_layout_remove_dim(to, d);
+    }
+}
+
+/* Each dimension of the view must move along just one of the merged ones, and stay within it. */
+bool nt_move_view(nt_layout *view, const nt_layout *from, const nt_layout *to) {
+    nt_layout old = *from, target = *to, moved = *view;
+    if (view->dtype != from->dtype || !nt_layout_count(view)) return false;
+    merge_dims(&old, &target);
+    moved.offset = target.offset;
+    for (int d = 0; d < old.ndim; d++) {
+        const int64_t unit = old.strides[d];
+        int64_t last = view->offset / unit % old.shape[d];
+        moved.offset += last * target.strides[d];
+        for (int v = 0; v < view->ndim; v++) {
+            const int64_t steps = view->strides[v] / unit;
+            if (view->shape[v] == 1 || steps == 0 || steps >= old.shape[d]) continue;
+            if (view->strides[v] % unit) return false;
+            moved.strides[v] = steps * target.strides[d];
+            last += steps * (view->shape[v] - 1);
+        }
+        if (last >= old.shape[d]) return false;
+    }
+    *view = moved;
+    return true;
+}
+
 bool nt_across_copy(const nt_operand *operand, const nt_operand *like, nt_operand *other) {
     if (!operand || !nt_is_copy(operand->step)) return false;
     *other = operand->is_output ? *operand->step->in : *operand->step->out;

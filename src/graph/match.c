@@ -56,6 +56,10 @@ bool nt_is_copy(const nt_step *step) {
     return expr->nodes[expr->results[0]].dtype == step->out->layout.dtype && nt_expr_is_cast(expr);
 }
 
+bool nt_is_plain_copy(const nt_step *step) {
+    return nt_is_copy(step) && step->in->layout.dtype == step->out->layout.dtype;
+}
+
 double nt_divisor_of_sum(const nt_step *step) {
     if (!nt_input(step, &nt_op_reduce, 0) || step->epilogue.expr) return 0;
     const nt_reduce_attrs *attrs = step->attrs;

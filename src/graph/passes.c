@@ -18,6 +18,8 @@ typedef enum {
      * in-place ops and can count readers. */                                                      \
     X(in_place, nt_split_overwritten_buffer, EVERYWHERE)                                           \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
+    X(copies, nt_skip_copy, EVERYWHERE)                                                            \
+    X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
     X(repeated_steps, nt_share_repeated_step, EVERYWHERE)                                          \
     /* These look for lone casts and plain matmuls, which later fusion would hide. The projection  \
      * saves more than the loss alone, so it has the first pick. */                                \
@@ -45,6 +47,8 @@ typedef enum {
     X(sums, nt_fuse_sum, EVERYWHERE)                                                               \
     X(prologue, nt_fuse_prologue, ONLY_REDUCTIONS)                                                 \
     X(epilogue, nt_fuse_epilogue, ONLY_REDUCTIONS)                                                 \
+    /* An expression that has found no other op may take in gathers and a scatter. */              \
+    X(indexed_rows, nt_fuse_indexed_rows, ONLY_GPU)                                                \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
     /* Last, for the casts that nothing has taken. */                                              \
     X(batch_casts, nt_batch_casts, ONLY_GPU)

@@ -28,10 +28,13 @@ static void write_operands(nt_text *text, const char *key, const char *names,
         const nt_operand *operand = &operands[i];
         nt_operand_name name;
         if (!operand->buffer || !nt_name_of_operand(names, i, &name)) continue;
-        nt_text_printf(text, "%s{\"name\":\"%.*s\",\"buffer\":%d,\"dtype\":\"%s\",\"shape\":%s}",
+        nt_text_printf(text,
+                       "%s{\"name\":\"%.*s\",\"buffer\":%d,\"dtype\":\"%s\",\"shape\":%s,"
+                       "\"strides\":%s}",
                        written++ ? "," : "", name.length, name.text, operand->buffer->index,
                        nt_dtype_name(operand->layout.dtype),
-                       nt_ints_text(nt_layout_shape(&operand->layout)).str);
+                       nt_ints_text(nt_layout_shape(&operand->layout)).str,
+                       nt_ints_text(nt_layout_strides(&operand->layout)).str);
     }
     nt_text_printf(text, "]");
 }

@@ -50,6 +50,7 @@ bool nt_is_temporary(const nt_operand *operand);
 bool nt_is_temporary_read(const nt_operand *operand, int reads);
 /* Whether the step only copies its one input to its one output, converting the dtype or not. */
 bool nt_is_copy(const nt_step *step);
+bool nt_is_plain_copy(const nt_step *step); /* one that converts nothing */
 /* What a reduction with nothing fused into it divides its sum by. 0 for any other step. */
 double nt_divisor_of_sum(const nt_step *step);
 
@@ -64,6 +65,10 @@ bool nt_covers_buffer(const nt_operand *operand);
  * which has from's shape, into one of to's shape, such that positions that address one element
  * through `from` and `to` address one element through the two. False if there is none. */
 bool nt_carry_layout(nt_layout *layout, const nt_layout *from, const nt_layout *to);
+/* `from`, which is dense at offset 0, and `to` are layouts of one shape. Turns a view of some of
+ * from's elements into one of the same elements of `to`. False, with no change, if there is none.
+ */
+bool nt_move_view(nt_layout *view, const nt_layout *from, const nt_layout *to);
 /* The other operand of a copy, in the shape of `like`, which is `operand` as another step sees it.
  * False if the step of `operand` is no copy. */
 bool nt_across_copy(const nt_operand *operand, const nt_operand *like, nt_operand *other);

@@ -217,7 +217,8 @@ static void profile(const nt_op *op, const nt_kernel *kernel, const nt_call *cal
     sample measured = {.range = innermost_range()};
     nt_lock(&profiler.lock);
     if (profiler.options.shapes) list_shapes(call, &shapes);
-    measured.kernel = entry_for(call->name, shapes.str, on_gpu, false, NULL);
+    measured.kernel =
+        entry_for(call->parts ? call->parts : call->name, shapes.str, on_gpu, false, NULL);
     measured.cost = nt_cost_of(op, call);
     if (on_gpu)
         measured.limit_seconds =

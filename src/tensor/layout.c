@@ -82,6 +82,14 @@ static int compare_dims(int ndim, const nt_layout *const *models, int count, int
     return 0;
 }
 
+void nt_layout_pack_channels_last(nt_layout *layout) {
+    int order[NT_MAX_DIMS] = {0};
+    for (int d = 2; d < layout->ndim; d++) order[d - 1] = d;
+    order[layout->ndim - 1] = 1;
+    layout->offset = 0;
+    nt_layout_pack(layout, order);
+}
+
 void nt_layout_pack_like(nt_layout *layout, const nt_layout *const *models, int count) {
     int order[NT_MAX_DIMS];
     for (int d = 0; d < layout->ndim; d++) {

@@ -27,6 +27,8 @@ bool nt_layout_init_strided(nt_layout *layout, const char *op, nt_dtype dtype, n
                             nt_ints strides);
 /* Packs the dimensions with no gaps, order[0] outermost. */
 void nt_layout_pack(nt_layout *layout, const int *order);
+/* The same at offset 0, with dimension 1 varying fastest. */
+void nt_layout_pack_channels_last(nt_layout *layout);
 /* Packs them in the order that `models` have in memory; the first model with a view on a pair of
  * dimensions decides. The models broadcast to the layout. */
 void nt_layout_pack_like(nt_layout *layout, const nt_layout *const *models, int count);

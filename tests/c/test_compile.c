@@ -1,4 +1,7 @@
-/* Compiled calls from C: the results of eager ones, with no leak, also when a list fails. */
+/* Compiled calls from C: the results of eager ones, with no leak, also when a graph fails. */
+#define _DEFAULT_SOURCE /* NOLINT(bugprone-reserved-identifier): for putenv */
+#include <stdlib.h>
+
 #include "check.h"
 
 static nt_tensor *loss_of(nt_tensor *x, nt_tensor *weight) {
@@ -29,13 +32,16 @@ static nt_tensor *trained(bool compiled) {
 
 static void training_gives_the_same_weights(void) {
     CHECK_CLOSE(trained(true), trained(false), 0);
-    CHECK(strstr(nt_compile_report(), "add + copy + gelu"));
+    CHECK(strstr(nt_compile_report(), "add + gelu"));
     CHECK(strstr(nt_compile_report(), "runs: 3"));
     nt_compile_reset();
     CHECK(!*nt_compile_report());
 }
 
 static void a_failure_stays_with_the_unwritten_results(void) {
+    static char forced[] =
+        "NOVATORCH_FORCE_FUSION=1"; /* or the CPU would check the index at once */
+    putenv(forced);
     const size_t before = nt_memory_stats_of(NT_CPU).allocations;
     const nt_scope scope = nt_scope_begin();
     nt_tensor *table = nt_ones(NT_SHAPE(4, 8), NT_DEFAULTS);

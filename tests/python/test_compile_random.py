@@ -34,6 +34,12 @@ def project(a, b):
     return a + F.cross_entropy(a.float().tanh() @ b.float().tanh()[:, :7], labels) / 4
 
 
+def pass_messages(a, b):
+    source, target = (nt.arange(2 * SIDE, device=a.device) * step % SIDE for step in (3, 5))
+    messages = a.float()[source - 2] * b.float().reshape(-1, 4)[:, :1].sigmoid()
+    return b.float().index_add(0, target, messages + b.index_select(0, source)) / 4
+
+
 def far_apart(a, b):
     h = F.silu(a.float()) * b
     for _ in range(20):
@@ -79,6 +85,7 @@ FUSED = [
     attend,
     classify,
     project,
+    pass_messages,
     far_apart,
 ]
 EDITS = [

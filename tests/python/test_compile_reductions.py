@@ -136,3 +136,44 @@ def random_rows(seed):
 def test_random_programs_match_eager(device):
     for seed in range(2 if is_emulated(device) else 12 if device == "cuda" else 100):
         check(random_rows(seed), [(128, 128)] * 2, device)
+
+
+def pass_messages(source, target):
+    def layer(x, weights):
+        messages = x[source.to(x.device)] * weights.sigmoid()[:, None]
+        return nt.zeros_like(x).index_add(0, target.to(x.device), messages).tanh()
+
+    return layer
+
+
+@pytest.mark.parametrize("width", [24, 7])
+def test_messages_along_edges_are_never_stored(width, device):
+    source, target = nt.randint(-50, 50, (300,)).to(device), nt.randint(50, (300,)).to(device)
+    check(pass_messages(source, target), [(50, width), (300,)], device)
+    assert not ops()["index"] and not ops()["index_put"]
+    written = [out for step in steps("row_reduction") for out in step["outputs"]]
+    assert all(out["shape"][0] == 50 or out["strides"][1] == 0 for out in written)
+
+
+def test_a_table_may_have_as_many_rows_as_are_gathered(device):
+    order = nt.randperm(200).to(device)
+    check(lambda x: (x @ x.T)[order].exp2().clamp(max=3), [(200, 3)], device)
+
+
+@pytest.mark.parametrize(("source", "target"), [(50, 0), (0, -1)])
+def test_a_bad_index_of_a_fused_gather_or_scatter_raises(source, target, device):
+    layer = pass_messages(*(nt.full((300,), index, device=device) for index in (source, target)))
+    with pytest.raises(IndexError, match=f"index {source + target} "):
+        nt.compile(layer)(nt.ones(50, 24, device=device), nt.ones(300, device=device)).cpu()
+
+
+def test_a_deterministic_scatter_is_not_fused(gpu):
+    index = nt.randint(50, (300,)).cuda()
+    nt.compiler.reset()
+    for is_deterministic in False, True:
+        nt.use_deterministic_algorithms(is_deterministic)
+        try:
+            nt.compile(pass_messages(index, index))(nt.ones(50, 24).cuda(), nt.ones(300).cuda())
+        finally:
+            nt.use_deterministic_algorithms(False)
+        assert bool(ops()["index_put"]) == is_deterministic

@@ -1,6 +1,10 @@
 // Atomic updates for every dtype.
 #pragma once
 
+#ifdef NT_HAS_WGMMA
+#include "cuda/device/ptx_hopper.cuh"
+#endif
+
 // Replaces the aligned word around the element, until nobody came between. `update` takes and gives
 // wide<T>. An update that changes nothing, as most towards a maximum do, costs only a load.
 template <class T, class F> NT_DEVICE void atomic_update(T *address, F update) {
@@ -27,4 +31,13 @@ template <class T> NT_DEVICE void atomic_add(T *address, wide<T> value) {
     else if constexpr (sizeof(T) == 8) atomicAdd((uint64_t *)address, (uint64_t)value);
     else if constexpr (sizeof(T) == 4) atomicAdd((uint32_t *)address, (uint32_t)value);
     else atomic_update(address, [&](wide<T> held) { return held + value; });
+}
+
+// To an aligned packet of global memory.
+template <int N> NT_DEVICE void atomic_add(float *address, const float (&values)[N]) {
+#ifdef NT_HAS_WGMMA
+    if constexpr (N == 4) return add_four_floats((float4 *)address, values);
+#endif
+#pragma unroll
+    for (int i = 0; i < N; i++) atomicAdd(address + i, values[i]);
 }

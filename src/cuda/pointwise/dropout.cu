@@ -1,4 +1,5 @@
 // dropout: out = kept ? in * scale : 0, for contiguous floats of DTYPE.
+// dropout_mask: out = kept, as bools.
 // Tiling:  one thread for each Philox block, which decides 8 neighbours.
 // Why:     the backward pass draws the same bits again, which is cheaper than a mask in memory.
 #include "cuda/device/ptx_dependent_launch.cuh"
@@ -29,4 +30,18 @@ extern "C" __global__ void __launch_bounds__(NT_SEQUENCE_THREADS)
         values[lane] = kept ? values[lane] * (W)arguments.scale : 0;
     }
     store_some((T *)arguments.out + block * LANES, left, values);
+}
+
+extern "C" __global__ void __launch_bounds__(NT_SEQUENCE_THREADS)
+    dropout_mask(const nt_dropout_arguments arguments) {
+    follow_previous_kernel();
+    const int64_t block = thread_number(), left = arguments.count - block * LANES;
+    if (block == 0) *arguments.scale_out = (float)arguments.scale;
+    if (left <= 0) return;
+    const nt_philox_block bits = nt_philox(arguments.seed, arguments.offset, block);
+    wide<uint8_t> kept[LANES];
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++)
+        kept[lane] = nt_dropout_keeps(bits, lane, arguments.threshold);
+    store_some((uint8_t *)arguments.out + block * LANES, left, kept);
 }

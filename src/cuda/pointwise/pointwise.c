@@ -7,7 +7,8 @@
 
 enum {
     LEAST_TILED_EXTENT = 8, /* below it, most threads of a tile would idle */
-    SQUARE_ROWS = 8         /* the positions of dimension 1 that a thread of a tile takes */
+    SQUARE_ROWS = 8,        /* the positions of dimension 1 that a thread of a tile takes */
+    LEAST_COALESCED_ELEMENTS = 1 << 16 /* with fewer, a launch costs more than scattered stores */
 };
 
 typedef struct {
@@ -197,4 +198,14 @@ static void run_pointwise(const nt_call *call) {
     else launch_strided(&p, vector);
 }
 
-const nt_kernel nt_cuda_pointwise = {.run = run_pointwise};
+/* An output that lies across the first would be stored element by element. */
+static nt_fit fit(const nt_call *call) {
+    if (call->out_count == 1 || !nt_array_count(call->out)) return NT_RUNS_FASTER;
+    nt_loop loop;
+    nt_loop_plan(&loop, call->out, call->out_count, NULL, 0);
+    for (int j = 1; j < call->out_count && loop.count >= LEAST_COALESCED_ELEMENTS; j++)
+        if (loop.strides[j][0] > LEAST_TILED_EXTENT * loop.strides[0][0]) return NT_RUNS_SLOWER;
+    return NT_RUNS_FASTER;
+}
+
+const nt_kernel nt_cuda_pointwise = {.run = run_pointwise, .fit = fit};

@@ -22,6 +22,7 @@ typedef struct {
     nt_pointwise_variant pointwise;
     uint8_t kinds[NT_EXPR_MAX_RESULTS];   /* nt_result */
     uint8_t feedback[NT_EXPR_MAX_INPUTS]; /* 1 + the output that an input is, or 0 */
+    uint8_t indices[NT_OPERANDS];         /* as in the attributes, but for each operand in turn */
 } variant;
 
 typedef struct {
@@ -42,25 +43,37 @@ static void write_source(nt_text *source, const void *key) {
     nt_text_printf(source, "\n#define NT_FEEDBACK(X)");
     for (int i = 0; i < expr->input_count; i++)
         if (v->feedback[i]) nt_text_printf(source, " X(%d, %d)", v->feedback[i] - 1, i);
-    nt_text_printf(source, "\n#include \"cuda/reduce/row_reduction.cuh\"\n");
+    nt_text_printf(source, "\n#define NT_INDEX_OF(o) (");
+    for (int o = 0; o < NT_OPERANDS; o++)
+        if (v->indices[o]) nt_text_printf(source, "o == %d ? %d : ", o, v->indices[o]);
+    nt_text_printf(source, "0)\n#include \"cuda/reduce/row_reduction.cuh\"\n");
 }
 
 static void describe_operands(const nt_call *call, plan *p) {
     const nt_row_reduction_attrs *attrs = call->attrs;
     variant *v = &p->variant;
     int stored_count = 0;
-    nt_array stored[NT_EXPR_MAX_RESULTS];
+    nt_array stored[NT_EXPR_MAX_RESULTS], in[NT_EXPR_MAX_INPUTS];
+    nt_call matrices = *call; /* without the indices, or a table's third dimension */
+    matrices.in = in, matrices.in_count = attrs->expr->input_count;
+    for (int i = 0; i < matrices.in_count; i++) {
+        in[i] = call->in[i];
+        if ((v->indices[call->out_count + i] = attrs->indices[i])) in[i].ndim = 2;
+    }
     for (int j = 0; j < call->out_count; j++) {
         const bool of_row = call->out[j].strides[1] == 0;
         if (attrs->divisors[j] != 0)
             v->kinds[j] = of_row ? NT_RESULT_ROW_SUM : NT_RESULT_COLUMN_SUM;
         else v->kinds[j] = of_row ? NT_RESULT_OF_ROW : NT_RESULT_FULL;
+        if ((v->indices[j] = attrs->indices[NT_EXPR_MAX_INPUTS + j]))
+            v->kinds[j] = NT_RESULT_SCATTERED;
         v->pointwise.output_dtypes[j] = (uint8_t)call->out[j].dtype;
         p->column_sums += v->kinds[j] == NT_RESULT_COLUMN_SUM;
-        if (v->kinds[j] == NT_RESULT_FULL) stored[stored_count++] = call->out[j];
+        stored[stored_count] = call->out[j], stored[stored_count].ndim = 2;
+        stored_count += v->kinds[j] == NT_RESULT_FULL || v->indices[j];
     }
-    nt_cuda_choose_row_accesses(&v->pointwise, call, stored, stored_count, p->width);
-    for (int i = 0; i < call->in_count; i++)
+    nt_cuda_choose_row_accesses(&v->pointwise, &matrices, stored, stored_count, p->width);
+    for (int i = 0; i < matrices.in_count; i++)
         for (int j = 0; j < call->out_count; j++)
             if (v->kinds[j] == NT_RESULT_ROW_SUM && call->in[i].data == call->out[j].data) {
                 v->feedback[i] = (uint8_t)(1 + j);
@@ -68,11 +81,16 @@ static void describe_operands(const nt_call *call, plan *p) {
             }
 }
 
+static int64_t rows_of(const nt_call *call) {
+    const int inputs = ((const nt_row_reduction_attrs *)call->attrs)->expr->input_count;
+    return call->in_count > inputs ? call->in[inputs].shape[0] : call->out->shape[0];
+}
+
 static bool make_plan(const nt_call *call, plan *p) {
     const nt_cuda_device *device = nt_cuda_device_of(call);
     if (!device) return false;
     *p = (plan){.variant.pointwise.expr = ((const nt_row_reduction_attrs *)call->attrs)->expr,
-                .rows = call->out->shape[0],
+                .rows = rows_of(call),
                 .width = call->out->shape[1]};
     describe_operands(call, p);
     const int share = p->width > (int64_t)HELD_VALUES * NT_ROW_REDUCTION_THREADS ? 2 : 1;
@@ -109,14 +127,24 @@ static void run(const nt_call *call) {
     const nt_row_reduction_attrs *attrs = call->attrs;
     plan p;
     if (!make_plan(call, &p)) return;
-    const int count = call->out_count + call->in_count;
-    nt_row_reduction_arguments args = {p.rows, (int)(p.width / p.variant.pointwise.vector), {{0}}};
+    const int count = call->out_count + attrs->expr->input_count;
+    nt_row_reduction_arguments args = {.rows = p.rows,
+                                       .packets = (int)(p.width / p.variant.pointwise.vector),
+                                       .sink = {nt_cuda_device_of(call)->fault, call->name}};
     char *partials[NT_EXPR_MAX_RESULTS] = {0};
     for (int o = 0, sums = 0; o < count; o++) {
         const bool is_output = o < call->out_count;
         const nt_array *array = is_output ? &call->out[o] : &call->in[o - call->out_count];
         args.operands[o].word = nt_operand_word(array);
         args.operands[o].row_stride = array->on_host ? 0 : array->strides[0];
+        const int k = p.variant.indices[o] - 1;
+        if (k >= 0) {
+            const nt_array *index = &call->in[attrs->expr->input_count + k];
+            args.indices[k].rows = index->data;
+            args.indices[k].stride = index->strides[0];
+            args.indices[k].table_rows = array->shape[0];
+            args.indices[k].wrap = attrs->wraps >> k & 1 ? array->shape[0] : 0;
+        }
         if (is_output) args.operands[o].divisor = (float)attrs->divisors[o];
         if (!is_output || p.variant.kinds[o] != NT_RESULT_COLUMN_SUM) continue;
         partials[o] = (char *)call->workspace + (size_t)sums++ * partial_bytes(&p);
@@ -130,7 +158,9 @@ static void run(const nt_call *call) {
 }
 
 static nt_fit fit(const nt_call *call) {
-    const int64_t rows = call->out->shape[0], width = call->out->shape[1];
+    const int64_t rows = rows_of(call), width = call->out->shape[1];
+    for (int j = 0; j < call->out_count; j++)
+        if (call->out[j].ndim > 2 && nt_flag_get(NT_FLAG_DETERMINISTIC)) return NT_CANNOT_RUN;
     if (width > MOST_WIDTH) return NT_CANNOT_RUN;
     return rows >= LEAST_ROWS && width >= LEAST_WIDTH ? NT_RUNS_FASTER : NT_RUNS_SLOWER;
 }

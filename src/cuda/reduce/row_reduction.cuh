@@ -1,10 +1,12 @@
 // row_reduction: an expression over [rows, width] that may use the sums of its own rows.
 // Generated text comes first, as for pointwise.cuh. It also gives NT_RESULTS, with the kind of
-// each, and NT_FEEDBACK, the inputs that are row sums. UNROLL is how many packets a thread holds.
+// each, and NT_FEEDBACK, the inputs that are row sums, and NT_INDEX_OF an operand.
+// UNROLL is how many packets a thread holds.
 // Tiling:  the threads of one threadIdx.y share a row, which stays in their registers. The grid
 //          goes through the rows, and each thread keeps the sums of its columns as it goes.
 // Why:     the whole expression is evaluated for each row sum in turn, and again for the rest. The
 //          compiler drops what each round does not need, so one expression serves them all.
+#include "cuda/device/atomic.cuh"
 #include "cuda/device/team.cuh"
 #include "cuda/pointwise/pointwise_operands.cuh"
 #include "cuda/reduce/row_reduction_args.h"
@@ -17,22 +19,35 @@ NT_DEVICE int packet_of(int n) { return threadIdx.x + n * blockDim.x; }
 struct held_row {
     const arguments &args;
     const int64_t row;
+    int64_t rows[NT_OPERANDS]; // of each operand
+    bool is_valid = true;      // whether its indices are
     inputs<VECTOR> held[UNROLL];
 
     NT_DEVICE bool exists(int n) const { return row < args.rows && packet_of(n) < args.packets; }
 
     template <class T> NT_DEVICE T *start_of(int output) const {
-        return (T *)args.operands[output].word + row * args.operands[output].row_stride;
+        return (T *)args.operands[output].word + rows[output] * args.operands[output].row_stride;
     }
 
     // A place outside the matrix gets the values of the last one inside.
     NT_DEVICE held_row(const arguments &args, int64_t row) : args(args), row(row) {
 #pragma unroll
+        for (int o = 0; o < NT_OPERANDS; o++) {
+            rows[o] = min(row, args.rows - 1);
+            if (NT_INDEX_OF(o) == 0) continue;
+            const auto &index = args.indices[max(NT_INDEX_OF(o) - 1, 0)];
+            const int64_t given = index.rows[rows[o] * index.stride];
+            rows[o] = given < 0 ? given + index.wrap : given;
+            if ((uint64_t)rows[o] < (uint64_t)index.table_rows) continue;
+            report_bad_index(args.sink, given, index.table_rows);
+            rows[o] = 0, is_valid = false;
+        }
+#pragma unroll
         for (int n = 0; n < UNROLL; n++) {
             const int column = min(packet_of(n), args.packets - 1) * VECTOR;
             held[n].load([&](int o) { return args.operands[o].word; },
                          [&](int o, int access) {
-                             return min(row, args.rows - 1) * args.operands[o].row_stride +
+                             return rows[o] * args.operands[o].row_stride +
                                     (access == NT_ACCESS_RUN ? column : 0);
                          });
         }
@@ -72,6 +87,12 @@ struct held_row {
         T *start = start_of<T>(OUTPUT);
         if constexpr (KIND == NT_RESULT_FULL)
             packet<T, VECTOR>::pack(values).store_global(start + packet_of(n) * VECTOR);
+        if constexpr (KIND == NT_RESULT_SCATTERED) {
+            float added[VECTOR];
+#pragma unroll
+            for (int lane = 0; lane < VECTOR; lane++) added[lane] = values[lane];
+            if (is_valid) atomic_add(start + packet_of(n) * VECTOR, added);
+        }
         if constexpr (KIND == NT_RESULT_OF_ROW)
             if (packet_of(n) == 0) *start = narrow<T>(values[0]);
     }

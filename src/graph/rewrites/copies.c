@@ -1,9 +1,24 @@
-/* A step whose result is only copied somewhere writes it there. That is how attention comes to put
- * its gradients straight into those of a packed projection. */
+/* Copies that need not be made. */
 #include "graph/rewrite.h"
 
 enum { MOST_OUTPUTS = 8 };
 
+/* What reads an exact copy of a value that never changes can read that value. */
+nt_step *nt_skip_copy(nt_graph *graph, nt_step *copy) {
+    (void)graph;
+    if (!nt_is_plain_copy(copy) || !nt_is_temporary(copy->out) || copy->out->buffer->has_memory ||
+        !nt_covers_buffer(copy->in) || copy->in->buffer->has_memory ||
+        !nt_same_strides(&copy->in->layout, &copy->out->layout) ||
+        !nt_is_unchanged_since(copy->in->buffer->last_use, copy) ||
+        copy->in->buffer->last_use->is_output)
+        return NULL;
+    while (copy->out->next_use) nt_operand_set_buffer(copy->out->next_use, copy->in->buffer);
+    nt_step_remove(copy);
+    return NULL;
+}
+
+/* A step whose result is only copied somewhere writes it there. That is how attention comes to put
+ * its gradients straight into those of a packed projection. */
 nt_step *nt_forward_copy(nt_graph *graph, nt_step *copy) {
     const nt_operand *made = nt_is_copy(copy) ? nt_producer(copy->in) : NULL;
     nt_operand target;

@@ -1,7 +1,6 @@
 /* A sum along rows grows into one kernel with the pointwise steps and the other sums around it.
  * That is how a norm that was written by hand, or its gradient, reads its rows once. */
-#include "dispatch/attrs/row_reduction.h"
-#include "graph/bound.h"
+#include "graph/rewrites/row_reduction.h"
 
 /* The operand's elements as [rows, width], or one for each row if that is all that it has. */
 static nt_layout matrix_for(const nt_operand *operand, const int64_t *shape) {
@@ -13,8 +12,7 @@ static nt_layout matrix_for(const nt_operand *operand, const int64_t *shape) {
     return matrix;
 }
 
-/* A pointwise step or a sum, in the shape of the matrix, if the op's contract allows it. */
-static bool bind_step(nt_bound *bound, const nt_step *step, const int64_t *shape) {
+bool nt_bind_rows(nt_bound *bound, const nt_step *step, const int64_t *shape) {
     if (!nt_is_pointwise(step) && nt_divisor_of_sum(step) == 0) return false;
     const nt_operand *widest = nt_is_pointwise(step) ? step->out : step->in;
     const nt_layout like = matrix_for(widest, shape),
@@ -39,7 +37,7 @@ static bool bind_step(nt_bound *bound, const nt_step *step, const int64_t *shape
 static nt_step *grow(nt_graph *graph, nt_step *step, const nt_bound *group,
                      const nt_operand *link) {
     nt_bound other, both;
-    if (!link || !bind_step(&other, link->step, group->out->layout.shape) ||
+    if (!link || !nt_bind_rows(&other, link->step, group->out->layout.shape) ||
         !nt_join(&both, link->is_output ? &other : group, link->is_output ? group : &other))
         return NULL;
     nt_row_reduction_attrs attrs = {.expr = both.expr};
@@ -55,7 +53,7 @@ nt_step *nt_grow_row_reduction(nt_graph *graph, nt_step *step) {
     } else {
         const int64_t rows = nt_divisor_of_sum(step) != 0 ? nt_layout_count(&step->out->layout) : 0;
         const int64_t shape[] = {rows, rows ? nt_layout_count(&step->in->layout) / rows : 0};
-        if (shape[1] < 2 || !bind_step(&group, step, shape) || group.out->layout.strides[1])
+        if (shape[1] < 2 || !nt_bind_rows(&group, step, shape) || group.out->layout.strides[1])
             return NULL;
     }
     nt_step *grown = NULL;
