@@ -120,7 +120,7 @@ def _built_in(name: str) -> Kernel:
     elif name in _FUNCTIONAL:
         found = getattr(novatorch.nn.functional, name)
     else:
-        found = vars(novatorch).get(name) or getattr(Tensor, name, None)
+        found = getattr(novatorch, name, None) or getattr(Tensor, name, None)
     if not callable(found):
         raise NotImplementedError(f"novatorch does not have ops.aten.{name}")
     kernel: Kernel = found

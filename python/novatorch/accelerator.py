@@ -14,6 +14,7 @@ from novatorch.cuda import (
     set_stream,
     synchronize,
 )
+from novatorch.cuda import device as device_index
 from novatorch.cuda import mem_get_info as get_memory_info
 from novatorch.cuda import set_device as set_device_index
 
@@ -22,6 +23,7 @@ __all__ = [
     "current_device_index",
     "current_stream",
     "device_count",
+    "device_index",
     "empty_cache",
     "get_memory_info",
     "is_available",

@@ -49,3 +49,16 @@ def test_a_disabled_function_is_left_out_of_the_graph():
     nt.testing.assert_close(y, (x.sin() + 1).cos().erf().exp() * 2)
     report = nt.compiler.explain()
     assert "sin" in report and "exp" in report and "erf" not in report
+
+
+def test_autocast_is_off_for_devices_of_other_makers():
+    with nt.autocast("mps", enabled=False):
+        assert not any(map(nt.is_autocast_enabled, ["cpu", "mps", "xpu"]))
+
+
+def test_autocast_can_be_set_without_a_block():
+    with nt.autocast("cpu", enabled=False):
+        nt.set_autocast_dtype("cpu", nt.float16)
+        nt.set_autocast_enabled("cpu", True)
+        assert (nt.eye(2) @ nt.eye(2)).dtype == nt.float16
+    assert not nt.is_autocast_enabled("cpu")

@@ -136,3 +136,12 @@ def test_the_benchmark_prints_a_checked_table():
     size, dtype, rate = (cell.strip() for cell in table.splitlines()[-1].split("|")[1:4])
     assert (size, dtype) == ("40 x 24 x 33", "float32")
     assert float(rate) > 0
+
+
+def test_out_dtype_keeps_the_sums_of_16_bit_products(device):
+    x = nt.tensor([[256.0, 1]], dtype=nt.bfloat16, device=device)
+    ones, wide = nt.ones_like(x).T, nt.float32
+    assert nt.mm(x, ones, out_dtype=wide).item() == 257
+    assert nt.baddbmm(x[:, 1:], x[None], ones[None], wide, alpha=2).item() == 515
+    with pytest.raises(RuntimeError):
+        nt.mm(x.float(), ones.float(), out_dtype=nt.float16)

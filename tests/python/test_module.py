@@ -281,3 +281,11 @@ def test_a_compiled_module_has_the_mode_and_the_items_of_the_original():
 def test_a_pretrained_embedding_may_hold_integers():
     table = novatorch.nn.Embedding.from_pretrained(novatorch.tensor([[1, 2]]))
     assert table(novatorch.tensor(0)).tolist() == [1, 2]
+
+
+def test_a_prefix_is_stripped_from_a_state_dict(fw):
+    model = fw.nn.Sequential(fw.nn.BatchNorm1d(2))
+    state = fw.nn.ModuleDict({"module": model}).state_dict()
+    fw.nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")
+    assert list(state) == list(model.state_dict())
+    assert state._metadata == model.state_dict()._metadata

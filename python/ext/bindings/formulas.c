@@ -24,6 +24,8 @@ BINDING(
 BINDING(FUNCTION | METHOD, "round(Tensor input, *, int decimals) -> Tensor",
         "Rounds to whole numbers or to that many decimals. Halves go to even.",
         nt_round_to(TENSOR(0), INT(1)))
+BINDING(METHOD, "round_(Tensor input, *, int decimals) -> Tensor", "",
+        nt_copy_(TENSOR(0), nt_round_to(TENSOR(0), INT(1)), false))
 BINDING(FUNCTION | METHOD | IN_PLACE, "logit(Tensor input, float eps) -> Tensor",
         "log(input / (1 - input)), with `input` kept `eps` away from 0 and 1 if that is given.",
         clamped_logit(TENSOR(0), FLOAT(1)))
@@ -48,7 +50,11 @@ BINDING(FUNCTION | METHOD | IN_PLACE, "digamma(Tensor input) -> Tensor",
             "The " name " window of signal processing.",                               \
             FACTORY(2, nt_cosine_window(INT(0), BOOL(1), __VA_ARGS__, OPTIONS(2))))
 WINDOW_BINDING("hann", 0.5, 0.5, 0)
-WINDOW_BINDING("hamming", 0.54, 0.46, 0)
+BINDING(FUNCTION,
+        "hamming_window(int window_length, bool periodic=True, float alpha=0.54, float beta=0.46, "
+        "*, " FACTORY_KEYWORDS ") -> Tensor",
+        "The hamming window of signal processing: alpha - beta * cos.",
+        FACTORY(4, nt_cosine_window(INT(0), BOOL(1), FLOAT(2), FLOAT(3), 0, OPTIONS(4))))
 WINDOW_BINDING("blackman", 0.42, 0.5, 0.08)
 
 #define CLOSENESS \
@@ -71,6 +77,8 @@ NT_UNARY_FORMULAS(UNARY_FORMULA_BINDING)
             "For each value a of `input` and b of `other`, which broadcast: " formula,      \
             nt_##name(TENSOR(0), TENSOR(1)))
 NT_BINARY_FORMULAS(BINARY_FORMULA_BINDING)
+BINDING(FUNCTION | METHOD | IN_PLACE, "heaviside(Tensor input, *, Tensor values) -> Tensor", "",
+        nt_heaviside(TENSOR(0), TENSOR(1)))
 
 BINDING(FUNCTION | PROPERTY, "real(Tensor input) -> Tensor", "A view of the real parts.",
         nt_real(TENSOR(0)))

@@ -68,6 +68,28 @@ ADDED_PRODUCT_BINDING(baddbmm, bmm, "batch1", "batch2")
 ADDED_PRODUCT_BINDING(addmv, mv, "mat", "vec")
 ADDED_PRODUCT_BINDING(addr, outer, "vec1", "vec2")
 
+/* An operand of a product that has an `out_dtype`. */
+static nt_tensor *widened(nt_tensor *x, nt_dtype dtype) {
+    if (dtype == nt_dtype_of(x) || (dtype == NT_FLOAT32 && nt_dtype_is_float(nt_dtype_of(x)) &&
+                                    nt_dtype_size(nt_dtype_of(x)) == 2))
+        return nt_cast(x, dtype);
+    return nt_fail(NT_ERROR_DTYPE,
+                   "got out_dtype=%s for %s; pass that dtype, or float32 for 16-bit floats",
+                   nt_dtype_name(dtype), nt_dtype_name(nt_dtype_of(x)));
+}
+
+#define WIDE_BINDINGS(name, added, first, second)                                         \
+    BINDING(FUNCTION, #name "(Tensor input, Tensor mat2, dtype out_dtype) -> Tensor", "", \
+            nt_##name(widened(TENSOR(0), DTYPE(2)), widened(TENSOR(1), DTYPE(2))))        \
+    BINDING(FUNCTION,                                                                     \
+            #added "(Tensor input, Tensor " first ", Tensor " second                      \
+                   ", dtype out_dtype, *, float beta=1, float alpha=1) -> Tensor",        \
+            "",                                                                           \
+            nt_##added(widened(TENSOR(0), DTYPE(3)), widened(TENSOR(1), DTYPE(3)),        \
+                       widened(TENSOR(2), DTYPE(3)), FLOAT(4), FLOAT(5)))
+WIDE_BINDINGS(mm, addmm, "mat1", "mat2")
+WIDE_BINDINGS(bmm, baddbmm, "batch1", "batch2")
+
 BINDING(FUNCTION, "einsum(str equation, Tensor... operands) -> Tensor",
         "Einstein summation, such as 'bij,bjk->bik'.", nt_einsum(TEXT(0), TENSORS(1)))
 BINDING(INTERNAL, "_tensordot(Tensor a, Tensor b, int count) -> Tensor",

@@ -19,6 +19,8 @@ __all__ = [
     "get_autocast_gpu_dtype",
     "is_autocast_cpu_enabled",
     "is_autocast_enabled",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
 ]
 
 _NARROW_DTYPES = _types.DTYPES["float16"], _types.DTYPES["bfloat16"]
@@ -29,14 +31,38 @@ def is_autocast_available(device_type: str) -> bool:
     return device_type in ("cpu", "cuda")
 
 
+def _get_mode(device_type: str) -> tuple[bool, _types.dtype]:
+    """Autocast is off for another maker's device, where no tensor can be."""
+    if device_type in _types._FOREIGN_DEVICE_TYPES:
+        return False, _NARROW_DTYPES[0]
+    return _C._get_autocast(device_type)
+
+
+def _set_mode(device_type: str, enabled: bool, dtype: _types.dtype) -> tuple[bool, _types.dtype]:
+    if device_type in _types._FOREIGN_DEVICE_TYPES:
+        return _get_mode(device_type)
+    return _C._set_autocast(device_type, enabled, dtype)
+
+
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
+    """Turns autocast on or off for this thread. A lone argument is `enabled`, for "cuda"."""
+    kind, is_on = ("cuda", device_type) if enabled is None else (str(device_type), enabled)
+    _set_mode(kind, bool(is_on), get_autocast_dtype(kind))
+
+
+def set_autocast_dtype(device_type: str, dtype: _types.dtype) -> None:
+    """Sets the dtype that autocast lowers to on that type of device."""
+    _set_mode(device_type, is_autocast_enabled(device_type), dtype)
+
+
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether this thread is inside autocast for that type of device."""
-    return _C._get_autocast(device_type)[0]
+    return _get_mode(device_type)[0]
 
 
 def get_autocast_dtype(device_type: str) -> _types.dtype:
     """The dtype that autocast lowers to on that type of device."""
-    return _C._get_autocast(device_type)[1]
+    return _get_mode(device_type)[1]
 
 
 def get_autocast_gpu_dtype() -> _types.dtype:
@@ -85,16 +111,16 @@ class autocast(Mode):
     def __enter__(self) -> Self:
         is_narrow = self.fast_dtype in _NARROW_DTYPES
         dtype = self.fast_dtype if is_narrow else get_autocast_dtype(self.device)
-        self._outer.append(_C._set_autocast(self.device, self._enabled, dtype))
+        self._outer.append(_set_mode(self.device, self._enabled, dtype))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _C._set_autocast(self.device, *self._outer.pop())
+        _set_mode(self.device, *self._outer.pop())
 
 
 def current_autocast(device_type: str) -> autocast:
     """A context that brings back the present mode of that type of device."""
-    enabled, dtype = _C._get_autocast(device_type)
+    enabled, dtype = _get_mode(device_type)
     return autocast(device_type, dtype, enabled)
 
 

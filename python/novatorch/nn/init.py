@@ -16,6 +16,8 @@ _GAINS = {**dict.fromkeys(_LINEAR.split(), 1), "tanh": 5 / 3, "relu": math.sqrt(
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that keeps the variance through a nonlinearity. `param` is a leaky slope."""
     if nonlinearity == "leaky_relu":
+        if isinstance(param, bool) or not isinstance(param, int | float | None):
+            raise ValueError(f"calculate_gain: negative_slope {param} not a valid number")
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     if nonlinearity not in _GAINS:
         raise ValueError(f"Unsupported nonlinearity {nonlinearity}")

@@ -36,6 +36,10 @@ def _window(
         raise ValueError(f"a window cannot have a length of {length}")
     wants_gradient = options.pop("requires_grad", False)
     window, span = novatorch.zeros(length, **options), length - 1 if sym or length == 1 else length
+    if not window.is_floating_point() or window.layout != novatorch.strided:
+        raise ValueError(
+            f"a window is a strided tensor of floats, not {window.layout} {window.dtype}"
+        )
     offsets = novatorch.arange(length, dtype=novatorch.float64, device=window.device) - span / 2
     return window.copy_(shape(offsets, max(span, 1))).requires_grad_(wants_gradient)
 
@@ -48,6 +52,9 @@ def _positive(name: str, value: float) -> float:
 
 def general_cosine(M: int, *, a: Iterable[float], **options: Any) -> Tensor:
     """The sum of a[k] times the cosine that has k periods in the window."""
+    a = list(a)
+    if not a:
+        raise ValueError("general_cosine: got no coefficients; pass one or more")
 
     def shape(x: Tensor, span: int) -> Any:
         waves = (weight * (2 * math.pi * k / span * x).cos() for k, weight in enumerate(a))

@@ -22,7 +22,9 @@ def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def widened(*args: Operand, **kwargs: Operand) -> Tensor:
         operands = [*args, *kwargs.values()]
-        like = max((x for x in operands if isinstance(x, Tensor)), key=lambda x: x.ndim)
+        like = max((x for x in operands if isinstance(x, Tensor)), key=Tensor.dim, default=None)
+        if like is None:
+            raise TypeError(f"{function.__name__}: got only numbers; pass a tensor")
         dtype = _C.result_type(operands[0], operands[-1])
         wide = _C.broadcast_tensors(
             [_C.as_tensor(x, like.double().dtype, like.device) for x in operands]

@@ -152,7 +152,62 @@ def mapped(fw, x, y):
     return x.clone().map_(y, max), x.clone().map2_(y, x, lambda a, b, c: a * b - c)
 
 
+def aten_layers(fw, x, weight):
+    grid = fw.affine_grid_generator(weight[:2, :2, 0, :], (2, 3, 4, 4), False)
+    scale, table = weight[0, 0, 0], weight[0, 0]
+    return (
+        fw.batch_norm(x, scale, None, None, None, True, 0.1, 1e-5, False),
+        fw.instance_norm(x, None, scale, None, None, True, 0.1, 1e-5, False),
+        fw.native_layer_norm(x.detach(), [5, 4], None, None, 1e-5),
+        [fw.convolution(x, weight, None, [2], [1], [1], back, [0], 1) for back in (False, True)],
+        fw.grid_sampler(x.detach(), grid.detach(), 2, 1, True),
+        fw.embedding(table, (x[0] > 0).long(), 1),
+        fw.adaptive_max_pool1d(x[0], 3),
+        (fw.constant_pad_nd(x, [1, -1], 2), fw.native_channel_shuffle(x.detach(), 3)),
+        (fw.frobenius_norm(x, [1, 2]), fw.nuclear_norm(table), fw.norm_except_dim(x, 2, 1)),
+        [
+            drop(x, 0.5, False)
+            for drop in (fw.alpha_dropout, fw.feature_alpha_dropout, fw.feature_dropout)
+        ],
+        fw.nan_to_num_(fw.clamp_min_(fw.clamp_max_(x.clone(), 1), 0)),
+    )
+
+
+def cells(fw, x, h, weight):
+    return (
+        fw.lstm_cell(x, (h, h.sin()), weight, weight.cos()),
+        fw.gru_cell(x, h, weight[:9], weight[3:], weight[:9, 0], weight[:9, 1]),
+        [cell(x, h, weight[:3], weight[3:6]) for cell in (fw.rnn_relu_cell, fw.rnn_tanh_cell)],
+    )
+
+
+def later_arguments(fw, x):
+    signal, window = x.flatten().float(), fw.hamming_window(6, False, 0.6, 0.4, device=x.device)
+    spectra = fw.stft(signal * (1 + 2j), 6, 2, window=window)
+    return (
+        x.detach().clone().round_(decimals=1),
+        x.detach().heaviside(values=x.detach()),
+        fw.stft(signal, 8, 2, 6, window, False, return_complex=True, align_to_window=True),
+        fw.istft(spectra, 6, 2, window=window, return_complex=True),
+    )
+
+
+def static_keys(fw, x, weight, keys):
+    projections = weight, None, None, None, False, 0.0, weight[:4], None
+    return fw.nn.functional.multi_head_attention_forward(
+        x, x, x, 4, 2, *projections, static_k=keys, static_v=keys.cos()
+    )
+
+
 CASES = {
+    "static-keys": Case(
+        static_keys, (3, 2, 4), (12, 4), (4, 5, 2), skip="0-d empty int64 bfloat16"
+    ),
+    "aten-layers": Case(
+        aten_layers, (2, 3, 5, 4), (3, 3, 3, 3), skip="0-d empty int64 bfloat16", tolerance=5
+    ),
+    "cells": Case(cells, (2, 3), (2, 3), (12, 3), skip="0-d int64"),
+    "later-arguments": Case(later_arguments, SHAPE, skip="0-d empty int64 bfloat16 float64"),
     "float_power": Case(
         lambda fw, x, y: (x.float_power(y), fw.float_power(2, y)), positive(SHAPE), (4,)
     ),

@@ -9,6 +9,7 @@ Each is composed of other ops. `Tensor` has those that are methods too, through 
 from novatorch._core import _out, _overrides
 from novatorch._core.rare import (
     arithmetic,
+    aten,
     control_flow,
     counting,
     differences,
@@ -21,6 +22,7 @@ from novatorch._core.rare import (
     views,
 )
 from novatorch._core.rare.arithmetic import *
+from novatorch._core.rare.aten import *
 from novatorch._core.rare.control_flow import *
 from novatorch._core.rare.counting import *
 from novatorch._core.rare.differences import *
@@ -35,6 +37,7 @@ from novatorch._core.rare.views import *
 FUNCTIONS = {name: getattr(control_flow, name) for name in control_flow.__all__}
 for _family in (
     arithmetic,
+    aten,
     counting,
     differences,
     fake_quantize,
@@ -46,6 +49,6 @@ for _family in (
     views,
 ):
     _functions = {name: getattr(_family, name) for name in _family.__all__}
-    _out.accept_out(_functions.values())
+    _out.accept_out(set(_functions.values()))
     _overrides.make_overridable(_functions)
     FUNCTIONS |= _functions

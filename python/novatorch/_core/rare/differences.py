@@ -43,7 +43,10 @@ def gradient(
 ) -> tuple[Tensor, ...]:
     """The derivative along each dimension. A `spacing` is a step, or a vector of coordinates."""
     dims = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    spacing = 1 if spacing is None else spacing
     spacings = spacing if isinstance(spacing, Sequence) else [spacing] * len(dims)
+    if len({along % max(input.ndim, 1) for along in dims}) < len(dims):
+        raise RuntimeError(f"gradient: a dimension appears twice in {list(dims)}")
     if edge_order not in (1, 2) or len(spacings) != len(dims):
         raise RuntimeError(
             f"gradient: got edge_order={edge_order}, and {len(spacings)} spacings for {len(dims)} "

@@ -62,10 +62,15 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
+    align_to_window: bool | None = None,
 ) -> Tensor:
     """The spectra [..., frequencies, frames] of windows of a signal [time] or [batch, time]."""
     if return_complex is None and not input.is_complex():
         raise RuntimeError("stft: for a real signal, pass return_complex=True")
+    if align_to_window is not None and center:
+        raise RuntimeError("stft: align_to_window is for center=False")
+    if align_to_window:  # the frames that fit are those whose window does
+        input = _C.pad(input, [(n_fft - (win_length or n_fft)) // 2] * 2)
     if center:
         input = novatorch.nn.functional.pad(input[None], [n_fft // 2] * 2, pad_mode)[0]
     frames = input.unfold(-1, n_fft, hop_length or n_fft // 4)
@@ -85,8 +90,9 @@ def istft(
     normalized: bool = False,
     onesided: bool | None = None,
     length: int | None = None,
+    return_complex: bool = False,
 ) -> Tensor:
-    """The real signal that has this stft."""
+    """The signal that has this stft."""
     hop, count = hop_length or n_fft // 4, input.size(-1)
     halved = input.size(-2) != n_fft if onesided is None else onesided
     if not input.is_complex() or input.size(-2) != (n_fft // 2 + 1 if halved else n_fft):
@@ -95,7 +101,10 @@ def istft(
             "pass what stft gives with return_complex=True"
         )
     window = _full_window("istft", window, win_length, n_fft, input)
-    frames = fft.irfft(input.mT, n_fft, norm="ortho" if normalized else None) * window
+    if return_complex and halved:
+        raise RuntimeError("istft: a complex signal needs the whole spectrum; pass onesided=False")
+    invert = fft.ifft if return_complex else fft.irfft
+    frames = invert(input.mT, n_fft, norm="ortho" if normalized else None) * window
     total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     places = novatorch.arange(total, device=input.device).unfold(0, n_fft, hop).flatten()
     kept = slice(start, total - start if length is None else start + length)

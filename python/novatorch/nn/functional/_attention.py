@@ -13,6 +13,10 @@ from novatorch.nn.functional._dropout import dropout
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 
 
+class ShapeMismatch(AssertionError, RuntimeError):
+    """PyTorch raises one or the other, depending on the size that is wrong."""
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -62,7 +66,7 @@ def _merge_masks(
     if attn_mask is not None:
         shapes = (queries, keys), (batch * heads, queries, keys)
         if attn_mask.shape not in shapes:
-            raise RuntimeError(
+            raise ShapeMismatch(
                 f"attn_mask is {tuple(attn_mask.shape)}, but should be {shapes[0]} or {shapes[1]}"
             )
         mask = _additive(attn_mask, q.dtype)
@@ -70,7 +74,7 @@ def _merge_masks(
     if key_padding_mask is None:
         return mask
     if key_padding_mask.shape != (batch, keys):
-        raise RuntimeError(
+        raise ShapeMismatch(
             f"key_padding_mask is {tuple(key_padding_mask.shape)}, but should be {(batch, keys)}"
         )
     padding = _additive(key_padding_mask, q.dtype)[:, None, None]
@@ -126,16 +130,21 @@ def multi_head_attention_forward(
     q_proj_weight: Tensor | None = None,
     k_proj_weight: Tensor | None = None,
     v_proj_weight: Tensor | None = None,
-    *,
+    static_k: Tensor | None = None,
+    static_v: Tensor | None = None,
     average_attn_weights: bool = True,
     is_causal: bool = False,
+    *,
     batch_first: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """What MultiheadAttention computes, from its weights. In these masks True means block."""
-    if query.ndim not in (2, 3) or query.shape[-1] != embed_dim_to_check:
-        raise RuntimeError(
-            f"the query is {tuple(query.shape)}; "
-            f"pass one sequence or a batch, with {embed_dim_to_check} features"
+    """What MultiheadAttention computes, from its weights. In these masks True means block.
+
+    `static_k` and `static_v`, [batch * heads, keys, depth], replace the projected keys and values.
+    """
+    if not 2 <= query.ndim == key.ndim == value.ndim <= 3 or query.shape[-1] != embed_dim_to_check:
+        raise ShapeMismatch(
+            f"the query is {tuple(query.shape)}, the key {tuple(key.shape)} and the value "
+            f"{tuple(value.shape)}; pass sequences or batches, with {embed_dim_to_check} features"
         )
     packed = None if use_separate_proj_weight else in_proj_weight
     q, k, v = _project(
@@ -147,6 +156,10 @@ def multi_head_attention_forward(
         key_padding_mask = None if key_padding_mask is None else key_padding_mask[None]
     elif not batch_first:
         q, k, v = q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1)
+    k, v = (
+        x if given is None else given.unflatten(0, (-1, num_heads)).transpose(1, 2).flatten(2)
+        for x, given in ((k, static_k), (v, static_v))
+    )
 
     # `is_causal` promises that attn_mask is the causal one, which the fused kernel need not read.
     extra = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]

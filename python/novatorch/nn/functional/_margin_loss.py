@@ -78,6 +78,11 @@ def cosine_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """1 - cosine for a target of 1, and the cosine's excess over `margin` for one of -1."""
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        raise RuntimeError(
+            f"cosine_embedding_loss: got inputs {list(input1.shape)} and {list(input2.shape)}, and "
+            f"target {list(target.shape)}; pass [batch, width] and [batch], or [width] and []"
+        )
     cosines = _C.cosine_similarity(input1, input2, -1)
     reduction = choose_reduction(size_average, reduce, reduction)
     formula = "t == 1 ? 1 - x : t == -1 ? clamp_min(x - margin, 0) : 0"
@@ -156,6 +161,11 @@ def multi_margin_loss(
     """The hinge loss of classes: how far the target's score is from leading each by `margin`."""
     if p not in (1, 2):
         raise ValueError(f"multi_margin_loss: got p={p}; pass 1 or 2")
+    if input.ndim > 2 or target.numel() != input.shape[:-1].numel() or 0 in input.shape[-1:]:
+        raise RuntimeError(
+            f"multi_margin_loss: got input {list(input.shape)} and target {list(target.shape)}; "
+            "pass [batch, classes] and [batch], with a class or more"
+        )
     chosen = target.view(*input.shape[:-1], 1)
     gaps = (margin - input.gather(-1, chosen) + input).relu().scatter(-1, chosen, 0) ** p
     losses = (gaps if weight is None else gaps * weight[chosen]).mean(-1).view_as(target)
@@ -190,7 +200,9 @@ def multilabel_margin_loss(
 
     A row of `target` has the shape of one of `input`. It lists the true classes, up to a -1.
     """
-    if target.shape != input.shape or input.ndim not in (1, 2):
+    if input.ndim == target.ndim == 0:
+        return multilabel_margin_loss(input[None], target[None], size_average, reduce, reduction)
+    if target.shape != input.shape or input.ndim > 2 or not input.size(-1):
         raise RuntimeError(
             f"multilabel_margin_loss: got input {list(input.shape)} and target "
             f"{list(target.shape)}; pass both as [batch, classes] or [classes]"

@@ -204,6 +204,8 @@ class ParameterList(_HoldsParameters, _List):
 
     def __init__(self, values: Iterable[Tensor | None] | None = None) -> None:
         super().__init__()
+        if isinstance(values, Tensor):
+            raise TypeError("ParameterList: got one tensor; pass a list of them")
         self.extend(() if values is None else values)
 
 

@@ -83,6 +83,26 @@ def _overrides(module: StatefulTree, method: str) -> bool:
     return getattr(type(module), method) is not getattr(StatefulTree, method)
 
 
+def _load_tree(
+    module: Any,
+    state: dict[str, Any],
+    prefix: str,
+    metadata: Any,
+    assign: bool,
+    keys: Any,
+    errors: list[str],
+) -> None:
+    local = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
+    module._load_from_state_dict(state, prefix, local, True, *keys, errors)
+    for name, child in module._modules.items():
+        if child is not None:
+            inner = f"{prefix}{name}."
+            own = {key: value for key, value in state.items() if key.startswith(inner)}
+            _load_tree(child, own, inner, metadata, assign, keys, errors)
+    for hook in module._load_state_dict_post_hooks.values():
+        hook(module, keys)
+
+
 class StatefulTree(ModuleTree):
     """The part of `Module` that saves and loads its tensors."""
 
@@ -209,17 +229,7 @@ class StatefulTree(ModuleTree):
         keys = _IncompatibleKeys([], [])
         errors: list[str] = []
 
-        def load(module: Any, state: dict[str, Any], prefix: str) -> None:
-            local = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
-            module._load_from_state_dict(state, prefix, local, True, *keys, errors)
-            for name, child in module._modules.items():
-                if child is not None:
-                    inner = f"{prefix}{name}."
-                    load(child, {k: v for k, v in state.items() if k.startswith(inner)}, inner)
-            for hook in module._load_state_dict_post_hooks.values():
-                hook(module, keys)
-
-        load(self, dict(state_dict), "")
+        _load_tree(self, dict(state_dict), "", metadata, assign, keys, errors)
         if strict and keys.unexpected_keys:
             errors.insert(0, f"Unexpected key(s) in state_dict: {_quoted(keys.unexpected_keys)}.")
         if strict and keys.missing_keys:

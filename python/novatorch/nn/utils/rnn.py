@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partialmethod
 from typing import Any, NamedTuple, Self
 
 import novatorch
@@ -35,16 +36,21 @@ class PackedSequence(_Fields):
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move or cast the data, as `Tensor.to` does. The batch sizes stay on the CPU."""
         data = self.data.to(*args, **kwargs)
+        if data is self.data:
+            return self
         order = None if self.sorted_indices is None else self.sorted_indices.to(data.device)
         return type(self)(data, self.batch_sizes, order)
 
-    def cuda(self) -> Self:
-        """A copy on the GPU."""
-        return self.to("cuda")
+    cuda, cpu = partialmethod(to, "cuda"), partialmethod(to, "cpu")
+    double, float = partialmethod(to, novatorch.float64), partialmethod(to, novatorch.float32)
+    half, long = partialmethod(to, novatorch.float16), partialmethod(to, novatorch.int64)
+    int, short = partialmethod(to, novatorch.int32), partialmethod(to, novatorch.int16)
+    char, byte = partialmethod(to, novatorch.int8), partialmethod(to, novatorch.uint8)
 
-    def cpu(self) -> Self:
-        """A copy on the CPU."""
-        return self.to("cpu")
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the data is on a GPU."""
+        return self.data.is_cuda
 
 
 def _filled_places(batch_sizes: Tensor, device: Any) -> Tensor:

@@ -31,7 +31,11 @@ def _mapping_like(original: Mapping[Any, Any], entries: dict[Any, Any]) -> Any:
 
 
 def _sequence_like(original: Sequence[Any], items: list[Any]) -> Any:
-    """A named tuple keeps its class. Anything else becomes a list, as tuples do in PyTorch."""
+    """A named tuple or a list keeps its class. Others become lists, as tuples do in PyTorch."""
+    if isinstance(original, list) and type(original) is not list:
+        rebuilt = copy.copy(original)
+        rebuilt[:] = items
+        return rebuilt
     return type(original)(*items) if hasattr(original, "_fields") else items
 
 
@@ -66,7 +70,7 @@ def _check_alike(what: str, values: list[Any]) -> None:
             )
 
 
-def _stack(batch: Sequence[Any]) -> Tensor:
+def _stack(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
     try:
         if isinstance(batch[0], Tensor):
             return novatorch.stack(list(batch))
@@ -76,25 +80,52 @@ def _stack(batch: Sequence[Any]) -> Tensor:
         raise
 
 
-def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack tensors, arrays and numbers along a new first dimension, through any containers."""
-    first = batch[0]
-    if isinstance(first, Tensor) or _is_numeric_array(first):
+def _collate_numbers(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
+    return novatorch.tensor(batch, dtype=novatorch.float64 if isinstance(batch[0], float) else None)
+
+
+def _collate_texts(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Sequence[Any]:
+    return batch
+
+
+# Programs add their own types. NumPy's are not listed, since that would import it.
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {
+    Tensor: _stack,
+    float: _collate_numbers,
+    int: _collate_numbers,
+    str: _collate_texts,
+    bytes: _collate_texts,
+}
+
+
+def collate(
+    batch: Sequence[Any], *, collate_fn_map: dict[Any, Callable[..., Any]] | None = None
+) -> Any:
+    """Joins items by the function for their type or for a base of it, through any containers."""
+    first, by_type = batch[0], collate_fn_map or {}
+    if type(first) in by_type:
+        return by_type[type(first)](batch, collate_fn_map=by_type)
+    for kind, function in by_type.items():
+        if isinstance(first, kind):
+            return function(batch, collate_fn_map=by_type)
+    if _is_numeric_array(first):
         return _stack(batch)
-    if isinstance(first, int | float):
-        return novatorch.tensor(
-            batch, dtype=novatorch.float64 if isinstance(first, float) else None
-        )
-    if isinstance(first, str | bytes):
-        return batch
     if isinstance(first, Mapping):
-        columns = {key: default_collate([item[key] for item in batch]) for key in first}
+        columns = {
+            key: collate([item[key] for item in batch], collate_fn_map=by_type) for key in first
+        }
         return _mapping_like(first, columns)
     if _is_container(first):
         _check_alike("length", list(map(len, batch)))
-        return _sequence_like(first, [default_collate(part) for part in zip(*batch, strict=True)])
+        parts = [collate(part, collate_fn_map=by_type) for part in zip(*batch, strict=True)]
+        return _sequence_like(first, parts)
     raise TypeError(
         f"default_collate: got an item of {type(first)}; a batch must hold tensors, numeric "
         "arrays, numbers, strings, dicts or lists. Convert it (an image with ToTensor), "
         "or pass a collate_fn"
     )
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack tensors, arrays and numbers along a new first dimension, through any containers."""
+    return collate(batch, collate_fn_map=default_collate_fn_map)

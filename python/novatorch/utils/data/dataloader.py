@@ -26,6 +26,17 @@ def _refuse(condition: object, reason: str) -> None:
         raise ValueError(f"DataLoader: {reason}")
 
 
+def _checked_context(context: Any) -> Any:
+    if isinstance(context, str):
+        import multiprocessing
+
+        methods = multiprocessing.get_all_start_methods()
+        _refuse(context not in methods, f"got the start method {context!r}; pass one of {methods}")
+    elif context is not None and not hasattr(context, "Process"):
+        raise TypeError(f"DataLoader: got multiprocessing_context={context!r}; pass a start method")
+    return context
+
+
 class DataLoader(Generic[Item_co]):
     """Batches of a data set. The arguments are PyTorch's, and two more:
 
@@ -82,7 +93,7 @@ class DataLoader(Generic[Item_co]):
         self.prefetch_factor = (prefetch_factor or _DEFAULT_DEPTH) if num_workers else None
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
-        self.multiprocessing_context = multiprocessing_context
+        self.multiprocessing_context = _checked_context(multiprocessing_context)
         self.persistent_workers = persistent_workers
         self.in_order = in_order  # False allows any order, and so the usual one
         self._idle_pools: list[Pool] = []

@@ -94,6 +94,8 @@ class RandomSampler(Sampler[int]):
         num_samples: int | None = None,
         generator: novatorch.Generator | None = None,
     ) -> None:
+        if not isinstance(replacement, bool):
+            raise TypeError(f"RandomSampler: got {replacement=}; pass a bool")
         if len(data_source) == 0:
             raise ValueError("RandomSampler: the data set is empty, so there is nothing to shuffle")
         if num_samples is not None:
