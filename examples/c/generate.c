@@ -1,4 +1,4 @@
-/* Continues a prompt of token ids with a pretrained GPT-2, Llama or Qwen2, greedily.
+/* Continues a prompt of token ids with a pretrained model, greedily.
  *
  *     generate FOLDER COUNT TOKEN...
  *

@@ -42,6 +42,10 @@ typedef struct {
      * positions, and not at all for those that turn more than `high_turns` times. */
     double factor, low_turns, high_turns, original_length;
     bool interleaved; /* pairs are neighbours, and not features i and i + depth / 2 */
+    /* Unless 0, YaRN: between those two counts of turns the slowing fades with the pair's index,
+     * and the turned features are multiplied by this. */
+    double yarn_scale;
+    bool yarn_truncates; /* the fade starts and ends at whole pairs */
 } nt_rotary;
 
 /* Turns x [..., length, depth], whose first position is `offset`. Angles are float32. */
@@ -59,6 +63,27 @@ NT_API nt_tensor *nt_multi_head_attention(nt_tensor *query, nt_tensor *key, nt_t
 NT_API nt_tensor *nt_self_attention(nt_tensor *qkv, int64_t heads, int64_t kv_heads,
                                     const nt_rotary *rotary, const nt_attention_options *options);
 
+/* What a decoder's attention does besides nt_self_attention's work. A field that is 0 is off. */
+typedef struct {
+    int64_t heads, kv_heads;
+    const nt_rotary *rotary;
+    int64_t window; /* a query sees only so many keys, its own included */
+    double scale;   /* of the scores, in place of 1 / sqrt(depth) */
+    double softcap; /* scores become softcap * tanh(score / softcap) */
+} nt_attention_design;
+
+/* nt_self_attention by a design. A window takes memory that is quadratic in the length, once the
+ * text is longer than it, and a soft cap always does. */
+NT_API nt_tensor *nt_decoder_attention(nt_tensor *qkv, const nt_attention_design *design,
+                                       const nt_attention_options *options);
+
+/* x [..., width] -> [..., width]. Each row goes through the `chosen` SwiGLU networks to which
+ * softmax(x router^T) gives most weight, and gets their weighted sum. `normalize` makes those
+ * weights add up to one. router is [experts, width], up [experts, 2 * hidden, width] and
+ * down [experts, width, hidden]. It waits for the device. */
+NT_API nt_tensor *nt_mixture_of_experts(nt_tensor *x, nt_tensor *router, nt_tensor *up,
+                                        nt_tensor *down, int64_t chosen, bool normalize);
+
 /* The mean cross-entropy of logits [..., vocabulary] for targets [...], without those of -100. */
 NT_API nt_tensor *nt_token_loss(nt_tensor *logits, nt_tensor *targets);
 
@@ -67,14 +92,24 @@ typedef struct {
     int64_t top_k;           /* unless 0, only so many of the likeliest can be drawn */
     double top_p;            /* unless 0, only the fewest whose probabilities add up to this */
     nt_generator *generator; /* or NULL */
+    double min_p;            /* only tokens with this share of the likeliest one's probability */
 } nt_sampling;
 
 /* logits [batch, vocabulary] -> int64 [batch, 1]. */
 NT_API nt_tensor *nt_sample(nt_tensor *logits, const nt_sampling *sampling);
 
-typedef enum { NT_NORM_LAYER, NT_NORM_RMS } nt_norm_kind;
+/* NT_NORM_OFFSET_RMS multiplies by one plus its weight, as in Gemma. */
+typedef enum { NT_NORM_LAYER, NT_NORM_RMS, NT_NORM_OFFSET_RMS } nt_norm_kind;
 typedef enum { NT_POSITIONS_LEARNED, NT_POSITIONS_ROTARY } nt_position_kind;
-typedef enum { NT_FEED_FORWARD_GELU, NT_FEED_FORWARD_SWIGLU } nt_feed_forward_kind;
+typedef enum {
+    NT_FEED_FORWARD_GELU,
+    NT_FEED_FORWARD_SWIGLU,
+    NT_FEED_FORWARD_GEGLU
+} nt_feed_forward_kind;
+/* Whose names and cuts the tensors of a rotary model have in a checkpoint of `transformers`. */
+typedef enum { NT_NAMES_LLAMA, NT_NAMES_PHI3, NT_NAMES_MIXTRAL } nt_checkpoint_names;
+
+#define NT_MAX_VARIED_LAYERS 256
 
 /* A transformer that predicts the next token. The fields follow Python's GPTConfig. */
 typedef struct {
@@ -86,6 +121,20 @@ typedef struct {
     nt_feed_forward_kind feed_forward;
     bool bias, tie_embeddings, use_flash_attn;
     bool qkv_bias; /* that one projection has a bias even if `bias` is off, as in Qwen2 */
+
+    /* From here on, a field that is 0 is off, or has the usual value. */
+    int64_t head_dim; /* usually d_model / num_heads */
+    double attention_scale, attention_softcap, logit_softcap, embedding_scale;
+    bool qk_norm;    /* each head of the queries and the keys has a norm */
+    bool post_norms; /* each branch has a norm before it is added, too */
+    int64_t sliding_window;
+    double sliding_rope_base; /* layers with a window turn by this, with no scaling */
+    int64_t num_experts, experts_per_token, d_expert;
+    bool normalize_routing;
+    /* For each layer: whether it has the window, no rotary positions, and no experts. */
+    bool sliding_layers[NT_MAX_VARIED_LAYERS], unrotated_layers[NT_MAX_VARIED_LAYERS];
+    bool dense_layers[NT_MAX_VARIED_LAYERS];
+    nt_checkpoint_names checkpoint_names;
 } nt_decoder_config;
 
 /* GPT-2's design at these sizes, with no dropout. Change the fields of the result for others. */
@@ -107,9 +156,5 @@ NT_API nt_tensors nt_decoder_parameters(const nt_decoder *decoder);
 NT_API nt_named_tensors nt_decoder_state(const nt_decoder *decoder);
 /* tokens [batch, length] -> logits [batch, length, vocab_size]. `training` turns dropout on. */
 NT_API nt_tensor *nt_decoder_forward(const nt_decoder *decoder, nt_tensor *tokens, bool training);
-/* prompt [batch, length] -> int64 [batch, length + count]. Each new token sees the last
- * max_seq_len tokens. */
-NT_API nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int64_t count,
-                                      const nt_sampling *sampling);
 
 #endif

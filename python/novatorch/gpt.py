@@ -1,22 +1,30 @@
-"""The decoder, as a tree of ordinary modules. src/nn/decoder.c builds the same for C programs."""
+"""The decoder, as a tree of ordinary modules. src/nn/decoder.c has the same for C programs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor, nn
+from novatorch._core._decoder_layers import (
+    DecoderAttention,
+    MixtureOfExperts,
+    OffsetRMSNorm,
+    norm_of,
+)
 
 __all__ = ["GPT", "DecoderBlock", "GPTConfig"]
 
 _SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers"
+LAYER_LISTS = "sliding_layers", "unrotated_layers", "dense_layers"
+MAX_VARIED_LAYERS = 256
 CHOICES = {
-    "norm": ("layer", "rms"),
+    "norm": ("layer", "rms", "offset_rms"),
     "positions": ("learned", "rotary"),
-    "feed_forward": ("gelu", "swiglu"),
+    "feed_forward": ("gelu", "swiglu", "geglu"),
+    "checkpoint_names": ("llama", "phi3", "mixtral"),
 }
 
 
@@ -43,10 +51,28 @@ class GPTConfig:
     tie_embeddings: bool = True
     norm_eps: float = 1e-5
     rope_base: float = 10000.0
-    # None, (factor,) to slow all rotations, or Llama 3's (factor, low_freq_factor,
-    # high_freq_factor, original_max_position_embeddings).
+    # None, (factor,) to slow all rotations, Llama 3's (factor, low_freq_factor, high_freq_factor,
+    # original_max_position_embeddings), or YaRN's (factor, beta_slow, beta_fast,
+    # original_max_position_embeddings, attention_factor, truncate).
     rope_scaling: Sequence[float] | None = None
     qkv_bias: bool = False  # that one projection has a bias even if `bias` is off, as in Qwen2
+    head_dim: int | None = None  # d_model / num_heads
+    attention_scale: float | None = None  # 1 / sqrt(head_dim)
+    attention_softcap: float | None = None
+    logit_softcap: float | None = None
+    embedding_scale: float | None = None
+    qk_norm: bool = False  # each head of the queries and the keys has a norm
+    post_norms: bool = False  # each branch has a norm before it is added, too
+    sliding_window: int | None = None
+    sliding_layers: Sequence[int] | None = None  # those that have the window
+    sliding_rope_base: float | None = None  # they turn by this, with no scaling
+    unrotated_layers: Sequence[int] | None = None
+    num_experts: int | None = None
+    experts_per_token: int | None = None
+    d_expert: int | None = None  # d_ff
+    normalize_routing: bool = False  # the weights of a token's experts add up to one
+    dense_layers: Sequence[int] | None = None  # those without experts
+    checkpoint_names: str = "llama"  # whose names `save_pretrained` gives the tensors
 
     def check(self) -> None:
         """Raise ValueError for a size or a choice that no model can have."""
@@ -58,54 +84,55 @@ class GPTConfig:
                 raise ValueError(
                     f"GPTConfig: {name} is {getattr(self, name)!r}; choose from {choices}"
                 )
-
-
-def _norm(config: GPTConfig) -> nn.Module:
-    if config.norm == "rms":
-        return nn.RMSNorm(config.d_model, config.norm_eps)
-    return nn.LayerNorm(config.d_model, config.norm_eps, bias=config.bias)
+        for name in LAYER_LISTS:
+            most = min(self.num_layers, MAX_VARIED_LAYERS)
+            if not all(0 <= layer < most for layer in getattr(self, name) or ()):
+                raise ValueError(f"GPTConfig: {name} must hold numbers from 0 to {most - 1}")
+        if bool(self.sliding_window) and self.sliding_layers is None:
+            raise ValueError("GPTConfig: name the layers with the window in sliding_layers")
+        if self.qk_norm and self.norm == "layer":
+            raise ValueError("GPTConfig: qk_norm needs RMS norms")
+        if self.num_experts and not (
+            0 < (self.experts_per_token or 0) <= self.num_experts
+            and self.feed_forward == "swiglu"
+            and not self.post_norms
+        ):
+            raise ValueError(
+                "GPTConfig: experts need feed_forward='swiglu', no post_norms, and an "
+                "experts_per_token from 1 to num_experts"
+            )
 
 
 class DecoderBlock(nn.Module):
     """Causal attention and a feed-forward network, each behind a norm and added to its input."""
 
-    def __init__(self, config: GPTConfig) -> None:
+    def __init__(self, config: GPTConfig, layer: int = 0) -> None:
         super().__init__()
-        rope_base = config.rope_base if config.positions == "rotary" else None
-        activation = "swiglu" if config.feed_forward == "swiglu" else "gelu_tanh"
-        self.attention_norm = _norm(config)
-        self.attention = nn.MultiHeadAttention(
-            config.d_model,
-            config.num_heads,
-            config.dropout,
-            config.use_flash_attn,
-            bias=config.bias,
-            num_kv_heads=config.num_kv_heads,
-            qkv_bias=config.qkv_bias,
-            rope_base=rope_base,
-            rope_scaling=config.rope_scaling or (),
-        )
+        self.attention_norm = norm_of(config, config.d_model)
+        self.attention = DecoderAttention(config, layer)
         self.dropout = nn.Dropout(config.dropout)
-        self.feed_forward_norm = _norm(config)
-        self.feed_forward = nn.FeedForward(
-            config.d_model, config.d_ff, config.dropout, activation, bias=config.bias
+        self.feed_forward_norm = norm_of(config, config.d_model)
+        activation = "gelu_tanh" if config.feed_forward == "gelu" else config.feed_forward
+        self.feed_forward = (
+            MixtureOfExperts(config)
+            if config.num_experts and layer not in (config.dense_layers or ())
+            else nn.FeedForward(
+                config.d_model, config.d_ff, config.dropout, activation, bias=config.bias
+            )
         )
+        if config.post_norms:
+            self.attention_post_norm = norm_of(config, config.d_model)
+            self.feed_forward_post_norm = norm_of(config, config.d_model)
+
+    def _after(self, name: str, branch: Tensor) -> Any:
+        norm = self._modules.get(name)
+        return branch if norm is None else norm(branch)
 
     def forward(self, x: Tensor) -> Any:
-        x = x + self.dropout(self.attention(self.attention_norm(x), causal=True))
-        return x + self.feed_forward(self.feed_forward_norm(x))
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with novatorch.no_grad():
-            yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+        mixed = self.dropout(self.attention(self.attention_norm(x), causal=True))
+        x = x + self._after("attention_post_norm", mixed)
+        transformed = self.feed_forward(self.feed_forward_norm(x))
+        return x + self._after("feed_forward_post_norm", transformed)
 
 
 class GPT(nn.Module):
@@ -124,8 +151,8 @@ class GPT(nn.Module):
             nn.Embedding(config.max_seq_len, config.d_model) if is_learned else None
         )
         self.dropout = nn.Dropout(config.dropout)
-        self.blocks = nn.ModuleList(DecoderBlock(config) for _ in range(config.num_layers))
-        self.final_norm = _norm(config)
+        self.blocks = nn.ModuleList(DecoderBlock(config, i) for i in range(config.num_layers))
+        self.final_norm = norm_of(config, config.d_model)
         self.head = nn.Linear(
             config.d_model,
             config.vocab_size,
@@ -140,6 +167,9 @@ class GPT(nn.Module):
         """GPT-2's first values, with smaller ones where a layer adds to the residual stream."""
         for name, parameter in self.named_parameters():
             _C.decoder_init_(parameter, name, self.config.num_layers)
+        for module in self.modules():
+            if isinstance(module, OffsetRMSNorm):
+                module.reset_parameters()
 
     def num_params(self) -> int:
         """The number of trained values, counting the tied embedding once."""
@@ -152,16 +182,27 @@ class GPT(nn.Module):
                 f"GPT: got tokens {list(tokens.shape)}; pass them as [batch, length], with a "
                 f"length from 1 to max_seq_len, {self.config.max_seq_len}"
             )
-        x = self.token_embedding(_C.as_ids(tokens))
+        return self._states_at(_C.as_ids(tokens))
+
+    def _states_at(self, tokens: Tensor, positions: Tensor | None = None) -> Any:
+        x = self.token_embedding(tokens)
+        if self.config.embedding_scale:
+            x = x * self.config.embedding_scale
         if self.position_embedding is not None:
-            x = x + self.position_embedding(novatorch.arange(tokens.shape[1], device=x.device))
+            if positions is None:
+                positions = novatorch.arange(tokens.shape[1], device=x.device)
+            x = x + self.position_embedding(positions)
         x = self.dropout(x)
         for block in self.blocks:
             x = block(x)
         return self.final_norm(x)
 
+    def _logits_of(self, states: Tensor) -> Any:
+        logits, cap = self.head(states), self.config.logit_softcap
+        return cap * novatorch.tanh(logits / cap) if cap else logits
+
     def forward(self, tokens: Tensor) -> Any:
-        return self.head(self.hidden_states(tokens))
+        return self._logits_of(self.hidden_states(tokens))
 
     def compute_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The mean cross-entropy. `targets` has the next token of each place, or -100 to skip."""
@@ -180,13 +221,8 @@ class GPT(nn.Module):
 
         Temperature 0 takes the likeliest. Each new token sees the last `max_seq_len` before it.
         """
-        prompt = _C.as_ids(novatorch.as_tensor(tokens, device=self.token_embedding.weight.device))
-        sequences = prompt[None] if prompt.ndim == 1 else prompt
-        with _evaluating(self):
-            for _ in range(max_new_tokens):
-                states = self.hidden_states(sequences[:, -self.config.max_seq_len :])
-                drawn = _C.sample(
-                    self.head(states[:, -1]), temperature, top_k or 0, top_p or 0, generator
-                )
-                sequences = novatorch.cat([sequences, drawn], 1)
-        return sequences[0] if prompt.ndim == 1 else sequences
+        from novatorch.llm.engine import continue_tensor
+        from novatorch.llm.request import Sampling
+
+        sampling = Sampling(max_new_tokens, temperature, top_k or 0, top_p or 1.0)
+        return continue_tensor(self, tokens, sampling, generator)

@@ -1,121 +1,115 @@
 #include "llm/cache.h"
 
-#include <stdlib.h>
+#include "nn/transformer.h"
+#include "ops/ops.h"
 
-#include "base/compiler.h"
-#include "nn/decoder.h"
-#include "novatorch/novatorch.h"
+/* With more key heads than this in a step, they fill the GPU without being split. */
+#define MOST_SPLIT_HEADS 256
 
-/* What all layers of one pass share. */
-typedef struct {
-    const nt_kv_cache *cache;
-    int64_t column;
-    nt_rotation rotation;
-    nt_attention_options options;
-} pass_state;
+#define ATTENTION_INPUTS "qkv tokens pages frequencies? query_norm? key_norm?"
+#define ATTENTION_ATTRS \
+    NT_ATTRS(nt_paged_attention_attrs, heads, kv_heads, depth, window, singles, interleaved)
 
-static void destroy(void *object) {
-    nt_kv_cache *cache = object;
-    void *held[] = {cache->decoder,
-                    cache->entries,
-                    cache->padding,
-                    cache->positions,
-                    cache->is_token,
-                    cache->rotation.from_first,
-                    cache->rotation.from_second};
-    for (int i = 0; i < NT_COUNT_OF(held); i++) nt_release(held[i]);
-    free(cache);
+const nt_op nt_op_cache_append = {.name = "cache_append",
+                                  .inputs = ATTENTION_INPUTS,
+                                  .outputs = "queries cache",
+                                  ATTENTION_ATTRS,
+                                  NT_KERNELS(cache_append)};
+const nt_op nt_op_paged_attention = {.name = "paged_attention",
+                                     .inputs = ATTENTION_INPUTS " cache",
+                                     .outputs = "result",
+                                     ATTENTION_ATTRS,
+                                     NT_KERNELS(paged_attention)};
+const nt_op nt_op_decode_attention = {.name = "decode_attention",
+                                      .inputs = ATTENTION_INPUTS,
+                                      .outputs = "result cache scratch",
+                                      ATTENTION_ATTRS,
+                                      NT_CUDA_KERNEL(decode_attention)};
+
+bool nt_can_cache(const nt_decoder_config *config, nt_options options) {
+    return nt_head_dim_of(config) <= NT_DECODE_MAX_DEPTH &&
+           (options.dtype == NT_FLOAT32 || nt_dtype_is_half(options.dtype));
 }
 
-static void prepare(nt_kv_cache *cache, nt_ints padding, int64_t capacity) {
-    const nt_decoder_config *c = nt_decoder_config_of(cache->decoder);
-    const nt_options options = nt_decoder_options(cache->decoder), ids = {NT_INT64, options.device};
-    const int64_t rows = padding.count, depth = c->d_model / c->num_heads;
-    cache->padding = nt_retain(nt_from_data(padding.items, NT_SHAPE(rows), ids));
-    nt_tensor *positions = nt_unsqueeze(nt_arange(0, capacity, 1, ids), 0);
-    bool any_padding = false;
-    for (int row = 0; row < rows; row++) any_padding |= padding.items[row] > 0;
-    if (any_padding) {
-        nt_tensor *first = nt_unsqueeze(cache->padding, 1);
-        cache->is_token =
-            nt_retain(nt_view(nt_ge(positions, first), NT_SHAPE(rows, 1, 1, capacity)));
-        /* A row that has ended is carried along, and must stay within the table of positions. */
-        positions =
-            nt_clamp(nt_sub(positions, first), nt_integer(0), nt_integer(c->max_seq_len - 1));
+size_t nt_page_bytes(const nt_decoder_config *c, nt_dtype dtype) {
+    const int64_t heads = c->num_layers * 2 * c->num_kv_heads;
+    return (size_t)(heads * NT_PAGE_TOKENS * NT_PADDED_DEPTH(nt_head_dim_of(c))) *
+           nt_dtype_size(dtype);
+}
+
+void nt_kv_cache_init(nt_kv_cache *cache, const nt_decoder_config *c, nt_options options,
+                      int64_t pages, int64_t max_length, int64_t max_rows) {
+    cache->depth = nt_head_dim_of(c);
+    cache->max_length = max_length;
+    const int64_t padded = NT_PADDED_DEPTH(cache->depth);
+    cache->entries = nt_retain(nt_empty(
+        NT_SHAPE(c->num_layers, pages + 1, 2 * c->num_kv_heads, NT_PAGE_TOKENS * padded), options));
+    if (options.device.type != NT_DEVICE_CUDA) return;
+    const int64_t rows = nt_min64(max_rows, MOST_SPLIT_HEADS / c->num_kv_heads);
+    cache->scratch =
+        nt_retain(nt_zeros(NT_SHAPE(rows * c->num_heads * NT_ATTEND_SCRATCH_WORDS(padded)),
+                           (nt_options){NT_INT32, options.device}));
+}
+
+void nt_kv_cache_free(nt_kv_cache *cache) {
+    nt_release(cache->entries);
+    nt_release(cache->scratch);
+    nt_map_clear(&cache->frequencies, nt_release);
+}
+
+/* They are made on the host, since a kernel may read them before the preceding one has ended. */
+static nt_tensor *frequencies_for(nt_kv_cache *cache, const nt_rotary *r) {
+    if (!r || !nt_rotary_ok(cache->depth, r)) return NULL;
+    const double key[] = {r->base,          r->factor,          r->low_turns,
+                          r->high_turns,    r->original_length, r->yarn_scale,
+                          r->yarn_truncates};
+    nt_tensor *known = nt_map_get(&cache->frequencies, key, sizeof key);
+    if (known) return known;
+    nt_tensor *made =
+        nt_to(nt_rotary_frequencies(cache->depth, r, NT_CPU),
+              (nt_options){.device = nt_device_of(cache->entries)}, NT_CONTIGUOUS_FORMAT, false);
+    return made && nt_map_put(&cache->frequencies, key, sizeof key, made) ? nt_retain(made) : NULL;
+}
+
+static nt_paged_attention_attrs attributes_of(const nt_kv_cache *cache, const nt_batch *batch,
+                                              const nt_cached_attention *how) {
+    const nt_attention_design *d = how->design;
+    return (nt_paged_attention_attrs){
+        .heads = (int)d->heads,
+        .kv_heads = (int)d->kv_heads,
+        .depth = (int)cache->depth,
+        .window = (int)nt_min64(d->window ? d->window : INT32_MAX, cache->max_length),
+        .singles = (int)batch->singles,
+        .scale = (float)(d->scale != 0 ? d->scale : 1 / sqrt((double)cache->depth)),
+        .softcap = (float)d->softcap,
+        .magnitude = d->rotary && d->rotary->yarn_scale != 0 ? (float)d->rotary->yarn_scale : 1,
+        .eps = (float)how->eps,
+        .norm_offset = (float)how->norm_offset,
+        .interleaved = d->rotary && d->rotary->interleaved};
+}
+
+static nt_tensor *like_cache(const nt_kv_cache *cache, nt_tensor *norm) {
+    return norm ? nt_contiguous(nt_cast(norm, nt_dtype_of(cache->entries))) : NULL;
+}
+
+void nt_kv_cache_attend(nt_kv_cache *cache, const nt_batch *batch, const nt_cached_attention *how,
+                        nt_tensor *qkv, nt_tensor *result, nt_tensor *queries) {
+    const nt_paged_attention_attrs attrs = attributes_of(cache, batch, how);
+    const int64_t rows = nt_size(batch->tokens, 0), padded = NT_PADDED_DEPTH(cache->depth);
+    nt_tensor *entries = nt_select(cache->entries, 0, how->layer);
+    const nt_tensors in =
+        NT_LIST(nt_contiguous(qkv), batch->tokens, batch->pages,
+                frequencies_for(cache, how->design->rotary), like_cache(cache, how->query_norm),
+                like_cache(cache, how->key_norm));
+    if (cache->scratch && batch->singles == rows && !batch->is_invariant &&
+        rows * attrs.heads * NT_ATTEND_SCRATCH_WORDS(padded) <= nt_numel(cache->scratch)) {
+        nt_apply_into(&nt_op_decode_attention, NULL, &attrs, in,
+                      NT_LIST(result, entries, cache->scratch));
+        return;
     }
-    cache->positions = nt_retain(positions);
-    cache->entries = nt_retain(
-        nt_empty(NT_SHAPE(c->num_layers, rows, 2 * c->num_kv_heads, capacity, depth), options));
-    if (c->positions != NT_POSITIONS_ROTARY) return;
-    const nt_rotation exact = nt_rotation_at(nt_unsqueeze(positions, 1), depth, &c->rotary);
-    cache->rotation =
-        (nt_rotation){nt_retain(nt_cast(exact.from_first, options.dtype)),
-                      nt_retain(nt_cast(exact.from_second, options.dtype)), exact.pair_dim};
-}
-
-nt_kv_cache *nt_kv_cache_new(nt_decoder *decoder, nt_ints padding, int64_t capacity) {
-    nt_kv_cache *cache = nt_failed() ? NULL : nt_object_new(sizeof *cache, destroy);
-    if (!cache) return NULL;
-    cache->decoder = nt_retain(decoder);
-    const nt_scope scope = nt_scope_begin();
-    if (nt_scope_adopt(cache)) prepare(cache, padding, capacity);
-    return nt_scope_end_keeping(scope, cache);
-}
-
-/* The heads that share a key are as good as more queries for it, and so it is read once. */
-static nt_tensor *attend_to_cache(nt_tensor *query, nt_tensor *keys, nt_tensor *values,
-                                  const nt_attention_options *options) {
-    const int64_t rows = nt_size(query, 0);
-    if (nt_size(query, 2) == 1) {
-        query = nt_reshape(query, NT_SHAPE(rows, nt_size(keys, 1), -1, nt_size(query, 3)));
-        return nt_reshape(nt_scaled_dot_product_attention(query, keys, values, options),
-                          NT_SHAPE(rows, 1, -1));
-    }
-    return nt_flatten(
-        nt_transpose(nt_scaled_dot_product_attention(query, keys, values, options), 1, 2), 2, 3);
-}
-
-static nt_tensor *attend(void *context, int layer, nt_tensor *qkv) {
-    const pass_state *now = context;
-    const nt_decoder_config *c = nt_decoder_config_of(now->cache->decoder);
-    const int64_t heads = c->num_heads, kv_heads = c->num_kv_heads;
-    const int64_t length = nt_size(qkv, 1);
-    nt_tensor *all = nt_split_heads(qkv, c->d_model / heads);
-    nt_tensor *known =
-        nt_narrow(nt_select(now->cache->entries, 0, layer), 2, 0, now->column + length);
-    nt_tensor *fresh = nt_narrow(known, 2, now->column, length);
-    nt_copy_(fresh, nt_narrow(all, 1, heads, 2 * kv_heads), false);
-    if (now->rotation.from_first) {
-        all = nt_rotate(nt_narrow(all, 1, 0, heads + kv_heads), now->rotation);
-        nt_copy_(nt_narrow(fresh, 1, 0, kv_heads), nt_narrow(all, 1, heads, kv_heads), false);
-    }
-    return attend_to_cache(nt_narrow(all, 1, 0, heads), nt_narrow(known, 1, 0, kv_heads),
-                           nt_narrow(known, 1, kv_heads, kv_heads), &now->options);
-}
-
-static pass_state plan_pass(const nt_kv_cache *cache, int64_t column, int64_t length) {
-    pass_state now = {cache, column, cache->rotation, {.causal = length > 1, .grouped = true}};
-    if (cache->rotation.from_first) {
-        now.rotation.from_first = nt_narrow(cache->rotation.from_first, 2, column, length);
-        now.rotation.from_second = nt_narrow(cache->rotation.from_second, 2, column, length);
-    }
-    if (!cache->is_token) return now;
-    now.options.mask = nt_narrow(cache->is_token, 3, 0, column + length);
-    if (now.options.causal)
-        now.options.mask = nt_tril(
-            nt_expand(now.options.mask, NT_SHAPE(nt_size(cache->entries, 1), 1, length, length)),
-            0);
-    now.options.causal = false;
-    return now;
-}
-
-nt_tensor *nt_kv_cache_extend(const nt_kv_cache *cache, nt_tensor *tokens, int64_t column) {
-    const int64_t length = nt_size(tokens, 1);
-    const nt_scope scope = nt_scope_begin();
-    pass_state now = plan_pass(cache, column, length);
-    const nt_decoder_pass pass = {.last_only = true,
-                                  .positions = nt_narrow(cache->positions, 1, column, length),
-                                  .attend = attend,
-                                  .context = &now};
-    return nt_scope_end_keeping(scope, nt_decoder_run(cache->decoder, tokens, &pass));
+    if (!queries) queries = nt_empty(NT_SHAPE(rows, attrs.heads * padded), nt_options_of(entries));
+    nt_apply_into(&nt_op_cache_append, NULL, &attrs, in, NT_LIST(queries, entries));
+    nt_apply_into(&nt_op_paged_attention, NULL, &attrs,
+                  NT_LIST(queries, batch->tokens, batch->pages, NULL, NULL, NULL, entries),
+                  NT_LIST(result));
 }

@@ -1,25 +1,36 @@
-/* The KV cache, and the decoder's pass over new tokens that reads and extends it. Shorter prompts
- * are padded on the left, so that all rows grow at one column. */
+/* The memory of the paged KV cache, and attention on it. */
 #ifndef NT_LLM_CACHE_H
 #define NT_LLM_CACHE_H
 
-#include "base/object.h"
-#include "nn/transformer.h"
+#include "llm/batch.h"
+#include "nn/decoder.h"
 
+/* Start from {0}. */
 typedef struct {
-    nt_object object;
-    nt_decoder *decoder;
-    nt_tensor *entries;   /* [layers, rows, 2 * kv_heads, capacity, depth]: keys, then values */
-    nt_tensor *padding;   /* int64 [rows] */
-    nt_tensor *positions; /* [rows or 1, capacity]: of each column in its own row */
-    nt_tensor *is_token;  /* bool [rows, 1, 1, capacity]; NULL if no row is padded */
-    nt_rotation rotation; /* for each column, if positions are rotary */
+    nt_tensor *entries; /* [layers, pages, 2 * kv_heads, NT_PAGE_TOKENS * padded depth] */
+    int64_t depth, max_length;
+    nt_tensor *scratch; /* of nt_op_decode_attention */
+    nt_map frequencies; /* by nt_rotary */
 } nt_kv_cache;
 
-/* `padding` has each row's first column. The cache keeps the decoder alive. */
-nt_kv_cache *nt_kv_cache_new(nt_decoder *decoder, nt_ints padding, int64_t capacity);
-/* tokens [rows, length], from `column` on -> the last one's logits, [rows, vocab_size]. Several
- * tokens must start at column 0. Gradients and autocast must be off. */
-nt_tensor *nt_kv_cache_extend(const nt_kv_cache *cache, nt_tensor *tokens, int64_t column);
+bool nt_can_cache(const nt_decoder_config *config, nt_options options);
+size_t nt_page_bytes(const nt_decoder_config *config, nt_dtype dtype);
+/* `pages` does not count NT_NO_PAGE. `max_rows` is that of a decoding step. */
+void nt_kv_cache_init(nt_kv_cache *cache, const nt_decoder_config *config, nt_options options,
+                      int64_t pages, int64_t max_length, int64_t max_rows);
+void nt_kv_cache_free(nt_kv_cache *cache);
+
+typedef struct {
+    int layer;
+    const nt_attention_design *design;
+    nt_tensor *query_norm, *key_norm; /* may be NULL */
+    double eps, norm_offset;
+} nt_cached_attention;
+
+/* Puts the batch's keys and values into the cache, and writes its attention to `result`
+ * [tokens, heads * depth]. The last argument is room for the queries, or NULL for new memory. A
+ * rotary design makes a tensor when it is first met; nothing else does if there is that room. */
+void nt_kv_cache_attend(nt_kv_cache *cache, const nt_batch *batch, const nt_cached_attention *how,
+                        nt_tensor *qkv, nt_tensor *result, nt_tensor *queries);
 
 #endif

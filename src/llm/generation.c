@@ -1,181 +1,130 @@
-/* The decode loop. A GPU works on the next token while the host hands out the last. */
+/* The two simple ways to use the engine: a fixed set of prompts, a token for each at a time, and a
+ * tensor of them all at once. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "llm/step.h"
+#include "base/object.h"
 #include "nn/decoder.h"
+#include "nn/sampler.h"
 #include "ops/ops.h"
 
-/* Where the tokens of one draw reach the host. */
+#define MAX_REQUESTS 512
+
+/* The engine may be further along with some rows than with others. */
 typedef struct {
-    nt_tensor *tokens;
-    nt_event *arrival;
-} mailbox;
+    int64_t *tokens;
+    size_t count, capacity;
+    bool has_ended;
+} row;
 
 struct nt_generation {
     nt_object object;
-    int rows, stop_count;
-    int64_t *stop_tokens;
-    int64_t *tokens_left; /* for each row */
-    nt_tensor *prompts;   /* [rows, longest] */
-    nt_kv_cache *cache;
-    nt_sampler sampler;
-    nt_decode_step *step; /* NULL: every token takes the way of the prompts */
-    nt_stream *stream;    /* that all its work goes to */
-    int64_t issued, received, most_draws;
-    mailbox mailboxes[2];
+    nt_engine *engine;
+    row *rows;
+    int row_count;
+    size_t handed_out;
 };
 
 static void destroy(void *object) {
     nt_generation *g = object;
-    void *held[] = {g->step, g->prompts, g->cache, g->stream};
-    for (int i = 0; i < NT_COUNT_OF(held); i++) nt_release(held[i]);
-    for (int i = 0; i < NT_SAMPLE_OUTPUTS; i++) nt_release(g->sampler.state[i]);
-    for (int i = 0; i < NT_COUNT_OF(g->mailboxes); i++) {
-        nt_release(g->mailboxes[i].tokens);
-        nt_release(g->mailboxes[i].arrival);
-    }
-    free(g->stop_tokens);
-    free(g->tokens_left);
+    nt_release(g->engine);
+    for (int i = 0; g->rows && i < g->row_count; i++) free(g->rows[i].tokens);
+    free(g->rows);
     free(g);
 }
 
-static bool prompt_ok(const nt_decoder_config *c, nt_ints prompt) {
-    if (prompt.count < 1 || prompt.count > c->max_seq_len)
-        nt_fail(NT_ERROR_VALUE,
-                "generate: a prompt has %d tokens; the model's context takes from 1 to %lld",
-                prompt.count, (long long)c->max_seq_len);
-    for (int i = 0; i < prompt.count && !nt_failed(); i++)
-        if (prompt.items[i] < 0 || prompt.items[i] >= c->vocab_size)
-            nt_fail(NT_ERROR_INDEX, "generate: the token %lld is not among the model's %lld",
-                    (long long)prompt.items[i], (long long)c->vocab_size);
-    return !nt_failed();
-}
-
-static void prepare_tensors(nt_generation *g, nt_decoder *decoder, const nt_ints *prompts,
-                            int64_t longest) {
-    const nt_options options = {NT_INT64, nt_decoder_options(decoder).device};
-    int64_t *ids = nt_scope_alloc((size_t)g->rows * (size_t)longest, sizeof *ids);
-    int64_t *padding = nt_scope_alloc((size_t)g->rows, sizeof *padding);
-    if (nt_failed()) return;
-    for (int row = 0; row < g->rows; row++) {
-        padding[row] = longest - prompts[row].count;
-        memcpy(ids + row * longest + padding[row], prompts[row].items,
-               (size_t)prompts[row].count * sizeof *ids);
-    }
-    g->stream = nt_retain(nt_current_stream(options.device));
-    g->prompts = nt_retain(nt_from_data(ids, NT_SHAPE(g->rows, longest), options));
-    g->cache = nt_retain(
-        nt_kv_cache_new(decoder, (nt_ints){padding, g->rows}, longest + g->most_draws - 1));
-    for (int i = 0; i < NT_COUNT_OF(g->mailboxes); i++) {
-        nt_tensor *tokens = options.device.type == NT_DEVICE_CUDA
-                                ? nt_empty_pinned(NT_SHAPE(g->rows), NT_INT64)
-                                : nt_empty(NT_SHAPE(g->rows), options);
-        g->mailboxes[i] = (mailbox){nt_retain(tokens), nt_retain(nt_event_new(false))};
-    }
-}
-
-static void prepare(nt_generation *g, nt_decoder *decoder, const nt_ints *prompts,
-                    const nt_generation_options *options) {
-    const nt_decoder_config *c = nt_decoder_config_of(decoder);
-    g->stop_count = options->stop_tokens.count;
-    g->stop_tokens = nt_allocate((size_t)g->stop_count + 1, sizeof(int64_t));
-    g->tokens_left = nt_allocate((size_t)g->rows, sizeof(int64_t));
-    if (nt_failed()) return;
-    for (int i = 0; i < g->stop_count; i++) g->stop_tokens[i] = options->stop_tokens.items[i];
-    int64_t longest = 0;
-    for (int row = 0; row < g->rows; row++) {
-        if (!prompt_ok(c, prompts[row])) return;
-        /* The last token drawn is never read, so it needs no place in the context. */
-        g->tokens_left[row] =
-            nt_min64(options->max_new_tokens, c->max_seq_len - prompts[row].count + 1);
-        longest = nt_max64(longest, prompts[row].count);
-        g->most_draws = nt_max64(g->most_draws, g->tokens_left[row]);
-    }
-    g->sampler = nt_sampler_new(&options->sampling, NT_SHAPE(g->rows, c->vocab_size),
-                                nt_decoder_options(decoder).device, longest - 1, g->most_draws);
-    for (int i = 0; i < NT_SAMPLE_OUTPUTS; i++) nt_retain(g->sampler.state[i]);
-    prepare_tensors(g, decoder, prompts, longest);
-    if (g->most_draws > 1) g->step = nt_retain(nt_decode_step_new(g->cache, &g->sampler));
+static void start(nt_generation *g, nt_decoder *decoder, const nt_ints *prompts,
+                  nt_generation_options options) {
+    nt_engine_options sizes = {.max_requests = nt_min64(g->row_count, MAX_REQUESTS),
+                               .max_length = 1};
+    const int64_t most_new = nt_min64(options.max_new_tokens, INT32_MAX);
+    for (int i = 0; i < g->row_count; i++)
+        sizes.max_length = nt_max64(sizes.max_length, prompts[i].count + most_new);
+    options.streams = true;
+    g->rows = nt_allocate((size_t)g->row_count, sizeof *g->rows);
+    g->engine = nt_retain(nt_engine_new(decoder, &sizes));
+    nt_engine_submit(g->engine, prompts, g->row_count, &options);
 }
 
 nt_generation *nt_generation_new(nt_decoder *decoder, const nt_ints *prompts, int count,
                                  const nt_generation_options *options) {
-    if (nt_decoder_config_of(decoder) && (count < 1 || options->max_new_tokens < 0))
-        nt_fail(
-            NT_ERROR_VALUE,
-            "generate: got %d prompts and max_new_tokens %lld; pass at least one, and 0 or more",
-            count, (long long)options->max_new_tokens);
+    if (count < 1) nt_fail(NT_ERROR_VALUE, "generate: got %d prompts; pass at least one", count);
+    if (options->is_constrained || options->scores || options->scores_prompt)
+        nt_fail(NT_ERROR_VALUE, "generate: for constraints and scores, use nt_engine_submit");
     nt_generation *g = nt_failed() ? NULL : nt_object_new(sizeof *g, destroy);
     if (!g) return NULL;
-    g->rows = count;
+    g->row_count = count;
     const nt_scope scope = nt_scope_begin();
-    if (nt_scope_adopt(g)) prepare(g, decoder, prompts, options);
+    if (nt_scope_adopt(g)) start(g, decoder, prompts, *options);
     return nt_scope_end_keeping(scope, g);
 }
 
 int nt_generation_rows(const nt_generation *generation) {
-    return generation ? generation->rows : 0;
+    return generation ? generation->row_count : 0;
 }
 
-static void issue_draw(nt_generation *g) {
-    nt_tensor *drawn = g->sampler.state[NT_SAMPLE_TOKENS];
-    if (g->issued == 0) {
-        nt_sampler_draw(&g->sampler, nt_kv_cache_extend(g->cache, g->prompts, 0));
-    } else if (g->step) {
-        nt_decode_step_run(g->step);
-    } else {
-        const int64_t column = nt_size(g->prompts, 1) + g->issued - 1;
-        nt_sampler_draw(&g->sampler, nt_kv_cache_extend(g->cache, nt_unsqueeze(drawn, 1), column));
-    }
-    const mailbox *box = &g->mailboxes[g->issued % NT_COUNT_OF(g->mailboxes)];
-    nt_copy_(box->tokens, drawn, true);
-    nt_event_record(box->arrival, g->stream);
-    if (!nt_failed()) g->issued++;
-}
-
-static void receive_draw(nt_generation *g, int64_t *tokens) {
-    const bool runs_ahead = g->step && nt_stream_device(g->stream).type == NT_DEVICE_CUDA;
-    const int64_t due = nt_min64(g->received + 1 + runs_ahead, g->most_draws);
-    while (g->issued < due && !nt_failed()) issue_draw(g);
-    const mailbox *box = &g->mailboxes[g->received % NT_COUNT_OF(g->mailboxes)];
-    nt_event_synchronize(box->arrival);
-    nt_read(box->tokens, tokens, (size_t)g->rows * sizeof *tokens);
-    for (int row = 0; row < g->rows && !nt_failed(); row++) nt_drawn_token_ok(tokens[row]);
-    if (!nt_failed()) g->received++;
-}
-
-static bool is_stop_token(const nt_generation *g, int64_t token) {
-    for (int i = 0; i < g->stop_count; i++)
-        if (g->stop_tokens[i] == token) return true;
-    return false;
+static void take(row *to, const nt_request_update *update) {
+    if (update->finish == NT_FAILED_BY_NAN) nt_fail_drawing();
+    if (update->finish == NT_FAILED_BY_MEMORY)
+        nt_fail(NT_ERROR_MEMORY, "generate: there is too little free memory for a step");
+    to->has_ended = update->finish != NT_UNFINISHED;
+    const size_t count = (size_t)update->tokens.count - (update->finish == NT_FINISHED_BY_STOP);
+    if (count == 0 ||
+        !nt_reserve(&to->tokens, &to->capacity, to->count + count, sizeof *to->tokens))
+        return;
+    memcpy(to->tokens + to->count, update->tokens.items, count * sizeof *to->tokens);
+    to->count += count;
 }
 
 bool nt_generation_next(nt_generation *generation, int64_t *tokens) {
     nt_generation *g = generation;
     if (!g || nt_failed()) return nt_fail(NT_ERROR_VALUE, "generate: the generation is NULL");
     bool any = false;
-    for (int row = 0; row < g->rows; row++) any |= g->tokens_left[row] > 0;
-    if (!any) return false;
-
-    const nt_scope scope = nt_scope_begin();
-    /* The cache has the weights' dtype, so autocast must not change that of the keys. */
-    const nt_modes modes = nt_suspend_modes(false);
-    nt_stream *outer = nt_retain(nt_current_stream(nt_stream_device(g->stream)));
-    nt_set_stream(g->stream);
-    receive_draw(g, tokens);
-    nt_set_stream(outer);
-    nt_release(outer);
-    nt_thread_modes = modes;
-    nt_scope_end(scope);
-    if (nt_failed()) return false;
-
-    any = false;
-    for (int row = 0; row < g->rows; row++) {
-        const bool ended = g->tokens_left[row] == 0 || is_stop_token(g, tokens[row]);
-        g->tokens_left[row] = ended ? 0 : g->tokens_left[row] - 1;
-        if (ended) tokens[row] = NT_NO_TOKEN;
-        any |= !ended;
+    for (const row *r = g->rows; r < g->rows + g->row_count; r++) {
+        while (r->count <= g->handed_out && !r->has_ended && !nt_failed()) {
+            const nt_scope scope = nt_scope_begin();
+            const nt_request_updates updates = nt_engine_step(g->engine);
+            for (int i = 0; i < updates.count; i++)
+                take(&g->rows[updates.items[i].request], &updates.items[i]);
+            nt_scope_end(scope);
+        }
+        any |= r->count > g->handed_out;
     }
-    return any;
+    if (!any || nt_failed()) return false;
+    for (int i = 0; i < g->row_count; i++)
+        tokens[i] =
+            g->rows[i].count > g->handed_out ? g->rows[i].tokens[g->handed_out] : NT_NO_TOKEN;
+    g->handed_out++;
+    return true;
+}
+
+static nt_tensor *continue_rows(nt_decoder *decoder, nt_tensor *prompt,
+                                const nt_generation_options *options) {
+    const int64_t rows = nt_size(prompt, 0), given = nt_size(prompt, 1);
+    const int64_t count = options->max_new_tokens;
+    int64_t *ids = nt_scope_alloc((size_t)(rows * given) + 1, sizeof *ids);
+    int64_t *drawn = nt_scope_alloc((size_t)(rows * count) + 1, sizeof *drawn);
+    nt_ints *prompts = nt_scope_alloc((size_t)rows + 1, sizeof *prompts);
+    nt_read(prompt, ids, (size_t)(rows * given) * sizeof *ids);
+    if (nt_failed()) return NULL;
+    for (int64_t i = 0; i < rows; i++) prompts[i] = (nt_ints){ids + i * given, (int)given};
+    nt_generation *generation =
+        rows ? nt_generation_new(decoder, prompts, (int)rows, options) : NULL;
+    for (int64_t i = 0; rows && i < count && nt_generation_next(generation, drawn + i * rows);) i++;
+    nt_tensor *new_ids = nt_from_data(drawn, NT_SHAPE(count, rows), nt_options_of(prompt));
+    return nt_contiguous(nt_cat(NT_LIST(prompt, nt_transpose(new_ids, 0, 1)), 1));
+}
+
+nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int64_t count,
+                               const nt_sampling *sampling) {
+    if (!nt_decoder_tokens_ok(decoder, prompt)) return NULL;
+    if (count < 0 || count > INT32_MAX - nt_size(prompt, 1) || nt_size(prompt, 0) > INT32_MAX)
+        return nt_fail(NT_ERROR_VALUE, "generate: cannot make %lld tokens after %s",
+                       (long long)count, nt_shape_text(prompt).str);
+    const nt_generation_options options = {
+        .max_new_tokens = count, .sampling = *sampling, .slides = true};
+    const nt_scope scope = nt_scope_begin();
+    prompt = nt_to(nt_as_ids(prompt), (nt_options){.device = nt_decoder_options(decoder).device},
+                   NT_CONTIGUOUS_FORMAT, false);
+    return nt_scope_end_keeping(scope, continue_rows((nt_decoder *)decoder, prompt, &options));
 }

@@ -2,220 +2,312 @@
 
 #include <stdlib.h>
 
-#include "base/compiler.h"
-#include "dispatch/apply.h"
 #include "llm/bfloat16_copy.h"
-#include "nn/decoder.h"
-#include "novatorch/novatorch.h"
+#include "ops/ops.h"
 
-/* These kernels read the weights again for each few rows, so many go to the general matmul. */
+/* The fused ops read the weights again for each few rows, so many go to the general matmul. */
 #define MAX_ROWS 16
-#define MAX_TILED_ROWS 256
+#define MAX_TILED_ROWS 32
+#define MAX_TILED_PACKED_ROWS 64
+#define MAX_ROWS_AN_EXPERT 4 /* on average, since each row reads its experts by itself */
 /* From here on the tensor cores repay a launch for each norm. */
 #define LEAST_TILED_ROWS 4
 #define LEAST_TILED_PACKED_ROWS 2
-#define OPS_PER_BLOCK 5
 #define ALIGNMENT_BYTES 16
 
 const nt_op nt_op_decode_embed = {.name = "decode_embed",
-                                  .inputs = "tokens table position_table? columns padding",
+                                  .inputs = "tokens outcomes table position_table?",
                                   .outputs = "x",
+                                  NT_ATTRS(nt_decode_embed_attrs, scale),
                                   NT_KERNELS(decode_embed)};
-const nt_op nt_op_decode_linear = {.name = "decode_linear",
-                                   .inputs = "x weight scales? bias? norm_weight? norm_bias?",
-                                   .outputs = "y rounded?",
-                                   NT_ATTRS(nt_decode_linear_attrs, norm, ending, format),
-                                   NT_KERNELS(decode_linear)};
-const nt_op nt_op_decode_attention = {.name = "decode_attention",
-                                      .inputs = "qkv from_first? from_second? columns padding",
-                                      .outputs = "result cache scratch",
-                                      NT_ATTRS(nt_decode_attention_attrs, interleaved),
-                                      NT_KERNELS(decode_attention)};
+const nt_op nt_op_decode_linear = {
+    .name = "decode_linear",
+    .inputs = "x weight scales? bias? norm_weight? norm_bias? experts?",
+    .outputs = "y rounded?",
+    NT_ATTRS(nt_decode_linear_attrs, norm, offsets_norm, ending, format, is_invariant),
+    NT_KERNELS(decode_linear)};
+const nt_op nt_op_decode_add_norm = {.name = "decode_add_norm",
+                                     .inputs =
+                                         "x weight? scales? bias? norm_weight norm_bias? experts?",
+                                     .outputs = "y",
+                                     NT_ATTRS(nt_decode_linear_attrs, norm, offsets_norm),
+                                     NT_KERNELS(decode_add_norm)};
+const nt_op nt_op_decode_route = {.name = "decode_route",
+                                  .inputs = "logits",
+                                  .outputs = "experts shares",
+                                  NT_ATTRS(nt_decode_route_attrs, normalize),
+                                  NT_KERNELS(decode_route)};
+const nt_op nt_op_decode_combine = {.name = "decode_combine",
+                                    .inputs = "results shares",
+                                    .outputs = "y",
+                                    NT_KERNELS(decode_combine)};
 
+/* One run of the decoder. */
 typedef struct {
-    const nt_op *op;
-    const char *name;
-    union {
-        nt_decode_linear_attrs linear;
-        nt_decode_attention_attrs attention;
-    } attrs;
-    nt_tensor *in[NT_LINEAR_INPUTS], *out[NT_ATTEND_OUTPUTS];
-    int in_count, out_count;
-} planned_op;
-
-struct nt_decode_step {
-    nt_object object;
-    planned_op *ops; /* they own their tensors */
-    int count;
-    nt_tensor *logits;
-    const nt_sampler *sampler;
-    nt_capture *capture;
-};
-
-/* While the list is made. */
-typedef struct {
-    nt_decode_step *step;
-    const nt_kv_cache *cache;
+    nt_stepper *stepper;
+    const nt_batch *batch;
     const nt_decoder_config *config;
-    nt_tensor *x, *qkv, *mixed, *hidden, *attention_scratch;
-    nt_tensor *rounded; /* NULL unless the matmuls go to the tensor cores */
-} planner;
+    nt_options options; /* of the parameters */
+    bool is_fused;
+    nt_dtype factors; /* of a fused matmul's input: the parameters' on the tensor cores */
+} step;
 
-static void destroy(void *object) {
-    nt_decode_step *step = object;
-    for (const planned_op *op = step->ops; op && op < step->ops + step->count; op++) {
-        for (int i = 0; i < op->in_count; i++) nt_release(op->in[i]);
-        for (int i = 0; i < op->out_count; i++) nt_release(op->out[i]);
+/* ---- Tensors that outlive a step, as those of a graph must ---- */
+
+typedef struct {
+    const void *owner; /* a parameter, or the literal that names an activation */
+    int64_t width, dtype;
+} tensor_key;
+
+static nt_tensor *keep(nt_stepper *stepper, tensor_key key, nt_tensor *x) {
+    return x && nt_map_put(&stepper->tensors, &key, sizeof key, x) ? nt_retain(x) : NULL;
+}
+
+static nt_tensor *weight_for(const step *s, nt_tensor *weight) {
+    const tensor_key key = {.owner = weight};
+    nt_tensor *known = nt_map_get(&s->stepper->tensors, &key, sizeof key);
+    return known ? known : keep(s->stepper, key, nt_weight_for_decoding(weight));
+}
+
+/* [rows * uses, width]. All layers, and all steps that can become graphs, share its memory. */
+static nt_tensor *activation(const step *s, const char *name, int64_t rows, int64_t uses,
+                             int64_t width, nt_dtype dtype) {
+    const nt_options options = {dtype, s->options.device};
+    const int64_t most = nt_min64(s->stepper->max_rows, MAX_TILED_PACKED_ROWS);
+    if (!s->is_fused || rows > most || options.device.type != NT_DEVICE_CUDA)
+        return nt_empty(NT_SHAPE(rows * uses, width), options);
+    const tensor_key key = {name, width, dtype};
+    nt_tensor *all = nt_map_get(&s->stepper->tensors, &key, sizeof key);
+    if (!all) all = keep(s->stepper, key, nt_empty(NT_SHAPE(most * uses, width), options));
+    return nt_narrow(all, 0, 0, rows * uses);
+}
+
+/* ---- The steps of the decoder ---- */
+
+static nt_decode_linear_attrs attributes_of(const step *s, nt_decoder_layer norm,
+                                            nt_decode_ending ending) {
+    const nt_norm_kind kind = s->config->norm;
+    return (nt_decode_linear_attrs){.norm = !norm.weight            ? NT_DECODE_NO_NORM
+                                            : kind == NT_NORM_LAYER ? NT_DECODE_LAYER_NORM
+                                                                    : NT_DECODE_RMS_NORM,
+                                    .offsets_norm = norm.weight && kind == NT_NORM_OFFSET_RMS,
+                                    .eps = (float)s->config->norm_eps,
+                                    .cap = (float)s->config->logit_softcap,
+                                    .ending = ending,
+                                    .is_invariant = s->batch->is_invariant};
+}
+
+static void multiply(const step *s, nt_tensor *x, const nt_projection *p, nt_tensor *experts,
+                     nt_tensor *y) {
+    const nt_packed *packed = &p->linear.packed;
+    nt_decode_linear_attrs attrs =
+        attributes_of(s, p->norm, y == p->residual ? NT_DECODE_ADD : p->ending);
+    attrs.format = packed->format;
+    const bool rounds = p->norm.weight && s->factors != NT_FLOAT32 && !experts;
+    nt_tensor *rounded =
+        rounds ? activation(s, "rounded", nt_size(x, 0), 1, nt_size(x, 1), s->factors) : NULL;
+    nt_apply_into(&nt_op_decode_linear, p->name, &attrs,
+                  NT_LIST(x, packed->format ? packed->codes : weight_for(s, p->linear.weight),
+                          packed->scales, p->linear.bias, p->norm.weight, p->norm.bias, experts),
+                  rounds ? NT_LIST(y, rounded) : NT_LIST(y));
+}
+
+static nt_tensor *project(const nt_decoder_pass *pass, nt_tensor *x, const nt_projection *p) {
+    const step *s = pass->context;
+    if (p->residual && !p->post_norm.weight) {
+        multiply(s, x, p, NULL, p->residual);
+        return p->residual;
     }
-    nt_release(step->logits);
-    nt_release(step->capture);
-    free(step->ops);
-    free(step);
+    const int64_t lines = nt_size(p->linear.weight ? p->linear.weight : p->linear.packed.codes, 0);
+    const bool is_gated = NT_IS_GATED(p->ending),
+               is_hidden = is_gated || p->ending == NT_DECODE_GELU;
+    nt_tensor *y = activation(s, p->name, nt_size(x, 0), 1, is_gated ? lines / 2 : lines,
+                              is_hidden ? s->factors : NT_FLOAT32);
+    multiply(s, x, p, NULL, y);
+    if (!p->residual) return y;
+    const nt_decode_linear_attrs attrs = attributes_of(s, p->post_norm, NT_DECODE_ADD);
+    nt_apply_into(&nt_op_decode_add_norm, NULL, &attrs,
+                  NT_LIST(y, NULL, NULL, NULL, p->post_norm.weight, p->post_norm.bias, NULL),
+                  NT_LIST(p->residual));
+    return p->residual;
 }
 
-/* It keeps aliases, so that a graph's addresses stay valid if a parameter gets other memory. */
-static planned_op *plan(const planner *p, const nt_op *op, nt_tensors in, nt_tensors out) {
-    planned_op *planned = &p->step->ops[p->step->count++];
-    *planned = (planned_op){op, op->name, .in_count = in.count, .out_count = out.count};
-    for (int i = 0; i < in.count; i++)
-        planned->in[i] = in.items[i] ? nt_retain(nt_detach(in.items[i])) : NULL;
-    for (int i = 0; i < out.count; i++) planned->out[i] = nt_retain(out.items[i]);
-    return planned;
+static nt_tensor *add_experts(const nt_decoder_pass *pass, nt_tensor *x,
+                              const nt_decoder_block *b) {
+    const step *s = pass->context;
+    const int64_t rows = nt_size(x, 0), chosen = s->config->experts_per_token;
+    const nt_projection router = {"decode_router", b->feed_forward_norm, .linear = b->router};
+    const nt_projection up = {"decode_experts_up", b->feed_forward_norm, b->up,
+                              .ending = NT_DECODE_SWIGLU};
+    const nt_projection down = {"decode_experts_down", .linear = b->down};
+    nt_tensor *experts = activation(s, "experts", rows, 1, chosen, NT_INT32);
+    nt_tensor *shares = activation(s, "shares", rows, 1, chosen, NT_FLOAT32);
+    nt_tensor *hidden =
+        activation(s, up.name, rows, chosen, nt_size(b->down.weight, 2), NT_FLOAT32);
+    nt_tensor *results = activation(s, down.name, rows, chosen, s->config->d_model, NT_FLOAT32);
+    nt_apply_into(&nt_op_decode_route, NULL, &(nt_decode_route_attrs){s->config->normalize_routing},
+                  NT_LIST(project(pass, x, &router)), NT_LIST(experts, shares));
+    multiply(s, x, &up, experts, hidden);
+    multiply(s, hidden, &down, experts, results);
+    nt_apply_into(&nt_op_decode_combine, NULL, NULL, NT_LIST(results, shares), NT_LIST(x));
+    return x;
 }
 
-static void plan_linear(const planner *p, const char *name, nt_tensor *x, nt_decoder_layer norm,
-                        nt_decoder_layer linear, nt_decode_ending ending, nt_tensor *y) {
-    const nt_decode_norm kind =
-        p->config->norm == NT_NORM_RMS ? NT_DECODE_RMS_NORM : NT_DECODE_LAYER_NORM;
-    const nt_packed *packed = &linear.packed;
-    nt_tensor *weight = packed->format ? packed->codes : nt_weight_for_decoding(linear.weight);
-    planned_op *planned =
-        plan(p, &nt_op_decode_linear,
-             NT_LIST(x, weight, packed->scales, linear.bias, norm.weight, norm.bias),
-             norm.weight && p->rounded ? NT_LIST(y, p->rounded) : NT_LIST(y));
-    planned->name = name;
-    planned->attrs.linear = (nt_decode_linear_attrs){
-        norm.weight ? kind : NT_DECODE_NO_NORM, (float)p->config->norm_eps, ending, packed->format};
+static nt_tensor *attend(const nt_decoder_pass *pass, nt_tensor *qkv, const nt_decoder_block *b) {
+    const step *s = pass->context;
+    nt_kv_cache *cache = s->stepper->cache;
+    const int64_t rows = nt_size(s->batch->tokens, 0), heads = s->config->num_heads;
+    const nt_cached_attention how = {.layer =
+                                         (int)(b - nt_decoder_layers_of(pass->decoder)->blocks),
+                                     .design = &b->attention,
+                                     .query_norm = b->query_norm.weight,
+                                     .key_norm = b->key_norm.weight,
+                                     .eps = s->config->norm_eps,
+                                     .norm_offset = s->config->norm == NT_NORM_OFFSET_RMS};
+    nt_tensor *mixed = activation(s, "mixed", rows, 1, heads * cache->depth, s->factors);
+    nt_kv_cache_attend(
+        cache, s->batch, &how, qkv, mixed,
+        activation(s, "queries", rows, 1, heads * NT_PADDED_DEPTH(cache->depth), s->options.dtype));
+    return mixed;
 }
 
-static nt_tensor *by_feature(nt_tensor *rotation) {
-    return rotation ? nt_contiguous(nt_flatten(nt_select(rotation, 1, 0), 2, 3)) : NULL;
+static void run(step *s) {
+    const nt_stepper *stepper = s->stepper;
+    const nt_batch *batch = s->batch;
+    const nt_decoder_layers *layers = nt_decoder_layers_of(stepper->decoder);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *x = activation(s, "residual", nt_size(batch->tokens, 0), 1, s->config->d_model,
+                              s->is_fused ? NT_FLOAT32 : s->options.dtype);
+    const double scale = s->config->embedding_scale;
+    nt_tensor *positions = layers->position_embedding.weight;
+    nt_apply_into(
+        &nt_op_decode_embed, NULL, &(nt_decode_embed_attrs){scale != 0 ? (float)scale : 1},
+        NT_LIST(batch->tokens, stepper->outcomes, nt_contiguous(layers->token_embedding.weight),
+                positions ? nt_contiguous(nt_cast(positions, s->options.dtype)) : NULL),
+        NT_LIST(x));
+    const nt_decoder_pass pass = {.decoder = stepper->decoder,
+                                  .wanted = batch->is_decoding ? NULL : batch->wanted,
+                                  .project = s->is_fused ? project : NULL,
+                                  .attend = attend,
+                                  .add_experts = s->is_fused ? add_experts : NULL,
+                                  .context = s};
+    nt_tensor *logits = nt_decoder_run(&pass, x);
+    if (nt_size(batch->rules, 0) > 0)
+        nt_draw_tokens(logits, batch->rules, batch->sampling, stepper->outcomes, stepper->scratch);
+    nt_scope_end(scope);
 }
 
-static void plan_block(const planner *p, int index, const nt_decoder_block *block) {
-    const nt_kv_cache *cache = p->cache;
-    const nt_decoder_layer no_norm = {0};
-    const bool is_gated = p->config->feed_forward == NT_FEED_FORWARD_SWIGLU;
-    plan_linear(p, "decode_qkv", p->x, block->attention_norm, block->qkv, NT_DECODE_STORE, p->qkv);
-    plan(p, &nt_op_decode_attention,
-         NT_LIST(p->qkv, by_feature(cache->rotation.from_first),
-                 by_feature(cache->rotation.from_second),
-                 p->step->sampler->state[NT_SAMPLE_COLUMNS], cache->padding),
-         NT_LIST(p->mixed, nt_select(cache->entries, 0, index), p->attention_scratch))
-        ->attrs.attention.interleaved = p->config->rotary.interleaved;
-    plan_linear(p, "decode_out", p->mixed, no_norm, block->out, NT_DECODE_ADD, p->x);
-    plan_linear(p, "decode_up", p->x, block->feed_forward_norm, block->up,
-                is_gated ? NT_DECODE_SWIGLU : NT_DECODE_GELU, p->hidden);
-    plan_linear(p, "decode_down", p->hidden, no_norm, block->down, NT_DECODE_ADD, p->x);
-}
+/* ---- Which way a step goes ---- */
 
-static bool uses_tensor_cores(const nt_kv_cache *cache) {
-    const nt_options options = nt_decoder_options(cache->decoder);
-    if (options.device.type != NT_DEVICE_CUDA || options.dtype == NT_FLOAT32 ||
-        (options.dtype == NT_BFLOAT16 && nt_device_describe(options.device).major < 8))
-        return false;
-    const nt_packed_format format =
-        nt_decoder_layers_of(cache->decoder)->blocks[0].up.packed.format;
-    /* FP6 codes unpack quickly only in pairs. */
-    if (format == NT_PACKED_FP6_E2M3 || format == NT_PACKED_FP6_E3M2) return true;
-    return nt_size(cache->entries, 1) >= (format ? LEAST_TILED_PACKED_ROWS : LEAST_TILED_ROWS);
-}
-
-static void plan_step(nt_decode_step *step, const nt_kv_cache *cache) {
-    const nt_decoder_config *c = nt_decoder_config_of(cache->decoder);
-    const nt_decoder_layers *layers = nt_decoder_layers_of(cache->decoder);
-    const int64_t rows = nt_size(cache->entries, 1), depth = c->d_model / c->num_heads;
-    const nt_options floats = {NT_FLOAT32, nt_device_of(cache->entries)};
-    const bool is_tiled = uses_tensor_cores(cache);
-    const nt_options factors = is_tiled ? nt_options_of(cache->entries) : floats;
-    const planner p = {
-        .step = step,
-        .cache = cache,
-        .config = c,
-        .x = nt_empty(NT_SHAPE(rows, c->d_model), floats),
-        .qkv = nt_empty(NT_SHAPE(rows, (c->num_heads + 2 * c->num_kv_heads) * depth), floats),
-        .rounded = is_tiled ? nt_empty(NT_SHAPE(rows, c->d_model), factors) : NULL,
-        .mixed = nt_empty(NT_SHAPE(rows, c->d_model), factors),
-        .hidden = nt_empty(NT_SHAPE(rows, c->d_ff), factors),
-        .attention_scratch = nt_zeros(NT_SHAPE(rows, c->num_heads, NT_ATTEND_SCRATCH_WORDS(depth)),
-                                      (nt_options){NT_INT32, floats.device})};
-    step->logits = nt_retain(nt_empty(NT_SHAPE(rows, c->vocab_size), floats));
-    step->ops = nt_allocate((size_t)c->num_layers * OPS_PER_BLOCK + 2, sizeof *step->ops);
-    if (nt_failed()) return;
-    nt_tensor *const *state = step->sampler->state;
-    plan(&p, &nt_op_decode_embed,
-         NT_LIST(state[NT_SAMPLE_TOKENS], layers->token_embedding.weight,
-                 layers->position_embedding.weight, state[NT_SAMPLE_COLUMNS], cache->padding),
-         NT_LIST(p.x));
-    for (int i = 0; i < c->num_layers; i++) plan_block(&p, i, &layers->blocks[i]);
-    plan_linear(&p, "decode_head", p.x, layers->final_norm, layers->head, NT_DECODE_STORE,
-                step->logits);
-}
-
-static bool can_fuse(const nt_kv_cache *cache) {
-    const nt_decoder_config *c = nt_decoder_config_of(cache->decoder);
-    const int64_t depth = c->d_model / c->num_heads;
-    const nt_dtype dtype = nt_dtype_of(cache->entries);
-    if (nt_size(cache->entries, 1) > (uses_tensor_cores(cache) ? MAX_TILED_ROWS : MAX_ROWS) ||
-        depth % NT_DECODE_RUN != 0 || depth > NT_DECODE_MAX_DEPTH || c->d_ff % NT_DECODE_RUN != 0 ||
-        (dtype != NT_FLOAT32 && !nt_dtype_is_half(dtype)))
-        return false;
-    const nt_tensors parameters = nt_decoder_parameters(cache->decoder);
-    const bool has_whole_runs = c->d_model % NT_RUN_CODES == 0 && c->d_ff % NT_RUN_CODES == 0;
+static bool suits_fused_ops(const nt_decoder *decoder) {
+    const nt_decoder_config *c = nt_decoder_config_of(decoder);
+    const nt_tensors parameters = nt_decoder_parameters(decoder);
+    const int64_t summed = c->d_model | c->d_ff | c->d_expert | c->num_heads * nt_head_dim_of(c);
     for (int i = 0; i < parameters.count; i++) {
         const nt_tensor *x = parameters.items[i];
         const bool is_codes = nt_dtype_of(x) == NT_UINT8;
-        if ((is_codes ? !has_whole_runs : nt_dtype_of(x) != dtype) ||
+        if (summed % (is_codes ? NT_RUN_CODES : NT_DECODE_RUN) != 0 ||
+            (!is_codes && nt_dtype_of(x) != nt_decoder_options(decoder).dtype) ||
             !nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT) || nt_address_of(x) % ALIGNMENT_BYTES != 0)
             return false;
     }
     return true;
 }
 
-nt_decode_step *nt_decode_step_new(const nt_kv_cache *cache, const nt_sampler *sampler) {
-    nt_decode_step *step =
-        nt_failed() || !can_fuse(cache) ? NULL : nt_object_new(sizeof *step, destroy);
-    if (!step) return NULL;
-    step->sampler = sampler;
-    const nt_scope scope = nt_scope_begin();
-    if (nt_scope_adopt(step)) plan_step(step, cache);
-    return nt_scope_end_keeping(scope, step);
+static void choose_ops(step *s) {
+    const nt_packed_format format =
+        nt_decoder_layers_of(s->stepper->decoder)->blocks->qkv.packed.format;
+    const bool is_invariant = s->batch->is_invariant;
+    const int64_t rows = nt_size(s->batch->tokens, 0);
+    /* FP6 codes unpack quickly only in pairs. */
+    const bool is_fp6 = format == NT_PACKED_FP6_E2M3 || format == NT_PACKED_FP6_E3M2;
+    const bool is_tiled =
+        s->options.device.type == NT_DEVICE_CUDA && s->options.dtype != NT_FLOAT32 &&
+        (is_invariant || is_fp6 || rows >= (format ? LEAST_TILED_PACKED_ROWS : LEAST_TILED_ROWS)) &&
+        (s->options.dtype == NT_FLOAT16 || nt_device_describe(s->options.device).major >= 8);
+    int64_t most = !is_tiled ? MAX_ROWS : format ? MAX_TILED_PACKED_ROWS : MAX_TILED_ROWS;
+    if (s->config->num_experts)
+        most = nt_min64(most,
+                        MAX_ROWS_AN_EXPERT * s->config->num_experts / s->config->experts_per_token);
+    s->is_fused = s->stepper->can_fuse && (is_invariant || rows <= most);
+    s->factors = s->is_fused && !is_tiled ? NT_FLOAT32 : s->options.dtype;
 }
 
-static void apply_all(nt_decode_step *step) {
-    for (planned_op *op = step->ops; op < step->ops + step->count; op++)
-        nt_apply((nt_invocation){.op = op->op,
-                                 .name = op->name,
-                                 .attrs = &op->attrs,
-                                 .in = {op->in, op->in_count},
-                                 .out = op->out,
-                                 .out_count = op->out_count});
-    nt_sampler_draw(step->sampler, step->logits);
+/* Fused ops allocate nothing once they have run, so their launches are captured. The ordinary ops'
+ * launchers run each time, and the runtime replays what they launch. */
+typedef struct {
+    nt_capture *capture;
+    void *launches;
+} graph;
+
+static void free_graph(void *memory) {
+    graph *g = memory;
+    nt_release(g->capture);
+    if (g->launches) nt_gpu->batch_forget(g->launches);
+    free(g);
 }
 
-void nt_decode_step_run(nt_decode_step *step) {
-    const nt_device device = nt_device_of(step->logits);
-    /* The profiler and the recorder must see each op. */
-    if (device.type != NT_DEVICE_CUDA || nt_kernels_are_observed || nt_recording) {
-        apply_all(step);
+static void run_as_graph(step *s) {
+    const int64_t rows = nt_size(s->batch->tokens, 0);
+    const int64_t key[] = {rows, s->batch->sampling.filters, s->batch->sampling.scores};
+    graph *g = nt_map_get(&s->stepper->graphs, key, sizeof key);
+    if (!g) {
+        run(s);
+        g = nt_failed() ? NULL : nt_allocate(1, sizeof *g);
+        if (g && !nt_map_put(&s->stepper->graphs, key, sizeof key, g)) free(g);
         return;
     }
-    if (!step->capture) {
+    if (!s->is_fused || rows > MAX_TILED_PACKED_ROWS) {
+        const bool is_batched = nt_gpu->batch_begin(&g->launches);
+        run(s);
+        if (is_batched) nt_gpu->batch_end();
+        return;
+    }
+    if (!g->capture) {
         nt_capture *capture = nt_gpu->capture_begin();
-        apply_all(step);
+        run(s);
         nt_gpu->capture_end();
         if (nt_failed()) nt_release(capture);
-        else step->capture = capture;
+        else g->capture = capture;
     }
-    if (step->capture) nt_gpu->capture_launch(step->capture, nt_stream_for(device));
+    if (g->capture) nt_gpu->capture_launch(g->capture, nt_stream_for(s->options.device));
+}
+
+void nt_stepper_run(nt_stepper *stepper, const nt_batch *batch) {
+    if (nt_failed()) return;
+    step s = {stepper, batch, nt_decoder_config_of(stepper->decoder),
+              .options = nt_decoder_options(stepper->decoder)};
+    choose_ops(&s);
+    /* The profiler and the recorder must see each op. */
+    if (s.options.device.type == NT_DEVICE_CUDA && batch->is_decoding && !nt_kernels_are_observed &&
+        !nt_recording)
+        run_as_graph(&s);
+    else run(&s);
+}
+
+void nt_stepper_free(nt_stepper *stepper) {
+    nt_map_clear(&stepper->graphs, free_graph);
+    nt_map_clear(&stepper->tensors, nt_release);
+}
+
+bool nt_stepper_refresh(nt_stepper *stepper, bool is_invariant) {
+    const nt_tensors parameters = nt_decoder_parameters(stepper->decoder);
+    uint64_t places = 1 + is_invariant, writes = 0;
+    for (int i = 0; i < parameters.count; i++) {
+        /* This also runs an update that a compiled call has put off. */
+        const uintptr_t address =
+            (uintptr_t)nt_first_element(parameters.items[i], false, "generating");
+        places = nt_hash(&address, sizeof address, places);
+        writes += parameters.items[i]->storage->writes;
+    }
+    const bool has_changed = places != stepper->places || writes != stepper->writes;
+    /* A graph reads the parameters where they lie, but the CPU may have copies of them. */
+    if (places != stepper->places ||
+        (has_changed && nt_decoder_options(stepper->decoder).device.type == NT_DEVICE_CPU)) {
+        nt_stepper_free(stepper);
+        stepper->can_fuse = suits_fused_ops(stepper->decoder);
+    }
+    stepper->places = places;
+    stepper->writes = writes;
+    return has_changed;
 }

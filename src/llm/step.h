@@ -1,17 +1,27 @@
-/* The step from one token to the next as a fixed list of fused ops, five for each layer. On a GPU
- * the list is one graph. */
+/* Runs the decoder on a batch. A few rows take fused ops that read each weight once, and more take
+ * the ordinary matmuls. On a GPU, each size of a decoding step becomes a CUDA graph. */
 #ifndef NT_LLM_STEP_H
 #define NT_LLM_STEP_H
 
 #include "llm/cache.h"
-#include "nn/sampler.h"
 
-typedef struct nt_decode_step nt_decode_step;
+/* Fill the first five fields, which it borrows, and leave the rest zero. */
+typedef struct {
+    const nt_decoder *decoder;
+    nt_kv_cache *cache;
+    nt_tensor *outcomes, *scratch; /* of nt_op_sample */
+    int64_t max_rows;              /* of a decoding step */
+    uint64_t places, writes;       /* a hash of where the parameters lie, and their writes */
+    bool can_fuse;
+    nt_map tensors, graphs;
+} nt_stepper;
 
-/* NULL with no error if the fused ops do not take such a model, or so many rows. The step holds the
- * memory that the parameters have now. `sampler` must outlive it. */
-nt_decode_step *nt_decode_step_new(const nt_kv_cache *cache, const nt_sampler *sampler);
-/* Reads the sampler's tokens and draws the next. It does not wait. Gradients must be off. */
-void nt_decode_step_run(nt_decode_step *step);
+/* Call it before each step. True if a parameter has changed since the last, or whether results
+ * must be invariant. */
+bool nt_stepper_refresh(nt_stepper *stepper, bool is_invariant);
+/* Ends with the draws, and waits only for what the decoder's ops wait for. Gradients and autocast
+ * must be off. */
+void nt_stepper_run(nt_stepper *stepper, const nt_batch *batch);
+void nt_stepper_free(nt_stepper *stepper);
 
 #endif

@@ -1,4 +1,4 @@
-/* The decoder of C programs. python/novatorch/gpt.py builds the same tree from modules. */
+/* The decoder's parameters. python/novatorch/gpt.py has the same tree as modules. */
 #include "nn/decoder.h"
 
 #include <math.h>
@@ -12,7 +12,7 @@
 
 #define MAX_LAYERS 4096
 #define MAX_SIZE INT32_MAX /* so that no product of two sizes overflows */
-#define TENSORS_PER_BLOCK 16
+#define TENSORS_PER_BLOCK 24
 #define TENSORS_OUTSIDE_BLOCKS 6
 #define INITIAL_STD 0.02 /* GPT-2's */
 
@@ -50,7 +50,7 @@ nt_decoder_config nt_gpt_config(int64_t vocab_size, int64_t max_seq_len, int64_t
                                .use_flash_attn = true};
 }
 
-static bool config_ok(const nt_decoder_config *c) {
+bool nt_decoder_config_ok(const nt_decoder_config *c) {
     const int64_t sizes[] = {c->vocab_size, c->max_seq_len, c->d_model,     c->num_heads,
                              c->num_layers, c->d_ff,        c->num_kv_heads};
     for (int i = 0; i < NT_COUNT_OF(sizes); i++)
@@ -60,11 +60,24 @@ static bool config_ok(const nt_decoder_config *c) {
                 "decoder: every size must be from 1 to %d, with at most %d layers; start "
                 "from nt_gpt_config",
                 MAX_SIZE, MAX_LAYERS);
-    if (c->d_model % c->num_heads != 0 || c->num_heads % c->num_kv_heads != 0)
+    if ((!c->head_dim && c->d_model % c->num_heads != 0) || c->num_heads % c->num_kv_heads != 0)
         nt_fail(NT_ERROR_VALUE,
                 "decoder: got d_model %lld, num_heads %lld and num_kv_heads %lld; each must be a "
                 "multiple of the next",
                 (long long)c->d_model, (long long)c->num_heads, (long long)c->num_kv_heads);
+    const int64_t optional[] = {c->head_dim, c->sliding_window, c->num_experts, c->d_expert};
+    for (int i = 0; i < NT_COUNT_OF(optional); i++)
+        if (optional[i] < 0 || optional[i] > MAX_SIZE || c->head_dim > MAX_SIZE / c->num_heads)
+            nt_fail(NT_ERROR_VALUE,
+                    "decoder: head_dim * num_heads, sliding_window, num_experts and d_expert must "
+                    "be from 0 to %d",
+                    MAX_SIZE);
+    if (c->num_experts && (c->experts_per_token < 1 || c->experts_per_token > c->num_experts ||
+                           c->feed_forward != NT_FEED_FORWARD_SWIGLU || c->post_norms))
+        nt_fail(NT_ERROR_VALUE, "decoder: experts need SwiGLU, no post_norms, and an "
+                                "experts_per_token from 1 to num_experts");
+    if (c->qk_norm && c->norm == NT_NORM_LAYER)
+        nt_fail(NT_ERROR_VALUE, "decoder: qk_norm needs RMS norms");
     return !nt_failed();
 }
 
@@ -76,7 +89,8 @@ static bool ends_with(const char *text, const char *ending) {
 nt_tensor *nt_decoder_init_(nt_tensor *parameter, const char *name, int64_t num_layers) {
     /* Every layer adds two terms to the residual stream, whose variance should not grow
      * with them. */
-    const bool is_residual = ends_with(name, ".out.weight") || ends_with(name, ".down.weight");
+    const bool is_residual = ends_with(name, ".out.weight") || ends_with(name, ".down.weight") ||
+                             ends_with(name, ".experts_down");
     const double std = is_residual ? INITIAL_STD / sqrt(2 * (double)num_layers) : INITIAL_STD;
     const nt_scope scope = nt_scope_begin();
     nt_tensor *values = nt_detach(parameter);
@@ -148,22 +162,63 @@ static layer new_norm(nt_decoder *d, const char *prefix, const char *name) {
     return new_layer(d, prefix, name, NT_SHAPE(c->d_model), c->bias && c->norm == NT_NORM_LAYER);
 }
 
-static block new_block(nt_decoder *d, int index) {
+static bool has(const bool *layers, int index) {
+    return index < NT_MAX_VARIED_LAYERS && layers[index];
+}
+
+static void build_attention(nt_decoder *d, block *b, const char *prefix, int index) {
     const nt_decoder_config *c = &d->config;
-    const int64_t width = c->d_model;
-    const int64_t qkv_width = width + 2 * c->num_kv_heads * (width / c->num_heads);
-    const int64_t up_width = c->feed_forward == NT_FEED_FORWARD_SWIGLU ? 2 * c->d_ff : c->d_ff;
+    const int64_t depth = nt_head_dim_of(c), heads = c->num_heads + 2 * c->num_kv_heads;
+    b->qkv = new_linear(d, prefix, "attention.qkv", NT_SHAPE(heads * depth, c->d_model),
+                        c->bias || c->qkv_bias);
+    b->out =
+        new_linear(d, prefix, "attention.out", NT_SHAPE(c->d_model, c->num_heads * depth), c->bias);
+    if (c->qk_norm) {
+        b->query_norm = new_layer(d, prefix, "attention.query_norm", NT_SHAPE(depth), false);
+        b->key_norm = new_layer(d, prefix, "attention.key_norm", NT_SHAPE(depth), false);
+    }
+    const bool slides = has(c->sliding_layers, index);
+    const bool rotates = c->positions == NT_POSITIONS_ROTARY && !has(c->unrotated_layers, index);
+    b->rotary = c->rotary;
+    if (slides && c->sliding_rope_base != 0)
+        b->rotary = (nt_rotary){.base = c->sliding_rope_base, .interleaved = c->rotary.interleaved};
+    b->attention = (nt_attention_design){.heads = c->num_heads,
+                                         .kv_heads = c->num_kv_heads,
+                                         .rotary = rotates ? &b->rotary : NULL,
+                                         .window = slides ? c->sliding_window : 0,
+                                         .scale = c->attention_scale,
+                                         .softcap = c->attention_softcap};
+}
+
+static void build_feed_forward(nt_decoder *d, block *b, const char *prefix, int index) {
+    const nt_decoder_config *c = &d->config;
+    const int64_t width = c->d_model, experts = c->num_experts;
+    if (experts && !has(c->dense_layers, index)) {
+        const int64_t hidden = c->d_expert ? c->d_expert : c->d_ff;
+        const char *name = "feed_forward";
+        b->router.weight = new_parameter(d, prefix, name, "router", NT_SHAPE(experts, width));
+        b->up.weight =
+            new_parameter(d, prefix, name, "experts_up", NT_SHAPE(experts, 2 * hidden, width));
+        b->down.weight =
+            new_parameter(d, prefix, name, "experts_down", NT_SHAPE(experts, width, hidden));
+        return;
+    }
+    const int64_t up_width = c->feed_forward == NT_FEED_FORWARD_GELU ? c->d_ff : 2 * c->d_ff;
+    b->up = new_linear(d, prefix, "feed_forward.up", NT_SHAPE(up_width, width), c->bias);
+    b->down = new_linear(d, prefix, "feed_forward.down", NT_SHAPE(width, c->d_ff), c->bias);
+}
+
+static void build_block(nt_decoder *d, int index) {
     char prefix[NT_NAME_BYTES / 2];
     snprintf(prefix, sizeof prefix, "blocks.%d.", index);
-    block b;
-    b.attention_norm = new_norm(d, prefix, "attention_norm");
-    b.qkv =
-        new_linear(d, prefix, "attention.qkv", NT_SHAPE(qkv_width, width), c->bias || c->qkv_bias);
-    b.out = new_linear(d, prefix, "attention.out", NT_SHAPE(width, width), c->bias);
-    b.feed_forward_norm = new_norm(d, prefix, "feed_forward_norm");
-    b.up = new_linear(d, prefix, "feed_forward.up", NT_SHAPE(up_width, width), c->bias);
-    b.down = new_linear(d, prefix, "feed_forward.down", NT_SHAPE(width, c->d_ff), c->bias);
-    return b;
+    block *b = &d->layers.blocks[index];
+    b->attention_norm = new_norm(d, prefix, "attention_norm");
+    build_attention(d, b, prefix, index);
+    b->feed_forward_norm = new_norm(d, prefix, "feed_forward_norm");
+    build_feed_forward(d, b, prefix, index);
+    if (!d->config.post_norms) return;
+    b->attention_post_norm = new_norm(d, prefix, "attention_post_norm");
+    b->feed_forward_post_norm = new_norm(d, prefix, "feed_forward_post_norm");
 }
 
 static void build(nt_decoder *d) {
@@ -178,7 +233,7 @@ static void build(nt_decoder *d) {
     if (c->positions == NT_POSITIONS_LEARNED)
         d->layers.position_embedding =
             new_layer(d, "", "position_embedding", NT_SHAPE(c->max_seq_len, c->d_model), false);
-    for (int i = 0; i < c->num_layers; i++) d->layers.blocks[i] = new_block(d, i);
+    for (int i = 0; i < c->num_layers; i++) build_block(d, i);
     d->layers.final_norm = new_norm(d, "", "final_norm");
     if (c->tie_embeddings)
         d->layers.head.weight = add_to_state(d, "head.weight", d->layers.token_embedding.weight);
@@ -198,7 +253,7 @@ static void destroy(void *object) {
 }
 
 nt_decoder *nt_decoder_from(const nt_decoder_config *config, nt_parameter_source source) {
-    nt_decoder *d = config_ok(config) ? nt_object_new(sizeof *d, destroy) : NULL;
+    nt_decoder *d = nt_decoder_config_ok(config) ? nt_object_new(sizeof *d, destroy) : NULL;
     if (!d) return NULL;
     d->config = *config;
     d->source = source;
@@ -209,16 +264,19 @@ nt_decoder *nt_decoder_from(const nt_decoder_config *config, nt_parameter_source
 
 typedef struct {
     nt_options options;
-    int64_t num_layers;
+    const nt_decoder_config *config;
 } fresh_values;
 
 static nt_tensor *fetch_fresh(const void *context, const char *name, nt_ints shape) {
     const fresh_values *how = context;
-    return nt_parameter(nt_decoder_init_(nt_empty(shape, how->options), name, how->num_layers));
+    if (how->config->norm == NT_NORM_OFFSET_RMS && ends_with(name, "norm.weight"))
+        return nt_parameter(nt_zeros(shape, how->options));
+    return nt_parameter(
+        nt_decoder_init_(nt_empty(shape, how->options), name, how->config->num_layers));
 }
 
 nt_decoder *nt_decoder_new(const nt_decoder_config *config, nt_options options) {
-    const fresh_values how = {options, config->num_layers};
+    const fresh_values how = {options, config};
     return nt_decoder_from(config, (nt_parameter_source){fetch_fresh, &how, NULL});
 }
 
@@ -269,102 +327,4 @@ nt_named_tensors nt_decoder_state(const nt_decoder *decoder) {
     if (!decoder) return (nt_named_tensors){0};
     return (nt_named_tensors){(const char *const *)decoder->names, decoder->tensors,
                               decoder->count};
-}
-
-static nt_tensor *project(nt_tensor *x, layer linear) {
-    return linear.packed.format ? nt_packed_linear(x, &linear.packed, linear.bias)
-                                : nt_linear(x, linear.weight, linear.bias);
-}
-
-static nt_tensor *normalize(const nt_decoder_config *c, nt_tensor *x, layer norm) {
-    if (c->norm == NT_NORM_RMS)
-        return nt_rms_norm(x, NT_SHAPE(c->d_model), norm.weight, c->norm_eps);
-    return nt_layer_norm(x, NT_SHAPE(c->d_model), norm.weight, norm.bias, c->norm_eps);
-}
-
-static nt_tensor *attend(const nt_decoder *d, int index, nt_tensor *x,
-                         const nt_decoder_pass *pass) {
-    const nt_decoder_config *c = &d->config;
-    const block *b = &d->layers.blocks[index];
-    nt_tensor *qkv = project(normalize(c, x, b->attention_norm), b->qkv);
-    if (pass->attend) return project(pass->attend(pass->context, index, qkv), b->out);
-    const nt_attention_options options = {.causal = true,
-                                          .dropout = pass->training ? c->dropout : 0,
-                                          .decompose = !c->use_flash_attn};
-    const nt_rotary *rotary = c->positions == NT_POSITIONS_ROTARY ? &c->rotary : NULL;
-    return project(nt_self_attention(qkv, c->num_heads, c->num_kv_heads, rotary, &options), b->out);
-}
-
-static nt_tensor *feed_forward(const nt_decoder_config *c, const block *b, nt_tensor *x) {
-    nt_tensor *up = project(normalize(c, x, b->feed_forward_norm), b->up);
-    return project(c->feed_forward == NT_FEED_FORWARD_SWIGLU ? nt_swiglu(up) : nt_gelu_tanh(up),
-                   b->down);
-}
-
-static nt_tensor *embed(const nt_decoder *d, nt_tensor *tokens, nt_tensor *positions) {
-    nt_tensor *x =
-        nt_embedding(nt_as_ids(tokens), d->layers.token_embedding.weight, NT_NO_PADDING_INDEX);
-    nt_tensor *table = d->layers.position_embedding.weight;
-    if (!table) return x;
-    return nt_add(x, positions ? nt_embedding(positions, table, NT_NO_PADDING_INDEX)
-                               : nt_narrow(table, 0, 0, nt_size(tokens, 1)));
-}
-
-nt_tensor *nt_decoder_run(const nt_decoder *decoder, nt_tensor *tokens,
-                          const nt_decoder_pass *pass) {
-    const nt_decoder_config *c = &decoder->config;
-    const nt_scope scope = nt_scope_begin();
-    nt_tensor *x = nt_dropout(embed(decoder, tokens, pass->positions), c->dropout, pass->training);
-    for (int i = 0; i < c->num_layers; i++) {
-        const nt_scope inner = nt_scope_begin();
-        x = nt_add(x, nt_dropout(attend(decoder, i, x, pass), c->dropout, pass->training));
-        x = nt_add(x, nt_dropout(feed_forward(c, &decoder->layers.blocks[i], x), c->dropout,
-                                 pass->training));
-        x = nt_scope_end_keeping(inner, x);
-    }
-    if (pass->last_only) x = nt_select(x, 1, -1);
-    return nt_scope_end_keeping(
-        scope, project(normalize(c, x, decoder->layers.final_norm), decoder->layers.head));
-}
-
-static bool tokens_ok(const nt_decoder *decoder, nt_tensor *tokens) {
-    if (!nt_inputs_ok("decoder", tokens)) return false;
-    if (!decoder) nt_fail(NT_ERROR_VALUE, "decoder: got NULL; pass one from nt_decoder_new");
-    if (nt_ndim(tokens) != 2 || nt_size(tokens, 1) == 0)
-        nt_fail(NT_ERROR_SHAPE, "decoder: got tokens %s; pass them as [batch, length], not empty",
-                nt_shape_text(tokens).str);
-    return decoder && !nt_failed();
-}
-
-nt_tensor *nt_decoder_forward(const nt_decoder *decoder, nt_tensor *tokens, bool training) {
-    if (!tokens_ok(decoder, tokens)) return NULL;
-    if (nt_size(tokens, 1) > decoder->config.max_seq_len)
-        return nt_fail(NT_ERROR_VALUE,
-                       "decoder: got tokens %s; pass at most max_seq_len, %lld, a row",
-                       nt_shape_text(tokens).str, (long long)decoder->config.max_seq_len);
-    return nt_decoder_run(decoder, tokens, &(nt_decoder_pass){.training = training});
-}
-
-nt_tensor *nt_decoder_generate(const nt_decoder *decoder, nt_tensor *prompt, int64_t count,
-                               const nt_sampling *sampling) {
-    if (!tokens_ok(decoder, prompt)) return NULL;
-    if (count < 0 || count > MAX_SIZE)
-        return nt_fail(NT_ERROR_VALUE, "generate: cannot make %lld tokens", (long long)count);
-    const int64_t given = nt_size(prompt, 1);
-    const nt_scope scope = nt_scope_begin();
-    const bool grad_was_on = nt_set_grad_enabled(false);
-    nt_tensor *tokens = nt_empty(NT_SHAPE(nt_size(prompt, 0), given + count),
-                                 (nt_options){NT_INT64, nt_decoder_options(decoder).device});
-    nt_copy_(nt_narrow(tokens, 1, 0, given), nt_as_ids(prompt), false);
-    for (int64_t end = given; end < given + count && !nt_failed(); end++) {
-        const nt_scope step = nt_scope_begin();
-        const int64_t start = nt_max64(0, end - decoder->config.max_seq_len);
-        nt_tensor *logits = nt_decoder_run(decoder, nt_slice(tokens, 1, start, end, 1),
-                                           &(nt_decoder_pass){.last_only = true});
-        nt_tensor *next = nt_sample(logits, sampling);
-        nt_copy_(nt_narrow(tokens, 1, end, 1), next, false);
-        nt_scope_end(step);
-    }
-    nt_set_grad_enabled(grad_was_on);
-    return nt_scope_end_keeping(scope, tokens);
 }

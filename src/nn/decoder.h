@@ -1,7 +1,8 @@
-/* Where other rooms reach into the decoder: its parameters, its layers and its attention. */
+/* Where other folders reach into the decoder: its parameters, its layers and its forward pass. */
 #ifndef NT_NN_DECODER_H
 #define NT_NN_DECODER_H
 
+#include "dispatch/attrs/decode.h"
 #include "novatorch/nn.h"
 #include "novatorch/quant.h"
 
@@ -23,8 +24,13 @@ typedef struct {
     nt_packed packed; /* if it has a format, it stands for the weight */
 } nt_decoder_layer;
 
+/* A layer that the design lacks is all zeros. */
 typedef struct {
-    nt_decoder_layer attention_norm, qkv, out, feed_forward_norm, up, down;
+    nt_decoder_layer attention_norm, qkv, query_norm, key_norm, out, attention_post_norm;
+    nt_decoder_layer feed_forward_norm, up, down, feed_forward_post_norm;
+    nt_decoder_layer router; /* if it has a weight, those of `up` and `down` are for each expert */
+    nt_attention_design attention;
+    nt_rotary rotary;
 } nt_decoder_block;
 
 typedef struct {
@@ -34,17 +40,39 @@ typedef struct {
 
 const nt_decoder_layers *nt_decoder_layers_of(const nt_decoder *decoder); /* borrowed */
 nt_options nt_decoder_options(const nt_decoder *decoder); /* those of its activations */
+bool nt_decoder_config_ok(const nt_decoder_config *config);
 
+static inline int64_t nt_head_dim_of(const nt_decoder_config *c) {
+    return c->head_dim ? c->head_dim : c->d_model / c->num_heads;
+}
+
+/* ending(linear(norm(x))). With a residual, the result is post_norm of that, added to it. */
 typedef struct {
-    bool training;
-    bool last_only;       /* logits [batch, vocab_size], for the last token of each row */
-    nt_tensor *positions; /* of the tokens, for learned positions; NULL counts from 0 */
-    /* Unless NULL, it stands for nt_self_attention, rotary positions included. */
-    nt_tensor *(*attend)(void *context, int layer, nt_tensor *qkv);
-    void *context;
-} nt_decoder_pass;
+    const char *name; /* a literal, for the profiler */
+    nt_decoder_layer norm, linear, post_norm;
+    nt_decode_ending ending;
+    nt_tensor *residual;
+} nt_projection;
 
-nt_tensor *nt_decoder_run(const nt_decoder *decoder, nt_tensor *tokens,
-                          const nt_decoder_pass *pass);
+/* How the steps of nt_decoder_run are carried out. A function that is NULL stands for the ordinary
+ * ops. The others may overwrite the residual stream. */
+typedef struct nt_decoder_pass nt_decoder_pass;
+struct nt_decoder_pass {
+    const nt_decoder *decoder;
+    double dropout;
+    nt_tensor *wanted; /* unless NULL, the indices of the rows whose logits are needed */
+    nt_tensor *(*project)(const nt_decoder_pass *pass, nt_tensor *x, const nt_projection *step);
+    nt_tensor *(*attend)(const nt_decoder_pass *pass, nt_tensor *qkv,
+                         const nt_decoder_block *block);
+    nt_tensor *(*add_experts)(const nt_decoder_pass *pass, nt_tensor *x,
+                              const nt_decoder_block *block);
+    void *context;
+};
+
+/* From the embeddings to the logits. */
+nt_tensor *nt_decoder_run(const nt_decoder_pass *pass, nt_tensor *x);
+/* tokens [batch, length] -> [batch, length, d_model] */
+nt_tensor *nt_decoder_embed(const nt_decoder *decoder, nt_tensor *tokens);
+bool nt_decoder_tokens_ok(const nt_decoder *decoder, nt_tensor *tokens);
 
 #endif

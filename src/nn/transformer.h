@@ -1,21 +1,17 @@
-/* The steps of attention, for callers that put a cache between them. Results go to their scope. */
+/* Parts of attention that the paged cache shares. Results go to the caller's scope. */
 #ifndef NT_NN_TRANSFORMER_H
 #define NT_NN_TRANSFORMER_H
 
 #include "novatorch/nn.h"
 
-/* [batch, length, heads * depth] -> [batch, heads, length, depth] */
-nt_tensor *nt_split_heads(nt_tensor *x, int64_t depth);
-
-/* The two columns of each pair's rotation matrix. Both results of a pair then come from one
- * formula, by broadcasting along `pair_dim`. */
-typedef struct {
-    nt_tensor *from_first, *from_second;
-    int pair_dim;
-} nt_rotation;
-
-/* For x [..., depth] whose leading dimensions `positions` broadcasts to. */
-nt_rotation nt_rotation_at(nt_tensor *positions, int64_t depth, const nt_rotary *rotary);
-nt_tensor *nt_rotate(nt_tensor *x, nt_rotation rotation);
+/* float32 [ceil(width / 2)]: the angle by which each pair turns from one position to the next. */
+nt_tensor *nt_rotary_frequencies(int64_t width, const nt_rotary *rotary, nt_device device);
+bool nt_rotary_ok(int64_t depth, const nt_rotary *rotary);
+/* The head size of qkv [batch, length, (heads + 2 * kv_heads) * depth], or 0 with an error. */
+int64_t nt_depth_of_qkv(nt_tensor *qkv, const nt_attention_design *design);
+/* cap * tanh(x / cap), or x if the cap is 0. */
+nt_tensor *nt_soft_cap(nt_tensor *x, double cap);
+/* x [..., 2 * width] -> a formula of its halves, "gate" and "up". */
+nt_tensor *nt_gated(const char *op, nt_tensor *x, const char *formula);
 
 #endif

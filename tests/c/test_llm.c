@@ -4,6 +4,26 @@
 #define FOLDER "test_llm_checkpoint"
 #define NEW_TOKENS 6
 
+static nt_decoder_config llama_config(void) {
+    nt_decoder_config config = nt_gpt_config(50, 2048, 16, 4, 2);
+    config.d_ff = 24;
+    config.num_kv_heads = 2;
+    config.norm = NT_NORM_RMS;
+    config.positions = NT_POSITIONS_ROTARY;
+    config.feed_forward = NT_FEED_FORWARD_SWIGLU;
+    config.bias = config.tie_embeddings = false;
+    return config;
+}
+
+static nt_decoder *random_decoder(nt_decoder_config config) {
+    nt_manual_seed(0);
+    nt_decoder *model = nt_decoder_new(&config, NT_DEFAULTS);
+    const nt_tensors parameters = nt_decoder_parameters(model);
+    for (int i = 0; i < parameters.count; i++)
+        nt_normal_(nt_detach(parameters.items[i]), 0, 0.5, NULL);
+    return model;
+}
+
 static nt_decoder *small_llama(void) {
     static const char json[] =
         "{\"model_type\": \"llama\", \"vocab_size\": 50, \"hidden_size\": 16, "
@@ -14,22 +34,17 @@ static nt_decoder *small_llama(void) {
     nt_writer_put(writer, json, strlen(json));
     nt_writer_close(writer, false);
 
-    nt_decoder_config config = nt_gpt_config(50, 2048, 16, 4, 2);
-    config.d_ff = 24;
-    config.num_kv_heads = 2;
-    config.norm = NT_NORM_RMS;
-    config.positions = NT_POSITIONS_ROTARY;
-    config.feed_forward = NT_FEED_FORWARD_SWIGLU;
-    config.bias = config.tie_embeddings = false;
-    nt_manual_seed(0);
-    nt_decoder *model = nt_decoder_new(&config, NT_DEFAULTS);
-    const nt_tensors parameters = nt_decoder_parameters(model);
-    for (int i = 0; i < parameters.count; i++)
-        nt_normal_(nt_detach(parameters.items[i]), 0, 0.5, NULL);
-    return model;
+    return random_decoder(llama_config());
 }
 
-static void a_loaded_model_with_a_cache_writes_what_the_saved_one_does_without(void) {
+/* Against the forward pass, which has no cache. */
+static void check_greedy(const nt_decoder *model, nt_tensor *text) {
+    nt_tensor *best = nt_argmax(nt_decoder_forward(model, text, false), NT_INTS(2), false);
+    CHECK_CLOSE(nt_narrow(text, 1, -NEW_TOKENS, NEW_TOKENS),
+                nt_narrow(best, 1, -NEW_TOKENS - 1, NEW_TOKENS), 0);
+}
+
+static void a_loaded_model_writes_the_tokens_that_the_saved_one_finds_likeliest(void) {
     const nt_decoder *saved = small_llama();
     nt_llm_save_weights(saved, FOLDER "/model.safetensors");
     const nt_ints prompts[] = {NT_INTS(7), NT_INTS(1, 2, 3, 4)};
@@ -45,10 +60,41 @@ static void a_loaded_model_with_a_cache_writes_what_the_saved_one_does_without(v
     nt_tensor *got = nt_from_data(drawn, NT_SHAPE(NEW_TOKENS, 2), ids);
     for (int row = 0; row < 2; row++) {
         nt_tensor *prompt = nt_from_data(prompts[row].items, NT_SHAPE(1, prompts[row].count), ids);
-        nt_tensor *want = nt_decoder_generate(saved, prompt, NEW_TOKENS, &options.sampling);
-        CHECK_CLOSE(nt_select(got, 1, row),
-                    nt_narrow(nt_select(want, 0, 0), 0, prompts[row].count, NEW_TOKENS), 0);
+        check_greedy(saved, nt_cat(NT_LIST(prompt, nt_unsqueeze(nt_select(got, 1, row), 0)), 1));
     }
+}
+
+static void each_option_of_the_design_reaches_the_cache(void) {
+    nt_decoder_config gemma = llama_config(), experts = llama_config();
+    gemma.norm = NT_NORM_OFFSET_RMS;
+    gemma.feed_forward = NT_FEED_FORWARD_GEGLU;
+    gemma.qk_norm = gemma.post_norms = gemma.sliding_layers[0] = gemma.unrotated_layers[1] = true;
+    gemma.head_dim = gemma.sliding_window = 6;
+    gemma.attention_softcap = gemma.logit_softcap = gemma.embedding_scale = 3;
+    experts.num_experts = 4;
+    experts.experts_per_token = 2;
+    const nt_decoder *models[] = {random_decoder(gemma), random_decoder(experts)};
+    nt_tensor *prompt = nt_unsqueeze(nt_arange(0, 20, 1, (nt_options){.dtype = NT_INT64}), 0);
+    for (int i = 0; i < 2; i++)
+        check_greedy(models[i],
+                     nt_decoder_generate(models[i], prompt, NEW_TOKENS, &(nt_sampling){0}));
+}
+
+static void an_engine_reports_scores_and_frees_what_is_cancelled(void) {
+    nt_decoder *model = small_llama();
+    nt_engine *engine = nt_engine_new(model, &(nt_engine_options){.max_length = 32});
+    const nt_ints prompts[] = {NT_INTS(7), NT_INTS(1, 2)};
+    const nt_generation_options options = {.max_new_tokens = 2, .scores = true};
+    const int64_t first = nt_engine_submit(engine, prompts, 2, &options);
+    CHECK(nt_engine_step(engine).count == 0 && nt_engine_stats_of(engine).running == 2);
+    nt_engine_cancel(engine, first + 1);
+    const nt_request_updates updates = nt_engine_step(engine);
+    if (!CHECK(updates.count == 1 && updates.items->score_count == 2)) return;
+    CHECK(updates.items->request == first && updates.items->finish == NT_FINISHED_BY_LENGTH);
+    nt_tensor *logits = nt_decoder_forward(model, nt_unsqueeze(FLOATS(7), 0), false);
+    CHECK_CLOSE(FLOATS(updates.items->scores[0].log_probability),
+                nt_flatten(nt_amax(nt_log_softmax(logits, 2), NT_INTS(2), false), 0, 1), 1e-5);
+    CHECK(nt_engine_stats_of(engine).used_cache_tokens == 0);
 }
 
 static void a_packed_model_computes_with_rounded_weights_and_is_no_checkpoint(void) {
@@ -90,7 +136,9 @@ static void a_budget_outlasts_its_context_and_fails_only_there(void) {
 }
 
 int main(void) {
-    RUN(a_loaded_model_with_a_cache_writes_what_the_saved_one_does_without);
+    RUN(a_loaded_model_writes_the_tokens_that_the_saved_one_finds_likeliest);
+    RUN(each_option_of_the_design_reaches_the_cache);
+    RUN(an_engine_reports_scores_and_frees_what_is_cancelled);
     RUN(a_packed_model_computes_with_rounded_weights_and_is_no_checkpoint);
     RUN(bad_input_is_named);
     RUN(a_budget_outlasts_its_context_and_fails_only_there);

@@ -101,7 +101,10 @@ static inline nt_tensor *linear_algebra(void) {
 }
 
 static inline nt_tensor *generation(void) {
-    const nt_generation_options options = {2, {1, 3, 0.9, nt_generator_new(1)}, NT_NO_INTS};
+    const nt_generation_options options = {
+        .max_new_tokens = 2,
+        .sampling = {1, 3, 0.9, .generator = nt_generator_new(1)},
+        .repetition_penalty = 1.1};
     nt_generation *writing = nt_generation_new(small_decoder(), &NT_INTS(1, 2), 1, &options);
     int64_t tokens[3] = {0}, *next = tokens;
     while (nt_generation_next(writing, next)) next++;

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import novatorch
-from novatorch import _C, GPTConfig, llm, quant
+from decoders import EXPERTS, GEMMA, LLAMA, random_model, random_prompts
+from novatorch import _C, quant
 
-LLAMA = {"norm": "rms", "positions": "rotary", "feed_forward": "swiglu", "bias": False}
 CASES = {  # (vocabulary, context, width, heads, layers, d_ff), settings, dtype, prompt lengths
     "gpt2": ((101, 40, 48, 2, 2, 72), {}, "float32", [3]),
     "gpt2-rows": ((101, 40, 48, 3, 1, 72), {}, "float16", [3, 9, 1, 30, 4]),
@@ -27,18 +27,19 @@ CASES = {  # (vocabulary, context, width, heads, layers, d_ff), settings, dtype,
     "float-rows": ((50, 40, 16, 2, 1, 64), {}, "float32", [2, 3, 1, 4, 5]),
     "odd-depth": ((50, 40, 24, 2, 1, 20), LLAMA, "float32", [5, 2]),
     "many-rows": ((50, 40, 16, 2, 1, 16), LLAMA, "float32", [2, 3] * 9),
+    "many-tiles": (
+        (50, 140, 64, 4, 1, 16),
+        {**LLAMA, "num_kv_heads": 2},
+        "float16",
+        [2, 3] * 65 + [99],
+    ),
+    "gemma": ((50, 90, 32, 4, 2, 40), GEMMA, "float32", [70, 3]),
+    "gemma-tiles": ((50, 90, 32, 4, 2, 40), GEMMA, "float16", [70, 3, 1, 2]),
+    "experts": ((50, 40, 32, 2, 2, 24), EXPERTS, "float32", [20, 2]),
+    "no-pairs": ((50, 40, 21, 3, 1, 20), {}, "float32", [5, 2]),
+    "no-cache": ((50, 40, 16, 2, 1, 16), LLAMA, "float64", [5, 2]),
 }
-TOLERANCES = {"float32": 1e-4, "float16": 0.02, "bfloat16": 0.1}
-
-
-def random_model(sizes, settings):
-    """Its weights are large enough for every part to sway the tokens."""
-    novatorch.manual_seed(0)
-    model = llm.LanguageModel(GPTConfig(*sizes, **settings, tie_embeddings=False)).eval()
-    for name, parameter in model.named_parameters():
-        spread = 1.5 / parameter.shape[1] ** 0.5 if parameter.ndim == 2 else 0.2
-        parameter.data.normal_(name.endswith("norm.weight"), spread)
-    return model
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 0.02, "bfloat16": 0.1}
 
 
 def assert_greedy(reference, prompts, results, tolerance):
@@ -46,10 +47,6 @@ def assert_greedy(reference, prompts, results, tolerance):
         with novatorch.no_grad():
             logits = reference(novatorch.tensor([prompt + new[:-1]])).numpy()[0, len(prompt) - 1 :]
         assert (logits.max(1) - logits[range(len(new)), new]).max() <= tolerance
-
-
-def random_prompts(vocabulary, lengths):
-    return [np.random.default_rng(n).integers(vocabulary, size=n).tolist() for n in lengths]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -110,7 +107,11 @@ def test_a_narrow_copy_changes_nothing_and_follows_its_weight(monkeypatch):
 @pytest.mark.parametrize("settings", [{}, {"top_k": 5}, {"top_k": 40, "top_p": 0.8}])
 def test_a_seed_gives_the_same_tokens_with_a_cache_and_without(settings, device):
     model = random_model(*CASES["gpt2"][:2])
-    ids = model.generate(novatorch.tensor([[1, 2]]), 12, 0.8, seed=5, **settings)
+    ids = (
+        copy.deepcopy(model)
+        .double()
+        .generate(novatorch.tensor([[1, 2]]), 12, 0.8, seed=5, **settings)
+    )
     assert model.to(device).generate_ids([[1, 2]], 12, 0.8, seed=5, **settings) == [
         ids[0, 2:].tolist()
     ]

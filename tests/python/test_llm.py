@@ -16,7 +16,13 @@ from novatorch.cli import main
 from novatorch.llm.tokenizer import TextStream
 from twins import assert_same
 
-COMMON = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256, "initializer_range": 0.2}
+COMMON = {
+    "vocab_size": 257,
+    "bos_token_id": 256,
+    "eos_token_id": 256,
+    "pad_token_id": None,
+    "initializer_range": 0.2,
+}
 LLAMA = {
     "hidden_size": 32,
     "intermediate_size": 40,
@@ -33,6 +39,14 @@ LLAMA3 = {
     "original_max_position_embeddings": 16,
     "rope_theta": 50.0,
 }
+YARN = {
+    "rope_type": "yarn",
+    "factor": 4.0,
+    "original_max_position_embeddings": 16,
+    "rope_theta": 9.0,
+}
+SLIDING = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
+GEMMA = {**LLAMA, "head_dim": 16, "sliding_window": 6, "query_pre_attn_scalar": 11}
 DESIGNS = {
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64}),
     "llama3": ("llama", {**LLAMA, "rope_parameters": LLAMA3, "tie_word_embeddings": True}),
@@ -45,13 +59,41 @@ DESIGNS = {
             "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 500.0},
         },
     ),
-    "qwen2": ("qwen2", LLAMA),
+    "qwen2": ("qwen2", {**LLAMA, **SLIDING, "rope_parameters": YARN}),
+    "llama-head-dim": ("llama", {**LLAMA, "head_dim": 20}),
+    "mistral": ("mistral", {**LLAMA, "sliding_window": 7, "head_dim": 16}),
+    "qwen3": ("qwen3", {**LLAMA, **SLIDING, "head_dim": 16}),
+    "gemma2": ("gemma2", {**GEMMA, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "gemma3": (
+        "gemma3_text",
+        {
+            **GEMMA,
+            "layer_types": ["sliding_attention", "full_attention"],
+            "rope_parameters": {
+                "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+                "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 900.0},
+            },
+        },
+    ),
+    "phi3": ("phi3", {**LLAMA, "sliding_window": 9}),
+    "smollm3": ("smollm3", {**LLAMA, "no_rope_layer_interval": 2}),
+    "mixtral": ("mixtral", {**LLAMA, "num_local_experts": 4, "sliding_window": 6}),
+    "qwen3-moe": (
+        "qwen3_moe",
+        {
+            **LLAMA,
+            "num_experts": 6,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 24,
+            "mlp_only_layers": [0],
+        },
+    ),
 }
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}a:{% endif %}"
 )
-PROMPTS = [[5, 6, 7, 8, 9], [200], [1, 2, 3]]
+PROMPTS = [[5, 6, 7, 8, 9], [200], [*range(1, 24)]]
 
 
 def byte_tokenizer(transformers):
@@ -79,7 +121,9 @@ def checkpoints(transformers, torch, tmp_path_factory):
     for name, (kind, settings) in DESIGNS.items():
         config = transformers.AutoConfig.for_model(kind, **COMMON, **settings)
         model, folder = (
-            transformers.AutoModelForCausalLM.from_config(config).eval(),
+            transformers.AutoModelForCausalLM.from_config(
+                config, attn_implementation="eager"
+            ).eval(),
             tmp_path_factory.mktemp(name),
         )
         for parameter in model.parameters():
@@ -109,6 +153,15 @@ def test_logits_and_greedy_tokens_equal_those_of_transformers(name, checkpoints,
     want = [[token for token in tokens if token != 256] for tokens in want]
     assert ours.generate_ids(PROMPTS, 12, temperature=0) == want
     assert ours.generate_ids(PROMPTS[:1], 12, temperature=0) == want[:1]
+    with ours.head.register_forward_hook(lambda *arguments: None):
+        assert ours.generate_ids(PROMPTS, 12, temperature=0) == want
+    # Random models soon repeat one token, so the cache's scores say more than its tokens.
+    scores = theirs(torch.tensor(ids)).logits[0].log_softmax(1)[range(39), ids[0][1:]].tolist()
+    for step_tokens in (1, 3, 40):
+        engine = llm.Engine(ours, 1, step_tokens)
+        (request,) = engine.submit(ids, llm.Sampling(0, prompt_logprobs=True))
+        list(engine.run())
+        assert [score.logprob for score in request.prompt_scores] == pytest.approx(scores, abs=3e-4)
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -118,7 +171,7 @@ def test_a_fine_tuned_model_loads_in_transformers(name, checkpoints, transformer
     novatorch.optim.Adam(model, 0.01).step()
     model.save_pretrained(tmp_path)
     theirs, report = transformers.AutoModelForCausalLM.from_pretrained(
-        tmp_path, output_loading_info=True
+        tmp_path, output_loading_info=True, attn_implementation="eager"
     )
     assert not any(report.values())
     assert_same(model(ids), theirs(torch.arange(9)[None]).logits, 3e-4)
@@ -280,6 +333,34 @@ def edited_copy(folder, target, **changes):
     return target
 
 
+def test_the_checkpoints_generation_settings_are_the_defaults(folder, tmp_path):
+    path, plain = edited_copy(folder, tmp_path) / "generation_config.json", llm.load(folder, "cpu")
+    settings = {"temperature": 0.6, "top_k": 9, "repetition_penalty": 1.5, "max_new_tokens": 7}
+    edit_json(path, do_sample=True, **settings)
+    model = llm.load(tmp_path, "cpu")
+    assert model.generate_ids(PROMPTS, seed=1) == plain.generate_ids(PROMPTS, seed=1, **settings)
+    undone = {"top_k": 0, "repetition_penalty": 1, "seed": 1}
+    assert model.generate("a", 9, 1, **undone) == plain.generate("a", 9, seed=1)
+    edit_json(path, do_sample=False)
+    assert llm.load(tmp_path, "cpu").sampling.temperature == 0
+
+
+def test_the_decoder_of_a_gemma_3_that_also_reads_images(checkpoints, tmp_path):
+    folder = checkpoints["gemma3"][0]
+    text_config = json.loads((folder / "config.json").read_text())
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "gemma3", "text_config": text_config})
+    )
+    state = novatorch.safetensors.load_file(folder / "model.safetensors")
+    nested = {f"language_model.{name}": x for name, x in state.items()}
+    novatorch.safetensors.save_file(nested, tmp_path / "model.safetensors")
+    for _ in range(2):
+        model, ids = llm.load(tmp_path, "cpu"), novatorch.arange(9)[None]
+        assert model(ids).equal(llm.load(folder, "cpu")(ids))
+        model.save_pretrained(tmp_path)
+
+
 def test_the_older_form_of_rotary_settings_reads_alike(folder, tmp_path):
     scaling = {key: value for key, value in LLAMA3.items() if key != "rope_theta"}
     older = edited_copy(folder, tmp_path, rope_parameters=None, rope_scaling=scaling, rope_theta=50)
@@ -289,11 +370,11 @@ def test_the_older_form_of_rotary_settings_reads_alike(folder, tmp_path):
 @pytest.mark.parametrize(
     "change,message",
     [
-        ({"model_type": "mistral"}, "model_type is 'mistral'"),
+        ({"model_type": "mamba"}, "model_type is 'mamba'"),
         ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type is 'yarn'"),
-        ({"head_dim": 16}, "head_dim"),
-        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type is 'dynamic'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 2}, "linear_attention"),
         ({"quantization_config": {}}, "quantization_config"),
         ({"num_hidden_layers": 3}, "lacks the tensor 'model.layers.2"),
         ({"intermediate_size": 8}, "configuration makes it"),
@@ -313,6 +394,7 @@ def test_what_we_do_not_handle_is_refused_by_name(change, message, folder, tmp_p
         ("tokenizer_config.json", b'{"eos_token": {"text": "x"}}', "tokenizer_config.json"),
         ("chat_template.jinja", b"{% for", "chat template"),
         ("generation_config.json", b'{"eos_token_id": ["7"]}', "generation_config.json"),
+        ("generation_config.json", b'{"top_k": 0.5}', "generation_config.json"),
     ],
 )
 def test_a_damaged_file_is_named(name, contents, message, folder, tmp_path):
@@ -391,6 +473,8 @@ def test_the_examples(folder, tmp_path):
     ).splitlines()
     before, after = (float(line.split()[-1]) for line in lines[:2])
     assert after < before / 2
+    lines = output("reinforce.py", "--model", folder, "--lr=0.003").splitlines()
+    assert float(lines[-1].split()[-1]) > 3 * float(lines[0].split()[-1])
     assert "the same tokens as each alone: True" in output(
         "multi_llm.py", folder, tmp_path / "tuned"
     )

@@ -1,5 +1,6 @@
 /* Bindings for novatorch.nn: initialisers, layers and the parts of the decoder. */
 #include "bindings.h"
+#include "bindings/rotary.h"
 
 static nt_fan_mode fan_mode(const char *mode) {
     return (nt_fan_mode)choose("init", "mode", mode, "fan_in fan_out fan_mean");
@@ -52,15 +53,6 @@ BINDING(INTERNAL,
         "One direction of a recurrent layer over packed steps: the outputs, then the last state.",
         recurrent(arguments))
 
-/* None, or a tuple of the first fields of nt_rotary. The result belongs to the current scope. */
-static const nt_rotary *rotary_from(PyObject *numbers) {
-    nt_rotary *r = numbers == Py_None ? NULL : nt_scope_alloc(1, sizeof *r);
-    if (r && !PyArg_ParseTuple(numbers, "d|dddd:rotary", &r->base, &r->factor, &r->low_turns,
-                               &r->high_turns, &r->original_length))
-        return fail_with_exception();
-    return r;
-}
-
 /* The keywords that the two forms of attention share, from parameter `at` on. */
 #define ATTENTION_KEYWORDS \
     "Tensor? mask=None, float dropout=0.0, bool causal=False, bool decompose=False"
@@ -102,7 +94,7 @@ BINDING(
     "sample(Tensor logits, float temperature, int top_k, float top_p, Generator? generator=None) "
     "-> Tensor",
     "One token for each row of logits. A `top_k` or `top_p` of 0 sets no limit.",
-    nt_sample(TENSOR(0), &(nt_sampling){FLOAT(1), INT(2), FLOAT(3), HANDLE(4)}))
+    nt_sample(TENSOR(0), &(nt_sampling){FLOAT(1), INT(2), FLOAT(3), .generator = HANDLE(4)}))
 ACTION(INTERNAL, "decoder_init_(Tensor parameter, str name, int num_layers)",
        "Gives the decoder's parameter of this name its first values.",
        nt_decoder_init_(TENSOR(0), TEXT(1), INT(2)))

@@ -6,43 +6,41 @@ from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor, nn
-from novatorch.gpt import CHOICES, GPT, GPTConfig
+from novatorch._core._decoder_layers import DecoderAttention, MixtureOfExperts
+from novatorch.gpt import CHOICES, GPT, LAYER_LISTS, DecoderBlock, GPTConfig
 from novatorch.nn.modules import global_hooks
 from novatorch.quant import QuantizedLinear
 
-# The fields in the groups and the order that python/ext/bindings/llm.c reads.
-_SIZES = "vocab_size", "max_seq_len", "d_model", "num_heads", "num_layers", "d_ff", "num_kv_heads"
-_REALS = "dropout", "norm_eps"
-_FLAGS = "bias", "qkv_bias", "tie_embeddings", "use_flash_attn"
 _PLAIN = int | float | str | tuple | list | None
 # Generation has no dropout, both decoders read the length from the configuration, and the tie is
 # checked by itself.
 _FREE_SETTINGS = "training", "p", "dropout", "max_seq_len", "tie_embeddings"
 
 
-def config_from_c(fields: tuple[Any, ...]) -> GPTConfig:
-    sizes, reals, kinds, flags, (base, *scaling) = fields
-    values: dict[str, Any] = dict(
-        zip((*_SIZES, *_REALS, *_FLAGS), (*sizes, *reals, *map(bool, flags)), strict=True)
-    )
-    values |= {name: CHOICES[name][kind] for name, kind in zip(CHOICES, kinds, strict=True)}
+def config_from_c(fields: dict[str, Any]) -> GPTConfig:
+    base, *scaling = fields.pop("rotary")
+    values: dict[str, Any] = {
+        name: value or None if getattr(GPTConfig, name) is None else value
+        for name, value in fields.items()
+    }
+    values |= {name: choices[fields[name]] for name, choices in CHOICES.items()}
+    values |= {name: [i for i, x in enumerate(fields[name]) if x] or None for name in LAYER_LISTS}
+    if values["sliding_layers"] is None:
+        values["sliding_window"] = None
+    scaling = scaling if scaling[4] else scaling[:4]  # only YaRN has the last two
     return GPTConfig(**values, rope_base=base, rope_scaling=scaling if any(scaling) else None)
 
 
-def _config_to_c(config: GPTConfig) -> tuple[Any, ...]:
-    values = vars(config) | {
+def config_to_c(config: GPTConfig) -> dict[str, Any]:
+    values = {name: value for name, value in vars(config).items() if value is not None}
+    values |= {name: choices.index(getattr(config, name)) for name, choices in CHOICES.items()}
+    for name in LAYER_LISTS:
+        values[name] = bytes(i in values.get(name, ()) for i in range(config.num_layers))
+    return values | {
         "d_ff": config.d_ff or 4 * config.d_model,
         "num_kv_heads": config.num_kv_heads or config.num_heads,
+        "rotary": (config.rope_base, *(config.rope_scaling or ())),
     }
-    sizes, reals, flags = ([values[name] for name in names] for names in (_SIZES, _REALS, _FLAGS))
-    kinds = [choices.index(values[name]) for name, choices in CHOICES.items()]
-    return (
-        sizes,
-        reals,
-        kinds,
-        flags,
-        (config.rope_base, *(config.rope_scaling or ()), 0, 0, 0, 0)[:5],
-    )
 
 
 def skeleton(kind: type[GPT], config: GPTConfig) -> Any:
@@ -95,14 +93,48 @@ class Outline:
         )
 
 
-def has_hooks(model: nn.Module) -> bool:
+def _has_hooks(model: nn.Module) -> bool:
     if global_hooks._global_forward_hooks or global_hooks._global_forward_pre_hooks:
         return True
     return any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
+def runs_in_c(model: GPT) -> bool:
+    """Whether the C decoder computes what the model's modules do."""
+    outline: Outline | None = getattr(model, "_as_built", None)
+    return outline is not None and outline.fits(model) and not _has_hooks(model)
+
+
+def _is_unchanged(module: object, *kinds: type) -> bool:
+    return type(module) in kinds and "forward" not in vars(module)
+
+
+def can_cache(model: GPT) -> bool:
+    """Whether tokens meet only in our attention. Any linear layer or norm may be another's."""
+    config = model.config
+    kv_width = (config.num_kv_heads or config.num_heads) * (
+        config.head_dim or config.d_model // config.num_heads
+    )
+    return (
+        getattr(model.hidden_states, "__func__", None) is GPT.hidden_states
+        and len({parameter.device for parameter in model.parameters()}) == 1
+        and len(model.blocks) <= config.num_layers
+        and all(
+            _is_unchanged(block, DecoderBlock)
+            and _is_unchanged(block.attention, DecoderAttention)
+            and _is_unchanged(block.feed_forward, nn.FeedForward, MixtureOfExperts)
+            and block.attention._widths[1] == kv_width
+            for block in model.blocks
+        )
+    )
+
+
+def state_of(model: GPT) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = dict(model.named_parameters(remove_duplicate=False))
+    return state | dict(model.named_buffers(remove_duplicate=False))
+
+
 def bind(model: GPT) -> object:
     """The C decoder. It shares the parameters, so it sees their training."""
-    state: dict[str, Tensor] = dict(model.named_parameters(remove_duplicate=False))
-    state |= model.named_buffers(remove_duplicate=False)
-    return _C.decoder_over(_config_to_c(model.config), list(state), list(state.values()))
+    state = state_of(model)
+    return _C.decoder_over(config_to_c(model.config), list(state), list(state.values()))

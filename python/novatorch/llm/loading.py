@@ -12,9 +12,11 @@ from novatorch import _C, GPTConfig, Tensor, quant, safetensors
 from novatorch.contexts import chosen_device
 from novatorch.llm import _binding
 from novatorch.llm.model import COMPANION_FILES, WEIGHT_FILES, LanguageModel, files_matching
+from novatorch.llm.request import Sampling
 from novatorch.llm.tokenizer import CharacterTokenizer, blaming, needing, read_json, read_tokenizer
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_SAMPLING = "max_new_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"
 
 
 def _find_folder(name: str | os.PathLike[str]) -> Path:
@@ -64,12 +66,25 @@ def _read_stop_tokens(folder: Path) -> list[int]:
     return []
 
 
+def _read_sampling(path: Path) -> Sampling:
+    settings = read_json(path)
+    found = {name: settings[name] for name in _SAMPLING if settings.get(name) is not None}
+    for name, value in found.items():
+        kinds = (int,) if name in ("max_new_tokens", "top_k") else (int, float)
+        if type(value) not in kinds or not 0 <= value < 1 << 62:
+            raise ValueError(f"{path}: {name} cannot be {value!r}")
+    if settings.get("do_sample") is False:
+        found["temperature"] = 0.0
+    return Sampling(**found)
+
+
 def _load_pretrained(folder: Path, device: Any, dtype: Any, quantize: str | None) -> LanguageModel:
     fields, names, tensors = _C.llm_load(os.fsencode(folder), dtype, device, quantize or "")
     state = {name: tensor.detach() for name, tensor in zip(names, tensors, strict=True)}
     model = _fill(_binding.skeleton(LanguageModel, _binding.config_from_c(fields)), state)
     model.tokenizer = read_tokenizer(folder)
     model.stop_tokens = _read_stop_tokens(folder)
+    model.sampling = _read_sampling(folder / "generation_config.json")
     return model
 
 

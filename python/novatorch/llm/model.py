@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import novatorch
 from novatorch import _C, Tensor, safetensors
 from novatorch.gpt import GPT, GPTConfig
 from novatorch.llm import _binding
-from novatorch.llm.tokenizer import Messages, TextStream, Tokenizer
+from novatorch.llm.engine import Engine, Rows, continue_tensor, engine_for
+from novatorch.llm.request import Request, Sampling
+from novatorch.llm.tokenizer import Messages, Tokenizer
 from novatorch.quant import QuantizedLinear
 
 # Patterns for all that a checkpoint holds besides its weights, and for those.
@@ -32,10 +32,8 @@ COMPANION_FILES = [
     "merges.txt",
 ]
 WEIGHT_FILES = ["model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"]
-NO_TOKEN = -1
 
 Prompt = str | Messages
-Rows = Sequence[Sequence[int]]
 
 
 def files_matching(folder: Path, patterns: Iterable[str]) -> list[str]:
@@ -49,150 +47,136 @@ def _is_one_prompt(prompt: Any) -> bool:
     return isinstance(prompt, Sequence) and len(prompt) > 0 and isinstance(prompt[0], Mapping)
 
 
+def _pieces(engine: Engine) -> Iterator[str]:
+    shown = 0
+    for request in engine.run():
+        if piece := request.text[shown:]:
+            shown += len(piece)
+            yield piece
+
+
 class LanguageModel(GPT):
     """What `llm.load` returns: an ordinary module, with a tokenizer.
 
-    Generation runs in C with a KV cache. If a submodule was replaced, has a hook or had a setting
-    changed, it goes through the modules instead, and reads the whole text again for each token.
+    Its methods of generation take the fields of `Sampling` as keywords. One that is left out, or
+    None, is that of `self.sampling`, which comes from the checkpoint.
     """
 
     def __init__(self, config: GPTConfig) -> None:
         super().__init__(config)
         self.tokenizer = Tokenizer()
         self.stop_tokens: list[int] = []
+        self.sampling = Sampling()
         self.companions: dict[str, bytes] = {}  # the checkpoint's files besides its weights
         self.from_training_run = False  # then it writes on past its short context
         self._as_built = _binding.Outline(self)
 
-    def _steps_in_c(
-        self, prompts: Rows, count: int, stops: list[int], *sampling: Any
-    ) -> Iterator[Sequence[int]]:
-        tokens, lengths = [token for row in prompts for token in row], [len(row) for row in prompts]
-        generation = _C.generation_new(
-            _binding.bind(self), tokens, lengths, count, stops, *sampling
-        )
-        while drawn := _C.generation_next(generation):
-            yield drawn
-
-    def _steps_in_modules(
-        self, prompts: Rows, count: int, stops: list[int], *sampling: Any
-    ) -> Iterator[Sequence[int]]:
-        context = self.config.max_seq_len
-        texts = {row: list(prompt) for row, prompt in enumerate(prompts)}
-        for _ in range(count):
-            drawn = [NO_TOKEN] * len(prompts)
-            for row, text in list(texts.items()):
-                token = int(GPT.generate(self, text[-context:], 1, *sampling)[-1])
-                text.append(token)
-                drawn[row] = NO_TOKEN if token in stops else token
-                if drawn[row] == NO_TOKEN or (len(text) > context and not self.from_training_run):
-                    del texts[row]
-            yield drawn
-
-    def _steps(
-        self,
-        prompts: Rows,
-        stops: list[int],
-        count: int,
-        temperature: float,
-        top_k: int | None,
-        top_p: float | None,
-        seed: int | None,
-    ) -> Iterator[Sequence[int]]:
-        """For each step, a token or NO_TOKEN for each prompt."""
-        context = self.config.max_seq_len
-        if count < 0:
-            raise ValueError(f"generate: max_new_tokens is {count}; it cannot be negative")
-        for prompt in prompts:
-            if not 0 < len(prompt) <= context:
-                raise ValueError(
-                    f"generate: a prompt has {len(prompt)} tokens; "
-                    f"the model's context takes from 1 to {context}"
-                )
-        slides = self.from_training_run and any(len(prompt) + count > context for prompt in prompts)
-        in_c = prompts and self._as_built.fits(self) and not _binding.has_hooks(self) and not slides
-        generator = None if seed is None else novatorch.Generator().manual_seed(seed)
-        steps = self._steps_in_c if in_c else self._steps_in_modules
-        return steps(prompts, count, stops, temperature, top_k or 0, top_p or 0, generator)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"sampling": Sampling()} | state)
 
     def _encode(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str):
             return self.tokenizer.encode(prompt) or self.tokenizer.start()
-        if not _is_one_prompt(prompt):
-            raise TypeError(
-                "generate: a prompt is text or messages; for token ids use generate_ids"
-            )
         return self.tokenizer.encode(self.tokenizer.apply_chat_template(prompt), False)
 
-    def _stops_for(self, prompt: Prompt) -> list[int]:
-        """A model that was tuned for chat may name the end of a turn only in its tokenizer."""
-        return self.stop_tokens + ([] if isinstance(prompt, str) else self.tokenizer.end())
+    def _sampling(self, *first: Any, **settings: Any) -> Sampling:
+        names = "max_new_tokens", "temperature", "top_k", "top_p", "seed"
+        return self.sampling.updated(**dict(zip(names, first, strict=False)), **settings)
 
-    def _new_ids(self, prompts: Rows, stops: list[int], *settings: Any) -> list[list[int]]:
-        results: list[list[int]] = [[] for _ in prompts]
-        for drawn in self._steps(prompts, stops, *settings):
-            for result, token in zip(results, drawn, strict=True):
-                result += [] if token == NO_TOKEN else [token]
-        return results
+    def _start(
+        self, prompts: Sequence[Any], sampling: Sampling, stream: bool = False
+    ) -> tuple[Engine, list[Request]]:
+        """Each prompt is text, messages or token ids."""
+        rows = [self._encode(one) if _is_one_prompt(one) else one for one in prompts]
+        engine = engine_for(self, rows, sampling.max_new_tokens)
+        for row in rows:
+            if not 0 < len(row) <= self.config.max_seq_len:
+                raise ValueError(
+                    f"generate: a prompt has {len(row)} tokens; "
+                    f"the model's context takes from 1 to {self.config.max_seq_len}"
+                )
+        # A model that was tuned for chat may name the end of a turn only in its tokenizer.
+        chats = [_is_one_prompt(one) and not isinstance(one, str) for one in prompts]
+        requests: dict[int, Request] = {}
+        for is_chat in sorted(set(chats)):
+            places = [i for i, chat in enumerate(chats) if chat == is_chat]
+            own = sampling
+            if is_chat and sampling.stop_tokens is None:
+                own = own.updated(stop_tokens=self.stop_tokens + self.tokenizer.end())
+            if isinstance(sampling.seed, Sequence) and len(sampling.seed) == len(rows):
+                own = own.updated(seed=[sampling.seed[i] for i in places])
+            group = [rows[i] for i in places]
+            made = engine.submit(group, own, stream=stream, slides=self.from_training_run)
+            requests.update(zip(places, made, strict=True))
+        return engine, [requests[i] for i in range(len(rows))]
+
+    def complete(self, prompts: Sequence[Prompt | Sequence[int]], **settings: Any) -> list[Request]:
+        """The finished request for each prompt, which is text, messages or token ids.
+
+        It has the new text and tokens, the reason for their end, and any log-probabilities.
+        """
+        if _is_one_prompt(prompts):
+            raise TypeError("complete: pass a list of prompts")
+        engine, requests = self._start(prompts, self._sampling(**settings))
+        list(engine.run())
+        return requests
 
     def generate_ids(
         self,
         prompts: Rows,
-        max_new_tokens: int = 100,
-        temperature: float = 1.0,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
-        seed: int | None = None,
+        seed: int | Sequence[int] | None = None,
+        **settings: Any,
     ) -> list[list[int]]:
         """The new tokens for each prompt of token ids, without the stop token."""
-        settings = max_new_tokens, temperature, top_k, top_p, seed
-        return self._new_ids(prompts, self.stop_tokens, *settings)
+        sampling = self._sampling(max_new_tokens, temperature, top_k, top_p, seed, **settings)
+        return [request.tokens_before_stop for request in self.complete(prompts, **vars(sampling))]
 
     def generate(  # type: ignore[override]
         self,
         prompt: Prompt | Sequence[Prompt] | Tensor,
-        max_new_tokens: int = 100,
-        temperature: float = 1.0,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
-        seed: int | None = None,
+        seed: int | Sequence[int] | None = None,
+        **settings: Any,
     ) -> Any:
         """The new text for a prompt, or a list of them for a list of prompts.
 
         A prompt is text, or a list of {"role": ..., "content": ...} for the chat template.
-        Temperature 0 is greedy. It ends at a stop token, at `max_new_tokens` or when the context
-        is full. A tensor of ids is continued as by `GPT.generate`.
+        Temperature 0 is greedy. It ends at a stop token or string, at `max_new_tokens` or when the
+        context is full. A tensor of ids is continued as by `GPT.generate`.
         """
+        sampling = self._sampling(max_new_tokens, temperature, top_k, top_p, seed, **settings)
         if isinstance(prompt, Tensor):
-            generator = None if seed is None else novatorch.Generator().manual_seed(seed)
-            return super().generate(prompt, max_new_tokens, temperature, top_k, top_p, generator)
+            if sampling.stop or sampling.stop_tokens:
+                raise ValueError("generate: the rows of a tensor cannot stop; use generate_ids")
+            return continue_tensor(self, prompt, sampling)
         several: Any = [prompt] if _is_one_prompt(prompt) else prompt
-        prompts = [self._encode(one) for one in several]
-        stops = [self._stops_for(one) for one in several]
-        settings = max_new_tokens, temperature, top_k, top_p, seed
-        results = self._new_ids(prompts, min(stops, key=len, default=[]), *settings)
-        texts = ["".join(self._pieces(*row)) for row in zip(prompts, results, stops, strict=True)]
+        if not all(map(_is_one_prompt, several)):
+            raise TypeError(
+                "generate: a prompt is text or messages; for token ids use generate_ids"
+            )
+        texts = [request.text for request in self.complete(several, **vars(sampling))]
         return texts[0] if _is_one_prompt(prompt) else texts
-
-    def _pieces(self, prompt: list[int], tokens: Iterable[int], stops: list[int]) -> Iterator[str]:
-        text = TextStream(self.tokenizer, prompt)
-        tokens = itertools.takewhile(lambda token: token not in stops, tokens)
-        yield from filter(None, map(text.add, tokens))
-        yield from filter(None, [text.finish()])
 
     def stream(
         self,
         prompt: Prompt,
-        max_new_tokens: int = 100,
-        temperature: float = 1.0,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        **settings: Any,
     ) -> Iterator[str]:
         """`generate` for one prompt, in pieces as they come. No piece splits a character."""
-        ids, stops = self._encode(prompt), self._stops_for(prompt)
-        steps = self._steps([ids], stops, max_new_tokens, temperature, top_k, top_p, seed)
-        return self._pieces(ids, (token for (token,) in steps if token != NO_TOKEN), stops)
+        sampling = self._sampling(max_new_tokens, temperature, top_k, top_p, seed, **settings)
+        return _pieces(self._start([prompt], sampling, stream=True)[0])
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a checkpoint like the one that was loaded. `transformers` reads one of its own.
@@ -218,6 +202,9 @@ class LanguageModel(GPT):
             _C.llm_save_weights(_binding.bind(self), os.fsencode(folder / "model.safetensors"))
             dtype = str(self.token_embedding.weight.dtype).rpartition(".")[2]
             settings = json.loads(files["config.json"])
+            if settings["model_type"] == "gemma3":  # only its decoder was loaded
+                kind = {"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}
+                settings = settings["text_config"] | kind | {"dtype": dtype}
             settings |= {key: dtype for key in ("dtype", "torch_dtype") if key in settings}
             settings["tie_word_embeddings"] = self.config.tie_embeddings
             files["config.json"] = json.dumps(settings, indent=2).encode()

@@ -232,6 +232,16 @@ class TextStream:
         self._before, self._held = self._held, []
         return text
 
+    def extend(self, tokens: Sequence[int]) -> str:
+        """The text that these tokens complete. Whole characters are decoded in one call."""
+        if len(tokens) > 1:
+            held, self._held = self._held, [*self._held, *tokens]
+            if (text := self._held_text()) and _CUT_CHARACTER not in text:
+                self._before, self._held = self._held, []
+                return text
+            self._held = held
+        return "".join(map(self.add, tokens))
+
     def finish(self) -> str:
         """What is left, without a character that the end has cut."""
-        return self._held_text().rstrip(_CUT_CHARACTER)
+        return self._held_text().rstrip(_CUT_CHARACTER) if self._held else ""

@@ -130,13 +130,16 @@ static void normalize(const nt_call *call, float *to, const float *x, int64_t k,
     for (int64_t i = 0; i < k; i++) squares += (x[i] - mean) * (x[i] - mean);
     const float scale = 1.0F / sqrtf(squares / (float)k + attrs->eps);
     const float *weight = values_of(&call->in[NT_LINEAR_NORM_WEIGHT], buffer);
+    const float offset = attrs->offsets_norm ? 1.0F : 0.0F;
     NT_VECTOR_LOOP
-    for (int64_t i = 0; i < k; i++) to[i] = (x[i] - mean) * scale * weight[i];
+    for (int64_t i = 0; i < k; i++) to[i] = (x[i] - mean) * scale * (offset + weight[i]);
     add_if_present(to, &call->in[NT_LINEAR_NORM_BIAS], buffer);
 }
 
-static void end_row(nt_decode_ending ending, float *y, const float *sums, int64_t count) {
-    switch (ending) {
+static void end_row(const nt_decode_linear_attrs *attrs, float *y, const float *sums,
+                    int64_t count) {
+    const float cap = attrs->cap;
+    switch (attrs->ending) {
     case NT_DECODE_STORE: memcpy(y, sums, (size_t)count * sizeof *y); break;
     case NT_DECODE_ADD:
         NT_VECTOR_LOOP
@@ -150,35 +153,71 @@ static void end_row(nt_decode_ending ending, float *y, const float *sums, int64_
         NT_VECTOR_LOOP
         for (int64_t i = 0; i < count; i++) y[i] = sums[i] * nt_sigmoidf(sums[i]) * sums[count + i];
         break;
+    case NT_DECODE_GEGLU:
+        NT_VECTOR_LOOP
+        for (int64_t i = 0; i < count; i++)
+            y[i] = sums[i] * nt_sigmoidf(NT_GELU_LOGIT(sums[i])) * sums[count + i];
+        break;
+    case NT_DECODE_SOFTCAP:
+        NT_VECTOR_LOOP
+        for (int64_t i = 0; i < count; i++) y[i] = cap * nt_tanhf(sums[i] / cap);
+        break;
     }
+}
+
+static void multiply(const product *p) {
+    nt_parallel_for((nt_work){p->n, p->rows * p->k, LINES * (size_t)p->k * sizeof(float)},
+                    multiply_lines, p);
+}
+
+static void multiply_by_experts(const product *p, const int32_t *experts, int64_t uses) {
+    for (int64_t row = 0; row < p->rows; row++) {
+        nt_array matrix = *p->weight;
+        matrix.data = nt_element(matrix.data, matrix.dtype, experts[row] * p->n * p->k);
+        multiply(
+            &(product){&matrix, p->x + row / uses * p->k, p->sums + row * p->n, 1, p->n, p->k});
+    }
+}
+
+static float *new_floats(const nt_call *call, int64_t count) {
+    float *floats = nt_aligned_new((size_t)count * sizeof(float));
+    return floats ? floats : nt_fail(NT_ERROR_MEMORY, "%s: out of memory", call->name);
 }
 
 void NT_VARIANT(nt_cpu_decode_linear)(const nt_call *call) {
     const nt_decode_linear_attrs *attrs = call->attrs;
     const nt_array *x = &call->in[NT_LINEAR_X], *weight = &call->in[NT_LINEAR_WEIGHT];
-    const int64_t rows = x->shape[0], k = x->shape[1], n = weight->shape[0];
-    float *normalized = nt_aligned_new((size_t)((rows + 1) * (k + n)) * sizeof(float));
-    if (!normalized) {
-        nt_fail(NT_ERROR_MEMORY, "%s: out of memory", call->name);
-        return;
-    }
+    const int64_t rows = call->out->shape[0], k = x->shape[1], n = weight->shape[weight->ndim - 2];
+    float *normalized = new_floats(call, (rows + 1) * (k + n));
+    if (!normalized) return;
     float *sums = normalized + rows * k, *buffer = sums + rows * n;
-    for (int64_t row = 0; attrs->norm && row < rows; row++)
+    for (int64_t row = 0; attrs->norm && row < x->shape[0]; row++)
         normalize(call, normalized + row * k, (const float *)x->data + row * k, k, buffer);
 
     const product p = {weight, attrs->norm ? normalized : x->data, sums, rows, n, k};
+    const int32_t *experts = call->in[NT_LINEAR_EXPERTS].data;
     if (attrs->format) multiply_packed(call, &p);
-    else
-        nt_parallel_for((nt_work){n, rows * k, LINES * (size_t)k * sizeof(float)}, multiply_lines,
-                        &p);
+    else if (experts) multiply_by_experts(&p, experts, rows / x->shape[0]);
+    else multiply(&p);
 
     const int64_t outputs = call->out->shape[1];
     for (int64_t row = 0; row < rows && !nt_failed(); row++) {
         add_if_present(sums + row * n, &call->in[NT_LINEAR_BIAS], buffer);
-        end_row(attrs->ending, (float *)call->out->data + row * outputs, sums + row * n, outputs);
+        end_row(attrs, (float *)call->out->data + row * outputs, sums + row * n, outputs);
+    }
+    nt_aligned_free(normalized);
+}
+
+void NT_VARIANT(nt_cpu_decode_add_norm)(const nt_call *call) {
+    const int64_t k = call->out->shape[1];
+    float *normalized = new_floats(call, 2 * k);
+    for (int64_t row = 0; normalized && row < call->out->shape[0]; row++) {
+        normalize(call, normalized, (const float *)call->in->data + row * k, k, normalized + k);
+        end_row(call->attrs, (float *)call->out->data + row * k, normalized, k);
     }
     nt_aligned_free(normalized);
 }
 
 NT_CPU_FLOAT32_KERNEL(decode_linear)
+NT_CPU_FLOAT32_KERNEL(decode_add_norm)
 #endif

@@ -67,11 +67,10 @@ static uint32_t find_limit(ranking *r, const float *logits, nt_sample_rule rule)
     return by_mass < limit ? by_mass : limit;
 }
 
-static void add_noise(float *scores, nt_sample_rule rule, int64_t column, int64_t row,
-                      int64_t first) {
+static void add_noise(float *scores, nt_sample_rule rule, int64_t first) {
     uint32_t bits[RUN];
     for (int i = 0; i < RUN; i += 4) {
-        const nt_philox_block block = nt_sample_bits(rule, column, row, first + i);
+        const nt_philox_block block = nt_sample_bits(rule, first + i);
         memcpy(bits + i, &block, sizeof block);
     }
     NT_VECTOR_LOOP
@@ -79,11 +78,9 @@ static void add_noise(float *scores, nt_sample_rule rule, int64_t column, int64_
         scores[i] -= rule.temperature * nt_logf(-nt_log1pf(-nt_open_unit_float(bits[i])));
 }
 
-static int64_t draw(const nt_call *call, int64_t row, int64_t column, ranking *r) {
-    const nt_sample_rule rule = *(const nt_sample_rule *)call->attrs;
-    const int64_t count = call->in->shape[1];
-    const float *logits = (const float *)call->in->data + row * count;
-    const uint32_t limit = r ? find_limit(r, logits, rule) : 0;
+/* `r` is NULL unless the rule filters. */
+static int32_t draw(const float *logits, int64_t count, nt_sample_rule rule, ranking *r) {
+    const int64_t limit = r ? nt_min64(find_limit(r, logits, rule), nt_least_likely_rank(rule)) : 0;
     nt_candidate best = {-INFINITY, 0};
     for (int64_t first = 0; first < count; first += RUN) {
         float scores[RUN] = {0};
@@ -95,7 +92,7 @@ static int64_t draw(const nt_call *call, int64_t row, int64_t column, ranking *r
             any_kept |= !dropped;
         }
         if (!any_kept) continue;
-        if (rule.temperature > 0) add_noise(scores, rule, column, row, first);
+        if (rule.temperature > 0) add_noise(scores, rule, first);
         for (int64_t i = 0; i < here; i++)
             if (!(scores[i] <= best.score))
                 best = nt_better_candidate(best, (nt_candidate){scores[i], (int32_t)(first + i)});
@@ -103,25 +100,64 @@ static int64_t draw(const nt_call *call, int64_t row, int64_t column, ranking *r
     return nt_winning_token(best);
 }
 
+static void score(nt_sample_outcome *outcome, const float *logits, int64_t count,
+                  int alternatives) {
+    float top = -INFINITY;
+    NT_VECTOR_FOLD(reduction(max : top))
+    for (int64_t i = 0; i < count; i++) top = logits[i] > top ? logits[i] : top;
+    float total = 0;
+    for (int64_t first = 0; first < count; first += RUN) {
+        const int64_t end = nt_min64(first + RUN, count);
+        float part = 0;
+        NT_VECTOR_FOLD(reduction(+ : part))
+        for (int64_t i = first; i < end; i++) part += nt_exp_flushedf(logits[i] - top);
+        total += part;
+    }
+    const float log_total = logf(total);
+    outcome->log_probability = logits[outcome->token] - top - log_total;
+
+    nt_candidate last = {INFINITY, -1};
+    for (int i = 0; i < alternatives; i++) {
+        nt_candidate best = {-INFINITY, -1};
+        for (int32_t token = 0; token < count; token++)
+            if (logits[token] > best.score &&
+                nt_comes_after((nt_candidate){logits[token], token}, last))
+                best = (nt_candidate){logits[token], token};
+        last = best;
+        outcome->alternatives[i] = best.token;
+        outcome->alternative_log_probabilities[i] = best.score - top - log_total;
+    }
+}
+
 static void draw_rows(const void *context, nt_share share) {
     const nt_call *call = context;
-    int64_t *tokens = call->out[NT_SAMPLE_TOKENS].data,
-            *columns = call->out[NT_SAMPLE_COLUMNS].data;
+    const nt_array *all = &call->in[NT_SAMPLE_LOGITS];
+    const int64_t count = all->shape[1];
     ranking *r = share.scratch;
-    if (r) {
-        r->count = call->in->shape[1];
-        r->ranks = (uint32_t *)(r + 1);
-        r->amounts = r->ranks + r->count;
+    r->count = count;
+    r->ranks = (uint32_t *)(r + 1);
+    r->amounts = r->ranks + count;
+    float *widened = (float *)(r->amounts + count), *adjusted = widened + count;
+    for (int64_t row = share.begin; row < share.end; row++) {
+        const nt_sample_rule rule = ((const nt_sample_rule *)call->in[NT_SAMPLE_RULES].data)[row];
+        nt_sample_outcome *outcome = (nt_sample_outcome *)call->out[NT_SAMPLE_OUTCOMES].data + row;
+        const float *logits = nt_read_run(all->data, all->dtype, row * count, count, widened);
+        outcome->token = rule.given;
+        if (rule.given < 0) {
+            for (int i = 0; rule.adjustments && i < count; i++)
+                adjusted[i] = nt_adjusted_logit(rule, logits[i], i, (int)count);
+            outcome->token = draw(rule.adjustments ? adjusted : logits, count, rule,
+                                  nt_sample_filters(rule) ? r : NULL);
+            nt_count_drawn_token(rule, outcome->token, (int)count);
+        }
+        if (rule.alternatives >= 0 && outcome->token >= 0)
+            score(outcome, logits, count, rule.alternatives);
     }
-    for (int64_t row = share.begin; row < share.end; row++)
-        tokens[row] = draw(call, row, columns[row]++, r);
 }
 
 void NT_VARIANT(nt_cpu_sample)(const nt_call *call) {
     const int64_t count = call->in->shape[1];
-    const size_t scratch_bytes = nt_sample_filters(*(const nt_sample_rule *)call->attrs)
-                                     ? sizeof(ranking) + 2 * (size_t)count * sizeof(uint32_t)
-                                     : 0;
+    const size_t scratch_bytes = sizeof(ranking) + 4 * (size_t)count * sizeof(float);
     nt_parallel_for((nt_work){call->in->shape[0], count * TOKEN_COST, scratch_bytes}, draw_rows,
                     call);
 }

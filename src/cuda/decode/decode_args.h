@@ -10,37 +10,51 @@
 #define NT_CUTOFF_THREADS 1024
 
 typedef struct {
-    float *x;
-    const int64_t *tokens, *columns, *padding;
+    void *x;
+    const nt_batch_token *tokens;
+    const nt_sample_outcome *outcomes;
     const void *table, *position_table;
     int64_t vocabulary, positions, width;
+    float scale;
 } nt_decode_embed_args;
 
 typedef struct {
     void *y;
     const void *x, *weight, *scales, *bias, *norm_weight, *norm_bias;
+    const int32_t *experts;
     int rows, k, outputs;    /* of a row of y */
     int groups, group_shift; /* of a packed line */
-    float eps;
+    int uses;                /* of each row of x, by experts */
+    float eps, cap;
 } nt_decode_linear_args;
+
+typedef struct {
+    float *y, *shares;
+    int32_t *experts;
+    const float *x;
+    int width, chosen; /* a row of x has `width` values */
+    bool normalize;
+} nt_decode_experts_args;
 
 typedef struct {
     void *result, *cache;
     float *scratch;
-    const float *qkv;
-    const void *from_first, *from_second;
-    const int64_t *columns, *padding;
-    int64_t capacity, rotation_pitch; /* between rows */
-    int heads, kv_heads;
+    const void *qkv, *query_norm, *key_norm;
+    const float *frequencies;
+    const nt_batch_token *tokens;
+    const int32_t *pages;
+    int first, end, tile_tokens; /* the rows of this launch, and how many a block takes */
+    int heads, kv_heads, window;
+    float scale, softcap, magnitude, eps, norm_offset; /* the first two count in bits */
     bool interleaved;
-} nt_decode_attention_args;
+} nt_paged_attention_args;
 
 typedef struct {
-    int64_t *tokens, *columns;
+    nt_sample_outcome *outcomes;
     nt_sample_scratch *scratch;
-    const float *logits;
+    const void *logits;
+    const nt_sample_rule *rules;
     int vocabulary;
-    nt_sample_rule rule;
 } nt_sample_args;
 
 #endif

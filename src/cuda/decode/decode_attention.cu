@@ -2,19 +2,18 @@
 // Tiling:  a block takes HEADS query heads that share their keys (along y), one row (z) and one
 //          split of its columns (x). A team of LANES lanes reads a key and a value, and holds KEYS
 //          of them at a time, with a running softmax of its own.
-// Assumes: each row has at least one earlier column.
+// Assumes: each row is the only one of its text.
 // Why:     a few heads cannot fill the GPU, so long rows are split. The grid must serve every step:
 //          the length decides how many splits have work, and a single one skips the merge. The
 //          block that ends last merges in a fixed order, which saves a launch. The first keys are
 //          fetched before the wait for the queries.
-#include "cuda/decode/decode_args.h"
+#include "cuda/decode/fresh_heads.cuh"
 #include "cuda/device/last_block.cuh"
 #include "cuda/device/ptx_dependent_launch.cuh"
 
-using T = element<DTYPE>;
 using R = element<RESULT_DTYPE>;
 constexpr int RUN = NT_DECODE_RUN, THREADS = NT_DECODE_THREADS, WARPS = THREADS / 32;
-constexpr int TEAMS = THREADS / LANES, PARTIAL_WORDS = DEPTH + 2;
+constexpr int DEPTH = PADDED, TEAMS = THREADS / LANES, PARTIAL_WORDS = DEPTH + 2;
 constexpr int SCRATCH_WORDS = NT_ATTEND_SCRATCH_WORDS(DEPTH);
 constexpr float LOWEST = -3.4028234663852886e38f; // -inf would make NaN of a team that has no key
 using run = packet<T, RUN>;
@@ -66,31 +65,36 @@ struct merged {
 };
 
 // All lanes of the warp call it. The queries of lanes beyond the depth are zero.
-NT_DEVICE float score_of(const float *query, const float *key) {
+NT_DEVICE float score_of(const float *query, const float *key, float softcap) {
     float sum = 0;
 #pragma unroll
     for (int j = 0; j < RUN; j++) sum += query[j] * key[j];
-    return warp_sum<LANES>(sum);
+    sum = warp_sum<LANES>(sum);
+    return SOFTCAP ? softcap * tanhf(sum / softcap) : sum;
 }
 
 struct held_columns {
     run keys[KEYS], values[KEYS];
 
     // Columns from `end` on repeat the one before it.
-    NT_DEVICE void load(const T *first_key, const T *first_value, int column, int end) {
+    NT_DEVICE void load(const nt_paged_attention_args &args, int table, int kv_head, int feature,
+                        int column, int end) {
 #pragma unroll
         for (int i = 0; i < KEYS; i++) {
-            const int64_t offset = (int64_t)min(column + i * TEAMS, end - 1) * DEPTH;
-            keys[i] = run::load(first_key + offset), values[i] = run::load(first_value + offset);
+            const int position = max(min(column + i * TEAMS, end - 1), 0);
+            const T *key = (const T *)args.cache + place_in_cache(args, table, kv_head, position);
+            keys[i] = run::load(key + feature);
+            values[i] = run::load(key + args.kv_heads * NT_PAGE_TOKENS * DEPTH + feature);
         }
     }
 
-    NT_DEVICE void add_to(mixture &mix, const float *query, int column, int end) const {
+    NT_DEVICE void add_to(mixture &mix, const float *query, float softcap, int column,
+                          int end) const {
         float scores[KEYS], wide[RUN], top = mix.top;
 #pragma unroll
         for (int i = 0; i < KEYS; i++) {
             keys[i].unpack(wide);
-            const float score = score_of(query, wide);
+            const float score = score_of(query, wide, softcap);
             scores[i] = column + i * TEAMS < end ? score : -INFINITY;
             top = fmaxf(top, scores[i]);
         }
@@ -104,11 +108,12 @@ struct held_columns {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    decode_attention(const nt_decode_attention_args args) {
+    decode_attention(const nt_paged_attention_args args) {
     allow_next_kernel();
     const int row = blockIdx.z, head = blockIdx.y * HEADS, split = blockIdx.x;
     const int group = args.heads / args.kv_heads, kv_head = head / group;
-    const int newest = (int)args.columns[row], oldest = (int)args.padding[row];
+    const nt_batch_token token = args.tokens[row];
+    const int newest = token.position, oldest = max(newest - args.window + 1, 0);
     const int span = max((newest - oldest - 1) / (int)gridDim.x + 1, TEAMS * KEYS);
     const int splits = (newest - oldest - 1) / span + 1;
     if (split >= splits) return;
@@ -117,38 +122,26 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int team = threadIdx.x / LANES, own_feature = threadIdx.x % LANES * RUN;
     const bool has_features = own_feature < DEPTH;
     const int feature = has_features ? own_feature : 0;
-    T *const keys = (T *)args.cache + (row * 2 * args.kv_heads + kv_head) * args.capacity * DEPTH;
-    T *const values = keys + args.kv_heads * args.capacity * DEPTH;
     held_columns held;
-    held.load(keys + feature, values + feature, begin + team, end);
+    held.load(args, token.table, kv_head, feature, begin + team, end);
 
-    // A thread prepares one feature of the new queries, key and value.
-    const int f = threadIdx.x % DEPTH;
-    int first = f, second = f;
-    float from_first = 1, from_second = 0;
-    if (args.from_first) {
-        first = args.interleaved ? f & ~1 : f % (DEPTH / 2);
-        second = first + (args.interleaved ? 1 : DEPTH / 2);
-        const int64_t at = row * args.rotation_pitch + (int64_t)newest * DEPTH + f;
-        from_first = widen(((const T *)args.from_first)[at]);
-        from_second = widen(((const T *)args.from_second)[at]);
-    }
-    await_previous_kernel();
-
-    constexpr int KEY = HEADS, VALUE = HEADS + 1, AT_ONCE = THREADS / DEPTH;
+    // The first warps each prepare one of the new queries, the key or the value.
+    constexpr int KEY = HEADS, VALUE = HEADS + 1;
     __shared__ float fresh[HEADS + 2][DEPTH];
-    const float *qkv = args.qkv + (int64_t)row * (args.heads + 2 * args.kv_heads) * DEPTH;
-#pragma unroll
-    for (int turn = 0; turn < (HEADS + 2 + AT_ONCE - 1) / AT_ONCE; turn++) {
-        const int i = turn * AT_ONCE + threadIdx.x / DEPTH;
-        if (threadIdx.x >= AT_ONCE * DEPTH || i > VALUE) break;
-        const float *from =
-            qkv + (i < KEY ? head + i : args.heads + (i - KEY) * args.kv_heads + kv_head) * DEPTH;
-        const float turned = from[first] * from_first + from[second] * from_second;
-        const T stored = narrow<T>(i == VALUE ? from[f] : turned);
-        fresh[i][f] = i < KEY ? turned * (LOG2_E * rsqrtf((float)DEPTH)) : widen(stored);
-        if (i >= KEY && split == 0 && head % group == 0)
-            (i == KEY ? keys : values)[(int64_t)newest * DEPTH + f] = stored;
+    const int warp = threadIdx.x / 32;
+    if (warp <= VALUE) {
+        const int cached_head = warp == VALUE ? args.kv_heads + kv_head : kv_head;
+        T *const slot = (T *)args.cache + place_in_cache(args, token.table, cached_head, newest);
+        const fresh_heads heads(args, newest);
+        await_previous_kernel();
+        heads.prepare(args, row, warp < KEY ? head + warp : args.heads + cached_head,
+                      [&](int f, float value) {
+                          const T stored = narrow<T>(value);
+                          fresh[warp][f] = warp < KEY ? value * args.scale : widen(stored);
+                          if (warp >= KEY && split == 0 && head % group == 0) slot[f] = stored;
+                      });
+    } else {
+        await_previous_kernel();
     }
     __syncthreads();
 
@@ -158,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int h = 0; h < HEADS; h++) {
 #pragma unroll
         for (int j = 0; j < RUN; j++) queries[h][j] = has_features ? fresh[h][feature + j] : 0;
-        const float score = score_of(queries[h], &fresh[KEY][feature]);
+        const float score = score_of(queries[h], &fresh[KEY][feature], args.softcap);
         if (split == 0 && team == 0) {
             mixes[h].top = score;
             mixes[h].add(score, &fresh[VALUE][feature]);
@@ -166,9 +159,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll 1
     for (int column = begin; column < end; column += TEAMS * KEYS) {
-        if (column > begin) held.load(keys + feature, values + feature, column + team, end);
+        if (column > begin) held.load(args, token.table, kv_head, feature, column + team, end);
 #pragma unroll
-        for (int h = 0; h < HEADS; h++) held.add_to(mixes[h], queries[h], column + team, end);
+        for (int h = 0; h < HEADS; h++)
+            held.add_to(mixes[h], queries[h], args.softcap, column + team, end);
     }
 
     __shared__ float of_warp[HEADS][WARPS][PARTIAL_WORDS];
@@ -184,7 +178,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     __syncthreads();
 
     const int64_t first_head = (int64_t)row * args.heads + head;
-    R *const result = (R *)args.result + first_head * DEPTH;
+    const auto store = [&](int i, const merged &all) {
+        if (i % DEPTH < HEAD_DIM)
+            ((R *)args.result)[(first_head + i / DEPTH) * HEAD_DIM + i % DEPTH] =
+                narrow<R>(all.sum / all.weight);
+    };
     float *const scratch = args.scratch + first_head * SCRATCH_WORDS;
     for (int i = threadIdx.x; i < HEADS * DEPTH; i += THREADS) {
         merged all;
@@ -192,7 +190,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         for (const float *from : of_warp[i / DEPTH])
             all.add(from[i % DEPTH], from[DEPTH], from[DEPTH + 1]);
         if (splits == 1) {
-            result[i] = narrow<R>(all.sum / all.weight);
+            store(i, all);
             continue;
         }
         float *to = scratch + i / DEPTH * SCRATCH_WORDS + 1 + split * PARTIAL_WORDS;
@@ -216,6 +214,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             for (int j = 0; j < 8; j++)
                 all.add(parts[j][0], s + j < splits ? parts[j][1] : -INFINITY, parts[j][2]);
         }
-        result[i] = narrow<R>(all.sum / all.weight);
+        store(i, all);
     }
 }

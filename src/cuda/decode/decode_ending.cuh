@@ -4,7 +4,7 @@
 #include "cuda/decode/decode_args.h"
 
 using T = element<DTYPE>;
-constexpr bool GATED = ENDING == NT_DECODE_SWIGLU;
+constexpr bool GATED = NT_IS_GATED(ENDING);
 
 struct ending {
     int output;
@@ -27,8 +27,11 @@ struct ending {
         using Y = element<Y_DTYPE>;
         Y *const y = (Y *)args.y + row * args.outputs + output;
         float value = scales[0] * sum_of_half(0) + biases[0];
-        if (ENDING == NT_DECODE_GELU) value = times_sigmoid(value, NT_GELU_LOGIT(value));
-        if (GATED) value = times_sigmoid(value, value) * (scales[1] * sum_of_half(1) + biases[1]);
+        if (ENDING == NT_DECODE_GELU || ENDING == NT_DECODE_GEGLU)
+            value = times_sigmoid(value, NT_GELU_LOGIT(value));
+        if (ENDING == NT_DECODE_SWIGLU) value = times_sigmoid(value, value);
+        if (GATED) value *= scales[1] * sum_of_half(1) + biases[1];
+        if (ENDING == NT_DECODE_SOFTCAP) value = args.cap * tanhf(value / args.cap);
         // No other thread adds to it. The atomic only spares the wait for the old value.
         if (ENDING == NT_DECODE_ADD) atomicAdd((float *)y, value);
         else *y = narrow<Y>(value);

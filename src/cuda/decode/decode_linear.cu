@@ -2,7 +2,7 @@
 // Tiling:  a block takes LINES lines of the weight and ROWS rows of x. Its THREADS lie along k,
 //          each with STEPS runs of every line at a time, and go over k in PASSES. Blocks that share
 //          lines are neighbours.
-// Assumes: k is whole runs.
+// Assumes: k is whole runs. With EXPERTS, ROWS is 1.
 // Why:     the time is that of reading the weight, and between two small kernels memory would idle.
 //          So a block fills its registers with weights before it waits for the kernel that makes x,
 //          and blocks are small, to take the place of those that end. A norm's scale is a factor of
@@ -30,12 +30,13 @@ struct slice {
     weight_run weights[STEPS][LINES];
     run norm_weight[STEPS], norm_bias[STEPS];
 
-    NT_DEVICE void load(const nt_decode_linear_args &args, int first, int pass) {
+    NT_DEVICE void load(const nt_decode_linear_args &args, int matrix, int first, int pass) {
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
             const int k = min(start_of_run(pass, step), args.k - RUN);
 #pragma unroll
-            for (int i = 0; i < LINES; i++) weights[step][i].load(args, line_of(args, first, i), k);
+            for (int i = 0; i < LINES; i++)
+                weights[step][i].load(args, matrix + line_of(args, first, i), k);
             if (NORM) norm_weight[step] = run::load((const T *)args.norm_weight + k);
             if (NORM_BIAS) norm_bias[step] = run::load((const T *)args.norm_bias + k);
         }
@@ -65,7 +66,7 @@ NT_DEVICE void add_run(float (&sums)[LINES + 1], const slice &part, int step, co
     for (int j = 0; j < RUN; j++) {
         if (NORM == NT_DECODE_RMS_NORM) sums[LINES] += x[j] * x[j];
         if (NORM == NT_DECODE_LAYER_NORM) x[j] = (x[j] - layer.mean) * layer.scale;
-        if (NORM) x[j] *= factors[j];
+        if (NORM) x[j] *= OFFSET ? 1 + factors[j] : factors[j];
     }
     if (NORM_BIAS) {
         part.norm_bias[step].unpack(factors);
@@ -96,8 +97,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
     allow_next_kernel();
     const int groups = ROWS == 1 ? args.rows : (args.rows + ROWS - 1) / ROWS;
     const int first = blockIdx.x / groups * OUTPUTS, first_row = blockIdx.x % groups * ROWS;
+    int matrix = 0; // its first line
+    if (EXPERTS) {
+        await_previous_kernel();
+        matrix = args.experts[first_row] * args.outputs * (1 + GATED);
+    }
     slice part;
-    part.load(args, first, 0);
+    part.load(args, matrix, first, 0);
 
     // Each of the first threads finishes one output.
     const int own_row = threadIdx.x / OUTPUTS, own = threadIdx.x % OUTPUTS;
@@ -110,13 +116,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
     moments layer[ROWS];
 #pragma unroll
     for (int row = 0; row < ROWS; row++) {
-        x[row] = (const float *)args.x + (int64_t)min(first_row + row, args.rows - 1) * args.k;
+        const int64_t from = EXPERTS ? first_row / args.uses : min(first_row + row, args.rows - 1);
+        x[row] = (const float *)args.x + from * args.k;
         if (NORM == NT_DECODE_LAYER_NORM) layer[row] = moments_of(x[row], args.k, args.eps);
     }
     float sums[ROWS][LINES + 1] = {};
 #pragma unroll 1
     for (int pass = 0; pass < PASSES; pass++) {
-        if (pass > 0) part.load(args, first, pass);
+        if (pass > 0) part.load(args, matrix, first, pass);
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
             const int k = start_of_run(pass, step);

@@ -1,4 +1,4 @@
-// decode_norm: the norm of each float32 row, rounded for the tensor cores.
+// decode_norm: the norm of each float32 row, rounded for the tensor cores, or added to y if ADDS.
 // Tiling:  a block for each row, and RUNS runs of four for each thread.
 // Assumes: the block covers the row.
 // Why:     a whole step waits for it, so it fetches its parameters early and reads the row once.
@@ -40,7 +40,10 @@ extern "C" __global__ void __launch_bounds__(NT_DECODE_THREADS)
         float weight[4], bias[4];
         weights[i].unpack(weight), biases[i].unpack(bias);
 #pragma unroll
-        for (int j = 0; j < 4; j++) x[i][j] = (x[i][j] - mean) * scale * weight[j] + bias[j];
-        packet<T, 4>::pack(x[i]).store((T *)args.y + row + k);
+        for (int j = 0; j < 4; j++) {
+            x[i][j] = (x[i][j] - mean) * scale * (OFFSET ? 1 + weight[j] : weight[j]) + bias[j];
+            if (ADDS) ((float *)args.y)[row + k + j] += x[i][j];
+        }
+        if (!ADDS) packet<T, 4>::pack(x[i]).store((T *)args.y + row + k);
     });
 }

@@ -1,29 +1,8 @@
-// sample_cutoff: the last rank that top_k and top_p keep, as dispatch/both/sampling.h tells.
+// sample_cutoff: the last rank that top_k, top_p and min_p keep, as dispatch/both/sampling.h tells.
 // Tiling:  a block for each row.
-// Why:     the logits are in L2, so each pass over them keeps many loads in flight.
-#include "cuda/decode/decode_args.h"
-#include "cuda/device/team.cuh"
+#include "cuda/decode/row_of_logits.cuh"
 
-constexpr int BINS_EACH = NT_RANK_BINS / NT_CUTOFF_THREADS, IN_FLIGHT = 16;
-
-struct row_of_logits {
-    const float *logits;
-    int count;
-
-    template <class F> NT_DEVICE void each(F visit) const {
-#pragma unroll 1
-        for (int start = threadIdx.x; start < count; start += IN_FLIGHT * NT_CUTOFF_THREADS) {
-            float values[IN_FLIGHT];
-#pragma unroll
-            for (int i = 0; i < IN_FLIGHT; i++) {
-                const int token = start + i * NT_CUTOFF_THREADS;
-                values[i] = token < count ? logits[token] : -INFINITY;
-            }
-#pragma unroll
-            for (const float value : values) visit(value);
-        }
-    }
-};
+constexpr int BINS_EACH = NT_RANK_BINS / NT_CUTOFF_THREADS;
 
 struct crossing {
     uint32_t bin, rest;
@@ -67,7 +46,7 @@ NT_DEVICE uint32_t find_rank(const row_of_logits &row, uint32_t *bins, uint32_t 
 #pragma unroll
         for (int i = 0; i < BINS_EACH; i++) bins[threadIdx.x * BINS_EACH + i] = 0;
         __syncthreads();
-        row.each([&](float logit) {
+        row.each([&](float logit, int) {
             const uint32_t rank = rank_of(logit), digits = rank >> shift;
             // The last rank holds every unlikely token, and is found without counting them.
             if (digits >> NT_RANK_DIGIT_BITS == upper && rank < NT_LAST_RANK)
@@ -84,27 +63,26 @@ extern "C" __global__ void __launch_bounds__(NT_CUTOFF_THREADS)
     sample_cutoff(const nt_sample_args args) {
     follow_previous_kernel();
     __shared__ uint32_t bins[NT_RANK_BINS];
-    const row_of_logits row = {args.logits + (int64_t)blockIdx.x * args.vocabulary,
-                               args.vocabulary};
-    float top = -INFINITY;
-    row.each([&](float logit) { top = fmaxf(top, logit); });
-    top = combine_along_x(top, [](float a, float b) { return fmaxf(a, b); });
-    const float ranks_per_logit = nt_ranks_per_logit(args.rule);
+    const row_of_logits row(args);
+    if (!nt_sample_filters(row.rule)) return;
+    const float top = row.highest();
+    const float ranks_per_logit = nt_ranks_per_logit(row.rule);
     const auto rank_of = [&](float logit) { return nt_rank_of_logit(logit, top, ranks_per_logit); };
 
     uint32_t limit = NT_LAST_RANK;
-    if (args.rule.top_k)
-        limit = find_rank(row, bins, args.rule.top_k, rank_of, [](float) { return 1u; });
-    if (args.rule.top_p > 0) {
-        const float factor = LOG2_E * nt_inverse_temperature(args.rule);
+    if (row.rule.top_k)
+        limit = find_rank(row, bins, row.rule.top_k, rank_of, [](float) { return 1u; });
+    if (row.rule.top_p > 0) {
+        const float factor = LOG2_E * nt_inverse_temperature(row.rule);
         const auto weight = [&](float logit) {
             return rank_of(logit) <= limit ? fast_exp2((logit - top) * factor) : 0.0f;
         };
         float total = 0;
-        row.each([&](float logit) { total += weight(logit); });
+        row.each([&](float logit, int) { total += weight(logit); });
         const float unit = NT_WHOLE_MASS / combine_along_x(total);
         const auto mass = [&](float logit) { return nt_whole_mass(weight(logit) * unit); };
-        limit = min(limit, find_rank(row, bins, nt_wanted_mass(args.rule), rank_of, mass));
+        limit = min(limit, find_rank(row, bins, nt_wanted_mass(row.rule), rank_of, mass));
     }
-    if (threadIdx.x == 0) args.scratch[blockIdx.x].cutoff = {top, limit};
+    if (threadIdx.x == 0)
+        args.scratch[blockIdx.x].cutoff = {top, min(limit, nt_least_likely_rank(row.rule))};
 }

@@ -1,6 +1,6 @@
 // sample_draw: the winning token of each row, as dispatch/both/sampling.h tells.
 // Tiling:  rows along x, and several blocks for each along y. The last to end compares the winners.
-// Assumes: sample_cutoff ran before it, if the rule has a top_k or a top_p.
+// Assumes: sample_cutoff ran before it, if the row's rule filters.
 #include "cuda/decode/decode_args.h"
 #include "cuda/device/last_block.cuh"
 #include "cuda/device/team.cuh"
@@ -8,12 +8,17 @@
 extern "C" __global__ void __launch_bounds__(NT_DECODE_THREADS)
     sample_draw(const nt_sample_args args) {
     follow_previous_kernel();
-    const int64_t row = blockIdx.x, column = args.columns[row];
-    const float *logits = args.logits + row * args.vocabulary;
+    const int64_t row = blockIdx.x;
+    const nt_sample_rule rule = args.rules[row];
+    if (rule.given >= 0) {
+        if (threadIdx.x == 0 && blockIdx.y == 0) args.outcomes[row].token = rule.given;
+        return;
+    }
+    const auto *logits = (const element<DTYPE> *)args.logits + row * args.vocabulary;
     nt_sample_scratch &scratch = args.scratch[row];
     const nt_sample_cutoff cutoff = scratch.cutoff;
-    const bool filters = nt_sample_filters(args.rule);
-    const float ranks_per_logit = nt_ranks_per_logit(args.rule);
+    const bool filters = nt_sample_filters(rule);
+    const float ranks_per_logit = nt_ranks_per_logit(rule);
 
     const nt_candidate none = {-INFINITY, 0};
     nt_candidate best = none;
@@ -22,16 +27,20 @@ extern "C" __global__ void __launch_bounds__(NT_DECODE_THREADS)
         float scores[4];
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            scores[i] = start + i < args.vocabulary ? logits[start + i] : -INFINITY;
-        if (args.rule.temperature > 0) {
-            const nt_philox_block bits = nt_sample_bits(args.rule, column, row, start);
+            scores[i] = start + i < args.vocabulary ? widen(logits[start + i]) : -INFINITY;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (start + i < args.vocabulary)
+                scores[i] = nt_adjusted_logit(rule, scores[i], start + i, args.vocabulary);
+        if (rule.temperature > 0) {
+            const nt_philox_block bits = nt_sample_bits(rule, start);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 const bool dropped =
                     filters && isfinite(scores[i]) &&
                     nt_rank_of_logit(scores[i], cutoff.top, ranks_per_logit) > cutoff.limit;
                 const float noise = -logf(-log1pf(-nt_open_unit_float(bits.word[i])));
-                scores[i] = dropped ? -INFINITY : scores[i] + args.rule.temperature * noise;
+                scores[i] = dropped ? -INFINITY : scores[i] + rule.temperature * noise;
             }
         }
 #pragma unroll
@@ -47,6 +56,6 @@ extern "C" __global__ void __launch_bounds__(NT_DECODE_THREADS)
         best = {__ldcg(&scratch.best[threadIdx.x].score), __ldcg(&scratch.best[threadIdx.x].token)};
     best = combine_along_x(best, better);
     if (threadIdx.x != 0) return;
-    args.tokens[row] = nt_winning_token(best);
-    args.columns[row] = column + 1;
+    args.outcomes[row].token = nt_winning_token(best);
+    nt_count_drawn_token(rule, nt_winning_token(best), args.vocabulary);
 }

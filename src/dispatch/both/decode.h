@@ -5,6 +5,16 @@
 #define NT_DECODE_RUN 8 /* elements that are read together */
 #define NT_DECODE_MAX_DEPTH 256
 #define NT_DECODE_MAX_SPLITS 32 /* of one head's keys */
+#define NT_PAGE_TOKENS 16
+
+/* The room that a head takes in the cache. Features beyond its depth are zero. */
+#define NT_PADDED_DEPTH(depth) (((depth) + 15) / 16 * 16)
+
+typedef struct {
+    int32_t id;       /* or -1 - i for the token that row i of the last step drew */
+    int32_t position; /* in its text */
+    int32_t table;    /* where its text's page numbers start among those of the step */
+} nt_batch_token;
 
 /* A count of finished splits, then each one's sums of values, top score and sum of weights. */
 #define NT_ATTEND_SCRATCH_WORDS(depth) (1 + NT_DECODE_MAX_SPLITS * ((depth) + 2))
@@ -18,7 +28,11 @@ typedef enum {
     NT_DECODE_STORE,
     NT_DECODE_ADD, /* to what the output holds */
     NT_DECODE_GELU,
-    NT_DECODE_SWIGLU /* silu of the first half of the results, times the second */
+    NT_DECODE_SWIGLU, /* silu of the first half of the results, times the second */
+    NT_DECODE_GEGLU,  /* the same with GELU */
+    NT_DECODE_SOFTCAP /* cap * tanh(result / cap) */
 } nt_decode_ending;
+
+#define NT_IS_GATED(ending) ((ending) == NT_DECODE_SWIGLU || (ending) == NT_DECODE_GEGLU)
 
 #endif

@@ -15,12 +15,32 @@
 #define NT_WHOLE_MASS 0x1p30F /* a probability of one, in a histogram */
 #define NT_SAMPLE_MAX_BLOCKS 64
 
+#define NT_SCORED_ALTERNATIVES 20
+
+/* How one row is drawn. */
 typedef struct {
-    float temperature; /* 0 takes the likeliest token */
-    float top_p;       /* 0 keeps all */
-    uint32_t top_k;    /* 0 keeps all */
     uint64_t seed, offset;
+    /* NULL, or NT_ADJUSTMENT_WORDS on the device. For each token a bias; for each how often it was
+     * drawn, plus a half if the prompt has it; and for each a bit that allows it. */
+    float *adjustments;
+    float temperature; /* 0 takes the likeliest token */
+    float top_p;       /* 0 keeps all, as for the next two */
+    float min_p;
+    uint32_t top_k;
+    uint32_t stream; /* of random numbers */
+    float repetition_penalty, presence_penalty, frequency_penalty;
+    int32_t given;        /* unless -1, this token is taken and none is drawn */
+    int32_t alternatives; /* how many to score beside the token; -1 scores nothing */
 } nt_sample_rule;
+
+#define NT_ADJUSTMENT_WORDS(vocabulary) (2 * (vocabulary) + ((vocabulary) + 31) / 32)
+
+typedef struct {
+    int32_t token;
+    float log_probability;
+    int32_t alternatives[NT_SCORED_ALTERNATIVES];
+    float alternative_log_probabilities[NT_SCORED_ALTERNATIVES];
+} nt_sample_outcome;
 
 typedef struct {
     float top;      /* the best logit */
@@ -39,10 +59,27 @@ typedef struct {
     nt_candidate best[NT_SAMPLE_MAX_BLOCKS];
 } nt_sample_scratch;
 
-#define NT_SAMPLE_SCRATCH_WORDS (sizeof(nt_sample_scratch) / 4)
+#define NT_WORDS_OF(type) ((int64_t)sizeof(type) / 4)
+
+NT_BOTH float nt_adjusted_logit(nt_sample_rule rule, float logit, int token, int vocabulary) {
+    if (!rule.adjustments) return logit;
+    const float *counts = rule.adjustments + vocabulary;
+    const uint32_t *allowed = (const uint32_t *)(counts + vocabulary);
+    if (!(allowed[token / 32] >> token % 32 & 1)) return -INFINITY;
+    const float drawn = floorf(counts[token]);
+    if (counts[token] > 0)
+        logit = logit > 0 ? logit / rule.repetition_penalty : logit * rule.repetition_penalty;
+    if (drawn > 0) logit -= rule.presence_penalty + drawn * rule.frequency_penalty;
+    return logit + rule.adjustments[token];
+}
+
+NT_BOTH void nt_count_drawn_token(nt_sample_rule rule, int token, int vocabulary) {
+    if (rule.adjustments && token >= 0) rule.adjustments[vocabulary + token] += 1;
+}
 
 NT_BOTH bool nt_sample_filters(nt_sample_rule rule) {
-    return rule.temperature > 0 && (rule.top_k > 0 || rule.top_p > 0);
+    return rule.given < 0 && rule.temperature > 0 &&
+           (rule.top_k > 0 || rule.top_p > 0 || rule.min_p > 0);
 }
 
 /* Ranks span 32 temperatures, beyond which a token has less than 1e-13 of the best one's chance,
@@ -56,6 +93,12 @@ NT_BOTH uint32_t nt_rank_of_logit(float logit, float top, float ranks_per_logit)
     return (uint32_t)(int32_t)(rank < (float)NT_LAST_RANK ? rank : (float)NT_LAST_RANK);
 }
 
+/* The last rank that min_p keeps. */
+NT_BOTH uint32_t nt_least_likely_rank(nt_sample_rule rule) {
+    if (rule.min_p == 0) return NT_LAST_RANK;
+    return nt_rank_of_logit(rule.temperature * logf(rule.min_p), 0, nt_ranks_per_logit(rule));
+}
+
 NT_BOTH float nt_inverse_temperature(nt_sample_rule rule) {
     return 1.0F / fmaxf(rule.temperature, 1e-30F);
 }
@@ -67,10 +110,8 @@ NT_BOTH uint32_t nt_wanted_mass(nt_sample_rule rule) {
 }
 
 /* Token i takes lane i % 4 of this block. */
-NT_BOTH nt_philox_block nt_sample_bits(nt_sample_rule rule, int64_t column, int64_t row,
-                                       int64_t token) {
-    return nt_philox(rule.seed, rule.offset + (uint64_t)column,
-                     (uint64_t)row << 32 | (uint64_t)token / 4);
+NT_BOTH nt_philox_block nt_sample_bits(nt_sample_rule rule, int64_t token) {
+    return nt_philox(rule.seed, rule.offset, (uint64_t)rule.stream << 32 | (uint64_t)token / 4);
 }
 
 /* In (0, 1), and finest near 0, which makes the largest noise. */
@@ -87,7 +128,12 @@ NT_BOTH nt_candidate nt_better_candidate(nt_candidate best, nt_candidate other) 
     return wins ? other : best;
 }
 
-NT_BOTH int64_t nt_winning_token(nt_candidate best) {
+/* Whether `other` comes after `last` in the order of nt_better_candidate. */
+NT_BOTH bool nt_comes_after(nt_candidate other, nt_candidate last) {
+    return other.score == last.score ? other.token > last.token : other.score < last.score;
+}
+
+NT_BOTH int32_t nt_winning_token(nt_candidate best) {
     return fabsf(best.score) < INFINITY ? best.token : -1;
 }
 

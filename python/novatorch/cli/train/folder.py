@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
 from novatorch import GPTConfig
@@ -18,6 +18,8 @@ from novatorch.cli import CommandError
 RUNS = Path("runs")
 WEIGHTS, VOCABULARY, CONFIG = "model.safetensors", "vocab.json", "config.json"
 CHECKPOINT = "checkpoint.safetensors"
+# Every run has written these to its configuration.
+_FIRST_FIELDS = set(takewhile(lambda name: name != "head_dim", asdict(GPTConfig())))
 
 
 def _new_folder() -> Path:
@@ -35,7 +37,7 @@ def _is_ours(config: Path) -> bool:
     """Whether a run wrote it, or was killed as it began to."""
     try:
         stored = config.read_bytes()
-        return not stored or json.loads(stored).keys() == asdict(GPTConfig()).keys()
+        return not stored or json.loads(stored).keys() >= _FIRST_FIELDS
     except (OSError, ValueError, AttributeError, RecursionError):
         return False
 

@@ -14,7 +14,14 @@ from novatorch.nn.modules.module import Module
 
 __all__ = ["FeedForward", "MultiHeadAttention", "RoPE", "SinusoidalPE"]
 
+
+def _geglu(x: Tensor) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return F.gelu(gate, approximate="tanh") * up
+
+
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "geglu": _geglu,
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
@@ -39,6 +46,7 @@ class MultiHeadAttention(Module):
         *,
         bias: bool = True,
         num_kv_heads: int | None = None,
+        head_dim: int | None = None,
         qkv_bias: bool = False,
         rope_base: float | None = None,
         rope_scaling: Sequence[float] = (),
@@ -48,17 +56,21 @@ class MultiHeadAttention(Module):
         super().__init__()
         self.embed_dim, self.num_heads = embed_dim, num_heads
         self.num_kv_heads = num_kv_heads or num_heads
-        if num_heads < 1 or embed_dim % num_heads or num_heads % self.num_kv_heads:
+        if (
+            num_heads < 1
+            or (embed_dim % num_heads and not head_dim)
+            or num_heads % self.num_kv_heads
+        ):
             raise ValueError(
                 f"got embed_dim {embed_dim}, num_heads {num_heads} and num_kv_heads "
                 f"{self.num_kv_heads}; each must be a multiple of the next"
             )
         self.dropout, self.use_flash = dropout, use_flash
         self.rotary = (rope_base, *rope_scaling) if rope_base else None
-        kv_dim = self.num_kv_heads * (embed_dim // num_heads)
-        self._widths = embed_dim, kv_dim, kv_dim
+        depth = head_dim or embed_dim // num_heads
+        self._widths = num_heads * depth, self.num_kv_heads * depth, self.num_kv_heads * depth
         self.qkv = Linear(embed_dim, sum(self._widths), bias or qkv_bias, device, dtype)
-        self.out = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out = Linear(self._widths[0], embed_dim, bias, device, dtype)
 
     def forward(
         self,
@@ -96,7 +108,8 @@ class MultiHeadAttention(Module):
 class FeedForward(Module):
     """down(activation(up(x))), four times as wide inside unless `d_ff` says otherwise.
 
-    The activation is "gelu", "gelu_tanh", "relu", "silu" or "swiglu". Dropout acts on the result.
+    The activation is "gelu", "gelu_tanh", "relu", "silu", or one of the gated "swiglu" and "geglu".
+    Dropout acts on the result.
     """
 
     def __init__(
@@ -115,7 +128,9 @@ class FeedForward(Module):
             raise ValueError(f"activation is {activation!r}; choose from {', '.join(_ACTIVATIONS)}")
         self.dropout, self.activation = dropout, activation
         d_ff = d_ff or 4 * d_model
-        self.up = Linear(d_model, 2 * d_ff if activation == "swiglu" else d_ff, bias, device, dtype)
+        self.up = Linear(
+            d_model, 2 * d_ff if activation.endswith("glu") else d_ff, bias, device, dtype
+        )
         self.down = Linear(d_ff, d_model, bias, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:

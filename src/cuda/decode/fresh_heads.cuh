@@ -1,0 +1,61 @@
+// A warp turns one head of a new token into a query, a key or a value: its norm and its rotation.
+//
+// Defines: DTYPE (of the cache), QKV_DTYPE, QK_NORM.
+#pragma once
+
+#include "cuda/decode/paged_cache.cuh"
+
+using T = element<DTYPE>;
+
+struct fresh_heads {
+    static constexpr int HALF = (HEAD_DIM + 1) / 2, PAIRS = (HALF + 31) / 32;
+    float cosines[PAIRS], sines[PAIRS];
+
+    // It reads only constants, so it may come before the wait.
+    NT_DEVICE fresh_heads(const nt_paged_attention_args &args, int position) {
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++) {
+            cosines[i] = 1, sines[i] = 0;
+            if (!args.frequencies) continue;
+            const float angle = position * args.frequencies[min(lane() + 32 * i, HALF - 1)];
+            cosines[i] = args.magnitude * cosf(angle), sines[i] = args.magnitude * sinf(angle);
+        }
+    }
+
+    static NT_DEVICE int lane() { return threadIdx.x % 32; }
+
+    // Calls store(feature, value) for all PADDED features. `head` counts through all of qkv.
+    template <class F>
+    NT_DEVICE void prepare(const nt_paged_attention_args &args, int64_t row, int head,
+                           F store) const {
+        const auto *from = (const element<QKV_DTYPE> *)args.qkv +
+                           (row * (args.heads + 2 * args.kv_heads) + head) * HEAD_DIM;
+        const bool is_value = head >= args.heads + args.kv_heads;
+        const T *norm = (const T *)(head < args.heads ? args.query_norm : args.key_norm);
+        const auto feature = [&](int i, int side) {
+            const int pair = lane() + 32 * i;
+            return pair >= HALF       ? HEAD_DIM
+                   : args.interleaved ? 2 * pair + side
+                                      : pair + side * HALF;
+        };
+        float x[PAIRS][2], squares = 0;
+#pragma unroll
+        for (int i = 0; i < 2 * PAIRS; i++) {
+            const int f = feature(i / 2, i % 2);
+            float value = f < HEAD_DIM ? widen(from[f]) : 0;
+            squares += value * value;
+            if (QK_NORM && !is_value && f < HEAD_DIM) value *= args.norm_offset + widen(norm[f]);
+            x[i / 2][i % 2] = value;
+        }
+        float scale = 1;
+        if (QK_NORM && !is_value) scale = rsqrtf(warp_sum(squares) / HEAD_DIM + args.eps);
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++) {
+            const float u = x[i][0] * scale, v = x[i][1] * scale;
+            const int first = feature(i, 0), second = feature(i, 1);
+            if (first < HEAD_DIM) store(first, is_value ? u : u * cosines[i] - v * sines[i]);
+            if (second < HEAD_DIM) store(second, is_value ? v : v * cosines[i] + u * sines[i]);
+        }
+        if (HEAD_DIM + lane() < PADDED) store(HEAD_DIM + lane(), 0.0f);
+    }
+};
