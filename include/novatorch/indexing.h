@@ -68,6 +68,23 @@ NT_API nt_tensor *nt_scatter_reduce(nt_tensor *x, int64_t dim, nt_tensor *index,
 /* ids [...] of int64 or int32, weight [rows, width] -> [..., width]. The row `padding_index` gets
  * no gradient. */
 NT_API nt_tensor *nt_embedding(nt_tensor *ids, nt_tensor *weight, int64_t padding_index);
+
+typedef enum { NT_BAG_SUM, NT_BAG_MEAN, NT_BAG_MAX } nt_bag_mode;
+
+typedef struct {
+    nt_bag_mode mode;
+    nt_tensor *offsets;       /* where each bag starts in 1-d ids; NULL for a bag in each row */
+    bool include_last_offset; /* the last offset only ends the bag before it */
+    nt_tensor *per_sample_weights; /* shaped like the ids, for a sum; or NULL */
+    int64_t padding_index;         /* that id counts in no bag */
+} nt_bag_options;
+
+#define NT_BAG_DEFAULTS ((nt_bag_options){NT_BAG_MEAN, NULL, false, NULL, NT_NO_PADDING_INDEX})
+
+/* [bags, width]: the rows of `weight` that each bag of ids names, reduced. An empty bag gives
+ * zeros. NULL `options` are the defaults. */
+NT_API nt_tensor *nt_embedding_bag(nt_tensor *ids, nt_tensor *weight,
+                                   const nt_bag_options *options);
 /* int64 ids [...] -> int64 [..., classes]. With `classes` -1 it waits, to find the largest id. */
 NT_API nt_tensor *nt_one_hot(nt_tensor *ids, int64_t classes);
 

@@ -55,4 +55,12 @@ NT_API nt_tensor *nt_nll_loss(nt_tensor *input, nt_tensor *target, nt_tensor *we
 NT_API nt_tensor *nt_focal_loss(nt_tensor *input, nt_tensor *target, nt_tensor *alpha, double gamma,
                                 int64_t ignore_index, nt_reduction reduction);
 
+/* For labels that log_probs [steps, batch, classes] may spell in any alignment. `targets` is
+ * [batch, longest], or all labels in a row. The mean is of the loss for each label. A sequence that
+ * cannot be spelled has an infinite loss, or with `zero_infinity` none, and a gradient of zero.
+ * There is no second derivative. */
+NT_API nt_tensor *nt_ctc_loss(nt_tensor *log_probs, nt_tensor *targets, nt_ints input_lengths,
+                              nt_ints target_lengths, int64_t blank, nt_reduction reduction,
+                              bool zero_infinity);
+
 #endif

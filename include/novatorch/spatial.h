@@ -57,6 +57,26 @@ typedef struct {
  * after each axis. */
 NT_API nt_tensor *nt_interpolate(nt_tensor *x, const nt_interpolate_options *options);
 
+typedef enum { NT_GRID_ZEROS, NT_GRID_BORDER, NT_GRID_REFLECTION } nt_grid_padding;
+
+/* x [batch, channels, height, width] at the (x, y) of grid [batch, rows, columns, 2], where the
+ * image spans -1 to 1; volumes work alike. `mode` is NEAREST, LINEAR or CUBIC. The result is a
+ * contiguous [batch, channels, rows, columns]. */
+NT_API nt_tensor *nt_grid_sample(nt_tensor *x, nt_tensor *grid, nt_interpolate_mode mode,
+                                 nt_grid_padding padding, bool align_corners);
+
+/* Each list has a number for the height and one for the width, or one for both. Only `kernel` must
+ * be given. */
+typedef struct {
+    nt_ints kernel, stride, padding, dilation;
+} nt_window_options;
+
+/* Python's `functional.unfold`: each window of x [batch, channels, height, width], of any dtype, as
+ * a column of [batch, channels * the kernel's area, windows]. The batch may be left out. */
+NT_API nt_tensor *nt_im2col(nt_tensor *x, const nt_window_options *options);
+/* Python's `functional.fold`: adds up such columns, into images of `size`. */
+NT_API nt_tensor *nt_col2im(nt_tensor *x, nt_ints size, const nt_window_options *options);
+
 /* images [..., height, width], float or uint8. Each pixel becomes the mean of those of its image
  * that lie within `radius` rows and columns. The time does not depend on the radius. */
 NT_API nt_tensor *nt_box_blur(nt_tensor *images, int64_t radius);

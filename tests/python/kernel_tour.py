@@ -52,6 +52,10 @@ def rows():
     long.norm(), long.to(HALF).topk(5), novatorch.searchsorted(long, long)
     differentiate(empty(1 << 20).logcumsumexp(0))
     novatorch.fft.rfft(long)
+    long.view(2, -1, 2).cumsum(1), long.histc(10, 0, 1)
+    with contextlib.suppress(RuntimeError):  # where launches do nothing, nothing is counted
+        long.nonzero()
+    differentiate(F.ctc_loss(empty(9, 1, 4), empty(2, dtype=novatorch.int64), [9], [2]))
     x = empty(64, 768, dtype=HALF)
     differentiate(x.softmax(-1))
     novatorch.compile(lambda y: y.square().mean(-1))(long.view(-1, 8))
@@ -94,6 +98,11 @@ def factorisations():
             factor(small if factor is novatorch.linalg.svd else larger)
 
 
+def recurrent_layers():
+    differentiate(novatorch.nn.GRU(8, 32)(empty(3, 2, 8))[0])
+    novatorch.nn.LSTM(8, 256)(empty(3, 2, 8))
+
+
 def quantized_matmuls():
     codes = empty(256, 200, dtype=novatorch.int8)
     novatorch._int_mm(codes.t(), codes)
@@ -132,6 +141,8 @@ def images():
     differentiate(F.max_pool2d(x, 2))
     F.avg_pool2d(x, 2)
     F.box_blur(x, 1)
+    differentiate(F.grid_sample(x, empty(4, 8, 8, 2)))
+    differentiate(F.unfold(x, 3))
     differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
 
 
@@ -160,6 +171,7 @@ for family in (
     compiled,
     matmuls,
     factorisations,
+    recurrent_layers,
     quantized_matmuls,
     packed_weights,
     attention,

@@ -195,7 +195,11 @@ static int start_launch(const nt_cu_launch *shape, const kernel *chosen, void **
 }
 
 int cuLaunchKernelEx(const nt_cu_launch *shape, void *function, void **arguments, void **extra) {
+    enum { COOPERATIVE = 2, COOPERATIVE_LAUNCH_TOO_LARGE = 720 };
     ENTER();
+    /* Only one block runs at a time here. */
+    if (shape->attribute_count && shape->attributes->id == COOPERATIVE)
+        return COOPERATIVE_LAUNCH_TOO_LARGE;
     return start_launch(shape, function, arguments, extra);
 }
 

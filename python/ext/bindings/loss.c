@@ -41,3 +41,8 @@ BINDING(INTERNAL,
         "reduction) -> Tensor",
         "Cross-entropy that counts easy examples less.",
         nt_focal_loss(TENSOR(0), TENSOR(1), TENSOR(2), FLOAT(3), INT(4), REDUCTION(5)))
+BINDING(INTERNAL,
+        "ctc_loss(Tensor log_probs, Tensor targets, int[] input_lengths, int[] target_lengths, int "
+        "blank, str reduction, bool zero_infinity) -> Tensor",
+        "Minus the log-probability of each sequence of labels, over all its alignments.",
+        nt_ctc_loss(TENSOR(0), TENSOR(1), INTS(2), INTS(3), INT(4), REDUCTION(5), BOOL(6)))

@@ -110,3 +110,28 @@ BINDING(FUNCTION,
         "float eps=1e-5) -> Tensor",
         "Normalises each of `num_groups` runs of channels of each sample.",
         nt_group_norm(TENSOR(0), INT(1), TENSOR(2), TENSOR(3), FLOAT(4)))
+
+static nt_tensor *grid_sample(const argument *arguments) {
+    static const nt_interpolate_mode modes[] = {NT_INTERPOLATE_LINEAR, NT_INTERPOLATE_NEAREST,
+                                                NT_INTERPOLATE_CUBIC};
+    const int mode = choose("grid_sample", "mode", TEXT(2), "bilinear nearest bicubic");
+    const int padding = choose("grid_sample", "padding_mode", TEXT(3), "zeros border reflection");
+    return nt_grid_sample(TENSOR(0), TENSOR(1), modes[mode], (nt_grid_padding)padding, BOOL(4));
+}
+
+BINDING(INTERNAL,
+        "_grid_sample(Tensor input, Tensor grid, str mode, str padding_mode, bool align_corners) "
+        "-> Tensor",
+        "The input at the points of the grid.", grid_sample(arguments))
+
+#define WINDOW_KEYWORDS \
+    "int[] kernel_size, int[] dilation=1, int[] padding=0, int[] stride=1) -> Tensor"
+#define WINDOW_OPTIONS(at)                            \
+    (&(nt_window_options){.kernel = INTS(at),         \
+                          .dilation = INTS((at) + 1), \
+                          .padding = INTS((at) + 2),  \
+                          .stride = INTS((at) + 3)})
+BINDING(INTERNAL, "im2col(Tensor input, " WINDOW_KEYWORDS, "Each sliding window as a column.",
+        nt_im2col(TENSOR(0), WINDOW_OPTIONS(1)))
+BINDING(INTERNAL, "col2im(Tensor input, int[] output_size, " WINDOW_KEYWORDS,
+        "The sums of such columns, as images.", nt_col2im(TENSOR(0), INTS(1), WINDOW_OPTIONS(2)))

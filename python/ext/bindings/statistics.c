@@ -66,14 +66,14 @@ static nt_tensor *search(nt_tensor *sorted, nt_tensor *values, bool as_int32, bo
 
 /* `options` are return_inverse, return_counts and dim. */
 static PyObject *unique(nt_tensor *x, const argument *options, bool consecutive) {
-    const nt_tensors found =
-        nt_unique(options[2].given ? x : flat(x), options[2].integer, consecutive);
+    const nt_tensors found = (options[0].flag ? nt_unique : nt_unique_counts)(
+        options[2].given ? x : flat(x), options[2].integer, consecutive);
     if (nt_failed()) return NULL;
     nt_tensor *wanted[3] = {found.items[0]};
     int count = 1;
     if (options[0].flag)
         wanted[count++] = options[2].given ? found.items[1] : nt_view(found.items[1], nt_shape(x));
-    if (options[1].flag) wanted[count++] = found.items[2];
+    if (options[1].flag) wanted[count++] = found.items[found.count - 1];
     return count == 1 ? from_tensor(wanted[0]) : from_tensors((nt_tensors){wanted, count});
 }
 

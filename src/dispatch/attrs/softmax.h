@@ -8,12 +8,16 @@
 
 NT_DECLARE_OP(softmax);
 NT_DECLARE_OP(softmax_backward);
+NT_DECLARE_OP(softmax_columns);
+NT_DECLARE_OP(softmax_columns_backward);
 NT_DECLARE_OP(cross_entropy);
 NT_DECLARE_OP(cross_entropy_backward);
 NT_DECLARE_OP(linear_cross_entropy);
 
 /* nt_op_softmax           in: x      out: y      A row of -inf alone gives NaN, as in PyTorch.
- * nt_op_softmax_backward  in: dy, y  out: dx     All of one dtype. */
+ * nt_op_softmax_backward  in: dy, y  out: dx     All of one dtype.
+ * The _columns ops do the same along the middle of [outer, length, inner], for a length below 2^31.
+ */
 typedef struct {
     bool log;
 } nt_softmax_attrs;

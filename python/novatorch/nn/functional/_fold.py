@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import novatorch
-from novatorch import Tensor
+from novatorch import _C, Tensor
 
 __all__ = [
     "channel_shuffle",
@@ -21,10 +20,6 @@ __all__ = [
 ]
 
 Pair = int | Sequence[int]
-
-
-def _both(value: Pair) -> tuple[int, int]:
-    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
@@ -58,16 +53,7 @@ def unfold(
 
     The result is [batch, channels * kernel area, windows]. The batch may be left out.
     """
-    if input.ndim not in (3, 4):
-        raise RuntimeError(f"unfold: got input {list(input.shape)}; pass one image or a batch")
-    top, left = _both(padding)
-    height, width = input.shape[-2:]
-    x = input.new_zeros(*input.shape[:-2], height + 2 * top, width + 2 * left)
-    x[..., top : top + height, left : left + width] = input
-    for size, gap, step in zip(_both(kernel_size), _both(dilation), _both(stride), strict=True):
-        x = x.unfold(-2, gap * (size - 1) + 1, step)[..., ::gap]
-    # x is [..., channels, window row, window column, kernel row, kernel column].
-    return x.flatten(-2).flatten(-3, -2).transpose(-1, -2).flatten(-3, -2)
+    return _C.im2col(input, kernel_size, dilation, padding, stride)
 
 
 def fold(
@@ -79,22 +65,7 @@ def fold(
     stride: Pair = 1,
 ) -> Tensor:
     """Adds up the columns that `unfold` makes, into an image of `output_size`."""
-    height, width = _both(output_size)
-    # Unfolding the places' numbers tells where each value belongs. Padding gets the number 0.
-    numbers = novatorch.arange(1, height * width + 1, device=input.device).view(1, height, width)
-    places = unfold(numbers, kernel_size, dilation, padding, stride)
-    area, windows = places.shape
-    if input.ndim not in (2, 3) or input.shape[-1] != windows or input.shape[-2] % area:
-        raise RuntimeError(
-            f"fold: got input {list(input.shape)}; pass [batch, channels * {area}, {windows}]"
-        )
-    values = input.unflatten(-2, (input.shape[-2] // area, area)).flatten(-2)
-    sums = values.new_zeros(*values.shape[:-1], height * width + 1)
-    return (
-        sums.index_add_(-1, places.flatten(), values)[..., 1:]
-        .unflatten(-1, (height, width))
-        .contiguous()
-    )
+    return _C.col2im(input, output_size, kernel_size, dilation, padding, stride)
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:

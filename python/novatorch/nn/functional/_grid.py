@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
 
 import novatorch
 from novatorch import _C, Tensor
-from novatorch._core._precision import in_float32, widened
+from novatorch._core._precision import in_float32
 
 __all__ = ["affine_grid", "grid_sample"]
 
@@ -30,50 +29,6 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return grid.contiguous()
 
 
-def _inside(pixels: Tensor, side: int, padding_mode: str, align_corners: bool) -> Tensor:
-    """Brings the numbers of pixels into the image, as the padding mode says."""
-    first, span = (0.0, side - 1) if align_corners else (-0.5, side)
-    if padding_mode == "reflection" and span:
-        pixels = first + span - ((pixels - first) % (2 * span) - span).abs()
-    return pixels if padding_mode == "zeros" else pixels.clamp(0, side - 1)
-
-
-def _cubic(distance: Tensor) -> Tensor:
-    """Keys's filter, with the parameter -0.75."""
-    formula = "x <= 1 ? (1.25 * x - 2.25) * x * x + 1 : -0.75 * (((x - 5) * x + 8) * x - 4)"
-    return _C.evaluate(formula, "x", [distance])
-
-
-def _neighbours(
-    place: Tensor, side: int, mode: str, padding_mode: str, align_corners: bool
-) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """The pixels to read along one axis, their weights, and whether they are in the image."""
-    pixels = (place + 1) * (side - 1) / 2 if align_corners else ((place + 1) * side - 1) / 2
-    if mode != "bicubic":
-        pixels = _inside(pixels, side, padding_mode, align_corners)
-    below = pixels.floor()
-    if mode == "nearest":
-        pairs = [(pixels.round(), novatorch.ones_like(pixels))]
-    elif mode == "bilinear":
-        pairs = [(below, below + 1 - pixels), (below + 1, pixels - below)]
-    else:
-        pairs = [
-            (
-                _inside(below + step, side, padding_mode, align_corners),
-                _cubic((below + step - pixels) * (1 if step > 0 else -1)),
-            )
-            for step in range(-1, 3)
-        ]
-    return [
-        (
-            at.nan_to_num().clamp(0, side - 1).long(),
-            weight.masked_fill(at.isinf(), 0),
-            (at >= 0) & (at < side),
-        )
-        for at, weight in pairs
-    ]
-
-
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -86,28 +41,4 @@ def grid_sample(
     The image spans -1 to 1. Volumes work alike. `mode` is "bilinear", "nearest" or "bicubic",
     and outside lie "zeros", the "border" or a "reflection".
     """
-    modes = "bilinear", "nearest", "bicubic"
-    if mode not in modes or padding_mode not in ("zeros", "border", "reflection"):
-        raise ValueError(
-            f"grid_sample: got mode {mode!r} and padding_mode {padding_mode!r}; "
-            "choose bilinear, nearest or bicubic, and zeros, border or reflection"
-        )
-    batch, channels, *sides = input.shape
-    if grid.ndim != input.ndim or (len(grid), grid.shape[-1]) != (batch, len(sides)):
-        raise RuntimeError(
-            f"grid_sample: the grid {list(grid.shape)} does not suit the input {list(input.shape)}"
-        )
-    # A narrow float cannot tell the pixels of a large image apart.
-    places = widened(grid).flatten(1, -2).unsqueeze(1)
-    axes = [
-        _neighbours(place, side, mode, padding_mode, bool(align_corners))
-        for place, side in zip(reversed(places.unbind(-1)), sides, strict=True)
-    ]
-    values, total = widened(input).flatten(2), places.new_zeros(())
-    for corner in product(*axes):
-        index, weight, inside = corner[0]
-        for (at, share, within), side in zip(corner[1:], sides[1:], strict=True):
-            index, weight, inside = index * side + at, weight * share, inside & within
-        operands = [total, weight, inside, values.gather(2, index.expand(-1, channels, -1))]
-        total = _C.evaluate("sum + w * (inside ? x : 0)", "sum w inside x", operands)
-    return total.to(input.dtype).unflatten(2, grid.shape[1:-1])
+    return _C._grid_sample(input, grid, mode, padding_mode, bool(align_corners))

@@ -12,8 +12,6 @@ from novatorch.nn.functional._loss import choose_reduction
 
 __all__ = ["ctc_loss", "gaussian_nll_loss", "poisson_nll_loss"]
 
-_IMPOSSIBLE = -1e30  # stands for log 0, whose gradient would be NaN
-
 
 @in_float32
 def gaussian_nll_loss(
@@ -61,31 +59,13 @@ def poisson_nll_loss(
     return _C.reduce_loss(losses, choose_reduction(size_average, reduce, reduction))
 
 
-def _with_blanks(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
-    """[batch, 2 * longest + 1]: the labels, with a blank before, between and after them."""
-    longest = int(lengths.max())
-    present = novatorch.arange(longest, device=lengths.device) < lengths[:, None]
-    states = lengths.new_full((len(lengths), 2 * longest + 1), blank)
-    labels = targets.to(lengths)
-    states[:, 1::2][present] = labels if labels.ndim == 1 else labels[:, :longest][present]
-    return states
-
-
-def _log_likelihoods(scores: Tensor, states: Tensor, steps: Tensor, lengths: Tensor) -> Tensor:
-    """The forward recursion of Graves et al., "Connectionist Temporal Classification"."""
-    # Two impossible states in front let "one back" and "two back" be slices.
-    wall = scores.new_full((len(states), 2), _IMPOSSIBLE)
-    no_skip = states == states.roll(2, 1)
-    alpha = scores.new_full(states.shape, _IMPOSSIBLE)
-    alpha[:, 0] = 0
-    for step, score in enumerate(scores):
-        walled = novatorch.cat([wall, alpha], 1)
-        ways = [alpha, walled[:, 1:-1], walled[:, :-2].masked_fill(no_skip, _IMPOSSIBLE)]
-        alpha = novatorch.where(
-            step < steps[:, None], novatorch.stack(ways).logsumexp(0) + score, alpha
-        )
-    ends = novatorch.stack([2 * lengths + 1, 2 * lengths + 2], 1)
-    return novatorch.cat([wall, alpha], 1).gather(1, ends).logsumexp(1)
+def _as_list(lengths: Tensor | Sequence[int]) -> Sequence[int]:
+    if not isinstance(lengths, Tensor):
+        return lengths
+    if lengths.is_floating_point():
+        raise RuntimeError(f"ctc_loss: got lengths of {lengths.dtype}; pass integers")
+    numbers: list[int] = lengths.flatten().tolist()
+    return numbers
 
 
 def ctc_loss(
@@ -101,28 +81,11 @@ def ctc_loss(
 
     `targets` is [batch, longest] or all labels in a row. The mean is of the loss for each label.
     """
-    if log_probs.ndim == 2:
-        batched = ctc_loss(
-            log_probs[:, None],
-            targets.view(1, -1),
-            input_lengths,
-            target_lengths,
-            blank,
-            reduction,
-            zero_infinity,
-        )
-        return batched.squeeze()
-    steps, lengths = (
-        novatorch.as_tensor(x, device=log_probs.device).long().flatten()
-        for x in (input_lengths, target_lengths)
-    )
-    if not len(steps) == len(lengths) == log_probs.shape[1] or steps.max() > len(log_probs):
-        raise RuntimeError(f"ctc_loss: the lengths do not suit log_probs {list(log_probs.shape)}")
-    states = _with_blanks(targets, lengths, blank)
-    wide = log_probs.to(novatorch.promote_types(log_probs.dtype, novatorch.float32))
-    scores = wide.gather(2, states.expand(len(wide), -1, -1)).clamp(min=_IMPOSSIBLE)
-    losses = -_log_likelihoods(scores, states, steps, lengths)
-    losses = losses.masked_fill(losses > -_IMPOSSIBLE / 2, 0 if zero_infinity else math.inf)
-    return _C.reduce_loss(
-        losses / lengths.clamp(min=1) if reduction == "mean" else losses, reduction
-    )
+    is_batched = log_probs.ndim != 2
+    if not is_batched:
+        log_probs, targets = log_probs.unsqueeze(1), targets.reshape(1, -1)
+    if targets.is_floating_point():
+        targets = targets.long()
+    lengths = _as_list(input_lengths), _as_list(target_lengths)
+    losses = _C.ctc_loss(log_probs, targets, *lengths, blank, reduction, zero_infinity)
+    return losses if is_batched else losses.squeeze()

@@ -1,0 +1,106 @@
+"""grid_sample, fold, embedding_bag, ctc_loss and softmax over channels, past one tile or block."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import novatorch
+from novatorch.nn import functional as F
+from twins import array
+
+RNG = np.random.default_rng(0)
+
+
+def agree(torch, device, function, *values, tolerance=1e-9):
+    """Compares the result and its gradients. The last two dimensions of inputs change places."""
+
+    def results(fw, device):
+        inputs = [fw.tensor(x.swapaxes(-1, -2).copy(), device=device) for x in values]
+        y = function(fw, *(x.requires_grad_().mT for x in inputs))
+        weights = fw.arange(y.numel(), device=device).view(y.shape).to(y.dtype).cos()
+        return y, *fw.autograd.grad(y, inputs, weights)
+
+    for got, want in zip(results(novatorch, device), results(torch, "cpu"), strict=True):
+        assert_allclose(array(got), array(want), tolerance, tolerance)
+
+
+@pytest.fixture(params=[False, True], ids=["any-order", "deterministic"])
+def either_order(request):
+    novatorch.use_deterministic_algorithms(request.param)
+    yield
+    novatorch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "mode,padding,corners,sides,points",
+    [
+        ("bilinear", "zeros", False, (9, 7), (50, 45)),
+        ("bilinear", "reflection", True, (1, 7), (5, 4)),
+        ("bicubic", "reflection", False, (9, 7), (5, 4)),
+        ("bilinear", "border", False, (3, 4, 5), (2, 5, 4)),
+        ("bilinear", "zeros", False, (9, 7), (0, 4)),
+    ],
+)
+def test_grid_sample(mode, padding, corners, sides, points, device, torch, either_order):
+    def sample(fw, x, grid):
+        return fw.nn.functional.grid_sample(x, grid, mode, padding, corners)
+
+    image, grid = RNG.normal(size=(2, 18, *sides)), RNG.normal(size=(2, *points, len(sides)))
+    agree(torch, device, sample, image, grid)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_grid_sample_has_second_derivatives_and_passes_nan_on(mode, device):
+    x, grid = (
+        novatorch.tensor(RNG.normal(size=shape) / 2, device=device, requires_grad=True)
+        for shape in ((1, 2, 3, 2), (1, 1, 3, 2))
+    )
+    assert novatorch.autograd.gradgradcheck(lambda *xs: F.grid_sample(*xs, mode), (x, grid))
+    assert F.grid_sample(x, grid * np.nan, mode, "border").isnan().all()
+
+
+@pytest.mark.parametrize(
+    "settings", [(3, 1, 1, 1), ((2, 3), (3, 1), (0, 2), (2, 3)), ((9, 8), 1, 0, 2)], ids=str
+)
+def test_unfold_and_fold(settings, device, torch):
+    def both(fw, x):
+        columns = fw.nn.functional.unfold(x, *settings)
+        return fw.nn.functional.fold(columns.sin(), x.shape[-2:], *settings)
+
+    for shape in (2, 3, 11, 10), (3, 11, 10), (0, 3, 11, 10):
+        agree(torch, device, both, RNG.normal(size=shape))
+    with pytest.raises(RuntimeError, match="no room"):
+        F.unfold(novatorch.ones(1, 2, 2, device=device), 3)
+
+
+@pytest.mark.parametrize("zero_infinity", [False, True])
+def test_ctc_loss(zero_infinity, device, torch):
+    steps, lengths = [60, 33, 9, 1], [20, 0, 9 if zero_infinity else 4, 1]
+    labels = RNG.integers(1, 3, (4, 20))
+
+    def loss(fw, x):
+        targets = fw.tensor(labels, device=x.device)
+        settings = {"reduction": "none", "zero_infinity": zero_infinity}
+        return fw.nn.functional.ctc_loss(x.log_softmax(2), targets, steps, lengths, **settings)
+
+    agree(torch, device, loss, RNG.normal(size=(60, 4, 5)))
+
+
+def test_ctc_loss_with_more_states_than_a_block_has_threads(device):
+    labels = novatorch.arange(520, device=device) % 2 + 1
+    certain = F.one_hot(labels, 3).double().log().requires_grad_()
+    loss = F.ctc_loss(certain, labels, [520], [520], reduction="sum")
+    loss.backward()
+    assert loss == 0
+    assert_array_equal(array(certain.grad), -array(certain.exp()))
+
+
+def test_ctc_loss_refuses_what_does_not_fit(device):
+    x, labels = novatorch.zeros(4, 1, 3, device=device).double(), novatorch.tensor([[1, 3]])
+    for steps, lengths in ([5], [1]), ([4], [3]), ([4], [-1]), ([4, 4], [1, 1]):
+        with pytest.raises(RuntimeError, match="lengths"):
+            F.ctc_loss(x, labels, steps, lengths)
+    with pytest.raises(IndexError, match="index 3"):
+        F.ctc_loss(x, labels, [4], [2]).item()
+    assert F.ctc_loss(x, labels, [0], [0]) == 0
+    assert F.ctc_loss(x * np.nan, labels, [4], [1]).isnan()
