@@ -566,10 +566,16 @@ class TensorBase:
         r"""gt(), in place."""
     def half(self, *, memory_format: memory_format | None = None) -> Tensor:
         r"""The same as to(novatorch.float16)."""
+    @overload
     def heaviside(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
+    @overload
+    def heaviside(self, *, values: Tensor) -> Tensor: ...
+    @overload
     def heaviside_(self, other: _Operand) -> Tensor:
         r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
+    @overload
+    def heaviside_(self, *, values: Tensor) -> Tensor: ...
     def histc(self, bins: _int = 100, min: _float | Tensor = 0, max: _float | Tensor = 0) -> Tensor:
         r"""Counts in equal bins. If `min` equals `max`, the range is that of the values."""
     def hypot(self, other: _Operand) -> Tensor:
@@ -998,8 +1004,11 @@ class TensorBase:
         r"""Rounds to whole numbers or to that many decimals. Halves go to even."""
     @overload
     def round(self) -> Tensor: ...
-    def round_(self) -> Tensor:
+    @overload
+    def round_(self, *, decimals: _int) -> Tensor:
         r"""round(), in place."""
+    @overload
+    def round_(self) -> Tensor: ...
     def rsqrt(self) -> Tensor:
         r"""For each value a of `input`: rsqrt(a)"""
     def rsqrt_(self) -> Tensor:
@@ -1272,6 +1281,8 @@ def _all_gather(group: Any, gathered: Tensor, part: Tensor) -> object:
     r"""Begins it."""
 def _all_reduce(group: Any, tensor: Tensor, op: str) -> object:
     r"""Begins it."""
+def _all_to_all(group: Any, received: Tensor, sent: Tensor, received_counts: _int | Sequence[_int], sent_counts: _int | Sequence[_int]) -> object:
+    r"""Begins it."""
 def _append_at_exit(descriptor: _int, success: str, failure_start: str, failure_end: str) -> _bool:
     r"""At exit, writes one text, or the other two around a status that is not 0. Call it once. False if this system cannot."""
 def _backward(roots: Sequence[Tensor], gradients: Sequence[Tensor | None], inputs: Sequence[Tensor], retain_graph: _bool, create_graph: _bool) -> None:
@@ -1340,6 +1351,8 @@ def _eigh(a: Tensor) -> tuple[Tensor, Tensor]:
     r"""Eigenvalues and eigenvectors."""
 def _eigvalsh(a: Tensor) -> Tensor:
     r"""Eigenvalues."""
+def _embedding_bag(input: Tensor, weight: Tensor, offsets: Tensor | None, mode: str, per_sample_weights: Tensor | None, include_last_offset: _bool, padding_idx: _int | None) -> Tensor:
+    r"""The sum, mean or maximum of the rows in each bag."""
 def _event_done(event: Any) -> _bool:
     r"""Whether it has passed."""
 def _event_elapsed(start: Any, end: Any) -> _float:
@@ -1350,6 +1363,8 @@ def _event_record(event: Any, stream: Any) -> None:
     r"""Records it."""
 def _event_synchronize(event: Any) -> None:
     r"""Waits for it."""
+def _exchange(group: Any, received: Tensor, sent: Tensor, messages: _int | Sequence[_int]) -> object:
+    r"""Begins it."""
 def _expect_overrides() -> None:
     r"""Makes every call look at its arguments from now on."""
 def _fft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
@@ -1372,6 +1387,8 @@ def _grad_fn(input: Tensor) -> Any:
     r"""The address, the handle and the name of the node that made it, or None."""
 def _gradients(roots: Sequence[Tensor], gradients: Sequence[Tensor | None], inputs: Sequence[Tensor], retain_graph: _bool, create_graph: _bool) -> tuple[Tensor | None, ...]:
     r"""The gradient for each of `inputs`."""
+def _grid_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: _bool) -> Tensor:
+    r"""The input at the points of the grid."""
 def _group_leave(group: Any) -> None:
     r"""Leaves it."""
 def _group_new(nccl: _bool, rank: _int, size: _int, address: str | None, port: _int, timeout: _float | Tensor) -> object:
@@ -1474,6 +1491,8 @@ def _reaches_any(roots: Sequence[Tensor], tensors: Sequence[Tensor]) -> _bool:
     r"""Whether the roots depend on one of the tensors."""
 def _reaches_other_leaves(roots: Sequence[Tensor], leaves: Sequence[Tensor]) -> _bool:
     r"""Whether the roots depend on any other tensor that requires grad."""
+def _receive(group: Any, tensor: Tensor, peer: _int, tag: _int) -> object:
+    r"""Begins it."""
 def _record_function(name: str, context: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor | None], saved: Sequence[Tensor | None], dirty: Sequence[Tensor], non_differentiable: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
     r"""Gives `outputs` a history that leads to `inputs` through the context."""
 def _reduce(group: Any, tensor: Tensor, root: _int, op: str) -> object:
@@ -1496,6 +1515,8 @@ def _scaled_mm(input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, bi
     r"""(input @ mat2) * scale_a * scale_b + bias, of float8 or int8 matrices. As in PyTorch, `scale_result` has no effect."""
 def _seal(input: Tensor) -> None:
     r"""Makes a write an error, since another process has a copy that would not see it."""
+def _send(group: Any, tensor: Tensor, peer: _int, tag: _int) -> object:
+    r"""Begins it."""
 def _set(input: Tensor, source: Tensor) -> Tensor:
     r"""Makes `input` a view of the memory of `source`."""
 def _set_autocast(device: Device, enabled: _bool, dtype: _dtype) -> tuple[_bool, _dtype]:
@@ -1563,6 +1584,8 @@ def _to_dlpack(input: Tensor, versioned: _bool) -> Any:
     r"""A capsule that shares the memory."""
 def _transfer_done(transfer: Any) -> _bool:
     r"""Whether it has finished."""
+def _transfer_join(transfer: Any) -> None:
+    r"""Makes its result usable, and leaves a recorded transfer in its graph."""
 def _transfer_wait(transfer: Any) -> None:
     r"""Makes its result usable."""
 def _unpack(format: str, columns: _int, codes: Tensor, scales: Tensor, dtype: _dtype | None) -> Tensor:
@@ -1612,8 +1635,11 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _Operand 
     r"""input + value * tensor1 * tensor2."""
 @overload
 def addcmul(input: Tensor, value: _Operand, tensor1: Tensor, tensor2: Tensor, *, out: Any = None) -> Tensor: ...
+@overload
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
     r"""beta * input + alpha * mm(mat1, mat2)."""
+@overload
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, out_dtype: _dtype, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor: ...
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
     r"""beta * input + alpha * mv(mat, vec)."""
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
@@ -1728,8 +1754,11 @@ def avg_pool2d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int |
     r"""The mean of each window."""
 def avg_pool3d(input: Tensor, kernel_size: _int | Sequence[_int], stride: _int | Sequence[_int] | None = None, padding: _int | Sequence[_int] = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, divisor_override: _int | None = None) -> Tensor:
     r"""The mean of each window."""
+@overload
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor:
     r"""beta * input + alpha * bmm(batch1, batch2)."""
+@overload
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, out_dtype: _dtype, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Any = None) -> Tensor: ...
 def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: _bool = False, momentum: _float | Tensor = 0.1, eps: _float | Tensor = 1e-5, num_batches_tracked: Tensor | None = None) -> Tensor:
     r"""Normalises each channel over the batch. While training it updates the running statistics, and otherwise it uses them."""
 def bernoulli(input: Tensor, p: _float | Tensor | None = None, *, generator: Any = None, out: Any = None) -> Tensor:
@@ -1763,8 +1792,11 @@ def block_diag(tensors: Tensor | Sequence[Tensor], *, out: Any = None) -> Tensor
     r"""A matrix with the tensors along its diagonal."""
 @overload
 def block_diag(*tensors: Tensor | Sequence[Tensor], out: Any = None) -> Tensor: ...
+@overload
 def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The products of two equal batches of matrices."""
+@overload
+def bmm(input: Tensor, mat2: Tensor, out_dtype: _dtype, *, out: Any = None) -> Tensor: ...
 def box_blur(images: Tensor, radius: _int, *, out: Any = None) -> Tensor:
     r"""Makes each pixel of [..., height, width] the mean of those of its image within `radius` rows and columns, in a time that does not depend on the radius."""
 @overload
@@ -1822,6 +1854,8 @@ def clip_to_norm_(tensors: Sequence[Tensor], max_norm: _float | Tensor, total_no
     r"""Shrinks tensors whose norm is `total_norm` so that it is at most `max_norm`."""
 def clone(input: Tensor, *, memory_format: memory_format | None = None, out: Any = None) -> Tensor:
     r"""A copy, through which gradients flow."""
+def col2im(input: Tensor, output_size: _int | Sequence[_int], kernel_size: _int | Sequence[_int], dilation: _int | Sequence[_int] = 1, padding: _int | Sequence[_int] = 0, stride: _int | Sequence[_int] = 1) -> Tensor:
+    r"""The sums of such columns, as images."""
 def column_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
     r"""Joins along dimension 1; vectors count as columns."""
 def compile_begin(identity: Any) -> None:
@@ -1834,6 +1868,8 @@ def compile_report_json() -> str:
     r"""The same as JSON, with the operands of each kernel."""
 def compile_reset() -> None:
     r"""Runs what is recorded, and forgets all plans."""
+def compile_resume() -> _bool:
+    r"""Whether there is a graph that all ops now join, until compile_end."""
 def complex(real: Tensor, imag: Tensor, *, out: Any = None) -> Tensor:
     r"""real + imag * 1j, from float32 or float64 parts."""
 def concat(tensors: Sequence[Tensor], dim: _int = 0, *, out: Any = None) -> Tensor:
@@ -1887,6 +1923,8 @@ def cross(input: Tensor, other: Tensor, dim: _int | None = None, *, out: Any = N
     r"""The cross product along `dim`, by default the first of size 3."""
 def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: _int = -100, reduction: str = 'mean', label_smoothing: _float | Tensor = 0.0) -> Tensor:
     r"""The cross-entropy of logits against class numbers or probabilities."""
+def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: _int | Sequence[_int], target_lengths: _int | Sequence[_int], blank: _int, reduction: str, zero_infinity: _bool) -> Tensor:
+    r"""Minus the log-probability of each sequence of labels, over all its alignments."""
 def cudnn_version() -> _int:
     r"""The version of cuDNN, or 0."""
 def cummax(input: Tensor, dim: _int, *, out: Any = None) -> Ranked:
@@ -1897,6 +1935,8 @@ def cumprod(input: Tensor, dim: _int, *, dtype: _dtype | None = None, out: Any =
     r"""The running product along `dim`."""
 def cumsum(input: Tensor, dim: _int, *, dtype: _dtype | None = None, out: Any = None) -> Tensor:
     r"""The running sum along `dim`."""
+def decoder_attention(qkv: Tensor, heads: _int, kv_heads: _int, rotary: Any, window: _int, scale: _float | Tensor, softcap: _float | Tensor, engine: Any, mask: Tensor | None, dropout: _float | Tensor, causal: _bool, decompose: _bool) -> Tensor:
+    r"""Attention on one tensor of queries, keys and values. With an engine, on its cache."""
 def decoder_init_(parameter: Tensor, name: str, num_layers: _int) -> None:
     r"""Gives the decoder's parameter of this name its first values."""
 def decoder_over(config: Any, names: Any, tensors: Sequence[Tensor]) -> object:
@@ -1921,6 +1961,8 @@ def diff(input: Tensor, n: _int = 1, dim: _int = -1, prepend: Tensor | None = No
     r"""The differences between neighbours along `dim`, taken n times."""
 def digamma(input: Tensor, *, out: Any = None) -> Tensor:
     r"""The derivative of lgamma()."""
+def discard(input: Tensor, why: str | None) -> None:
+    r"""Frees the memory under it or, with None, makes it writable again."""
 def dist(input: Tensor, other: Tensor, p: _float | Tensor = 2, *, out: Any = None) -> Tensor:
     r"""norm(input - other, p)."""
 @overload
@@ -1967,6 +2009,20 @@ def empty_like(input: Tensor, *, dtype: _dtype | None = None, device: Device | N
     r"""Unset values, with the shape, and by default the dtype and device, of `input`."""
 def empty_strided(size: _int | Sequence[_int], stride: _int | Sequence[_int], *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""A tensor of unset values with these strides."""
+def engine_allow(engine: Any, request: _int, bits: Any) -> None:
+    r"""Gives a constrained request a bit for each token that may come next."""
+def engine_cancel(engine: Any, request: _int) -> None:
+    r"""Ends a request."""
+def engine_new(decoder: Any, max_requests: _int, max_step_tokens: _int, max_length: _int, cache_tokens: _int) -> object:
+    r"""An engine for a C decoder."""
+def engine_new_custom(config: Any, dtype: _dtype, device: Device, uses_cache: _bool, max_requests: _int, max_step_tokens: _int, max_length: _int, cache_tokens: _int) -> object:
+    r"""An engine for a model that each step calls."""
+def engine_stats(engine: Any) -> tuple[_int, ...]:
+    r"""The fields of nt_engine_stats."""
+def engine_step(engine: Any, model: Any) -> list[tuple[_int, tuple[_int, ...], bytes, _int, _int]]:
+    r"""For each request with news: its id, tokens, scores, cached tokens and finish."""
+def engine_submit(engine: Any, tokens: _int | Sequence[_int], lengths: _int | Sequence[_int], max_new_tokens: _int, stop_tokens: _int | Sequence[_int], temperature: _float | Tensor, top_k: _int, top_p: _float | Tensor, min_p: _float | Tensor, generator: Any, repetition_penalty: _float | Tensor, presence_penalty: _float | Tensor, frequency_penalty: _float | Tensor, biased_tokens: _int | Sequence[_int], biases: Any, logprobs: _int | None, scores_prompt: _bool, streams: _bool, is_constrained: _bool, slides: _bool) -> _int:
+    r"""Queues the prompts that lie one after the other in `tokens`, and returns the first's id."""
 def eq(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a == b"""
 def equal(input: Tensor, other: Tensor) -> _bool:
@@ -2067,10 +2123,6 @@ def gelu_tanh(input: Tensor) -> Tensor:
     r"""For each value a of `input`: a * sigmoid(a * (K(1.5957691216057308) + K(0.07135481627260025) * a * a))"""
 def gelu_tanh_(input: Tensor) -> Tensor:
     r"""gelu_tanh(), in place."""
-def generation_new(decoder: Any, tokens: _int | Sequence[_int], lengths: _int | Sequence[_int], max_new_tokens: _int, stop_tokens: _int | Sequence[_int], temperature: _float | Tensor, top_k: _int, top_p: _float | Tensor, generator: Any) -> object:
-    r"""Starts to continue prompts, which lie one after the other in `tokens`."""
-def generation_next(generation: Any) -> tuple[_int, ...]:
-    r"""A token for each prompt, -1 for one that has ended; empty once all have."""
 def ger(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     r"""The outer product of two vectors."""
 def get_default_device() -> _device:
@@ -2093,8 +2145,8 @@ def grouped_mm(mat_a: Tensor, mat_b: Tensor, *, offs: Tensor | None = None, bias
     r"""A matmul for each group. `offs` has where the groups of a 2-d operand end."""
 def gt(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a > b"""
-def hamming_window(window_length: _int, periodic: _bool = True, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
-    r"""The hamming window of signal processing."""
+def hamming_window(window_length: _int, periodic: _bool = True, alpha: _float | Tensor = 0.54, beta: _float | Tensor = 0.46, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
+    r"""The hamming window of signal processing: alpha - beta * cos."""
 def hann_window(window_length: _int, periodic: _bool = True, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""The hann window of signal processing."""
 def hardsigmoid(input: Tensor) -> Tensor:
@@ -2109,8 +2161,11 @@ def hardtanh(input: Tensor, min_val: _Operand = -1, max_val: _Operand = 1) -> Te
     r"""clamp, with no gradient at the bounds."""
 def hardtanh_(input: Tensor, min_val: _Operand = -1, max_val: _Operand = 1) -> Tensor:
     r"""In place: clamp, with no gradient at the bounds."""
+@overload
 def heaviside(input: _Operand, other: _Operand, *, out: Any = None) -> Tensor:
     r"""For each value a of `input` and b of `other`, which broadcast: a == 0 ? b : a > 0"""
+@overload
+def heaviside(input: Tensor, *, values: Tensor, out: Any = None) -> Tensor: ...
 def histc(input: Tensor, bins: _int = 100, min: _float | Tensor = 0, max: _float | Tensor = 0, *, out: Any = None) -> Tensor:
     r"""Counts in equal bins. If `min` equals `max`, the range is that of the values."""
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
@@ -2123,6 +2178,8 @@ def identity(input: Tensor) -> Tensor:
     r"""For each value a of `input`: a"""
 def identity_(input: Tensor) -> Tensor:
     r"""identity(), in place."""
+def im2col(input: Tensor, kernel_size: _int | Sequence[_int], dilation: _int | Sequence[_int] = 1, padding: _int | Sequence[_int] = 0, stride: _int | Sequence[_int] = 1) -> Tensor:
+    r"""Each sliding window as a column."""
 def imag(input: Tensor, *, out: Any = None) -> Tensor:
     r"""A view of the imaginary parts."""
 def index_add(input: Tensor, dim: _int, index: Tensor, source: Tensor, *, alpha: _Operand | None = None, out: Any = None) -> Tensor:
@@ -2319,8 +2376,13 @@ def mish(input: Tensor) -> Tensor:
     r"""For each value a of `input`: a * tanh(log1p(exp(a)))"""
 def mish_(input: Tensor) -> Tensor:
     r"""mish(), in place."""
+def mixture_of_experts(input: Tensor, router: Tensor, up: Tensor, down: Tensor, chosen: _int, normalize: _bool) -> Tensor:
+    r"""Each row through the SwiGLU networks that the router chooses for it."""
+@overload
 def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The product of two matrices."""
+@overload
+def mm(input: Tensor, mat2: Tensor, out_dtype: _dtype, *, out: Any = None) -> Tensor: ...
 def mode(input: Tensor, dim: _int = -1, keepdim: _bool = False, *, out: Any = None) -> Ranked:
     r"""The most frequent value along `dim`, and a position of it."""
 def momentum_product(step: _int, *, rule: str, lr: _float | Tensor, weight_decay: _float | Tensor, decoupled_weight_decay: _bool = False, maximize: _bool = False, beta1: _float | Tensor = 0.0, beta2: _float | Tensor = 0.0, eps: _float | Tensor = 0.0, momentum: _float | Tensor = 0.0, dampening: _float | Tensor = 0.0, lr_decay: _float | Tensor = 0.0, momentum_decay: _float | Tensor = 0.0, nesterov: _bool = False, amsgrad: _bool = False, centered: _bool = False, mu_product: _float | Tensor = 0.0) -> _float:
@@ -2401,6 +2463,12 @@ def ones(size: _int | Sequence[_int], *, dtype: _dtype | None = None, device: De
 def ones(*size: _int | Sequence[_int], dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor: ...
 def ones_like(input: Tensor, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, memory_format: memory_format | None = None, out: Any = None) -> Tensor:
     r"""Ones, with the shape, and by default the dtype and device, of `input`."""
+def onnx_load(path: Any, device: Device) -> Any:
+    r"""The model, its inputs and outputs, the names and tensors of its state, and how many of those are parameters."""
+def onnx_parse(contents: Any, device: Device) -> Any:
+    r"""The same for a file's bytes."""
+def onnx_run(model: Any, inputs: Sequence[Tensor], state: Sequence[Tensor], device: Device) -> tuple[Tensor, ...]:
+    r"""Runs the model with this state."""
 def outer(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
     r"""The outer product of two vectors."""
 def pad(input: Tensor, pad: _int | Sequence[_int], mode: str = 'constant', value: _float | Tensor | None = None) -> Tensor:

@@ -8,6 +8,7 @@ enum { SIBLING_STEPS = 16 };
 /* The two operands are the same elements, as an earlier and a later step see them. */
 static nt_step *fuse(nt_graph *graph, const nt_operand *a, const nt_operand *b) {
     nt_bound first, second, both;
+    if (!a) return NULL;
     const bool share_a_shape =
         (nt_bind_pointwise(&first, a, &b->layout) && nt_bind_pointwise(&second, b, &b->layout)) ||
         (nt_bind_pointwise(&first, a, &a->layout) && nt_bind_pointwise(&second, b, &a->layout));
