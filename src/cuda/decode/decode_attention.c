@@ -70,13 +70,13 @@ static void attend_in_tiles(const nt_call *call, int first, int end, bool are_si
     args.first = first;
     args.end = end;
     args.tile_tokens = are_singles ? 1 : warps * WARP_ROWS / heads;
-    nt_cuda_function *function =
-        nt_cuda_kernel(call, "decode/paged_attention.cu", "paged_attention",
-                       NT_DEFINES({"ELEMENT", cache->dtype}, {"RESULT_DTYPE", call->out->dtype},
-                                  {"HEAD_DIM", attrs->depth}, {"DEPTH", depth}, {"HEADS", heads},
-                                  {"SOFTCAP", attrs->softcap > 0}, {"ROW_WARPS", warps},
-                                  {"COLUMNS", columns}, {"STAGES", stages}, {"STRIPS", 1},
-                                  {"SLICES", 1}, {"MASK", 0}, {"DROPOUT", 0}, {"FOLD_SCALE", 0}));
+    nt_cuda_function *function = nt_cuda_kernel(
+        call, "decode/paged_attention.cu", "paged_attention",
+        NT_DEFINES({"ELEMENT", cache->dtype}, {"RESULT_DTYPE", call->out->dtype},
+                   {"HEAD_DIM", attrs->depth}, {"DEPTH", depth}, {"HEADS", heads},
+                   {"SOFTCAP", attrs->softcap > 0}, {"ROW_WARPS", warps}, {"COLUMNS", columns},
+                   {"STAGES", stages}, {"STRIPS", 1}, {"SLICES", 1}, {"MASK", 0}, {"PACKED", 0},
+                   {"DROPOUT", 0}, {"FOLD_SCALE", 0}));
     const nt_cuda_grid grid = {
         .blocks = {nt_ceil_div(end - first, args.tile_tokens), attrs->heads / heads},
         .threads = {32 * warps},
