@@ -199,7 +199,13 @@ def static_keys(fw, x, weight, keys):
     )
 
 
+def return_types(fw, x):
+    rebuilt = fw.return_types.topk(list(x.topk(2)))
+    return isinstance(x.max(0), fw.return_types.max), rebuilt.values, rebuilt.indices
+
+
 CASES = {
+    "return_types": Case(return_types, distinct(SHAPE), skip="empty"),
     "static-keys": Case(
         static_keys, (3, 2, 4), (12, 4), (4, 5, 2), skip="0-d empty int64 bfloat16"
     ),
