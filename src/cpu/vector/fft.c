@@ -9,18 +9,16 @@
 #include "cpu/variant.h"
 #include "cpu/vector/real.h"
 
-#ifdef NT_BUILDING_FLOAT32
-
 #define MOST_LANES 16
 #define CACHED_VALUES 32768
 #define FINE_TURNS 256
 
 typedef struct {
-    float re, im;
+    real re, im;
 } number;
 
 typedef struct {
-    float *re, *im;
+    real *re, *im;
 } parts;
 
 typedef struct {
@@ -42,15 +40,15 @@ static void fill_roots(number *roots, int64_t length) {
     for (int64_t first = 0; first < length; first += FINE_TURNS) {
         const double c = cos((double)first * step), s = sin((double)first * step);
         for (int64_t k = 0; k < nt_min64(FINE_TURNS, length - first); k++)
-            roots[first + k] = (number){(float)(c * fine[k][0] - s * fine[k][1]),
-                                        (float)(c * fine[k][1] + s * fine[k][0])};
+            roots[first + k] = (number){(real)(c * fine[k][0] - s * fine[k][1]),
+                                        (real)(c * fine[k][1] + s * fine[k][0])};
     }
 }
 
 /* Value j of the transform of the `radix` values x, whose roots of unity are `units`. */
 static NT_ALWAYS_INLINE number butterfly(int radix, const number *x, const number *units, int j) {
     if (radix == 2 || radix == 4) {
-        const float sign = j % 2 ? -1.0F : 1.0F, late = j < 2 ? 1.0F : -1.0F;
+        const real sign = j % 2 ? -1 : 1, late = j < 2 ? 1 : -1;
         const int half = radix / 2;
         const number even = {x[0].re + sign * x[half].re, x[0].im + sign * x[half].im};
         if (radix == 2) return even;
@@ -101,22 +99,22 @@ static NT_ALWAYS_INLINE void move_lines(const nt_call *call, bool stores, parts 
     const nt_fft_attrs *attrs = call->attrs;
     const nt_array *array = stores ? call->out : call->in;
     const int64_t count = array->shape[1], inner = array->shape[2],
-                  floats = array->dtype == NT_COMPLEX64 ? 2 : 1;
+                  reals = array->dtype == NT_REAL ? 1 : 2;
     const bool doubles = attrs->doubles && stores != attrs->inverse;
     if (attrs->inverse) buffer = (parts){buffer.im, buffer.re};
     int64_t starts[MOST_LANES];
     for (int64_t q = 0; q < lanes; q++)
-        starts[q] = ((first + q) / inner * count * inner + (first + q) % inner) * floats;
+        starts[q] = ((first + q) / inner * count * inner + (first + q) % inner) * reals;
     for (int64_t i = 0; i < count; i++) {
-        const float factor = (stores ? (float)attrs->scale : 1.0F) *
-                             (doubles && i > 0 && 2 * i < attrs->length ? 2.0F : 1.0F);
+        const real factor =
+            (stores ? (real)attrs->scale : 1) * (doubles && i > 0 && 2 * i < attrs->length ? 2 : 1);
         for (int64_t q = 0; q < lanes; q++) {
-            float *value = (float *)array->data + starts[q] + i * inner * floats;
+            real *value = (real *)array->data + starts[q] + i * inner * reals;
             const int64_t at = i * lanes + q;
             if (stores) value[0] = factor * buffer.re[at];
             else buffer.re[at] = factor * value[0];
-            if (stores && floats == 2) value[1] = factor * buffer.im[at];
-            else if (floats == 2) buffer.im[at] = factor * value[1];
+            if (stores && reals == 2) value[1] = factor * buffer.im[at];
+            else if (reals == 2) buffer.im[at] = factor * value[1];
         }
     }
 }
@@ -127,7 +125,7 @@ static void transform_share(const void *context, nt_share share) {
     for (int64_t task = share.begin; task < share.end; task++) {
         const int64_t first = task * t->lanes, lanes = nt_min64(t->lanes, t->lines - first),
                       size = length * lanes;
-        float *scratch = memset(share.scratch, 0, 2 * (size_t)size * sizeof(float));
+        real *scratch = memset(share.scratch, 0, 2 * (size_t)size * sizeof(real));
         parts from = {scratch, scratch + size}, to = {scratch + 2 * size, scratch + 3 * size};
         move_lines(t->call, false, from, first, lanes);
         for (int64_t left = length, width = lanes; left > 1;) {
@@ -152,16 +150,15 @@ void NT_VARIANT(nt_cpu_fft)(const nt_call *call) {
     fill_roots(call->workspace, length);
     const int64_t size = t.lanes * length;
     nt_parallel_for(
-        (nt_work){nt_ceil_div(t.lines, t.lanes), 16 * size, 4 * (size_t)size * sizeof(float)},
+        (nt_work){nt_ceil_div(t.lines, t.lanes), 16 * size, 4 * (size_t)size * sizeof(real)},
         transform_share, &t);
 }
 
-#endif
-
 #ifdef NT_BUILDING_BASELINE
 static size_t roots_bytes(const nt_call *call) {
-    return (size_t)((const nt_fft_attrs *)call->attrs)->length * sizeof(number);
+    return (size_t)((const nt_fft_attrs *)call->attrs)->length * 2 *
+           nt_dtype_size(nt_real_dtype(call->in->dtype));
 }
 #endif
 
-NT_CPU_KERNEL(fft, NT_FLOAT32_ONLY, NT_FLOAT32, .workspace_bytes = roots_bytes)
+NT_CPU_KERNEL(fft, NT_FLOAT_VARIANT, nt_real_dtype(call->in->dtype), .workspace_bytes = roots_bytes)

@@ -217,7 +217,7 @@ NT_DEVICE total await_total(const nt_scan_arguments &args, int64_t slot) {
 // A decoupled look-back with a fixed order. Tiles form groups of one for each thread. A tile joins
 // the own totals of those before it in its group, which wait for nothing, to the running total that
 // the previous group's last tile left. Tickets make sure that all of those have started.
-extern "C" __global__ void __launch_bounds__(NT_SCAN_TILE_THREADS)
+extern "C" __global__ void __launch_bounds__(NT_SCAN_TILE_THREADS, sizeof(total) > 8 ? 2 : 3)
     scan_tiles(const __grid_constant__ nt_scan_arguments args) {
     constexpr int GROUP = NT_SCAN_TILE_THREADS, EACH = NT_SCAN_TILE / NT_SCAN_TILE_THREADS;
     __shared__ uint32_t ticket;

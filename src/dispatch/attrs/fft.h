@@ -8,8 +8,8 @@ NT_DECLARE_OP(fft);
 
 /* nt_op_fft: along the middle of [outer, given, inner], padded with zeros to `length`, whose prime
  * factors are at most NT_FFT_LARGEST_PRIME. The result is the first values, [outer, kept, inner].
- * Each side is contiguous, and complex64 or the float32 real part. Its transpose is the same op
- * with `inverse` flipped. */
+ * Each side is contiguous, and complex or the real part, of one precision. Its transpose is the
+ * same op with `inverse` flipped. */
 typedef struct {
     int64_t length;
     double scale; /* of the result */
