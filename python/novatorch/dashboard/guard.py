@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import secrets
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -36,8 +37,18 @@ def _host_name(header: str) -> str:
         return ""
 
 
+def is_from_another_site(headers: Mapping[str, str]) -> bool:
+    host, origin = headers.get("host", ""), headers.get("origin")
+    return origin is not None and origin not in (f"http://{host}", f"https://{host}")
+
+
+def names_loopback(headers: Mapping[str, str]) -> bool:
+    """Any other name in `Host` may be that of a site which points here."""
+    return is_loopback(_host_name(headers.get("host", "")))
+
+
 class Guard:
-    """With no token, only loopback names are served: any other may be a site that points here."""
+    """With no token, only loopback names are served."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self.token = app, token
@@ -48,11 +59,10 @@ class Guard:
         )
 
     def _refusal(self, request: HTTPConnection) -> str | None:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
+        if is_from_another_site(request.headers):
             return "This request comes from another site."
         if self.token is None:
-            return None if is_loopback(_host_name(host)) else "Open the dashboard as localhost."
+            return None if names_loopback(request.headers) else "Open the dashboard as localhost."
         offers = (
             request.query_params.get("token", ""),
             request.cookies.get(COOKIE, ""),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import time
 from typing import Any
@@ -36,11 +37,16 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def render(template: str, variables: dict[str, Any]) -> str:
-    """The template comes with a checkpoint, so it runs in a sandbox."""
+@functools.lru_cache(16)
+def _compiled(template: str) -> Any:
     jinja = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
     )
     jinja.globals.update(raise_exception=_refuse, strftime_now=time.strftime)
     jinja.filters["tojson"] = _to_json
-    return str(jinja.from_string(template).render(variables))
+    return jinja.from_string(template)
+
+
+def render(template: str, variables: dict[str, Any]) -> str:
+    """The template comes with a checkpoint, so it runs in a sandbox."""
+    return str(_compiled(template).render(variables))

@@ -51,8 +51,8 @@ class Engine:
     most `max_length` tokens, and the cache holds at most `cache_tokens`. By default they follow
     from the device, the model and the free memory. One thread may use it at a time.
 
-    It follows writes to the parameters at once. Whenever it has no requests, it also follows hooks,
-    replaced layers and a move to another device.
+    It follows writes to the parameters at once. Whenever it has no requests it also follows hooks,
+    replaced layers and a move to another device, unless `follows_layers` is off to save that check.
     """
 
     def __init__(
@@ -62,8 +62,10 @@ class Engine:
         max_step_tokens: int | None = None,
         max_length: int | None = None,
         cache_tokens: int | None = None,
+        *,
+        follows_layers: bool = True,
     ) -> None:
-        self.model = model
+        self.model, self._follows_layers = model, follows_layers
         self._sizes = [
             size or 0 for size in (max_requests, max_step_tokens, max_length, cache_tokens)
         ]
@@ -107,7 +109,7 @@ class Engine:
         for each request. `generator` serves where there is no seed. A request that `slides` goes
         on past the context, and sees the last tokens that fit.
         """
-        if not self._requests:
+        if self._follows_layers and not self._requests:
             self._follow_model()
         s: Sampling = sampling or getattr(self.model, "sampling", None) or Sampling()
         if not s.repetition_penalty > 0:
@@ -229,7 +231,8 @@ def engine_for(model: GPT, prompts: Rows, max_new_tokens: int) -> Engine:
     """One that is no larger than these prompts need."""
     longest = max(map(len, prompts), default=0) + max(max_new_tokens, 1)
     count = max(min(len(prompts), MAX_REQUESTS), 1)
-    return Engine(model, count, max_length=min(longest, model.config.max_seq_len))
+    longest = min(longest, model.config.max_seq_len)
+    return Engine(model, count, max_length=longest, follows_layers=False)
 
 
 def continue_tensor(

@@ -19,7 +19,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SAMPLING = "max_new_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"
 
 
-def _find_folder(name: str | os.PathLike[str]) -> Path:
+def find_folder(name: str | os.PathLike[str]) -> Path:
+    """The folder of that name, or else that into which the hub's model is downloaded."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder
@@ -102,7 +103,7 @@ def load(
     """
     if quantize is not None:
         quant.pack(novatorch.empty(1, device="meta"), quantize)  # refuses it before any download
-    folder = _find_folder(name_or_folder)
+    folder = find_folder(name_or_folder)
     if not (folder / "config.json").is_file():
         raise FileNotFoundError(f"{folder} has no config.json, so it is no checkpoint")
     device = chosen_device(device)

@@ -106,7 +106,7 @@ class Request:
         self._decode()
         if self.finish_reason or not self._stops:
             return self._text
-        held = max(_overlap(self._text, stop) for stop in self._stops)
+        held = max(overlap(self._text, stop) for stop in self._stops)
         return self._text[: len(self._text) - held]
 
     def _cut_at_stop_string(self) -> None:
@@ -150,7 +150,7 @@ class Request:
             self._cut_at_stop_string()
 
 
-def _overlap(text: str, stop: str) -> int:
+def overlap(text: str, stop: str) -> int:
     """The length of the longest end of the text with which `stop` starts."""
     start = text.find(stop[0], max(len(text) - len(stop) + 1, 0))
     while start >= 0 and not stop.startswith(text[start:]):

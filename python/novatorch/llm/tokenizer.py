@@ -12,6 +12,7 @@ from typing import Any
 Messages = Sequence[Mapping[str, Any]]
 _TOKEN_OPTIONS = "single_word", "lstrip", "rstrip", "normalized", "special"
 _CUT_CHARACTER = "\ufffd"
+_LONG_TEXT = 20_000
 
 
 @contextmanager
@@ -52,6 +53,10 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         """The text of ids, without special tokens."""
         raise ValueError("this checkpoint has no tokenizer.json")
+
+    def token_text(self, token: int) -> str:
+        """The text of one token in the middle of others. A special token has its name."""
+        return self.decode([token])
 
     def apply_chat_template(
         self, messages: Messages, add_generation_prompt: bool = True, **variables: Any
@@ -145,7 +150,16 @@ class PretrainedTokenizer(Tokenizer):
         return engine
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        if len(text) > _LONG_TEXT:  # only this call lets other threads run meanwhile
+            return list(
+                self._engine.encode_batch([text], add_special_tokens=add_special_tokens)[0].ids
+            )
         return list(self._engine.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def token_text(self, token: int) -> str:
+        once = self._engine.decode([token], skip_special_tokens=False)
+        twice = self._engine.decode([token, token], skip_special_tokens=False)
+        return str(twice[len(once) :])  # a first token may lose its leading space
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._engine.decode(list(ids)))

@@ -1,0 +1,1 @@
+"""The OpenAI API, which `novatorch serve` serves. It needs the extra `serve`."""
