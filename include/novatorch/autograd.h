@@ -75,6 +75,9 @@ typedef struct {
 
 NT_API int nt_node_input_count(const nt_node *node);
 NT_API nt_edge nt_node_input(const nt_node *node, int i); /* borrowed */
+NT_API int nt_node_output_count(const nt_node *node);
+/* Stands for that output as a root or an input of a backward pass. Its values mean nothing. */
+NT_API nt_tensor *nt_node_output(nt_node *node, int output_index);
 /* What the node saved; items may be NULL. It fails once a backward pass has freed them. */
 NT_API nt_tensors nt_node_saved(nt_node *node);
 /* Whether a backward pass from `roots` would reach one of `tensors`, and whether it would reach a
@@ -127,6 +130,10 @@ typedef struct {
     nt_tensors saved;              /* inputs, outputs or others; items may be NULL */
     nt_tensors dirty;              /* inputs that were changed in place, and are outputs too */
     nt_tensors non_differentiable; /* outputs that get no history */
+    /* For forward mode: gets a tangent for each input (NULL if it has none) and the outputs, and
+     * sets their tangents. Without it they come from `backward`, which must be differentiable. */
+    void (*tangents)(void *context, nt_tensors input_tangents, nt_tensors outputs,
+                     nt_tensor **output_tangents);
 } nt_function;
 
 /* Records that `outputs`, computed with gradients off, came from `inputs`; items may be NULL.

@@ -22,6 +22,7 @@
 #include "novatorch/matmul.h"
 #include "novatorch/nn.h"
 #include "novatorch/norm.h"
+#include "novatorch/onnx.h"
 #include "novatorch/optim.h"
 #include "novatorch/pointwise.h"
 #include "novatorch/profiler.h"
@@ -34,5 +35,6 @@
 #include "novatorch/spatial.h"
 #include "novatorch/statistics.h"
 #include "novatorch/tensor.h"
+#include "novatorch/transforms.h"
 
 #endif

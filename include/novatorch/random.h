@@ -17,14 +17,6 @@ NT_API nt_generator *nt_generator_new(uint64_t seed);
 NT_API nt_generator *nt_default_generator(nt_device device);
 NT_API nt_random_state nt_generator_state(const nt_generator *generator);
 NT_API void nt_generator_set_state(nt_generator *generator, nt_random_state state);
-
-/* `run` is told of each draw of this thread before it happens, and may refuse it with nt_fail. */
-typedef struct {
-    void (*run)(void *context, nt_generator *generator);
-    void *context;
-} nt_draw_hook;
-
-NT_API nt_draw_hook nt_set_draw_hook(nt_draw_hook hook); /* zero for none; returns the old one */
 /* Seeds the default generator of every device. */
 NT_API void nt_manual_seed(uint64_t seed);
 

@@ -154,15 +154,6 @@ NT_API void nt_make_read_only(nt_tensor *x, const char *why);
  * call with a message, and nt_set_data may give x other memory. */
 NT_API void nt_seal(nt_tensor *x, const char *why);
 
-/* `run` is told before an op of this thread writes to an existing tensor, and may refuse that with
- * nt_fail. */
-typedef struct {
-    void (*run)(void *context, nt_tensor *x);
-    void *context;
-} nt_write_hook;
-
-NT_API nt_write_hook nt_set_write_hook(nt_write_hook hook); /* zero for none; returns the old one */
-
 /* Tells the allocator that `stream` uses x too, so that its memory is not reused too early. */
 NT_API void nt_record_stream(nt_tensor *x, nt_stream *stream);
 

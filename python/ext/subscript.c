@@ -6,7 +6,8 @@ static bool parse_tensor_item(nt_tensor *index, nt_subscript *item) {
     const nt_dtype dtype = nt_dtype_of(index);
     const bool is_integer = !nt_dtype_is_float(dtype) && dtype != NT_BOOL && dtype != NT_UINT8;
     /* On a GPU it stays a tensor, since reading it would wait for the device. */
-    if (is_integer && nt_ndim(index) == 0 && nt_device_of(index).type == NT_DEVICE_CPU)
+    if (is_integer && nt_ndim(index) == 0 && nt_device_of(index).type == NT_DEVICE_CPU &&
+        !nt_newest_level(index).id)
         *item = (nt_subscript){.kind = NT_INDEX_INTEGER, .start = nt_item_integer(index)};
     else *item = (nt_subscript){.kind = NT_INDEX_TENSOR, .tensor = index};
     return !nt_failed();

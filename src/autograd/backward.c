@@ -85,14 +85,21 @@ static int oldest_first(const void *a, const void *b) {
 }
 
 static void plan(pass *p, nt_tensors roots) {
+    uint64_t oldest =
+        p->options.inputs.count ? UINT64_MAX : 0; /* no older node leads to a target */
+    for (int i = 0; i < p->options.inputs.count; i++) {
+        const nt_node *node = (p->targets[i] = nt_edge_of(p->options.inputs.items[i])).node;
+        if (!node || node->sequence < oldest) oldest = node ? node->sequence : 0;
+    }
     for (int i = 0; i < roots.count; i++) reach(p, nt_edge_of(roots.items[i]), NULL);
     for (size_t n = 0; n < p->node_count; n++) {
         const nt_node *node = p->nodes[n]->node;
-        for (int i = 0; i < node->in_count; i++) reach(p, node->edges[i], node);
+        for (int i = 0; i < node->in_count && node->sequence >= oldest; i++)
+            reach(p, node->edges[i], node);
     }
     if (p->node_count) qsort(p->nodes, p->node_count, sizeof(task *), oldest_first);
     for (int i = 0; i < p->options.inputs.count; i++) {
-        task *t = find_task(p, p->targets[i] = nt_edge_of(p->options.inputs.items[i]));
+        task *t = find_task(p, p->targets[i]);
         if (t) t->wanted = true;
     }
     for (size_t n = 0; n < p->node_count; n++) {
@@ -131,6 +138,10 @@ static void finish_leaf(const pass *p, task *t) {
     if (gradient) gradient = nt_run_gradient_hooks(t->leaf->hooks, 0, gradient);
     capture(p, t, 0, gradient);
     if (gradient && !p->captured) {
+        if (nt_newest_level(gradient).id > nt_newest_level(t->leaf).id)
+            nt_fail(NT_ERROR_RUNTIME,
+                    "backward: under vmap each sample has its own gradient, which a leaf's `grad` "
+                    "cannot hold; use func.grad");
         if (!nt_same_shape(gradient, t->leaf))
             nt_fail(NT_ERROR_SHAPE, "backward: a leaf was %s in the forward pass, and is %s now",
                     nt_shape_text(gradient).str, nt_shape_text(t->leaf).str);
@@ -171,8 +182,33 @@ static nt_tensor *conform(const char *name, nt_tensor *gradient, const nt_port *
         return nt_fail(NT_ERROR_SHAPE,
                        "backward: %s returned an invalid gradient: got %s for an input of shape %s",
                        name, nt_shape_text(gradient).str, nt_ints_text(shape).str);
+    for (nt_level level; nt_find_shared_level(port, gradient, &level);)
+        gradient = nt_sum(nt_expose_level(gradient, level), NT_INTS(0), false, NT_DTYPE_DEFAULT);
     return nt_to(nt_sum_to_size(gradient, shape), (nt_options){port->layout.dtype, port->device},
                  NT_PRESERVE_FORMAT, false);
+}
+
+/* A rule with a fused kernel leaves that out while gradients are on, since it has no derivatives.
+ * Nor has it a batching rule, so they are turned on for tangents and for what vmap has mapped too.
+ */
+static void run_rule(const nt_op *op, nt_gradient g) {
+    bool is_transformed = nt_thread_modes.dual_levels;
+    for (int i = 0; nt_latest_level && i < g.out_count; i++)
+        is_transformed |= nt_newest_level(g.output_gradients[i]).id || g.out_ports[i].levels.count;
+    if (!is_transformed || nt_grad_enabled()) {
+        op->gradient(&g);
+        return;
+    }
+    nt_tensor **plain = nt_scope_alloc((size_t)g.out_count, sizeof(nt_tensor *));
+    for (int i = 0; plain && i < g.out_count; i++) {
+        nt_tensor *given = g.output_gradients[i];
+        plain[i] = nt_needs_grad(given) ? nt_without_history(given) : given;
+    }
+    g.output_gradients = plain;
+    const nt_modes modes = nt_suspend_modes(true);
+    if (modes.tangent_recording == NT_RECORD_AS_OPS) nt_set_tangent_recording(NT_RECORD_NEVER);
+    if (plain) op->gradient(&g);
+    nt_thread_modes = modes;
 }
 
 static void differentiate(nt_node *node, nt_tensor *const *incoming, const bool *needed,
@@ -198,9 +234,9 @@ static void differentiate(nt_node *node, nt_tensor *const *incoming, const bool 
                                 (nt_tensors){saved, node->saved_count}, outgoing);
         return;
     }
-    node->op->gradient(&(nt_gradient){node->name, node->attrs, node->in_count, node->out_count,
-                                      node->in_ports, node->out_ports, saved,
-                                      saved + node->in_count, incoming, needed, outgoing});
+    run_rule(node->op, (nt_gradient){node->name, node->attrs, node->in_count, node->out_count,
+                                     node->in_ports, node->out_ports, saved, saved + node->in_count,
+                                     incoming, needed, outgoing});
 }
 
 static _Atomic bool detecting_anomalies;

@@ -41,7 +41,7 @@ void nt_set_grad(nt_tensor *x, nt_tensor *grad) {
 bool nt_is_private(const nt_tensor *x) {
     return nt_has_one_reference(x) && nt_storage_is_unshared(x->storage) && !x->storage->exposed &&
            !nt_is_sparse(x) && !nt_block_has_other_users(x->storage->block) && !x->requires_grad &&
-           nt_layout_is_dense(&x->layout);
+           !x->storage->samples && !nt_has_tangent(x) && nt_layout_is_dense(&x->layout);
 }
 
 nt_tensor *nt_add_gradients(nt_tensor *a, nt_tensor *b, bool in_place) {

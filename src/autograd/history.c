@@ -17,6 +17,8 @@ static void forget_base(nt_tensor *x) {
     x->viewed_without_grad = false;
 }
 
+static void forget_tangents(nt_tensor *x) { nt_release(atomic_exchange(&x->duals, NULL)); }
+
 void nt_set_history(nt_tensor *x, nt_node *node, int output_index) {
     nt_node *old = x->node;
     x->node = nt_retain(node);
@@ -132,6 +134,7 @@ nt_tensor *nt_requires_grad_(nt_tensor *x, bool on) {
 nt_tensor *nt_detach_(nt_tensor *x) {
     if (!nt_inputs_ok("detach_", x)) return NULL;
     forget_base(x);
+    forget_tangents(x);
     nt_set_history(x, NULL, 0);
     return x;
 }
@@ -160,6 +163,7 @@ void nt_set_data(nt_tensor *x, nt_tensor *source) {
     x->layout = source->layout;
     x->storage->writes++; /* a cast of the old layout of this storage is no longer x's */
     forget_base(x);
+    forget_tangents(x);
     nt_release(old);
 }
 

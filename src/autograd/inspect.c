@@ -3,12 +3,27 @@
 
 #include "autograd/node.h"
 #include "base/map.h"
+#include "ops/ops.h"
 
 const char *nt_node_name(const nt_node *node) { return node ? node->name : ""; }
 int nt_node_input_count(const nt_node *node) { return node ? node->in_count : 0; }
 nt_edge nt_node_input(const nt_node *node, int i) { return node->edges[i]; }
+int nt_node_output_count(const nt_node *node) { return node ? node->out_count : 0; }
 int nt_output_index(nt_tensor *x) { return nt_edge_of(x).output_index; }
 void *nt_node_context(const nt_node *node) { return node ? node->function.context : NULL; }
+
+nt_tensor *nt_node_output(nt_node *node, int output_index) {
+    if (output_index < 0 || output_index >= nt_node_output_count(node) ||
+        !nt_carries_gradient(node->out_ports[output_index].layout.dtype))
+        return nt_fail(NT_ERROR_INDEX, "%s has no output %d with a gradient", nt_node_name(node),
+                       output_index);
+    const nt_port *port = &node->out_ports[output_index];
+    nt_layout layout = port->layout;
+    for (int d = 0; d < layout.ndim; d++) layout.strides[d] = 0;
+    nt_tensor *x = nt_tensor_new(&layout, port->device);
+    if (x) nt_set_history(x, node, output_index);
+    return x;
+}
 
 nt_tensors nt_node_saved(nt_node *node) {
     if (node && node->released)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "autograd/duals.h"
 #include "ops/ops.h"
 
 static void hold_edge(nt_edge *slot, nt_edge edge) {
@@ -40,7 +41,12 @@ static void destroy_node(void *object) {
 }
 
 nt_port nt_port_of(const nt_tensor *x) {
-    return x ? (nt_port){x->layout, x->storage->device} : (nt_port){0};
+    if (!x) return (nt_port){0};
+    nt_port port = {.layout = x->layout, .device = x->storage->device};
+    const nt_samples *samples = x->storage->samples;
+    for (; samples && port.levels.count < samples->count; port.levels.count++)
+        port.levels.ids[port.levels.count] = (uint32_t)samples->axes[port.levels.count].level.id;
+    return port;
 }
 
 nt_edge nt_edge_of(nt_tensor *x) {
@@ -74,6 +80,10 @@ nt_node *nt_node_new(const char *name, nt_tensors inputs, int out_count, int sav
     for (int i = 0; i < inputs.count; i++) {
         hold_edge(&node->edges[i], nt_edge_of(inputs.items[i]));
         node->in_ports[i] = nt_port_of(inputs.items[i]);
+        /* A write may have mapped the input since its node made it. */
+        const nt_edge edge = node->edges[i];
+        if (edge.node && node->in_ports[i].levels.count)
+            node->in_ports[i].levels = edge.node->out_ports[edge.output_index].levels;
     }
     node->sequence = next_sequence++; /* after the nodes that refreshing a view has made */
     return node;
@@ -143,8 +153,9 @@ void nt_redirect_saved(nt_tensor *x, nt_tensor *source) {
 void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
     if (!x) return;
     const nt_scope scope = nt_scope_begin();
-    if (saving_hooks.pack) pack(slot, nt_detach(x));
+    if (saving_hooks.pack) pack(slot, nt_without_history(x));
     else slot->values = nt_retain(own_output < 0 ? saved_alias_of(x) : nt_detach(x));
+    if (nt_thread_modes.dual_levels) nt_share_duals(slot->values, x);
     nt_scope_end(scope);
     slot->version = x->version->count;
     slot->own_output = own_output;
@@ -157,7 +168,7 @@ static const nt_op unpacked_op = {.name = "alias", .gradient = pass_on_gradient}
 
 /* What an unpack hook gave in place of a leaf, with a gradient that goes to that leaf. */
 static nt_tensor *standing_for(nt_tensor *leaf, nt_tensor *values) {
-    nt_tensor *x = nt_detach(values);
+    nt_tensor *x = nt_without_history(values);
     nt_node *node = x ? nt_node_new(unpacked_op.name, NT_LIST(leaf), 1, 0, 0) : NULL;
     if (!node) return NULL;
     node->op = &unpacked_op;
@@ -182,11 +193,11 @@ nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
     /* A user's function may turn gradients on, and differentiate with respect to what it saved. */
     const bool wants_history = nt_grad_enabled() || !node->op;
     if (!wants_history || (!history.node && !history.leaf))
-        return node->op || slot->packed ? nt_scope_hold(values) : nt_detach(values);
+        return node->op || slot->packed ? nt_scope_hold(values) : nt_without_history(values);
     if (history.leaf && slot->packed && !is_alias_of(values, history.leaf))
         return standing_for(history.leaf, values);
     if (history.leaf) return nt_scope_hold(history.leaf);
-    nt_tensor *x = nt_detach(values);
+    nt_tensor *x = nt_without_history(values);
     if (x) nt_set_history(x, history.node, history.output_index);
     return x;
 }

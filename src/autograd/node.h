@@ -58,6 +58,11 @@ nt_port nt_port_of(const nt_tensor *x);
 nt_edge nt_edge_of(nt_tensor *x); /* borrowed */
 bool nt_carries_gradient(nt_dtype dtype);
 
+bool nt_output_has_gradient(const nt_invocation *call, int i);
+/* x, or a copy if the op is about to overwrite it. */
+nt_tensor *nt_preserved(nt_tensor *x, const nt_invocation *call);
+int nt_position_in(nt_tensors list, const nt_tensor *x); /* -1 if it is not there */
+
 void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output);
 /* Checks that it has not changed. It has its history with gradients on, and always in a function of
  * the user's. NULL for an empty slot. */

@@ -34,6 +34,16 @@ nt_modes nt_suspend_modes(bool grad_enabled) {
     return old;
 }
 
+nt_modes nt_suspend_derivatives(void) {
+    const nt_modes old = nt_suspend_modes(false);
+    nt_thread_modes.dual_levels = 0;
+    return old;
+}
+
+bool nt_has_tangent(const nt_tensor *x) {
+    return nt_thread_modes.dual_levels && nt_hooks.has_tangent(x);
+}
+
 static bool find_device(nt_invocation *call) {
     if (call->op->crosses_devices) return true;
     nt_device device = call->device;
@@ -121,8 +131,9 @@ static bool make_outputs(const nt_invocation *call) {
                            "refers to one memory location; clone it first",
                            call->name);
         if (given || call->results[i].dtype == NT_DTYPE_DEFAULT) continue;
-        call->out[i] = call->op->is_view ? make_view(call->in.items[0], &call->results[i])
-                                         : nt_tensor_new(&call->results[i], call->device);
+        call->out[i] = call->op->make_alias ? call->op->make_alias(call)
+                       : call->op->is_view  ? make_view(call->in.items[0], &call->results[i])
+                                            : nt_tensor_new(&call->results[i], call->device);
         if (!call->out[i]) return false;
     }
     return true;
@@ -139,17 +150,16 @@ void nt_run_kernel(const nt_op *op, nt_call *call) {
     nt_block_free(workspace); /* the stream's later work comes after this kernel */
 }
 
-/* Whether the op sets every byte of the storage of this given output, and reads none. */
-static bool overwrites_storage(const nt_invocation *call, const nt_tensor *out) {
+bool nt_overwrites_storage(const nt_invocation *call, const nt_tensor *out) {
     if (!call->op->overwrites) return false;
     for (int i = 0; i < call->in.count; i++)
         if (nt_same_storage(call->in.items[i], out)) return false;
-    return (size_t)nt_numel(out) * nt_dtype_size(out->layout.dtype) == out->storage->bytes;
+    return nt_fills_storage(out);
 }
 
 nt_array nt_array_of(const nt_tensor *x, bool is_output, const nt_invocation *call) {
     if (!x) return (nt_array){0};
-    if (x->storage->failure && is_output && overwrites_storage(call, x)) {
+    if (x->storage->failure && is_output && nt_overwrites_storage(call, x)) {
         nt_release(x->storage->failure);
         x->storage->failure = NULL;
     }
@@ -185,12 +195,14 @@ static void run_now(const nt_invocation *call) {
 static void run(const nt_invocation *call, const bool *in_place) {
     bool has_elements = call->op->has_effects;
     for (int i = 0; i < call->out_count; i++) has_elements |= nt_numel(call->out[i]) > 0;
-    if (!has_elements || call->op->is_view || call->device.type == NT_DEVICE_META) return;
+    if (!has_elements || call->op->is_view || call->op->make_alias ||
+        call->device.type == NT_DEVICE_META)
+        return;
     if (call->op->kernels[call->device.type]) {
         if (!nt_recording || !nt_hooks.record(call, in_place)) run_now(call);
     } else if (call->op->decompose) {
         const nt_scope scope = nt_scope_begin();
-        const nt_modes modes = nt_suspend_modes(false);
+        const nt_modes modes = nt_suspend_derivatives();
         call->op->decompose(call);
         nt_thread_modes = modes;
         nt_scope_end(scope);
@@ -200,12 +212,9 @@ static void run(const nt_invocation *call, const bool *in_place) {
     }
 }
 
-static _Thread_local nt_write_hook write_hook;
-
-nt_write_hook nt_set_write_hook(nt_write_hook hook) {
-    const nt_write_hook old = write_hook;
-    write_hook = hook;
-    return old;
+static bool runs_batched(const nt_invocation *call) {
+    const nt_op *op = call->op;
+    return nt_latest_level && !op->is_view && !op->make_alias && nt_hooks.run_batched(call);
 }
 
 bool nt_apply(nt_invocation call) {
@@ -229,21 +238,25 @@ bool nt_apply(nt_invocation call) {
     }
     bool *in_place = SCRATCH(few_flags, call.out_count);
     if (!in_place) return false;
-    for (int i = 0; i < call.out_count; i++) {
-        in_place[i] = call.out[i] != NULL;
-        if (in_place[i] && write_hook.run) write_hook.run(write_hook.context, call.out[i]);
-    }
+    for (int i = 0; i < call.out_count; i++) in_place[i] = call.out[i] != NULL;
 
     nt_node *node = needs_gradient(&call) ? nt_hooks.note_before(&call) : NULL;
-    if (nt_failed() || !make_outputs(&call)) return false;
-    if (call.op->cost) nt_count_flops(&call);
-    run(&call, in_place);
+    const bool has_duals = nt_thread_modes.dual_levels;
+    const nt_tensors primals = has_duals ? nt_hooks.keep_primals(&call) : call.in;
+    if (nt_failed()) return false;
+    if (!runs_batched(&call)) {
+        if (!make_outputs(&call)) return false;
+        if (call.op->cost) nt_count_flops(&call);
+        run(&call, in_place);
+    }
     for (int i = 0; i < call.out_count; i++) {
         if (!in_place[i]) continue;
         call.out[i]->version->count++;
         call.out[i]->storage->writes++;
     }
     if (node && !nt_failed()) nt_hooks.note_after(node, &call, in_place);
+    call.in = primals;
+    if (has_duals && !nt_failed()) nt_hooks.push_tangents(&call, in_place);
     return !nt_failed();
 }
 

@@ -28,7 +28,15 @@ typedef struct {
 typedef struct {
     nt_layout layout;
     nt_device device;
+    struct {
+        int count;
+        uint32_t ids[NT_MAX_LEVELS]; /* their lower bits */
+    } levels;                        /* of vmap, in which it was mapped */
 } nt_port;
+
+/* See transforms.h. */
+typedef struct nt_tangents nt_tangents;
+typedef struct nt_mapped nt_mapped;
 
 /* The argument of a gradient rule. The backward pass sums each result to its input's shape and
  * converts it to that dtype and device, so a rule need not. Results may alias anything. */
@@ -86,6 +94,8 @@ struct nt_op {
     bool is_view;     /* its outputs are other layouts over input 0's storage */
     bool has_effects; /* it runs even if no output has elements */
     bool overwrites;  /* it sets every element of a given output, and reads it only as an input */
+    /* Makes its one output, which lies in input 0's memory but has a storage of its own. */
+    nt_tensor *(*make_alias)(const nt_invocation *call);
     /* Any of these outputs may lie exactly over any of these inputs. */
     nt_operand_set may_coincide;
     /* Whether its kernels can write an output with other strides than `infer` gave. May be NULL. */
@@ -108,6 +118,11 @@ struct nt_op {
     /* In place of `saved`, where it depends on the attributes or on the inputs that need one. */
     nt_operand_set (*saves)(const void *attrs, uint32_t needed);
     uint32_t constant_outputs; /* float outputs that carry no gradient, such as saved statistics */
+
+    /* ---- Transforms. A rule may be NULL, or decline by returning false before it does anything.
+     */
+    bool (*tangents)(nt_tangents *t); /* by default they come from transposing `gradient` */
+    bool (*batch)(nt_mapped *b);      /* for an op with kernels; by default vmap loops over it */
 };
 
 #define NT_KERNELS(name) \

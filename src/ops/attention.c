@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "dispatch/attrs/attention.h"
-#include "ops/ops.h"
+#include "ops/batching/rules.h"
 
 #define OP "scaled_dot_product_attention"
 
@@ -54,15 +54,34 @@ static bool has_aligned_rows(const nt_layout *layout) {
     return aligned;
 }
 
+/* The samples of vmap are a larger batch. A loop gives them all the same dropout. */
+static bool batch(nt_mapped *b) {
+    if (((const nt_attention_attrs *)b->call->attrs)->dropout_threshold) return false;
+    for (int i = 0; i < b->call->in.count; i++) {
+        nt_tensor *x = nt_stacked_samples(b, i);
+        b->in[i] = i == MASK ? x : i == MASK + 1 + STATISTICS ? nt_contiguous(x) : aligned(x);
+    }
+    return nt_apply_batch(b, b->call->attrs, true);
+}
+
 const nt_op nt_op_attention_backward = {.name = OP "_backward",
                                         .inputs = "q k v mask? o statistics do",
                                         .outputs = "dq dk dv dmask?",
                                         NT_ATTRS(nt_attention_attrs, causal, learns_mask),
                                         .cost = backward_cost,
                                         .can_write = has_aligned_rows,
+                                        .batch = batch,
                                         NT_KERNELS(attention_backward)};
 
+static void differentiable_gradient(nt_gradient *g);
+
 static void gradient(nt_gradient *g) {
+    bool is_differentiated = nt_is_differentiated(g->output_gradients[OUTPUT]);
+    for (int i = QUERY; i <= MASK; i++) is_differentiated |= nt_is_differentiated(g->in[i]);
+    if (is_differentiated) {
+        differentiable_gradient(g);
+        return;
+    }
     nt_layout results[MASK + 1] = {0};
     for (int i = 0; i < MASK; i++) heads_inside(&results[i], &g->in_ports[i].layout);
     const nt_layout *mask = &g->in_ports[MASK].layout;
@@ -86,6 +105,7 @@ const nt_op nt_op_attention = {.name = OP,
                                .saved = {~0U, ~0U},
                                .constant_outputs = NT_BIT(STATISTICS),
                                .cost = cost,
+                               .batch = batch,
                                NT_KERNELS(attention)};
 
 typedef struct {
@@ -147,8 +167,7 @@ static nt_tensor *widened(const problem *p, int which) {
     return own > 1 && own < heads ? nt_repeat_interleave(x, heads / own, -3) : x;
 }
 
-static nt_tensor *plain(const problem *p, double dropout) {
-    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
+static nt_tensor *weights_of(const problem *p) {
     nt_tensor *scores = nt_matmul(nt_mul(widened(p, QUERY), nt_number(p->attrs.scale)),
                                   nt_transpose(widened(p, KEY), -1, -2));
     nt_tensor *mask = p->in[MASK], *never = nt_number(-(double)INFINITY);
@@ -164,10 +183,68 @@ static nt_tensor *plain(const problem *p, double dropout) {
     nt_tensor *blind = mask ? nt_all(nt_eq(scores, never), NT_INTS(-1), true) : NULL;
     nt_tensor *weights =
         nt_softmax(blind ? nt_masked_fill(scores, blind, nt_integer(0)) : scores, -1);
-    if (blind) weights = nt_masked_fill(weights, blind, nt_integer(0));
-    nt_tensor *result = nt_matmul(nt_dropout(weights, dropout, true), widened(p, VALUE));
+    return blind ? nt_masked_fill(weights, blind, nt_integer(0)) : weights;
+}
+
+static nt_tensor *plain(const problem *p, double dropout) {
+    const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
+    nt_tensor *result = nt_matmul(nt_dropout(weights_of(p), dropout, true), widened(p, VALUE));
     nt_thread_modes = modes;
     return nt_cast(result, nt_dtype_of(p->in[QUERY]));
+}
+
+/* What the kernel's dropout multiplied each weight by. With equal scores and unit vectors as the
+ * values, its result is those factors over the count of keys. */
+static nt_tensor *dropout_factors(const problem *p) {
+    const int64_t *shape = p->scores.shape, keys = shape[3];
+    const int64_t depth = nt_min64(nt_round_up(keys, GRAIN), MAX_DEPTH);
+    const nt_options floats = {NT_FLOAT32, nt_device_of(p->in[QUERY])};
+    const nt_attention_attrs attrs = {.scale = 1,
+                                      .dropout_threshold = p->attrs.dropout_threshold,
+                                      .dropout_scale = 1,
+                                      .random = p->attrs.random};
+    nt_tensor *queries = nt_zeros(NT_SHAPE(shape[0], shape[1], shape[2], depth), floats);
+    nt_tensor *factors = nt_empty(nt_layout_shape(&p->scores), floats);
+    for (int64_t first = 0; first < keys && !nt_failed(); first += depth) {
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *units = nt_zeros(NT_SHAPE(shape[0], 1, keys, depth), floats),
+                  *out[OUTPUTS] = {0};
+        nt_fill_(nt_diagonal(units, -first, 2, 3), 1);
+        nt_apply((nt_invocation){.op = &nt_op_attention,
+                                 .attrs = &attrs,
+                                 .in = NT_LIST(queries, units, units, NULL),
+                                 .out = out,
+                                 .out_count = OUTPUTS});
+        const int64_t count = nt_min64(depth, keys - first);
+        nt_copy_(nt_narrow(factors, 3, first, count),
+                 nt_gt(nt_narrow(out[OUTPUT], 3, 0, count), nt_integer(0)), false);
+        nt_scope_end(scope);
+    }
+    return nt_mul_(factors, nt_number(p->attrs.dropout_scale));
+}
+
+/* The gradient in ops that have gradients of their own. It keeps all the scores. */
+static void differentiable_gradient(nt_gradient *g) {
+    problem p = {.in = {g->in[QUERY], g->in[KEY], g->in[VALUE], g->in[MASK]},
+                 .scores = g->in_ports[QUERY].layout,
+                 .attrs = *(const nt_attention_attrs *)g->attrs};
+    const nt_ints key = nt_layout_shape(&g->in_ports[KEY].layout);
+    p.scores.shape[3] = key.items[2];
+    nt_tensor *weights = weights_of(&p), **results = g->input_gradients;
+    nt_tensor *dy = nt_cast(g->output_gradients[OUTPUT], nt_dtype_of(weights));
+    nt_tensor *kept = p.attrs.dropout_threshold ? nt_mul(weights, dropout_factors(&p)) : weights;
+    nt_tensor *terms = nt_mul(kept, nt_matmul(dy, nt_transpose(widened(&p, VALUE), -1, -2)));
+    results[MASK] =
+        nt_evaluate("t - w * sum", "t w sum",
+                    NT_LIST(terms, weights, nt_sum(terms, NT_INTS(-1), true, NT_DTYPE_DEFAULT)));
+    nt_tensor *scaled = nt_mul(results[MASK], nt_number(p.attrs.scale));
+    if (g->needed[QUERY]) results[QUERY] = nt_matmul(scaled, widened(&p, KEY));
+    if (g->needed[KEY]) results[KEY] = nt_matmul(nt_transpose(scaled, -1, -2), widened(&p, QUERY));
+    if (g->needed[VALUE]) results[VALUE] = nt_matmul(nt_transpose(kept, -1, -2), dy);
+    for (int i = KEY; i <= VALUE; i++)
+        if (results[i] && nt_size(results[i], 1) != key.items[1])
+            results[i] = nt_sum(nt_unflatten(results[i], 1, NT_SHAPE(key.items[1], -1)), NT_INTS(2),
+                                false, NT_DTYPE_DEFAULT);
 }
 
 static bool find_shape(problem *p, bool grouped) {
@@ -221,7 +298,7 @@ static nt_tensor *attend(problem *p, const nt_attention_options *options) {
     const bool on_gpu = nt_device_of(query).type != NT_DEVICE_CPU;
     const bool can_fuse = !options->decompose && query->layout.dtype != NT_FLOAT64 &&
                           depth <= MAX_DEPTH && nt_layout_count(&p->scores) && nt_numel(query) &&
-                          nt_numel(p->in[VALUE]) &&
+                          nt_numel(p->in[VALUE]) && !(options->dropout > 0 && nt_is_in_vmap()) &&
                           (!p->attrs.learns_mask || (on_gpu && !options->causal));
     return can_fuse ? fused(p, depth) : plain(p, options->dropout);
 }

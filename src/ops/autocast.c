@@ -78,6 +78,7 @@ nt_tensor *nt_autocast_input(nt_tensor *x, nt_autocast_rule rule) {
     if (rule != NT_AUTOCAST_LOWER || !is_eligible(x)) return x;
     const nt_dtype dtype = nt_autocast_get(nt_device_of(x).type).dtype;
     if (x->layout.dtype == dtype) return x;
-    const bool is_parameter = x->requires_grad && !x->node && !x->storage->exposed;
+    const bool is_parameter =
+        x->requires_grad && !x->node && !x->storage->exposed && !nt_has_tangent(x);
     return is_parameter ? cast_parameter(x, dtype) : nt_cast(x, dtype);
 }

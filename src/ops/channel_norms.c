@@ -121,6 +121,7 @@ const nt_op nt_op_channel_norm = {
     .outputs = "y mean rstd running_mean? running_var? batches?",
     NT_ATTRS(nt_channel_norm_attrs, batch, outer, channels, inner, groups, frozen),
     .infer = infer,
+    .batch = nt_batch_norm_of_channels,
     .gradient = gradient,
     .saved = {NT_BIT(NT_NORM_X) | NT_BIT(NT_NORM_WEIGHT),
               NT_BIT(NT_NORM_MEAN) | NT_BIT(NT_NORM_RSTD)},

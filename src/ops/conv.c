@@ -20,6 +20,8 @@ const nt_op nt_op_conv = {.name = "convolution",
                           .inputs = "source other bias? saved?",
                           .outputs = "result",
                           NT_ATTRS(nt_conv_attrs, pass, stride, padding, dilation, groups, tf32),
+                          .tangents = nt_tangents_of_product,
+                          .batch = nt_batch_conv,
                           .gradient = conv_gradient,
                           .saves = nt_saves_other_factor,
                           .cost = conv_cost,
@@ -49,7 +51,7 @@ static nt_tensor *apply_pass(nt_conv_attrs attrs, nt_conv_pass pass, nt_tensor *
     attrs.pass = pass;
     pack_channels_last(&result);
     if (pass == NT_CONV_WEIGHT && nt_numel(in[FIRST]) == 0)
-        return nt_zeros_for(&(nt_port){result, nt_device_of(in[FIRST])});
+        return nt_zeros_for(&(nt_port){.layout = result, .device = nt_device_of(in[FIRST])});
     return nt_apply_as(
         &nt_op_conv, &attrs,
         NT_LIST(channels_last(in[FIRST]), channels_last(in[SECOND]), in[BIAS], in[UNCAST]),
@@ -79,6 +81,8 @@ static void conv_gradient(nt_gradient *g) {
         const int to = i == SECOND && g->needed[UNCAST] && !nt_grad_enabled() ? UNCAST : i;
         nt_tensor *in[INPUTS] = {pass == NT_CONV_TRANSPOSED ? y : x,
                                  pass == NT_CONV_WEIGHT ? y : w};
+        if (pass == NT_CONV_WEIGHT)
+            nt_fold_shared_levels(&g->in_ports[to], &in[FIRST], 0, &in[SECOND], 0);
         g->input_gradients[to] = apply_pass(*attrs, pass, in, g->in_ports[to].layout);
     }
 }

@@ -97,6 +97,7 @@ const nt_op nt_op_cross_entropy = {
     .outputs = "loss statistics",
     NT_ATTRS(nt_cross_entropy_attrs, ignore_index, label_smoothing),
     .infer = infer,
+    .batch = nt_batch_rows,
     .gradient = gradient,
     .saved = {NT_BIT(NT_LOSS_X) | NT_BIT(NT_LOSS_TARGETS), NT_BIT(NT_LOSS_STATISTICS)},
     .constant_outputs = NT_BIT(NT_LOSS_STATISTICS),

@@ -20,6 +20,8 @@ const nt_op nt_op_dropout = {.name = "dropout",
                              .outputs = "y",
                              .attrs_bytes = sizeof(nt_dropout_attrs),
                              .infer = nt_infer_like_first,
+                             .tangents = nt_tangents_of_linear,
+                             .batch = nt_batch_dropout,
                              .gradient = dropout_gradient,
                              NT_KERNELS(dropout)};
 
@@ -37,6 +39,11 @@ nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
     if (!training || p == 0) return nt_scope_hold(x);
     if (!nt_check_float("dropout", "an input", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
+    if (nt_is_in_vmap()) { /* a draw knows what the samples are to get */
+        nt_tensor *draws = nt_rand(nt_shape(x), (nt_options){NT_FLOAT32, nt_device_of(x)}, NULL);
+        const nt_tensors operands = NT_LIST(x, draws, nt_number(p), nt_number(attrs.scale));
+        return nt_scope_end_keeping(scope, nt_evaluate("u < p ? 0 : x * s", "x u p s", operands));
+    }
     attrs.random = nt_next_random(NULL, nt_device_of(x));
     return nt_scope_end_keeping(scope,
                                 nt_apply_one(&nt_op_dropout, &attrs, NT_LIST(nt_contiguous(x))));

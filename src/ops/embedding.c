@@ -19,9 +19,10 @@ const nt_op nt_op_embedding_backward = {.name = "embedding_backward",
 /* The gradient in ops that have gradients of their own. */
 static nt_tensor *differentiable_gradient(const nt_gradient *g) {
     nt_tensor *padding = nt_integer(((const nt_embedding_attrs *)g->attrs)->padding_index);
-    nt_tensor *is_padding = nt_unsqueeze(nt_eq(g->in[IDS], padding), 1);
-    return nt_index_add_(nt_zeros_for(&g->in_ports[WEIGHT]), 0, g->in[IDS],
-                         nt_masked_fill(g->output_gradients[0], is_padding, nt_number(0)));
+    nt_tensor *dy = g->output_gradients[0], *ids = g->in[IDS];
+    nt_fold_shared_levels(&g->in_ports[WEIGHT], &dy, 0, &ids, 0);
+    return nt_index_add_(nt_zeros_for(&g->in_ports[WEIGHT]), 0, ids,
+                         nt_masked_fill(dy, nt_unsqueeze(nt_eq(ids, padding), 1), nt_number(0)));
 }
 
 static void gradient(nt_gradient *g) {
@@ -42,6 +43,8 @@ const nt_op nt_op_embedding = {.name = "embedding",
                                .outputs = "y",
                                NT_ATTRS(nt_embedding_attrs, padding_index),
                                .infer = infer,
+                               .tangents = nt_tangents_of_linear,
+                               .batch = nt_batch_embedding,
                                .gradient = gradient,
                                .saved = {.in = NT_BIT(IDS)},
                                .takes_float8 = true,

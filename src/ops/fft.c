@@ -21,6 +21,7 @@ const nt_op nt_op_fft = {.name = "fft",
                          .inputs = "x",
                          .outputs = "y",
                          NT_ATTRS(nt_fft_attrs, length, scale, inverse, doubles),
+                         .batch = nt_batch_rows,
                          .gradient = gradient,
                          NT_KERNELS(fft)};
 

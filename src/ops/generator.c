@@ -53,22 +53,14 @@ void nt_manual_seed(uint64_t seed) {
         nt_generator_set_state(&defaults[i], (nt_random_state){seed, (uint64_t)1 << 48});
 }
 
-static _Thread_local nt_draw_hook draw_hook;
-
-nt_draw_hook nt_set_draw_hook(nt_draw_hook hook) {
-    const nt_draw_hook old = draw_hook;
-    draw_hook = hook;
-    return old;
-}
-
 nt_random_state nt_take_random(nt_generator *generator, nt_device device, int64_t count) {
     if (!generator) generator = nt_default_generator(device);
-    if (draw_hook.run && !nt_failed()) draw_hook.run(draw_hook.context, generator);
     if (nt_failed() || device.type == NT_DEVICE_META) return (nt_random_state){0};
     return (nt_random_state){generator->seed,
                              atomic_fetch_add(&generator->offset, (uint64_t)count)};
 }
 
 nt_random_state nt_next_random(nt_generator *generator, nt_device device) {
+    nt_check_shared_draws();
     return nt_take_random(generator, device, 1);
 }

@@ -11,7 +11,16 @@ static nt_selection selection_of(const nt_gradient *g, const nt_port *picked, in
 static void pick_gradient(nt_gradient *g) {
     nt_selection selection = selection_of(g, g->out_ports, 1);
     selection.map.combine = NT_COMBINE_ADD;
-    g->input_gradients[0] = nt_place(nt_zeros_for(g->in_ports), selection, g->output_gradients[0]);
+    nt_tensor *dy = g->output_gradients[0];
+    /* Samples of vmap that shared the array all add to one gradient. */
+    for (nt_level level; nt_find_shared_level(g->in_ports, dy, &level);) {
+        if (!(dy = nt_expose_level(dy, level))) return;
+        selection.map = nt_with_samples(selection.map, false);
+        selection.picked = dy->layout;
+        for (int k = 0; k < selection.map.index_count; k++)
+            selection.indices[k] = nt_expose_level(selection.indices[k], level);
+    }
+    g->input_gradients[0] = nt_place(nt_zeros_for(g->in_ports), selection, dy);
 }
 
 static void place_gradient(nt_gradient *g) {
@@ -29,6 +38,8 @@ const nt_op nt_op_index = {.name = "index",
                            .inputs = "x indices...",
                            .outputs = "y",
                            NT_ATTRS(nt_index_attrs, index_count, walks, indexes, wrap),
+                           .tangents = nt_tangents_of_linear,
+                           .batch = nt_batch_index,
                            .gradient = pick_gradient,
                            .saved = {.in = ~0U << 1},
                            .takes_float8 = true,
@@ -39,6 +50,7 @@ const nt_op nt_op_index_put = {.name = "index_put",
                                .inputs = "x values indices...",
                                .outputs = "x",
                                NT_ATTRS(nt_index_attrs, index_count, walks, indexes, wrap, combine),
+                               .batch = nt_batch_index,
                                .gradient = place_gradient,
                                .saved = {.in = ~0U << 2},
                                .takes_float8 = true,

@@ -12,6 +12,9 @@ typedef struct {
     nt_tensor *indices[NT_MAX_DIMS]; /* int64, on the array's device, with the rank of `picked` */
 } nt_selection;
 
+/* The map for picked values with one more first dimension, the samples of vmap. */
+nt_index_attrs nt_with_samples(nt_index_attrs map, bool array_has_samples);
+
 nt_tensor *nt_pick(nt_tensor *x, nt_selection selection);
 /* `values` have x's dtype and device, and broadcast to the picked shape. Returns x. */
 nt_tensor *nt_place(nt_tensor *x, nt_selection selection, nt_tensor *values);

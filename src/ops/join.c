@@ -67,6 +67,7 @@ static const nt_op cat_op = {.name = "cat",
                              .attrs_bytes = sizeof(int),
                              .infer = infer_cat,
                              .decompose = copy_parts,
+                             .tangents = nt_tangents_of_linear,
                              .gradient = cat_gradient};
 
 static bool list_ok(const char *op, nt_tensors tensors) {

@@ -20,10 +20,6 @@ static nt_tensor *in_two_steps(const request *asked) {
     return nt_evaluate(asked->text, asked->names, (nt_tensors){all, count});
 }
 
-static bool needs_gradient(const nt_tensor *x) {
-    return nt_needs_grad(x) && !nt_thread_modes.no_grad;
-}
-
 static bool is_beside(const nt_tensor *other, const nt_tensor *x) {
     return !other || nt_same_device(nt_device_of(other), nt_device_of(x));
 }
@@ -32,7 +28,7 @@ static bool is_beside(const nt_tensor *other, const nt_tensor *x) {
  * the compiler to fuse. */
 static bool can_fuse(const request *asked, nt_layout *result) {
     const nt_tensor *x = asked->x, *weight = asked->weight, *bias = asked->bias;
-    if (nt_failed() || nt_recording || nt_device_of(x).type != NT_DEVICE_CUDA ||
+    if (nt_failed() || nt_recording || nt_is_in_vmap() || nt_device_of(x).type != NT_DEVICE_CUDA ||
         nt_numel(weight) == 0 || !is_beside(weight, x) || !is_beside(bias, x) || nt_ndim(x) < 1 ||
         nt_ndim(weight) != 2 || nt_numel(x) == 0 || nt_size(x, -1) != nt_size(weight, 1) ||
         !nt_dtype_is_float(nt_dtype_of(x)) || nt_dtype_is_float8(nt_dtype_of(x)) ||
@@ -45,11 +41,12 @@ static bool can_fuse(const request *asked, nt_layout *result) {
     result->shape[result->ndim - 1] = nt_size(weight, 0);
     for (int i = 0; i < asked->operands.count; i++) {
         const nt_tensor *operand = asked->operands.items[i];
-        if (needs_gradient(operand) || !(nt_is_host_scalar(operand) || is_beside(operand, x)) ||
+        if (nt_is_differentiated(operand) ||
+            !(nt_is_host_scalar(operand) || is_beside(operand, x)) ||
             !nt_broadcasts_to(nt_shape(operand), nt_layout_shape(result)))
             return false;
     }
-    return !needs_gradient(x) && !needs_gradient(weight) && !needs_gradient(bias);
+    return !nt_is_differentiated(x) && !nt_is_differentiated(weight) && !nt_is_differentiated(bias);
 }
 
 static const nt_expr *parse(const request *asked) {

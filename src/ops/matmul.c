@@ -21,6 +21,8 @@ const nt_op nt_op_matmul = {.name = "matmul",
                             NT_ATTRS(nt_matmul_attrs, tf32),
                             .infer = infer,
                             .saves = nt_saves_other_factor,
+                            .tangents = nt_tangents_of_product,
+                            .batch = nt_batch_matmul,
                             .gradient = gradient,
                             .cost = nt_cost_of_matmul,
                             NT_KERNELS(matmul)};
@@ -38,6 +40,8 @@ static const nt_op wide_matmul_op = {.name = "matmul",
                                      NT_ATTRS(nt_matmul_attrs, tf32),
                                      .infer = infer_wide,
                                      .saves = nt_saves_other_factor,
+                                     .tangents = nt_tangents_of_product,
+                                     .batch = nt_batch_matmul,
                                      .gradient = gradient,
                                      .cost = nt_cost_of_matmul,
                                      NT_KERNELS(matmul)};
@@ -72,6 +76,7 @@ static nt_tensor *flipped(nt_tensor *x) { return nt_transpose(x, -1, -2); }
 
 /* left * right, laid out as the operand was, so that a weight's gradient needs no copy. */
 static nt_tensor *product_like(const nt_port *operand, nt_tensor *left, nt_tensor *right) {
+    nt_fold_shared_levels(operand, &left, -1, &right, -2);
     if (!matrix_of(&operand->layout).transposed) return product(left, right, NULL);
     return flipped(product(flipped(right), flipped(left), NULL));
 }

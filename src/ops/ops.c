@@ -1,7 +1,10 @@
 /* Checks and small steps that many ops share. */
 #include "ops/ops.h"
 
-void nt_ops_register(void) { nt_hooks.autocast = nt_autocast_input; }
+void nt_ops_register(void) {
+    nt_hooks.autocast = nt_autocast_input;
+    nt_hooks.run_batched = nt_run_batched;
+}
 
 bool nt_check_float(const char *op, const char *argument, const nt_tensor *x) {
     return nt_dtype_is_float(nt_dtype_of(x)) ||

@@ -5,6 +5,7 @@
 #include "base/compiler.h"
 #include "dispatch/apply.h"
 #include "novatorch/novatorch.h"
+#include "ops/batching/levels.h"
 
 void nt_ops_register(void);
 
@@ -66,9 +67,25 @@ nt_tensor *nt_wide_matmul(nt_tensor *a, nt_tensor *b);
 nt_tensor *nt_widened_times(nt_tensor *x, nt_tensor *factors, nt_dtype dtype);
 /* Takes the next offset of the generator, or of the device's default one. */
 nt_random_state nt_next_random(nt_generator *generator, nt_device device);
-/* The same for `count` offsets in a row, of which it returns the first. */
+/* The same for `count` offsets in a row, of which it returns the first. It leaves vmap's
+ * randomness to the caller. */
 nt_random_state nt_take_random(nt_generator *generator, nt_device device, int64_t count);
 /* For probability p: the threshold of philox.h and the scale of what is kept. */
 bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *scale);
+
+/* Values of an op's `tangents`. It is linear in all its float inputs together; a reduction; the
+ * product of inputs 0 and 1, plus input 2; or pointwise. */
+typedef bool nt_tangent_rule(nt_tangents *t);
+nt_tangent_rule nt_tangents_of_linear, nt_tangents_of_reduction, nt_tangents_of_product,
+    nt_tangents_of_pointwise;
+
+/* Values of an op's `batch`. The first suits an op whose operands are all contiguous and have a
+ * first dimension of independent rows, and the second one whose operands have no gaps and
+ * any leading dimensions. */
+typedef bool nt_batch_rule(nt_mapped *b);
+nt_batch_rule nt_batch_rows, nt_batch_leading, nt_batch_pointwise, nt_batch_transfer,
+    nt_batch_dropout, nt_batch_assertion, nt_batch_reduce, nt_batch_spatial, nt_batch_index,
+    nt_batch_embedding, nt_batch_matmul, nt_batch_conv, nt_batch_norm_of_rows,
+    nt_batch_norm_of_channels;
 
 #endif

@@ -239,7 +239,7 @@ static nt_tensor *product(nt_packed_format format, nt_tensors in) {
     if (nt_failed()) return NULL;
     const nt_tensor *x = in.items[X];
     const bool fused = suits_fused_kernel(x);
-    if (!fused && (nt_thread_modes.no_grad || !nt_needs_grad(x)))
+    if (!fused && !nt_is_differentiated(x))
         return unpack_and_multiply(&(nt_packed_attrs){format}, in.items);
     return run(fused ? &nt_op_packed_linear : &two_step_op, format, in, nt_dtype_of(x),
                NT_SHAPE(nt_size(x, 0), nt_size(in.items[CODES], 0)));

@@ -81,6 +81,8 @@ const nt_op nt_op_pointwise = {.name = "pointwise",
                                .host_scalars = true,
                                .infer = infer,
                                .saves = saves,
+                               .tangents = nt_tangents_of_pointwise,
+                               .batch = nt_batch_pointwise,
                                .gradient = gradient,
                                .takes_float8 = true,
                                .overwrites = true,
@@ -182,7 +184,7 @@ static bool check_divisor(const char *op, nt_tensors operands) {
         nt_device_of(divisor).type != NT_DEVICE_CPU || !nt_numel(operands.items[0]))
         return true;
     const nt_scope scope = nt_scope_begin();
-    if (!nt_item(divisor->is_number ? divisor : nt_all(divisor, NT_NO_INTS, false)))
+    if (!nt_item(divisor->is_number ? divisor : nt_all(nt_all_samples(divisor), NT_NO_INTS, false)))
         nt_fail(NT_ERROR_RUNTIME, "%s: ZeroDivisionError: an integer was divided by zero", op);
     nt_scope_end(scope);
     return !nt_failed();

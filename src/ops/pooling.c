@@ -97,6 +97,7 @@ const nt_op nt_op_max_pool_backward = {.name = "max_pool_backward",
                                        .outputs = "dx",
                                        NT_ATTRS(nt_spatial_attrs, outer, inner, axes, rank),
                                        .infer = infer_backward,
+                                       .batch = nt_batch_spatial,
                                        .gradient = backward_gradient,
                                        .saved = {.in = NT_BIT(1)},
                                        NT_KERNELS(max_pool_backward)};
@@ -121,6 +122,7 @@ const nt_op nt_op_max_pool = {.name = "max_pool",
                               .outputs = "y points?",
                               NT_ATTRS(nt_spatial_attrs, outer, inner, axes, rank),
                               .infer = infer_values_and_points,
+                              .batch = nt_batch_spatial,
                               .gradient = max_pool_gradient,
                               .saved = {.out = NT_BIT(1)},
                               NT_KERNELS(max_pool)};
@@ -131,7 +133,7 @@ static nt_ranked pool_maxima(const char *op, nt_tensor *x, const nt_spatial_attr
     const nt_dtype dtype = nt_dtype_of(x);
     if (nt_kind_of(dtype) == NT_KIND_COMPLEX) nt_takes_floats(op, x, false);
     const nt_scope scope = nt_scope_begin();
-    const bool needs_points = with_indices || (nt_grad_enabled() && nt_needs_grad(x));
+    const bool needs_points = with_indices || nt_is_differentiated(x);
     nt_tensor *real = nt_dtype_is_float(dtype) ? x : nt_cast(x, NT_FLOAT64), *out[2] = {0};
     nt_apply((nt_invocation){.op = &nt_op_max_pool,
                              .name = op,

@@ -26,12 +26,12 @@ static nt_tensor *draw(const char *op, nt_tensor *x, nt_random_attrs attrs,
         return nt_failed() ? NULL : x;
     }
     /* The copy knows strides, and what overwriting means to autograd. */
-    const bool direct =
-        nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT) && !(nt_grad_enabled() && nt_needs_grad(x));
-    nt_tensor *out = direct ? x : nt_empty(nt_shape(x), nt_options_of(x));
-    attrs.random = nt_next_random(generator, nt_device_of(x));
+    const bool direct = nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT) && !nt_is_differentiated(x) &&
+                        !nt_is_in_vmap() && !x->storage->samples;
+    nt_tensor *out = direct ? x : nt_empty_draws(x), *all = direct ? x : nt_all_samples(out);
+    attrs.random = nt_take_random(generator, nt_device_of(x), 1);
     nt_apply((nt_invocation){
-        .op = &nt_op_random, .name = op, .attrs = &attrs, .out = &out, .out_count = 1});
+        .op = &nt_op_random, .name = op, .attrs = &attrs, .out = &all, .out_count = 1});
     if (!direct) nt_copy_(x, out, false);
     nt_scope_end(scope);
     return nt_failed() ? NULL : x;

@@ -31,6 +31,8 @@ const nt_op nt_op_reduce = {.name = "reduce",
                             NT_ATTRS(nt_reduce_attrs, kind, dims, divisor),
 
                             .saves = saves,
+                            .tangents = nt_tangents_of_reduction,
+                            .batch = nt_batch_reduce,
                             .gradient = gradient,
                             .takes_prologue = true,
                             .takes_epilogue = true,

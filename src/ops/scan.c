@@ -84,6 +84,7 @@ const nt_op nt_op_scan = {.name = "scan",
                           .outputs = "y",
                           NT_ATTRS(nt_scan_attrs, kind, reverse),
                           .saves = saves,
+                          .batch = nt_batch_rows,
                           .gradient = gradient,
                           NT_KERNELS(scan)};
 

@@ -29,6 +29,7 @@ const nt_op nt_op_softmax = {.name = "softmax",
                              NT_ATTRS(nt_softmax_attrs, log),
                              .autocast = NT_AUTOCAST_GPU_FLOAT32,
                              .infer = nt_infer_like_first,
+                             .batch = nt_batch_leading,
                              .gradient = gradient,
                              .saved = {.out = NT_BIT(0)},
                              NT_KERNELS(softmax)};

@@ -14,6 +14,7 @@ const nt_op nt_op_sort = {.name = "sort",
                           .inputs = "x",
                           .outputs = "positions values?",
                           NT_ATTRS(nt_sort_attrs, descending, first),
+                          .batch = nt_batch_rows,
                           .gradient = gradient,
                           .saved = {.out = NT_BIT(POSITIONS)},
                           NT_KERNELS(sort)};
@@ -22,6 +23,7 @@ const nt_op nt_op_search = {.name = "searchsorted",
                             .inputs = "sorted values",
                             .outputs = "positions",
                             NT_ATTRS(nt_search_attrs, right),
+                            .batch = nt_batch_rows,
                             NT_KERNELS(search)};
 
 /* Ends the scope, keeping the values of x at `indices` along `dim`, and those. */

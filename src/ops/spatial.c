@@ -97,6 +97,8 @@ const nt_op nt_op_resample = {.name = "resample",
                               .outputs = "y",
                               NT_ATTRS(nt_spatial_attrs, outer, inner, axes, rank, adjoint),
                               .infer = infer_resample,
+                              .tangents = nt_tangents_of_linear,
+                              .batch = nt_batch_spatial,
                               .gradient = resample_gradient,
                               NT_KERNELS(resample)};
 

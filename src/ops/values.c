@@ -69,6 +69,7 @@ const nt_op nt_op_assertion = {.name = "assertion",
                                .outputs = "",
                                .has_effects = true,
                                .checks_values = true,
+                               .batch = nt_batch_assertion,
                                NT_KERNELS(assertion)};
 
 void nt_assert_all(nt_tensor *flags, const char *message) {

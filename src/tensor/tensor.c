@@ -13,6 +13,7 @@ static void destroy_storage(void *object) {
     nt_release(storage->failure);
     nt_release(storage->cached_cast);
     nt_release(storage->former);
+    nt_release(storage->samples);
     if (storage->release) storage->release(storage->owner);
     free(storage);
 }
@@ -25,6 +26,7 @@ static void destroy_tensor(void *object) {
         take_over(((nt_tensor *)nt_retain(x))->wrapper);
         return;
     }
+    nt_release(x->duals);
     nt_release(x->saved_alias);
     nt_release(x->retainer);
     nt_release(x->hooks);
@@ -36,6 +38,17 @@ static void destroy_tensor(void *object) {
     free(x);
 }
 
+_Atomic uint64_t nt_latest_level;
+
+nt_storage *nt_storage_new(nt_device device, size_t bytes) {
+    nt_storage *storage = nt_object_new(sizeof *storage, destroy_storage);
+    if (!storage) return NULL;
+    storage->bytes = bytes;
+    storage->device = device;
+    storage->birth = nt_latest_level;
+    return storage;
+}
+
 /* A tensor whose storage has a size but no memory yet. */
 static nt_tensor *new_hollow(const nt_layout *layout, nt_device device) {
     nt_tensor *x = nt_failed() ? NULL : nt_scope_adopt(nt_object_new(sizeof *x, destroy_tensor));
@@ -43,11 +56,9 @@ static nt_tensor *new_hollow(const nt_layout *layout, nt_device device) {
     x->layout = *layout;
     x->layout.offset = 0;
     x->version = nt_object_new(sizeof *x->version, free);
-    x->storage = nt_object_new(sizeof *x->storage, destroy_storage);
-    if (!x->version || !x->storage) return NULL;
-    x->storage->bytes = (size_t)nt_layout_span(layout) * nt_dtype_size(layout->dtype);
-    x->storage->device = device;
-    return x;
+    x->storage =
+        nt_storage_new(device, (size_t)nt_layout_span(layout) * nt_dtype_size(layout->dtype));
+    return x->version && x->storage ? x : NULL;
 }
 
 void nt_storage_attach(nt_storage *storage, nt_block *block) {
@@ -89,7 +100,15 @@ bool nt_storage_may_change(const nt_storage *storage) {
     return !storage->why_read_only || nt_fail(NT_ERROR_RUNTIME, "%s", storage->why_read_only);
 }
 
+bool nt_refuse_reading_samples(void) {
+    return nt_fail(NT_ERROR_RUNTIME,
+                   "vmap: the values of a mapped tensor cannot be read, as item(), numpy(), "
+                   "data-dependent control flow or a result whose shape depends on them would "
+                   "need; use where() or a mask instead");
+}
+
 void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason) {
+    if (x->storage->samples && !nt_refuse_reading_samples()) return NULL;
     if (to_write && !nt_storage_may_change(x->storage)) return NULL;
     if (x->storage->sparse)
         return nt_fail(NT_ERROR_RUNTIME,

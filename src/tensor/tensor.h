@@ -2,6 +2,7 @@
 #ifndef NT_TENSOR_TENSOR_H
 #define NT_TENSOR_TENSOR_H
 
+#include "novatorch/transforms.h"
 #include "tensor/allocator.h"
 #include "tensor/layout.h"
 
@@ -9,6 +10,24 @@ typedef struct {
     nt_object object;
     nt_saved_error error;
 } nt_failure;
+
+#define NT_MAX_LEVELS 8 /* of vmap, and of forward mode */
+
+typedef struct {
+    nt_level level;
+    int64_t stride_bytes;
+} nt_sample_axis;
+
+/* Where the samples of a mapped storage lie. ops/batching/levels.h explains them. */
+typedef struct {
+    nt_object object;
+    struct nt_storage *memory; /* it starts with the first sample */
+    int count;
+    nt_sample_axis axes[NT_MAX_LEVELS];
+} nt_samples;
+
+/* The id of the newest level of vmap in any thread. While it is 0, no storage is mapped. */
+extern _Atomic uint64_t nt_latest_level;
 
 typedef struct nt_storage {
     nt_object object;
@@ -29,6 +48,8 @@ typedef struct nt_storage {
     /* The same values in another dtype, for whoever keeps one here. A later write outdates it. */
     nt_tensor *cached_cast;
     uint64_t writes_when_cast;
+    nt_samples *samples;  /* under vmap, in place of `data`; `bytes` is then one sample's */
+    uint64_t birth;       /* nt_latest_level when it was made */
     max_align_t small[1]; /* the bytes of a host number */
 
     /* While one of these is set, `data` cannot be used before nt_storage_settle. */
@@ -83,11 +104,14 @@ struct nt_tensor {
     struct nt_hook_handle *hooks;     /* of a leaf */
     struct nt_hook_handle *retainer;  /* the hook on `node` that fills `grad` */
     _Atomic(nt_tensor *) saved_alias; /* what the nodes that save it as an input keep */
+    _Atomic(struct nt_duals *) duals; /* its tangents, and its views' */
 
     void *wrapper;
     void (*take_over)(void *wrapper);
 };
 
+/* A storage with no memory yet. The reference is the caller's. */
+nt_storage *nt_storage_new(nt_device device, size_t bytes);
 /* These give the new tensor to the current scope. `device` is resolved. */
 nt_tensor *nt_tensor_new(const nt_layout *layout, nt_device device);
 /* Another layout over x's storage, with x's version counter and no history. */
@@ -108,12 +132,20 @@ static inline uintptr_t nt_address_of(const nt_tensor *x) {
 /* False, with the error set, if the storage is read-only. */
 bool nt_storage_may_change(const nt_storage *storage);
 
+bool nt_refuse_reading_samples(void); /* sets the error, and is false */
+
 /* Settles x's storage. NULL if it has no memory, or after an error. */
 void *nt_first_element(const nt_tensor *x, bool to_write, const char *reason);
 
 /* Whether only one tensor refers to the storage. */
 static inline bool nt_storage_is_unshared(const nt_storage *storage) {
     return storage->object.references == (storage->recorded ? 2 : 1);
+}
+
+/* Whether each byte of the storage belongs to x, provided that x's elements are distinct. */
+static inline bool nt_fills_storage(const nt_tensor *x) {
+    return (size_t)nt_layout_count(&x->layout) * nt_dtype_size(x->layout.dtype) ==
+           x->storage->bytes;
 }
 
 static inline nt_operand_rank nt_rank_of(const nt_tensor *x) {

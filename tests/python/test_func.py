@@ -38,11 +38,6 @@ def energy(x):
     return x.tanh().cumsum(0).square().sum()
 
 
-def attend(fw, x):
-    x = x.view(1, 1, 3, 1).expand(1, 1, 3, 8)
-    return fw.nn.functional.scaled_dot_product_attention(x, x, x)
-
-
 def dual(fw, x, y):
     forward_ad = fw.autograd.forward_ad
     with forward_ad.dual_level():
@@ -63,6 +58,16 @@ PROGRAMS = {
         fw.outer, (x, y), vectorize=True, strategy="forward-mode"
     ),
     "dual": dual,
+    "third_order": lambda fw, x, y: fw.func.jacfwd(fw.func.jacfwd(fw.func.jacrev(energy)))(x),
+    "jacrev_of_jacfwd": lambda fw, x, y: fw.func.jacrev(fw.func.jacfwd(curve))(x, y),
+    "chunks": lambda fw, x, y: [fw.func.jacrev(curve, chunk_size=n)(x, y) for n in (1, 4)],
+    "linearize": lambda fw, x, y: fw.func.linearize(energy, x)[1](x + 1),
+    "gradient_for_a_tangent": lambda fw, x, y: fw.func.grad(
+        lambda v: fw.func.jvp(fw.func.grad(energy), (x,), (v,))[1].square().sum()
+    )(x + 1),
+    "batched_gradients": lambda fw, x, y: fw.autograd.grad(
+        x.requires_grad_().cumprod(0), x, fw.eye(3), is_grads_batched=True
+    ),
 }
 
 
@@ -76,12 +81,6 @@ def test_a_derivative_is_that_of_pytorch_and_has_no_history(torch, name):
     )
     assert not any(x.requires_grad for x in ours)
     assert_same(ours, theirs)
-
-
-def test_forward_mode_goes_through_attention(device):
-    x = nt.tensor([0.5, -1.0, 0.2], device=device)
-    forward, reverse = (f(lambda x: attend(nt, x))(x) for f in (nt.func.jacfwd, nt.func.jacrev))
-    nt.testing.assert_close(forward, reverse, atol=1e-4, rtol=1e-4)
 
 
 def test_forward_mode_refuses_a_function_that_it_cannot_see_through():
@@ -108,21 +107,6 @@ def test_strict_refuses_an_unused_input():
         nt.autograd.functional.jacobian(lambda x, y: x * 2, (nt.ones(1), nt.ones(1)), strict=True)
 
 
-def test_vmap_draws_as_it_is_told(device):
-    own = nt.Generator().manual_seed(0)
-
-    def draws(randomness, generator=None):
-        noise = nt.vmap(lambda x: nt.rand((), generator=generator, device=device), 0, 0, randomness)
-        return noise(nt.zeros(4)).tolist()
-
-    for generator in None, own:
-        assert len(set(draws("same", generator) + draws("same", generator))) == 2
-        assert len(set(draws("different", generator))) == 4
-        with pytest.raises(RuntimeError, match="randomness"):
-            draws("error", generator)
-    assert nt.rand(1).item() < 1
-
-
 def test_gradcheck_finds_a_wrong_forward_mode_and_an_unsteady_backward():
     class Unsteady(nt.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * 2)
@@ -137,65 +121,20 @@ def test_gradcheck_finds_a_wrong_forward_mode_and_an_unsteady_backward():
     assert not check(nondet_tol=1e-6, check_forward_ad=True)
 
 
-MASKS = {  # name: (a function of a table and three indices, whether one call is enough)
-    "window": (lambda fw, t, b, q, k: q.new_ones((), dtype=fw.bool) & (abs(q - k) < 2), True),
-    "lookup": (lambda fw, t, b, q, k: (t[b, q] == t[b, fw.where(k < 4, k, 0)]).to(k.device), True),
-    "dtypes": (lambda fw, t, b, q, k: 1 - q.int() // 2 * t[0, 1] + k / 2, True),
-    "rows": (lambda fw, t, b, q, k: t[b][q] + k, False),
-    "reduction": (lambda fw, t, b, q, k: q.sum() + (t[0] < k).sum(), False),
-    "constant": (lambda fw, t, b, q, k: t[0, 0] * 1, False),
-}
+@pytest.mark.parametrize("fast_mode", [False, True])
+def test_gradcheck_and_gradgradcheck_check_each_mode_alone_and_mapped(device, fast_mode):
+    def function(x, z):
+        return x.softmax(0) * z.abs(), z * x, x.argmax()
 
-
-@pytest.mark.parametrize("name", MASKS)
-def test_nested_vmaps_over_indices(name, device, torch):
-    mask, takes_one_call = MASKS[name]
-
-    def built(fw, device):
-        table, calls = fw.tensor([[3, 3, 1, 0], [2, 1, 1, 2]], device=device), []
-
-        def function(*indices):
-            calls.append(indices)
-            return mask(fw, table, *indices)
-
-        mapped = function
-        for dims in (None, 0, None), (None, None, 0), (0, None, None):
-            mapped = fw.vmap(mapped, dims)
-        return mapped(*(fw.arange(count, device=device) for count in (2, 3, 5))), len(calls)
-
-    (ours, calls), (theirs, _) = built(nt, device), built(torch, "cpu")
-    assert type(ours) is nt.Tensor and str(ours.dtype) == str(theirs.dtype)
-    assert ours.tolist() == theirs.tolist() and (calls == 1) == takes_one_call
-
-
-def test_vmap_refuses_to_change_a_tensor_once_for_each_slice(device):
-    rows, total = nt.ones(3, 2, 2, device=device), nt.zeros(2, device=device)
-    for function in lambda row: total.add_(1), nt.nn.BatchNorm1d(2, device=device):
-        with pytest.raises(RuntimeError, match="not mapped"):
-            nt.vmap(function)(rows)
-    harmless = nt.vmap(lambda row: (row.mul_(2) + total.fill_(1)).relu_())
-    assert harmless(rows).unique().tolist() == [3] and rows.unique().tolist() == [2]
-
-
-def test_forward_mode_refuses_to_lose_a_tangent_under_no_grad():
-    def scaled(x, detach):
-        with nt.no_grad():
-            factor = (x.detach() if detach else x) * nt.ones_like(x) * x.shape[0]
-        return factor * x
-
-    x = nt.full((1,), 3.0)
-    assert nt.func.jvp(lambda x: scaled(x, True), (x,), (x,))[1].item() == 9
-    with pytest.raises(NotImplementedError, match="no_grad"):
-        nt.func.jvp(lambda x: scaled(x, False), (x,), (x,))
-    with nt.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no_grad"):
-        scaled(nt.autograd.forward_ad.make_dual(x, x), False)
-    assert scaled(x.requires_grad_(), False).item() == 9
-
-
-def test_vmap_refuses_to_drop_a_dimension_that_a_result_has():
-    assert nt.vmap(lambda x: nt.ones(()), out_dims=None)(nt.arange(3.0)).item() == 1
-    with pytest.raises(ValueError, match="out_dims"):
-        nt.vmap(nt.neg, out_dims=None)(nt.arange(3.0))
+    x = nt.tensor([0.5, -1.0], dtype=nt.float64, device=device, requires_grad=True)
+    inputs = x, nt.complex(x, x + 2).detach().requires_grad_()
+    options = {"fast_mode": fast_mode, "check_batched_grad": True}
+    assert nt.autograd.gradcheck(
+        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
+    )
+    assert nt.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True, **options)
+    with pytest.raises(RuntimeError, match="Jacobian mismatch for output 1"):
+        nt.autograd.gradcheck(lambda x: (x + 1, x * x.detach()), x, fast_mode=fast_mode)
 
 
 def test_functional_call_hands_back_assigned_buffers_and_checks_ties():

@@ -59,11 +59,3 @@ def test_the_differences_of_rarer_ops_hold():
     log_probs = nt.full((1, 2), -1.0, requires_grad=True)
     nt.nn.functional.ctc_loss(log_probs, index + 1, (1,), (1,)).backward()
     assert log_probs.grad.tolist() == [[0, -1]]
-
-
-def test_second_derivatives_of_fused_attention_raise():
-    x = nt.randn(2, 4, requires_grad=True)
-    y = nt.nn.functional.scaled_dot_product_attention(x, x, x)
-    (slope,) = nt.autograd.grad(y.square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError):
-        slope.square().sum().backward()

@@ -1,16 +1,26 @@
 /* Bindings for gradients, functions written in Python, and autocast. */
 #include "bindings.h"
 
-/* The context's `_run_backward` returns a gradient or None for each input that was recorded. */
-static void run_backward(void *context, nt_tensors output_gradients, nt_tensors saved,
-                         nt_tensor **input_gradients) {
-    PyObject *result = PyObject_CallMethod(context, "_run_backward", "NN",
-                                           from_tensors(output_gradients), from_tensors(saved));
-    nt_tensors gradients = NT_NO_TENSORS;
-    const bool done = result && convert_tensor_list(result, &gradients);
+/* The context's method returns a tensor or None for each of `results`. */
+static void call_context(void *context, const char *method, nt_tensors first, nt_tensors second,
+                         nt_tensor **results) {
+    PyObject *result =
+        PyObject_CallMethod(context, method, "NN", from_tensors(first), from_tensors(second));
+    nt_tensors tensors = NT_NO_TENSORS;
+    const bool done = result && convert_tensor_list(result, &tensors);
     Py_XDECREF(result);
     if (!done) fail_with_exception();
-    for (int i = 0; done && i < gradients.count; i++) input_gradients[i] = gradients.items[i];
+    for (int i = 0; done && i < tensors.count; i++) results[i] = tensors.items[i];
+}
+
+static void run_backward(void *context, nt_tensors output_gradients, nt_tensors saved,
+                         nt_tensor **input_gradients) {
+    call_context(context, "_run_backward", output_gradients, saved, input_gradients);
+}
+
+static void run_jvp(void *context, nt_tensors input_tangents, nt_tensors outputs,
+                    nt_tensor **output_tangents) {
+    call_context(context, "_run_jvp", input_tangents, outputs, output_tangents);
 }
 
 static nt_tensors record_function(const argument *arguments) {
@@ -22,6 +32,7 @@ static nt_tensors record_function(const argument *arguments) {
         .saved = TENSORS(4),
         .dirty = TENSORS(5),
         .non_differentiable = TENSORS(6),
+        .tangents = BOOL(7) ? run_jvp : NULL,
     };
     return nt_record_function(&function, TENSORS(2), TENSORS(3));
 }
@@ -120,12 +131,12 @@ ACTION(INTERNAL, "_backward(" PASS_PARAMETERS ")", "Adds to the `grad` of leaves
 BINDING(INTERNAL, "_gradients(" PASS_PARAMETERS ") -> tuple[Tensor | None, ...]",
         "The gradient for each of `inputs`.", nt_gradients(TENSORS(0), PASS_OPTIONS))
 
-BINDING(
-    INTERNAL,
-    "_record_function(str name, object context, Tensor?[] inputs, Tensor?[] outputs, "
-    "Tensor?[] saved, Tensor[] dirty, Tensor[] non_differentiable) -> tuple[Tensor | None, ...]",
-    "Gives `outputs` a history that leads to `inputs` through the context.",
-    record_function(arguments))
+BINDING(INTERNAL,
+        "_record_function(str name, object context, Tensor?[] inputs, Tensor?[] outputs, "
+        "Tensor?[] saved, Tensor[] dirty, Tensor[] non_differentiable, bool has_jvp) "
+        "-> tuple[Tensor | None, ...]",
+        "Gives `outputs` a history that leads to `inputs` through the context.",
+        record_function(arguments))
 
 BINDING(INTERNAL, "_swap_packer(object? packer) -> Any",
         "Sets what this thread's saved tensors go through, and returns the old one.",
@@ -143,27 +154,3 @@ BINDING(INTERNAL, "_set_autocast(device device, bool enabled, dtype dtype) -> tu
         from_autocast(nt_autocast_set(DEVICE(0).type, (nt_autocast){BOOL(1), DTYPE(2)})))
 ACTION(FUNCTION, "clear_autocast_cache()", "Drops the casts of parameters that autocast keeps.",
        nt_autocast_clear_cache())
-
-static void call_watcher(void *pair) {
-    void **watcher_and_tensor = pair;
-    PyObject *result = PyObject_CallFunction(watcher_and_tensor[0], "N",
-                                             from_tensor(nt_detach(watcher_and_tensor[1])));
-    if (!result) fail_with_exception();
-    Py_XDECREF(result);
-}
-
-static void tell_of_write(void *watcher, nt_tensor *x) {
-    if (!nt_failed()) run_with_gil(call_watcher, (void *[]){watcher, x});
-}
-
-/* The thread's reference to its watcher comes back as the result. */
-static PyObject *swap_write_watcher(PyObject *watcher) {
-    const nt_write_hook old =
-        nt_set_write_hook((nt_write_hook){watcher ? tell_of_write : NULL, Py_XNewRef(watcher)});
-    return old.run == tell_of_write ? old.context : Py_NewRef(Py_None);
-}
-
-BINDING(INTERNAL, "_swap_write_watcher(object? watcher) -> Any",
-        "Sets what gets an alias of each tensor that this thread is about to write to, and returns "
-        "the old one.",
-        swap_write_watcher(OBJECT(0)))

@@ -102,6 +102,9 @@ BINDING(INTERNAL, "_grad_fn(Tensor input) -> Any",
 BINDING(INTERNAL, "_node_inputs(Node node) -> list[tuple[Any, Tensor | None, int]]",
         "For each input, its node as _grad_fn gives it, its leaf, and which output it is.",
         list_inputs(HANDLE(0)))
+BINDING(INTERNAL, "_node_output(Node node, int output_nr) -> Tensor",
+        "A tensor that stands for that output in a backward pass.",
+        nt_node_output(HANDLE(0), (int)INT(1)))
 BINDING(INTERNAL, "_node_saved(Node node) -> tuple[Tensor | None, ...]", "What it saved.",
         nt_node_saved(HANDLE(0)))
 BINDING(INTERNAL, "_node_context(Node node) -> Any", "The context of a Function's node, or None.",

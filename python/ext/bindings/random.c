@@ -149,22 +149,3 @@ ACTION(INTERNAL, "_generator_set_state(Generator generator, int seed, int offset
        nt_generator_set_state(HANDLE(0), (nt_random_state){(uint64_t)INT(1), (uint64_t)INT(2)}))
 ACTION(INTERNAL, "_manual_seed(int seed)", "Seeds the generator of every device.",
        nt_manual_seed((uint64_t)INT(0)))
-
-static void tell_of_draw(void *watcher, nt_generator *generator) {
-    PyObject *result = PyObject_CallFunction(watcher, "NN", PyLong_FromVoidPtr(generator),
-                                             from_handle(generator, "Generator"));
-    if (!result) fail_with_exception();
-    Py_XDECREF(result);
-}
-
-/* The thread's reference to its watcher comes back as the result. */
-static PyObject *swap_draw_watcher(PyObject *watcher) {
-    const nt_draw_hook old =
-        nt_set_draw_hook((nt_draw_hook){watcher ? tell_of_draw : NULL, Py_XNewRef(watcher)});
-    return old.run == tell_of_draw ? old.context : Py_NewRef(Py_None);
-}
-
-BINDING(INTERNAL, "_swap_draw_watcher(object? watcher) -> Any",
-        "Sets what gets the generator's address and handle before each of this thread's draws, "
-        "and returns the old one.",
-        swap_draw_watcher(OBJECT(0)))

@@ -34,6 +34,8 @@ def _fuses(tensors: Tensors, operands: dict[str, Any]) -> bool:
     """Whether foreach_update does the same: it records nothing, and does not broadcast."""
     if not tensors or _C.is_grad_enabled() or not all(x.is_floating_point() for x in tensors):
         return False
+    if _C._dual_levels():
+        return False
     shapes = [x.shape for x in tensors]
     return all(
         [getattr(item, "shape", None) for item in value] == shapes

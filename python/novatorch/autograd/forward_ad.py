@@ -1,18 +1,22 @@
-"""Forward-mode derivatives with dual tensors.
-
-A dual tensor is recorded like one that requires grad, and `unpack_dual` works out the tangent.
-"""
+"""Forward-mode derivatives. Every op on a dual tensor also computes the tangents of its results."""
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
-from novatorch.autograd._tangents import forward_mode, linearized, variable_for
+from novatorch.autograd.grad_mode import Mode
+
+__all__ = [
+    "UnpackedDualTensor",
+    "dual_level",
+    "enter_dual_level",
+    "exit_dual_level",
+    "make_dual",
+    "unpack_dual",
+]
 
 
 class UnpackedDualTensor(NamedTuple):
@@ -22,48 +26,48 @@ class UnpackedDualTensor(NamedTuple):
     tangent: Tensor | None
 
 
-class _Level(threading.local):
-    duals: list[Tensor] | None = None
-    tangents: list[Tensor]
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.levels: list[int] = []
 
 
-_level = _Level()
+_thread = _Thread()
 
 
-@contextlib.contextmanager
-def dual_level() -> Iterator[int]:
+def enter_dual_level() -> int:
+    """Opens a level, in which tensors can have tangents. Levels may be nested."""
+    _thread.levels.append(_C._dual_level_begin())
+    return _thread.levels[-1]
+
+
+def exit_dual_level(*, level: int | None = None) -> None:
+    """Ends the newest level, and drops its tangents."""
+    if not _thread.levels or level not in (None, _thread.levels[-1]):
+        raise RuntimeError("exit_dual_level: only the newest open level can be ended")
+    _thread.levels.pop()
+    _C._dual_level_end()
+
+
+class dual_level(Mode):
     """The block in which tensors have tangents."""
-    if _level.duals is not None:
-        raise RuntimeError("dual_level: these blocks cannot be nested; use func.jvp")
-    _level.duals, _level.tangents = [], []
-    try:
-        with forward_mode(_level.duals):
-            yield 0
-    finally:
-        _level.duals, _level.tangents = None, []
+
+    def __enter__(self) -> int:
+        return enter_dual_level()
+
+    def __exit__(self, *exception: object) -> None:
+        exit_dual_level()
 
 
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
-    """The tensor with a tangent, which passes to whatever is computed from it."""
-    if _level.duals is None or level:
+    """A view of the tensor with a tangent, which passes to whatever is computed from it."""
+    if not _thread.levels:
         raise RuntimeError("make_dual: call it inside `with dual_level():`")
-    if not _C.is_grad_enabled():
-        raise RuntimeError("make_dual: it needs gradients to be enabled; or use func.jvp")
-    if tangent.shape != tensor.shape:
-        raise RuntimeError(f"make_dual: got a tangent {tangent.shape} for a tensor {tensor.shape}")
-    _level.duals.append(variable_for(tensor))
-    _level.tangents.append(tangent)
-    return _level.duals[-1]
+    return _C._make_dual(tensor, tangent, _thread.levels[-1] if level is None else level)
 
 
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
-    """The value and the tangent, which is None if no dual tensor led to it."""
-    if not _level.duals or level or not tensor.requires_grad:
+    """A view without the tangent, and the tangent, which is None if no dual tensor led to it."""
+    if not _thread.levels:
         return UnpackedDualTensor(tensor, None)
-    duals, tangents = _level.duals, _level.tangents
-    if not _C._reaches_any([tensor], duals):
-        return UnpackedDualTensor(tensor, None)
-    fresh = [x for x in duals if x.is_leaf]
-    tracked = _C.is_grad_enabled() and _C._reaches_other_leaves([tensor, *tangents], fresh)
-    (tangent,) = linearized([tensor], duals)(tangents, tracked)
-    return UnpackedDualTensor(tensor if tracked else tensor.detach(), tangent)
+    level = _thread.levels[-1] if level is None else level
+    return UnpackedDualTensor(_C._primal_of(tensor, level), _C._tangent_of(tensor, level))

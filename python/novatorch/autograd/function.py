@@ -2,33 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from novatorch import _C
+from novatorch._core import _vmap
 from novatorch._core._overrides import class_overrides
 from novatorch._core._tensor import Tensor
 from novatorch.autograd.grad_mode import unrecorded
-
-
-class _Transposing(threading.local):
-    active = False
-
-
-_transposing = _Transposing()
-
-
-@contextlib.contextmanager
-def transposing() -> Iterator[None]:
-    """Marks a backward pass that will be differentiated to give forward-mode derivatives."""
-    outer, _transposing.active = _transposing.active, True
-    try:
-        yield
-    finally:
-        _transposing.active = outer
 
 
 class FunctionCtx:
@@ -37,6 +20,7 @@ class FunctionCtx:
     needs_input_grad: tuple[bool, ...] = ()
     _function: type[Function]
     _output_kinds: list[Any]
+    _forward_call: tuple[list[Tensor | None], list[Tensor | None]]  # inputs and outputs
     _to_save: Sequence[Tensor | None] = ()
     _saved: tuple[Tensor | None, ...] | None = None
     _for_forward: tuple[Tensor | None, ...] = ()
@@ -67,7 +51,7 @@ class FunctionCtx:
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
         """Keeps tensors for the `saved_tensors` of `jvp`."""
-        self._for_forward = tuple(None if x is None else x.detach() for x in tensors)
+        self._for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -75,6 +59,12 @@ class FunctionCtx:
         if self._saved is None and "_output_kinds" in vars(self):
             raise RuntimeError("saved_tensors: outside backward, read them from the grad_fn")
         return tuple(self._to_save) if self._saved is None else self._saved
+
+    @property
+    def saved_variables(self) -> tuple[Any, ...]:
+        """The old name of `saved_tensors`."""
+        warnings.warn("'saved_variables' is deprecated; use 'saved_tensors'", DeprecationWarning, 2)
+        return self.saved_tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Names the inputs that `forward` changed in place. It must return them."""
@@ -96,13 +86,25 @@ class FunctionCtx:
                 _C.zeros(**kind) if gradient is None and kind else gradient
                 for gradient, kind in zip(gradients, self._output_kinds, strict=True)
             )
-        if _transposing.active and self._function.jvp is not Function.jvp:
-            return list(_Transposed.apply(self, saved, *gradients))
-        results = _call_backward(self, gradients, saved)
-        if _transposing.active and any(x is not None and x.requires_grad for x in gradients):
-            for result, is_needed in zip(results, self.needs_input_grad, strict=True):
-                if is_needed and result is not None and not result.requires_grad:
-                    self._function.jvp(self)  # which raises, since there is none
+        return _call_backward(self, gradients, saved)
+
+    def _run_jvp(
+        self, tangents: tuple[Tensor | None, ...], recorded: tuple[Tensor | None, ...]
+    ) -> list[Tensor | None]:
+        inputs, outputs = self._forward_call
+        if self._materialize_grads:
+            tangents = tuple(
+                _C.zeros_like(x) if tangent is None and x is not None else tangent
+                for tangent, x in zip(tangents, inputs, strict=True)
+            )
+        standing = dict(zip(map(id, outputs), recorded, strict=True)) | {id(x): x for x in inputs}
+        saved = tuple(standing.get(id(x), x) for x in self._for_forward)
+        results = _call(self, self._function.jvp, tangents, saved)
+        if len(results) != len(outputs):
+            raise RuntimeError(
+                f"{self._function.__name__}.jvp returned {len(results)} tangents for "
+                f"{len(outputs)} outputs"
+            )
         return results
 
 
@@ -156,6 +158,9 @@ def _standing_for(result: Any, recorded: Tensor | None) -> Any:
 class Function:
     """An op with a gradient of your own: define static `forward` and `backward`, call `apply`."""
 
+    # PyTorch asks for this before it maps `forward` and `backward`. Here that is the default.
+    generate_vmap_rule = False
+
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise RuntimeError(f"a Function is not called; write {type(self).__name__}.apply(...)")
 
@@ -178,9 +183,13 @@ class Function:
     @staticmethod
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
         """Gets a tangent for each input, and returns one for each output."""
-        raise NotImplementedError(
-            f"forward mode needs {ctx._function.__name__} to have jvp, or a differentiable backward"
-        )
+        raise NotImplementedError(f"{ctx._function.__name__} must implement the jvp function")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        """Optional: `forward` for all the samples of `vmap`, which lie along `in_dims`. It returns
+        the output and its `out_dims`. It needs `setup_context`."""
+        raise NotImplementedError("this subclass of autograd.Function defines no vmap")
 
     @classmethod
     def _run_forward(
@@ -188,7 +197,10 @@ class Function:
     ) -> Any:
         if cls.setup_context is Function.setup_context:
             return cls.forward(context, *arguments, **keywords)
-        result = cls.forward(*arguments, **keywords)
+        if cls.vmap is not Function.vmap and (level := _vmap.newest_level(arguments)):
+            result = _vmap.call_rule(cls.vmap, level, arguments)
+        else:
+            result = cls.forward(*arguments, **keywords)
         cls.setup_context(context, arguments, result)
         return result
 
@@ -204,10 +216,14 @@ class Function:
         inputs = _tensors_among(arguments)
         context = FunctionCtx()
         context._function = cls
-        context.needs_input_grad = tuple(x is not None and x.requires_grad for x in inputs)
+        needs = [x is not None and x.requires_grad for x in inputs]
+        has_tangents, has_jvp = _C._has_tangent(inputs), cls.jvp is not Function.jvp
+        if has_tangents and not has_jvp:  # they come from `backward`
+            needs = [need or _C._has_tangent([x]) for need, x in zip(needs, inputs, strict=True)]
+        context.needs_input_grad = tuple(needs)
         with unrecorded():
             result = cls._run_forward(context, arguments, keywords)
-        if not (_C.is_grad_enabled() and any(context.needs_input_grad)):
+        if not (has_tangents or (_C.is_grad_enabled() and any(needs))):
             return result
 
         results = result if isinstance(result, tuple) else (result,)
@@ -219,23 +235,20 @@ class Function:
         marked = context._to_save, context._dirty, context._non_differentiable
         # The graph holds them from here on; the context would close a cycle through an output.
         context._to_save = context._dirty = context._non_differentiable = ()
-        recorded = _C._record_function(f"{cls.__name__}Backward", context, inputs, outputs, *marked)
+        context._forward_call, name = (inputs, outputs), f"{cls.__name__}Backward"
+        try:
+            recorded = _C._record_function(name, context, inputs, outputs, *marked, has_jvp)
+        finally:
+            context._forward_call, context._for_forward = ([], []), ()
         merged = tuple(map(_standing_for, results, recorded))
         return merged if isinstance(result, tuple) else merged[0]
 
 
-class _Transposed(Function):
-    """A Function's `backward` as a function of the gradients, whose own backward is its `jvp`."""
+class InplaceFunction(Function):
+    """An old base class for a Function that may work in place."""
 
-    @staticmethod
-    def forward(ctx: Any, original: FunctionCtx, saved: Any, *gradients: Any) -> Any:
-        ctx.original = original
-        return tuple(_call_backward(original, gradients, saved))
-
-    @staticmethod
-    def backward(ctx: Any, *tangents: Any) -> Any:
-        original = ctx.original
-        return None, None, *_call(original, original._function.jvp, tangents, original._for_forward)
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
 
 
 class _Undifferentiable(Function):

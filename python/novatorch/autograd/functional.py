@@ -1,6 +1,7 @@
 """Jacobians, Hessians and their products with vectors, for functions of tensors.
 
-With `strict`, a result that does not depend on an input is an error. `vectorize` is a hint.
+With `strict`, a result that does not depend on an input is an error. With `vectorize`, the
+passes for a whole Jacobian run as one, through vmap.
 """
 
 from __future__ import annotations
@@ -10,13 +11,15 @@ from typing import Any
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
-from novatorch.autograd._tangents import (
+from novatorch.autograd._jacobians import (
     Tensors,
     forward_blocks,
     linearized,
     pull_back,
     reverse_blocks,
     variable_for,
+    with_tangents,
+    zero_if_none,
 )
 from novatorch.autograd.grad_mode import enable_grad
 
@@ -88,21 +91,36 @@ def jacobian(
     value of y, or with "forward-mode" for each value of x."""
     if strategy not in ("reverse-mode", "forward-mode"):
         raise ValueError(f"jacobian: got {strategy!r}; pass 'reverse-mode' or 'forward-mode'")
-    result, variables = _evaluate(func, inputs, create_graph, strict)
-    outputs = _as_tuple(result)
-    by_output: Any = (
-        (reverse_blocks(y, variables, create_graph) for y in outputs)
-        if strategy == "reverse-mode"
-        else zip(*(forward_blocks(outputs, x, create_graph) for x in variables), strict=True)
-    )
-    return _like(result, [_like(inputs, blocks) for blocks in by_output])
+    if vectorize and strict:
+        raise RuntimeError("jacobian: strict=True and vectorize=True cannot be used together")
+    chunk_size = None if vectorize else 1
+    if strategy == "reverse-mode":
+        result, variables = _evaluate(func, inputs, create_graph, strict)
+        by_output = reverse_blocks(_as_tuple(result), variables, create_graph, chunk_size)
+        return _like(result, [_like(inputs, blocks) for blocks in by_output])
+    if strict:
+        raise RuntimeError("jacobian: strict=True needs strategy='reverse-mode'")
+
+    def outputs_of(*values: Tensor) -> Tensors:
+        nonlocal result
+        return _as_tuple(result := func(*values))
+
+    def push_forward(tangents: list[Tensor]) -> list[Tensor]:
+        outputs, found = with_tangents(outputs_of, _as_tuple(inputs), tangents)
+        return zero_if_none(found, outputs)
+
+    by_output = forward_blocks(push_forward, _as_tuple(inputs), chunk_size)
+    return _like(result, [_finished(_like(inputs, row), create_graph) for row in by_output])
 
 
 def _gradient_of(func: Function, inputs: Any, values: list[Tensor]) -> Function:
     """It also appends the function's value to `values`."""
 
     def gradient(*variables: Tensor) -> Any:
+        variables = tuple(map(variable_for, variables))
         values.append(func(*variables))
+        if not isinstance(values[-1], Tensor) or values[-1].numel() != 1:
+            raise RuntimeError("hessian: the function must return a tensor with one value")
         return _like(inputs, pull_back(values[-1:], variables, [None], True))
 
     return gradient

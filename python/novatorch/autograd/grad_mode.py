@@ -20,6 +20,7 @@ __all__ = [
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, which is slow to import
+ALL_LEVELS = 0xFF  # of forward mode, with a bit for each
 
 
 class Mode:
@@ -65,7 +66,6 @@ class Mode:
 
 class _Thread(threading.local):
     is_inference = False
-    no_grad_check: Any = None  # in forward mode, what looks at the ops that run under no_grad
 
 
 thread = _Thread()
@@ -73,8 +73,6 @@ thread = _Thread()
 
 class _GradMode(Mode):
     _enabled: bool
-    _passes_tangents = True
-    _check: Any = None
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         if arguments and callable(arguments[0]):  # a decorator with no parentheses
@@ -83,12 +81,8 @@ class _GradMode(Mode):
 
     def __enter__(self) -> None:
         self.prev = _C._set_grad_enabled(self._enabled)
-        if thread.no_grad_check and self.prev and self._passes_tangents and not self._enabled:
-            self._check = thread.no_grad_check.__enter__()
 
     def __exit__(self, *exception: object) -> None:
-        if self._check:
-            self._check = self._check.__exit__()
         _C._set_grad_enabled(self.prev)
 
 
@@ -101,7 +95,12 @@ class no_grad(_GradMode):
 class unrecorded(no_grad):
     """For the inside of a `Function`, which has its own rule for forward mode too."""
 
-    _passes_tangents = False
+    def __enter__(self) -> None:
+        self.prev, self._levels = _C._set_grad_enabled(False), _C._set_dual_levels(0)
+
+    def __exit__(self, *exception: object) -> None:
+        _C._set_dual_levels(self._levels)
+        _C._set_grad_enabled(self.prev)
 
 
 class enable_grad(_GradMode):
@@ -132,19 +131,20 @@ class set_grad_enabled(_GradMode):
 
 
 class inference_mode(_GradMode):
-    """Like no_grad. Unlike in PyTorch, its results may be used with autograd afterwards."""
-
-    _passes_tangents = False
+    """Like no_grad, and it stops tangents too. Unlike in PyTorch, its results may be used with
+    autograd afterwards."""
 
     def __init__(self, mode: bool = True) -> None:
         self._enabled = not mode
 
     def __enter__(self) -> None:
         super().__enter__()
+        self._levels = _C._set_dual_levels(ALL_LEVELS if self._enabled else 0)
         self._outer, thread.is_inference = thread.is_inference, not self._enabled
 
     def __exit__(self, *exception: object) -> None:
         thread.is_inference = self._outer
+        _C._set_dual_levels(self._levels)
         super().__exit__()
 
 

@@ -126,6 +126,13 @@ class GradientEdge(NamedTuple):
     output_nr: int
 
 
+def standing_for(edge: GradientEdge) -> Tensor:
+    """A tensor whose gradient arrives at the edge."""
+    if isinstance(edge.node, AccumulateGrad):
+        return edge.node.variable
+    return _C._node_output(edge.node, edge.output_nr)
+
+
 def get_gradient_edge(tensor: Tensor) -> GradientEdge:
     if not tensor.requires_grad:
         raise RuntimeError("get_gradient_edge: the tensor does not require grad")

@@ -8,8 +8,10 @@ from typing import Any
 from novatorch import _C
 from novatorch._core._overrides import overridable
 from novatorch._core._tensor import Tensor
+from novatorch._core._vmap import Mapping
+from novatorch.autograd.graph import GradientEdge, standing_for
 
-Tensors = Tensor | Iterable[Tensor]
+Tensors = Tensor | GradientEdge | Iterable[Tensor | GradientEdge]
 Gradients = Tensor | Iterable[Tensor | None] | None
 
 # The profiler sets it, to log the loss. It gets the root of each pass that has just one.
@@ -19,9 +21,10 @@ after_backward: Callable[[Tensor], None] | None = None
 def _as_list(tensors: Any) -> list[Any]:
     if isinstance(tensors, Tensor):
         return [tensors]
-    return (
-        [] if tensors is None else list(tensors.values() if isinstance(tensors, dict) else tensors)
-    )
+    if isinstance(tensors, GradientEdge):
+        tensors = [tensors]
+    given = () if tensors is None else tensors.values() if isinstance(tensors, dict) else tensors
+    return [standing_for(x) if type(x) is GradientEdge else x for x in given]
 
 
 def _keeps_graph(retain_graph: bool | None, create_graph: bool) -> bool:
@@ -63,8 +66,8 @@ def grad(
     """The gradient of `outputs` for each of `inputs`. It changes no `grad`.
 
     An input that they do not depend on is an error, unless `allow_unused` gives None for it or
-    `materialize_grads` gives zeros. With `is_grads_batched`, each slice of `grad_outputs` along
-    its first dimension takes a pass, and the results are stacked.
+    `materialize_grads` gives zeros. With `is_grads_batched`, the pass is mapped over the first
+    dimension of `grad_outputs`.
     """
     if isinstance(inputs, dict):
         options = retain_graph, create_graph, only_inputs, allow_unused, is_grads_batched
@@ -77,8 +80,8 @@ def grad(
     targets, keep = _as_list(inputs), _keeps_graph(retain_graph, create_graph)
     roots, seeds = _as_list(outputs), _as_list(grad_outputs)
 
-    def one_pass(given: Iterable[Any], keeps: bool) -> tuple[Any, ...]:
-        gradients = _C._gradients(roots, list(given), targets, keeps, bool(create_graph))
+    def one_pass(given: list[Any]) -> tuple[Any, ...]:
+        gradients = _C._gradients(roots, given, targets, keep, bool(create_graph))
         if materialize_grads:
             pairs = zip(gradients, targets, strict=True)
             return tuple(
@@ -93,12 +96,12 @@ def grad(
         return gradients
 
     if not is_grads_batched:
-        return one_pass(seeds, keep)
+        return one_pass(seeds)
     counts = {0 if seed is None or seed.ndim == 0 else len(seed) for seed in seeds}
     if len(counts) != 1 or 0 in counts:
         raise RuntimeError(
             "grad: with is_grads_batched, give all grad_outputs a first dimension of one size"
         )
-    *earlier, last = zip(*seeds, strict=True)
-    passes = [*(one_pass(given, True) for given in earlier), one_pass(last, keep)]
-    return tuple(None if rows[0] is None else _C.stack(rows) for rows in zip(*passes, strict=True))
+    with Mapping(counts.pop()) as mapping:
+        gradients = one_pass([mapping.hide(seed) for seed in seeds])
+        return tuple(None if found is None else mapping.expose(found) for found in gradients)

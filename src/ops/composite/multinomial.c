@@ -26,7 +26,7 @@ static void check_weights(nt_tensor *weights) {
     nt_tensor *sound = nt_evaluate(
         "least >= 0 && most > 0 && isfinite(most)", "least most",
         NT_LIST(nt_amin(weights, NT_INTS(1), false), nt_amax(weights, NT_INTS(1), false)));
-    if (nt_item(nt_all(sound, NT_NO_INTS, false)) == 0)
+    if (nt_item(nt_all(nt_all_samples(sound), NT_NO_INTS, false)) == 0)
         nt_fail(NT_ERROR_RUNTIME, "multinomial: the probability tensor contains inf, nan or an "
                                   "element < 0, or a row of zeros alone");
 }
