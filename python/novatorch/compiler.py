@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from novatorch import _C
+from novatorch.jit import is_tracing
 from novatorch.nn.modules.module import Module
 
 _MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
@@ -199,7 +200,8 @@ def cudagraph_mark_step_begin() -> None:
 
 
 assume_constant_result = allow_in_graph
-is_dynamo_compiling = is_exporting = is_compiling
+is_dynamo_compiling = is_compiling
+is_exporting = is_tracing
 
 if os.environ.get("NOVATORCH_COMPILE") == "1":
     _compile_outermost_modules()

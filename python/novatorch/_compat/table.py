@@ -112,14 +112,13 @@ TABLE: dict[str, Row] = {
         "triton": SimpleNamespace(cudagraphs=False, unique_kernel_names=True),
     },
     # Tracing and export.
-    "export": placeholders("Dim ExportedProgram export"),
+    "export": placeholders("ExportedProgram"),
     "fx": {
         "wrap": jit.script,
         **placeholders("Graph GraphModule Node Proxy Tracer symbolic_trace"),
     },
     "fx._symbolic_trace": {"is_fx_tracing": never},
     "jit": {"script_if_tracing": jit.script, **placeholders("ScriptFunction")},
-    "onnx": {"is_in_onnx_export": never},
     "utils.cpp_extension": placeholders("load load_inline"),
     "utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
     # Other makers' accelerators.

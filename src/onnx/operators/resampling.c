@@ -209,7 +209,18 @@ static nt_tensor *affine_grid(nt_onnx_call *call) {
     return grid;
 }
 
+static nt_tensor *grid_sample(nt_onnx_call *call) {
+    static const nt_interpolate_mode modes[] = {NT_INTERPOLATE_LINEAR, NT_INTERPOLATE_LINEAR,
+                                                NT_INTERPOLATE_NEAREST, NT_INTERPOLATE_CUBIC,
+                                                NT_INTERPOLATE_CUBIC};
+    return nt_grid_sample(IN(0), IN(1), modes[CHOICE("mode")],
+                          (nt_grid_padding)CHOICE("padding_mode"), INT("align_corners", 0));
+}
+
 const nt_onnx_operator nt_onnx_resampling[] = {
+    OPERATOR(GridSample, grid_sample, "tt",
+             "mode=linear|bilinear|nearest|cubic|bicubic padding_mode=zeros|border|reflection "
+             "align_corners"),
     OPERATOR(
         Resize, resize, "t|hhh",
         "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
