@@ -5,7 +5,9 @@
  *
  * The files are safetensors, with the names of the model's inputs and outputs. Without --inputs,
  * floats are random and integers 1, and a size that may vary is 1 unless it is given, as in
- * batch=8. DTYPE is float16 or bfloat16. --repeat times so many more runs. */
+ * batch=8. DTYPE is float16 or bfloat16. --repeat times so many more runs.
+ *
+ * With the folder MODEL.onnx.kernels that `novatorch deploy` writes, it needs only the driver. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -131,6 +133,9 @@ int main(int argc, char **argv) {
     }
     const nt_scope scope = nt_scope_begin();
     const settings s = read_settings(argc, argv);
+    char kernels[FILENAME_MAX];
+    snprintf(kernels, sizeof kernels, "%s.kernels", argv[1]);
+    nt_use_kernels(kernels);
     const nt_device device = nt_best_device();
     nt_manual_seed(0);
     nt_set_grad_enabled(false);

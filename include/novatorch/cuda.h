@@ -79,5 +79,12 @@ NT_API int64_t nt_kernel_cache_clear(void);
 /* Copies every kernel into `folder`, which it creates, and returns how many. A program that finds
  * that folder in NOVATORCH_KERNELS needs nothing of CUDA but the driver. */
 NT_API int64_t nt_kernel_cache_export(const char *folder);
+/* Takes kernels from `folder`, as NOVATORCH_KERNELS does, which goes before it. Call it before
+ * anything looks for a GPU. False, with no error, if there is no such folder. */
+NT_API bool nt_use_kernels(const char *folder);
+/* In place of its GPUs, the process gets ones of this compute capability, such as 86, one for each
+ * number of multiprocessors. Their kernels are compiled and cached but never run, so reading a
+ * value is an error. Call it before anything looks for a GPU. */
+NT_API void nt_cuda_dry_run(int capability, nt_ints processors);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/map.h"
 #include "base/system.h"
+#include "cuda/runtime/cache.h"
 #include "graph/rewrite.h"
 
 enum { MAX_PLANS = 64, MAX_BYTES = 64 << 20, REMEMBERED_MISSES = 1024 };
@@ -73,7 +74,9 @@ static nt_plan *look_up(const nt_recorded *ops, uint64_t hash, bool *worth_plann
             put_last(found = take_out(i));
     }
     uint64_t *missed = &cache.missed[hash % REMEMBERED_MISSES];
-    cache.misses_in_a_row = found ? 0 : cache.misses_in_a_row + (cache.misses_in_a_row <= PATIENCE);
+    cache.misses_in_a_row = found || nt_cache_is_bundle()
+                                ? 0
+                                : cache.misses_in_a_row + (cache.misses_in_a_row <= PATIENCE);
     *worth_planning = cache.misses_in_a_row <= PATIENCE || *missed == hash;
     if (!found) *missed = hash;
     nt_retain(found);

@@ -95,3 +95,6 @@ BINDING(INTERNAL, "_kernel_cache_stats() -> tuple[str | None, tuple[int, ...]]",
 BINDING(INTERNAL, "_kernel_cache_clear() -> int", "Empties the cache.", nt_kernel_cache_clear())
 BINDING(INTERNAL, "_kernel_cache_export(object folder) -> int", "Copies its kernels to a folder.",
         export_cache(OBJECT(0)))
+ACTION(INTERNAL, "_cuda_dry_run(int capability, int[] processors)",
+       "Gives the process GPUs that compile their kernels and run nothing.",
+       nt_cuda_dry_run((int)INT(0), INTS(1)))

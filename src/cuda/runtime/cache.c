@@ -12,6 +12,7 @@
 #include "base/map.h"
 #include "base/object.h"
 #include "base/system.h"
+#include "cuda/runtime/driver.h"
 #include "novatorch/cuda.h"
 
 #define SUFFIX ".kernel"
@@ -31,6 +32,8 @@ static const char *const counter_files[COUNTER_COUNT] = {"hits.count", "misses.c
 
 static struct {
     char folder[NT_PATH_BYTES]; /* empty if there is none */
+    char exported[NT_PATH_BYTES];
+    atomic_bool is_bundle;
     int64_t max_entries, max_bytes, max_days;
     atomic_llong counts[COUNTER_COUNT];
     nt_mutex trimming;
@@ -79,13 +82,40 @@ static bool has_folder(void) {
 
 const char *nt_cache_folder(void) { return has_folder() ? cache.folder : NULL; }
 
-const char *nt_cache_exported_folder(void) { return nt_env("NOVATORCH_KERNELS"); }
+bool nt_use_kernels(const char *folder) {
+    if (nt_failed() || !folder || strlen(folder) >= NT_PATH_BYTES ||
+        !nt_file_status_of(folder).is_folder)
+        return false;
+    if (nt_driver_was_sought())
+        return nt_fail(NT_ERROR_RUNTIME, "use_kernels: call it before anything looks for a GPU");
+    memcpy(cache.exported, folder, strlen(folder) + 1);
+    return true;
+}
+
+const char *nt_cache_exported_folder(void) {
+    const char *named = nt_env("NOVATORCH_KERNELS");
+    return named ? named : cache.exported[0] ? cache.exported : NULL;
+}
 
 static file_path path_in(const char *folder, const char *name) {
     file_path path;
     snprintf(path.str, sizeof path.str, "%s/%s", folder, name);
     return path;
 }
+
+int nt_cache_processors_for(const nt_target *target, int own) {
+    const char *exported = nt_nvrtc_problem() ? nt_cache_exported_folder() : NULL;
+    for (int count = own; exported && count > 0; count--) {
+        char name[NAME_BYTES];
+        snprintf(name, sizeof name, "%s-%d.card", target->name, count);
+        if (!nt_file_status_of(path_in(exported, name).str).exists) continue;
+        cache.is_bundle = true;
+        return count;
+    }
+    return own;
+}
+
+bool nt_cache_is_bundle(void) { return cache.is_bundle; }
 
 /* `version` is 0 for an exported entry. */
 static file_path entry_path(const char *folder, nt_digest digest, const nt_target *target,

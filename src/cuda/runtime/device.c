@@ -39,12 +39,11 @@ static int chosen_capability(void) {
     return value >= NT_OLDEST_SM ? (int)value : -1;
 }
 
-/* What one block may have on real cards of an older capability. */
-static int64_t shared_bytes_of(int capability) {
-    const int64_t kilobytes = capability < 80    ? 64
-                              : capability == 80 ? 163
-                              : capability < 90  ? 99
-                                                 : 227;
+int64_t nt_shared_bytes_of(int capability) {
+    const int64_t kilobytes = capability < 80                        ? 64
+                              : capability == 80                     ? 163
+                              : capability < 90 || capability >= 120 ? 99
+                                                                     : 227;
     return kilobytes * 1024;
 }
 
@@ -61,7 +60,7 @@ static void describe_card(nt_card *card, int index, int chosen) {
     properties->major = (lowered ? chosen : card->capability) / 10;
     properties->minor = (lowered ? chosen : card->capability) % 10;
     int64_t shared_bytes = attribute(card, NT_CU_BLOCK_SHARED_BYTES);
-    if (lowered) shared_bytes = nt_min64(shared_bytes, shared_bytes_of(chosen));
+    if (lowered) shared_bytes = nt_min64(shared_bytes, nt_shared_bytes_of(chosen));
     card->facts = (nt_cuda_device){
         .index = index, .processors = properties->processors, .shared_bytes = (size_t)shared_bytes};
 }

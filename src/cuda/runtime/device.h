@@ -27,6 +27,8 @@ nt_card *nt_card_at(int index);
 nt_card *nt_card_enter(int index);
 /* For releases: makes a card that was entered before current, whatever the thread's error. */
 bool nt_card_enter_quietly(int index);
+/* What one block may have on real cards of that capability. */
+int64_t nt_shared_bytes_of(int capability);
 nt_gpu_peaks nt_card_peaks(int index);
 nt_targets nt_card_targets(const nt_card *card);
 /* Turns a bad index that a kernel has reported into the thread's error. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/host.h"
+#include "cuda/runtime/dry_driver.h"
 #include "novatorch/cuda.h"
 
 #define NVIDIA_PCI_VENDOR 0x10de
@@ -15,7 +16,7 @@ static struct {
     int version;
     bool saw_card; /* though perhaps one that cannot be used */
     unsigned generation;
-    atomic_bool is_initialized;
+    atomic_bool was_sought, is_initialized;
     atomic_int fatal; /* a CUresult */
     char problem[1024];
 } driver;
@@ -68,7 +69,13 @@ static bool open_library(void) {
 
 static void start(void) {
     driver.generation = nt_fork_generation();
-    if (!open_library()) return;
+    driver.was_sought = true;
+    if (nt_is_dry_run()) {
+        nt_cu = nt_dry_driver_calls();
+        driver.version = NT_DRY_DRIVER_VERSION;
+    } else if (!open_library()) {
+        return;
+    }
     const int result = nt_cu.cuInit(0);
     driver.is_initialized = result == NT_CU_SUCCESS;
     driver.saw_card = result != NT_CU_NO_DEVICE && result != NT_CU_STUB_LIBRARY;
@@ -83,6 +90,8 @@ static void start(void) {
                     "and reboot if the driver was just updated",
                     describe(result), result);
 }
+
+bool nt_driver_was_sought(void) { return driver.was_sought; }
 
 bool nt_cuda_is_initialized(void) { return driver.is_initialized; }
 
@@ -112,7 +121,8 @@ int nt_driver_version(void) {
 }
 
 nt_symbol nt_driver_symbol(const char *name) {
-    return nt_driver_problem() ? NULL : nt_library_symbol(driver.library, name);
+    if (nt_driver_problem()) return NULL;
+    return nt_is_dry_run() ? nt_dry_driver_symbol(name) : nt_library_symbol(driver.library, name);
 }
 
 /* Those after which, by the driver's documentation, the process must be started anew. */

@@ -168,6 +168,8 @@ extern nt_driver_calls nt_cu;
 
 /* Starts the driver, the first time. NULL if it works; otherwise cause and cure. Sets no error. */
 const char *nt_driver_problem(void);
+/* Whether nt_driver_problem has been called. */
+bool nt_driver_was_sought(void);
 /* Whether the driver's trouble is only that the machine has no NVIDIA card, or hides it. */
 bool nt_driver_lacks_card(void);
 /* The newest CUDA that the driver runs; 0 if there is no driver. */

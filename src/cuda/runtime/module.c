@@ -65,7 +65,8 @@ static void fail_to_load(int result, const char *label, const nt_target *target)
         nt_fail(NT_ERROR_DEVICE,
                 "the kernel %s for %s is not among those exported to '%s'. Run this program, with "
                 "the same shapes, dtypes and novatorch, on such a GPU with NVRTC, and repeat "
-                "`novatorch cache export`. It cannot be compiled here: %s",
+                "`novatorch cache export`, or give `novatorch deploy` this architecture and these "
+                "sizes. It cannot be compiled here: %s",
                 label, target->name, nt_cache_exported_folder(), nt_nvrtc_problem());
 }
 
@@ -87,6 +88,7 @@ static void set_target(nt_card *card, const nt_target *target, bool has_nvrtc_13
     if (!card->has_target) {
         card->target = *target;
         card->facts.sm = target->sm;
+        card->facts.processors = nt_cache_processors_for(target, card->facts.processors);
         card->facts.has_wgmma = target->has_wgmma;
         card->facts.has_nvrtc_13 = has_nvrtc_13;
         card->has_target = true;
