@@ -20,6 +20,11 @@ static int pixels_of_block(const nt_conv_blocks *blocks) {
     return (int)nt_min64(pixels, nt_ceil_div(MOST_TERMS, blocks->terms));
 }
 
+/* A last block of a few pixels would pack all the weights again, so the others share them. */
+static int evened(int pixels, int total) {
+    return (int)nt_ceil_div(total, nt_max64(1, ((int64_t)total + pixels / 2) / pixels));
+}
+
 nt_conv_blocks nt_conv_blocks_of(const nt_conv *conv) {
     const nt_conv_shape *shape = &conv->shape;
     nt_conv_blocks blocks = {
@@ -29,7 +34,7 @@ nt_conv_blocks nt_conv_blocks_of(const nt_conv *conv) {
             .depthwise = true, .groups = 1, .channels = shape->groups, .filters = shape->groups};
     blocks.terms = (int64_t)conv->taps * blocks.channels;
     blocks.weights = (int64_t)shape->groups * shape->filters * conv->taps * shape->channels;
-    blocks.pixels = (int)nt_min64(pixels_of_block(&blocks), conv->y_pixels);
+    blocks.pixels = evened(pixels_of_block(&blocks), conv->y_pixels);
     blocks.images = (int)nt_max64(1, blocks.pixels / (conv->y_pixels / shape->batch));
     const int64_t affordable = MOST_PARTIAL_WEIGHTS / blocks.weights;
     blocks.splits = affordable < LEAST_SPLITS ? 1

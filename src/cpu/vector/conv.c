@@ -116,6 +116,14 @@ static void multiply_depthwise(const job *j, real *terms, real *weights, real *y
     }
 }
 
+/* Whether each window is one pixel, and the next window the next pixel. */
+static bool is_pointwise(const job *j) {
+    bool is = j->conv.taps == 1 && !j->blocks.depthwise;
+    for (const nt_conv_axis *axis = j->conv.shape.axes; axis < j->conv.shape.axes + 3; axis++)
+        is &= axis->stride == 1 && axis->padding == 0 && axis->x == axis->y;
+    return is;
+}
+
 /* An item is a block of pixels of a group. */
 static void forward_items(const void *context, nt_share share) {
     const job *j = context;
@@ -129,14 +137,20 @@ static void forward_items(const void *context, nt_share share) {
         if (started)
             start_pixels(y, count, y_pitch(j), bias_of(j, (int64_t)group * blocks->filters),
                          blocks->filters);
-        gather_windows(j, share.scratch, group, pixel, count);
+        nt_tile windows = {share.scratch, blocks->terms, 1};
+        if (is_pointwise(j)) {
+            windows.down *= blocks->groups;
+            windows.data = (real *)j->conv.x + pixel * windows.down + group * blocks->terms;
+        } else {
+            gather_windows(j, share.scratch, group, pixel, count);
+        }
         if (blocks->depthwise) multiply_depthwise(j, share.scratch, j->workspace, y, count);
         else
             nt_cpu_gemm(&(nt_gemm){NT_REAL,
                                    count,
                                    blocks->filters,
                                    blocks->terms,
-                                   {share.scratch, blocks->terms, 1},
+                                   windows,
                                    {weights_of(j, group), 1, blocks->terms},
                                    y,
                                    y_pitch(j),

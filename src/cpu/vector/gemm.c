@@ -131,8 +131,9 @@ static NT_NO_INLINE void multiply_packed_block(tile t, nt_tile b, int64_t rows, 
 
 static void multiply_in_blocks(const nt_gemm *p) {
     const bool pack = p->a.across > 1 && p->n > 2 * PANEL_COLUMNS;
-    for (int64_t row = 0; row < p->m; row += BLOCK_ROWS) {
-        const int64_t rows = nt_min64(BLOCK_ROWS, p->m - row);
+    for (int64_t row = 0, rows = 0; row < p->m; row += rows) {
+        /* Each block packs b, which a last one of a few rows would not repay. */
+        rows = p->m - row <= BLOCK_ROWS + (pack ? 0 : BLOCK_ROWS / 2) ? p->m - row : BLOCK_ROWS;
         for (int64_t start = 0; start < p->k; start += BLOCK_DEPTH) {
             const nt_tile b = {(real *)p->b.data + start * p->b.down, p->b.down, p->b.across};
             const tile t = {.depth = nt_min64(BLOCK_DEPTH, p->k - start),
