@@ -62,10 +62,16 @@ static void insertion_sort(records row, int64_t length) {
     }
 }
 
+/* Turns zeros into the place of the first key with each digit. */
+static void count_digits(int64_t next[DIGITS + 1], const uint64_t *keys, int64_t length,
+                         int shift) {
+    for (int64_t i = 0; i < length; i++) next[(keys[i] >> shift) % DIGITS + 1]++;
+    for (int digit = 1; digit < DIGITS; digit++) next[digit] += next[digit - 1];
+}
+
 static void distribute(records to, records from, int64_t length, int shift) {
     int64_t next[DIGITS + 1] = {0};
-    for (int64_t i = 0; i < length; i++) next[(from.keys[i] >> shift) % DIGITS + 1]++;
-    for (int digit = 1; digit < DIGITS; digit++) next[digit] += next[digit - 1];
+    count_digits(next, from.keys, length, shift);
     for (int64_t i = 0; i < length; i++) {
         const int64_t place = next[(from.keys[i] >> shift) % DIGITS]++;
         to.keys[place] = from.keys[i];
@@ -96,11 +102,39 @@ static records sort_records(records row, records spare, int64_t length) {
     return row;
 }
 
+/* The usual case: the bits in which keys differ, above `lowest`, leave room for a position in the
+ * same word. That halves the memory and its traffic. The words end up as positions. */
+static void sort_packed(uint64_t *words, uint64_t *spare, int64_t length, uint64_t varying,
+                        int lowest, int position_bits) {
+    uint64_t *from = words, *to = spare;
+    for (int64_t i = 0; i < length; i++)
+        words[i] = words[i] >> lowest << position_bits | (uint64_t)i;
+    varying = varying >> lowest << position_bits;
+    for (int shift = position_bits; shift < 64; shift += 8) {
+        if ((varying >> shift) % DIGITS == 0) continue;
+        int64_t next[DIGITS + 1] = {0};
+        count_digits(next, from, length, shift);
+        for (int64_t i = 0; i < length; i++) to[next[(from[i] >> shift) % DIGITS]++] = from[i];
+        uint64_t *const sorted = to;
+        to = from, from = sorted;
+    }
+    for (int64_t i = 0; i < length; i++) words[i] = from[i] & (((uint64_t)1 << position_bits) - 1);
+}
+
 /* Returns the sorted positions. With as much room as `out` has, those need no scratch. */
 static const int64_t *sort_all(const line *l, uint64_t *scratch, int64_t *out, int64_t count) {
     const int64_t length = l->length;
-    const records row = {scratch, count == length ? out : (int64_t *)scratch + 3 * length};
-    make_keys(row.keys, l, 0, length);
+    uint64_t *keys = count == length ? (uint64_t *)out : scratch + 3 * length;
+    make_keys(keys, l, 0, length);
+    const uint64_t varying = varying_bits(keys, length);
+    int lowest = 0, position_bits = 1;
+    while (length > SHORT_ROW && lowest < 63 && !(varying >> lowest & 1)) lowest++;
+    while (length >> position_bits) position_bits++;
+    if (length > SHORT_ROW && varying >> lowest >> (64 - position_bits) == 0) {
+        sort_packed(keys, scratch, length, varying, lowest, position_bits);
+        return (const int64_t *)keys;
+    }
+    const records row = {keys, (int64_t *)scratch};
     for (int64_t i = 0; i < length; i++) row.positions[i] = i;
     return sort_records(row, (records){scratch + length, (int64_t *)scratch + 2 * length}, length)
         .positions;

@@ -116,12 +116,11 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
         raise ValueError("Only tensors with 2 or more dimensions are supported")
     if tensor.numel() == 0 or tensor.device.type == "meta":
         return tensor
-    draws = normal_(
-        tensor.new_empty(tensor.shape, dtype=novatorch.float64), generator=generator
-    ).flatten(1)
+    dtype = novatorch.promote_types(tensor.dtype, novatorch.float32)
+    draws = normal_(tensor.new_empty(tensor.shape, dtype=dtype), generator=generator).flatten(1)
     is_wide = draws.shape[0] < draws.shape[1]
     q, r = novatorch.linalg.qr(draws.t() if is_wide else draws)
-    q = q * r.diagonal().sign() * gain  # without these signs the distribution is not uniform
+    q *= r.diagonal().sign() * gain  # without these signs the distribution is not uniform
     tensor.detach().copy_((q.t() if is_wide else q).reshape(tensor.shape))
     return tensor
 
