@@ -148,6 +148,14 @@ def test_collation_matches_pytorch(torch):
     assert data.default_convert({"x": numpy.ones(2, "int16")})["x"].dtype == novatorch.int16
 
 
+def test_a_program_adds_a_type_to_the_collation(monkeypatch):
+    from novatorch.utils.data._utils.collate import default_collate_fn_map
+
+    monkeypatch.setitem(default_collate_fn_map, set, lambda batch, **_: set().union(*batch))
+    batch = data.default_collate([{"tags": {1}, "x": 1}, {"tags": {2}, "x": 2}])
+    assert batch["tags"] == {1, 2} and batch["x"].tolist() == [1, 2]
+
+
 def test_items_that_do_not_collate_are_explained():
     for ragged in (
         [novatorch.ones(2), novatorch.ones(3)],

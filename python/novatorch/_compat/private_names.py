@@ -14,7 +14,7 @@ from novatorch._core import _printing
 Message = Callable[[], object] | None
 
 
-def check_with(error_type: type[Exception], cond: object, message: Message) -> None:
+def check_with(error_type: type[Exception], cond: object, message: Message = None) -> None:
     if not cond:
         raise error_type(str(message()) if message else "Expected cond to be True, but got False.")
 
@@ -63,12 +63,6 @@ def typename(value: Any) -> str:
         return str(value.type())
     named = value if hasattr(value, "__qualname__") else type(value)
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
-
-
-def get_deterministic_debug_mode() -> int:
-    if not novatorch.are_deterministic_algorithms_enabled():
-        return 0
-    return 1 if novatorch.is_deterministic_algorithms_warn_only_enabled() else 2
 
 
 def get_accelerator(check: bool = False) -> novatorch.device:

@@ -6,8 +6,10 @@ is not found. Add a placeholder only for a name that a library needs in order to
 call `isinstance`: where a library tests for a name, a placeholder would mislead it.
 """
 
+import re
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +22,7 @@ from novatorch.distributed import _group, fsdp, tensor
 from novatorch.distributed.fsdp import api as fsdp_api
 from novatorch.distributed.tensor.experimental import implicit_replication
 from novatorch.nn.parallel.distributed import Reducer, sync_module_states
+from novatorch.utils.data import _collate
 
 Row = dict[str, Any]
 
@@ -47,6 +50,10 @@ TABLE: dict[str, Row] = {
     "": {
         "_assert_scalar": private.check,
         "_check": private.check,
+        "_check_index": partial(private.check_with, IndexError),
+        "_check_not_implemented": partial(private.check_with, NotImplementedError),
+        "_check_type": partial(private.check_with, TypeError),
+        "_check_value": partial(private.check_with, ValueError),
         "_check_tensor_all": private.check_tensor_all,
         "_check_tensor_all_with": private.check_tensor_all_with,
         "_check_with": private.check_with,
@@ -63,12 +70,16 @@ TABLE: dict[str, Row] = {
         "sym_min": min,
         **placeholders("PyTorchFileReader SymBool SymFloat SymInt"),
         # Libraries list these dtypes in their tables.
-        **placeholders("uint1 uint2 uint3 uint4 uint5 uint6 uint7"),
+        **placeholders("chalf complex32 uint1 uint2 uint3 uint4 uint5 uint6 uint7"),
     },
     "_C": {
         "_distributed_c10d": SimpleNamespace(Reducer=Reducer),
         # The transforms of `func` hand plain tensors to a function.
-        "_functorch": SimpleNamespace(is_functorch_wrapped_tensor=never),
+        "_functorch": SimpleNamespace(
+            is_functorch_wrapped_tensor=never, is_legacy_batchedtensor=never
+        ),
+        "_are_functorch_transforms_active": never,
+        "_len_torch_dispatch_stack": lambda: 0,
         "_get_accelerator": private.get_accelerator,
         "_get_privateuse1_backend_name": lambda: "privateuseone",
         "_get_tracing_state": lambda: None,
@@ -79,6 +90,8 @@ TABLE: dict[str, Row] = {
         **placeholders("Graph Value"),
     },
     "backends.cpu": borrowed(private, "get_cpu_capability"),
+    "_tensor": borrowed(novatorch, "Tensor"),
+    "serialization": {"DEFAULT_PROTOCOL": 2},
     "_tensor_str": {"printoptions": private.printoptions},
     "_utils": {
         "_element_size": lambda dtype: dtype.itemsize,
@@ -164,6 +177,13 @@ TABLE: dict[str, Row] = {
     "distributed._tensor": borrowed(tensor, " ".join(tensor.__all__)),
     "distributed._tensor.experimental": {"implicit_replication": implicit_replication},
     "distributed": dict.fromkeys(["is_ucc_available", "is_xccl_available"], never),
+    "utils.data._utils.collate": borrowed(
+        _collate, "collate default_collate default_collate_fn_map default_convert"
+    )
+    | {
+        "collate_tensor_fn": _collate.default_collate_fn_map[novatorch.Tensor],
+        "np_str_obj_array_pattern": re.compile("[SaUO]"),
+    },
     # Our loader has one kind of iterator, and no data pipes.
     "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
     "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),
