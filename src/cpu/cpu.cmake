@@ -62,5 +62,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT NOVATORCH_SAN
   add_cpu_variant(avx2 vector_sources -mavx2 -mfma)
   add_cpu_variant(avx512 vector_sources -mavx2 -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq
     -mprefer-vector-width=512)
+  # The baseline build of a file has the function that chooses among its variants.
+  target_compile_definitions(novatorch_baseline PRIVATE NT_X86_VARIANTS)
   target_compile_definitions(novatorch_core PRIVATE NT_X86_VARIANTS)
 endif()
