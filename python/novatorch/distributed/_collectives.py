@@ -71,8 +71,9 @@ def for_members(collective: Collective) -> Collective:
 
 @for_members
 def barrier(group: Group = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
-    """Wait for every rank."""
-    token = novatorch.zeros(1, device=f"cuda:{device_ids[0]}" if device_ids else "cpu")
+    """Wait for every rank. `device_ids` tells NCCL which GPU is this rank's."""
+    on_gpu = device_ids and novatorch.cuda.is_available()
+    token = novatorch.zeros(1, device=f"cuda:{device_ids[0]}" if on_gpu else "cpu")
     return _begun(_C._all_reduce(chosen(group), token, "MAX"), async_op, token.item)
 
 
