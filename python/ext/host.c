@@ -60,7 +60,6 @@ static PyObject *exception_class(nt_error_kind kind) {
     case NT_ERROR_TYPE: return PyExc_TypeError;
     case NT_ERROR_INDEX: return out_of_range_error;
     case NT_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
-    case NT_ERROR_MEMORY: return out_of_memory_error;
     case NT_ERROR_IO: return PyExc_OSError;
     default: return PyExc_RuntimeError;
     }
@@ -77,6 +76,22 @@ static void raise_compile_error(PyObject *message) {
     Py_XDECREF(module);
 }
 
+/* If there is too little memory even for that, the message stays as it is. */
+static void raise_out_of_memory(PyObject *message) {
+    static _Thread_local bool is_reporting;
+    PyObject *module = NULL, *longer = NULL;
+    if (!is_reporting) {
+        is_reporting = true;
+        module = PyImport_ImportModule("novatorch._core._memory_report");
+        longer = module ? PyObject_CallMethod(module, "with_holders", "O", message) : NULL;
+        is_reporting = false;
+    }
+    PyErr_Clear();
+    PyErr_SetObject(out_of_memory_error, longer ? longer : message);
+    Py_XDECREF(longer);
+    Py_XDECREF(module);
+}
+
 /* An exception that is already set came first, from a callback or a conversion. */
 static void raise_sticky_error(void) {
     const nt_error_kind kind = nt_error();
@@ -85,6 +100,7 @@ static void raise_sticky_error(void) {
     PyObject *message = PyErr_Occurred() ? NULL : from_text(nt_error_message());
     nt_error_clear();
     if (message && kind == NT_ERROR_COMPILE) raise_compile_error(message);
+    else if (message && kind == NT_ERROR_MEMORY) raise_out_of_memory(message);
     else if (message) PyErr_SetObject(exception_class(kind), message);
     Py_XDECREF(message);
 }

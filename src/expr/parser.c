@@ -119,9 +119,18 @@ static int parse_number(parser *p) {
 
 static int parse_choice(parser *p);
 
+/* The dtype that a function of this name converts to, if it is one of those. */
+static nt_dtype cast_named(const char *name) {
+    for (nt_dtype dtype = NT_BOOL; dtype <= NT_FLOAT64; dtype++)
+        if (strcmp(name, nt_dtype_name(dtype)) == 0) return dtype;
+    return NT_DTYPE_DEFAULT;
+}
+
 static int parse_call(parser *p, const char *start, const char *name) {
     const bool is_literal = strcmp(name, "K") == 0;
-    const nt_primitive primitive = is_literal ? NT_PRIMITIVE_identity : nt_primitive_named(name);
+    const nt_dtype cast = cast_named(name);
+    const nt_primitive primitive =
+        is_literal || cast ? NT_PRIMITIVE_identity : nt_primitive_named(name);
     char problem[2 * MAX_WORD_BYTES];
     if (primitive == NT_PRIMITIVE_COUNT) {
         snprintf(problem, sizeof problem, "there is no function '%s'", name);
@@ -142,6 +151,7 @@ static int parse_call(parser *p, const char *start, const char *name) {
                  count);
         return fail_at(p, start, problem);
     }
+    if (cast && !nt_failed()) return nt_builder_cast(p->builder, arguments[0], cast);
     return is_literal ? arguments[0] : nt_builder_call(p->builder, primitive, arguments);
 }
 

@@ -25,6 +25,7 @@ typedef enum {
      * saves more than the loss alone, so it has the first pick. */                                \
     X(widening, nt_skip_widening_of_logits, ONLY_GPU)                                              \
     X(widening, nt_skip_widening_before_sum, ONLY_GPU)                                             \
+    X(chunked_loss, nt_chunk_linear_cross_entropy, EVERYWHERE)                                     \
     X(linear_cross_entropy, nt_fuse_linear_cross_entropy, EVERYWHERE)                              \
     X(cross_entropy, nt_fuse_cross_entropy_with_gradient, EVERYWHERE)                              \
     /* These add small steps, for pointwise fusion to absorb. Recomputing goes backwards, since a  \

@@ -64,3 +64,13 @@ nt_context_stats nt_budget_stats(nt_budget *budget) {
     nt_unlock(&budget->mutex);
     return stats;
 }
+
+size_t nt_memory_room(nt_device device) {
+    size_t free_bytes, total_bytes;
+    nt_memory_info(device, &free_bytes, &total_bytes);
+    const nt_memory_stats cache = nt_memory_stats_of(device);
+    const size_t room = free_bytes + cache.reserved_bytes - cache.allocated_bytes;
+    if (!current || !nt_same_device(current->device, device)) return room;
+    const nt_context_stats stats = nt_budget_stats(current);
+    return stats.max_bytes - stats.used_bytes < room ? stats.max_bytes - stats.used_bytes : room;
+}

@@ -4,17 +4,18 @@ They are ordinary PyTorch programs, and pass on PyTorch too. tests/install runs 
 `novatorch replace-torch`, in an environment that never had PyTorch, since one would hide faults.
 """
 
+import subprocess
+import sys
+from pathlib import Path
+
 import diffusers
 import lightning
-import numpy as np
 import peft
 import pytest
 import torch
 import transformers
+from language_models import IDS, ROWS, filled, language_model, with_adapters
 from lightning.pytorch.callbacks import ModelPruning
-
-IDS = torch.from_numpy(np.random.default_rng(0).integers(3, 50, (4, 8)))
-ROWS = [{"input_ids": ids, "labels": ids} for ids in IDS.tolist()]
 
 
 @pytest.fixture(autouse=True)
@@ -24,23 +25,6 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def near(*values):
     return pytest.approx(list(values), rel=1e-3)
-
-
-def filled(model):
-    """A seed gives other numbers than in PyTorch, so NumPy draws the weights that are trained."""
-    rng = np.random.default_rng(1)
-    with torch.no_grad():
-        for p in model.parameters():
-            if p.requires_grad:
-                p.copy_(torch.from_numpy(rng.normal(0, 0.3, tuple(p.shape))))
-    return model
-
-
-def language_model(kind="llama", **settings):
-    sizes = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8}
-    config = transformers.AutoConfig.for_model(kind, **sizes, **heads, **settings)
-    return filled(transformers.AutoModelForCausalLM.from_config(config))
 
 
 def train(model, checkpoint=None, **settings):
@@ -59,13 +43,40 @@ def test_trainer_trains_a_mixture_of_experts(checkpoint_activations):
 
 
 def test_a_lora_adapter_is_trained_resumed_and_merged():
-    config = peft.LoraConfig(r=2, target_modules="all-linear", task_type="CAUSAL_LM")
     for checkpoint in None, "out/checkpoint-2":
-        model = filled(peft.get_peft_model(language_model(), config))
+        model = with_adapters(language_model())
         assert train(model, checkpoint) == near(3.9505, 3.8806, 3.8488)
     model.save_pretrained("adapter")
     merged = peft.PeftModel.from_pretrained(language_model(), "adapter").merge_and_unload()
     torch.testing.assert_close(merged(IDS).logits, model(IDS).logits, rtol=1e-4, atol=1e-4)
+
+
+def test_trainer_shards_over_two_ranks():
+    launcher = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    subprocess.run([*launcher, Path(__file__).with_name("sharded_job.py")], check=True, timeout=300)
+
+
+@pytest.mark.skipif("novatorch" not in torch.__version__, reason="PyTorch has no such method")
+def test_an_adapter_trains_over_a_model_that_is_quantized_as_it_loads():
+    from novatorch import quant
+    from novatorch.quant.transformers import PackedConfig
+
+    def load(folder, **options):
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
+
+    language_model().save_pretrained("plain")
+    base = load("plain", quantization_config=PackedConfig("int4"))
+    assert sum(isinstance(m, quant.QuantizedLinear) for m in base.modules()) == 14
+    base.save_pretrained("packed")
+    for twin in load("packed"), quant.quantize(language_model(), "int4", skip="lm_head"):
+        torch.testing.assert_close(twin.state_dict(), base.state_dict(), rtol=0, atol=0)
+
+    model, unpacked = with_adapters(base), with_adapters(quant.dequantize(load("packed")))
+    model.activation_checkpointing_enable(offload=True)
+    assert train(model) == near(*train(unpacked))
+    adapted = model.eval()(IDS).logits
+    model.merge_and_unload().save_pretrained("merged")
+    torch.testing.assert_close(load("merged")(IDS).logits, adapted, rtol=1e-4, atol=1e-4)
 
 
 def test_every_way_to_generate_agrees():

@@ -67,7 +67,7 @@ def dtensors():
     mesh = line()
     x, y = distribute_tensor(whole, mesh, [Shard(0)]), distribute_tensor(other, mesh, [Shard(1)])
     assert x.to_local().tolist() == whole.split(-(-5 // size))[rank].tolist() if rank < 3 else True
-    assert (x * 2 + y).placements == (Shard(0),)
+    assert (x * 2 + y).placements == novatorch._foreach_neg([x])[0].placements == (Shard(0),)
     for op in (
         lambda a, b: (2 - a).addcmul(a, b, value=3).sqrt().nan_to_num() > b.mean(),
         lambda a, b: a / b.sum(0) * a.norm() + b.norm(math.inf) - a.norm(1),
@@ -82,6 +82,8 @@ def dtensors():
         row[0].add_(row[1])
         a.data[3:].t().fill_(4)
         a[0, 1] = 9
+        novatorch._foreach_add_([a], [a * a], alpha=0.01)
+        nn.functional.leaky_relu(a, inplace=True).mul_(0.1)
     assert_close(x.full_tensor(), whole)
     assert "mixed" in error_of(novatorch.add, x, whole)
     assert "full_tensor" in error_of(x.numpy)

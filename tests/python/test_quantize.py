@@ -138,17 +138,24 @@ def test_a_refusal_changes_nothing():
     [
         lambda layer: layer.weight.data.add_(1),
         lambda layer: layer.weight[0].zero_(),
+        lambda layer: novatorch._foreach_mul_([layer.weight], 3),
         lambda layer: nn.init.normal_(layer.weight),
         lambda layer: novatorch.mul(layer.weight, 2, out=layer.weight),
         lambda layer: setattr(layer.weight, "data", layer.weight * 2),
         lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight * 2)),
     ],
 )
-def test_a_write_to_a_quantized_weight_raises(write, device):
+def test_a_write_to_a_quantized_weight_makes_a_plain_layer(write, device):
     layer = quant.quantize(nn.Linear(32, 2, device=device), "int8")
-    with pytest.raises((RuntimeError, AttributeError), match="before quantizing"):
-        write(layer)
-    assert layer.weight.clone().zero_().sum() == 0 and layer.weight.cpu().numpy().any()
+    plain, outdated = quant.dequantize(copy.deepcopy(layer)).requires_grad_(False), layer.weight
+    assert layer.weight.clone().zero_().sum() == 0 and type(layer) is quant.QuantizedLinear
+    for each in layer, plain:
+        novatorch.manual_seed(0)
+        write(each)
+    assert type(layer) is nn.Linear
+    novatorch.testing.assert_close(layer.state_dict(), plain.state_dict())
+    with pytest.raises(RuntimeError, match="would not reach the layer"):
+        outdated.zero_()
 
 
 def test_an_unpacked_weight_can_become_that_of_another_layer():
@@ -159,3 +166,4 @@ def test_an_unpacked_weight_can_become_that_of_another_layer():
     first.weight.data, second.weight = layer.weight, nn.Parameter(layer.weight)
     for plain in first, second:
         assert plain.weight.data.mul_(2).equal(layer.weight * 2)
+    assert copy.deepcopy(layer.weight).mul_(2).equal(layer.weight * 2)

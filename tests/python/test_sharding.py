@@ -131,3 +131,19 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
         (tmp_path / "index.json").write_text(json.dumps(index | change))
         with pytest.raises(dcp.CheckpointException, match=message):
             dcp.load({"a": state["a"]}, checkpoint_id=tmp_path)
+
+
+@needs_mpi
+def test_the_example_goes_on_with_other_ranks(tmp_path):
+    def last_loss(ranks, folder, steps):
+        sizes = "--width=16", "--layers=1", "--context=8", f"--steps={steps}"
+        job = run(
+            *RUN, f"--nproc={ranks}", example, __file__, tmp_path / folder, *sizes, env=on_cpus
+        )
+        assert job.returncode == 0, job.stderr
+        return float(job.stdout.split()[-1])
+
+    example = Path(__file__).parents[2] / "examples/sharded_lm.py"
+    on_cpus = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    early = last_loss(2, "resumed", 3)
+    assert early > last_loss(1, "resumed", 12) == pytest.approx(last_loss(1, "alone", 12), abs=2e-4)

@@ -25,9 +25,10 @@ BINDING(INTERNAL, "_pack_scaled(Tensor input, str format, Tensor scales) -> tupl
 BINDING(INTERNAL, "_unpack(" PACKED ", dtype? dtype) -> Tensor", "Codes times scales.",
         nt_unpack(PACKED_AT(0), DTYPE(4)))
 ACTION(INTERNAL, "_protect_unpacked(Tensor weight)", "Makes a write to it an error.",
-       nt_make_read_only(TENSOR(0),
-                         "this is an unpacked copy of a quantized layer's weight, so a write would "
-                         "not reach the layer; clone it, or change the weight before quantizing"))
+       nt_make_read_only(
+           TENSOR(0),
+           "this is an unpacked copy of a quantized layer's weight, and this write would "
+           "not reach the layer; call quant.dequantize first"))
 BINDING(INTERNAL, "_packed_linear(Tensor input, " PACKED ", Tensor? bias) -> Tensor",
         "input @ weight.T + bias.", nt_packed_linear(TENSOR(0), PACKED_AT(1), TENSOR(5)))
 BINDING(INTERNAL, "_pack_mxfp8(Tensor input, dtype dtype) -> tuple[Tensor, Tensor]",

@@ -95,6 +95,22 @@ def overloaded_among(values: Iterable[Any]) -> list[Any]:
     return found
 
 
+_WRITING_OPERATORS = frozenset(
+    f"__{name}__"
+    for name in "setitem iadd isub imul itruediv ifloordiv imod ipow iand ior ixor".split()  # noqa: SIM905
+)
+
+
+def written_by(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The tensors whose values a call changes, as its name and its `out` tell."""
+    name, target = func.__name__, kwargs.get("out")
+    is_in_place = name.endswith("_") and not name.endswith(("__", "requires_grad_", "detach_"))
+    if target is None and (is_in_place or name in _WRITING_OPERATORS):
+        target = next(iter((*args, *kwargs.values())))
+    targets = target if isinstance(target, list | tuple) else [target]
+    return [x for x in targets if isinstance(x, _C.TensorBase)]
+
+
 def handle(func: Any, overloaded: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     classes = tuple(map(type, overloaded))
     if state.has_mode():
@@ -166,7 +182,9 @@ def overridable(function: AnyFunction) -> AnyFunction:
 def make_overridable(namespace: dict[str, Any], names: Iterable[str] | None = None) -> None:
     """Applies `overridable` to a module's public functions."""
     for name in names or [name for name in namespace if not name.startswith("_")]:
-        overridable(namespace[name])
+        function = overridable(namespace[name])
+        if "<locals>" in getattr(function, "__qualname__", ""):  # handlers go by the name
+            function.__name__ = function.__qualname__ = name
 
 
 vars(_C).update(

@@ -204,12 +204,26 @@ class saved_tensors_hooks:
         _C._swap_packer(self._outer.pop())
 
 
+def to_host(x: Tensor, pin_memory: bool) -> Tensor:
+    """The host does not wait for a copy to pinned memory."""
+    if not (pin_memory and x.is_cuda):
+        return x.cpu()
+    return _C.empty_like(x, device="cpu", pin_memory=True).copy_(x.detach(), non_blocking=True)
+
+
+def from_host(x: Tensor, device: Any) -> Tensor:
+    """A copy from the host is not recorded. If a compiled graph did not run first, all that its
+    backward pass needs would come back before any of it is used."""
+    if x.device != device:
+        _C._synchronize("cpu")  # which runs the recorded ops, and waits for nothing
+    return x.to(device, non_blocking=x.is_pinned())
+
+
 class save_on_cpu(saved_tensors_hooks):
     """Keeps what ops save in host memory until the backward pass needs it."""
 
-    def __init__(self, pin_memory: bool = False) -> None:
-        def pack(tensor: Tensor) -> tuple[Any, Tensor]:
-            pinned = pin_memory and tensor.is_cuda
-            return tensor.device, tensor.cpu().pin_memory() if pinned else tensor.cpu()
-
-        super().__init__(pack, lambda packed: packed[1].to(packed[0], non_blocking=pin_memory))
+    def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        super().__init__(
+            lambda x: (to_host(x, pin_memory and device_type == "cuda"), x.device),
+            lambda packed: from_host(*packed),
+        )

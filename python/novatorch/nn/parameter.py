@@ -22,6 +22,8 @@ class _MarkedType(type):
 
 
 def _leaf_of(cls: Any, data: Tensor | None, requires_grad: bool) -> Any:
+    if hasattr(data, "_is_stored_as_tensor"):
+        data = data.as_subclass(Tensor)  # type: ignore[union-attr]
     if data is None or "_mark" not in vars(cls) or not class_overrides(type(data)):
         return Tensor._make_subclass(cls, empty(0) if data is None else data, requires_grad)
     leaf = data.detach().requires_grad_(requires_grad)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from novatorch import _C, Tensor
+from novatorch.optim import _lean
 from novatorch.optim._fused import FusedOptimizer, counter
 from novatorch.optim.optimizer import Group, ParamsT
 
@@ -50,7 +51,11 @@ class Adam(FusedOptimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters, and stays out of the gradient."""
+    """Adam whose weight decay shrinks the parameters, and stays out of the gradient.
+
+    With `state_bits=8`, the two moments take two bytes for each value. With `stochastic_rounding`,
+    updates that are too small for a bfloat16 parameter still count on average.
+    """
 
     def __init__(
         self,
@@ -66,6 +71,8 @@ class AdamW(Adam):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
+        state_bits: int | None = None,
+        stochastic_rounding: bool = False,
     ) -> None:
         super().__init__(
             params,
@@ -81,6 +88,20 @@ class AdamW(Adam):
             fused=fused,
             decoupled_weight_decay=True,
         )
+        # Unless they are used, the groups have only PyTorch's settings.
+        if state_bits is not None or stochastic_rounding:
+            self.defaults |= {"state_bits": state_bits, "stochastic_rounding": stochastic_rounding}
+        for group in self.param_groups:
+            group |= self.defaults | group
+            _lean.check_settings(group)
+
+    def _apply(
+        self, step: int, parameters: list[Tensor], slots: list[str], group: Group, **settings: Any
+    ) -> None:
+        if group.get("state_bits") or group.get("stochastic_rounding"):
+            parameters = _lean.update(step, parameters, self.state, group, settings)
+        if parameters:
+            super()._apply(step, parameters, slots, group, **settings)
 
     def _settings(self, group: Group) -> dict[str, Any]:
         return {**super()._settings(group), "decoupled_weight_decay": True}  # whatever was loaded

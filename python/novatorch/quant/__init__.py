@@ -11,7 +11,7 @@ from novatorch.quant._formats import (
     unpack,
     unpack_mxfp8,
 )
-from novatorch.quant._layers import QuantizedLinear, load_state_dict, quantize
+from novatorch.quant._layers import QuantizedLinear, dequantize, load_state_dict, quantize
 from novatorch.quant._training import Float8Linear, float8_training
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Float8Linear",
     "Packed",
     "QuantizedLinear",
+    "dequantize",
     "float8_linear",
     "float8_training",
     "linear",

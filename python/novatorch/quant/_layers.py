@@ -16,7 +16,7 @@ M = TypeVar("M", bound=nn.Module)
 _CODES, _SCALES = "weight_", "weight_scales"  # the format's name follows the first
 
 
-class QuantizedLinear(nn.Module):
+class QuantizedLinear(nn.Linear):
     """A Linear whose weight is packed and frozen. Its input and its bias get gradients.
 
     The buffers are `weight_<format>` and `weight_scales`. A new layer's weight is zero.
@@ -33,7 +33,7 @@ class QuantizedLinear(nn.Module):
         format: str = "int8",
         group_size: int | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         shape = out_features, in_features
         outline = pack(novatorch.empty(shape, dtype=dtype, device="meta"), format, group_size)
         codes, scales = (
@@ -58,18 +58,29 @@ class QuantizedLinear(nn.Module):
         )
 
     @property
-    def weight(self) -> Tensor:
-        """An unpacked copy of the weight. Writing to it raises, since that would change nothing."""
-        weight = unpack(self.packed)
-        _C._protect_unpacked(weight)
-        return weight
+    def weight(self) -> Tensor:  # type: ignore[override]
+        """An unpacked copy of the weight. A write to it, such as the merging of an adapter, turns
+        the layer into a plain Linear with that weight, so that nothing is lost to rounding."""
+        from novatorch.quant._unpacked import UnpackedWeight  # its class slows every op a little
+
+        codes, values = self.packed.codes, unpack(self.packed)
+        _C._protect_unpacked(values)
+
+        def before_write() -> Tensor:
+            if isinstance(self, QuantizedLinear) and self.packed.codes is codes:
+                _become_plain(self, nn.Parameter(values, requires_grad=False))
+            own = self._parameters.get("weight")
+            return own if own is not None and own.is_set_to(values) else values
+
+        return UnpackedWeight.of(values, before_write)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "weight":
-            raise AttributeError(
-                "the weight of a QuantizedLinear is frozen; set it before quantizing the layer"
-            )
-        super().__setattr__(name, value)
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif isinstance(value, nn.Parameter):
+            _become_plain(self, value)
+        elif not (isinstance(value, Tensor) and value.equal(self.weight)):
+            raise TypeError("the weight of a QuantizedLinear can only become a Parameter")
 
     def forward(self, input: Tensor) -> Tensor:
         return _C._packed_linear(input, *self.packed, self._parameters["bias"])
@@ -79,14 +90,28 @@ class QuantizedLinear(nn.Module):
         return f"{settings}, groups={self.packed.scales.shape[1]}, bias={self.bias is not None}"
 
 
-def _become_quantized(layer: Any, weight: Packed) -> None:
+def become_quantized(layer: Any, weight: Packed) -> None:
     """The layer stays the same object, so its hooks and all references to it hold."""
     del layer.weight
     layer.__class__ = QuantizedLinear
     layer._hold(weight)
 
 
-def _plain_layers(model: nn.Module) -> dict[str, nn.Linear]:
+def _become_plain(layer: Any, weight: nn.Parameter) -> None:
+    del layer._buffers[_CODES + layer.format], layer._buffers[_SCALES], layer.format
+    layer.__class__ = nn.Linear
+    layer._parameters = {"weight": weight} | layer._parameters
+
+
+def dequantize(model: M) -> M:
+    """Turns the model's QuantizedLinear layers back into Linear, in place, and returns it."""
+    for layer in model.modules():
+        if isinstance(layer, QuantizedLinear):
+            _become_plain(layer, nn.Parameter(unpack(layer.packed)))
+    return model
+
+
+def plain_layers(model: nn.Module) -> dict[str, nn.Linear]:
     """The layers that compute nothing but their matmul, from a weight of their own."""
     owners = Counter(id(p) for module in model.modules() for p in module._parameters.values())
     return {
@@ -112,13 +137,13 @@ def quantize(
     if not isinstance(model, nn.Module):
         raise TypeError(f"quantize: got {type(model).__name__}; pass a module, or call pack")
     pack(novatorch.empty(1, device="meta"), format, group_size)  # refuses bad settings
-    layers = not_skipped("quantize", model, _plain_layers(model), skip)
+    layers = not_skipped("quantize", model, plain_layers(model), skip)
     for name, layer in layers.items():  # before any is changed
         weight = layer.weight.detach()
         if not weight.is_floating_point() or not (weight.is_meta or weight.isfinite().all()):
             raise ValueError(f"quantize: the weight of {name or 'the layer'} is not finite floats")
     for layer in layers.values():
-        _become_quantized(layer, pack(layer.weight, format, group_size))
+        become_quantized(layer, pack(layer.weight, format, group_size))
     return model
 
 
@@ -146,7 +171,7 @@ def load_state_dict(
     """`model.load_state_dict`, after converting each Linear that is packed in the state."""
     stored = [
         (layer, weight)
-        for name, layer in _plain_layers(model).items()
+        for name, layer in plain_layers(model).items()
         if (weight := _stored_weight(name, layer, state_dict))
     ]
     for layer, weight in stored:
@@ -154,5 +179,5 @@ def load_state_dict(
             old = layer.weight
             codes, scales = weight.codes.to(old.device, copy=True), weight.scales.to(old, copy=True)
             weight = weight._replace(codes=codes, scales=scales.detach())
-        _become_quantized(layer, weight)
+        become_quantized(layer, weight)
     return model.load_state_dict(state_dict, strict, assign)

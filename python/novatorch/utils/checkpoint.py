@@ -27,17 +27,41 @@ class CheckpointError(RuntimeError):
     """The second run of a checkpointed function did not repeat the first."""
 
 
+def _with_packed_arguments(
+    call: functools.partial[Any],
+) -> tuple[Callable[[], Any], list[Tensor]]:
+    """The same call, and the tensors that it holds. Its positional tensors count as saved, so
+    hooks around `checkpoint`, such as those of `save_on_cpu`, get them and may let them go."""
+    function, keywords, packer = call.func, call.keywords, _C._swap_packer(None)
+    try:
+        fetchers = {
+            id(x): (packer(x.detach()), x.requires_grad)
+            for x in {id(x): x for x in call.args if packer and type(x) is Tensor}.values()
+        }
+    finally:
+        _C._swap_packer(packer)
+    arguments = [(id(x), None if id(x) in fetchers else x) for x in call.args]
+
+    def again() -> Any:
+        fetched = {
+            key: fetch().detach().requires_grad_(needed)
+            for key, (fetch, needed) in fetchers.items()
+        }
+        return function(*(fetched.get(key, x) for key, x in arguments), **keywords)
+
+    return again, tensors_in((arguments, keywords))
+
+
 class _Recomputation:
     """Stands in for the tensors that one call saves, and makes them again when one is needed."""
 
     stops_early = debug = False
 
-    def __init__(
-        self, call: Callable[[], Any], inputs: list[Tensor], keep_random: bool, context: Any
-    ) -> None:
-        self._call, self._context = call, context
+    def __init__(self, call: functools.partial[Any], keep_random: bool, context: Any) -> None:
+        inputs = tensors_in((call.args, call.keywords))
+        (self._call, held), self._context = _with_packed_arguments(call), context
         self._attention = attention_settings()
-        self._versions = [(x, x._version) for x in inputs]
+        self._versions = [(x, x._version) for x in held]
         self._autocasts = current_autocast("cpu"), current_autocast("cuda")
         devices = {"cpu", *(str(x.device) for x in inputs if x.is_cuda)} if keep_random else ()
         generators = map(random.Generator._default, devices)
@@ -150,7 +174,7 @@ def checkpoint(
     if not _C.is_grad_enabled():
         with first:
             return call()
-    recomputation = _Recomputation(call, tensors_in((args, kwargs)), preserve_rng_state, second)
+    recomputation = _Recomputation(call, preserve_rng_state, second)
     recomputation.stops_early = _early_stop.get(early_stop) and not use_reentrant
     recomputation.debug = debug
     with saved_tensors_hooks(recomputation.pack, recomputation.unpack), first:

@@ -116,6 +116,10 @@ class Unit:
         for parameter in self.parameters:
             parameter.adopt()
         self._versions = self._shard_versions()
+        if any(parameter.sharded.device != self.device for parameter in self.parameters):
+            _C._synchronize(
+                "cpu"
+            )  # copies from the host are not recorded, so the graph must keep up
         packed = []
         for bucket in _buckets(self.parameters, self._compute_dtype):
             own = novatorch.empty(bucket.length, dtype=bucket.dtype, device=self.device)

@@ -12,7 +12,7 @@ from typing import Any
 import novatorch
 from novatorch import _C, Tensor
 from novatorch._core._nested import map_tensors, tensors_in
-from novatorch._core._overrides import DisableTorchFunctionSubclass
+from novatorch._core._overrides import DisableTorchFunctionSubclass, written_by
 from novatorch.distributed._collectives import ReduceOp
 from novatorch.distributed.tensor._dtensor import DTensor, wrap
 from novatorch.distributed.tensor._layout import Layout, moved
@@ -45,10 +45,7 @@ class Call:
         return [x for x in self.tensors() if isinstance(x, DTensor)]
 
     def written(self) -> list[Tensor]:
-        if self.kwargs.get("out") is not None:
-            return tensors_in(self.kwargs["out"])
-        is_in_place = self.name in _WRITING or (self.name[-1] == "_" and self.name[-2] != "_")
-        return self.tensors()[:1] if is_in_place else []
+        return written_by(self.function, self.args, self.kwargs)
 
     def run(self, convert: Callable[[Tensor], Tensor] | None = None) -> Any:
         args, kwargs = self.args, self.kwargs
@@ -93,6 +90,9 @@ class Origin:
     whole: Tensor
     version: int
 
+    def __post_init__(self) -> None:
+        self._history = self.whole.grad_fn
+
     def refresh(self, always: bool) -> None:
         if always or self.sharded._version != self.version:
             with novatorch.no_grad():
@@ -103,7 +103,9 @@ class Origin:
         layout = self.sharded._layout
         if self.whole.shape != layout.shape:
             raise RuntimeError("a sharded DTensor cannot change its shape in place")
-        self.sharded.copy_(moved(self.whole, layout.placed(None), layout))
+        with novatorch.set_grad_enabled(self.whole.grad_fn is not self._history):
+            self.sharded.copy_(moved(self.whole, layout.placed(None), layout))
+        self._history = self.whole.grad_fn
         self.version = self.sharded._version
 
 
@@ -126,11 +128,13 @@ def _gathered(call: Call) -> Any:
         for x in dict.fromkeys(dtensors)
         if not x._layout.is_replicated()
     }
+    versions = {x: origin.whole._version for x, origin in origins.items()}
     result = call.run(lambda x: origins[x].whole if x in origins else x)
+    for x, origin in origins.items():
+        if origin.whole._version != versions[x] or any(x is y for y in written):
+            origin.write_back()
     for x in written:
-        if x in origins:
-            origins[x].write_back()
-        elif isinstance(x, DTensor):
+        if isinstance(x, DTensor) and x not in origins:
             x._layout = Layout.checked(x.device_mesh, None, x.shape)
     given = {origin.whole: x for x, origin in origins.items()} | {x: x for x in dtensors}
     mesh = dtensors[0].device_mesh
@@ -304,22 +308,6 @@ def _refused(call: Call) -> None:
     raise RuntimeError(f"{call.name}: got a DTensor; call full_tensor() or to_local() first")
 
 
-_WRITING = {
-    f"__{name}__"
-    for name in [
-        "setitem",
-        "iadd",
-        "isub",
-        "imul",
-        "itruediv",
-        "ifloordiv",
-        "imod",
-        "ipow",
-        "iand",
-        "ior",
-        "ixor",
-    ]
-}
 _POINTWISE = """abs add addcdiv addcmul and bitwise_and bitwise_not bitwise_or ceil clamp clamp_max
     clamp_min clip constant copy cos div eq erf exp expm1 fill floor floordiv ge gt invert isfinite
     isinf isnan le lerp log log1p log2 logical_and logical_not logical_or lt masked_fill maximum
@@ -335,8 +323,8 @@ _NAMES: dict[Callable[[Call], Any], str] = {
         type_as zeros_like""",
     _like_the_whole: "__len__ fan is_same_size nbytes nelement numel shape size stride",
     _pointwise: " ".join(f"{n} {n}_ __{n}__ __r{n}__ __i{n}__" for n in _POINTWISE.split()),
-    _drawn: """bernoulli_ exponential_ fan_normal_ fan_uniform_ kaiming_uniform_ normal_ random_
-        trunc_normal_ uniform_""",
+    _drawn: """bernoulli_ decoder_init_ exponential_ fan_normal_ fan_uniform_ kaiming_uniform_
+        normal_ random_ trunc_normal_ uniform_""",
     _new_tensor: "new_empty new_full new_ones new_zeros",
     _norm: "norm vector_norm",
     _norms: "_foreach_norm",
