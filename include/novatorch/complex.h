@@ -17,8 +17,8 @@ NT_API nt_tensor *nt_angle(nt_tensor *x);
 
 /* Fourier transforms along `dim` of a signal of any `length`, times `scale`: pass 1 to one
  * direction and 1 / length to the other. x is cut, or padded with zeros, to fit. They compute in
- * float32, and refuse float64. The spectrum of a real signal has only its first length / 2 + 1
- * values. */
+ * float64 if x has that precision, and otherwise in float32. The spectrum of a real signal has only
+ * its first length / 2 + 1 values. */
 NT_API nt_tensor *nt_fft(nt_tensor *x, int64_t length, int64_t dim, double scale);
 NT_API nt_tensor *nt_ifft(nt_tensor *x, int64_t length, int64_t dim, double scale);
 NT_API nt_tensor *nt_rfft(nt_tensor *x, int64_t length, int64_t dim, double scale);

@@ -206,7 +206,7 @@ static void run_at_once(const nt_cell *cell, nt_tensor *from_input, nt_ints batc
         if (in[i])
             in[i] = nt_to(in[i], (nt_options){.dtype = nt_compute_dtype(dtype)},
                           NT_CONTIGUOUS_FORMAT, false);
-        has_gradient |= nt_grad_enabled() && nt_needs_grad(in[i]);
+        has_gradient |= nt_is_differentiated(in[i]);
     }
     in[STARTS] = starts_of(batch_sizes, nt_device_of(from_input));
     const nt_recurrence_attrs attrs = {(int)cell->kind, reverse, batch_sizes.count};

@@ -87,7 +87,7 @@ nt_tensor *nt_ctc_loss(nt_tensor *log_probs, nt_tensor *targets, nt_ints input_l
     nt_ctc_sequence *on_host = nt_scope_alloc((size_t)batch + 1, sizeof *on_host);
     const int64_t table_size = describe(on_host, log_probs, targets, input_lengths, target_lengths);
     nt_tensor *sequences = nt_from_data(on_host, NT_SHAPE(batch, 3), integers), *out[2] = {0};
-    const bool has_gradient = nt_needs_grad(log_probs) && nt_grad_enabled();
+    const bool has_gradient = nt_is_differentiated(log_probs);
     nt_layout results[2];
     nt_layout_init(&results[LOSSES], "ctc_loss", floats.dtype, NT_SHAPE(batch));
     nt_layout_init(&results[TABLES], "ctc_loss", floats.dtype,

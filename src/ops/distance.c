@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "dispatch/attrs/matmul.h"
 #include "ops/ops.h"
 
 /* PyTorch's bound: above it, distances come from a matmul, which is faster but less exact. */
@@ -53,7 +54,15 @@ static void decompose(const nt_invocation *call) {
         nt_tensor *left =
             nt_cat(NT_LIST(nt_mul(a, nt_number(-2)), a_squares, nt_ones_like(a_squares)), 2);
         nt_tensor *right = nt_cat(NT_LIST(b, nt_ones_like(b_squares), b_squares), 2);
-        nt_pointwise(NT_PRIMITIVE_sqrt, NT_LIST(nt_relu_(nt_matmul(left, flipped(right)))), y);
+        const nt_matmul_attrs matmul = {.tf32 = nt_dtype_of(y) == NT_FLOAT32 &&
+                                                nt_flag_get(NT_FLAG_MATMUL_TF32)};
+        nt_apply(
+            (nt_invocation){.op = &nt_op_matmul,
+                            .attrs = &matmul,
+                            .in = NT_LIST(nt_contiguous(left), flipped(nt_contiguous(right)), NULL),
+                            .out = &y,
+                            .out_count = 1});
+        nt_sqrt_(nt_relu_(y));
     } else {
         nt_apply((nt_invocation){.op = &nt_op_distance,
                                  .name = call->name,

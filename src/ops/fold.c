@@ -72,10 +72,11 @@ static void gradient_by(const nt_op *adjoint, nt_gradient *g) {
 static void im2col_gradient(nt_gradient *g) { gradient_by(&nt_op_col2im, g); }
 static void col2im_gradient(nt_gradient *g) { gradient_by(&nt_op_im2col, g); }
 
-#define FOLD_OP(NAME)                                                           \
-    .name = #NAME, .inputs = "x", .outputs = "y",                               \
-    NT_ATTRS(nt_fold_attrs, sides, windows, kernel, stride, padding, dilation), \
-    .decompose = decompose_##NAME, .gradient = NAME##_gradient, NT_CUDA_KERNEL(NAME)
+#define FOLD_OP(NAME)                                                                      \
+    .name = #NAME, .inputs = "x", .outputs = "y",                                          \
+    NT_ATTRS(nt_fold_attrs, sides, windows, kernel, stride, padding, dilation),            \
+    .batch = nt_batch_leading, .decompose = decompose_##NAME, .gradient = NAME##_gradient, \
+    NT_CUDA_KERNEL(NAME)
 
 const nt_op nt_op_im2col = {FOLD_OP(im2col)};
 const nt_op nt_op_col2im = {FOLD_OP(col2im)};

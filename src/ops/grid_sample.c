@@ -55,6 +55,7 @@ const nt_op nt_op_grid_sample = {.name = "grid_sample",
                                  .inputs = "x grid",
                                  .outputs = "y",
                                  NT_ATTRS(nt_grid_attrs, taps, padding, align_corners, orders),
+                                 .batch = nt_batch_rows,
                                  .gradient = gradient,
                                  .saved = {.in = ~0U},
                                  NT_KERNELS(grid_sample)};
@@ -64,6 +65,7 @@ const nt_op nt_op_grid_sample_backward = {
     .inputs = "x grid dy",
     .outputs = "dx? dgrid?",
     NT_ATTRS(nt_grid_attrs, taps, padding, align_corners, orders),
+    .batch = nt_batch_rows,
     .gradient = backward_gradient,
     .saved = {.in = ~NT_BIT(NT_GRID_X)},
     NT_KERNELS(grid_sample_backward)};

@@ -118,24 +118,34 @@ nt_ranked nt_kthvalue(nt_tensor *x, int64_t k, int64_t dim, bool keepdim) {
                        keepdim);
 }
 
+/* A NaN is the median of its line. */
+static void prefer_nan(nt_tensor *positions, nt_tensor *x, int64_t dim) {
+    const nt_scope scope = nt_scope_begin();
+    const nt_ranked greatest = nt_max(nt_detach(x), dim, true);
+    nt_pointwise(NT_PRIMITIVE_where,
+                 NT_LIST(nt_isnan(greatest.values), greatest.indices, positions), positions);
+    nt_scope_end(scope);
+    nt_unwritten(positions);
+}
+
 nt_ranked nt_median(nt_tensor *x, int64_t dim, bool keepdim) {
     const nt_scope scope = nt_scope_begin();
     const nt_sort_attrs attrs = {.first = (filled_length_along("median", x, dim) - 1) / 2};
     nt_tensor *middle = in_order("median", x, dim, attrs, 1, false).indices;
-    if (nt_dtype_is_float(nt_dtype_of(x))) {
-        const nt_ranked greatest = nt_max(nt_detach(x), dim, true);
-        middle = nt_where(nt_isnan(greatest.values), greatest.indices, middle);
-    }
+    if (nt_dtype_is_float(nt_dtype_of(x))) prefer_nan(middle, x, dim);
     return keep_ranked(scope, x, dim, middle, keepdim);
 }
 
 nt_ranked nt_mode(nt_tensor *x, int64_t dim, bool keepdim) {
     const nt_scope scope = nt_scope_begin();
     const int64_t length = filled_length_along("mode", x, dim);
-    const nt_ranked sorted = nt_sort(nt_movedim(nt_atleast(nt_detach(x), 1), dim, -1), -1, false);
-    nt_tensor *firsts = nt_searchsorted(sorted.values, sorted.values, false);
+    const nt_scope sorting = nt_scope_begin();
+    nt_ranked sorted = nt_sort(nt_movedim(nt_atleast(nt_detach(x), 1), dim, -1), -1, false);
+    sorted = nt_scope_end_keeping_ranked(
+        sorting, nt_searchsorted(sorted.values, sorted.values, false), sorted.indices);
     /* Each value's count of the equals before it, negated. It is least where a longest run ends. */
-    nt_sub_(firsts, nt_arange(0, length, 1, nt_options_of(firsts)));
+    nt_tensor *firsts =
+        nt_sub_(sorted.values, nt_arange(0, length, 1, nt_options_of(sorted.values)));
     nt_tensor *found = nt_gather(sorted.indices, -1, nt_argmin(firsts, NT_INTS(-1), true));
     return keep_ranked(scope, x, dim,
                        nt_ndim(x) ? nt_movedim(found, -1, dim) : nt_view(found, NT_NO_INTS),

@@ -104,3 +104,36 @@ def test_ctc_loss_refuses_what_does_not_fit(device):
         F.ctc_loss(x, labels, [4], [2]).item()
     assert F.ctc_loss(x, labels, [0], [0]) == 0
     assert F.ctc_loss(x * np.nan, labels, [4], [1]).isnan()
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 140), (1, 50, 203)])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax_over_channels(name, shape, device, torch):
+    values = RNG.normal(size=shape) * 30
+    values[0, :-1, 0], values[0, :, 1], values[0, 2, 2] = -np.inf, -np.inf, np.nan
+    agree(torch, device, lambda fw, x: getattr(x.contiguous(), name)(1), values)
+    x = novatorch.tensor(values, device=device).bfloat16()
+    novatorch.testing.assert_close(
+        getattr(x, name)(1), getattr(x.mT.contiguous(), name)(2).mT, equal_nan=True
+    )
+
+
+MAPPED = {
+    "grid_sample": lambda x: F.grid_sample(x, x[..., :2].tanh()),
+    "fold": lambda x: F.fold(F.unfold(x[0], 2).sin(), (4, 4), 2),
+    "softmax": lambda x: x.softmax(1),
+    "cdist": lambda x: novatorch.cdist(x[0, 0], x[1, 1], 2, "use_mm_for_euclid_dist"),
+    "median": lambda x: x.median(-1).values + x.sort().values[..., 0],
+}
+
+
+@pytest.mark.parametrize("name", MAPPED)
+def test_vmap_and_forward_mode_agree_with_the_plain_ops(name):
+    function, samples = MAPPED[name], novatorch.tensor(RNG.normal(size=(2, 2, 3, 4, 4)))
+    gradient = novatorch.func.grad(lambda x: function(x).sin().sum())
+    for plain in function, gradient:
+        want = novatorch.stack([plain(x) for x in samples])
+        novatorch.testing.assert_close(novatorch.vmap(plain)(samples), want)
+    x, step = samples[0], 1e-6 * samples[1]
+    got = novatorch.func.jvp(function, (x,), (step,))[1]
+    assert_allclose(array(got), array(function(x + step) - function(x - step)) / 2, 1e-5, 1e-13)

@@ -1,7 +1,7 @@
 from parity import Case, positive
 
 # There is no complex128, and PyTorch's CPU has no narrow transforms. It refuses empty ones.
-SKIP = "float64 bfloat16 0-d"
+SKIP = "bfloat16 0-d"
 
 
 def case(call, *inputs, skip=""):
