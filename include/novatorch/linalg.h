@@ -1,7 +1,7 @@
 /* Factorisations and solvers, with gradients, for matrices [..., rows, columns] of float32 or
  * float64. Large matrices go to LAPACK or cuSOLVER where that is found, and the others to our own
  * kernels. The matrices that they return are column-major. Those that can fail on the values wait
- * for the GPU. */
+ * for the GPU. Complex matrices need LAPACK, and for them ^T below is the conjugate transpose. */
 #ifndef NOVATORCH_LINALG_H
 #define NOVATORCH_LINALG_H
 

@@ -11,4 +11,8 @@ void nt_lapack_end(void);
 /* Does one matrix of that job, on any thread. False, with nothing done, if memory is short. */
 bool nt_lapack_run(const nt_dense_job *job);
 
+/* A whole job of complex128, whose eigenvalues and singular values are float64. Only LAPACK can do
+ * one, so it fails without it. */
+void nt_lapack_run_complex(const nt_dense_job *job);
+
 #endif

@@ -104,6 +104,11 @@ nt_tensor *nt_linspace(double start, double end, int64_t steps, nt_options optio
         return nt_fail(NT_ERROR_RUNTIME, "linspace: got %lld steps; pass 0 or more",
                        (long long)steps);
     const nt_scope scope = nt_scope_begin();
+    if (nt_dtype_is_complex(options.dtype)) {
+        const nt_options real = {nt_real_dtype(options.dtype), options.device};
+        return nt_scope_end_keeping(scope,
+                                    nt_cast(nt_linspace(start, end, steps, real), options.dtype));
+    }
     if (steps > 1 && nt_kind_of(options.dtype) == NT_KIND_INTEGER)
         return nt_scope_end_keeping(scope, integer_linspace(start, end, steps, options));
     const double step = steps > 1 ? (end - start) / (double)(steps - 1) : 0;

@@ -178,15 +178,15 @@ nt_tensor *nt_linear(nt_tensor *x, nt_tensor *weight, nt_tensor *bias) {
                        "[..., in] and weight as [out, in], with the same 'in'",
                        nt_shape_text(x).str, nt_shape_text(weight).str);
     const nt_scope scope = nt_scope_begin();
-    const bool is_matrix = weight->layout.ndim == 2;
+    const bool is_matrix = weight->layout.ndim == 2 && !nt_is_complex(x);
     const bool fused = is_matrix && nt_ndim(bias) == 1 && nt_size(bias, 0) == nt_size(weight, 0);
     x = nt_autocast_input(x, NT_AUTOCAST_LOWER);
     weight = nt_autocast_input(weight, NT_AUTOCAST_LOWER);
     bias = nt_autocast_input(bias, NT_AUTOCAST_LOWER);
     if (nt_check_same_dtype("linear", "x", x, "weight", weight) &&
-        nt_check_same_dtype("linear", "x", x, "bias", bias))
+        nt_check_same_dtype("linear", "x", x, "bias", bias) && !nt_is_complex(x))
         dtypes_ok("linear", x, weight);
-    nt_tensor *y =
-        is_matrix ? times_matrix(x, flipped(weight), fused ? bias : NULL) : nt_matmul(x, weight);
+    nt_tensor *y = is_matrix ? times_matrix(x, flipped(weight), fused ? bias : NULL)
+                             : nt_matmul(x, nt_ndim(weight) == 2 ? flipped(weight) : weight);
     return nt_scope_end_keeping(scope, bias && !fused ? nt_add_(y, bias) : y);
 }

@@ -307,9 +307,11 @@ nt_tensor *nt_evaluate_as(nt_dtype compute, nt_dtype result, const char *text, c
                           nt_tensors operands) {
     nt_names bound;
     nt_startup();
-    if (!nt_all_present("evaluate", operands) ||
-        !nt_names_init(&bound, "evaluate", names, operands.count))
-        return NULL;
+    if (!nt_all_present("evaluate", operands)) return NULL;
+    for (int i = 0; i < operands.count; i++)
+        if (nt_is_complex(operands.items[i]))
+            return nt_complex_evaluate(compute, result, text, names, operands);
+    if (!nt_names_init(&bound, "evaluate", names, operands.count)) return NULL;
     nt_builder builder;
     start(&builder, "evaluate", operands);
     for (int i = 0; compute && i < operands.count; i++)

@@ -60,6 +60,7 @@ static nt_tensor *run(const char *name, nt_tensor *x, nt_reduce_attrs attrs, nt_
 }
 
 static nt_tensor *total(nt_tensor *x, uint32_t dims) {
+    if (nt_is_complex(x)) return nt_view_as_complex(total(nt_view_as_real(x), dims));
     const nt_dtype dtype = nt_dtype_is_float(nt_dtype_of(x)) ? nt_dtype_of(x) : NT_INT64;
     return run("sum", x, (nt_reduce_attrs){NT_REDUCE_SUM, dims, 1}, dtype);
 }
@@ -138,6 +139,8 @@ nt_tensor *nt_sum(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
 }
 
 nt_tensor *nt_prod(nt_tensor *x, nt_ints dims, bool keepdim, nt_dtype dtype) {
+    if (nt_is_complex(x) || nt_dtype_is_complex(dtype))
+        return nt_complex_prod(x, dims, keepdim, dtype);
     const nt_reduce_attrs attrs = {NT_REDUCE_PROD, mask_of("prod", x, dims), 1};
     return arithmetic("prod", x, attrs, keepdim, autocast_dtype(x, dtype));
 }
@@ -164,10 +167,7 @@ nt_tensor *nt_sum_to_size(nt_tensor *x, nt_ints shape) {
     for (int d = 0, added = x->layout.ndim - shape.count; d < x->layout.ndim; d++)
         if (x->layout.shape[d] != (d < added ? 1 : shape.items[d - added])) dims |= 1U << d;
     if (!dims) return nt_scope_end_keeping(scope, nt_reshape(x, shape));
-    const bool is_complex = nt_kind_of(x->layout.dtype) == NT_KIND_COMPLEX;
-    nt_tensor *sum =
-        is_complex ? nt_view_as_complex(total(nt_view_as_real(x), dims)) : total(x, dims);
-    return nt_scope_end_keeping(scope, nt_reshape_result(sum, shape));
+    return nt_scope_end_keeping(scope, nt_reshape_result(total(x, dims), shape));
 }
 
 static nt_tensor *extreme(const char *op, nt_tensor *x, nt_ints dims, bool keepdim,
@@ -253,16 +253,19 @@ static nt_tensor *euclidean(const char *op, nt_tensor *x, uint32_t mask, double 
 static nt_tensor *spread(const char *op, nt_tensor *x, nt_ints dims, double correction,
                          bool keepdim, bool take_root) {
     const uint32_t mask = mask_of(op, x, dims);
-    if (nt_failed() || !nt_check_float(op, "an input", x)) return NULL;
+    if (nt_failed() || (!nt_is_complex(x) && !nt_check_float(op, "an input", x))) return NULL;
     const nt_scope scope = nt_scope_begin();
-    const nt_dtype wide = nt_compute_dtype(x->layout.dtype);
-    const nt_tensors operands = NT_LIST(nt_cast(x, wide), nt_mean(x, dims, true, wide));
-    nt_tensor *terms = nt_evaluate(take_root ? "x - mean" : "square(x - mean)", "x mean", operands);
+    const nt_dtype dtype = nt_real_dtype(x->layout.dtype), wide = nt_compute_dtype(dtype),
+                   whole = nt_is_complex(x) ? x->layout.dtype : wide;
+    const nt_tensors operands = NT_LIST(nt_cast(x, whole), nt_mean(x, dims, true, whole));
+    const char *formulas[2][2] = {{"square(x - mean)", "x - mean"},
+                                  {"square(abs(x - mean))", "abs(x - mean)"}};
+    nt_tensor *terms = nt_evaluate(formulas[nt_is_complex(x)][take_root], "x mean", operands);
     const double divisor = fmax(0, (double)reduced_count(&x->layout, mask) - correction);
     nt_tensor *y = take_root
                        ? euclidean(op, terms, mask, divisor)
                        : run(op, terms, (nt_reduce_attrs){NT_REDUCE_SUM, mask, divisor}, wide);
-    return finish(scope, nt_cast(y, x->layout.dtype), mask, keepdim);
+    return finish(scope, nt_cast(y, dtype), mask, keepdim);
 }
 
 nt_tensor *nt_var(nt_tensor *x, nt_ints dims, double correction, bool keepdim) {
@@ -305,14 +308,15 @@ nt_tensor *nt_vector_norm(nt_tensor *x, double order, nt_ints dims, bool keepdim
 
 nt_tensor *nt_logsumexp(nt_tensor *x, nt_ints dims, bool keepdim) {
     const uint32_t mask = mask_of("logsumexp", x, dims);
-    if (nt_failed() || !nt_check_real("logsumexp", x)) return NULL;
+    if (nt_failed()) return NULL;
     const nt_scope scope = nt_scope_begin();
-    x = nt_dtype_is_float(x->layout.dtype) ? nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32)
-                                           : nt_cast(x, nt_default_dtype());
-    nt_tensor *wide = nt_cast(x, nt_compute_dtype(nt_dtype_of(x)));
-    nt_tensor *peak = nt_numel(x) ? nt_evaluate("isinf(m) ? 0 : m", "m",
-                                                NT_LIST(nt_amax(nt_detach(wide), dims, true)))
-                                  : nt_number(0);
+    x = nt_kind_of(x->layout.dtype) >= NT_KIND_FLOAT ? nt_autocast_input(x, NT_AUTOCAST_GPU_FLOAT32)
+                                                     : nt_cast(x, nt_default_dtype());
+    nt_tensor *wide = nt_cast(x, nt_promote_types(nt_dtype_of(x), NT_FLOAT32));
+    nt_tensor *peak = nt_numel(x)
+                          ? nt_evaluate("isinf(m) ? 0 : m", "m",
+                                        NT_LIST(nt_amax(nt_real(nt_detach(wide)), dims, true)))
+                          : nt_number(0);
     nt_tensor *sum = total(nt_evaluate("exp(x - peak)", "x peak", NT_LIST(wide, peak)), mask);
     nt_tensor *result = nt_evaluate("log(sum) + peak", "sum peak", NT_LIST(sum, peak));
     return finish(scope, nt_cast(result, nt_dtype_of(x)), mask, keepdim);

@@ -1,6 +1,7 @@
 /* Running sums, products and extremes. The gradients are scans from the other end. */
 #include "dispatch/attrs/scan.h"
 
+#include "ops/composite/complex.h"
 #include "ops/ops.h"
 
 enum { ALONG = 1 }; /* of [outer, length, inner] */
@@ -103,6 +104,9 @@ static nt_tensor *scan(const char *op, nt_scan_kind kind, nt_tensor *x, int64_t 
 
 static nt_tensor *accumulate(const char *op, nt_scan_kind kind, nt_tensor *x, int64_t dim,
                              nt_dtype dtype) {
+    if (nt_is_complex(x) || nt_dtype_is_complex(dtype))
+        return nt_complex_scan(x, dim, dtype, kind == NT_SCAN_PRODUCT);
+    if (nt_dtype_of(x) == NT_UINT64 && !dtype) dtype = NT_INT64;
     const nt_scope scope = nt_scope_begin();
     if (!dtype && nt_autocast_widens(x, NT_AUTOCAST_GPU_FLOAT32)) dtype = NT_FLOAT32;
     return nt_scope_end_keeping(scope, nt_cast(scan(op, kind, x, dim, dtype), dtype));

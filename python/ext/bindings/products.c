@@ -28,14 +28,16 @@ static nt_tensor *logdet(nt_tensor *x) {
     return parts.count ? nt_add(nt_log(parts.items[0]), parts.items[1]) : NULL;
 }
 
+static nt_tensor *adjoint(nt_tensor *x) { return nt_transpose(nt_conj(x), -2, -1); }
+
 static nt_tensor *cholesky_solve(nt_tensor *b, nt_tensor *factor, bool upper) {
-    nt_tensor *lower = upper ? nt_transpose(factor, -2, -1) : factor;
-    return nt_solve_triangular(nt_transpose(lower, -2, -1),
-                               nt_solve_triangular(lower, b, false, false), true, false);
+    nt_tensor *lower = upper ? adjoint(factor) : factor;
+    return nt_solve_triangular(adjoint(lower), nt_solve_triangular(lower, b, false, false), true,
+                               false);
 }
 
 static nt_tensor *cholesky(nt_tensor *x, bool upper) {
-    return upper ? nt_transpose(nt_cholesky(nt_transpose(x, -2, -1)), -2, -1) : nt_cholesky(x);
+    return upper ? adjoint(nt_cholesky(adjoint(x))) : nt_cholesky(x);
 }
 
 BINDING(FUNCTION | METHOD, "matmul(Tensor input, Tensor other) -> Tensor",
@@ -122,7 +124,7 @@ BINDING(FUNCTION | METHOD, "slogdet(Tensor input) -> SignedLog",
 BINDING(FUNCTION | METHOD, "matrix_power(Tensor input, int n) -> Tensor",
         "Each matrix to an integer power.", nt_matrix_power(TENSOR(0), INT(1)))
 BINDING(FUNCTION | METHOD, "cholesky(Tensor input, bool upper=False) -> Tensor",
-        "The lower L with L @ L.mT == input, or its transpose.", cholesky(TENSOR(0), BOOL(1)))
+        "The lower L with L @ L.mH == input, or its transpose.", cholesky(TENSOR(0), BOOL(1)))
 BINDING(FUNCTION | METHOD,
         "cholesky_solve(Tensor input, Tensor input2, bool upper=False) -> Tensor",
         "X with A @ X == input, where `input2` is cholesky(A).",

@@ -118,7 +118,7 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
 
 
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
-    """The lower L with L @ L.mT == input, or its transpose."""
+    """The lower L with L @ L.mH == input, or its transpose."""
     return input.cholesky(upper)
 
 
@@ -196,7 +196,7 @@ def solve_triangular(
 
 def _in_lower_triangle(A: Tensor, UPLO: str) -> Tensor:
     check_choice("eigh", "UPLO", UPLO.upper(), "L", "U")
-    return A if UPLO.upper() == "L" else A.mT
+    return A if UPLO.upper() == "L" else A.mH
 
 
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
@@ -243,7 +243,7 @@ def _default_rtol(A: Tensor) -> float:
 def _mirrored(A: Tensor) -> Tensor:
     """The symmetric matrix with A's lower triangle. As in eigh, both triangles get a gradient."""
     fixed = A.detach()
-    return fixed.tril() + fixed.tril(-1).mT + (A - fixed).where(fixed.isfinite(), 0)
+    return fixed.tril() + fixed.tril(-1).mH + (A - fixed).where(fixed.isfinite(), 0)
 
 
 def pinv(

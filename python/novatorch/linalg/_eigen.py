@@ -27,12 +27,6 @@ def _computed(op: str, A: Tensor) -> list[Tensor]:
     return [A.new_tensor(part, dtype=dtype) for part in (found if op == "eig" else [found])]
 
 
-def _solve_complex(A: Tensor, B: Tensor) -> Tensor:
-    """As a real system of twice the size."""
-    real_form = _C.cat([_C.cat([A.real, -A.imag], -1), _C.cat([A.imag, A.real], -1)], -2)
-    return _C.complex(*_C._solve(real_form, _C.cat([B.real, B.imag], -2)).tensor_split(2, -2))
-
-
 class _Eig(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +45,7 @@ class _Eig(Function):
         diagonal = _C.eye(V.size(-1), device=V.device) == 1
         turning = turning / gaps.masked_fill(diagonal | ((gaps == 0) & (turning == 0)), 1)
         middle = values_gradient.diag_embed().where(diagonal, turning)
-        gradient = _solve_complex(V.mH, middle @ V.mH)
+        gradient = _C._solve(V.mH, middle @ V.mH)
         return gradient.real if ctx.is_real else gradient
 
 

@@ -32,6 +32,10 @@ static void run_matrices(const void *context, nt_share share) {
 void NT_VARIANT(nt_cpu_factor)(const nt_call *call) {
     work w = {.job = nt_dense_job_of(call)};
     const nt_dense_job *job = &w.job;
+    if (nt_dtype_is_complex(call->in->dtype)) {
+        nt_lapack_run_complex(job);
+        return;
+    }
     const int64_t cost = job->rows * job->columns * (job->columns + job->width) /
                          (nt_dense_is_spectral(job->kind) ? 1 : 16);
     w.has_lapack = nt_lapack_begin(job);

@@ -1,5 +1,6 @@
 /* Dense factorisations and the solvers that use them, in LAPACK's forms. A matrix operand is
- * [..., rows, columns] of float32 or float64, column-major and with no gaps. */
+ * [..., rows, columns] of float32 or float64, column-major and with no gaps. The CPU also takes
+ * complex128. */
 #ifndef NT_DISPATCH_ATTRS_LINALG_H
 #define NT_DISPATCH_ATTRS_LINALG_H
 

@@ -1,6 +1,7 @@
 /* The pointwise primitives on complex numbers, as formulas over the parts. */
 #include <string.h>
 
+#include "expr/builder.h"
 #include "ops/composite/complex.h"
 #include "ops/ops.h"
 
@@ -121,7 +122,7 @@ static const formula *formula_for(nt_primitive primitive, nt_tensors operands) {
                : &formulas[primitive];
 }
 
-static bool names(const formula *f, char name) {
+static bool mentions(const formula *f, char name) {
     return strchr(f->real, name) || (f->imaginary && strchr(f->imaginary, name));
 }
 
@@ -153,11 +154,11 @@ static nt_tensor *evaluate(const formula *f, nt_tensors operands) {
         if (nt_is_complex(x)) parts[2 * i + !f->mirrored] = nt_cast(nt_imag(x), dtype);
     }
     if (f->roots) add_roots(parts, f->roots);
-    if (names(f, 'R'))
+    if (mentions(f, 'R'))
         parts[SIZE] = nt_cast(nt_abs(nt_cast(operands.items[0], nt_complex_dtype(dtype))), dtype);
-    if (names(f, 'T')) parts[ANGLE] = nt_atan2(parts[1], parts[0]);
+    if (mentions(f, 'T')) parts[ANGLE] = nt_atan2(parts[1], parts[0]);
     /* float32 needs no unit, since float64 holds the square of any. */
-    const nt_dtype compute = names(f, 'U') ? NT_FLOAT64 : NT_DTYPE_DEFAULT;
+    const nt_dtype compute = mentions(f, 'U') ? NT_FLOAT64 : NT_DTYPE_DEFAULT;
     if (compute)
         parts[UNIT] =
             dtype == compute ? unit_for(&parts[2 * (size_t)operands.count - 2]) : nt_number(1);
@@ -201,4 +202,56 @@ nt_tensor *nt_complex_pointwise(const char *op, nt_primitive primitive, nt_tenso
     nt_tensor *y = primitive == NT_PRIMITIVE_pow && !nt_failed() ? cheap_power(in[0], in[1]) : NULL;
     if (!y && !nt_failed()) y = evaluate(f, (nt_tensors){in, operands.count});
     return nt_scope_end_keeping(scope, out ? nt_copy_(out, y, false) : y);
+}
+
+static nt_tensor *cast_parts(nt_tensor *x, nt_dtype dtype) {
+    return nt_cast(x, dtype && nt_is_complex(x) ? nt_complex_dtype(dtype) : dtype);
+}
+
+static nt_tensor *run_step(const nt_builder *builder, int index, nt_tensor *const *values) {
+    const nt_expr_node *node = &builder->nodes[index];
+    if (node->kind == NT_NODE_CONSTANT)
+        return node->dtype == NT_FLOAT64 ? nt_number(node->value.real)
+                                         : nt_integer(node->value.integer);
+    /* Arithmetic on numbers alone keeps a double's digits, and gives a number again. */
+    const bool of_numbers = builder->ranks[index] == NT_RANK_NUMBER;
+    nt_tensor *arguments[NT_SLOT_Y];
+    const int count = nt_primitives[node->primitive].arity;
+    for (int i = 0; i < count; i++) {
+        nt_tensor *x = values[node->arguments[i]];
+        arguments[i] = of_numbers ? nt_clone(x, NT_PRESERVE_FORMAT) : x;
+    }
+    if (node->primitive == NT_PRIMITIVE_identity && node->dtype == NT_BOOL)
+        return nt_cast(arguments[0], NT_BOOL);
+    nt_tensor *y = nt_pointwise(node->primitive, (nt_tensors){arguments, count}, NULL);
+    if (!of_numbers) return y;
+    if (nt_is_complex(y)) return nt_complex_number(nt_item(nt_real(y)), nt_item(nt_imag(y)));
+    return nt_dtype_is_float(nt_dtype_of(y)) ? nt_number(nt_item(y)) : y;
+}
+
+nt_tensor *nt_complex_evaluate(nt_dtype compute, nt_dtype result, const char *text,
+                               const char *names, nt_tensors operands) {
+    nt_names bound;
+    if (!nt_names_init(&bound, "evaluate", names, operands.count)) return NULL;
+    nt_builder builder;
+    nt_builder_init(&builder, "evaluate");
+    for (int i = 0; i < operands.count; i++) {
+        const nt_tensor *x = operands.items[i];
+        nt_builder_input(&builder, nt_real_dtype(nt_dtype_of(x)), nt_rank_of(x));
+    }
+    const int last = nt_parse_formula(&builder, text, &bound);
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *values[NT_EXPR_MAX_NODES] = {0};
+    for (int i = 0; i < operands.count && !nt_failed(); i++) {
+        nt_tensor *x = operands.items[i];
+        values[i] = x->is_number ? x : cast_parts(x, compute);
+    }
+    for (int i = operands.count; i <= last && !nt_failed(); i++)
+        values[i] = run_step(&builder, i, values);
+    nt_tensor *y = cast_parts(values[last], result);
+    /* As with real operands, the result is new and has the shape that all broadcast to. */
+    const nt_ints shape = nt_broadcast_shape(operands);
+    if (last < operands.count || !nt_same_ints(nt_shape(y), shape))
+        y = nt_clone(nt_expand(y, shape), NT_CONTIGUOUS_FORMAT);
+    return nt_scope_end_keeping(scope, y);
 }

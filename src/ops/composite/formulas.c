@@ -1,6 +1,7 @@
 /* Pointwise ops that are one formula over the primitives, and so one kernel. */
 
 #include <math.h>
+#include <string.h>
 
 #include "ops/ops.h"
 
@@ -8,14 +9,16 @@
  * a tensor of the result's; the clone of a number is a 0-d tensor. */
 static nt_tensor *as_float(nt_tensor *x, nt_dtype result) {
     return nt_cast(x->is_number ? nt_clone(x, NT_PRESERVE_FORMAT) : x,
-                   nt_dtype_is_float(result) ? result : nt_default_dtype());
+                   nt_kind_of(result) >= NT_KIND_FLOAT ? result : nt_default_dtype());
 }
 
 static nt_tensor *evaluate(const char *op, const char *formula, bool as_floats,
                            nt_tensors operands) {
     if (!nt_all_present(op, operands)) return NULL;
     nt_tensor *promoted[] = {operands.items[0], operands.items[operands.count - 1]};
-    if (!nt_check_real(op, promoted[0]) || !nt_check_real(op, promoted[1])) return NULL;
+    const bool is_analytic = !strcmp(op, "sinc") || !strcmp(op, "ldexp");
+    if (!is_analytic && (!nt_check_real(op, promoted[0]) || !nt_check_real(op, promoted[1])))
+        return NULL;
     const nt_scope scope = nt_scope_begin();
     for (int i = 0; as_floats && i < operands.count; i++)
         promoted[i] = as_float(promoted[i], nt_result_type(operands));
@@ -42,7 +45,12 @@ nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value
 }
 
 nt_tensor *nt_nan_to_num(nt_tensor *x, nt_tensor *nan, nt_tensor *posinf, nt_tensor *neginf) {
-    if (!nt_inputs_ok("nan_to_num", x) || !nt_check_real("nan_to_num", x)) return NULL;
+    if (!nt_inputs_ok("nan_to_num", x)) return NULL;
+    if (nt_is_complex(x)) {
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *pairs = nt_nan_to_num(nt_view_as_real(x), nan, posinf, neginf);
+        return nt_scope_end_keeping(scope, nt_view_as_complex(pairs));
+    }
     if (!nt_dtype_is_float(nt_dtype_of(x))) return nt_clone(x, NT_PRESERVE_FORMAT);
     const nt_scope scope = nt_scope_begin();
     const double largest = nt_largest_finite(nt_dtype_of(x));

@@ -52,11 +52,11 @@ nt_tensor *nt_bmm(nt_tensor *a, nt_tensor *b) {
 /* beta * x + alpha * a * b, which has the broadcast shape of a and b, rounded once to `dtype`. */
 static nt_tensor *add_scaled(nt_tensor *x, nt_tensor *a, nt_tensor *b, double beta, double alpha,
                              nt_dtype dtype) {
-    const bool whole = !nt_dtype_is_float(dtype);
+    const bool whole = nt_kind_of(dtype) < NT_KIND_FLOAT;
     const nt_tensors operands = NT_LIST(nt_expand(x, nt_broadcast_shape(NT_LIST(a, b))), a, b,
                                         whole ? nt_integer((int64_t)beta) : nt_number(beta),
                                         whole ? nt_integer((int64_t)alpha) : nt_number(alpha));
-    return nt_evaluate_as(nt_compute_dtype(dtype), dtype,
+    return nt_evaluate_as(nt_compute_dtype(nt_real_dtype(dtype)), dtype,
                           "(beta == 0 ? 0 : beta * x) + alpha * a * b", "x a b beta alpha",
                           operands);
 }
@@ -174,10 +174,8 @@ nt_tensor *nt_cross(nt_tensor *a, nt_tensor *b, int64_t dim) {
     const nt_scope scope = nt_scope_begin();
     const nt_ints back = NT_INTS(-1), along = NT_INTS(dim);
     nt_tensor *next_a = nt_roll(a, back, along), *next_b = nt_roll(b, back, along);
-    nt_tensor *turned = nt_is_complex(a) || nt_is_complex(b)
-                            ? nt_sub(nt_mul(a, next_b), nt_mul(next_a, b))
-                            : nt_evaluate("a * next_b - next_a * b", "a b next_a next_b",
-                                          NT_LIST(a, b, next_a, next_b));
+    nt_tensor *turned =
+        nt_evaluate("a * next_b - next_a * b", "a b next_a next_b", NT_LIST(a, b, next_a, next_b));
     return nt_scope_end_keeping(scope, nt_roll(turned, back, along));
 }
 

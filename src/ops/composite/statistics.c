@@ -54,22 +54,22 @@ nt_tensor *nt_trapezoid(nt_tensor *y, nt_tensor *widths, int64_t dim) {
 }
 
 static nt_dtype float_dtype_of(const nt_tensor *x) {
-    return nt_dtype_is_float(nt_dtype_of(x)) ? nt_dtype_of(x) : nt_default_dtype();
+    return nt_kind_of(nt_dtype_of(x)) >= NT_KIND_FLOAT ? nt_dtype_of(x) : nt_default_dtype();
 }
 
 /* [variables, observations] less their means, in the compute dtype. */
 static nt_tensor *deviations(const char *op, nt_tensor *x) {
-    if (!nt_inputs_ok(op, x) || !nt_check_real(op, x)) return NULL;
+    if (!nt_inputs_ok(op, x)) return NULL;
     if (nt_ndim(x) > 2)
         return nt_fail(NT_ERROR_SHAPE, "%s: got %s; pass [variables, observations]", op,
                        nt_shape_text(x).str);
-    x = nt_atleast(nt_cast(x, nt_compute_dtype(float_dtype_of(x))), 2);
+    x = nt_atleast(nt_cast(x, nt_promote_types(float_dtype_of(x), NT_FLOAT32)), 2);
     return nt_sub(x, nt_mean(x, NT_INTS(1), true, NT_DTYPE_DEFAULT));
 }
 
 static nt_tensor *products_of_rows(nt_tensor *x) {
     const nt_modes modes = nt_suspend_modes(nt_grad_enabled());
-    nt_tensor *products = nt_matmul(x, nt_transpose(x, 0, 1));
+    nt_tensor *products = nt_matmul(x, nt_transpose(nt_conj(x), 0, 1));
     nt_thread_modes = modes;
     return nt_squeeze(products, NT_NO_INTS);
 }
@@ -88,8 +88,8 @@ nt_tensor *nt_corrcoef(nt_tensor *x) {
     nt_tensor *cosines =
         products_of_rows(nt_div(centred, nt_wide_norm(centred, 2, NT_INTS(1), true)));
     if (nt_numel(x) == 0) cosines = nt_mul(cosines, nt_number((double)NAN)); /* no observations */
-    return nt_scope_end_keeping(
-        scope, nt_cast(nt_clamp(cosines, nt_number(-1), nt_number(1)), float_dtype_of(x)));
+    if (!nt_is_complex(x)) cosines = nt_clamp(cosines, nt_number(-1), nt_number(1));
+    return nt_scope_end_keeping(scope, nt_cast(cosines, float_dtype_of(x)));
 }
 
 nt_tensor *nt_renorm(nt_tensor *x, double order, int64_t dim, double max_norm) {

@@ -5,14 +5,15 @@ static nt_tensor *gradient_of(const nt_gradient *g, int index) {
     return g->output_gradients[index] ? g->output_gradients[index] : nt_zeros_like(g->out[index]);
 }
 
-/* a^T b */
-static nt_tensor *inner(nt_tensor *a, nt_tensor *b) { return nt_exact_matmul(nt_transposed(a), b); }
-/* a b^T */
-static nt_tensor *outer(nt_tensor *a, nt_tensor *b) { return nt_exact_matmul(a, nt_transposed(b)); }
-static nt_tensor *skew(nt_tensor *x) { return nt_sub(x, nt_transposed(x)); }
+/* a^H b */
+static nt_tensor *inner(nt_tensor *a, nt_tensor *b) { return nt_exact_matmul(nt_adjoint(a), b); }
+/* a b^H */
+static nt_tensor *outer(nt_tensor *a, nt_tensor *b) { return nt_exact_matmul(a, nt_adjoint(b)); }
+static nt_tensor *skew(nt_tensor *x) { return nt_sub(x, nt_adjoint(x)); }
 
 static nt_tensor *mirror_lower(nt_tensor *x) {
-    return nt_add(nt_tril(x, 0), nt_transposed(nt_tril(x, -1)));
+    x = nt_add(nt_tril(x, 0), nt_adjoint(nt_tril(x, -1)));
+    return nt_is_complex(x) ? nt_mul(nt_add(x, nt_adjoint(x)), nt_number(0.5)) : x;
 }
 
 /* `out` becomes the lower triangle of x. They may be one tensor. */
@@ -28,6 +29,8 @@ static nt_tensor *keep_lower(nt_tensor *out, nt_tensor *x) {
 
 /* x[i, j] / (values[j] - values[i]), and 0 where x is: on the diagonal, or with no gradient. */
 static nt_tensor *over_gaps(nt_tensor *x, nt_tensor *values) {
+    /* The diagonal would turn the phase of each vector, on which nothing may depend. */
+    if (nt_is_complex(x)) x = nt_add(nt_tril(x, -1), nt_triu(x, 1));
     nt_tensor *gaps = nt_sub(nt_unsqueeze(values, -2), nt_unsqueeze(values, -1));
     return nt_evaluate("x / (x == 0 && gap == 0 ? 1 : gap)", "x gap", NT_LIST(x, gaps));
 }
@@ -56,10 +59,10 @@ static void decompose_cholesky(const nt_invocation *call) {
 }
 
 static void cholesky_gradient(nt_gradient *g) {
-    nt_tensor *factor = g->out[0], *upper = nt_transposed(factor);
+    nt_tensor *factor = g->out[0], *upper = nt_adjoint(factor);
     nt_tensor *middle = nt_mul(mirror_lower(inner(factor, g->output_gradients[0])), nt_number(0.5));
     nt_tensor *half = nt_solve_triangular(upper, middle, true, false);
-    g->input_gradients[0] = nt_solve_triangular(upper, nt_transposed(half), true, false);
+    g->input_gradients[0] = nt_solve_triangular(upper, nt_adjoint(half), true, false);
 }
 
 static const nt_op cholesky_op = {.name = "linalg_cholesky",
@@ -103,8 +106,7 @@ static void qr_gradient(nt_gradient *g) {
         nt_fail(NT_ERROR_RUNTIME, "qr: a tall matrix has a gradient only with mode='reduced'");
     nt_tensor *mixed = nt_sub(outer(r, gradient_of(g, 1)), inner(q_gradient, q));
     nt_tensor *scaled = nt_add(q_gradient, nt_exact_matmul(q, mirror_lower(mixed)));
-    g->input_gradients[0] =
-        nt_transposed(nt_solve_triangular(r, nt_transposed(scaled), true, false));
+    g->input_gradients[0] = nt_adjoint(nt_solve_triangular(r, nt_adjoint(scaled), true, false));
 }
 
 static const nt_op qr_op = {.name = "linalg_qr",
@@ -184,7 +186,7 @@ static const nt_op eigh_op = {.name = "linalg_eigh",
 static nt_tensors eigh(const char *op, nt_tensor *a, bool has_vectors) {
     if (!nt_check_matrices(op, a, true)) return NT_NO_TENSORS;
     const int64_t n = nt_size(a, -1);
-    nt_layout results[] = {nt_vectors_like(a, nt_dtype_of(a), n), nt_matrices_like(a, n, n)};
+    nt_layout results[] = {nt_vectors_like(a, nt_real_dtype_of(a), n), nt_matrices_like(a, n, n)};
     return nt_apply_to_matrices(&eigh_op, NULL, NT_LIST(a), results, has_vectors ? 2 : 1);
 }
 
@@ -218,6 +220,11 @@ static void svd_gradient(nt_gradient *g) {
     nt_tensor *turning = nt_add(nt_mul(skew(within), across),
                                 nt_mul(nt_transposed(across), skew(inner(v, gradient_of(g, V)))));
     nt_tensor *stretching = nt_diag_embed(gradient_of(g, S), 0, -2, -1);
+    if (nt_is_complex(u) && g->output_gradients[U]) {
+        nt_tensor *phases = nt_evaluate("x / (s == 0 ? 1 : 2 * s)", "x s",
+                                        NT_LIST(nt_diagonal(skew(within), 0, -2, -1), s));
+        stretching = nt_add(stretching, nt_diag_embed(phases, 0, -2, -1));
+    }
     /* The gap between two squares is divided out in two steps, since they may overflow. */
     turning = nt_evaluate("x / (a + b == 0 ? 1 : a + b)", "x a b",
                           NT_LIST(over_gaps(turning, s), across, nt_transposed(across)));
@@ -236,9 +243,9 @@ static const nt_op svd_op = {.name = "linalg_svd",
 
 /* S, U and V of `a`, or of its transpose if it is wide. */
 static nt_tensors factor_svd(nt_tensor *a, bool has_vectors, bool full) {
-    if (nt_size(a, -2) < nt_size(a, -1)) a = nt_transposed(a);
+    if (nt_size(a, -2) < nt_size(a, -1)) a = nt_adjoint(a);
     const int64_t m = nt_size(a, -2), n = nt_size(a, -1);
-    nt_layout results[] = {[S] = nt_vectors_like(a, nt_dtype_of(a), n),
+    nt_layout results[] = {[S] = nt_vectors_like(a, nt_real_dtype_of(a), n),
                            [U] = nt_matrices_like(a, m, full ? m : n),
                            [V] = nt_matrices_like(a, n, n)};
     return nt_apply_to_matrices(&svd_op, NULL, NT_LIST(a), results, has_vectors ? 3 : 1);
@@ -257,7 +264,7 @@ nt_tensors nt_svd(nt_tensor *a, bool full) {
     const nt_tensors factors = factor_svd(a, true, full);
     return nt_scope_end_keeping_all(
         scope, NT_LIST(nt_tensor_at(factors, wide ? V : U), nt_tensor_at(factors, S),
-                       nt_transposed(nt_tensor_at(factors, wide ? U : V))));
+                       nt_adjoint(nt_tensor_at(factors, wide ? U : V))));
 }
 
 /* ---- The pseudo-inverse ---- */
@@ -275,19 +282,19 @@ static void decompose_pinv(const nt_invocation *call) {
                     NT_LIST(s, largest, nt_number(attrs->atol), nt_number(attrs->rtol)));
     nt_tensor *scaled = nt_mul(nt_tensor_at(factors, 2), nt_unsqueeze(inverted, -1));
     nt_unwritten(
-        nt_copy_(nt_transposed(call->out[0]), nt_matmul(nt_tensor_at(factors, 0), scaled), false));
+        nt_copy_(call->out[0], nt_adjoint(nt_matmul(nt_tensor_at(factors, 0), scaled)), false));
 }
 
 /* Not through the SVD, whose gradient is undefined where singular values repeat. */
 static void pinv_gradient(nt_gradient *g) {
     nt_tensor *a = g->in[0], *p = g->out[0], *dp = g->output_gradients[0];
     const bool wide = nt_size(a, -2) < nt_size(a, -1); /* every square is of the shorter side */
-    if (wide) a = nt_transposed(a), p = nt_transposed(p), dp = nt_transposed(dp);
+    if (wide) a = nt_adjoint(a), p = nt_adjoint(p), dp = nt_adjoint(dp);
     nt_tensor *left = inner(dp, outer(p, p)), *mixed = outer(p, dp), *right = inner(p, mixed);
     left = nt_sub(left, nt_exact_matmul(a, nt_exact_matmul(p, left)));
     right = nt_sub(right, nt_exact_matmul(right, nt_exact_matmul(p, a)));
-    nt_tensor *da = nt_sub(nt_add(left, right), inner(p, nt_transposed(mixed)));
-    g->input_gradients[0] = wide ? nt_transposed(da) : da;
+    nt_tensor *da = nt_sub(nt_add(left, right), inner(p, nt_adjoint(mixed)));
+    g->input_gradients[0] = wide ? nt_adjoint(da) : da;
 }
 
 static const nt_op pinv_op = {.name = "linalg_pinv",

@@ -19,8 +19,8 @@ bool nt_check_matrices(const char *op, nt_tensor *x, bool square) {
     if (nt_ndim(x) < 2 || (square && nt_size(x, -1) != nt_size(x, -2)))
         return nt_fail(NT_ERROR_SHAPE, "%s: got %s; pass %smatrices", op, nt_shape_text(x).str,
                        square ? "square " : "");
-    if (nt_dtype_of(x) != NT_FLOAT32 && nt_dtype_of(x) != NT_FLOAT64)
-        return nt_fail(NT_ERROR_DTYPE, "%s: got %s; pass float32 or float64", op,
+    if (nt_real_dtype_of(x) != NT_FLOAT32 && nt_real_dtype_of(x) != NT_FLOAT64)
+        return nt_fail(NT_ERROR_DTYPE, "%s: got %s; pass float32, float64 or a complex dtype", op,
                        nt_dtype_name(nt_dtype_of(x)));
     return true;
 }
@@ -70,6 +70,21 @@ nt_tensors nt_apply_to_matrices(const nt_op *op, const void *attrs, nt_tensors i
     return nt_scope_end_keeping_all(scope, (nt_tensors){out, count});
 }
 
+/* Complex matrices have only the host's LAPACK, in complex128. */
+static bool must_move(const nt_tensor *a) {
+    const nt_device_type type = nt_device_of(a).type;
+    return nt_is_complex(a) && type != NT_DEVICE_META &&
+           (type != NT_DEVICE_CPU || nt_dtype_of(a) != NT_COMPLEX128);
+}
+
+/* An unset twin of an operand of a job on the matrices `a`. */
+static nt_tensor *host_twin(const nt_tensor *x, const nt_tensor *a) {
+    const bool widens = nt_is_complex(a) && nt_dtype_of(x) != NT_INT32;
+    const nt_options options = {nt_promote_types(nt_dtype_of(x), widens ? NT_FLOAT64 : NT_BOOL),
+                                NT_CPU};
+    return x ? nt_empty_strided(nt_shape(x), nt_strides(x), options) : NULL;
+}
+
 static bool needs_host(nt_dense_attrs attrs, nt_tensor *const *operands) {
     const nt_tensor *a = operands[NT_FACTOR_A], *left = operands[NT_FACTOR_LEFT];
     const nt_dense_job job = {.kind = attrs.kind,
@@ -77,19 +92,17 @@ static bool needs_host(nt_dense_attrs attrs, nt_tensor *const *operands) {
                               .rows = nt_size(a, -2),
                               .columns = nt_size(a, -1),
                               .width = left ? nt_size(left, -1) : 0};
-    return nt_device_of(a).type == NT_DEVICE_CUDA && !nt_cuda_can_factor(&job);
+    return must_move(a) || (nt_device_of(a).type == NT_DEVICE_CUDA && !nt_cuda_can_factor(&job));
 }
 
 static void factor_on_host(const char *op, nt_dense_attrs attrs, nt_tensor *const *operands) {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&has_warned))
+    if (!nt_is_complex(operands[NT_FACTOR_A]) && !atomic_flag_test_and_set(&has_warned))
         nt_warn("A large matrix on the GPU is factorised on the host, because cuSOLVER is not "
                 "available for it. `novatorch doctor` says how to install it");
     nt_tensor *moved[NT_FACTOR_OUTPUTS] = {0};
     for (int i = 0; i < NT_FACTOR_OUTPUTS; i++)
-        if (operands[i])
-            moved[i] = nt_empty_strided(nt_shape(operands[i]), nt_strides(operands[i]),
-                                        (nt_options){nt_dtype_of(operands[i]), NT_CPU});
+        moved[i] = host_twin(operands[i], operands[NT_FACTOR_A]);
     nt_copy_(moved[NT_FACTOR_A], operands[NT_FACTOR_A], false);
     nt_factor_(op, attrs, moved);
     for (int i = 0; i < NT_FACTOR_OUTPUTS; i++)
@@ -120,6 +133,13 @@ nt_tensor *nt_factor_(const char *op, nt_dense_attrs attrs,
 void nt_substitute_(const char *op, nt_dense_attrs attrs, nt_tensor *b, nt_tensor *a,
                     nt_tensor *pivots) {
     if (nt_failed() || nt_numel(b) == 0) return;
+    if (must_move(b)) {
+        nt_tensor *moved = nt_copy_(host_twin(b, a), b, false);
+        nt_substitute_(op, attrs, moved, nt_to(a, nt_options_of(moved), NT_PRESERVE_FORMAT, false),
+                       pivots ? nt_copy_(host_twin(pivots, a), pivots, false) : NULL);
+        nt_unwritten(nt_copy_(b, moved, false));
+        return;
+    }
     const int64_t n = nt_size(a, -1);
     nt_tensor *sides = b;
     if (nt_numel(a) == n * n) { /* the columns of all of b then belong to one system */

@@ -30,6 +30,10 @@ void nt_substitute_(const char *op, nt_dense_attrs attrs, nt_tensor *b, nt_tenso
 int64_t nt_first_failure(nt_tensor *status);
 
 static inline nt_tensor *nt_transposed(nt_tensor *x) { return nt_transpose(x, -2, -1); }
+static inline nt_tensor *nt_adjoint(nt_tensor *x) { return nt_transposed(nt_conj(x)); }
+static inline nt_dtype nt_real_dtype_of(const nt_tensor *x) {
+    return nt_real_dtype(nt_dtype_of(x));
+}
 /* nt_matmul, which autocast leaves alone. */
 nt_tensor *nt_exact_matmul(nt_tensor *a, nt_tensor *b);
 

@@ -67,7 +67,7 @@ static void solve_gradient(nt_gradient *g) {
                                            : is_upper ? NT_DENSE_SOLVE_LOWER
                                                       : NT_DENSE_SOLVE_UPPER,
                                    .unit_diagonal = attrs->unit_diagonal};
-    nt_tensor *db = solve("solve", nt_transposed(g->in[A]), g->output_gradients[0], NULL, mirrored);
+    nt_tensor *db = solve("solve", nt_adjoint(g->in[A]), g->output_gradients[0], NULL, mirrored);
     g->input_gradients[B] = db;
     if (!g->needed[A]) return;
     nt_tensor *x = g->out[0];
@@ -76,7 +76,7 @@ static void solve_gradient(nt_gradient *g) {
         db = nt_flatten(nt_movedim(db, -2, 0), 1, -1);
         x = nt_flatten(nt_movedim(x, -2, 0), 1, -1);
     }
-    nt_tensor *da = nt_neg(nt_exact_matmul(db, nt_transposed(x)));
+    nt_tensor *da = nt_neg(nt_exact_matmul(db, nt_adjoint(x)));
     g->input_gradients[A] = is_general ? da
                             : is_upper ? nt_triu(da, attrs->unit_diagonal)
                                        : nt_tril(da, -attrs->unit_diagonal);
@@ -103,7 +103,8 @@ static nt_tensor *solve(const char *op, nt_tensor *a, nt_tensor *b, nt_tensor *p
     b = nt_expand(nt_cast(b, common), nt_layout_shape(&batch));
     nt_layout result = nt_matrices_like(b, nt_size(b, -2), nt_size(b, -1));
     nt_tensor *x = nt_apply_as(&solve_op, &attrs, NT_LIST(nt_cast(a, common), b, pivots), &result);
-    return nt_scope_end_keeping(scope, nt_cast(x, dtype));
+    return nt_scope_end_keeping(
+        scope, nt_is_complex(b) && !nt_dtype_is_complex(dtype) ? x : nt_cast(x, dtype));
 }
 
 nt_tensor *nt_solve(nt_tensor *a, nt_tensor *b) {
@@ -170,7 +171,7 @@ nt_tensor *nt_matrix_exp(nt_tensor *x) {
     enum { TERMS = 18 }; /* 1 / 19! is below float64's precision */
     if (!nt_check_matrices("matrix_exp", x, true)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *a = nt_cast(x, NT_FLOAT64);
+    nt_tensor *a = nt_cast(x, nt_promote_types(nt_dtype_of(x), NT_FLOAT64));
     int squarings = 0;
     if (nt_device_of(a).type != NT_DEVICE_META && nt_numel(a) > 0) {
         nt_tensor *row_sums = nt_vector_norm(nt_detach(a), 1, NT_INTS(-1), false);
@@ -210,9 +211,20 @@ static void decompose_slogdet(const nt_invocation *call) {
 }
 
 static void slogdet_gradient(nt_gradient *g) {
-    g->input_gradients[0] =
-        nt_mul(as_matrices(g->output_gradients[LOG_SIZE]), nt_transposed(invert(g->in[0], false)));
+    nt_tensor *dy = g->output_gradients[LOG_SIZE], *of_sign = g->output_gradients[SIGN];
+    if (of_sign) { /* its angle is the imaginary part of the determinant's logarithm */
+        nt_tensor *turn = nt_imag(nt_mul(of_sign, nt_conj(g->out[SIGN])));
+        dy = nt_complex(dy ? dy : nt_zeros_like(turn), turn);
+    }
+    g->input_gradients[0] = nt_mul(as_matrices(dy), nt_adjoint(invert(g->in[0], false)));
 }
+
+static const nt_op complex_slogdet_op = {.name = "linalg_slogdet",
+                                         .inputs = "a",
+                                         .outputs = "sign log_size",
+                                         .decompose = decompose_slogdet,
+                                         .gradient = slogdet_gradient,
+                                         .saved = {.in = NT_BIT(0), .out = NT_BIT(SIGN)}};
 
 static const nt_op slogdet_op = {.name = "linalg_slogdet",
                                  .inputs = "a",
@@ -224,8 +236,10 @@ static const nt_op slogdet_op = {.name = "linalg_slogdet",
 
 nt_tensors nt_slogdet(nt_tensor *a) {
     if (!nt_check_matrices("slogdet", a, true)) return NT_NO_TENSORS;
-    nt_layout results[] = {nt_scalars_like(a, nt_dtype_of(a)), nt_scalars_like(a, nt_dtype_of(a))};
-    return nt_apply_to_matrices(&slogdet_op, NULL, NT_LIST(a), results, NT_COUNT_OF(results));
+    nt_layout results[] = {nt_scalars_like(a, nt_dtype_of(a)),
+                           nt_scalars_like(a, nt_real_dtype_of(a))};
+    return nt_apply_to_matrices(nt_is_complex(a) ? &complex_slogdet_op : &slogdet_op, NULL,
+                                NT_LIST(a), results, NT_COUNT_OF(results));
 }
 
 /* det(A) A^-T without the inverse: det(U Vh) U P Vh, where P has for each singular value the
@@ -238,7 +252,7 @@ static void decompose_cofactors(const nt_invocation *call) {
         nt_where(nt_cast(identity_like(u), NT_BOOL), nt_number(1), nt_unsqueeze(values, -1));
     nt_tensor *products = nt_prod(others, NT_INTS(-2), true, NT_DTYPE_DEFAULT);
     nt_tensor *y =
-        nt_mul(as_matrices(nt_det(nt_matmul(u, vh))), nt_matmul(nt_mul(u, products), vh));
+        nt_mul(as_matrices(nt_conj(nt_det(nt_matmul(u, vh)))), nt_matmul(nt_mul(u, products), vh));
     nt_unwritten(nt_copy_(call->out[0], y, false));
 }
 
@@ -259,7 +273,10 @@ static const nt_op cofactors_op = {.name = "linalg_det_backward",
 /* In float64, where the partial products of float32 pivots rarely leave the range. */
 static void decompose_det(const nt_invocation *call) {
     nt_tensor *pivots = signed_pivots(call->in.items[0]);
-    nt_unwritten(nt_copy_(call->out[0], nt_prod(pivots, NT_INTS(-1), false, NT_FLOAT64), false));
+    nt_unwritten(nt_copy_(
+        call->out[0],
+        nt_prod(pivots, NT_INTS(-1), false, nt_promote_types(nt_dtype_of(pivots), NT_FLOAT64)),
+        false));
 }
 
 static void det_gradient(nt_gradient *g) {
@@ -267,7 +284,7 @@ static void det_gradient(nt_gradient *g) {
     const bool has_singular =
         nt_device_of(a).type != NT_DEVICE_META && nt_first_failure(nt_eq(y, nt_integer(0))) >= 0;
     nt_tensor *cofactors = has_singular ? nt_apply_one(&cofactors_op, NULL, NT_LIST(a))
-                                        : nt_mul(y, nt_transposed(invert(a, false)));
+                                        : nt_mul(nt_conj(y), nt_adjoint(invert(a, false)));
     g->input_gradients[0] = nt_mul(as_matrices(g->output_gradients[0]), cofactors);
 }
 

@@ -7,14 +7,14 @@ WITH_CUTS = "sqrt log log1p asin acos atan asinh acosh atanh"
 FUNCTIONS = f"{WITH_CUTS} sin cos tan sinh cosh tanh exp2 expm1 log2 log10 rsqrt sigmoid sgn"
 
 
-def case(call, *inputs):
+def case(call, *inputs, tolerance=1):
     """`call` gets each input whose last size is 2 as a complex tensor."""
 
     def run(fw, *tensors):
         pairs = [x.contiguous() for x in tensors]
         return call(fw, *(fw.view_as_complex(x) if x.shape[-1] == 2 else x for x in pairs))
 
-    return Case(run, *inputs, skip="bfloat16 int64")
+    return Case(run, *inputs, skip="bfloat16 int64", tolerance=tolerance)
 
 
 def rotary(fw, x, angles):
@@ -27,6 +27,36 @@ def in_place(fw, x, y):
     z *= y
     z += 1j
     return z
+
+
+def solvers(fw, x):
+    linalg, identity = fw.linalg, fw.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    a, factor = x + 4 * identity, fw.linalg.cholesky(x @ x.mH + identity)
+    return (
+        (linalg.solve(a, x), linalg.solve(a, x, left=False), linalg.inv(a), linalg.matrix_exp(x)),
+        (linalg.det(x), linalg.slogdet(x), linalg.solve_triangular(a, x, upper=True)),
+        (factor, linalg.cholesky(x @ x.mH + identity, upper=True), fw.cholesky_solve(x, factor)),
+    )
+
+
+def factorisations(fw, x):
+    """A vector's phase is free, so what is compared does not depend on it."""
+    u, s, vh = fw.linalg.svd(x, full_matrices=False)
+    square = x[..., :3, :3]
+    values, vectors = fw.linalg.eigh(square + square.mH, "U")
+    older = fw.svd(x)
+    return (
+        (
+            s,
+            u.abs(),
+            u @ vh,
+            older.U @ older.V.mH,
+            values,
+            (vectors * values[..., None, :].exp()) @ vectors.mH,
+        ),
+        (fw.linalg.qr(x), fw.linalg.pinv(x), fw.linalg.matrix_norm(x, "nuc")),
+        fw.linalg.lstsq(x, x.sin()).solution,
+    )
 
 
 def promotion(fw, x):
@@ -81,6 +111,28 @@ CASES = {
         lambda fw, x: (x.logical_not(), x.logical_and(x.flip(0)), x.logical_xor(x.real)),
         ON_THE_AXES,
     ),
+    "formulas": case(
+        lambda fw, x, y: (
+            x.addcmul(x, y, value=2),
+            x.addcdiv(x, y),
+            x.sinc(),
+            x.detach().nan_to_num(),
+        ),
+        *(PAIRS, (4, 2)),
+    ),
+    "statistics": case(
+        lambda fw, x: (x.var(1), x.std(), x.logsumexp(0), x.cov(), x.corrcoef(), fw.trapezoid(x)),
+        PAIRS,
+    ),
+    "products": case(lambda fw, x: (x.prod(), x.prod(0), x.cumprod(1), x.cumsum(0)), (3, 7, 2)),
+    "products-of-zeros": case(lambda fw, x: (x.prod(), x.cumprod(0)), ON_THE_AXES),
+    "layers": case(
+        lambda fw, x, b: (fw.nn.functional.linear(x, x, b), b.addmm(x, x.mH, beta=2), b.vdot(b)),
+        *(PAIRS, (3, 2)),
+    ),
+    "solvers": case(solvers, (2, 4, 4, 2), tolerance=20),
+    "factorisations-tall": case(factorisations, (2, 5, 3, 2), tolerance=20),
+    "factorisations-wide": case(factorisations, (3, 4, 2), tolerance=20),
     "promotion": case(promotion, PAIRS),
     "isclose": case(closeness, PAIRS),
     "in-place": case(in_place, PAIRS, (4, 2)),
@@ -106,6 +158,7 @@ CASES = {
             x[0, 0].item(),
             fw.ones_like(x),
             x.new_zeros(2),
+            fw.linspace(0, 1, 3, dtype=x.dtype, device=x.device),
         ),
         *(PAIRS, (4,)),
     ),

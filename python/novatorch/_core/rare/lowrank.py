@@ -11,19 +11,19 @@ __all__ = ["pca_lowrank", "svd_lowrank"]
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """U, S and V of rank q, with A - M close to U @ diag(S) @ V.mT.
+    """U, S and V of rank q, with A - M close to U @ diag(S) @ V.mH.
 
     Each of the `niter` power iterations makes the leading singular values stand out more.
     """
     matrix = A if M is None else A - M
     is_wide = matrix.shape[-2] < matrix.shape[-1]
-    tall = matrix.mT if is_wide else matrix
+    tall = matrix.mH if is_wide else matrix
     probes = _C.randn(tall.shape[-1], 6 if q is None else q, dtype=A.dtype, device=A.device)
     basis = linalg.qr(tall @ probes).Q
     for _ in range(2 if niter is None else niter):
-        basis = linalg.qr(tall @ linalg.qr(tall.mT @ basis).Q).Q
-    left, values, right = linalg.svd(basis.mT @ tall, full_matrices=False)
-    return (right.mT, values, basis @ left) if is_wide else (basis @ left, values, right.mT)
+        basis = linalg.qr(tall @ linalg.qr(tall.mH @ basis).Q).Q
+    left, values, right = linalg.svd(basis.mH @ tall, full_matrices=False)
+    return (right.mH, values, basis @ left) if is_wide else (basis @ left, values, right.mH)
 
 
 def pca_lowrank(
