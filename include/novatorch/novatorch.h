@@ -11,6 +11,7 @@
 #include "novatorch/conv.h"
 #include "novatorch/core.h"
 #include "novatorch/cuda.h"
+#include "novatorch/cuda_graph.h"
 #include "novatorch/device.h"
 #include "novatorch/distance.h"
 #include "novatorch/distributed.h"

@@ -1,5 +1,6 @@
 #include "dispatch/apply.h"
 
+#include "dispatch/capture.h"
 #include "dispatch/flops.h"
 
 nt_apply_hooks nt_hooks;
@@ -140,6 +141,10 @@ static bool make_outputs(const nt_invocation *call) {
 }
 
 void nt_run_kernel(const nt_op *op, nt_call *call) {
+    if (call->device.type == NT_DEVICE_CUDA && nt_capturing) {
+        nt_capturing->take_kernel(op, call);
+        return;
+    }
     const nt_kernel *kernel = op->kernels[call->device.type];
     const size_t bytes =
         kernel->workspace_bytes && !nt_failed() ? kernel->workspace_bytes(call) : 0;
@@ -199,6 +204,7 @@ static void run(const nt_invocation *call, const bool *in_place) {
         call->device.type == NT_DEVICE_META)
         return;
     if (call->op->kernels[call->device.type]) {
+        if (nt_capturing) nt_capturing->keep_operands(call);
         if (!nt_recording || !nt_hooks.record(call, in_place)) run_now(call);
     } else if (call->op->decompose) {
         const nt_scope scope = nt_scope_begin();

@@ -1,5 +1,6 @@
 /* Copies: between layouts, dtypes and devices, and to and from the caller's memory. */
 #include "dispatch/attrs/elementwise.h"
+#include "dispatch/capture.h"
 #include "ops/ops.h"
 #include "tensor/stream.h"
 
@@ -36,6 +37,10 @@ static nt_tensor *transfer(nt_tensor *to, nt_tensor *from, bool non_blocking) {
     const nt_device device = target.type == NT_DEVICE_CPU ? source : target;
     nt_stream *stream = nt_stream_for(device);
     const bool between_gpus = source.type == target.type;
+    if (nt_capturing && !between_gpus && device.type == NT_DEVICE_CUDA) {
+        nt_tensor **host = direction == NT_HOST_TO_DEVICE ? &from : &to;
+        if (!(*host = nt_capturing->host_operand(*host, host == &from, non_blocking))) return NULL;
+    }
     if (between_gpus) {
         nt_gpu->enable_peer_access(target.index, source.index);
         nt_gpu->enable_peer_access(source.index, target.index);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "dispatch/capture.h"
 #include "ops/ops.h"
 
 struct nt_generator {
@@ -56,8 +57,11 @@ void nt_manual_seed(uint64_t seed) {
 nt_random_state nt_take_random(nt_generator *generator, nt_device device, int64_t count) {
     if (!generator) generator = nt_default_generator(device);
     if (nt_failed() || device.type == NT_DEVICE_META) return (nt_random_state){0};
-    return (nt_random_state){generator->seed,
-                             atomic_fetch_add(&generator->offset, (uint64_t)count)};
+    const nt_random_state state = {generator->seed,
+                                   atomic_fetch_add(&generator->offset, (uint64_t)count)};
+    return nt_capturing && device.type == NT_DEVICE_CUDA
+               ? nt_capturing->take_draw(generator, state, count)
+               : state;
 }
 
 nt_random_state nt_next_random(nt_generator *generator, nt_device device) {

@@ -6,6 +6,7 @@
 
 #include "base/system.h"
 #include "tensor/budget.h"
+#include "tensor/pool.h"
 
 #define MIB ((size_t)1 << 20)
 #define GRAIN ((size_t)512)
@@ -45,7 +46,8 @@ struct nt_block {
 /* The free blocks of one stream and size class, sorted by size and then by address. */
 struct pool {
     heap *heap;
-    const nt_stream *stream;
+    const nt_stream *stream;     /* NULL in a private pool, whose graphs have one order */
+    const nt_memory_pool *owner; /* of a private pool, while it lives */
     bool small;
     nt_block **free;
     size_t free_count, block_count;
@@ -71,7 +73,14 @@ struct heap {
     pending_use *pending;
     size_t pending_count, pending_capacity;
     nt_memory_stats stats;
+    size_t limit_bytes; /* of what is reserved; 0 for none */
 };
+
+struct nt_memory_pool {
+    nt_object object;
+};
+
+static _Thread_local nt_memory_pool *thread_pool;
 
 static _Atomic(heap *) heaps[GPU + NT_MAX_GPUS];
 
@@ -108,11 +117,13 @@ static bool is_cached(const heap *h, size_t bytes) {
 static size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
 static pool *pool_of(heap *h, const nt_stream *stream, bool small) {
+    const nt_memory_pool *owner = h->kind == GPU ? thread_pool : NULL;
+    if (owner) stream = NULL;
     for (pool *p = h->pools; p; p = p->next)
-        if (p->stream == stream && p->small == small) return p;
+        if (p->stream == stream && p->owner == owner && p->small == small) return p;
     pool *p = nt_allocate(1, sizeof *p);
     if (!p) return NULL;
-    *p = (pool){.heap = h, .stream = stream, .small = small, .next = h->pools};
+    *p = (pool){.heap = h, .stream = stream, .owner = owner, .small = small, .next = h->pools};
     return h->pools = p;
 }
 
@@ -165,6 +176,7 @@ static void delete_record(nt_block *block) {
 
 static nt_block *new_segment(pool *p, size_t bytes) {
     heap *h = p->heap;
+    if (h->limit_bytes && h->stats.reserved_bytes + bytes > h->limit_bytes) return NULL;
     nt_block *block = new_record(p);
     if (!block) return NULL;
     block->bytes = bytes;
@@ -192,10 +204,14 @@ static void release_segment(nt_block *block) {
     delete_record(block);
 }
 
-static void release_idle_segments(const heap *h) {
-    for (pool *p = h->pools; p; p = p->next)
-        for (size_t at = p->free_count; at-- > 0;)
+static void release_idle_segments(heap *h) {
+    for (pool **link = &h->pools, *p; (p = *link);) {
+        for (size_t at = p->free_count; !p->owner && at-- > 0;)
             if (!p->free[at]->before && !p->free[at]->after) release_segment(unlist_at(p, at));
+        const bool is_forsaken = h->kind == GPU && !p->stream && !p->owner && !p->block_count;
+        if (is_forsaken) *link = p->next, free(p->free), free(p);
+        else link = &p->next;
+    }
 }
 
 static void absorb_next(nt_block *block) {
@@ -257,7 +273,7 @@ static nt_block *try_block(heap *h, const nt_stream *stream, size_t bytes) {
     pool *p = pool_of(h, stream, bytes <= SMALL_BLOCK);
     if (!p) return NULL;
     nt_block *block;
-    if (is_cached(h, bytes)) {
+    if (is_cached(h, bytes) || p->owner) {
         bytes = round_up(bytes, GRAIN);
         const size_t at = free_position(p, bytes, NULL);
         if (at < p->free_count &&
@@ -312,13 +328,14 @@ static void report_exhaustion(const heap *h, size_t bytes, nt_memory_stats stats
     nt_memory_info(device, &free_bytes, &total_bytes);
     nt_fail(NT_ERROR_MEMORY,
             "%s out of memory: tried to allocate %s on %s, where %s of %s is free; tensors hold %s "
-            "and %s more is reserved between them. Use a smaller batch or model, or free tensors",
+            "and %s more is reserved between them. Use a smaller batch or model, or free tensors%s",
             h->kind == GPU      ? "CUDA"
             : h->kind == PINNED ? "pinned host"
                                 : "host",
             size_text(bytes).str, nt_device_text(device).str, size_text(free_bytes).str,
             size_text(total_bytes).str, size_text(stats.allocated_bytes).str,
-            size_text(stats.reserved_bytes - stats.allocated_bytes).str);
+            size_text(stats.reserved_bytes - stats.allocated_bytes).str,
+            h->limit_bytes ? ", or raise the memory fraction of this process" : "");
 }
 
 static nt_block *new_block(heap *h, const nt_stream *stream, size_t bytes) {
@@ -359,7 +376,8 @@ void *nt_block_data(const nt_block *block) { return block->data; }
 
 void nt_block_used_on(nt_block *block, nt_stream *stream) {
     heap *h = block->pool->heap;
-    if (h->kind == HOST || stream == block->pool->stream || stream->device.type != NT_DEVICE_CUDA)
+    if (h->kind == HOST || thread_pool || stream == block->pool->stream ||
+        stream->device.type != NT_DEVICE_CUDA)
         return;
     nt_lock(&h->mutex);
     bool known = false;
@@ -401,6 +419,38 @@ void nt_block_free(nt_block *block) {
     h->stats.allocated_bytes -= block->bytes;
     if (block->user_count) await_users(h, block);
     else recycle(block);
+    nt_unlock(&h->mutex);
+}
+
+/* Nothing is handed out from its blocks again. They go back to the driver when the cache is
+ * emptied, which waits for the replays that are under way. */
+static void destroy_pool(void *object) {
+    for (int gpu = 0; gpu < NT_MAX_GPUS; gpu++) {
+        heap *h = atomic_load(&heaps[GPU + gpu]);
+        if (!h || h->fork_generation != nt_fork_generation()) continue;
+        nt_lock(&h->mutex);
+        for (pool *p = h->pools; p; p = p->next)
+            if (p->owner == object) p->owner = NULL;
+        nt_unlock(&h->mutex);
+    }
+    free(object);
+}
+
+nt_memory_pool *nt_memory_pool_new(void) {
+    return nt_failed() ? NULL : nt_scope_adopt(nt_object_new(sizeof(nt_memory_pool), destroy_pool));
+}
+
+void nt_set_thread_pool(nt_memory_pool *private_pool) { thread_pool = private_pool; }
+
+const nt_memory_pool *nt_pool_of(const nt_block *block) {
+    return block ? block->pool->owner : NULL;
+}
+
+void nt_set_memory_limit(nt_device device, size_t bytes) {
+    heap *h = heap_of_device(nt_device_resolve(device));
+    if (nt_failed()) return;
+    nt_lock(&h->mutex);
+    h->limit_bytes = bytes ? bytes : 1;
     nt_unlock(&h->mutex);
 }
 

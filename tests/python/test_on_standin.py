@@ -35,6 +35,10 @@ def test_streams():
     run_tests(TESTS / "test_streams.py")
 
 
+def test_graphs_that_are_captured_by_hand():
+    run_tests(TESTS / "test_cuda_graphs.py")
+
+
 def test_a_layer_in_float8():
     run_tests(TESTS / "test_float8_training.py", "-k", "all_three")
 

@@ -76,6 +76,17 @@ def get_recommended_arch(device: _types.Device | None = None) -> str:
     return _C._cuda_architecture(gpu(device))
 
 
+def get_arch_list() -> list[str]:
+    """What kernels are compiled for on the GPUs of this machine."""
+    return sorted({get_recommended_arch(index) for index in range(_C._cuda_device_count())})
+
+
+def get_gencode_flags() -> str:
+    """The options with which nvcc compiles for get_arch_list()."""
+    archs = get_arch_list()
+    return " ".join(f"-gencode compute=compute_{x.partition('_')[2]},code={x}" for x in archs)
+
+
 def get_fallback_archs(device: _types.Device | None = None) -> list[str]:
     """What would be tried in turn if the driver refused the recommended architecture."""
     return _C._cuda_fallback_architectures(gpu(device)).split()

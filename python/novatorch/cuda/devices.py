@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from novatorch import _C
 from novatorch._core import _types
@@ -40,6 +40,11 @@ def is_initialized() -> bool:
     return _C._cuda_is_initialized()
 
 
+def init() -> None:
+    """Starts the driver, or raises with the reason why it cannot."""
+    _C._describe_device("cuda")
+
+
 def current_device() -> int:
     """The index of the GPU that "cuda" stands for in this thread."""
     return _C._cuda_current_device()
@@ -63,6 +68,13 @@ class device:
 
     def __exit__(self, *exception: object) -> None:
         set_device(self._outer)
+
+
+class device_of(device):
+    """Makes the GPU of a tensor or a storage current. For one on the CPU, it does nothing."""
+
+    def __init__(self, obj: Any) -> None:
+        super().__init__(obj.device if obj.is_cuda else None)
 
 
 def can_device_access_peer(device: _types.Device, peer_device: _types.Device) -> bool:

@@ -41,6 +41,16 @@ def manual_seed_all(seed: int) -> None:
         _generator(index).manual_seed(seed)
 
 
+def seed() -> None:
+    """Seeds the current GPU unpredictably."""
+    manual_seed(Generator().seed())
+
+
+def seed_all() -> None:
+    """Seeds every GPU with one unpredictable seed."""
+    manual_seed_all(Generator().seed())
+
+
 def initial_seed() -> int:
     """The seed of the current GPU."""
     return _generator().initial_seed()

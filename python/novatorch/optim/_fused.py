@@ -42,6 +42,16 @@ def loss_of(closure: Callable[[], Any] | None) -> Any:
         return closure()
 
 
+def now_or_at_each_replay(optimizer: Optimizer, step: Callable[[], None]) -> None:
+    """Takes the step, unless a CUDA graph is being captured."""
+    if _C._is_capturing():
+        from novatorch.cuda.graphs import step_at_each_replay
+
+        step_at_each_replay(optimizer, step)
+    else:
+        step()
+
+
 def counter(steps: Any = 0) -> Tensor:
     return novatorch.tensor(float(steps), dtype=novatorch.float32, device="cpu")
 
@@ -114,10 +124,13 @@ class FusedOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Returns the result of `closure`, if given."""
         loss = loss_of(closure)
+        now_or_at_each_replay(self, self._step_groups)
+        return loss
+
+    def _step_groups(self) -> None:
         for group in self.param_groups:
             settings = self._settings(group)
             slots = _C.update_slots(**settings)
             active = [p for p in dict.fromkeys(group["params"]) if p.grad is not None]
             for step, parameters in self._by_step(active, slots).items():
                 self._apply(step, parameters, slots, group, **settings)
-        return loss

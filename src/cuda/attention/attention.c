@@ -1,5 +1,6 @@
 /* Attention: the arguments of its kernels, and the tiling of the portable ones. */
 #include "cuda/attention/attention.h"
+#include "dispatch/capture.h"
 
 #include <math.h>
 
@@ -159,14 +160,15 @@ static bool describe(const nt_call *call, nt_attention_job *job) {
                 call->name, (long long)q->shape[2], (long long)k->shape[2], MOST_ROWS);
         return false;
     }
+    const nt_random_state random = nt_absolute_state(attrs->random);
     *job = (nt_attention_job){
         .call = call, .device = nt_cuda_device_of(call), .batch = q->shape[0], .dtype = q->dtype};
     job->args = (nt_attention_args){
         .q = head_array(q),
         .k = head_array(k),
         .v = head_array(&call->in[IN_V]),
-        .seed = attrs->random.seed,
-        .offset = attrs->random.offset,
+        .seed = random.seed,
+        .offset = random.offset,
         .heads = (int32_t)q->shape[1],
         .group = (int32_t)(q->shape[1] / k->shape[1]),
         .queries = (int32_t)q->shape[2],

@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 #include "cuda/pointwise/pointwise.h"
 #include "cuda/pointwise/sequences_args.h"
+#include "dispatch/capture.h"
 
 /* A grid in which each thread makes `lanes` elements. */
 static nt_cuda_grid grid_for(int64_t count, int64_t lanes) {
@@ -31,10 +32,11 @@ static void run_random(const nt_call *call) {
     const nt_random_attrs *attrs = call->attrs;
     const nt_array *out = call->out;
     const bool integral = attrs->distribution == NT_DRAW_INTEGER;
+    const nt_random_state random = nt_absolute_state(attrs->random);
     const nt_random_arguments arguments = {.out = out->data,
                                            .count = nt_array_count(out),
-                                           .seed = attrs->random.seed,
-                                           .offset = attrs->random.offset,
+                                           .seed = random.seed,
+                                           .offset = random.offset,
                                            .normal = attrs->distribution == NT_DRAW_NORMAL,
                                            .shift = attrs->shift,
                                            .scale = attrs->scale,
@@ -50,12 +52,13 @@ static void run_dropout(const nt_call *call) {
     const nt_dropout_attrs *attrs = call->attrs;
     const nt_array *out = call->out;
     const bool is_mask = call->in_count == 0;
+    const nt_random_state random = nt_absolute_state(attrs->random);
     const nt_dropout_arguments arguments = {.out = out->data,
                                             .in = is_mask ? NULL : call->in[0].data,
                                             .scale_out = is_mask ? out[1].data : NULL,
                                             .count = nt_array_count(out),
-                                            .seed = attrs->random.seed,
-                                            .offset = attrs->random.offset,
+                                            .seed = random.seed,
+                                            .offset = random.offset,
                                             .threshold = attrs->threshold,
                                             .scale = attrs->scale};
     nt_cuda_launch_dependent(

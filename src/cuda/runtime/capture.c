@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/runtime/chain.h"
+#include "dispatch/capture.h"
 
 struct nt_capture {
     nt_object object;
@@ -17,8 +18,15 @@ static void destroy(void *object) {
     free(object);
 }
 
+static bool may_capture(void) {
+    return !nt_failed() &&
+           (!nt_capturing ||
+            nt_fail(NT_ERROR_UNSUPPORTED,
+                    "decoding makes CUDA graphs of its own; call it outside the capture"));
+}
+
 nt_capture *nt_capture_begin(void) {
-    collecting = nt_failed() ? NULL : nt_object_new(sizeof *collecting, destroy);
+    collecting = !may_capture() ? NULL : nt_object_new(sizeof *collecting, destroy);
     return collecting;
 }
 
@@ -33,7 +41,7 @@ bool nt_capture_takes(const nt_stream_work *work) {
 
 void nt_capture_launch(nt_capture *capture, const nt_stream *stream) {
     nt_chain *chain = &capture->chain;
-    if (nt_failed() || !nt_cuda_flush(&(nt_call){.device = stream->device})) return;
+    if (!may_capture() || !nt_cuda_flush(&(nt_call){.device = stream->device})) return;
     if (!chain->executable) {
         nt_blocking_begin();
         for (size_t i = 0; i < chain->count && !nt_failed(); i++)
