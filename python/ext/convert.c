@@ -165,8 +165,15 @@ static match convert_handle(PyObject *value, const char *kind, void **result) {
 }
 
 static match convert_layout(PyObject *value) {
-    /* Its one instance is `strided`, which every tensor is. */
-    return Py_TYPE(value) == classes.layout ? MATCHED : MISMATCHED;
+    if (Py_TYPE(value) != classes.layout) return MISMATCHED;
+    PyObject *name = PyObject_GetAttrString(value, "_name");
+    if (name && PyUnicode_CompareWithASCIIString(name, "strided") != 0)
+        PyErr_Format(PyExc_NotImplementedError,
+                     "got layout=%R; make a dense tensor and call its to_sparse(), or use "
+                     "sparse_coo_tensor",
+                     value);
+    Py_XDECREF(name);
+    return unless_failed();
 }
 
 match convert_value(const parameter *wanted, PyObject *value, argument *result) {

@@ -162,7 +162,20 @@ static nt_tensor *read_nested(PyObject *data, nt_dtype *dtype) {
     return !may_wrap || all_fit(wide, *dtype) ? wide : NULL;
 }
 
+static bool is_storage(PyObject *data) {
+    const bool is_usual = PyList_Check(data) || PyTuple_Check(data) || !PySequence_Check(data) ||
+                          is_array(data) || is_tensor(data);
+    return !is_usual && PyObject_HasAttrString(data, "_as_values");
+}
+
 nt_tensor *tensor_from_data(PyObject *data, nt_options options) {
+    if (is_storage(data)) {
+        PyObject *values = PyObject_CallMethod(
+            data, "_as_values", "O", options.dtype ? classes.dtypes[options.dtype] : Py_None);
+        nt_tensor *copy = values ? tensor_from_data(values, options) : NULL;
+        Py_XDECREF(values);
+        return copy;
+    }
     if (is_tensor(data) || is_gpu_array(data)) {
         nt_tensor *source =
             is_tensor(data) ? nt_detach(tensor_of(data)) : tensor_over_gpu_array(data);

@@ -9,6 +9,16 @@
 
 enum { MAX_SLOTS = 64 };
 
+/* It loads on first use, since a subclass of Tensor adds a test to every call. */
+static PyObject *new_sparse_object(void) {
+    PyObject *module = PyImport_ImportModule("novatorch.sparse._tensor");
+    PyObject *type = module ? PyObject_GetAttrString(module, "SparseTensor") : NULL;
+    PyObject *object = type ? PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
+    Py_XDECREF(type);
+    Py_XDECREF(module);
+    return object;
+}
+
 PyObject *wrap_tensor_as(nt_tensor *tensor, PyTypeObject *type) {
     if (nt_failed()) return NULL;
     if (!tensor) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -20,7 +30,9 @@ PyObject *wrap_tensor_as(nt_tensor *tensor, PyTypeObject *type) {
         type = Py_TYPE((PyObject *)self);
         self = NULL;
     }
-    if (!self) self = (tensor_object *)PyType_GenericAlloc(type, 0);
+    if (!self && type == classes.tensor && nt_is_sparse(tensor))
+        self = (tensor_object *)new_sparse_object();
+    else if (!self) self = (tensor_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->is_parked = false;
     self->is_fetched |= !nt_has_one_reference(tensor);

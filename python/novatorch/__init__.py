@@ -24,6 +24,7 @@ from novatorch._core._functions import *
 from novatorch._core._printing import *
 from novatorch._core._run_log import log
 from novatorch._core._settings import *
+from novatorch._core._sparse import *
 from novatorch._core._tensor import *
 from novatorch._core._typed_tensors import type_named as _type_named
 from novatorch._core._types import *
@@ -140,7 +141,6 @@ from novatorch.nn.functional import (
 from novatorch.nn.modules import *
 from novatorch.optim import *
 from novatorch.profiler import Profiler
-from novatorch.storage import UntypedStorage, asarray
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 # These load on first use, to keep the import short.
@@ -162,6 +162,7 @@ if _typing.TYPE_CHECKING:
     )
     from novatorch._core.rare import *
     from novatorch.serialization import load, save
+    from novatorch.storage import TypedStorage, UntypedStorage, asarray, is_storage
 
 _out.accept_out([_functions.tensordot])
 

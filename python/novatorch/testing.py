@@ -43,6 +43,7 @@ def _as_tensor(value: Any) -> Tensor:
 
 def _value_mismatch(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
     dtype = _C.promote_types(a.dtype, b.dtype)
+    a, b = a.to_dense(), b.to_dense()
     a, b = a.to("cpu", dtype), b.to("cpu", dtype)
     wrong = a != b if rtol == atol == 0 and not equal_nan else ~a.isclose(b, rtol, atol, equal_nan)
     count = int(wrong.sum())

@@ -72,6 +72,8 @@ nt_tensor *nt_resize_(nt_tensor *x, nt_ints shape) {
     nt_scope_end(scope);
     if (nt_failed()) return NULL;
     x->layout = layout;
-    nt_count_write(x); /* a cast of the old layout is no longer x's, nor is what an op saved */
+    /* A cast of the old layout is no longer x's, nor is what an op saved. */
+    x->version->count++;
+    x->storage->writes++;
     return x;
 }

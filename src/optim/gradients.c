@@ -5,11 +5,14 @@
 #include "novatorch/novatorch.h"
 #include "optim/parts.h"
 
-nt_tensors nt_without_complex(nt_tensors tensors, nt_tensor *(*convert)(nt_tensor *)) {
+nt_tensors nt_real_values(nt_tensors tensors, nt_tensor *(*convert)(nt_tensor *)) {
     nt_tensor **items = nt_scope_alloc((size_t)tensors.count + 1, sizeof(nt_tensor *));
     if (!items) return NT_NO_TENSORS;
     for (int i = 0; i < tensors.count; i++) {
         nt_tensor *x = tensors.items[i];
+        if (nt_is_sparse(x) && nt_sparse_parts_of(x).format == NT_SPARSE_COO)
+            nt_sparse_assign_(x, nt_coalesce(nt_detach(x)));
+        if (nt_is_sparse(x)) x = nt_scope_hold(nt_sparse_parts_of(x).values);
         items[i] = nt_is_complex(x) ? convert(nt_detach(x)) : x;
     }
     return (nt_tensors){items, tensors.count};
@@ -44,7 +47,7 @@ nt_tensor *nt_total_norm(nt_tensors tensors, double order) {
     if (!nt_all_present("total_norm", tensors)) return NULL;
     if (tensors.count == 0) return nt_zeros(NT_NO_INTS, NT_DEFAULTS);
     const nt_scope scope = nt_scope_begin();
-    tensors = nt_without_complex(tensors, nt_abs);
+    tensors = nt_real_values(tensors, nt_abs);
     nt_tensor *norms = nt_failed() ? NULL : nt_foreach_norm(take_run(&tensors), order);
     while (tensors.count > 0)
         norms =
@@ -57,7 +60,7 @@ void nt_clip_to_norm_(nt_tensors tensors, double max_norm, nt_tensor *total_norm
     const nt_scope scope = nt_scope_begin();
     nt_tensor *factor = nt_evaluate("clamp_max(limit / (norm + 1e-6), 1)", "limit norm",
                                     NT_LIST(nt_number(max_norm), nt_detach(total_norm)));
-    tensors = nt_without_complex(tensors, nt_view_as_real);
+    tensors = nt_real_values(tensors, nt_view_as_real);
     while (tensors.count > 0) {
         const nt_tensors run = take_run(&tensors);
         nt_foreach_update("g = g * factor", "factor g", NT_LIST(beside(factor, run.items[0])), &run,
@@ -76,7 +79,7 @@ nt_tensor *nt_clip_grad_norm_(nt_tensors parameters, double max_norm, double ord
 
 nt_tensor *nt_unscale_(nt_tensors gradients, double scale) {
     const nt_scope scope = nt_scope_begin();
-    gradients = nt_without_complex(gradients, nt_view_as_real);
+    gradients = nt_real_values(gradients, nt_view_as_real);
     nt_foreach_update("g = g * factor", "factor g", NT_LIST(nt_number(1 / scale)), &gradients, 1);
     /* Unlike a sum of squares, the largest magnitude cannot itself overflow. */
     return nt_scope_end_keeping(scope, nt_isfinite(nt_total_norm(gradients, (double)INFINITY)));

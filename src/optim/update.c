@@ -199,6 +199,50 @@ nt_dtype nt_update_state_dtype(const nt_update *update, nt_dtype parameter) {
     return parameter == NT_FLOAT16 && update->rule != NT_SGD ? NT_FLOAT32 : parameter;
 }
 
+/* Whether a step leaves alone each value whose gradient is zero, and its state. */
+static bool skips_zeros(const nt_update *update) {
+    return update->weight_decay == 0 &&
+           (update->rule == NT_ADAGRAD || (update->rule == NT_SGD && update->momentum == 0));
+}
+
+/* Takes the rows that a sparse gradient names out of the parameter and its state, steps them, and
+ * puts them back. So the time does not depend on the size of the table. */
+static void update_rows(const nt_update *update, int64_t step, nt_tensor *gradient,
+                        nt_tensors tables) {
+    const nt_sparse_parts parts = nt_sparse_parts_of(nt_coalesce(gradient));
+    nt_tensor *rows = nt_select(parts.indices, 0, 0), *taken[1 + NT_MAX_STATE_SLOTS] = {0};
+    for (int i = 0; i < tables.count; i++)
+        taken[i] = nt_index_select(nt_detach(tables.items[i]), 0, rows);
+    if (nt_failed()) return;
+    nt_update_apply(update, step, NT_LIST(taken[0]), NT_LIST(parts.values),
+                    (nt_tensors){taken + 1, tables.count - 1});
+    for (int i = 0; i < tables.count; i++)
+        nt_index_copy_(nt_detach(tables.items[i]), 0, rows, taken[i]);
+}
+
+static bool any_is_sparse(nt_tensors tensors) {
+    for (int i = 0; i < tensors.count; i++)
+        if (nt_is_sparse(tensors.items[i])) return true;
+    return false;
+}
+
+static void update_one_by_one(const nt_update *update, int64_t step, nt_tensors parameters,
+                              nt_tensors gradients, nt_tensors state) {
+    const int slots = state.count / parameters.count;
+    for (int i = 0; i < parameters.count; i++) {
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *tables[1 + NT_MAX_STATE_SLOTS] = {parameters.items[i]};
+        for (int k = 0; k < slots; k++) tables[1 + k] = state.items[k * parameters.count + i];
+        nt_tensor *gradient = nt_detach(gradients.items[i]);
+        if (skips_zeros(update) && nt_size(nt_sparse_parts_of(gradient).indices, 0) == 1)
+            update_rows(update, step, gradient, (nt_tensors){tables, 1 + slots});
+        else
+            nt_update_apply(update, step, NT_LIST(tables[0]), NT_LIST(nt_to_dense(gradient)),
+                            (nt_tensors){tables + 1, slots});
+        nt_scope_end(scope);
+    }
+}
+
 void nt_update_apply(const nt_update *update, int64_t step, nt_tensors parameters,
                      nt_tensors gradients, nt_tensors state) {
     const nt_state_slots slots = nt_update_slots(update);
@@ -208,6 +252,11 @@ void nt_update_apply(const nt_update *update, int64_t step, nt_tensors parameter
                 "and pass %d for each parameter",
                 (long long)step, state.count, parameters.count, slots.count);
     if (nt_failed() || parameters.count == 0) return;
+    if (gradients.count == parameters.count && any_is_sparse(gradients) &&
+        !any_is_sparse(parameters)) {
+        update_one_by_one(update, step, parameters, gradients, state);
+        return;
+    }
 
     const nt_scope scope = nt_scope_begin();
     formula f = {0};
@@ -219,8 +268,7 @@ void nt_update_apply(const nt_update *update, int64_t step, nt_tensors parameter
         lists[2 + i] =
             (nt_tensors){state.items + (ptrdiff_t)i * parameters.count, parameters.count};
     }
-    for (int i = 0; i < 2 + slots.count; i++)
-        lists[i] = nt_without_complex(lists[i], nt_view_as_real);
+    for (int i = 0; i < 2 + slots.count; i++) lists[i] = nt_real_values(lists[i], nt_view_as_real);
     nt_foreach_update(f.text.str, f.names.str, (nt_tensors){f.numbers, f.number_count}, lists,
                       2 + slots.count);
     nt_text_free(&f.text);

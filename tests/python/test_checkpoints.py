@@ -295,17 +295,30 @@ def test_pytorchs_version_generator_and_missing_checksums_are_read(torch):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("layout", ["sparse_coo", "sparse_csr", "sparse_csc"])
-def test_a_sparse_tensor_is_kept_as_it_was_stored(torch, tmp_path, layout):
+def test_a_sparse_tensor_goes_both_ways(torch, tmp_path, layout):
     dense = torch.tensor([[0.0, 2, 0], [3, 0, 4]])
     sparse = reloaded({"a": dense.to_sparse(layout=getattr(torch, layout))}, by=torch)["a"]
     assert sparse.to_dense().tolist() == dense.tolist()
-    with pytest.raises(TypeError):
-        nt.ones(2, 3) + sparse
-    with pytest.raises(AttributeError, match="to_dense"):
-        sparse.sum()
+    assert sparse.layout == getattr(nt, layout) and sparse.sum() == 9
     nt.save(sparse, tmp_path / "a.pt")
     again = torch.load(tmp_path / "a.pt")
     assert again.layout == getattr(torch, layout) and again.to_dense().equal(dense)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_tensor_with_blocks_is_kept_as_it_was_stored(torch, tmp_path):
+    nt.save(reloaded(torch.eye(4).to_sparse_bsr(2), by=torch), tmp_path / "a.pt")
+    assert torch.load(tmp_path / "a.pt").to_dense().equal(torch.eye(4))
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+def test_a_storage_is_saved_with_the_tensors_over_it(torch, tmp_path):
+    x = nt.arange(4.0)
+    nt.save([x[1:], x.storage()], tmp_path / "a.pt")
+    for fw in nt, torch:
+        view, storage = fw.load(tmp_path / "a.pt")
+        view.zero_()
+        assert isinstance(storage, fw.FloatStorage) and storage.tolist() == [0] * 4
 
 
 def test_loading_needs_a_tensors_memory_once(tmp_path):

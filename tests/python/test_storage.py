@@ -73,6 +73,37 @@ def test_a_tensor_is_set_to_a_storage():
     assert y[0, 0] == 9 and y.set_(x).is_set_to(x) and y.set_().shape == (0,)
 
 
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+def test_storages_as_objects(device, torch):
+    def results(fw, device):
+        x = fw.arange(4, dtype=fw.int16, device=device)
+        typed = fw.TypedStorage([1, 2, 3], dtype=fw.int16, device=device)
+        typed[1:] = 5
+        grown = x.new_empty(0).set_(typed, 1, (4,), (1,))
+        grown[2:] = 7
+        storages = [
+            x.storage().float(),
+            x.untyped_storage()[2:6].clone(),
+            copy.deepcopy(x.storage()).cpu(),
+            pickle.loads(pickle.dumps(fw.DoubleStorage(2).fill_(3))),
+            fw.ShortStorage.from_buffer(b"\1\2\3\4", "big"),
+            fw.UntypedStorage(4, device=device).copy_(fw.FloatStorage([1.0]).untyped()),
+        ]
+        host = x.cpu()
+        facts = host.storage().type(), host.storage_type().__name__, repr(host.storage())
+        checks = isinstance(host.storage(), fw.ShortStorage), fw.is_storage(typed), fw.is_storage(x)
+        tensors = (
+            grown,
+            fw.tensor(x.untyped_storage(), dtype=fw.int32),
+            fw.ShortTensor(host.storage()),
+        )
+        return [y.tolist() for y in (*storages, *tensors)], facts, checks
+
+    assert results(nt, device) == results(torch, "cpu")
+    with pytest.raises(RuntimeError, match="Expected a Storage of type"):
+        nt.empty(0).set_(nt.IntStorage(1))
+
+
 def test_swapped_tensors_keep_their_identities():
     weight, values = nt.nn.Parameter(nt.ones(1)), nt.zeros(2)
     values.note = "mine"

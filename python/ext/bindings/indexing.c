@@ -24,9 +24,15 @@ static nt_tensor *scatter_reducing(nt_tensor *x, int64_t dim, nt_tensor *index, 
                     false);
 }
 
-static nt_tensor *refuse_sparse(void) {
-    return nt_fail(NT_ERROR_UNSUPPORTED,
-                   "gather: there are no sparse gradients; leave out sparse_grad");
+static nt_tensor *gather_with_sparse_gradient(nt_tensor *x, int64_t dim, nt_tensor *index) {
+    PyObject *module = PyImport_ImportModule("novatorch.sparse._lookup");
+    PyObject *result = module ? PyObject_CallMethod(module, "gather", "NLN", from_tensor(x),
+                                                    (long long)dim, from_tensor(index))
+                              : NULL;
+    nt_tensor *y = result ? nt_scope_hold(tensor_of(result)) : fail_with_exception();
+    Py_XDECREF(result);
+    Py_XDECREF(module);
+    return y;
 }
 
 static nt_tensors nonzero_by_dim(nt_tensor *x) {
@@ -43,7 +49,7 @@ static nt_tensors nonzero_by_dim(nt_tensor *x) {
 BINDING(FUNCTION | METHOD,
         "gather(Tensor input, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
         "For each position of `index`, the value that it names along `dim`.",
-        BOOL(3) ? refuse_sparse() : nt_gather(TENSOR(0), INT(1), TENSOR(2)))
+        (BOOL(3) ? gather_with_sparse_gradient : nt_gather)(TENSOR(0), INT(1), TENSOR(2)))
 BINDING(FUNCTION | METHOD, "index_select(Tensor input, int dim, Tensor index) -> Tensor",
         "The slices along `dim` that the vector `index` names.",
         nt_index_select(TENSOR(0), INT(1), TENSOR(2)))

@@ -41,7 +41,9 @@ static void zero_grads(nt_tensors parameters, bool set_to_none) {
     for (int i = 0; i < parameters.count; i++) {
         nt_tensor *gradient = nt_grad(parameters.items[i]);
         if (!gradient) continue;
-        nt_set_grad(parameters.items[i], set_to_none ? NULL : nt_fill_(nt_detach_(gradient), 0));
+        if (set_to_none) nt_set_grad(parameters.items[i], NULL);
+        else if (nt_is_sparse(gradient)) nt_sparse_clear_(nt_detach_(gradient));
+        else nt_fill_(nt_detach_(gradient), 0);
     }
 }
 

@@ -15,9 +15,11 @@ from typing import Any
 
 import novatorch
 from novatorch import compiler, distributed, jit
+from novatorch._compat import graph_names
 from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
+from novatorch._core import _printing
 from novatorch.distributed import _group, fsdp, tensor
 from novatorch.distributed.fsdp import api as fsdp_api
 from novatorch.distributed.tensor.experimental import implicit_replication
@@ -57,6 +59,9 @@ TABLE: dict[str, Row] = {
         "_check_tensor_all": private.check_tensor_all,
         "_check_tensor_all_with": private.check_tensor_all_with,
         "_check_with": private.check_with,
+        "_convert_indices_from_coo_to_csr": graph_names.convert_indices_from_coo_to_csr,
+        "_convert_indices_from_csr_to_coo": graph_names.convert_indices_from_csr_to_coo,
+        "_segment_reduce": graph_names.segment_reduce,
         "_softmax_backward_data": private.softmax_backward_data,
         "legacy_contiguous_format": novatorch.contiguous_format,
         "ScriptModule": jit.ScriptModule,
@@ -92,7 +97,11 @@ TABLE: dict[str, Row] = {
     "backends.cpu": borrowed(private, "get_cpu_capability"),
     "_tensor": borrowed(novatorch, "Tensor"),
     "serialization": {"DEFAULT_PROTOCOL": 2},
-    "_tensor_str": {"printoptions": private.printoptions},
+    "_tensor_str": {
+        "printoptions": private.printoptions,
+        "PRINT_OPTS": _printing.CurrentOptions(),
+        "_tensor_str": _printing.values_text,
+    },
     "_utils": {
         "_element_size": lambda dtype: dtype.itemsize,
         "_flatten_dense_tensors": novatorch.nn.utils.parameters_to_vector,
@@ -131,7 +140,11 @@ TABLE: dict[str, Row] = {
         **placeholders("Graph GraphModule Node Proxy Tracer symbolic_trace"),
     },
     "fx._symbolic_trace": {"is_fx_tracing": never},
-    "jit": {"script_if_tracing": jit.script, **placeholders("ScriptFunction")},
+    "jit": {
+        **dict.fromkeys(["_overload", "_overload_method"], jit.script),
+        "script_if_tracing": jit.script,
+        **placeholders("ScriptFunction"),
+    },
     "utils.cpp_extension": placeholders("load load_inline"),
     "utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
     # Other makers' accelerators.
@@ -141,8 +154,6 @@ TABLE: dict[str, Row] = {
         "empty_cache manual_seed manual_seed_all max_memory_allocated memory_allocated "
         "reset_peak_memory_stats synchronize"
     ),
-    # CUDA graphs by hand. `compile` makes its own, outside of the program's Python code.
-    "cuda": {"is_current_stream_capturing": never, **placeholders("CUDAGraph graph")},
     # The inside of `distributed`.
     "distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "distributed.distributed_c10d": {
@@ -152,6 +163,7 @@ TABLE: dict[str, Row] = {
         **borrowed(distributed, "get_rank get_world_size is_initialized"),
     },
     "distributed.elastic.multiprocessing.api": borrowed(private, "SignalException"),
+    "distributed.rpc": {"is_available": never},
     "distributed.utils": {"_sync_module_states": sync_module_states},
     # Older names for sharding, tensor parallelism, and compressed gradients.
     "distributed._composable.fsdp": borrowed(

@@ -20,7 +20,6 @@ __all__ = [
     "fill",
     "from_file",
     "get_device_module",
-    "sparse_coo_tensor",
     "tensordot",
 ]
 
@@ -78,13 +77,6 @@ def from_file(
         access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
         values = _C.frombuffer(mmap.mmap(file.fileno(), needed, access=access), dtype=dtype)
     return values.pin_memory() if pin_memory else values
-
-
-def sparse_coo_tensor(indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
-    """Zeros, but for the sum of the `values` at each column of `indices`. See novatorch.sparse."""
-    from novatorch import sparse  # late, since a subclass of Tensor adds a test to every call
-
-    return sparse.sparse_coo_tensor(indices, values, size, **options)
 
 
 def get_device_module(device: _types.Device | None = None) -> Any:

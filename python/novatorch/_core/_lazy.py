@@ -7,9 +7,14 @@ from typing import Any
 
 import novatorch
 from novatorch._compat import missing
+from novatorch._core._typed_tensors import PREFIXES
 
-_NAMESPACES = "fft", "linalg", "serialization", "special"
-_HOMES = {"load": "serialization", "save": "serialization"}
+_NAMESPACES = "__config__", "fft", "linalg", "serialization", "special", "storage"
+_STORAGE_NAMES = ["Storage", "TypedStorage", "UntypedStorage", "asarray", "is_storage"]
+_STORAGE_NAMES += [f"{prefix}Storage" for prefix in PREFIXES.values()]
+_HOMES = {"load": "serialization", "save": "serialization"} | dict.fromkeys(
+    _STORAGE_NAMES, "storage"
+)
 
 
 def _rare_functions() -> dict[str, Any]:

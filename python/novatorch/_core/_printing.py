@@ -127,19 +127,45 @@ def _notes(tensor: Tensor) -> Iterator[str]:
         yield "requires_grad=True"
 
 
-def tensor_text(tensor: Tensor) -> str:
-    prefix = f"{type(tensor).__name__}(" if class_overrides(type(tensor)) else "tensor("
+def values_text(tensor: Tensor, indent: int) -> str:
     if tensor.is_meta or tensor.numel() == 0:
-        text = prefix + ("..." if tensor.is_meta else "[]")
-    else:
-        is_long = tensor.numel() > _options["threshold"]
-        values = _edges(tensor.detach()) if is_long else tensor.tolist()
-        text = prefix + _Layout(values).text(values, tensor.ndim, len(prefix))
-    used = len(text) - text.rfind("\n") + 1
-    for note in _notes(tensor):
+        return "..." if tensor.is_meta else "[]"
+    is_long = tensor.numel() > _options["threshold"]
+    values = _edges(tensor.detach()) if is_long else tensor.tolist()
+    return _Layout(values).text(values, tensor.ndim, indent)
+
+
+class CurrentOptions:
+    """Has each of set_printoptions's settings as an attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _options:
+            raise AttributeError(name)
+        return _options[name]
+
+
+def tensor_text(tensor: Tensor, has_notes: bool = True) -> str:
+    prefix = f"{type(tensor).__name__}(" if class_overrides(type(tensor)) else "tensor("
+    text = prefix + values_text(tensor, len(prefix))
+    notes = [note for note in _notes(tensor) if has_notes or note.startswith("size=")]
+    return _with_notes(text, notes, len(prefix))
+
+
+def sparse_text(tensor: Tensor, parts: str, sizes: list[str]) -> str:
+    notes = [note for note in _notes(tensor) if not note.startswith("size=")]
+    device = [note for note in notes if note.startswith("device=")]
+    dtype = [note for note in notes if note.startswith("dtype=")]
+    history = notes[len(device) + len(dtype) :]
+    notes = [*device, *sizes, *dtype, f"layout={tensor.layout}", *history]
+    return _with_notes(f"tensor({parts}", notes, len("tensor("), tensor.is_sparse)
+
+
+def _with_notes(text: str, notes: list[str], indent: int, starts_line: bool = False) -> str:
+    used = _options["linewidth"] if starts_line else len(text) - text.rfind("\n") + 1
+    for note in notes:
         if used + len(note) + 2 > _options["linewidth"]:
-            text += ",\n" + " " * len(prefix) + note
-            used = len(prefix) + len(note)
+            text += ",\n" + " " * indent + note
+            used = indent + len(note)
         else:
             text += ", " + note
             used += len(note) + 2

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import novatorch
 from novatorch import _C
-from novatorch._core import _types
+from novatorch._core import _sparse, _types
 from novatorch._core._methods import in_place, method
 from novatorch._core._overrides import (
     DisableTorchFunctionSubclass,
@@ -134,7 +134,7 @@ class Tensor(_C.TensorBase):
     __module__ = "novatorch"
     __slots__ = ()
     __array_priority__ = 1000  # `array * tensor` comes to us, not to NumPy
-    is_sparse = is_quantized = is_nested = is_mps = is_xpu = is_xla = False
+    is_sparse = is_sparse_csr = is_quantized = is_nested = is_mps = is_xpu = is_xla = False
     layout = _types.strided
 
     @staticmethod
@@ -207,6 +207,12 @@ class Tensor(_C.TensorBase):
 
     _typed_storage = storage
 
+    def storage_type(self) -> Any:
+        """The class of its storage, such as FloatStorage."""
+        from novatorch.storage import class_of
+
+        return class_of(self)
+
     @overridable
     def set_(
         self,
@@ -242,6 +248,40 @@ class Tensor(_C.TensorBase):
         from novatorch._core._sharing import is_shared
 
         return is_shared(self)
+
+    # Sparse layouts
+
+    to_sparse = _sparse.entry(
+        "_layouts", "to_sparse", "The values that are not zero, by default in COO."
+    )
+    to_sparse_coo = _sparse.entry("_layouts", "to_sparse_coo", "The same values, as coordinates.")
+    to_sparse_csr = _sparse.entry("_layouts", "to_sparse_csr", "The same matrix, row by row.")
+    to_sparse_csc = _sparse.entry("_layouts", "to_sparse_csc", "The same matrix, column by column.")
+    sparse_mask = _sparse.entry(
+        "_layouts", "sparse_mask", "Its values where the sparse `mask` has entries."
+    )
+    smm = _sparse.smm
+    coalesce, is_coalesced, indices, values, _indices, _values, _nnz = map(
+        _sparse.sparse_method,
+        ["coalesce", "is_coalesced", "indices", "values", "_indices", "_values", "_nnz"],
+    )
+    crow_indices, col_indices, ccol_indices, row_indices = map(
+        _sparse.sparse_method, ["crow_indices", "col_indices", "ccol_indices", "row_indices"]
+    )
+
+    def to_dense(
+        self, dtype: _types.dtype | None = None, *, masked_grad: builtins.bool | None = True
+    ) -> Tensor:
+        """A strided tensor. With `masked_grad`, only a sparse one's entries get a gradient."""
+        return self if dtype is None else self.to(dtype)
+
+    def sparse_dim(self) -> builtins.int:
+        """How many dimensions, from the first, are sparse."""
+        return 0
+
+    def dense_dim(self) -> builtins.int:
+        """How many dimensions each stored value has."""
+        return self.ndim
 
     # Sharing memory with other libraries
 
@@ -445,10 +485,6 @@ class Tensor(_C.TensorBase):
         return tuple(sorted(range(self.ndim), key=lambda d: (-self.stride(d), -self.size(d))))
 
     # Older spellings
-
-    def to_dense(self, dtype: _types.dtype | None = None) -> Tensor:
-        """This very tensor, since none is sparse."""
-        return self.to(dtype=dtype)
 
     @overridable
     def apply_(self, callable: Callable[[Any], Any]) -> Self:

@@ -30,6 +30,8 @@ def construct(arguments: tuple[Any, ...], dtype: _types.dtype, device: _types.De
         (only,) = arguments
         if isinstance(only, Tensor):
             return only.to(device, dtype)
+        if hasattr(only, "_as_values"):  # a storage, whose memory it shares
+            return only._as_values(dtype).detach()  # type: ignore[no-any-return]
         if hasattr(only, "__len__"):
             return _C.tensor(only, dtype=dtype, device=device)
     return _C.empty(*(arguments or (0,)), dtype=dtype, device=device)

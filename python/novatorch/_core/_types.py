@@ -21,6 +21,8 @@ __all__ = [
     "memory_format",
     "preserve_format",
     "sparse_coo",
+    "sparse_csc",
+    "sparse_csr",
     "strided",
 ]
 
@@ -73,7 +75,7 @@ class memory_format(_Constant):
 
 
 class layout(_Constant):
-    """How a tensor is stored. Only `sparse_coo_tensor` makes one that is not `strided`."""
+    """How a tensor is stored. All but `strided` are in novatorch.sparse."""
 
     __module__ = "novatorch"
 
@@ -85,6 +87,8 @@ channels_last = memory_format("channels_last")
 channels_last_3d = memory_format("channels_last_3d")
 strided = layout("strided")
 sparse_coo = layout("sparse_coo")
+sparse_csr = layout("sparse_csr")
+sparse_csc = layout("sparse_csc")
 
 
 class DType:

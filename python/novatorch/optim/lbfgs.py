@@ -111,7 +111,8 @@ class LBFGS(Optimizer):
             loss = closure()
         self._memory["func_evals"] += 1
         gradients = [
-            novatorch.zeros_like(p) if p.grad is None else p.grad for p in self._all_parameters()
+            novatorch.zeros_like(p) if p.grad is None else p.grad.to_dense()
+            for p in self._all_parameters()
         ]
         return loss, _as_vector(gradients)
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor
-from novatorch.nn.functional._embedding import take_rows_looked_up
 from novatorch.optim._each import EachParameterOptimizer
 from novatorch.optim.optimizer import Group, ParamsT
 
 
 class SparseAdam(EachParameterOptimizer):
-    """Adam that leaves a row, and its moments, alone unless it was looked up or has a gradient."""
+    """Adam that leaves a row, and its moments, alone unless its sparse gradient lists it."""
+
+    _takes_sparse = True
 
     def __init__(
         self,
@@ -28,24 +29,19 @@ class SparseAdam(EachParameterOptimizer):
     def _state_dtype(self, parameter: Tensor) -> Any:
         return _C.update_state_dtype(parameter.dtype, rule="adam", lr=0, weight_decay=0)
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the gradients, or fill them with zeros."""
-        super().zero_grad(set_to_none)
-        for parameter in self._all_parameters():
-            take_rows_looked_up(parameter)
-
     def _update(self, parameter: Tensor, gradient: Tensor, group: Group) -> None:
         state, (beta1, beta2) = self.state[parameter], group["betas"]
         if not state:
             zeros = novatorch.zeros_like(parameter, dtype=self._state_dtype(parameter))
             state.update(step=0, exp_avg=zeros, exp_avg_sq=zeros.clone())
         state["step"] += 1
-        used = gradient.bool()
-        if used.ndim > 1:
-            used = used.flatten(1).any(1)
-        used = used | take_rows_looked_up(parameter)
-        rows = used.nonzero(as_tuple=True) if used.ndim else used
-        direction = gradient[rows].to(state["exp_avg"].dtype) * (-1 if group["maximize"] else 1)
+        if gradient.layout is novatorch.strided:
+            gradient = gradient.to_sparse(min(gradient.ndim, 1))
+        gradient = gradient.coalesce()
+        rows = tuple(gradient.indices()) or (None,)
+        direction = gradient.values().to(state["exp_avg"].dtype) * (-1 if group["maximize"] else 1)
+        if not len(direction):
+            return
         mean = state["exp_avg"][rows] = state["exp_avg"][rows].lerp(direction, 1 - beta1)
         square = state["exp_avg_sq"][rows].lerp(direction.square(), 1 - beta2)
         state["exp_avg_sq"][rows] = square

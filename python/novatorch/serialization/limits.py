@@ -12,6 +12,7 @@ from typing import IO, Any, ClassVar
 
 from novatorch import _C
 from novatorch._core._tensor import Tensor
+from novatorch.storage import TypedStorage
 
 MAX_PICKLE_BYTES = 1 << 32  # all but the tensors' values
 # Python hashes a tuple by recursion in C, with no check, and visits a shared part each time.
@@ -44,7 +45,7 @@ def check_call(function: Any, arguments: Any) -> None:
     if function is bytes or function is bytearray:
         is_stored = all(isinstance(item, bytes | bytearray | str) for item in arguments)
     elif any(function is known for known in (*_COLLECTIONS, collections.defaultdict)):
-        is_stored = not any(isinstance(item, range | Tensor) for item in arguments)
+        is_stored = not any(isinstance(item, range | Tensor | TypedStorage) for item in arguments)
     else:
         is_stored = function is not Tensor
     if not is_stored:

@@ -19,6 +19,7 @@ from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch.serialization import allowed, limits
+from novatorch.storage import TypedStorage
 
 if TYPE_CHECKING:
     import zipfile  # which is slow to import
@@ -49,11 +50,11 @@ class _Unpickler(limits.BoundedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         return self._names.resolve(module, name)
 
-    def persistent_load(self, identifier: Any) -> Tensor:
+    def persistent_load(self, identifier: Any) -> TypedStorage:
         kind, dtype, key, location, count, *view = identifier
         if kind != "storage" or not isinstance(dtype, _types.dtype) or any(view):
             raise pickle.UnpicklingError(f"load: the file refers to an unknown kind of {kind}")
-        return self._read_storage(key, dtype, location, count)
+        return TypedStorage._over(self._read_storage(key, dtype, location, count))
 
     def _load_reduce(self: Any) -> None:
         limits.check_call(*self.stack[-2:])

@@ -9,11 +9,12 @@ from novatorch import _C
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch.nn.parameter import Parameter
-from novatorch.serialization.sparse import StoredSparseTensor
+from novatorch.serialization.sparse import StoredSparseTensor, rebuild_sparse
+from novatorch.storage import TypedStorage
 
 
 def _tensor(
-    storage: Tensor,
+    storage: TypedStorage,
     offset: int,
     size: Any,
     stride: Any,
@@ -21,16 +22,16 @@ def _tensor(
     hooks: Any = None,
     marks: Any = None,
 ) -> Tensor:
-    x = _C.as_strided(storage, size, stride, offset)
+    x = _C.as_strided(storage._vector, size, stride, offset)
     if marks:  # PyTorch conjugates and negates lazily
         x = x.conj() if marks.get("conj") else x
         x = -x if marks.get("neg") else x
     return x.detach().requires_grad_(requires_grad)
 
 
-def _tensor_with_dtype(storage: Tensor, *arguments: Any) -> Tensor:
+def _tensor_with_dtype(storage: TypedStorage, *arguments: Any) -> Tensor:
     *layout, dtype = arguments[:6]
-    return _tensor(storage.view(dtype), *layout, *arguments[6:])
+    return _tensor(TypedStorage._over(storage._vector.view(dtype)), *layout, *arguments[6:])
 
 
 def _meta_tensor(dtype: _types.dtype, size: Any, stride: Any, requires_grad: bool) -> Tensor:
@@ -40,7 +41,10 @@ def _meta_tensor(dtype: _types.dtype, size: Any, stride: Any, requires_grad: boo
 def _subclass(cls: type, data: Tensor, requires_grad: bool, state: dict[str, Any] | None) -> Any:
     if isinstance(data, StoredSparseTensor):
         return data
-    x = _C._make_subclass(cls, data, requires_grad)
+    if _C._is_sparse(data):  # it keeps its class, and a mark makes it a parameter
+        x = Parameter(data, requires_grad) if cls is Parameter else data
+    else:
+        x = _C._make_subclass(cls, data, requires_grad)
     x.__dict__.update(state or {})
     return x
 
@@ -57,7 +61,8 @@ def _from_type(rebuild: Callable[..., Tensor], cls: type, arguments: Any, state:
 
 
 def _layout(name: str) -> Any:
-    return _types.strided if name == repr(_types.strided) else name
+    known = _types.strided, _types.sparse_coo, _types.sparse_csr, _types.sparse_csc
+    return next((layout for layout in known if repr(layout) == name), name)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -68,6 +73,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
-    "torch._utils._rebuild_sparse_tensor": StoredSparseTensor,
+    "torch._utils._rebuild_sparse_tensor": rebuild_sparse,
     "torch.serialization._get_layout": _layout,
 }

@@ -21,7 +21,8 @@ from novatorch._core._typed_tensors import PREFIXES
 if TYPE_CHECKING:
     import zipfile  # which is slow to import
 from novatorch.nn.parameter import Buffer, Parameter
-from novatorch.serialization.sparse import StoredSparseTensor
+from novatorch.serialization.sparse import StoredSparseTensor, parts_of
+from novatorch.storage import is_storage
 
 _PROTOCOL = 2  # the one that PyTorch's restricted loader reads
 _ALIGNMENT_BYTES = 64  # of each entry's data, so that the file can be mapped
@@ -57,6 +58,10 @@ class _Pickler(pickle._Pickler):
         self.storages: dict[tuple[int, _types.dtype], _Storage] = {}
 
     def persistent_id(self, obj: Any) -> Any:
+        if is_storage(obj):
+            vector = obj._vector  # a slice is saved as a storage of its own
+            is_whole = _C._storage_bytes(vector) - vector.nbytes < vector.itemsize
+            obj = self._storage_of(vector if is_whole else vector.clone())
         return obj.identifier if isinstance(obj, _Storage) else None
 
     def save(self: Any, obj: Any, save_persistent_id: bool = True) -> None:
@@ -71,8 +76,7 @@ class _Pickler(pickle._Pickler):
         if isinstance(obj, Tensor) and not hasattr(type(obj), "_is_saved_by_reduce"):
             return self._reduce_tensor(obj)
         if isinstance(obj, StoredSparseTensor):
-            layout = _Call("torch.serialization._get_layout", (obj.layout,))
-            return _Global("torch._utils._rebuild_sparse_tensor"), (layout, obj.parts)
+            return _reduce_sparse(obj.layout, obj.parts)
         if isinstance(obj, _Call):
             return _Global(obj.path), obj.arguments
         if isinstance(obj, _C.Size):
@@ -93,6 +97,8 @@ class _Pickler(pickle._Pickler):
         return self.storages[key]
 
     def _reduce_values(self, x: Tensor) -> tuple[_Global, tuple[Any, ...]]:
+        if _C._is_sparse(x):
+            return _reduce_sparse(x.layout, parts_of(x))
         layout = tuple(x.shape), x.stride(), x.requires_grad
         if x.is_meta:
             return _Global("torch._utils._rebuild_meta_tensor_no_storage"), (x.dtype, *layout)
@@ -102,6 +108,13 @@ class _Pickler(pickle._Pickler):
         return _Global("torch._utils._rebuild_tensor_v3"), (*arguments, x.dtype)
 
     def _reduce_tensor(self, x: Tensor) -> tuple[_Global, tuple[Any, ...]]:
+        is_sparse = _C._is_sparse(x)
+        if is_sparse and isinstance(x, Parameter):
+            return _Global("torch._utils._rebuild_parameter"), (
+                x.detach(),
+                x.requires_grad,
+                OrderedDict(),
+            )
         if type(x) is Parameter:
             arguments: tuple[Any, ...] = x.detach(), x.requires_grad, OrderedDict()
             if x.__dict__:
@@ -111,11 +124,16 @@ class _Pickler(pickle._Pickler):
                 )
             return _Global("torch._utils._rebuild_parameter"), arguments
         rebuild, arguments = self._reduce_values(x)
-        is_plain = type(x) in (Tensor, Buffer)
+        is_plain = is_sparse or type(x) in (Tensor, Buffer)
         if is_plain and not x.__dict__:
             return rebuild, arguments
         cls = _Global("torch.Tensor") if is_plain else type(x)
         return _Global("torch._tensor._rebuild_from_type_v2"), (rebuild, cls, arguments, x.__dict__)
+
+
+def _reduce_sparse(layout: object, parts: tuple[Any, ...]) -> tuple[_Global, tuple[Any, ...]]:
+    named = _Call("torch.serialization._get_layout", (str(layout),))
+    return _Global("torch._utils._rebuild_sparse_tensor"), (named, parts)
 
 
 def _open_entry(archive: zipfile.ZipFile, name: str) -> IO[bytes]:

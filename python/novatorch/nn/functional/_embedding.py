@@ -18,19 +18,6 @@ def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, order: float) -> 
     )
 
 
-def _note_rows_looked_up(weight: Tensor, ids: Tensor, padding_idx: int | None) -> None:
-    """A sparse gradient would list these rows, even where it is zero."""
-    if "_looked_up" not in vars(weight):
-        vars(weight)["_looked_up"] = weight.new_zeros(len(weight), dtype=novatorch.bool)
-    vars(weight)["_looked_up"][ids] = True if padding_idx is None else ids != padding_idx
-
-
-def take_rows_looked_up(weight: Tensor) -> Tensor | bool:
-    """A mask of the rows that sparse lookups have sent a gradient since the last call."""
-    mask: Tensor | bool = vars(weight).pop("_looked_up", False)
-    return mask
-
-
 def row_number(padding_idx: int | None, rows: int) -> int | None:
     """`padding_idx` counted from the start."""
     if padding_idx is None:
@@ -52,19 +39,22 @@ def embedding(
     """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
 
     With `max_norm`, those rows are first shrunk to that norm, in the table itself.
-    With `sparse` the gradient is still a whole table, but `SparseAdam` learns of the rows.
+    With `sparse` the gradient is a sparse tensor of the rows that were looked up.
     """
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
     if padding_idx is not None:
         padding_idx = row_number(padding_idx, len(weight))
-    rows = _C.embedding(input, weight, padding_idx)
+    if sparse and weight.requires_grad and _C.is_grad_enabled():
+        from novatorch.sparse._lookup import SparseEmbedding
+
+        rows: Tensor = SparseEmbedding.apply(weight, input, padding_idx)
+    else:
+        rows = _C.embedding(input, weight, padding_idx)
     if scale_grad_by_freq and rows.requires_grad:
         ids = input.flatten().long()
         uses = ids.new_zeros(len(weight)).index_add_(0, ids, novatorch.ones_like(ids))
         rows.register_hook(lambda gradient: gradient / uses[input].unsqueeze(-1))
-    if sparse and rows.requires_grad:
-        rows.register_hook(lambda _: _note_rows_looked_up(weight, input, padding_idx))
     return rows
 
 

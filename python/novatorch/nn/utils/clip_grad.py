@@ -58,7 +58,10 @@ clip_grad_norm = clip_grad_norm_
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Keep each value of the gradients within [-clip_value, clip_value]."""
-    gradients = _C.grads_of(_as_list(parameters))
+    gradients = [
+        g.copy_(g.coalesce())._values() if g.is_sparse else g
+        for g in _C.grads_of(_as_list(parameters))
+    ]
     _C.foreach_update(
         "g = clamp(g, low, high)", "low high g", [-clip_value, clip_value], [gradients]
     )
