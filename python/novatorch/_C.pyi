@@ -1281,6 +1281,8 @@ def _all_gather(group: Any, gathered: Tensor, part: Tensor) -> object:
     r"""Begins it."""
 def _all_reduce(group: Any, tensor: Tensor, op: str) -> object:
     r"""Begins it."""
+def _all_samples(input: Tensor) -> Tensor:
+    r"""Its values, with a leading dimension for each level of vmap."""
 def _all_to_all(group: Any, received: Tensor, sent: Tensor, received_counts: _int | Sequence[_int], sent_counts: _int | Sequence[_int]) -> object:
     r"""Begins it."""
 def _append_at_exit(descriptor: _int, success: str, failure_start: str, failure_end: str) -> _bool:
@@ -1321,6 +1323,8 @@ def _cuda_current_device() -> _int:
     r"""The thread's GPU."""
 def _cuda_device_count() -> _int:
     r"""The number of usable GPUs."""
+def _cuda_dry_run(capability: _int, processors: _int | Sequence[_int]) -> None:
+    r"""Gives the process GPUs that compile their kernels and run nothing."""
 def _cuda_fallback_architectures(device: Device) -> str:
     r"""What would be tried next."""
 def _cuda_installed() -> tuple[_int, _int, _int, _int, str | None, str | None, str | None, str | None]:
@@ -1347,6 +1351,12 @@ def _dlpack_device(input: Tensor) -> tuple[_int, _int]:
     r"""DLPack's device type and index."""
 def _dtypes() -> list[tuple[str, _int, _bool]]:
     r"""The name and size of each dtype, and whether it is a float."""
+def _dual_level_begin() -> _int:
+    r"""Opens a level of forward mode."""
+def _dual_level_end() -> None:
+    r"""Ends the newest one."""
+def _dual_levels() -> _int:
+    r"""A bit for each level that is on."""
 def _eigh(a: Tensor) -> tuple[Tensor, Tensor]:
     r"""Eigenvalues and eigenvectors."""
 def _eigvalsh(a: Tensor) -> Tensor:
@@ -1399,6 +1409,8 @@ def _grouped_mm(input: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: T
     r"""The older name of nn.functional.grouped_mm."""
 def _has_blas() -> _bool:
     r"""Whether CPU products use OpenBLAS."""
+def _has_tangent(tensors: Sequence[Tensor | None]) -> _bool:
+    r"""Whether any has one in a level that is on."""
 def _ifft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
     r"""The ifft along one dimension, times `scale`."""
 def _install_overrides(dispatch: Any, class_overrides: Any) -> None:
@@ -1425,6 +1437,8 @@ def _lu_factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     r"""L and U in one matrix, the pivots, and the status."""
 def _lu_solve(factors: Tensor, pivots: Tensor, b: Tensor) -> Tensor:
     r"""X with a @ X == b, from the results of _lu_factor(a)."""
+def _make_dual(input: Tensor, tangent: Tensor, level: _int) -> Tensor:
+    r"""A view with that tangent."""
 def _make_member_lookup(tables: Any) -> Any:
     r"""A `__getattr__` that looks in the attributes with these names, in order."""
 def _make_plain_call_test(compiled_name: Any, tables: Any) -> Any:
@@ -1443,10 +1457,14 @@ def _move_storage(input: Tensor, target: Tensor) -> None:
     r"""Moves the storage of `input`, for all its views, to the memory of `target`."""
 def _mxfp8_linear(values: Tensor, scales: Tensor, weight_values: Tensor, weight_scales: Tensor, bias: Tensor | None, dtype: _dtype) -> Tensor:
     r"""input @ weight.T + bias."""
+def _newest_level(input: Tensor) -> tuple[_int, _int]:
+    r"""The newest level that it is mapped in, or zeros."""
 def _node_context(node: Any) -> Any:
     r"""The context of a Function's node, or None."""
 def _node_inputs(node: Any) -> list[tuple[Any, Tensor | None, _int]]:
     r"""For each input, its node as _grad_fn gives it, its leaf, and which output it is."""
+def _node_output(node: Any, output_nr: _int) -> Tensor:
+    r"""A tensor that stands for that output in a backward pass."""
 def _node_saved(node: Any) -> tuple[Tensor | None, ...]:
     r"""What it saved."""
 def _pack(input: Tensor, format: str, group_size: _int) -> tuple[Tensor, Tensor]:
@@ -1463,6 +1481,8 @@ def _parse_device(text: str) -> tuple[str, _int]:
     r"""The type and the index."""
 def _pinv(a: Tensor, atol: _float | Tensor, rtol: _float | Tensor) -> Tensor:
     r"""The pseudo-inverse."""
+def _primal_of(input: Tensor, level: _int) -> Tensor:
+    r"""A view without that tangent."""
 def _private_stream_new(device: Device) -> object:
     r"""The handle of a new stream that reads only what it has waited for."""
 def _profiler_disable() -> None:
@@ -1493,7 +1513,7 @@ def _reaches_other_leaves(roots: Sequence[Tensor], leaves: Sequence[Tensor]) -> 
     r"""Whether the roots depend on any other tensor that requires grad."""
 def _receive(group: Any, tensor: Tensor, peer: _int, tag: _int) -> object:
     r"""Begins it."""
-def _record_function(name: str, context: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor | None], saved: Sequence[Tensor | None], dirty: Sequence[Tensor], non_differentiable: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+def _record_function(name: str, context: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor | None], saved: Sequence[Tensor | None], dirty: Sequence[Tensor], non_differentiable: Sequence[Tensor], has_jvp: _bool) -> tuple[Tensor | None, ...]:
     r"""Gives `outputs` a history that leads to `inputs` through the context."""
 def _reduce(group: Any, tensor: Tensor, root: _int, op: str) -> object:
     r"""Begins it."""
@@ -1521,6 +1541,8 @@ def _set(input: Tensor, source: Tensor) -> Tensor:
     r"""Makes `input` a view of the memory of `source`."""
 def _set_autocast(device: Device, enabled: _bool, dtype: _dtype) -> tuple[_bool, _dtype]:
     r"""Sets the mode and returns the old one."""
+def _set_dual_levels(levels: _int) -> _int:
+    r"""Turns levels on and off, by their bits, and returns the old ones."""
 def _set_flag(name: str, on: _bool) -> None:
     r"""Sets a process-wide switch."""
 def _set_grad_enabled(on: _bool) -> _bool:
@@ -1531,6 +1553,8 @@ def _set_single_threaded(on: _bool) -> _bool:
     r"""Makes this thread run its CPU ops alone, and returns the old setting."""
 def _set_stream(stream: Any) -> None:
     r"""Makes it current."""
+def _set_tangent_recording(setting: _int) -> _int:
+    r"""Sets whether tangents get a history, and returns the old setting."""
 def _solve(a: Tensor, b: Tensor) -> Tensor:
     r"""X with a @ X == b."""
 def _solve_triangular(a: Tensor, b: Tensor, upper: _bool, unit_diagonal: _bool) -> Tensor:
@@ -1561,18 +1585,16 @@ def _svd(a: Tensor, full: _bool) -> tuple[Tensor, Tensor, Tensor]:
     r"""U, S and Vh."""
 def _svdvals(a: Tensor) -> Tensor:
     r"""Singular values."""
-def _swap_draw_watcher(watcher: Any) -> Any:
-    r"""Sets what gets the generator's address and handle before each of this thread's draws, and returns the old one."""
 def _swap_flop_counter(counter: Any) -> Any:
     r"""Sets what gets the name and the flops of this thread's ops, and returns the old one."""
 def _swap_packer(packer: Any) -> Any:
     r"""Sets what this thread's saved tensors go through, and returns the old one."""
 def _swap_tensors(first: Any, second: Any) -> None:
     r"""Makes each of two objects stand for the other's tensor."""
-def _swap_write_watcher(watcher: Any) -> Any:
-    r"""Sets what gets an alias of each tensor that this thread is about to write to, and returns the old one."""
 def _synchronize(device: Device) -> None:
     r"""Waits for the device."""
+def _tangent_of(input: Tensor, level: _int) -> Tensor | None:
+    r"""Its tangent, if any."""
 @overload
 def _tensordot(a: Tensor, b: Tensor, count: _int) -> Tensor:
     r"""Sums over the last dimensions of a and the first of b, or over those listed."""
@@ -1594,6 +1616,16 @@ def _unpack_mxfp8(values: Tensor, scales: Tensor, dtype: _dtype) -> Tensor:
     r"""Values times scales."""
 def _unseal(input: Tensor) -> None:
     r"""Undoes one `_seal`."""
+def _vmap_begin(size: _int, randomness: str) -> tuple[_int, _int]:
+    r"""Opens a level of vmap, and returns its id and its size."""
+def _vmap_end() -> None:
+    r"""Ends the newest one."""
+def _vmap_in(input: Tensor, level: _int, size: _int, dim: _int) -> Tensor:
+    r"""A mapped tensor, whose samples lie along `dim`."""
+def _vmap_out(input: Tensor, level: _int, size: _int, dim: _int) -> Tensor:
+    r"""The samples of a mapped tensor along `dim`."""
+def _without_history(input: Tensor) -> Tensor:
+    r"""detach() that keeps the tangents."""
 def _world_rank() -> _int:
     r"""The rank that the launcher gave."""
 def _world_size() -> _int:

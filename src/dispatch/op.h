@@ -101,6 +101,14 @@ struct nt_op {
     /* Whether its kernels can write an output with other strides than `infer` gave. May be NULL. */
     bool (*can_write)(const nt_layout *layout);
 
+    /* ---- Layout planning ---- */
+    /* These operands are dense [batch, channels, ...], and all channels-first or all channels-last.
+     */
+    nt_operand_set images;
+    /* Changes the attributes of a call on channels-first images, such as input 0, to those for
+     * channels-last ones, if it can. NULL if the op takes only channels-last images. */
+    bool (*to_channels_last)(void *attrs, const nt_layout *image);
+
     /* ---- How it runs ---- */
     const nt_kernel *kernels[NT_DEVICE_TYPE_COUNT]; /* NT_KERNELS fills it */
     /* Fills the outputs through other ops, with gradients off, where no kernel can. */

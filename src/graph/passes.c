@@ -18,6 +18,8 @@ typedef enum {
      * in-place ops and can count readers. */                                                      \
     X(in_place, nt_split_overwritten_buffer, EVERYWHERE)                                           \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
+    /* Layouts are settled while every step is still one op. */                                    \
+    X(channels_last, nt_plan_channels_last, EVERYWHERE)                                            \
     X(copies, nt_skip_copy, EVERYWHERE)                                                            \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
     X(repeated_steps, nt_share_repeated_step, EVERYWHERE)                                          \
@@ -32,6 +34,7 @@ typedef enum {
      * repeated step is in turn a late reader of those that feed it. */                            \
     X(recompute, nt_recompute_cheap_step, BACKWARDS | ONLY_GPU)                                    \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
+    X(dropout, nt_split_dropout, ONLY_GPU)                                                         \
     X(halves, nt_cut_into_halves, EVERYWHERE)                                                      \
     /* Pointwise steps grow as far as they can, so that each op below takes a whole expression. A  \
      * row reduction saves several passes over memory, so it picks before those ops. */            \

@@ -221,9 +221,17 @@ static bool record(const nt_invocation *call, const bool *in_place) {
     return joins;
 }
 
+/* Inside a compiled call the graph goes on, to take in the optimizer, and runs when the call ends.
+ */
 static void record_backward(bool begin) {
     backward_depth += begin ? 1 : -1;
-    if (backward_depth == 0) run_recorded(NULL, "the backward pass ended");
+    if (backward_depth == 0 && !in_recorded_call()) {
+        run_recorded(NULL, "the backward pass ended");
+    } else if (backward_depth == 0 && own) {
+        lock(own);
+        own->has_gradients = false;
+        nt_unlock(&own->mutex);
+    }
     update_recording();
 }
 
@@ -254,7 +262,7 @@ void nt_compile_begin(const void *identity) {
 void nt_compile_end(void) {
     if (call_depth > 0 && --call_depth == 0 && backward_depth == 0 && own) {
         lock(own);
-        const char *reason = !own->has_gradients ? "a call without gradients ended"
+        const char *reason = !own->has_gradients ? "a call ended with no gradient due"
                              : own->touches_exposed
                                  ? "it touches memory that another library shares"
                                  : NULL;

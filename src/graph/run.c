@@ -1,6 +1,7 @@
 /* Runs a plan. A buffer gets its memory at its first step and, unless it is held, gives it back
  * after its last, so a graph never needs more than its ops would have one by one. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "graph/plan.h"
 #include "graph/rewrite.h"
@@ -58,10 +59,19 @@ static void *address_of(const run *r, const nt_operand *operand) {
     return place->data + (size_t)operand->layout.offset * nt_dtype_size(operand->layout.dtype);
 }
 
+/* The recorded op's, but for those that describe the call, which layout planning may have changed.
+ */
+static const void *attrs_of(const run *r, const nt_step *step) {
+    char *attrs = (char *)(r->ops->attrs + r->ops->attrs_at[step->source - 1]);
+    for (const nt_attribute *a = step->op->attributes; step->op->to_channels_last && a->name; a++)
+        memcpy(attrs + a->offset, (const char *)step->attrs + a->offset, a->bytes);
+    return attrs;
+}
+
 static void run_step(const run *r, const nt_step *step) {
     nt_call call = nt_call_of(r->graph, step, r->arrays);
     call.stream = r->ops->stream;
-    if (step->source) call.attrs = r->ops->attrs + r->ops->attrs_at[step->source - 1];
+    if (step->source) call.attrs = attrs_of(r, step);
     for (int i = 0; i < step->operand_count; i++)
         r->arrays[i].data = address_of(r, &step->operands[i]);
     if (step->decomposes) nt_run_decomposed(step->op, &call);

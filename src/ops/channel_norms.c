@@ -22,6 +22,14 @@ static void layout_of_sums(nt_layout *layout, const nt_channel_norm_attrs *attrs
     nt_layout_init(layout, "channel_norm", nt_compute_dtype(nt_dtype_of(x)), shape);
 }
 
+static bool to_channels_last(void *attrs, const nt_layout *image) {
+    (void)image;
+    nt_channel_norm_attrs *sizes = attrs;
+    sizes->outer *= sizes->inner;
+    sizes->inner = 1;
+    return true;
+}
+
 /* ---- The gradient ---- */
 
 /* `vector` [channels], to broadcast against x. */
@@ -50,6 +58,8 @@ const nt_op nt_op_channel_norm_backward = {
     .takes_prologue = true,
     .takes_epilogue = true,
     .forward_result = forward_result,
+    .images = {NT_BIT(NT_DY) | NT_BIT(NT_SAVED_X), NT_BIT(NT_DX)},
+    .to_channels_last = to_channels_last,
     NT_KERNELS(channel_norm_backward)};
 
 static void fused_gradient(nt_gradient *g) {
@@ -128,6 +138,8 @@ const nt_op nt_op_channel_norm = {
     .constant_outputs = ~NT_BIT(NT_NORM_Y),
     .takes_prologue = true,
     .takes_epilogue = true,
+    .images = {NT_BIT(NT_NORM_X), NT_BIT(NT_NORM_Y)},
+    .to_channels_last = to_channels_last,
     NT_KERNELS(channel_norm)};
 
 /* The operands of the op, in its order. */

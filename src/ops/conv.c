@@ -26,21 +26,14 @@ const nt_op nt_op_conv = {.name = "convolution",
                           .saves = nt_saves_other_factor,
                           .cost = conv_cost,
                           .takes_epilogue = true,
+                          .images = {NT_BIT(FIRST), NT_BIT(0)},
                           NT_KERNELS(conv)};
-
-static void pack_channels_last(nt_layout *layout) {
-    int order[NT_MAX_DIMS] = {0};
-    for (int d = 2; d < layout->ndim; d++) order[d - 1] = d;
-    order[layout->ndim - 1] = 1;
-    layout->offset = 0;
-    nt_layout_pack(layout, order);
-}
 
 /* x as the kernels want it. A kernel has no use for the strides of a size of 1. */
 static nt_tensor *channels_last(nt_tensor *x) {
     if (!x) return NULL;
     nt_layout packed = x->layout;
-    pack_channels_last(&packed);
+    nt_layout_pack_channels_last(&packed);
     if (nt_same_strides(&packed, &x->layout)) return x;
     return nt_movedim(nt_contiguous(nt_movedim(x, 1, -1)), -1, 1);
 }
@@ -49,7 +42,7 @@ static nt_tensor *channels_last(nt_tensor *x) {
 static nt_tensor *apply_pass(nt_conv_attrs attrs, nt_conv_pass pass, nt_tensor *const *in,
                              nt_layout result) {
     attrs.pass = pass;
-    pack_channels_last(&result);
+    nt_layout_pack_channels_last(&result);
     if (pass == NT_CONV_WEIGHT && nt_numel(in[FIRST]) == 0)
         return nt_zeros_for(&(nt_port){.layout = result, .device = nt_device_of(in[FIRST])});
     return nt_apply_as(

@@ -100,6 +100,8 @@ const nt_op nt_op_max_pool_backward = {.name = "max_pool_backward",
                                        .batch = nt_batch_spatial,
                                        .gradient = backward_gradient,
                                        .saved = {.in = NT_BIT(1)},
+                                       .images = {~0U, ~0U},
+                                       .to_channels_last = nt_axes_to_channels_last,
                                        NT_KERNELS(max_pool_backward)};
 
 static void max_pool_gradient(nt_gradient *g) {
@@ -125,6 +127,8 @@ const nt_op nt_op_max_pool = {.name = "max_pool",
                               .batch = nt_batch_spatial,
                               .gradient = max_pool_gradient,
                               .saved = {.out = NT_BIT(1)},
+                              .images = {~0U, ~0U},
+                              .to_channels_last = nt_axes_to_channels_last,
                               NT_KERNELS(max_pool)};
 
 /* Integers go through float64, which holds them up to 2^53. */

@@ -7,6 +7,8 @@ const nt_op nt_op_softmax_backward = {.name = "softmax_backward",
                                       .outputs = "dx",
                                       NT_ATTRS(nt_softmax_attrs, log),
                                       .infer = nt_infer_like_first,
+                                      .takes_prologue = true,
+                                      .takes_epilogue = true,
                                       NT_KERNELS(softmax_backward)};
 
 static void gradient_along(nt_gradient *g, const nt_op *backward, int64_t dim) {
@@ -33,6 +35,8 @@ const nt_op nt_op_softmax = {.name = "softmax",
                              .batch = nt_batch_leading,
                              .gradient = gradient,
                              .saved = {.out = NT_BIT(0)},
+                             .takes_prologue = true,
+                             .takes_epilogue = true,
                              NT_KERNELS(softmax)};
 
 const nt_op nt_op_softmax_columns_backward = {.name = "softmax_backward",

@@ -45,6 +45,14 @@ bool nt_describe_axes(nt_spatial_attrs *attrs, const char *op, const nt_tensor *
     return true;
 }
 
+bool nt_axes_to_channels_last(void *attrs, const nt_layout *image) {
+    nt_spatial_attrs *axes = attrs;
+    if (image->ndim != axes->rank + 2) return false;
+    axes->outer = image->shape[0];
+    axes->inner = image->shape[1];
+    return true;
+}
+
 bool nt_read_setting(nt_axis_setting setting, int rank, int a, int32_t *value) {
     const nt_ints values = setting.values;
     if (values.count > 1 && values.count != rank)
@@ -100,6 +108,8 @@ const nt_op nt_op_resample = {.name = "resample",
                               .tangents = nt_tangents_of_linear,
                               .batch = nt_batch_spatial,
                               .gradient = resample_gradient,
+                              .images = {~0U, ~0U},
+                              .to_channels_last = nt_axes_to_channels_last,
                               NT_KERNELS(resample)};
 
 nt_tensor *nt_resample(const char *op, nt_tensor *x, const nt_spatial_attrs *attrs,

@@ -37,6 +37,9 @@ static inline nt_memory_format nt_format_of_axes(const nt_spatial_attrs *attrs) 
     return attrs->inner > 1 ? NT_CHANNELS_LAST : NT_CONTIGUOUS_FORMAT;
 }
 
+/* For nt_op.to_channels_last. */
+bool nt_axes_to_channels_last(void *attrs, const nt_layout *image);
+
 /* Fills results[0] with the layout of y, or with `backward` of dx. */
 bool nt_infer_spatial(nt_invocation *call, bool backward);
 

@@ -237,7 +237,7 @@ def test_a_bad_batch_on_the_cpu_raises_at_its_op_and_can_be_skipped():
 def test_explain_gives_each_kernel_a_line():
     nt.compile(lambda x: (x + 1).exp())(nt.ones(2, 3))
     assert nt.compiler.explain().splitlines() == [
-        "plan 1: 2 ops in 1 kernels on cpu; runs: 1; cut because a call without gradients ended",
+        "plan 1: 2 ops in 1 kernels on cpu; runs: 1; cut because a call ended with no gradient due",
         "  add + exp -> float32 [2, 3]",
     ]
 
@@ -269,3 +269,29 @@ def test_plans_and_memory_stay_bounded_with_new_shapes_and_no_backward():
     for size in np.repeat(range(200, 300), 10).tolist():
         assert f(nt.zeros(size)).item() == size
     assert len(plans()) == 64
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW"])
+def test_a_whole_step_is_one_graph(name, device):
+    def trained(wrap):
+        nt.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 8), nn.Tanh()).to(device)
+        optimizer = getattr(nt.optim, name)(model.parameters(), lr=0.1)
+
+        def step(x):
+            optimizer.zero_grad()
+            for half in x.chunk(2):
+                model(half).square().mean().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+
+        step = wrap(step)
+        for _ in range(4):
+            step(nt.randn(6, 8).to(device))
+        return model[0].weight.detach().cpu()
+
+    nt.compiler.reset()
+    nt.testing.assert_close(trained(nt.compile), trained(lambda step: step))
+    recurring = [plan for plan in plans() if plan["runs"] >= 3]
+    # On the CPU, Adam's count of steps is in the graph, and reading it cuts that.
+    assert len(recurring) == (2 if (name, device) == ("AdamW", "cpu") else 1)

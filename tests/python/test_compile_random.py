@@ -82,6 +82,7 @@ FUSED = [
     lambda a, b: a * (a * b).float().logsumexp(0).cos(),
     lambda a, b: a + b.bfloat16().sum(0, dtype=nt.float32) / 8,
     lambda a, b: (a.bfloat16().cumsum(0) + b.bfloat16().cumsum(1)) / 8,
+    lambda a, b: F.dropout((a / 2).masked_fill(b[0] > 9, -9).softmax(1), 0.2) * b,
     attend,
     classify,
     project,
@@ -165,8 +166,9 @@ def test_with_every_rewrite_forced(device):
             assert_close(ours, eager, seed)
         seen.update(kinds_of_fusion())
     staged = "matmul", "reduce", "norm", "norm_backward", "channel_norm", "channel_norm_backward"
+    staged += "softmax", "softmax_backward"
     wanted = {f"{op} {stage}" for op in staged for stage in ("prologue", "epilogue")}
-    wanted |= {"row_reduction", "linear_cross_entropy", "foreach_update"}
+    wanted |= {"row_reduction", "dropout_mask", "linear_cross_entropy", "foreach_update"}
     wanted |= {"cross_entropy_backward loss", "norm_backward bias", "channel_norm_backward bias"}
     if device == "cpu":
         assert wanted - seen == set()

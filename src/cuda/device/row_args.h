@@ -1,4 +1,4 @@
-/* The arguments of row_reader.cuh, softmax.cu and cross_entropy.cu. This file is C and CUDA. Absent
+/* The arguments of row_reader.cuh and cross_entropy.cu. This file is C and CUDA. Absent
  * operands are null. */
 #ifndef NT_CUDA_DEVICE_ROW_ARGS_H
 #define NT_CUDA_DEVICE_ROW_ARGS_H
@@ -11,12 +11,6 @@ typedef struct {
     int64_t rows, width;
     int cached_batches; /* of row_reader.cuh: how many the dynamic shared memory holds */
 } nt_row_shape;
-
-typedef struct {
-    nt_row_shape shape;
-    const void *in[2]; /* x, or dy and y */
-    void *out;
-} nt_softmax_arguments;
 
 typedef struct {
     nt_row_shape shape;

@@ -25,7 +25,7 @@ template <int COUNT, int OPERANDS> struct row_piece {
     }
 };
 
-// Without RAGGED, rows are aligned and hold whole packets. With HAS_PROLOGUE, the one operand is
+// Without RAGGED, rows are aligned and hold whole packets. With HAS_PROLOGUE, the first operand is
 // what the prologue makes, and its address is null.
 template <int OPERANDS, bool RAGGED = (VECTOR > 1)> struct row_reader {
 #if HAS_PROLOGUE
@@ -81,7 +81,10 @@ template <int OPERANDS, bool RAGGED = (VECTOR > 1)> struct row_reader {
     NT_DEVICE void load(packet<T, N> (&packets)[COUNT][OPERANDS], F for_each) const {
 #if HAS_PROLOGUE
         prologue<N> loaded[COUNT];
-        for_each([&](int b, int64_t column) { loaded[b].load(*stage, start + column); });
+        for_each([&](int b, int64_t column) {
+            loaded[b].load(*stage, start + column);
+            if constexpr (OPERANDS > 1) packets[b][1] = packet<T, N>::load(rows[1] + column);
+        });
         for_each([&](int b, int64_t column) {
             W values[N];
             loaded[b].apply(*stage, start + column, values, FIRST);

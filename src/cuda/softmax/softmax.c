@@ -1,33 +1,56 @@
 /* Launches softmax and cross-entropy. */
 #include "dispatch/attrs/softmax.h"
+#include "cuda/pointwise/stage.h"
 #include "cuda/runtime/row_reader.h"
+#include "cuda/softmax/softmax.cu"
 #include "cuda/softmax/softmax_columns.cu"
 
-enum { SHORT_ROW = 128 };
+enum { SHORT_ROW = 128, MOST_ARRAYS = 3 };
 
 static bool aligned_alike(const nt_array *a, const nt_array *b) {
     return nt_misalignment(a->data) == nt_misalignment(b->data);
 }
 
-static void launch_softmax(const nt_call *call, int operands) {
-    const nt_softmax_attrs *attrs = call->attrs;
-    const nt_array *first = &call->in[0], *last = &call->in[operands - 1], *out = &call->out[0];
-    /* Most of a short row that is not made of whole packets would be strays. */
-    const int64_t width = nt_row_shape_of(out).width;
-    const bool suits_packets = width > SHORT_ROW || width % nt_packet_elements(out->dtype) == 0;
-    const nt_row_reader how = nt_reader_for(
-        out, suits_packets && aligned_alike(first, out) && aligned_alike(last, out), operands);
-    nt_softmax_arguments args = {nt_row_shape_of(out), {first->data, last->data}, out->data};
-    const nt_cuda_grid grid = nt_reader_grid(call, how, &args.shape);
-    nt_cuda_function *kernel = nt_cuda_kernel(
-        call, "softmax/softmax.cu", "softmax",
-        NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
-                   {"LOG", attrs->log}, {"BACKWARD", operands == 2}));
-    nt_cuda_launch_dependent(call, kernel, grid, &args, sizeof args);
+typedef struct {
+    nt_cuda_stage prologue, epilogue;
+    int vector; /* that rows of this width are best read in */
+} stages;
+
+/* Most of a short row that is not made of whole packets would be strays. */
+static stages stages_of(const nt_call *call) {
+    const int64_t width = nt_row_shape_of(call->out).width;
+    stages s = {.vector = nt_packet_elements(call->out->dtype)};
+    if (width <= SHORT_ROW && width % s.vector != 0) s.vector = 1;
+    nt_prepare_prologue(&s.prologue, &call->prologue, call->in);
+    nt_prepare_epilogue(&s.epilogue, &call->epilogue, call->out);
+    return s;
 }
 
-static void softmax(const nt_call *call) { launch_softmax(call, 1); }
-static void softmax_backward(const nt_call *call) { launch_softmax(call, 2); }
+static nt_fit softmax_fit(const nt_call *call) {
+    const stages s = stages_of(call);
+    return nt_worse_fit(nt_fit_of_stage(&s.prologue, s.vector, MOST_ARRAYS - call->in_count + 1),
+                        nt_fit_of_stage(&s.epilogue, s.vector, MOST_ARRAYS));
+}
+
+static void softmax(const nt_call *call) {
+    const nt_softmax_attrs *attrs = call->attrs;
+    const nt_array *last = &call->in[call->in_count - 1], *out = call->out;
+    const stages s = stages_of(call);
+    const bool has_packets = s.vector > 1 &&
+                             nt_min64(s.prologue.vector, s.epilogue.vector) >= s.vector &&
+                             !nt_misalignment(last->data);
+    const nt_row_reader how = nt_reader_for(out, has_packets, call->in_count);
+    nt_softmax_arguments args = {
+        nt_row_shape_of(out), {call->in->data, last->data}, s.prologue.args, s.epilogue.args};
+    const nt_cuda_grid grid = nt_reader_grid(call, how, &args.shape);
+    const nt_defines defines =
+        NT_DEFINES({"DTYPE", out->dtype}, {"VECTOR", how.vector}, {"BATCH", how.batch},
+                   {"LOG", attrs->log}, {"BACKWARD", call->in_count == 2});
+    nt_cuda_launch_dependent(call,
+                             nt_cuda_staged_kernel(call, "softmax/softmax.cu", "softmax", defines,
+                                                   &s.prologue, &s.epilogue),
+                             grid, &args, sizeof args);
+}
 
 static void softmax_columns(const nt_call *call) {
     const int64_t *shape = call->in->shape;
@@ -106,8 +129,8 @@ static void cross_entropy_backward(const nt_call *call) {
                                          .dx = &out[0]});
 }
 
-const nt_kernel nt_cuda_softmax = {.run = softmax};
-const nt_kernel nt_cuda_softmax_backward = {.run = softmax_backward};
+const nt_kernel nt_cuda_softmax = {.run = softmax, .fit = softmax_fit};
+const nt_kernel nt_cuda_softmax_backward = {.run = softmax, .fit = softmax_fit};
 const nt_kernel nt_cuda_softmax_columns = {.run = softmax_columns};
 const nt_kernel nt_cuda_softmax_columns_backward = {.run = softmax_columns};
 const nt_kernel nt_cuda_cross_entropy = {.run = cross_entropy};

@@ -16,6 +16,7 @@ NT_DECLARE_OP(linear_cross_entropy);
 
 /* nt_op_softmax           in: x      out: y      A row of -inf alone gives NaN, as in PyTorch.
  * nt_op_softmax_backward  in: dy, y  out: dx     All of one dtype.
+ * Both take a prologue and an epilogue.
  * The _columns ops do the same along the middle of [outer, length, inner], for a length below 2^31.
  */
 typedef struct {
