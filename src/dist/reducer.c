@@ -117,7 +117,7 @@ static nt_tensor *gradient_arrived(void *context, nt_tensor *parameter) {
     while (r->sent_count < r->bucket_count &&
            r->buckets[r->sent_count].arrived == r->buckets[r->sent_count].count)
         send_bucket(r, &r->buckets[r->sent_count++]);
-    nt_group_progress(r->group, false);
+    if (r->group->backend == NT_BACKEND_MPI) nt_group_progress(r->group, false);
     return NULL;
 }
 

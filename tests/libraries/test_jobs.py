@@ -4,6 +4,7 @@ They are ordinary PyTorch programs, and pass on PyTorch too. tests/install runs 
 `novatorch replace-torch`, in an environment that never had PyTorch, since one would hide faults.
 """
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import diffusers
 import lightning
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 from language_models import IDS, ROWS, filled, language_model, with_adapters
@@ -56,7 +58,29 @@ def test_trainer_shards_over_two_ranks():
     subprocess.run([*launcher, Path(__file__).with_name("sharded_job.py")], check=True, timeout=300)
 
 
-@pytest.mark.skipif("novatorch" not in torch.__version__, reason="PyTorch has no such method")
+needs_novatorch = pytest.mark.skipif("novatorch" not in torch.__version__, reason="it is our own")
+
+
+@needs_novatorch
+def test_the_example_of_adapters_learns_a_text(monkeypatch, capsys):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1, "c": 2}, "a"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained("base")
+    language_model().save_pretrained("base")
+    Path("text").write_text("a b c " * 20)
+    options = "--model=base --context=12 --steps=20 --lr=0.03 --rank=4 --merge"
+    monkeypatch.setattr(sys, "argv", ["", "text", "tuned", *options.split()])
+    runpy.run_path(Path(__file__).parents[2] / "examples/lora_finetune.py")
+    losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    ids, tuned = (
+        torch.tensor([[0, 1, 2] * 4]),
+        transformers.LlamaForCausalLM.from_pretrained("tuned"),
+    )
+    assert tuned(ids, labels=ids).loss < 1.05 * losses[-1] < 0.9 * losses[0]
+    assert "quantization_config" not in Path("tuned/config.json").read_text()
+
+
+@needs_novatorch
 def test_an_adapter_trains_over_a_model_that_is_quantized_as_it_loads():
     from novatorch import quant
     from novatorch.quant.transformers import PackedConfig
