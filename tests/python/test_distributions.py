@@ -94,8 +94,8 @@ def test_bad_parameters_and_values_are_refused():
     with pytest.raises(ValueError, match="from 0 to 1"):
         d.Categorical(novatorch.ones(2)).log_prob(novatorch.tensor(2))
     assert d.Normal(0.0, -1.0, validate_args=False).scale == -1
-    with pytest.raises(NotImplementedError, match="Normal and q type Beta"):
-        d.kl_divergence(d.Normal(0.0, 1.0), d.Beta(1.0, 1.0))
+    with pytest.raises(NotImplementedError, match="Normal and q type Poisson"):
+        d.kl_divergence(d.Normal(0.0, 1.0), d.Poisson(1.0))
 
 
 def test_a_transform_that_broadcasts_gets_a_draw_for_each_element():
@@ -245,3 +245,20 @@ def test_counts_follow_their_generator():
     assert_same(first, again, 0)
     assert array(first[0].var(0)) == pytest.approx([0.5, 300], rel=0.1)
     assert array(first[1].mean(0)) == pytest.approx([0, 150], abs=0.5)
+
+
+def test_correlations_have_the_spread_of_their_prior(device):
+    novatorch.manual_seed(0)
+    prior = d.LKJCholesky(4, novatorch.tensor(1.5, device=device))
+    roots = prior.sample((4000,))
+    assert prior.support.check(roots).all()
+    spread = d.utils.tril_matrix_to_vec(roots @ roots.mT, -1).var(0)
+    assert spread.tolist() == pytest.approx([1 / (2 * 1.5 + 3)] * 6, rel=0.1)
+
+
+@pytest.mark.parametrize("logit", [-200, 0, 3, 200])
+def test_a_continuous_bernoulli_is_drawn_around_its_mean(device, logit):
+    novatorch.manual_seed(0)
+    p = d.ContinuousBernoulli(logits=novatorch.tensor(float(logit), device=device))
+    draws = p.rsample((4000,))
+    assert abs(draws.mean() - p.mean) < 0.07 * p.stddev and p.log_prob(draws).isfinite().all()

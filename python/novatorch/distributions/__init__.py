@@ -24,6 +24,7 @@ from novatorch.distributions.categorical import (
     OneHotCategoricalStraightThrough,
 )
 from novatorch.distributions.constraint_registry import biject_to, transform_to
+from novatorch.distributions.continuous_bernoulli import ContinuousBernoulli
 from novatorch.distributions.counts import (
     Binomial,
     Geometric,
@@ -46,7 +47,14 @@ from novatorch.distributions.distribution import Distribution, ExponentialFamily
 from novatorch.distributions.gamma import Chi2, Dirichlet, Exponential, Gamma
 from novatorch.distributions.independent import Independent
 from novatorch.distributions.kl import kl_divergence, register_kl
-from novatorch.distributions.location_scale import Cauchy, Gumbel, Laplace, StudentT
+from novatorch.distributions.lkj_cholesky import LKJCholesky
+from novatorch.distributions.location_scale import (
+    Cauchy,
+    GeneralizedPareto,
+    Gumbel,
+    Laplace,
+    StudentT,
+)
 from novatorch.distributions.mixture_same_family import MixtureSameFamily
 from novatorch.distributions.multivariate_normal import (
     LowRankMultivariateNormal,
@@ -86,7 +94,9 @@ _also_import_as(
     counts, __name__, "binomial", "geometric", "multinomial", "negative_binomial", "poisson"
 )
 _also_import_as(gamma, __name__, "chi2", "dirichlet", "exponential")
-_also_import_as(location_scale, __name__, "cauchy", "gumbel", "laplace", "studentT")
+_also_import_as(
+    location_scale, __name__, "cauchy", "generalized_pareto", "gumbel", "laplace", "studentT"
+)
 _also_import_as(relaxed, __name__, "relaxed_bernoulli", "relaxed_categorical")
 _also_import_as(derived, __name__, "fishersnedecor", "half_cauchy", "half_normal", "inverse_gamma")
 _also_import_as(

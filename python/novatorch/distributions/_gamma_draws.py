@@ -7,6 +7,7 @@ from typing import Any
 
 import novatorch
 from novatorch import Tensor, digamma
+from novatorch.distributions.utils import any_of
 
 
 def draw_gamma(shape: Tensor, generator: Any = None) -> Tensor:
@@ -17,7 +18,7 @@ def draw_gamma(shape: Tensor, generator: Any = None) -> Tensor:
         return novatorch.empty_like(d).uniform_(generator=generator)
 
     draws = novatorch.full_like(d, novatorch.nan)
-    while (pending := draws.isnan() & d.isfinite()).any():
+    while any_of(pending := draws.isnan() & d.isfinite()):
         z = novatorch.empty_like(d).normal_(generator=generator)
         v = (1 + z / (9 * d).sqrt()) ** 3
         accepted = uniform().log() < z * z / 2 + d - d * v + d * v.log()
@@ -35,7 +36,7 @@ def _slope(shape: Tensor, x: Tensor) -> Tensor:
     for n in count(1):
         term, factor = term * x / (shape + n), factor + 1 / (shape + n)
         total = total + term * factor
-        if n % 16 == 0 and not (term > 1e-12).any():
+        if n % 16 == 0 and not any_of(term > 1e-12):
             break
     return x / shape * total
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import novatorch
 from novatorch import Tensor
+from novatorch.distributions.utils import any_of
 
 Bound = float | Tensor
 
@@ -70,6 +71,20 @@ class independent(Constraint):
                 f"got a value {list(value.shape)}; it needs {self.event_dim} dimensions"
             )
         return verdicts.flatten(-dims).all(-1) if dims else verdicts
+
+    def __repr__(self) -> str:
+        return repr(self.base_constraint)
+
+
+class MixtureSameFamilyConstraint(Constraint):
+    """Holds for every component of a mixture, which are the last batch dimension of the base."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).all(-1)
 
     def __repr__(self) -> str:
         return repr(self.base_constraint)
@@ -220,7 +235,7 @@ def _is_symmetric(x: Tensor) -> Tensor:
 def _least_eigenvalue(x: Tensor) -> Tensor:
     """Or -1, for a matrix that is not symmetric."""
     is_symmetric = _is_symmetric(x) & x.isfinite().flatten(-2).all(-1)
-    if not is_symmetric.any():
+    if not any_of(is_symmetric):
         return x.new_full(x.shape[:-2], -1)
     values = novatorch.linalg.eigvalsh(x.detach().where(is_symmetric[..., None, None], 0))
     return values[..., 0].where(is_symmetric, -1)

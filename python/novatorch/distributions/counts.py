@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import novatorch
@@ -11,14 +12,14 @@ from novatorch.distributions._gamma_draws import draw_gamma
 from novatorch.distributions.bernoulli import Trials
 from novatorch.distributions.categorical import Categorical
 from novatorch.distributions.distribution import Distribution, Shape
-from novatorch.distributions.utils import broadcast_all, clamp_probs
+from novatorch.distributions.utils import any_of, broadcast_all, clamp_probs
 from novatorch.nn import functional as F
 
 
 def draw_binomial(trials: Tensor, chance: Tensor, generator: Any = None) -> Tensor:
     """Counts uniform draws below `chance`, by drawing only their median and halving the rest."""
     successes = novatorch.zeros_like(trials)
-    while (left := trials > 0).any():
+    while any_of(left := trials > 0):
         rank = trials // 2 + 1
         lower = draw_gamma(rank, generator)
         median = lower / (lower + draw_gamma((trials + 1 - rank).clamp(min=1), generator))
@@ -32,7 +33,7 @@ def draw_binomial(trials: Tensor, chance: Tensor, generator: Any = None) -> Tens
 def draw_poisson(time: Tensor, generator: Any = None) -> Tensor:
     """Counts arrivals before `time`, by leaping over many until one leap passes it."""
     arrivals, trials, chance = (novatorch.zeros_like(time) for _ in range(3))
-    while (left := (time > 0) & time.isfinite()).any():
+    while any_of(left := (time > 0) & time.isfinite()):
         leap = time.floor() + 1
         taken = draw_gamma(leap, generator)
         passed = left & (taken >= time)
@@ -202,6 +203,14 @@ class Multinomial(Distribution):
         self._validate_sample(value)
         ways = (value.sum(-1) + 1.0).lgamma() - (value + 1.0).lgamma().sum(-1)
         return ways + (self.logits.where(value != 0, 0) * value).sum(-1)
+
+    def entropy(self) -> Tensor:
+        each = Binomial(self.total_count, self.probs, validate_args=False)
+        counts = each.enumerate_support(False)
+        orders = (each.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
+        return (
+            self.total_count * self._classes.entropy() + orders - math.lgamma(self.total_count + 1)
+        )
 
 
 class Geometric(Trials):

@@ -150,6 +150,11 @@ class Kumaraswamy(TransformedDistribution):
         return self._moment(1)
 
     @property
+    def mode(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return (((a - 1) / (a * b - 1)) ** (1 / a)).where((a >= 1) & (b >= 1), math.nan)
+
+    @property
     def variance(self) -> Tensor:
         return self._moment(2) - self.mean.square()
 

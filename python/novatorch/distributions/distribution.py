@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import novatorch
 from novatorch import Size, Tensor
 from novatorch.distributions.constraints import Constraint, is_dependent
+from novatorch.distributions.utils import any_of
 
 Shape = Sequence[int]
 
@@ -76,6 +78,8 @@ class Distribution:
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
         """Turn the checks on or off for distributions that are not told."""
+        if value not in (True, False):
+            raise ValueError(f"set_default_validate_args: got {value!r}; pass True or False")
         Distribution._validate_args = value
 
     def _parameters(self) -> dict[str, Tensor]:
@@ -83,7 +87,8 @@ class Distribution:
         return {name: self.__dict__[name] for name in self.arg_constraints if name in self.__dict__}
 
     def _check(self, name: str, value: Tensor, constraint: Constraint) -> None:
-        if self._validate_args and not constraint.check(novatorch.as_tensor(value).detach()).all():
+        if self._validate_args and any_of(~constraint.check(novatorch.as_tensor(value).detach())):
+            value = novatorch.func.debug_unwrap(novatorch.as_tensor(value))
             raise ValueError(f"{type(self).__name__}: {name} must be {constraint}, but is {value}")
 
     def _validate_sample(self, value: Tensor) -> None:
@@ -134,6 +139,11 @@ class Distribution:
         with novatorch.no_grad():
             return self.rsample(sample_shape)
 
+    def sample_n(self, n: int) -> Tensor:
+        """The old spelling of `sample((n,))`."""
+        warnings.warn("sample_n(n) is deprecated; use sample((n,))", FutureWarning, stacklevel=2)
+        return self.sample((n,))
+
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density or the probability at `value`."""
         raise NotImplementedError
@@ -179,13 +189,21 @@ class ExponentialFamily(Distribution):
     _log_normalizer: Any
     _mean_carrier_measure: Any
 
-    def entropy(self) -> Tensor:
+    def _with_means(self) -> tuple[list[Tensor], Tensor, tuple[Tensor, ...]]:
+        """The natural parameters, their log normalizer, and its gradients: the mean statistics."""
         with novatorch.enable_grad():
             naturals = [
                 x if x.requires_grad else x.detach().requires_grad_() for x in self._natural_params
             ]
-            result: Tensor = self._log_normalizer(*naturals)
-            means = novatorch.autograd.grad(result.sum(), naturals, create_graph=True)
+            result = self._log_normalizer(*naturals)
+            return (
+                naturals,
+                result,
+                novatorch.autograd.grad(result.sum(), naturals, create_graph=True),
+            )
+
+    def entropy(self) -> Tensor:
+        naturals, result, means = self._with_means()
         for natural, mean in zip(naturals, means, strict=True):
             result = result - (natural * mean).reshape(*self.batch_shape, -1).sum(-1)
         return result - self._mean_carrier_measure

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from novatorch import Tensor, full_like
 from novatorch.distributions import constraints
@@ -158,3 +159,63 @@ class StudentT(_LocationScale):
             + half * (half.digamma() - (self.df / 2).digamma())
             + self._log_normalizer()
         )
+
+
+class GeneralizedPareto(_LocationScale):
+    """The excess over a high threshold `loc`. Its tail is exponential for a `concentration` of 0,
+    heavier above that, and bounded below it."""
+
+    arg_constraints = {"concentration": constraints.real, **_LocationScale.arg_constraints}
+
+    def __init__(
+        self,
+        loc: float | Tensor,
+        scale: float | Tensor,
+        concentration: float | Tensor,
+        validate_args: bool | None = None,
+    ) -> None:
+        loc, scale, self.concentration = broadcast_all(loc, scale, concentration)
+        super().__init__(loc, scale, validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:  # type: ignore[override]
+        end = (self.loc - self.scale / self.concentration).where(self.concentration < 0, math.inf)
+        return constraints.interval(self.loc, end)
+
+    @property
+    def mean(self) -> Tensor:
+        exists = self.concentration < 1
+        return (self.loc + self.scale / (1 - self.concentration.where(exists, 0))).where(
+            exists, math.nan
+        )
+
+    @property
+    def variance(self) -> Tensor:
+        c = self.concentration.where(exists := self.concentration < 0.5, 0)
+        return ((self.scale / (1 - c)).square() / (1 - 2 * c)).where(exists, math.nan)
+
+    def _over_concentration(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """function(c * x) / c, which is x at c = 0."""
+        c = self.concentration.where(self.concentration != 0, 1)
+        return (function(c * x) / c).where(self.concentration != 0, x)
+
+    def _log_density(self, z: Tensor) -> Tensor:
+        return -(1 + self.concentration) * self._over_concentration(Tensor.log1p, z)
+
+    def _quantile(self, share: Tensor) -> Tensor:
+        return self._over_concentration(Tensor.expm1, -(-share).log1p())
+
+    def log_survival_function(self, value: Tensor) -> Tensor:
+        """The logarithm of the probability of more than `value`."""
+        self._validate_sample(value)
+        return -self._over_concentration(Tensor.log1p, (value - self.loc) / self.scale)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return -self.log_survival_function(value).expm1()
+
+    def log_cdf(self, value: Tensor) -> Tensor:
+        """The logarithm of `cdf`."""
+        return self.cdf(value).log()
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + self.concentration + 1

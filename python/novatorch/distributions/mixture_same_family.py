@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from novatorch import Tensor
+from novatorch.distributions import constraints
 from novatorch.distributions.categorical import Categorical
 from novatorch.distributions.distribution import Distribution, Shape
 
@@ -16,6 +17,11 @@ class MixtureSameFamily(Distribution):
         component_distribution: Distribution,
         validate_args: bool | None = None,
     ) -> None:
+        if not (
+            isinstance(mixture_distribution, Categorical)
+            and isinstance(component_distribution, Distribution)
+        ):
+            raise ValueError("MixtureSameFamily: pass a Categorical, and a batch of distributions")
         self.mixture_distribution = mixture_distribution
         self.component_distribution = component_distribution
         shape, count = component_distribution.batch_shape, mixture_distribution.logits.size(-1)
@@ -23,6 +29,10 @@ class MixtureSameFamily(Distribution):
             raise ValueError(f"MixtureSameFamily: got {count} weights for a batch {list(shape)}")
         super().__init__(shape[:-1], component_distribution.event_shape, validate_args)
         self._dim = -1 - len(self.event_shape)  # of the components, in their samples
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.MixtureSameFamilyConstraint(self.component_distribution.support)
 
     def _over_events(self, x: Tensor) -> Tensor:
         return x.reshape((*x.shape, *[1] * len(self.event_shape)))

@@ -33,6 +33,15 @@ class MultivariateNormal(Distribution):
             raise ValueError(
                 "give exactly one of covariance_matrix, precision_matrix and scale_tril"
             )
+        if loc.ndim < 1 or given[0].ndim < 2:
+            raise ValueError("MultivariateNormal: pass loc as [..., n] and a matrix [..., n, n]")
+        if validate_args is not None:
+            self._validate_args = validate_args
+        if scale_tril is None:
+            name = "covariance_matrix" if precision_matrix is None else "precision_matrix"
+            self._check(name, given[0], constraints.positive_definite)
+        else:
+            self._check("scale_tril", scale_tril, constraints.lower_cholesky)
         if precision_matrix is not None:
             # Factorising in reverse order gives the inverse of the covariance's lower root.
             inverse = novatorch.linalg.cholesky(precision_matrix.flip(-2, -1)).flip(-2, -1).mT
@@ -69,6 +78,9 @@ class MultivariateNormal(Distribution):
             .sum((-2, -1))
         )
 
+    def _precision_diagonal(self) -> Tensor:
+        return self.precision_matrix.diagonal(0, -2, -1)
+
     def _log_normalizer(self) -> Tensor:
         return (self.scale_tril.diagonal(0, -2, -1).log() + LOG_SQRT_2PI).sum(-1)
 
@@ -94,6 +106,11 @@ class LowRankMultivariateNormal(Distribution):
     def __init__(
         self, loc: Tensor, cov_factor: Tensor, cov_diag: Tensor, validate_args: bool | None = None
     ) -> None:
+        if loc.ndim < 1 or (cov_factor.shape[-2:-1], cov_diag.shape[-1:]) != (loc.shape[-1:],) * 2:
+            raise ValueError(
+                "LowRankMultivariateNormal: pass loc and cov_diag as [..., n], and cov_factor as "
+                "[..., n, rank]"
+            )
         self.loc, self.cov_diag, _ = novatorch.broadcast_tensors(loc, cov_diag, cov_factor[..., 0])
         self.cov_factor = cov_factor.expand(*self.loc.shape, -1)
         super().__init__(self.loc.shape[:-1], self.loc.shape[-1:], validate_args)
@@ -122,6 +139,17 @@ class LowRankMultivariateNormal(Distribution):
     def variance(self) -> Tensor:
         return self.cov_factor.square().sum(-1) + self.cov_diag
 
+    def _explained(self, scaled: Tensor) -> Tensor:
+        return novatorch.linalg.solve_triangular(self._root, scaled, upper=False).square().sum(-2)
+
+    def _whitened_squares(self, columns: Tensor) -> Tensor:
+        scaled = columns / self.cov_diag[..., None]
+        explained = self._explained(matmul(self.cov_factor.mT, scaled))
+        return ((columns * scaled).sum(-2) - explained).sum(-1)
+
+    def _precision_diagonal(self) -> Tensor:
+        return 1 / self.cov_diag - self._explained(self.cov_factor.mT / self.cov_diag[..., None, :])
+
     def _log_normalizer(self) -> Tensor:
         own = (self.cov_diag.log() / 2 + LOG_SQRT_2PI).sum(-1)
         return own + self._root.diagonal(0, -2, -1).log().sum(-1)
@@ -134,10 +162,7 @@ class LowRankMultivariateNormal(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        scaled = (gap := value - self.loc) / self.cov_diag
-        along = matmul(self.cov_factor.mT, scaled[..., None])
-        explained = novatorch.linalg.solve_triangular(self._root, along, upper=False).square()
-        return (explained.sum((-2, -1)) - (gap * scaled).sum(-1)) / 2 - self._log_normalizer()
+        return -0.5 * self._whitened_squares((value - self.loc)[..., None]) - self._log_normalizer()
 
     def entropy(self) -> Tensor:
         return 0.5 * self.event_shape[0] + self._log_normalizer()

@@ -18,11 +18,11 @@ def _uniform(like: Tensor, shape: Shape) -> Tensor:
     return clamp_probs(like.new_empty(shape).uniform_())
 
 
-class RelaxedBernoulli(Trials):
-    """A value between 0 and 1, which nears a coin's as the temperature falls."""
+class LogitRelaxedBernoulli(Trials):
+    """The logit of a RelaxedBernoulli's value."""
 
     has_rsample = True
-    support = constraints.unit_interval
+    support: constraints.Constraint = constraints.real
 
     def __init__(
         self,
@@ -36,24 +36,41 @@ class RelaxedBernoulli(Trials):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         noise = _uniform(self.logits, self._extended_shape(sample_shape)).logit()
-        limits = novatorch.finfo(noise.dtype)
-        draws = ((self.logits + noise) / self.temperature).sigmoid()
-        return draws.clamp(limits.tiny, 1 - limits.eps)
+        return (self.logits + noise) / self.temperature
+
+    def _of_logit(self, logit: Tensor) -> Tensor:
+        gap = self.logits - logit * self.temperature
+        return (gap.new_ones(()) * self.temperature).log() + F.logsigmoid(gap) + F.logsigmoid(-gap)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        limits = novatorch.finfo(value.dtype)
-        value = value.clamp(limits.tiny, 1 - limits.eps)
-        gap = self.logits - value.logit() * self.temperature
-        slope = self.temperature / (value * (1 - value))
-        return slope.log() + F.logsigmoid(gap) + F.logsigmoid(-gap)
+        return self._of_logit(value)
 
 
-class RelaxedOneHotCategorical(Distribution):
-    """Shares that add up to 1, which near a one-hot vector as the temperature falls."""
+def _inside(value: Tensor) -> Tensor:
+    limits = novatorch.finfo(value.dtype)
+    return value.clamp(limits.tiny, 1 - limits.eps)
+
+
+class RelaxedBernoulli(LogitRelaxedBernoulli):
+    """A value between 0 and 1, which nears a coin's as the temperature falls."""
+
+    support = constraints.unit_interval
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return _inside(super().rsample(sample_shape).sigmoid())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        value = _inside(value)
+        return self._of_logit(value.logit()) - (value * (1 - value)).log()
+
+
+class ExpRelaxedCategorical(Distribution):
+    """The logarithms of a RelaxedOneHotCategorical's shares."""
 
     has_rsample = True
-    support = constraints.simplex
+    support: constraints.Constraint = constraints.real_vector
 
     def __init__(
         self,
@@ -68,10 +85,26 @@ class RelaxedOneHotCategorical(Distribution):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         noise = -(-_uniform(self.logits, self._extended_shape(sample_shape)).log()).log()
-        return ((self.logits + noise) / self.temperature).softmax(-1)
+        return ((self.logits + noise) / self.temperature).log_softmax(-1)
+
+    def _of_logs(self, logs: Tensor) -> Tensor:
+        (count,) = self.event_shape
+        scale = math.lgamma(count) + (count - 1) * (logs.new_ones(()) * self.temperature).log()
+        return scale + (self.logits - logs * self.temperature).log_softmax(-1).sum(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        (count,), logs = self.event_shape, value.log()
-        scale = math.lgamma(count) + (count - 1) * (logs.new_ones(()) * self.temperature).log()
-        return scale + ((self.logits - logs * self.temperature).log_softmax(-1) - logs).sum(-1)
+        return self._of_logs(value)
+
+
+class RelaxedOneHotCategorical(ExpRelaxedCategorical):
+    """Shares that add up to 1, which near a one-hot vector as the temperature falls."""
+
+    support = constraints.simplex
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return super().rsample(sample_shape).exp()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return self._of_logs(value.log()) - value.log().sum(-1)

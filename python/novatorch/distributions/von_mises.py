@@ -8,7 +8,7 @@ import novatorch
 from novatorch import Tensor, special
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
-from novatorch.distributions.utils import broadcast_all
+from novatorch.distributions.utils import any_of, broadcast_all
 
 
 class VonMises(Distribution):
@@ -40,7 +40,7 @@ class VonMises(Distribution):
         k = self.concentration.double().clamp(min=1e-12).expand(self._extended_shape(sample_shape))
         peak = (1 + (1 + 4 * k * k).sqrt()) / (2 * k)
         angles = novatorch.full_like(k, math.nan)
-        while (pending := angles.isnan() & k.isfinite()).any():
+        while any_of(pending := angles.isnan() & k.isfinite()):
             turn = math.pi * (2 * novatorch.rand_like(k) - 1)
             cosine = ((1 + peak * turn.cos()) / (peak + turn.cos())).clamp(-1, 1)
             gap = k * (peak - cosine)

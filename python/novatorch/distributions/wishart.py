@@ -10,6 +10,7 @@ from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.gamma import Gamma
 from novatorch.distributions.multivariate_normal import MultivariateNormal, matmul
+from novatorch.distributions.utils import any_of
 
 
 class Wishart(Distribution):
@@ -29,15 +30,26 @@ class Wishart(Distribution):
         matrices = covariance_matrix, precision_matrix, scale_tril
         given = next((x for x in matrices if x is not None), novatorch.empty(0, 0))
         size, df = given.shape[-1], novatorch.as_tensor(df, given.dtype, given.device)
-        self._vectors = MultivariateNormal(given.new_zeros(*df.shape, size), *matrices)
+        self._vectors = MultivariateNormal(
+            given.new_zeros(*df.shape, size), *matrices, validate_args
+        )
         self.df, self.scale_tril = df.expand(self._vectors.batch_shape), self._vectors.scale_tril
-        if (df <= size - 1).any():
+        if any_of(df <= size - 1):
             raise ValueError(f"Wishart: df must be more than {size - 1}, but is {df}")
         super().__init__(self.df.shape, (size, size), validate_args)
 
     @property
     def covariance_matrix(self) -> Tensor:
         return self._vectors.covariance_matrix
+
+    @property
+    def precision_matrix(self) -> Tensor:
+        return self._vectors.precision_matrix
+
+    @property
+    def mode(self) -> Tensor:
+        factor = self.df - self.event_shape[0] - 1
+        return factor.where(factor > 0, math.nan)[..., None, None] * self.covariance_matrix
 
     @property
     def mean(self) -> Tensor:
@@ -62,13 +74,24 @@ class Wishart(Distribution):
 
     rsample = _bartlett_sampling
 
+    def _log_scale(self) -> Tensor:
+        """Half the logarithm of the determinant of twice the covariance."""
+        return (math.sqrt(2) * self.scale_tril.diagonal(0, -2, -1)).log().sum(-1)
+
+    def _log_normalizer(self) -> Tensor:
+        size = self.event_shape[0]
+        log_gamma = (
+            self._half_degrees().lgamma().sum(-1) + size * (size - 1) * math.log(math.pi) / 4
+        )
+        return self.df * self._log_scale() + log_gamma
+
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        size, root = self.event_shape[0], novatorch.linalg.cholesky(value)
-        log_root, log_scale = (x.diagonal(0, -2, -1).log().sum(-1) for x in (root, self.scale_tril))
-        log_gamma = self._half_degrees().lgamma().sum(-1) + size * (size - 1) / 4 * math.log(
-            math.pi
-        )
-        normalizer = self.df * (size * math.log(2) / 2 + log_scale) + log_gamma
-        trace = self._vectors._whitened_squares(root)
-        return (self.df - size - 1) * log_root - trace / 2 - normalizer
+        root = novatorch.linalg.cholesky(value)
+        tilt = (self.df - self.event_shape[0] - 1) * root.diagonal(0, -2, -1).log().sum(-1)
+        return tilt - self._vectors._whitened_squares(root) / 2 - self._log_normalizer()
+
+    def entropy(self) -> Tensor:
+        size = self.event_shape[0]
+        mean_log_root = self._half_degrees().digamma().sum(-1) / 2 + self._log_scale()
+        return self._log_normalizer() - (self.df - size - 1) * mean_log_root + self.df * size / 2

@@ -1,4 +1,4 @@
-from parity import Case, Input, integers, positive, uniform
+from parity import Case, Input, given, integers, positive, uniform
 
 SHAPE = (3, 4)
 SHARES = uniform(SHAPE, 0.1, 0.9)
@@ -6,7 +6,7 @@ COINS = Input(SHAPE, lambda rng, shape: rng.integers(0, 2, shape), "int64")
 
 
 def covariance(fw, x):
-    return x @ x.mT + fw.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+    return x @ x.mT + fw.eye(x.shape[-2], dtype=x.dtype, device=x.device)
 
 
 def simplex(x):
@@ -64,7 +64,7 @@ def quantiles(fw, x, scale):
     return normal.cdf(x), normal.icdf(x), fw.special.ndtri(x), tails
 
 
-def described(make, value):
+def described(make, value, skip=""):
     def run(fw, x, a, b):
         p = make(fw.distributions, a, b)
         facts = [p.log_prob(x.to(a.dtype).detach()), p.sample((2,)).shape]
@@ -74,7 +74,9 @@ def described(make, value):
                 facts.append(getattr(p, method)(*arguments))
         return facts
 
-    return Case(run, value, positive(SHAPE), SHARES, skip="int64 bfloat16 empty 0-d", tolerance=5)
+    return Case(
+        run, value, positive(SHAPE), SHARES, skip=f"int64 bfloat16 empty 0-d {skip}", tolerance=5
+    )
 
 
 def mixture(d, a, b):
@@ -115,10 +117,65 @@ def affine_of_vectors(fw, x, loc, scale):
     return [(p.log_prob(x), p.batch_shape, p.event_shape, p.sample([2]).shape) for p in results]
 
 
+NUMBERS = {  # from two parameters between 0 and 1
+    "Beta": lambda d, a, b: d.Beta(3 * a, 3 * b),
+    "ContinuousBernoulli": lambda d, a, b: d.ContinuousBernoulli(a),
+    "Exponential": lambda d, a, b: d.Exponential(a),
+    "Gamma": lambda d, a, b: d.Gamma(3 * a, b),
+    "Gumbel": lambda d, a, b: d.Gumbel(a, b + 1),
+    "Laplace": lambda d, a, b: d.Laplace(a, b),
+    "Normal": lambda d, a, b: d.Normal(a, b),
+    "Pareto": lambda d, a, b: d.Pareto(a, 2 + b),
+    "Uniform": lambda d, a, b: d.Uniform(a - 0.3, a + b / 2),
+}
+# PyTorch has no formula for these, nor for most with Laplace's as the second.
+UNKNOWN = {
+    *((p, "Gumbel") for p in ("Beta", "ContinuousBernoulli", "Laplace", "Pareto")),
+    *(("ContinuousBernoulli", q) for q in ("Beta", "Gamma")),
+    *((p, "Laplace") for p in NUMBERS if p not in ("Laplace", "Normal")),
+}
+
+
+def between_families(fw, a, b):
+    d = fw.distributions
+    pairs = [(p, q) for p in NUMBERS for q in NUMBERS if (p, q) not in UNKNOWN]
+    return [d.kl_divergence(NUMBERS[p](d, a, b), NUMBERS[q](d, b, a)) for p, q in pairs]
+
+
+def rarer_divergences(fw, a, b):
+    d = fw.distributions
+
+    def vectors(a, b):
+        low_rank = d.LowRankMultivariateNormal(a, fw.stack([a, b], -1), b)
+        return low_rank, d.MultivariateNormal(b[0], covariance(fw, a.mT).expand(3, 4, 4))
+
+    pairs = [(p, q) for p in vectors(a, b) for q in vectors(b, a)]
+    pairs += [(d.Cauchy(a, b), d.Cauchy(b, a)), (d.Geometric(a), d.Geometric(b))]
+    pairs += [(d.Binomial(5, a), d.Binomial(5, b)), (d.Bernoulli(a), d.Poisson(b))]
+    pairs += [(d.HalfNormal(a), d.HalfNormal(b)), (d.OneHotCategorical(a), d.OneHotCategorical(b))]
+    return [d.kl_divergence(*pair) for pair in pairs]
+
+
+def rarer_facts(fw, a, b):
+    d, temperature = fw.distributions, a.new_tensor(0.7)
+    root = d.CorrCholeskyTransform()(a[:, :3] - 0.5)
+    triangle = d.utils.vec_to_tril_matrix(a[:, :3], -1)
+    scatter = d.Wishart(a[0, 0] + 5, covariance(fw, b))
+    return (
+        d.LKJCholesky(3, 3 * b[:, 0]).log_prob(root),
+        d.relaxed_bernoulli.LogitRelaxedBernoulli(temperature, a).log_prob(b),
+        d.relaxed_categorical.ExpRelaxedCategorical(temperature, a).log_prob(b.log_softmax(-1)),
+        d.Multinomial(4, a).entropy(),
+        (scatter.entropy(), scatter.mode, scatter.precision_matrix),
+        (triangle, d.utils.tril_matrix_to_vec(triangle)),
+        mixture(d, a, b).support.check(a),
+    )
+
+
 TALLY = [2, 0, 1, 2]
 COUNTS = integers(SHAPE, 0, 6)
 METHODS = {
-    **dict.fromkeys(["Laplace", "Cauchy", "Gumbel"], "entropy cdf icdf"),
+    **dict.fromkeys(["Laplace", "Cauchy", "Gumbel", "GeneralizedPareto"], "entropy cdf icdf"),
     **dict.fromkeys(["StudentT", "Pareto", "Geometric"], "entropy"),
 }
 CASES = {
@@ -127,6 +184,31 @@ CASES = {
     "Gumbel": described(lambda d, a, b: d.Gumbel(b, a), SHAPE),
     "StudentT": described(lambda d, a, b: d.StudentT(a, 1.0, b), SHAPE),
     "Pareto": described(lambda d, a, b: d.Pareto(b, a), uniform(SHAPE, 1, 5)),
+    "GeneralizedPareto": described(
+        lambda d, a, b: d.GeneralizedPareto(-b, a + 3, b - 0.5), SHARES, "float64"
+    ),  # which PyTorch refuses
+    "ContinuousBernoulli": Case(
+        lambda fw, x, logits: [
+            (p.log_prob(x), p.cdf(x), p.icdf(x), p.mean, p.variance, p.entropy())
+            for p in [fw.distributions.ContinuousBernoulli(logits=logits)]
+        ],
+        SHARES,
+        given([-4, -0.09, 0.08, 2.5]),
+        skip="int64 bfloat16 empty float32 strided",  # PyTorch's formulas cancel near 0
+        tolerance=1000,
+    ),
+    "between-families": Case(
+        between_families,
+        SHARES,
+        SHARES,
+        skip="int64 bfloat16 empty 0-d",
+        gradient=False,
+        tolerance=5,
+    ),
+    "rarer-divergences": Case(
+        rarer_divergences, SHARES, SHARES, skip="int64 bfloat16 empty 0-d", tolerance=10
+    ),
+    "rarer-facts": Case(rarer_facts, SHARES, SHARES, skip="int64 bfloat16 empty 0-d", tolerance=10),
     "Poisson": described(lambda d, a, b: d.Poisson(a), COUNTS),
     "Binomial": described(lambda d, a, b: d.Binomial(7, b), COUNTS),
     "Geometric": described(lambda d, a, b: d.Geometric(logits=a), COUNTS),
