@@ -1,5 +1,6 @@
 """Gradients: the backward pass, its modes, and functions with gradients of your own."""
 
+import importlib
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +11,14 @@ from novatorch._core._tensor import Tensor
 from novatorch.autograd import forward_ad, function, functional, graph
 from novatorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from novatorch.autograd.function import Function
-from novatorch.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from novatorch.autograd.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_multithreading_enabled,
+    no_grad,
+    set_grad_enabled,
+    set_multithreading_enabled,
+)
 from novatorch.autograd.gradcheck import gradcheck, gradgradcheck
 from novatorch.autograd.passes import backward, grad
 
@@ -28,10 +36,30 @@ __all__ = [
     "gradgradcheck",
     "graph",
     "inference_mode",
+    "is_multithreading_enabled",
     "no_grad",
     "set_detect_anomaly",
     "set_grad_enabled",
+    "set_multithreading_enabled",
 ]
+
+
+def kineto_available() -> bool:
+    """Whether the profiler can time a GPU's kernels. Ours needs no library for that."""
+    return True
+
+
+def __getattr__(name: str) -> Any:
+    """The names that PyTorch also offers here, from modules that load later."""
+    if name not in _ELSEWHERE:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"novatorch.{_ELSEWHERE[name]}"), name)
+
+
+_ELSEWHERE = {
+    "ProfilerActivity": "profiler",
+    **dict.fromkeys(["handle_torch_function", "has_torch_function", "is_tensor_like"], "overrides"),
+}
 
 
 class _VariableType(type):

@@ -66,6 +66,7 @@ class Mode:
 
 class _Thread(threading.local):
     is_inference = False
+    allows_threads = True
 
 
 thread = _Thread()
@@ -151,3 +152,21 @@ class inference_mode(_GradMode):
 def is_inference_mode_enabled() -> bool:
     """Whether this thread is inside inference_mode."""
     return thread.is_inference
+
+
+class set_multithreading_enabled:
+    """Sets whether a backward pass may use other threads. It runs on the caller's either way."""
+
+    def __init__(self, mode: bool) -> None:
+        self._outer, thread.allows_threads = thread.allows_threads, bool(mode)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        thread.allows_threads = self._outer
+
+
+def is_multithreading_enabled() -> bool:
+    """What `set_multithreading_enabled` has set on this thread."""
+    return thread.allows_threads

@@ -1,4 +1,4 @@
-"""The gradients of convolutions as functions, for programs that write their own backward pass."""
+"""The gradients of a convolution as functions, for a `backward` of your own."""
 
 from __future__ import annotations
 
@@ -6,50 +6,41 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import novatorch
-from novatorch import _C, Tensor
-
-__all__ = [
-    "conv1d_input",
-    "conv1d_weight",
-    "conv2d_input",
-    "conv2d_weight",
-    "conv3d_input",
-    "conv3d_weight",
-]
+from novatorch import Tensor
+from novatorch.nn import functional as F
 
 
-def _pull_back(
-    linear: Callable[[Tensor], Tensor], size: Sequence[int], other: Tensor, gradient: Tensor
-) -> Tensor:
-    """The gradient of a linear function is the same everywhere, so it is taken at zero."""
-    is_tracked = _C.is_grad_enabled() and (other.requires_grad or gradient.requires_grad)
+def _gradient(of_zeros: Callable[[Tensor], Tensor], size: Sequence[int], *given: Tensor) -> Tensor:
+    """`given` are the other operand and the result's gradient."""
+    keeps = novatorch.is_grad_enabled() and any(x.requires_grad for x in given)
     with novatorch.enable_grad():
-        point = gradient.new_zeros(size, requires_grad=True)
-        return novatorch.autograd.grad(linear(point), point, gradient, create_graph=is_tracked)[0]
+        zeros = given[1].new_zeros(size, requires_grad=True)
+        gradient: Tensor = novatorch.autograd.grad(
+            of_zeros(zeros), zeros, given[1], create_graph=keeps
+        )[0]
+    return gradient
 
 
-def _gradients_of(
-    convolve: Callable[..., Tensor],
-) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+def _pair(convolve: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     def of_input(
         input_size: Sequence[int], weight: Tensor, grad_output: Tensor, *args: Any, **kwargs: Any
     ) -> Tensor:
-        """The gradient of the input. Then come stride, padding, dilation and groups."""
-        return _pull_back(
+        """The input's gradient. The other arguments are stride, padding, dilation and groups."""
+        return _gradient(
             lambda x: convolve(x, weight, None, *args, **kwargs), input_size, weight, grad_output
         )
 
     def of_weight(
         input: Tensor, weight_size: Sequence[int], grad_output: Tensor, *args: Any, **kwargs: Any
     ) -> Tensor:
-        """The gradient of the weight. Then come stride, padding, dilation and groups."""
-        return _pull_back(
+        """The weight's gradient. The other arguments are stride, padding, dilation and groups."""
+        return _gradient(
             lambda w: convolve(input, w, None, *args, **kwargs), weight_size, input, grad_output
         )
 
     return of_input, of_weight
 
 
-conv1d_input, conv1d_weight = _gradients_of(_C.conv1d)
-conv2d_input, conv2d_weight = _gradients_of(_C.conv2d)
-conv3d_input, conv3d_weight = _gradients_of(_C.conv3d)
+conv1d_input, conv1d_weight = _pair(F.conv1d)
+conv2d_input, conv2d_weight = _pair(F.conv2d)
+conv3d_input, conv3d_weight = _pair(F.conv3d)

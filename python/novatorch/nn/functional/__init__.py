@@ -18,10 +18,12 @@ from novatorch.nn.functional._conv import *
 from novatorch.nn.functional._dropout import *
 from novatorch.nn.functional._embedding import *
 from novatorch.nn.functional._fold import *
+from novatorch.nn.functional._fused import *
 from novatorch.nn.functional._grid import *
 from novatorch.nn.functional._likelihood import *
 from novatorch.nn.functional._loss import *
 from novatorch.nn.functional._margin_loss import *
+from novatorch.nn.functional._pooling import *
 from novatorch.nn.functional._response_norm import *
 from novatorch.nn.functional._spatial import *
 

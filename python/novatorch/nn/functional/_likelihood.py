@@ -25,7 +25,7 @@ def gaussian_nll_loss(
     """For a normal target with the mean `input`. `var` may lack the last dimension."""
     var = novatorch.as_tensor(var, dtype=input.dtype, device=input.device)
     var = var[..., None] if var.ndim and var.shape == input.shape[:-1] else var
-    if (var < 0).any():
+    if novatorch._C._all_samples(var < 0).any():
         raise ValueError("var has negative entry/entries")
     var = var + (var.clamp(min=eps) - var).detach()  # the floor leaves the gradient alone
     constant = math.log(2 * math.pi) if full else 0

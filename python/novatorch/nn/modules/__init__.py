@@ -18,6 +18,7 @@ from novatorch.nn.modules.instancenorm import *
 from novatorch.nn.modules.lazy import *
 from novatorch.nn.modules.likelihood import *
 from novatorch.nn.modules.linear import *
+from novatorch.nn.modules.linear_cross_entropy import *
 from novatorch.nn.modules.loss import *
 from novatorch.nn.modules.module import *
 from novatorch.nn.modules.normalization import *

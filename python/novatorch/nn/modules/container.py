@@ -265,3 +265,30 @@ class ParameterDict(_HoldsParameters, _Dict):
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._items.get(key, default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        if not len(self):
+            raise KeyError("popitem: the ParameterDict is empty")
+        *_, last = self
+        return last, self.pop(last)
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(list(self.items()))
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict([(key, default) for key in keys])
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def __or__(self, other: Any) -> ParameterDict:
+        return self.copy().__ior__(other)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self

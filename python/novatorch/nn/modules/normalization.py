@@ -11,7 +11,7 @@ from novatorch.nn import init
 from novatorch.nn.modules.module import Module
 from novatorch.nn.modules.utils import _single, optional_parameter
 
-__all__ = ["LayerNorm", "LocalResponseNorm", "RMSNorm"]
+__all__ = ["CrossMapLRN2d", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class _LastDimsNorm(Module):
@@ -94,3 +94,7 @@ class LocalResponseNorm(Module):
 
     def extra_repr(self) -> str:
         return f"{self.size}, {self._settings_repr('alpha', 'beta', 'k')}"
+
+
+class CrossMapLRN2d(LocalResponseNorm):
+    """Its older name, for [batch, channels, height, width]."""

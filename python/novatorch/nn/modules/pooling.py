@@ -9,7 +9,7 @@ from novatorch import Tensor
 from novatorch.nn import functional as F
 from novatorch.nn.functional._spatial import OutputSize, lp_pool
 from novatorch.nn.modules.module import Module
-from novatorch.nn.modules.utils import _single
+from novatorch.nn.modules.utils import _ntuple, _single
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -21,6 +21,8 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
     "LPPool1d",
     "LPPool2d",
     "LPPool3d",
@@ -246,3 +248,43 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """Brings the last three dimensions to `output_size` by the means of windows."""
 
     _rank = 3
+
+
+class _FractionalMaxPoolNd(Module):
+    _pool: ClassVar[Callable[..., Any]]
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        each, name = _ntuple(self._rank), self._get_name()
+        if (output_size is None) == (output_ratio is None):
+            raise ValueError(f"{name}: pass either an output_size or an output_ratio")
+        self.kernel_size, self.return_indices = each(kernel_size), return_indices
+        self.output_size = None if output_size is None else each(output_size)
+        self.output_ratio = None if output_ratio is None else each(output_ratio)
+        if min(self.kernel_size) < 1 or not all(0 < ratio < 1 for ratio in self.output_ratio or ()):
+            raise ValueError(f"{name}: pass a positive kernel_size, and ratios between 0 and 1")
+        self.register_buffer("_random_samples", _random_samples)
+
+    def forward(self, input: Tensor) -> Any:
+        sizes = self.kernel_size, self.output_size, self.output_ratio
+        return self._pool(input, *sizes, self.return_indices, self._random_samples)
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """The maxima of windows at random steps over [batch, channels, height, width]."""
+
+    _pool, _rank = staticmethod(F.fractional_max_pool2d), 2
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """The same over [batch, channels, depth, height, width]."""
+
+    _pool, _rank = staticmethod(F.fractional_max_pool3d), 3

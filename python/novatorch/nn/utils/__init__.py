@@ -18,6 +18,10 @@ from novatorch.nn.utils.fusion import (
     fuse_linear_bn_weights,
 )
 from novatorch.nn.utils.init import skip_init
+from novatorch.nn.utils.memory_format import (
+    convert_conv2d_weight_memory_format,
+    convert_conv3d_weight_memory_format,
+)
 from novatorch.nn.utils.weight_hooks import (
     remove_spectral_norm,
     remove_weight_norm,

@@ -1,14 +1,21 @@
-"""Weight normalisation and spectral normalisation, as parametrizations."""
+"""Weight normalisation, spectral normalisation and orthogonal weights, as parametrizations."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import novatorch
 from novatorch import _C, Tensor
 from novatorch.nn.modules.module import Module
 from novatorch.nn.utils.parametrize import register_parametrization
 
 _FIRST_ITERATIONS = 15  # PyTorch's
+
+
+def _weight_of(module: Module, name: str) -> Tensor:
+    if not isinstance(weight := getattr(module, name, None), Tensor):
+        raise ValueError(f"{module._get_name()} has no parameter or buffer named '{name}'")
+    return weight
 
 
 def norm_except_dim(v: Tensor, dim: int | None) -> Tensor:
@@ -115,4 +122,74 @@ def spectral_norm(
 ) -> Module:
     """Divide the weight by its largest singular value, whose estimate improves in training."""
     power = PowerIteration(module, n_power_iterations, eps, dim)
-    return register_parametrization(module, name, _SpectralNorm(getattr(module, name), power))
+    return register_parametrization(module, name, _SpectralNorm(_weight_of(module, name), power))
+
+
+class _Orthogonal(Module):
+    """Maps a lower triangle to orthonormal columns, and multiplies `base` by those if there is one.
+    A wide matrix is treated as its transpose."""
+
+    def __init__(self, orthogonal_map: str, use_trivialization: bool) -> None:
+        super().__init__()
+        self.orthogonal_map = orthogonal_map
+        if use_trivialization:
+            self.register_buffer("base", None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = x.shape[-2:]
+        if rows < columns:
+            return self.forward(x.mT).mT
+        linalg = novatorch.linalg
+        if self.orthogonal_map == "householder":
+            below = x.tril(-1)
+            signs = x.diagonal(0, -2, -1).int().unsqueeze(-2)  # which do not train
+            q: Tensor = linalg.householder_product(below, 2 / (1 + below.square().sum(-2))) * signs
+        else:
+            lower = _C.pad(x.tril(), (0, rows - columns))
+            skew = lower - lower.mH
+            if self.orthogonal_map == "matrix_exp":
+                q = linalg.matrix_exp(skew)[..., :columns]
+            else:
+                unit = _C.eye(rows, dtype=x.dtype, device=x.device)
+                q = linalg.solve(unit - skew / 2, unit + skew / 2)[..., :columns]
+        return self.base @ q if hasattr(self, "base") else q
+
+    def right_inverse(self, q: Tensor) -> Tensor:
+        rows, columns = q.shape[-2:]
+        if rows < columns:
+            return self.right_inverse(q.mT).mT
+        if hasattr(self, "base"):
+            whole = _C.cat([q, q.new_empty(*q.shape[:-1], rows - columns).normal_()], -1)
+            basis, upper = novatorch.linalg.qr(whole)
+            self.base = basis * upper.diagonal(0, -2, -1).sgn().unsqueeze(-2)
+            start = _C.zeros_like(q)
+            start.diagonal(0, -2, -1).fill_(-1)  # each map takes this to the identity
+            return start
+        if self.orthogonal_map != "householder":
+            raise NotImplementedError("assigning to this orthogonal map needs use_trivialization")
+        packed, scales = q.geqrf()
+        diagonal = packed.diagonal(0, -2, -1)
+        diagonal.copy_(diagonal.sign() * (1 - 2 * (scales == 0)))
+        result: Tensor = packed
+        return result
+
+
+def orthogonal(
+    module: Module,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> Module:
+    """Keep the weight's rows or columns orthonormal, by "matrix_exp", "cayley" or "householder"."""
+    weight = _weight_of(module, name)
+    if weight.ndim < 2:
+        raise ValueError(f"orthogonal: got a {name} {list(weight.shape)}; pass matrices")
+    if orthogonal_map is None:
+        is_square = weight.shape[-2] == weight.shape[-1]
+        orthogonal_map = "matrix_exp" if is_square or weight.is_complex() else "householder"
+    maps = ["matrix_exp", "cayley", *([] if weight.is_complex() else ["householder"])]
+    if orthogonal_map not in maps:
+        raise ValueError(f"orthogonal: got the map {orthogonal_map!r}; pass one of {maps}")
+    parametrization = _Orthogonal(orthogonal_map, use_trivialization)
+    return register_parametrization(module, name, parametrization, unsafe=True)

@@ -181,3 +181,20 @@ def remove_parametrizations(
     )
     register(tensor_name, tensor)
     return module
+
+
+def transfer_parametrizations_and_params(
+    from_module: Module, to_module: Module, tensor_name: str | None = None
+) -> Module:
+    """Give `to_module` the same parametrizations and originals, of one tensor or of all."""
+    for name in from_module._modules.get("parametrizations", ()):
+        if tensor_name not in (None, name):
+            continue
+        if not hasattr(to_module, name):
+            setattr(to_module, name, Parameter(getattr(from_module, name)))
+        chain = from_module.parametrizations[name]
+        for parametrization in chain:
+            register_parametrization(to_module, name, parametrization)
+        for key, original in zip(chain._names, chain.originals(), strict=True):
+            setattr(to_module.parametrizations[name], key, original)
+    return to_module
