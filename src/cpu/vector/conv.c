@@ -101,18 +101,37 @@ static const real *bias_of(const job *j, int64_t channel) {
     return j->conv.bias ? (const real *)j->conv.bias + channel : NULL;
 }
 
-/* Makes each pass's depthwise product, over `count` pixels. `weights` is [taps, groups]. */
-static void multiply_depthwise(const job *j, real *terms, real *weights, real *y, int count) {
-    const int64_t groups = j->blocks.channels;
+/* A window's depthwise product, `span` terms at a time. `y` has that many values. */
+static NT_ALWAYS_INLINE void multiply_window(const job *j, real *terms, real *weights, real *y,
+                                             int64_t span) {
     const nt_conv_pass pass = j->conv.shape.pass;
-    if (pass == NT_CONV_TRANSPOSED)
+    for (int64_t at = 0; at < j->blocks.terms; at += span) {
+        const int64_t count = nt_min64(span, j->blocks.terms - at);
+        if (pass == NT_CONV_FORWARD) add_products(y, terms + at, weights + at, count);
+        else if (pass == NT_CONV_TRANSPOSED) add_products(terms + at, y, weights + at, count);
+        else add_products(weights + at, terms + at, y, count);
+    }
+}
+
+/* Makes each pass's depthwise product, over `count` pixels. `weights` is [taps, groups]. The few
+ * channels of an image would not fill a vector, so there y's pixel is repeated for several taps. */
+static void multiply_depthwise(const job *j, real *terms, real *weights, real *y, int count) {
+    enum { REPEATS = 8, FEW_GROUPS = 7 };
+    const int64_t groups = j->blocks.channels;
+    const bool is_forward = j->conv.shape.pass == NT_CONV_FORWARD;
+    if (j->conv.shape.pass == NT_CONV_TRANSPOSED)
         memset(terms, 0, (size_t)(count * j->blocks.terms) * sizeof *terms);
-    for (int p = 0; p < count; p++, y += groups) {
-        for (real *tap = weights; tap < weights + j->blocks.terms; tap += groups, terms += groups) {
-            if (pass == NT_CONV_FORWARD) add_products(y, terms, tap, groups);
-            else if (pass == NT_CONV_TRANSPOSED) add_products(terms, y, tap, groups);
-            else add_products(tap, terms, y, groups);
+    for (int p = 0; p < count; p++, y += groups, terms += j->blocks.terms) {
+        if (groups > FEW_GROUPS || j->conv.taps < 3 * REPEATS) {
+            multiply_window(j, terms, weights, y, groups);
+            continue;
         }
+        real repeated[REPEATS * FEW_GROUPS] = {0};
+        for (int64_t r = 0; r < REPEATS && !is_forward; r++)
+            for (int64_t g = 0; g < groups; g++) repeated[r * groups + g] = y[g];
+        multiply_window(j, terms, weights, repeated, REPEATS * groups);
+        for (int64_t r = 0; r < REPEATS && is_forward; r++)
+            for (int64_t g = 0; g < groups; g++) y[g] += repeated[r * groups + g];
     }
 }
 

@@ -47,6 +47,7 @@ CASES = {
     "2d-grouped": case("conv2d", (5, 6, 7, 7), (9, 2, 3, 3), 9, groups=3, dilation=2),
     "2d-depthwise": case("conv2d", (2, 8, 9, 9), (8, 1, 3, 3), 8, groups=8, stride=2, padding=1),
     "2d-depthwise-doubled": case("conv2d", (2, 3, 6, 6), (6, 1, 3, 3), 6, groups=3, padding=1),
+    "2d-depthwise-blur": case("conv2d", (2, 3, 8, 9), (3, 1, 5, 7), 3, groups=3, padding=2),
     "3d": case("conv3d", (2, 3, 5, 6, 7), (4, 3, 3, 3, 3), 4, stride=(2, 1, 2), padding=1),
     "transposed-1d": case("conv_transpose1d", (2, 3, 7), (3, 4, 3), 4, stride=5, output_padding=4),
     "transposed-2d": case("conv_transpose2d", (2, 3, 4, 5), (3, 6, 4, 4), 6, stride=2, padding=1),
