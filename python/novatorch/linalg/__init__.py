@@ -12,7 +12,7 @@ from novatorch._C import inverse as inv
 from novatorch._core import _out, _overrides, _types
 from novatorch._core._precision import in_float32, widened, without_autocast
 from novatorch._core._tensor import Tensor
-from novatorch.linalg._checks import check_choice, check_info
+from novatorch.linalg._checks import check_choice, check_info, is_differentiated
 from novatorch.linalg._eigen import Eigen, eig, eigvals
 from novatorch.linalg._ldl import ldl_factor, ldl_factor_ex, ldl_solve
 from novatorch.linalg._norms import cond, matrix_norm, norm, vector_norm
@@ -292,10 +292,12 @@ def lstsq(
     U, values, Vh = svd(A.detach(), full_matrices=False)
     is_kept, nothing = values > _cutoff(A, values, None, rcond), values.new_empty(0)
     is_determined = (
-        driver in ("gels", "gelsd", "gelss") and A.size(-2) > A.size(-1) and is_kept.all()
+        driver in ("gels", "gelsd", "gelss")
+        and A.size(-2) > A.size(-1)
+        and _C._all_samples(is_kept).all()
     )
     with without_autocast(A.device.type):
-        if A.requires_grad:  # the SVD has no gradient where singular values repeat
+        if is_differentiated(A):  # the SVD has no gradient where singular values repeat
             X = pinv(A, rcond) @ columns
         else:
             X = Vh.mH @ (values.reciprocal().where(is_kept, 0).unsqueeze(-1) * (U.mH @ columns))

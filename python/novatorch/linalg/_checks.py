@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from novatorch import _C
 from novatorch._core._tensor import Tensor
 
 
@@ -14,9 +15,15 @@ def check_choice(op: str, name: str, value: Any, *choices: Any) -> None:
 
 def check_info(op: str, info: Tensor, problem: str) -> None:
     """Raises for the first matrix whose status is not 0."""
+    info = _C._all_samples(info)
     if not info.is_meta and info.any():
         first = int(info.flatten().nonzero()[0])
         raise RuntimeError(f"linalg.{op}: matrix {first} of the input is {problem}")
+
+
+def is_differentiated(*tensors: Tensor) -> bool:
+    """Whether a result needs a gradient or a tangent."""
+    return any(x.requires_grad for x in tensors) or _C._has_tangent(tensors)
 
 
 def on_host(op: str, A: Tensor, square: bool = True) -> Any:

@@ -8,7 +8,7 @@ from novatorch import _C
 from novatorch._core._tensor import Tensor
 from novatorch._core._types import DTYPES
 from novatorch.autograd import Function
-from novatorch.linalg._checks import check_info
+from novatorch.linalg._checks import check_info, is_differentiated
 
 
 class PLU(NamedTuple):
@@ -55,7 +55,7 @@ def _row_order(pivots: Tensor, rows: int) -> Tensor:
     order = _C.arange(rows, device=pivots.device).repeat(*pivots.shape[:-1], 1)
     for i, other in enumerate((pivots.long() - 1).unsqueeze(-1).unbind(-2)):
         pair = _C.cat([_C.full_like(other, i), other], -1)
-        order.scatter_(-1, pair, order.gather(-1, pair.flip(-1)))
+        order = order.scatter(-1, pair, order.gather(-1, pair.flip(-1)))
     return order.unsqueeze(-1)
 
 
@@ -71,7 +71,15 @@ class _SquareFactors(Function):
     def forward(ctx: Any, A: Tensor, LU: Tensor) -> Tensor:
         LU = LU.clone()
         ctx.save_for_backward(LU)
+        ctx.save_for_forward(LU)
         return LU
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: Any) -> Tensor:
+        (LU,) = ctx.saved_tensors
+        L, U = _triangles(LU)
+        middle = _solve_upper_adjoint(LU, _solve_lower(LU, tangent).mH).mH
+        return L @ middle.tril(-1) + middle.triu() @ U
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -105,7 +113,9 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     LU, pivots, info = (_C._lu_factor if pivot else _without_pivoting)(A.detach())
     if check_errors:
         check_info("lu_factor", info, "singular; lu_factor_ex factors it all the same")
-    return CheckedFactors(_with_history(A, LU, pivots) if A.requires_grad else LU, pivots, info)
+    return CheckedFactors(
+        _with_history(A, LU, pivots) if is_differentiated(A) else LU, pivots, info
+    )
 
 
 def lu_factor(A: Tensor, *, pivot: bool = True) -> Factors:
@@ -140,7 +150,7 @@ def lu_solve(
             f"linalg.lu_solve: got pivots of {pivots.dtype} {list(pivots.shape)} for LU "
             f"{list(LU.shape)}; pass what lu_factor gave for square matrices"
         )
-    if not (adjoint or LU.requires_grad or B.requires_grad):
+    if not (adjoint or is_differentiated(LU, B)):
         return _C._lu_solve(LU, pivots, B)
     order = _row_order(pivots, LU.size(-1))
     if adjoint:

@@ -18,7 +18,7 @@ def _family(name: str, first: str, following: str) -> Callable[..., Tensor]:
             x = 2 * x - 1
         before, last = _C.ones_like(x), _C.evaluate(first, "x", [x])
         result = (degrees == 0).double()
-        for k in range(1, int(degrees.max()) + 1 if degrees.numel() else 0):
+        for k in range(1, int(_C._all_samples(degrees).max()) + 1 if degrees.numel() else 0):
             result = last.where(degrees == k, result)
             before, last = last, _C.evaluate(following, "x k last before", [x, k, last, before])
         return result

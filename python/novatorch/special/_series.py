@@ -142,7 +142,7 @@ def _lower_share(a: Tensor, x: Tensor) -> Tensor:
     for n in itertools.count(1):
         term = term * x / (a + n)
         total = total + term
-        if n % 16 == 0 and not (term > 1e-17 * total).any():
+        if n % 16 == 0 and not _C._all_samples(term > 1e-17 * total).any():
             break
     return total
 
@@ -155,7 +155,7 @@ def _upper_share(a: Tensor, x: Tensor) -> Tensor:
         numerator, denominator = n * (a - n), x + 2 * n + 1 - a
         lower, upper = 1 / (denominator + numerator * lower), denominator + numerator / upper
         total = total * lower * upper
-        if n % 16 == 0 and not ((lower * upper - 1).abs() > 1e-15).any():
+        if n % 16 == 0 and not _C._all_samples((lower * upper - 1).abs() > 1e-15).any():
             break
     return total
 

@@ -53,7 +53,8 @@ static void decompose_cholesky(const nt_invocation *call) {
                 "cholesky: matrix %lld of the input is not positive-definite (the leading minor of "
                 "order %lld is not)",
                 (long long)failed,
-                (long long)nt_item_integer(nt_select(nt_flatten(status, 0, -1), 0, failed)));
+                (long long)nt_item_integer(
+                    nt_select(nt_flatten(nt_all_samples(status), 0, -1), 0, failed)));
     /* cuSOLVER may use the upper triangle as a workspace. */
     if (call->device.type != NT_DEVICE_CPU) keep_lower(call->out[0], call->out[0]);
 }
@@ -190,13 +191,12 @@ static nt_tensors eigh(const char *op, nt_tensor *a, bool has_vectors) {
     return nt_apply_to_matrices(&eigh_op, NULL, NT_LIST(a), results, has_vectors ? 2 : 1);
 }
 
-static bool needs_vectors(const nt_tensor *x) { return nt_needs_grad(x) && nt_grad_enabled(); }
-
 nt_tensors nt_eigh(nt_tensor *a) { return eigh("eigh", a, true); }
 
 nt_tensor *nt_eigvalsh(nt_tensor *a) {
     const nt_scope scope = nt_scope_begin();
-    return nt_scope_end_keeping(scope, nt_tensor_at(eigh("eigvalsh", a, needs_vectors(a)), 0));
+    return nt_scope_end_keeping(scope,
+                                nt_tensor_at(eigh("eigvalsh", a, nt_is_differentiated(a)), 0));
 }
 
 enum { S, U, V };
@@ -254,7 +254,8 @@ static nt_tensors factor_svd(nt_tensor *a, bool has_vectors, bool full) {
 nt_tensor *nt_svdvals(nt_tensor *a) {
     if (!nt_check_matrices("svdvals", a, false)) return NULL;
     const nt_scope scope = nt_scope_begin();
-    return nt_scope_end_keeping(scope, nt_tensor_at(factor_svd(a, needs_vectors(a), false), S));
+    return nt_scope_end_keeping(scope,
+                                nt_tensor_at(factor_svd(a, nt_is_differentiated(a), false), S));
 }
 
 nt_tensors nt_svd(nt_tensor *a, bool full) {

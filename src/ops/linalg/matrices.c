@@ -6,12 +6,14 @@ const nt_op nt_op_factor = {.name = "factor",
                             .inputs = "a",
                             .outputs = "a status values? left? right?",
                             NT_ATTRS(nt_dense_attrs, kind, has_vectors),
+                            .batch = nt_batch_leading,
                             NT_KERNELS(factor)};
 
 const nt_op nt_op_substitute = {.name = "substitute",
                                 .inputs = "b a pivots?",
                                 .outputs = "b",
                                 NT_ATTRS(nt_dense_attrs, kind, unit_diagonal),
+                                .batch = nt_batch_leading,
                                 NT_KERNELS(substitute)};
 
 bool nt_check_matrices(const char *op, nt_tensor *x, bool square) {
@@ -160,6 +162,7 @@ void nt_substitute_(const char *op, nt_dense_attrs attrs, nt_tensor *b, nt_tenso
 }
 
 int64_t nt_first_failure(nt_tensor *status) {
+    status = nt_all_samples(status);
     if (nt_numel(status) == 0) return -1;
     if (nt_numel(status) == 1) return nt_item_integer(status) ? 0 : -1;
     if (!nt_item_integer(nt_any(status, NT_NO_INTS, false))) return -1;

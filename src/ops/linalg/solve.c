@@ -174,7 +174,7 @@ nt_tensor *nt_matrix_exp(nt_tensor *x) {
     nt_tensor *a = nt_cast(x, nt_promote_types(nt_dtype_of(x), NT_FLOAT64));
     int squarings = 0;
     if (nt_device_of(a).type != NT_DEVICE_META && nt_numel(a) > 0) {
-        nt_tensor *row_sums = nt_vector_norm(nt_detach(a), 1, NT_INTS(-1), false);
+        nt_tensor *row_sums = nt_vector_norm(nt_all_samples(a), 1, NT_INTS(-1), false);
         const double norm = nt_item(nt_amax(row_sums, NT_NO_INTS, false));
         if (norm > 1 && isfinite(norm)) squarings = ilogb(norm) + 1;
     }

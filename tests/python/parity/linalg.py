@@ -136,7 +136,26 @@ def older_solvers(fw, a, b):
     )
 
 
+def transformed(fw, x):
+    def results(a):
+        return (
+            *fw.linalg.lu(a)[1:],
+            fw.linalg.inv_ex(regular(fw, a)).inverse,
+            fw.linalg.solve(regular(fw, a), a),
+            fw.linalg.cholesky(definite(fw, a)),
+            fw.linalg.eigvals(a).abs().sum(-1),
+            fw.linalg.eig(a).eigenvectors.abs().sum(-1),
+            fw.linalg.eigvalsh(a + a.mT),
+            fw.linalg.svdvals(a),
+            fw.linalg.matrix_exp(a),
+        )
+
+    x = x.detach()
+    return fw.vmap(results)(x), fw.func.jvp(results, (x,), (x.cos(),))[1]
+
+
 CASES = {
+    "transformed": Case(transformed, SQUARE, skip="bfloat16 int64 empty 0-d", tolerance=20),
     **{f"lu-{shape}": case(lu, shape) for shape in (SQUARE, TALL, WIDE)},
     "lu_solve": case(lu_solve, SQUARE, (5, 3)),
     "with-status": case(with_status, SQUARE, (5, 3)),

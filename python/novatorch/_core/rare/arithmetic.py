@@ -59,7 +59,7 @@ def _integers(op: str, a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor, which is never negative."""
     a, b = _integers("gcd", input, other)
-    while b.any():
+    while _C._all_samples(b).any():
         is_done = b == 0
         a, b = a.where(is_done, b), a.fmod(b.masked_fill(is_done, 1))
     return a.abs()
@@ -105,8 +105,6 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     moved = (bits + 1).where(is_outward, bits - 1).view(dtype)
     moved = moved.copysign(target.where(fixed == 0, fixed))
     moved = target.where((fixed == target) | target.isnan(), fixed.where(fixed.isnan(), moved))
-    if not start.requires_grad:
-        return moved
     return moved - (fixed - start).where(fixed.isfinite() & (fixed != target), 0)
 
 

@@ -113,7 +113,7 @@ def istft(
         return x.new_zeros((*x.shape[:-2], total)).index_add(-1, places, x.flatten(-2))[..., kept]
 
     weights = overlap(window.square().expand(count, n_fft))
-    if (weights < 1e-11).any():
+    if _C._all_samples(weights < 1e-11).any():
         raise RuntimeError(
             "istft: the windows leave gaps; pass a smaller hop_length, or center=True"
         )
