@@ -1,5 +1,6 @@
-/* Exporters spell a linear layer and attention as several nodes. These rules join them again, so
- * that a file gets the kernels that the program it came from had. */
+/* Exporters spell a linear layer, GELU and attention as several nodes. These rules join them again,
+ * so that a file gets the kernels that the program it came from had. */
+#include <math.h>
 #include <string.h>
 
 #include "onnx/operator.h"
@@ -54,12 +55,48 @@ static nt_onnx_value *take_factor(nt_onnx_value **value, const char *name) {
     return NULL;
 }
 
-static bool is_zero(const nt_onnx_value *value) {
-    if (!value || !value->is_small || !value->stored || nt_onnx_count(value->stored) != 1)
+/* Whether it is a constant of one float that is `number`, as nearly as its dtype can be. */
+static bool is_number(const nt_onnx_value *value, double number) {
+    if (!value || !value->is_small || !value->stored || nt_onnx_count(value->stored) != 1 ||
+        value->stored->shape.count > 1 || !nt_dtype_is_float(value->stored->dtype))
         return false;
-    for (size_t i = 0; i < value->stored->data.bytes; i++)
-        if (value->stored->data.at[i]) return false;
-    return true;
+    const nt_scope scope = nt_scope_begin();
+    const double own = nt_item(nt_onnx_tensor(value->stored, NT_CPU));
+    nt_scope_end(scope);
+    return fabs(own - number) <= number * (nt_dtype_size(value->stored->dtype) > 2 ? 1e-7 : 4e-3);
+}
+
+/* The other input of the node of that operator that makes the value from a scalar `number`. */
+static nt_onnx_value *operand_beside(const nt_onnx_value *value, const char *name, double number) {
+    const nt_onnx_node *node = made_by(value, name, 1);
+    for (int side = 1; node && side >= (strcmp(name, "Div") == 0); side--)
+        if (is_number(input(node, side), number) && input(node, side)->stored->shape.count == 0)
+            return input(node, !side);
+    return NULL;
+}
+
+/* The x of 1 + erf(x / sqrt(2)). */
+static nt_onnx_value *gated_value(const nt_onnx_value *gate) {
+    const nt_onnx_value *scaled = input(made_by(operand_beside(gate, "Add", 1), "Erf", 1), 0);
+    nt_onnx_value *x = operand_beside(scaled, "Div", sqrt(2));
+    return x ? x : operand_beside(scaled, "Mul", sqrt(0.5));
+}
+
+/* x * gate * 0.5, grouped in any way. */
+static void join_gelu(nt_onnx *model, nt_onnx_node *last) {
+    for (int side = 0; side < 2; side++) {
+        const nt_onnx_node *first = made_by(input(last, side), "Mul", 1);
+        nt_onnx_value *factors[] = {input(first, 0), input(first, 1), input(last, !side)};
+        for (int i = 0; first && i < 6; i++) {
+            const int gate = i / 2, half = (gate + 1 + i % 2) % 3;
+            nt_onnx_value *x = factors[3 - gate - half];
+            if (gated_value(factors[gate]) != x || !is_number(factors[half], 0.5) ||
+                factors[half]->stored->shape.count > 0)
+                continue;
+            replace(model, last, nt_onnx_operator_named("Gelu"), &x, 1);
+            return;
+        }
+    }
 }
 
 /* PyTorch replaces the NaN of a row that is masked whole by 0, as our attention does. */
@@ -67,7 +104,7 @@ static const nt_onnx_node *softmax_behind(const nt_onnx_value *weights) {
     const nt_onnx_node *guard = made_by(weights, "Where", 1);
     if (!guard) return made_by(weights, "Softmax", 1);
     const bool clears_nan = input(made_by(input(guard, 0), "IsNaN", 1), 0) == input(guard, 2) &&
-                            is_zero(input(guard, 1));
+                            is_number(input(guard, 1), 0);
     return clears_nan ? made_by(input(guard, 2), "Softmax", 2) : NULL;
 }
 
@@ -112,6 +149,7 @@ void nt_onnx_rewrite(nt_onnx *model, nt_onnx_graph *graph) {
             continue;
         }
         if (strcmp(node->op->name, "Add") == 0) join_linear(model, node);
+        else if (strcmp(node->op->name, "Mul") == 0) join_gelu(model, node);
         else if (strcmp(node->op->name, "MatMul") == 0) join_attention(model, node);
         for (int i = 0; i < node->attribute_count; i++)
             if (node->attributes[i].graph) nt_onnx_rewrite(model, node->attributes[i].graph);

@@ -113,8 +113,8 @@ NOT_COMPARED = re.compile(
     "bernoulli|training_dropout(?!_zero)"  # random
     "|logsoftmax_small.*expanded(_ver18)?$"  # ONNX's own evaluator misses these too
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"  # ONNX Runtime too
-    "|test_dft(_axis|_rfft)?(_opset19)?$"  # its zeros are exact only in float64
     "|attention_4d_causal_fp16_expanded"  # two values are one float16 step off
+    "|dft_inverse"  # it expects float32's rounding errors where the result is 0
 )
 REFUSED_LATE = re.compile("uint64|maxunpool_export_4d|scan_sum")
 
@@ -229,21 +229,27 @@ def test_what_those_cases_leave_out_gives_onnx_runtimes_results(name, onnx):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_file_from_pytorch_runs_as_one_graph_with_fused_attention(onnx, torch):
+def test_a_file_from_pytorch_runs_as_one_graph_with_its_ops_joined_again(onnx, torch):
     class Net(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.stem, self.qkv = torch.nn.Conv2d(3, 16, 3, 2), torch.nn.Linear(16, 48)
 
         def forward(self, images):
-            x = self.stem(images).relu().flatten(2).transpose(1, 2)
+            x = torch.nn.functional.gelu(self.stem(images)).flatten(2).transpose(1, 2)
             q, k, v = self.qkv(x).view(*x.shape[:2], 3, 2, 8).permute(2, 0, 3, 1, 4)
             return torch.nn.functional.scaled_dot_product_attention(q, k, v).mean(2)
 
     file, axes = io.BytesIO(), {"images": {0: "batch", 2: "height"}}
     torch.onnx.export(
-        Net(), torch.rand(1, 3, 9, 9), file, input_names=["images"], dynamic_axes=axes, dynamo=False
+        Net(),
+        torch.rand(1, 3, 9, 9),
+        file,
+        input_names=["images"],
+        dynamic_axes=axes,
+        dynamo=False,
+        opset_version=17,
     )
     compare_with_runtime(file.getvalue(), nt.rand(3, 3, 13, 9).numpy())
     report = nt.compiler.explain()
-    assert "attention" in report and "plan 2" not in report
+    assert "attention" in report and "gelu" in report and "plan 2" not in report

@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor
@@ -35,11 +36,11 @@ def _examples(
         example = " ".join(f"{name}=1,8" for name in sorted(missing))
         raise ValueError(f"name the sizes to run at, as in --size {example}")
     for values in itertools.product(*sizes.values()):
-        chosen: dict[object, int] = dict(zip(sizes, values, strict=True))
+        chosen: dict[Any, Any] = dict(zip(sizes, values, strict=True))
         yield [
             novatorch.ones([chosen.get(size, size) for size in port.shape or ()], dtype=port.dtype)
             for port in model.inputs
-        ]  # type: ignore[misc]
+        ]
 
 
 def bundle(

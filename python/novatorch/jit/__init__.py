@@ -124,7 +124,7 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     if target_type is Any or not builtins.isinstance(obj, origin or target_type):
         return target_type is Any
     if origin is dict and parts:
-        return all(isinstance(pair, tuple[parts]) for pair in obj.items())  # type: ignore[valid-type]
+        return all(all(map(isinstance, pair, parts)) for pair in obj.items())
     if origin is tuple and ... not in parts and parts:
         return len(obj) == len(parts) and all(map(isinstance, obj, parts))
     return not parts or all(isinstance(item, parts[0]) for item in obj)

@@ -43,6 +43,11 @@ def is_followed(value: Any) -> bool:
     return isinstance(value, Symbolic) and not value.graph.is_finished
 
 
+def are_one_size(a: Any, b: Any) -> bool:
+    """Whether two numbers are known to be equal for any input."""
+    return is_followed(a) and is_followed(b) and a.edge is b.edge
+
+
 def plain(value: Any) -> Any:
     if isinstance(value, SymInt):
         return int.__int__(value)
@@ -148,7 +153,7 @@ def _comparison(name: str) -> Callable[..., Any]:
     def compare(self: Any, other: Any) -> Any:
         if not isinstance(other, int | float):
             return NotImplemented
-        is_same = is_followed(other) and other.edge is self.edge
+        is_same = are_one_size(self, other)
         read = plain if is_same or is_called_by_us() else frozen
         return getattr(operator, name)(read(self), read(other))
 

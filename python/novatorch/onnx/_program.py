@@ -13,7 +13,7 @@ from typing import IO, Any
 from novatorch import Tensor
 from novatorch.onnx._graph import DTYPE_CODES, Edge, Graph, bytes_of
 from novatorch.onnx._loading import Model, Port, load
-from novatorch.serialization.writing import _replacing as atomic_file
+from novatorch.serialization.writing import _replacing
 
 _LARGE_BYTES = 2**30  # of all constants, beyond which they go to external data by default
 _MOST_BYTES = 2**31 - 2**26  # what a protobuf can hold beside its nodes
@@ -127,19 +127,19 @@ class ONNXProgram:
         path = os.path.realpath(path)
         final, spare = f"{path}.data", f"{path}.{os.urandom(4).hex()}.data"
         if not os.path.exists(final):
-            with atomic_file(final) as data:
+            with _replacing(final) as data:
                 model = self._proto(data, os.path.basename(final))
             _write(path, model)
             return
         # Two files cannot change at once, so the model is first pointed at a spare name.
-        with atomic_file(spare) as data:
+        with _replacing(spare) as data:
             model = self._proto(data, os.path.basename(spare))
         try:
             _write(path, model)
         except BaseException:
             os.remove(spare)
             raise
-        with atomic_file(final) as data, open(spare, "rb") as source:
+        with _replacing(final) as data, open(spare, "rb") as source:
             shutil.copyfileobj(source, data)
         for tensor in _tensors_of(model):
             if tensor.external_data:
@@ -170,7 +170,7 @@ class ONNXProgram:
 
 
 def _write(path: str, model: Any) -> None:
-    with atomic_file(path) as file:
+    with _replacing(path) as file:
         file.write(model.SerializeToString())
 
 

@@ -300,7 +300,8 @@ class Tracer(TorchFunctionMode):
                 return self._reshape_in_place(
                     x, getattr(x, name)(*args[1:], **kwargs), func, args, kwargs
                 )
-            base, views = x, []
+            views: list[Callable[[Tensor], Tensor]] = []
+            base = x
             while (traced := self.lookup(base)).parent is not None:
                 base, views = traced.parent, [traced.view, *views]
             if id(base) in self._state_names:

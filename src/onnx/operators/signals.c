@@ -1,12 +1,13 @@
 /* Fourier transforms and windows. A signal's last axis has its real and perhaps imaginary part. */
 #include "onnx/operator.h"
 
+/* In float32, a value that should be tiny may come out as 0, and exporters compute a phase by
+ * dividing the two parts. */
 static nt_tensor *transform(nt_tensor *signal, int64_t length, int axis, bool is_inverse,
                             bool is_one_sided) {
-    nt_tensor *parts = nt_cast(signal, NT_FLOAT32);
+    nt_tensor *parts = nt_cast(signal, NT_FLOAT64);
     const bool is_real = nt_size(signal, -1) == 1;
-    if (!nt_onnx_require(is_real || nt_size(signal, -1) == 2, "a last axis of size 1 or 2") ||
-        !nt_onnx_require(nt_dtype_of(signal) != NT_FLOAT64, "a signal of float32 or narrower"))
+    if (!nt_onnx_require(is_real || nt_size(signal, -1) == 2, "a last axis of size 1 or 2"))
         return NULL;
     nt_tensor *x =
         nt_complex(nt_select(parts, -1, 0),

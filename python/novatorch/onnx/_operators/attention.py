@@ -128,6 +128,11 @@ def _unpacked(qkv: Tensor, heads: int, kv_heads: int) -> Any:
     return qkv.split([heads * depth, kv_heads * depth, kv_heads * depth], 2)
 
 
+def _self_attention(qkv: Tensor, heads: int, kv_heads: int, *args: Any, **kwargs: Any) -> Tensor:
+    query, key, value = _unpacked(qkv, heads, kv_heads)
+    return _multi_head(query, key, value, heads, *args, **kwargs)
+
+
 def _decoder_attention(
     qkv: Tensor,
     heads: int,
@@ -167,9 +172,7 @@ def _mixture_of_experts(
 composites(
     {
         "multi_head_attention": _multi_head,
-        "self_attention": lambda qkv, heads, kv_heads, *args, **kwargs: _C.multi_head_attention(
-            *_unpacked(qkv, heads, kv_heads), heads, *args, **kwargs
-        ),
+        "self_attention": _self_attention,
         "decoder_attention": _decoder_attention,
         "mixture_of_experts": _mixture_of_experts,
         "rope": lambda input, base=10000.0, offset=0, interleaved=False: _rotated(

@@ -259,6 +259,11 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> T
     return input.expand(sizes).gather(dim, indices.expand(sizes) % input.shape[dim])
 
 
+def _masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    x, chosen = novatorch.broadcast_tensors(input, mask)
+    return x.flatten()[chosen.flatten()]
+
+
 def _masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     chosen = mask.expand(input.shape)
     return scattered(input, lambda x: x[chosen], source.flatten()[: len(chosen.nonzero())])
@@ -291,9 +296,7 @@ composites(
         "index_fill": lambda input, dim, index, value: input.scatter(
             dim, _along(index, dim, input.index_select(dim, index)), value
         ),
-        "masked_select": lambda input, mask: (lambda x, chosen: x.flatten()[chosen.flatten()])(
-            *novatorch.broadcast_tensors(input, mask)
-        ),
+        "masked_select": _masked_select,
         "masked_scatter": _masked_scatter,
         "take": lambda input, index: input.flatten()[index],
         "take_along_dim": _take_along_dim,

@@ -156,8 +156,13 @@ def _histc(input: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Tensor
 
 def _bincount(input: Tensor, weights: Any = None, minlength: int = 0) -> Tensor:
     amounts = novatorch.ones_like(input, dtype=novatorch.int64) if weights is None else weights
-    length = _C.pad(input + 1, (0, 1), value=minlength).max()
+    length: Any = _C.pad(input + 1, (0, 1), value=minlength).max()
     return amounts.new_zeros([length]).scatter_add(0, input.long(), amounts)
+
+
+def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    a, b = (_C.normalize(x, 2, dim, eps) for x in novatorch.broadcast_tensors(x1, x2))
+    return (a * b).sum(dim)
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -261,9 +266,7 @@ composites(
         "normalize": lambda input, p=2.0, dim=1, eps=1e-12: (
             input / input.norm(p, dim, True).clamp(min=eps)
         ),
-        "cosine_similarity": lambda x1, x2, dim=1, eps=1e-8: math.prod(
-            _C.normalize(x, 2, dim, eps) for x in novatorch.broadcast_tensors(x1, x2)
-        ).sum(dim),  # type: ignore[attr-defined]
+        "cosine_similarity": _cosine_similarity,
         "sort": lambda input, dim=-1, descending=False: input.topk(
             input.shape[dim], dim, descending
         ),

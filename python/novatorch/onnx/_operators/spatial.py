@@ -9,7 +9,7 @@ from typing import Any
 import novatorch
 from novatorch import _C, Tensor
 from novatorch.nn import functional as F
-from novatorch.onnx._numbers import is_followed, plain
+from novatorch.onnx._numbers import are_one_size, is_followed, plain
 from novatorch.onnx._operators.building import (
     cast,
     each_axis,
@@ -111,10 +111,7 @@ def _window(
 def _covers_all(input: Tensor, kernel: list[Any]) -> bool:
     """Whether the window is the input's own sizes, which may vary."""
     sizes = input.shape[-len(kernel) :]
-    return all(
-        is_followed(a) and is_followed(b) and a.edge is b.edge
-        for a, b in zip(kernel, sizes, strict=True)
-    )
+    return all(map(are_one_size, kernel, sizes))
 
 
 def _max_pool(
