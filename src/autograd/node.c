@@ -153,7 +153,7 @@ void nt_redirect_saved(nt_tensor *x, nt_tensor *source) {
 void nt_save_tensor(nt_saved *slot, nt_tensor *x, int own_output) {
     if (!x) return;
     const nt_scope scope = nt_scope_begin();
-    if (saving_hooks.pack) pack(slot, nt_without_history(x));
+    if (saving_hooks.pack && !x->is_number) pack(slot, nt_without_history(x));
     else slot->values = nt_retain(own_output < 0 ? saved_alias_of(x) : nt_detach(x));
     if (nt_thread_modes.dual_levels) nt_share_duals(slot->values, x);
     nt_scope_end(scope);

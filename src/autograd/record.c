@@ -109,8 +109,10 @@ static nt_tensors record_function(nt_node *node, const nt_function *function, nt
     nt_tensor **saved = nt_scope_alloc((size_t)function->saved.count, sizeof(nt_tensor *));
     bool *carries = nt_scope_alloc((size_t)outputs.count, sizeof *carries);
     for (int i = 0; i < outputs.count && !nt_failed(); i++) {
-        results[i] = adopt_output(node, function, outputs.items[i], i);
-        carries[i] = is_differentiable(function, outputs.items[i]);
+        const int first = nt_position_in(outputs, outputs.items[i]); /* it may be returned twice */
+        results[i] = first < i ? results[first] : adopt_output(node, function, outputs.items[i], i);
+        if (node) node->out_ports[i] = node->out_ports[first];
+        carries[i] = first == i && is_differentiable(function, outputs.items[i]);
         /* Writing to it would change that input unknown to autograd. */
         for (int k = 0; results[i] && results[i] != outputs.items[i] && k < inputs.count; k++)
             results[i]->viewed_without_grad |= nt_same_storage(results[i], inputs.items[k]);

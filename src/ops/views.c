@@ -10,6 +10,10 @@ static void reshape_gradient(nt_gradient *g) {
 
 static const nt_op view_op = {.name = "view", .is_view = true, .gradient = reshape_gradient};
 
+/* The graph shows it as part of the op whose result it reshapes. */
+static const nt_op result_op = {
+    .name = "reshape_result", .is_view = true, .gradient = reshape_gradient};
+
 /* The row-major layout of `shape`, with its -1 worked out from the old layout. */
 static bool resolve_shape(nt_layout *layout, const char *op, const nt_layout *old, nt_ints shape) {
     int64_t sizes[NT_MAX_DIMS];
@@ -42,20 +46,21 @@ nt_tensor *nt_view(nt_tensor *x, nt_ints shape) {
     return nt_apply_as(&view_op, NULL, NT_LIST(x), &layout);
 }
 
-nt_tensor *nt_reshape(nt_tensor *x, nt_ints shape) {
+static nt_tensor *reshape_by(const nt_op *op, nt_tensor *x, nt_ints shape) {
     nt_layout layout;
     if (!nt_inputs_ok("reshape", x) || !resolve_shape(&layout, "reshape", &x->layout, shape))
         return NULL;
-    if (nt_layout_reshape(&layout, &x->layout))
-        return nt_apply_as(&view_op, NULL, NT_LIST(x), &layout);
+    if (nt_layout_reshape(&layout, &x->layout)) return nt_apply_as(op, NULL, NT_LIST(x), &layout);
     const nt_scope scope = nt_scope_begin();
     return nt_scope_end_keeping(scope, nt_reshape_result(nt_clone(x, NT_CONTIGUOUS_FORMAT), shape));
 }
 
+nt_tensor *nt_reshape(nt_tensor *x, nt_ints shape) { return reshape_by(&view_op, x, shape); }
+
 nt_tensor *nt_reshape_result(nt_tensor *x, nt_ints shape) {
     if (!nt_inputs_ok("reshape", x)) return NULL;
     if (nt_same_ints(nt_shape(x), shape)) return nt_scope_hold(x);
-    nt_tensor *result = nt_reshape(x, shape);
+    nt_tensor *result = reshape_by(&result_op, x, shape);
     if (!result) return NULL;
     nt_release(result->base);
     result->base = NULL;

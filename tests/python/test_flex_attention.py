@@ -123,17 +123,12 @@ def test_a_mask_follows_the_tensors_that_it_reads(wrap, device):
         assert_same(attend(x[:, :, :1], x, x, block_mask=mask)[0, 0, 0], x[0, 0, position])
 
 
-def test_functions_that_do_not_broadcast_are_refused(device):
-    table = novatorch.arange(16, device=device).view(4, 4)
-    x = normal(novatorch, 4, 1, 4, 4, device=device)
-    for mask_mod in (
-        lambda b, h, q, k: table[b][q] > k,
-        lambda b, h, q, k: ((table[q] - table[k]).abs() <= 4).all() & (q >= k),
-    ):
-        with pytest.raises(RuntimeError, match="mask_mod gives other values"):
-            flex.create_block_mask(mask_mod, 4, None, 4, 4, device)
-    with pytest.raises(RuntimeError, match="score_mod gives other values"):
-        flex.flex_attention(x, x, x, lambda score, b, h, q, k: score + table[q].sum())
+def test_a_function_is_written_for_one_position(device):
+    table = novatorch.arange(16, device=device).view(4, 4) % 5
+    mask = flex.create_mask(
+        lambda b, h, q, k: table[b][q] + table[k].max() > 5, 4, None, 4, 4, device
+    )
+    assert mask.equal(table[:, None, :, None] + table.amax(1) > 5)
 
 
 def test_bad_arguments():

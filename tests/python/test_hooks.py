@@ -87,3 +87,29 @@ def test_optimizer_hooks_run_as_in_pytorch(torch):
         return seen
 
     assert program(nt) == program(torch)
+
+
+def test_the_graph_shows_an_op_with_what_it_saved(torch):
+    def described(fw):
+        x = fw.ones(2, 2, requires_grad=True)
+        y = (x * (x + 1)).exp()
+        node, seen = y.sum(0).grad_fn, []
+        node.register_hook(lambda inputs, outputs: seen.append(inputs[0].shape))
+        product = y.grad_fn.next_functions[0][0]
+        y.grad_fn.metadata["note"] = 1
+        saved = y.grad_fn._saved_result.tolist(), product._saved_other.tolist()
+        edge = fw.autograd.graph.GradientEdge
+        (gradient,) = fw.autograd.grad(edge(node, 0), edge(product, 0), fw.ones(2))
+        names = y.sum().grad_fn.name(), node.next_functions[0][0].name(), product.name()
+        return names, saved, y.grad_fn.metadata, gradient.tolist(), [tuple(s) for s in seen]
+
+    assert described(nt) == described(torch)
+
+
+def test_saved_tensors_may_be_copied_and_their_hooks_forbidden():
+    graph, x = nt.autograd.graph, nt.zeros(1, requires_grad=True)
+    with graph.allow_mutation_on_saved_tensors():
+        x.exp().add_(1).backward()
+    assert x.grad.item() == 1
+    with graph.disable_saved_tensors_hooks("not here"), pytest.raises(RuntimeError, match="here"):
+        graph.save_on_cpu().__enter__()

@@ -249,3 +249,13 @@ def test_a_compiled_function_may_map(device):
     )
     for scale in 1, 2, 3:
         assert_same(compiled(w, x * scale), of_each(w, x * scale))
+
+
+def test_mapped_and_dual_tensors_can_be_printed():
+    texts = []
+    nt.vmap(lambda x: texts.append(str(x)) or x)(nt.ones(2))
+    func.jvp(lambda x: texts.append(str(x)) or x, (nt.ones(1),), (nt.zeros(1),))
+    assert texts == [
+        "Mapped(size=(), samples=tensor([1., 1.]))",
+        "tensor([1.], tangent=tensor([0.]))",
+    ]

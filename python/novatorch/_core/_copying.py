@@ -93,7 +93,12 @@ def deep_copy(x: Tensor, memo: dict[Any, Any]) -> Any:
 
 
 def _rebuild(
-    cls: type, data: bytearray, description: tuple[Any, ...], family: _Family, place: Placement
+    cls: type,
+    data: bytearray,
+    description: tuple[Any, ...],
+    family: _Family,
+    place: Placement,
+    attributes: Any = (),
 ) -> Any:
     dtype, device, requires_grad = description
     like = _C.empty_strided(place[0], place[1], dtype=dtype, device="meta")
@@ -103,6 +108,7 @@ def _rebuild(
     twin = _C._make_subclass(cls, values, requires_grad)
     with DisableTorchFunctionSubclass():
         family.add(twin, place)
+    vars(twin).update(attributes)
     return twin
 
 
@@ -111,4 +117,8 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
         data = bytearray() if x.is_meta else _C._to_bytes(x)
         family = _family_of(x, _pickled_families, _C._storage_id(x))
         description = x.dtype, x.device, x.requires_grad
-        return _rebuild, (type(x), data, description, family, placement_of(x)), vars(x) or None
+        arguments = type(x), data, description, family, placement_of(x)
+    # A subclass that builds on this expects a pair, as in PyTorch. Only a third item allows cycles.
+    if type(x).__reduce_ex__ is not Tensor.__reduce_ex__:
+        return _rebuild, (*arguments, vars(x))
+    return (_rebuild, arguments, vars(x)) if vars(x) else (_rebuild, arguments)

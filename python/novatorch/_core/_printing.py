@@ -145,9 +145,14 @@ class CurrentOptions:
 
 
 def tensor_text(tensor: Tensor, has_notes: bool = True) -> str:
+    if _C._newest_level(tensor)[0]:
+        return f"Mapped(size={tuple(tensor.shape)}, samples={_C._all_samples(tensor)})"
     prefix = f"{type(tensor).__name__}(" if class_overrides(type(tensor)) else "tensor("
     text = prefix + values_text(tensor, len(prefix))
     notes = [note for note in _notes(tensor) if has_notes or note.startswith("size=")]
+    if has_notes and _C._has_tangent([tensor]):
+        tangent = _C._tangent_of(tensor, _C._dual_levels().bit_length() - 1)
+        notes += [] if tangent is None else [f"tangent={tangent}"]
     return _with_notes(text, notes, len(prefix))
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from novatorch import _C
@@ -30,14 +31,25 @@ class _HookHandle:
         self.remove()
 
 
+class _Notes(dict[Any, Any]):
+    def keep(self, gradients: Gradients) -> None:
+        """As a hook, it makes a step hold its notes."""
+
+
+_notes: weakref.WeakValueDictionary[int, _Notes] = weakref.WeakValueDictionary()
+_SAVED_SLOTS = {"_saved_self": 0, "_saved_other": 1, "_saved_mat2": 1, "_saved_result": -1}
+
+
 class Node:
     """A step of the recorded graph. Its class is named for the op, such as AddBackward0.
 
-    That of a Function also has the attributes of its context.
+    That of a Function also has the attributes of its context. That of an op shows the operands that
+    it saved as `_saved_self`, `_saved_other` and `_saved_result`.
     """
 
-    def __init__(self, handle: object) -> None:
-        self._handle = handle
+    def __init__(self, handle: object, op: object = None, address: int = 0) -> None:
+        """`op` is another step than `handle` if that only reshapes its result."""
+        self._handle, self._op, self._address = handle, op or handle, address
 
     def name(self) -> str:
         return type(self).__name__
@@ -45,12 +57,23 @@ class Node:
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that made it, or None, and which of its outputs that is."""
-        inputs = _C._node_inputs(self)
+        inputs = _C._node_inputs(self._op)
         return tuple((node_of(node) or _accumulator_of(leaf), at) for node, leaf, at in inputs)
 
     @property
     def saved_tensors(self) -> Gradients:
-        return _C._node_saved(self)
+        return _C._node_saved(self._op)
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """For notes of your own, which last as long as the step."""
+        if context := _C._node_context(self._handle):
+            notes: dict[Any, Any] = context.metadata
+            return notes
+        if (found := _notes.get(self._address)) is None:
+            found = _notes[self._address] = _Notes()
+            self.register_prehook(found.keep)
+        return found
 
     def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
         """Calls `fn(grad_outputs)` before this node runs. It may return others."""
@@ -58,10 +81,15 @@ class Node:
 
     def register_hook(self, fn: Callable[[Gradients, Gradients], Any]) -> Any:
         """Calls `fn(grad_inputs, grad_outputs)` after it. It may return other `grad_inputs`."""
-        return _HookHandle(_C._register_node_hook(self, fn, False))
+        return _HookHandle(_C._register_node_hook(self._op, fn, False))
 
     def __getattr__(self, name: str) -> Any:
         context = vars(self).get("_handle") and _C._node_context(self._handle)
+        if not context and name in _SAVED_SLOTS and vars(self).get("_op"):
+            saved, inputs = self.saved_tensors, len(_C._node_inputs(self._op))
+            slot = inputs if name == "_saved_result" else _SAVED_SLOTS[name]
+            if saved and (slot < inputs or name == "_saved_result"):
+                return saved[slot]
         if not context or name.startswith("__"):
             raise AttributeError(f"'{self.name()}' object has no attribute '{name}'")
         return getattr(context, name)
@@ -78,6 +106,10 @@ class AccumulateGrad(Node):
     def __init__(self, variable: Tensor) -> None:
         super().__init__(None)
         self.variable = variable
+
+    @functools.cached_property
+    def metadata(self) -> dict[Any, Any]:
+        return {}
 
     def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
         return self.variable.register_hook(lambda gradient: (fn((gradient,)) or [None])[0])
@@ -112,7 +144,10 @@ def node_of(description: tuple[int, object, str] | None) -> Node | None:
     if description is None:
         return None
     address, handle, name = description
-    return _nodes.setdefault(address, _class_named(name)(handle))
+    op = handle
+    while name == "reshape_result" and (source := _C._node_inputs(op)[0][0]):
+        _, op, name = source
+    return _nodes.setdefault(address, _class_named(name)(handle, op, address))
 
 
 def _accumulator_of(leaf: Tensor | None) -> Node | None:
@@ -188,6 +223,26 @@ def register_multi_grad_hook(
     return handle
 
 
+class _Thread(threading.local):
+    hooks_in_use = 0
+    why_no_hooks: str | None = None
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def disable_saved_tensors_hooks(error_message: str) -> Iterator[None]:
+    """Makes `saved_tensors_hooks` around the block or inside it an error with this message."""
+    if _thread.hooks_in_use:
+        raise RuntimeError(error_message)
+    outer, _thread.why_no_hooks = _thread.why_no_hooks, error_message
+    try:
+        yield
+    finally:
+        _thread.why_no_hooks = outer
+
+
 class saved_tensors_hooks:
     """Inside the block, what ops save goes through `pack_hook`, and back through `unpack_hook`."""
 
@@ -198,9 +253,13 @@ class saved_tensors_hooks:
         self._outer: list[Any] = []
 
     def __enter__(self) -> None:
+        if _thread.why_no_hooks is not None:
+            raise RuntimeError(_thread.why_no_hooks)
+        _thread.hooks_in_use += 1
         self._outer.append(_C._swap_packer(self._packer))
 
     def __exit__(self, *exception: object) -> None:
+        _thread.hooks_in_use -= 1
         _C._swap_packer(self._outer.pop())
 
 
@@ -227,3 +286,8 @@ class save_on_cpu(saved_tensors_hooks):
             lambda x: (to_host(x, pin_memory and device_type == "cuda"), x.device),
             lambda packed: from_host(*packed),
         )
+
+
+def allow_mutation_on_saved_tensors() -> saved_tensors_hooks:
+    """Inside the block ops save copies, so that their operands may be changed in place."""
+    return saved_tensors_hooks(lambda tensor: tensor.clone(), lambda copy: copy)

@@ -1,7 +1,6 @@
 """Attention whose mask and scores are functions of the position.
 
-Such a function is written for one position. Here it gets all positions at once, as indices that
-broadcast against each other, and a few single calls check that this means the same.
+Such a function is written for one position, and is mapped over all of them.
 """
 
 from __future__ import annotations
@@ -23,16 +22,6 @@ _mask_mod_signature = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 _score_mod_signature = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 
 _DEFAULT_SPARSE_BLOCK_SIZE = 128
-# Batch, head, query and key, as shares of their sizes: corners, the diagonal, and points between.
-_PROBES = (
-    (0, 0, 0, 0),
-    (1, 1, 1, 1),
-    (0, 1, 1, 0),
-    (1, 0, 0, 1),
-    (0.5, 0.5, 0.5, 0.5),
-    (1, 0.5, 0.7, 0.6),
-    (0.5, 1, 0.2, 0.4),
-)
 
 
 class AuxRequest(NamedTuple):
@@ -49,45 +38,18 @@ class AuxOutput(NamedTuple):
     max_scores: Tensor | None = None
 
 
-def _not_pointwise(kind: str) -> RuntimeError:
-    return RuntimeError(
-        f"flex_attention: the {kind} gives other values for all positions at once than for one; "
-        "index as table[b, q] and not table[b][q], and name the dimension of a reduction, as dim=-1"
-    )
-
-
 def _evaluate(
     mod: Callable[..., Any], sizes: Sequence[int], device: Any, *scores: Tensor
 ) -> Tensor:
-    """The function at every position, with a size of 1 along each index that it does not use."""
-    indices = [
-        novatorch.arange(size, device=device).view([size if d == dim else 1 for d in range(4)])
-        for dim, size in enumerate(sizes)
-    ]
-    values = novatorch.as_tensor(mod(*scores, *indices), device=device)
-    if values.ndim not in (0, 4):
-        raise _not_pointwise("score_mod" if scores else "mask_mod")
-    return values if values.ndim else values.view(1, 1, 1, 1)
+    """The function at every position. It is expanded along each index that it does not use."""
 
+    def mapped(*values: Tensor) -> Tensor:
+        return novatorch.as_tensor(mod(*values), device=device)
 
-def _evaluate_checked(
-    mod: Callable[..., Any], sizes: Sequence[int], device: Any, *scores: Tensor
-) -> Tensor:
-    values = _evaluate(mod, sizes, device, *scores).expand(*sizes)
-    if 0 in sizes:
-        return values
-    places = [tuple(int(a * (n - 1)) for a, n in zip(row, sizes, strict=True)) for row in _PROBES]
-    with novatorch.no_grad():
-        singles = [
-            mod(*(score[place] for score in scores), *indices.unbind())
-            for place, indices in zip(places, novatorch.tensor(places, device=device), strict=True)
-        ]
-        wanted = novatorch.hstack([novatorch.as_tensor(x, device=device).float() for x in singles])
-        got = novatorch.stack([values[place] for place in places]).float()
-        # The two may round differently, since a 0-d operand counts less in type promotion.
-        if not novatorch.allclose(got, wanted, rtol=0.02, atol=1e-3, equal_nan=True):
-            raise _not_pointwise("score_mod" if scores else "mask_mod")
-    return values
+    for dim in reversed(range(4)):
+        in_dims = *[0] * len(scores), *(0 if d == dim else None for d in range(4))
+        mapped = novatorch.vmap(mapped, in_dims)
+    return mapped(*scores, *(novatorch.arange(size, device=device) for size in sizes))
 
 
 def _is_score_mod(mod: Callable[..., Any]) -> bool:
@@ -107,16 +69,16 @@ def create_mask(
     sizes = (1 if B is None else B, 1 if H is None else H, Q_LEN, KV_LEN)
     device = novatorch._C._best_device() if device is None else device
     if not _is_score_mod(mod_fn):
-        return _evaluate_checked(mod_fn, sizes, device)
+        return _evaluate(mod_fn, sizes, device)
     zeros = novatorch.zeros(sizes, device=device)
-    return _evaluate_checked(mod_fn, sizes, device, zeros) != -math.inf
+    return _evaluate(mod_fn, sizes, device, zeros) != -math.inf
 
 
 class BlockMask:
     """A `mask_mod`, and the sizes that it is for. `create_block_mask` makes one."""
 
     def __init__(self, mask_mod: _mask_mod_signature, mask: Tensor, size: tuple[int, int]) -> None:
-        self.mask_mod = self._checked_mod = mask_mod
+        self.mask_mod = mask_mod
         self.shape = tuple(mask.shape)
         self.seq_lengths = self.shape[2:]
         self.BLOCK_SIZE = size
@@ -152,8 +114,7 @@ class BlockMask:
                 f"flex_attention: the block_mask is for lengths {self.seq_lengths}, but query and "
                 f"key have {tuple(sizes[2:])}; create one for those"
             )
-        evaluate = _evaluate if self.mask_mod is self._checked_mod else _evaluate_checked
-        return evaluate(self.mask_mod, sizes, device).bool()
+        return _evaluate(self.mask_mod, sizes, device).bool()
 
 
 def create_block_mask(
@@ -254,7 +215,7 @@ def flex_attention(
         scores = query.to(wide) @ key.to(wide).mT
         scores = scores * (query.size(3) ** -0.5 if scale is None else scale)
         if score_mod is not None:
-            scores = _evaluate_checked(score_mod, sizes, device, scores).to(wide)
+            scores = _evaluate(score_mod, sizes, device, scores).to(wide)
     if allowed is not None:
         scores = scores.masked_fill(~allowed, -math.inf)
     output, lse, largest = _attend(scores, value)
