@@ -155,6 +155,18 @@ typedef struct {
  * tensor are not detected. */
 NT_API nt_saving_hooks nt_set_saving_hooks(nt_saving_hooks hooks);
 
+/* Sees each op that only makes new tensors, apart from pointwise ops and copies. Operands may be
+ * NULL. With `runs_before` it may return a tensor like each result, whose memory that result then
+ * takes, and the op does not run. Selective activation checkpointing is built on it. */
+typedef struct {
+    nt_tensors (*run)(void *context, const char *op, nt_tensors inputs, nt_tensors results);
+    void *context;
+    bool runs_before;
+} nt_result_hook;
+
+/* For this thread's ops from now on; all zero for none. Returns the old one. */
+NT_API nt_result_hook nt_set_result_hook(nt_result_hook hook);
+
 /* While it is on, a step of any thread's backward pass that gives NaN is an error, which names the
  * step. It waits for the device after each. */
 NT_API bool nt_detect_anomaly(void);

@@ -198,6 +198,7 @@ static void run_now(const nt_invocation *call) {
 }
 
 static void run(const nt_invocation *call, const bool *in_place) {
+    if (call->op->cost) nt_count_flops(call);
     bool has_elements = call->op->has_effects;
     for (int i = 0; i < call->out_count; i++) has_elements |= nt_numel(call->out[i]) > 0;
     if (!has_elements || call->op->is_view || call->op->make_alias ||
@@ -216,6 +217,49 @@ static void run(const nt_invocation *call, const bool *in_place) {
         nt_fail(NT_ERROR_UNSUPPORTED, "%s: there is no kernel for %s", call->name,
                 nt_device_text(call->device).str);
     }
+}
+
+static _Thread_local nt_result_hook result_hook;
+
+nt_result_hook nt_set_result_hook(nt_result_hook hook) {
+    const nt_result_hook old = result_hook;
+    result_hook = hook;
+    return old;
+}
+
+static bool is_for_result_hook(const nt_invocation *call, const bool *in_place) {
+    const nt_op *op = call->op;
+    bool makes_all = !op->is_view && !op->make_alias && !op->crosses_devices && !op->has_effects;
+    for (int i = 0; i < call->out_count; i++) makes_all &= !in_place[i];
+    return makes_all && !nt_expr_among(op, call->attrs);
+}
+
+static void take_memory(const nt_invocation *call, nt_tensor *result, const nt_tensor *given) {
+    if (!result) return;
+    if (!given || !nt_same_shape(given, result) || given->layout.dtype != result->layout.dtype ||
+        !nt_same_strides(&given->layout, &result->layout) ||
+        !nt_same_device(given->storage->device, result->storage->device)) {
+        nt_fail(NT_ERROR_VALUE, "%s: a hook gave a tensor that is not like the result", call->name);
+        return;
+    }
+    nt_release(result->storage);
+    result->storage = nt_retain(given->storage);
+    result->layout = given->layout;
+}
+
+/* The hook sees neither its own ops nor those of a decomposition. */
+static void run_with_result_hook(const nt_invocation *call, const bool *in_place) {
+    const nt_result_hook hook = nt_set_result_hook((nt_result_hook){0});
+    const nt_tensors results = {call->out, call->out_count};
+    const nt_tensors given = hook.runs_before
+                                 ? hook.run(hook.context, call->op->name, call->in, results)
+                                 : NT_NO_TENSORS;
+    for (int i = 0; given.count && i < results.count; i++)
+        take_memory(call, results.items[i], i < given.count ? given.items[i] : NULL);
+    if (!given.count && !nt_failed()) run(call, in_place);
+    if (!hook.runs_before && !nt_failed())
+        hook.run(hook.context, call->op->name, call->in, results);
+    result_hook = hook;
 }
 
 static bool runs_batched(const nt_invocation *call) {
@@ -252,8 +296,9 @@ bool nt_apply(nt_invocation call) {
     if (nt_failed()) return false;
     if (!runs_batched(&call)) {
         if (!make_outputs(&call)) return false;
-        if (call.op->cost) nt_count_flops(&call);
-        run(&call, in_place);
+        if (result_hook.run && is_for_result_hook(&call, in_place))
+            run_with_result_hook(&call, in_place);
+        else run(&call, in_place);
     }
     for (int i = 0; i < call.out_count; i++) {
         if (!in_place[i]) continue;

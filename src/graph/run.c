@@ -1,5 +1,6 @@
 /* Runs a plan. A buffer gets its memory at its first step and, unless it is held, gives it back
  * after its last, so a graph never needs more than its ops would have one by one. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -111,11 +112,16 @@ static const nt_step *run_plan(const nt_recorded *ops, nt_plan *plan) {
 /* What had values before the graph keeps them, as it would if an eager op had failed before it. */
 static void mark_unwritten(const nt_recorded *ops, const nt_plan *plan, const nt_step *failed) {
     /* For when not even the message can be kept. */
-    static nt_failure no_memory = {{1, NULL}, {NT_ERROR_MEMORY, "out of host memory"}};
+    static nt_failure no_memory = {{1, NULL}, {NT_ERROR_MEMORY, "the host is out of memory"}};
     nt_saved_error error;
     nt_error_set_aside(&error);
     nt_failure *failure = nt_object_new(sizeof *failure, free);
-    if (failure) failure->error = error;
+    if (failure) {
+        failure->error.kind = error.kind;
+        snprintf(failure->error.message, NT_MESSAGE_BYTES,
+                 "the compiled ops that write it failed: %.*s", NT_MESSAGE_BYTES - 48,
+                 error.message);
+    }
     nt_error_put_back(&error);
     for (size_t b = 0; b < ops->storage_count; b++) {
         nt_storage *storage = ops->storages[b];

@@ -79,8 +79,7 @@ void nt_storage_settle(nt_storage *storage, bool to_write, const char *reason) {
     if (storage->recorded && (to_write || storage->has_recorded_write))
         nt_run_recorded(storage, reason);
     if (storage->failure)
-        nt_fail(storage->failure->error.kind,
-                "this tensor has no values, since the compiled ops that write it failed: %s",
+        nt_fail(storage->failure->error.kind, "this tensor has no values, since %s",
                 storage->failure->error.message);
     if (storage->deferred)
         nt_storage_attach(storage, nt_block_new(storage->device, storage->bytes));

@@ -1,6 +1,7 @@
 """Training in less memory: AdamW's state, what checkpointing keeps, and the loss in chunks."""
 
 import copy
+import functools
 import weakref
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import novatorch as nt
 from novatorch import nn, optim
 from novatorch.testing import assert_close
+from novatorch.utils import checkpoint as checkpointing
 from novatorch.utils.checkpoint import checkpoint
 from plans import forced, ops  # noqa: F401
 
@@ -108,6 +110,29 @@ def test_hooks_around_a_checkpoint_get_its_inputs(device):
     gradients, peak = gradients_and_peak(model, offloaded)
     assert_close(gradients, wanted)
     assert peak < plain or device == "cpu"
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, nt.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("choice", ["list", "MUST_SAVE", "MUST_CPU_OFFLOAD"])
+def test_selective_checkpointing_does_not_repeat_what_it_keeps(choice, wrap, device):
+    aten, policies = nt.ops.aten, checkpointing.CheckpointPolicy
+    kept = [aten.addmm.default, aten._scaled_dot_product_efficient_attention.default]
+
+    def policy(context, op, *arguments):
+        return policies[choice] if op in kept else policies.PREFER_RECOMPUTE
+
+    def attending(block, x):
+        heads = block(x).view(1, 2, -1, 64)
+        return nn.functional.scaled_dot_product_attention(heads, heads, heads).reshape(x.shape)
+
+    make = checkpointing.create_selective_checkpoint_contexts
+    contexts = functools.partial(make, kept if choice == "list" else policy)
+    model, results = blocks(device, 2), []
+    for run_block in attending, functools.partial(checkpoint, attending, context_fn=contexts):
+        with nt.utils.flop_counter.FlopCounterMode(display=False) as counter:
+            gradients, _ = gradients_and_peak(model, run_block, wrap, rows=32)
+        results.append((gradients, counter.get_total_flops()))
+    assert_close(*results, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("trained", ["x weight", "x", "weight", ""])

@@ -113,6 +113,48 @@ BINDING(INTERNAL, "_register_node_hook(Node node, object hook, bool runs_before)
         "The hook's handle.", register_node_hook(HANDLE(0), OBJECT(1), BOOL(2)))
 ACTION(INTERNAL, "_remove_hook(Hook hook)", "Removes it.", nt_remove_hook(HANDLE(0)))
 
+/* Aliases, since a result is yet to get its history, and may be yet to get its class. */
+static PyObject *from_aliases(nt_tensors tensors) {
+    nt_tensor **aliases = nt_scope_alloc((size_t)tensors.count + 1, sizeof(nt_tensor *));
+    for (int i = 0; aliases && i < tensors.count; i++)
+        aliases[i] = tensors.items[i] ? nt_detach(tensors.items[i]) : NULL;
+    return from_tensors((nt_tensors){aliases, aliases ? tensors.count : 0});
+}
+
+typedef struct {
+    PyObject *hook;
+    const char *op;
+    nt_tensors inputs, results, given;
+} result_call;
+
+static void call_result_hook(void *context) {
+    result_call *call = context;
+    PyObject *result = PyObject_CallFunction(
+        call->hook, "sNN", call->op, from_aliases(call->inputs), from_aliases(call->results));
+    if (!result || (result != Py_None && !convert_tensor_list(result, &call->given)))
+        fail_with_exception();
+    Py_XDECREF(result);
+}
+
+static nt_tensors run_result_hook(void *hook, const char *op, nt_tensors inputs,
+                                  nt_tensors results) {
+    result_call call = {hook, op, inputs, results, NT_NO_TENSORS};
+    run_with_gil(call_result_hook, &call);
+    return nt_failed() ? NT_NO_TENSORS : call.given;
+}
+
+/* The thread's reference to its hook comes back in the result. */
+static PyObject *swap_result_hook(PyObject *hook, bool runs_before) {
+    const nt_result_hook old = nt_set_result_hook(
+        (nt_result_hook){hook ? run_result_hook : NULL, Py_XNewRef(hook), runs_before});
+    return Py_BuildValue("NN", old.run == run_result_hook ? old.context : Py_NewRef(Py_None),
+                         PyBool_FromLong(old.runs_before));
+}
+
+BINDING(INTERNAL, "_swap_result_hook(object? hook, bool runs_before) -> tuple[Any, bool]",
+        "Sets what sees the results of this thread's ops, and returns the old setting.",
+        swap_result_hook(OBJECT(0), BOOL(1)))
+
 static nt_tensor *run_callback(void *callback, nt_tensor *none) {
     PyObject *result = PyObject_CallNoArgs(callback);
     Py_XDECREF(result);

@@ -199,5 +199,4 @@ TABLE: dict[str, Row] = {
     # Our loader has one kind of iterator, and no data pipes.
     "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
     "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),
-    "utils.checkpoint": placeholders("CheckpointPolicy create_selective_checkpoint_contexts"),
 }

@@ -15,6 +15,11 @@ from novatorch.amp.autocast_mode import current_autocast
 from novatorch.autograd import enable_grad
 from novatorch.autograd.graph import saved_tensors_hooks
 from novatorch.backends.cuda import attention_settings
+from novatorch.utils._selective import CheckpointPolicy as CheckpointPolicy
+from novatorch.utils._selective import SelectiveCheckpointContext as SelectiveCheckpointContext
+from novatorch.utils._selective import (
+    create_selective_checkpoint_contexts as create_selective_checkpoint_contexts,
+)
 
 _early_stop = contextvars.ContextVar[bool]("early_stop")
 
