@@ -1,7 +1,8 @@
 /* Recurrent layers. The inputs of all steps go through one matmul, and one op then takes the steps.
- * Separate ops take them where that has no kernel or would be slower, and for second derivatives.
- */
+ * Separate ops take them where that has no kernel or would be slower, and for second
+ * derivatives, forward mode and vmap. */
 #include "dispatch/attrs/recurrence.h"
+#include "ops/batching/levels.h"
 #include "ops/ops.h"
 
 enum { GRU_GATES = 3, LSTM_GATES = 4 };
@@ -95,9 +96,13 @@ static void differentiable_gradient(nt_gradient *g) {
     const nt_recurrence_attrs *attrs = g->attrs;
     nt_tensor *in[INPUTS], *wanted[INPUTS], *results[3], *roots[3], *gradients[3];
     int wanted_count = 0, root_count = 0;
+    bool has_history = false; /* under vmap, gradients are on even where nothing has one */
     for (int i = 0; i < INPUTS; i++) {
-        in[i] = g->needed[i] ? nt_view(g->in[i], nt_shape(g->in[i])) : g->in[i];
-        if (g->needed[i]) wanted[wanted_count++] = in[i];
+        in[i] = g->in[i];
+        has_history |= nt_needs_grad(in[i]);
+        if (!g->needed[i]) continue;
+        if (!nt_needs_grad(in[i])) in[i] = nt_requires_grad_(nt_without_history(in[i]), true);
+        wanted[wanted_count++] = in[i] = nt_view(in[i], nt_shape(in[i]));
     }
     const nt_cell cell = {
         .kind = (nt_cell_kind)attrs->kind, .weight_hh = in[WEIGHT], .bias_hh = in[BIAS]};
@@ -107,13 +112,14 @@ static void differentiable_gradient(nt_gradient *g) {
     nt_thread_modes = modes;
     for (int i = 0; i < NT_COUNT_OF(results); i++) {
         if (!g->output_gradients[i] || !nt_needs_grad(results[i])) continue;
+        has_history |= nt_needs_grad(g->output_gradients[i]);
         roots[root_count] = results[i];
         gradients[root_count++] = g->output_gradients[i];
     }
     const nt_backward_options options = {.gradients = {gradients, root_count},
                                          .inputs = {wanted, wanted_count},
                                          .retain_graph = true,
-                                         .create_graph = true};
+                                         .create_graph = has_history};
     const nt_tensors found = nt_gradients((nt_tensors){roots, root_count}, &options);
     for (int i = 0, next = 0; i < INPUTS && next < found.count; i++)
         if (g->needed[i]) g->input_gradients[i] = found.items[next++];
@@ -219,6 +225,7 @@ static void run_at_once(const nt_cell *cell, nt_tensor *from_input, nt_ints batc
 
 static bool suits_the_op(const nt_cell *cell, nt_ints batch_sizes) {
     const nt_tensor *weight = cell->weight_hh;
+    if (nt_is_in_vmap() || nt_thread_modes.dual_levels) return false;
     if (cell->weight_hr || batch_sizes.count == 1 || !nt_dtype_is_float(nt_dtype_of(weight)) ||
         nt_numel(weight) == 0)
         return false;

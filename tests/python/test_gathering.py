@@ -124,6 +124,10 @@ MAPPED = {
     "softmax": lambda x: x.softmax(1),
     "cdist": lambda x: novatorch.cdist(x[0, 0], x[1, 1], 2, "use_mm_for_euclid_dist"),
     "median": lambda x: x.median(-1).values + x.sort().values[..., 0],
+    "ctc": lambda x: F.ctc_loss(x[0], novatorch.arange(4) % 3 + 1, [3] * 4, [1] * 4, 0, "none"),
+    "gru": lambda x: novatorch._C.recurrent(
+        "GRU", x[0, 0], [2, 2], [x[0, 1, :2]], False, x[0].flatten(0, 1), x[1].flatten(0, 1)
+    )[0],
 }
 
 
@@ -137,3 +141,6 @@ def test_vmap_and_forward_mode_agree_with_the_plain_ops(name):
     x, step = samples[0], 1e-6 * samples[1]
     got = novatorch.func.jvp(function, (x,), (step,))[1]
     assert_allclose(array(got), array(function(x + step) - function(x - step)) / 2, 1e-5, 1e-13)
+    jacobian = novatorch.func.jacrev(function)(x)
+    assert not jacobian.requires_grad
+    assert_allclose(array(jacobian.flatten(-4) @ step.flatten()), array(got), 1e-9, 1e-18)

@@ -15,6 +15,10 @@ MOMENTS = {  # name: (a way to fill a tensor, the mean, the standard deviation)
     "cauchy": (lambda x: ((x.cauchy_(1, 2) - 1) / 2).atan(), 0, math.pi / math.sqrt(12)),
     "bernoulli": (lambda x: nt.bernoulli(x + 0.2), 0.2, 0.4),
     "bernoulli_": (lambda x: x.bernoulli_(), 0.5, 0.5),
+    "poisson": (lambda x: nt.poisson(x + 3), 3, math.sqrt(3)),
+    "poisson-large": (lambda x: nt.poisson(x + 1e6), 1e6, 1e3),
+    "binomial": (lambda x: nt.binomial(x + 50, x + 0.8), 40, math.sqrt(8)),
+    "binomial-large": (lambda x: nt.binomial(x + 1e4, x + 0.1), 1e3, 30),
     "integers": (lambda x: x.random_(2, 4), 2.5, 0.5),
     "randint": (lambda x: nt.randint(2, x.shape, device=x.device), 0.5, 0.5),
     "multinomial": (lambda x: x.new_tensor([4, 1, 0]).multinomial(COUNT, True), 0.2, 0.4),
@@ -66,3 +70,18 @@ def test_sobol_points_are_those_of_pytorch(torch):
     assert engine.reset().draw(8).equal(points)
     with pytest.raises(ValueError):
         engine.draw_base2(1)
+
+
+@pytest.mark.parametrize("shape", [0.05, 1, 7.5])
+def test_gamma_draws_are_uniform_under_their_distribution_function(shape, device):
+    nt.manual_seed(0)
+    shapes = nt.full((COUNT,), shape, dtype=nt.float64, device=device)
+    quantiles = nt.igamma(shapes, nt._C._draw_gamma(shapes)).sort().values.cpu()
+    assert (quantiles - nt.linspace(0, 1, COUNT)).abs().max() < 2 / math.sqrt(COUNT)
+
+
+def test_counts_at_the_ends_of_their_parameters(device):
+    ends = nt.tensor([[0, 1], [0, math.nan]], device=device).T
+    assert nt.poisson(ends[0]).tolist() == [0, 0]
+    assert nt.poisson(ends[:0]).shape == (0, 2)
+    assert nt.binomial(ends.new_tensor(900), ends).nan_to_num(-1).tolist() == [[0, 0], [900, -1]]

@@ -101,6 +101,12 @@ BINDING(FUNCTION | METHOD,
         ") -> Tensor",
         "Class numbers, drawn in proportion to each row of weights.",
         nt_multinomial(TENSOR(0), INT(1), BOOL(2), HANDLE(3)))
+BINDING(INTERNAL, "_draw_gamma(Tensor shapes, " GENERATOR ") -> Tensor",
+        "A gamma draw of rate 1 for each shape.", nt_standard_gamma(TENSOR(0), HANDLE(1)))
+BINDING(INTERNAL, "_draw_poisson(Tensor rates, " GENERATOR ") -> Tensor",
+        "A Poisson count for each rate.", nt_poisson(TENSOR(0), HANDLE(1)))
+BINDING(INTERNAL, "_draw_binomial(Tensor trials, Tensor chances, " GENERATOR ") -> Tensor",
+        "How many of the trials succeed.", nt_binomial(TENSOR(0), TENSOR(1), HANDLE(2)))
 
 BINDING(METHOD, "uniform_(Tensor input, float low=0.0, float to=1.0, *, " GENERATOR ") -> Tensor",
         "Fills the tensor with uniform values.",

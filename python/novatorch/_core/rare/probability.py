@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from novatorch import _C
 from novatorch._core._tensor import Tensor
 from novatorch.special import gammainc as igamma
 from novatorch.special import gammaincc as igammac
@@ -24,19 +25,14 @@ __all__ = [
 
 def poisson(input: Tensor, generator: Any = None) -> Tensor:
     """A Poisson count for each rate."""
-    from novatorch.distributions.counts import draw_poisson
-
-    if not (input >= 0).all():
+    if not _C._all_samples(input >= 0).all():
         raise RuntimeError("poisson: got a rate that is negative or NaN")
-    return draw_poisson(input.detach().double(), generator).to(input.dtype)
+    return _C._draw_poisson(input, generator)
 
 
 def binomial(count: Tensor, prob: Tensor, generator: Any = None) -> Tensor:
     """How many of `count` trials succeed, each with the probability `prob`."""
-    from novatorch.distributions.counts import draw_binomial
-
-    trials = count.detach().double() + prob.new_zeros(prob.shape)
-    return draw_binomial(trials, prob.detach().double(), generator).to(count.dtype)
+    return _C._draw_binomial(count, prob, generator)
 
 
 def _standard_gamma(input: Tensor) -> Any:
