@@ -34,7 +34,8 @@ NT_API nt_tensor *nt_randint(int64_t low, int64_t high, nt_ints shape, nt_option
                              nt_generator *generator);
 NT_API nt_tensor *nt_randperm(int64_t count, nt_options options, nt_generator *generator);
 /* A draw for each element, in the first operand's dtype and with no gradient. A gamma draw has the
- * rate 1. `trials` and `chances` broadcast. A negative shape, rate or number of trials gives NaN. */
+ * rate 1. `trials` and `chances` broadcast. A negative shape, rate or number of trials gives NaN.
+ */
 NT_API nt_tensor *nt_standard_gamma(nt_tensor *shapes, nt_generator *generator);
 NT_API nt_tensor *nt_poisson(nt_tensor *rates, nt_generator *generator);
 NT_API nt_tensor *nt_binomial(nt_tensor *trials, nt_tensor *chances, nt_generator *generator);

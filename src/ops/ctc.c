@@ -16,9 +16,11 @@ static void gradient(nt_gradient *g) {
     nt_tensor *const *in = g->in, *factors = nt_contiguous(g->output_gradients[LOSSES]);
     const bool is_fused = !nt_grad_enabled();
     nt_tensor *dscores = nt_apply_one(&nt_op_ctc_backward, g->attrs,
-                     NT_LIST(in[NT_CTC_SCORES], in[NT_CTC_LABELS], in[NT_CTC_SEQUENCES], g->out[LOSSES],
-                             g->out[TABLES], is_fused ? factors : nt_ones_like(factors)));
-    g->input_gradients[NT_CTC_SCORES] = is_fused ? dscores : nt_mul(dscores, nt_unsqueeze(factors, 1));
+                                      NT_LIST(in[NT_CTC_SCORES], in[NT_CTC_LABELS],
+                                              in[NT_CTC_SEQUENCES], g->out[LOSSES], g->out[TABLES],
+                                              is_fused ? factors : nt_ones_like(factors)));
+    g->input_gradients[NT_CTC_SCORES] =
+        is_fused ? dscores : nt_mul(dscores, nt_unsqueeze(factors, 1));
 }
 
 const nt_op nt_op_ctc = {.name = "ctc_loss",

@@ -36,6 +36,8 @@ def elementwise():
 def indexing():
     table, indices = empty(64, 32), empty(16, dtype=novatorch.int64)
     differentiate(F.embedding(indices, table))
+    F.embedding_bag(indices.view(2, 8), table)
+    novatorch.binomial(table, table)
     differentiate(table[indices])
     differentiate(table.to(HALF)[indices])
     differentiate(table[0].scatter_reduce(0, indices, table[1], "amax"))
@@ -145,6 +147,7 @@ def images():
     F.box_blur(x, 1)
     differentiate(F.grid_sample(x, empty(4, 8, 8, 2)))
     differentiate(F.unfold(x, 3))
+    differentiate(x.softmax(1))
     differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
 
 

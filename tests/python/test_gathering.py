@@ -73,6 +73,34 @@ def test_unfold_and_fold(settings, device, torch):
         F.unfold(novatorch.ones(1, 2, 2, device=device), 3)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("padding_idx", [None, -2])
+def test_bags_of_uneven_lengths(mode, padding_idx, device, torch):
+    ids, offsets = RNG.integers(0, 9, 40), [0, 0, 21, 22, 22, 40]
+    ids[21] = 7
+
+    def bags(fw, weight, *factors):
+        on_device = (fw.tensor(x, device=weight.device) for x in (ids, offsets))
+        settings = {"per_sample_weights": factors[0][0] if factors else None, "mode": mode}
+        settings |= {"include_last_offset": True, "padding_idx": padding_idx}
+        return fw.nn.functional.embedding_bag(next(on_device), weight, next(on_device), **settings)
+
+    factors = [RNG.normal(size=(1, 40))] if mode == "sum" else []
+    agree(torch, device, bags, RNG.integers(0, 3, (9, 150)).astype(float), *factors)
+
+
+def test_bags_pass_nan_on_and_refuse_what_does_not_fit(device):
+    weight = novatorch.tensor([[1.0], [np.nan], [2]], device=device).double()
+    ids = novatorch.arange(3, device=device)
+    assert F.embedding_bag(ids[None], weight, mode="max").isnan().all()
+    assert F.embedding_bag(ids[:0], weight, ids[:1], mode="max").tolist() == [[0]]
+    with pytest.raises(IndexError, match="index 3"):
+        F.embedding_bag(ids[None] + 1, weight).item()
+    for offsets in [1], [0, 4], [0, 2, 1]:
+        with pytest.raises(RuntimeError, match="offsets"):
+            F.embedding_bag(ids, weight, ids.new_tensor(offsets)).tolist()
+
+
 @pytest.mark.parametrize("zero_infinity", [False, True])
 def test_ctc_loss(zero_infinity, device, torch):
     steps, lengths = [60, 33, 9, 1], [20, 0, 9 if zero_infinity else 4, 1]

@@ -13,7 +13,8 @@ static void run(const nt_call *call) {
                                         .count = nt_array_count(call->out)};
     const nt_defines defines = NT_DEFINES({"KIND", ((const nt_variates_attrs *)call->attrs)->kind});
     nt_cuda_launch(call, nt_cuda_kernel(call, "pointwise/variates.cu", "variates", defines),
-                   (nt_cuda_grid){.blocks = {nt_ceil_div(args.count, NT_VARIATE_THREADS)}, .threads = {NT_VARIATE_THREADS}},
+                   (nt_cuda_grid){.blocks = {nt_ceil_div(args.count, NT_VARIATE_THREADS)},
+                                  .threads = {NT_VARIATE_THREADS}},
                    &args, sizeof args);
 }
 

@@ -12,8 +12,11 @@ typedef struct {
 } nt_variates_arguments;
 
 #ifdef __CUDACC_RTC__
-extern "C" __global__ void __launch_bounds__(NT_VARIATE_THREADS) variates(const nt_variates_arguments a) {
+extern "C" __global__ void __launch_bounds__(NT_VARIATE_THREADS)
+    variates(const nt_variates_arguments a) {
     const int64_t i = (int64_t)blockIdx.x * NT_VARIATE_THREADS + threadIdx.x;
-    if (i < a.count) a.out[i] = nt_draw_variate((nt_variate_kind)KIND, a.keys[i], a.first[i], a.second ? a.second[i] : 0);
+    if (i < a.count)
+        a.out[i] = nt_draw_variate((nt_variate_kind)KIND, a.keys[i], a.first[i],
+                                   a.second ? a.second[i] : 0);
 }
 #endif

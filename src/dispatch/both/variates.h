@@ -34,7 +34,8 @@ NT_BOTH double nt_draw_gamma(nt_draw_stream *stream, double shape) {
     for (int tries = 0; tries < NT_MOST_TRIES; tries++) {
         double pair[2];
         nt_normal_doubles(nt_next_bits(stream), pair);
-        const double z = pair[0], root = 1 + c * z, v = root * root * root, u = nt_next_uniform(stream);
+        const double z = pair[0], root = 1 + c * z, v = root * root * root,
+                     u = nt_next_uniform(stream);
         if (v > 0 && (u < 1 - 0.0331 * z * z * z * z || log(u) < z * z / 2 + d * (1 - v + log(v))))
             return boost * d * v;
     }
@@ -43,7 +44,8 @@ NT_BOTH double nt_draw_gamma(nt_draw_stream *stream, double shape) {
 
 /* The count up to `most` whose probability is `first` at 0, and then changes from k to k + 1 by the
  * factor (top - k * fall) / (k + 1). */
-NT_BOTH double nt_draw_by_inversion(nt_draw_stream *stream, double first, double top, double fall, double most) {
+NT_BOTH double nt_draw_by_inversion(nt_draw_stream *stream, double first, double top, double fall,
+                                    double most) {
     double left = nt_next_uniform(stream), count = 0;
     for (double mass = first; left > mass && mass > 0x1p-200 && count < most; count++) {
         left -= mass;
@@ -57,14 +59,17 @@ NT_BOTH double nt_draw_binomial(nt_draw_stream *stream, double trials, double ch
     if (!(trials >= 0) || isinf(trials) || chance != chance) return (double)NAN;
     double successes = 0;
     trials = floor(trials), chance = fmin(fmax(chance, 0.0), 1.0);
-    for (int tries = 0; tries < NT_MOST_TRIES && trials * fmin(chance, 1 - chance) > NT_SMALL_MEAN; tries++) {
+    for (int tries = 0; tries < NT_MOST_TRIES && trials * fmin(chance, 1 - chance) > NT_SMALL_MEAN;
+         tries++) {
         const double rank = floor(trials / 2) + 1, lower = nt_draw_gamma(stream, rank);
         const double median = lower / (lower + nt_draw_gamma(stream, trials + 1 - rank));
-        if (median < chance) successes += rank, trials -= rank, chance = (chance - median) / (1 - median);
+        if (median < chance)
+            successes += rank, trials -= rank, chance = (chance - median) / (1 - median);
         else trials = rank - 1, chance /= median;
     }
     const double rare = fmin(chance, 1 - chance), odds = rare / (1 - rare);
-    const double count = nt_draw_by_inversion(stream, exp(trials * log1p(-rare)), trials * odds, odds, trials);
+    const double count =
+        nt_draw_by_inversion(stream, exp(trials * log1p(-rare)), trials * odds, odds, trials);
     return successes + (chance > 0.5 ? trials - count : count);
 }
 
@@ -84,7 +89,7 @@ NT_BOTH double nt_draw_variate(nt_variate_kind kind, uint64_t key, double first,
     nt_draw_stream stream = {key, 0};
     return kind == NT_VARIATE_GAMMA     ? nt_draw_gamma(&stream, first)
            : kind == NT_VARIATE_POISSON ? nt_draw_poisson(&stream, first)
-                                       : nt_draw_binomial(&stream, first, second);
+                                        : nt_draw_binomial(&stream, first, second);
 }
 
 #endif

@@ -140,7 +140,8 @@ nt_tensor *nt_repeat_by_counts(nt_tensor *x, nt_tensor *counts, int64_t dim) {
     nt_tensor *ends = nt_cumsum(counts, 0, NT_INT64);
     const int64_t total = length > 0 ? nt_item_integer(nt_select(ends, 0, -1)) : 0;
     /* The source of a position is the number of runs that end at or before it. */
-    nt_tensor *endings = nt_scatter_add_(nt_zeros(NT_SHAPE(total + 1), nt_options_of(ends)), 0, ends, nt_integer(1));
+    nt_tensor *endings =
+        nt_scatter_add_(nt_zeros(NT_SHAPE(total + 1), nt_options_of(ends)), 0, ends, nt_integer(1));
     nt_tensor *index = nt_cumsum(nt_narrow(endings, 0, 0, total), 0, NT_INT64);
     return nt_scope_end_keeping(scope, nt_index_select(x, dim, index));
 }

@@ -58,14 +58,6 @@ def embedding(
     return rows
 
 
-def _bag_starts(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
-    if input.ndim == 2 and offsets is None:
-        return novatorch.arange(len(input), device=input.device) * input.shape[1]
-    if input.ndim != 1 or offsets is None:
-        raise ValueError("embedding_bag: pass a 2-d input, or a 1-d input and its offsets")
-    return (offsets[:-1] if include_last_offset else offsets).long()
-
-
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -83,30 +75,16 @@ def embedding_bag(
 
     A bag is a row of a 2-d input, or the part of a 1-d one from one of `offsets` to the next.
     """
-    if mode not in ("sum", "mean", "max"):
-        raise ValueError("mode has to be one of sum, mean or max")
-    if per_sample_weights is not None and mode != "sum":
-        raise NotImplementedError("embedding_bag: per_sample_weights needs mode='sum'")
-    starts, ids = _bag_starts(input, offsets, include_last_offset), input.flatten()
-    if include_last_offset and offsets is not None:
-        ids = ids[: int(offsets[-1])]
-    rows = embedding(ids, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
-    openings = starts.new_zeros(len(ids) + 1).index_add_(0, starts, novatorch.ones_like(starts))
-    bags = openings.cumsum(0)[:-1] - 1
-    if padding_idx is not None:  # padding goes to one more bag, which is dropped
-        bags = bags.masked_fill(ids == row_number(padding_idx, len(weight)), len(starts))
-    shape = len(starts) + 1, rows.shape[1]
-    if mode == "max":
-        places = bags.unsqueeze(1).expand_as(rows)
-        return rows.new_zeros(shape).scatter_reduce(0, places, rows, "amax", include_self=False)[
-            :-1
-        ]
-    if per_sample_weights is not None:
-        rows = widened(rows) * per_sample_weights.reshape(-1, 1)[: len(ids)]
-    elif mode == "mean":
-        rows = widened(rows)
-    sums = rows.new_zeros(shape).index_add_(0, bags, rows)
-    if mode == "mean":
-        sizes = bags.new_zeros(shape[0]).index_add_(0, bags, novatorch.ones_like(bags))
-        sums = sums / sizes.clamp(min=1).unsqueeze(1)
-    return sums[:-1].to(weight.dtype)
+    if (sparse or scale_grad_by_freq) and weight.requires_grad and _C.is_grad_enabled():
+        # The rows that `embedding` gives, with its kind of gradient, are the table from here on.
+        ids, count = input.flatten(), input.numel()
+        rows = embedding(ids, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+        places = novatorch.arange(count, device=ids.device)
+        if padding_idx is not None:
+            places = places.masked_fill(ids == row_number(padding_idx, len(weight)), count)
+            rows, padding_idx = novatorch.cat([rows, rows.new_zeros(1, rows.shape[1])]), count
+        input, weight = places.view(input.shape), rows
+    elif max_norm is not None:
+        _limit_norms(input, weight, max_norm, norm_type)
+    settings = per_sample_weights, include_last_offset, padding_idx
+    return _C._embedding_bag(input, weight, offsets, mode, *settings)
