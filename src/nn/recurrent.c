@@ -1,6 +1,6 @@
 /* Recurrent layers. The inputs of all steps go through one matmul, and one op then takes the steps.
- * Separate ops take them where that has no kernel or would be slower, and for second
- * derivatives, forward mode and vmap. */
+ * Separate ops take them where that has no kernel or would be slower, and for second derivatives,
+ * forward mode and vmap. */
 #include "dispatch/attrs/recurrence.h"
 #include "ops/batching/levels.h"
 #include "ops/ops.h"
