@@ -95,3 +95,27 @@ def assert_close(
         if problem := mismatch(_as_tensor(a), _as_tensor(b)):
             problem += f"\n\nThe failure occurred for item {path}" if path else ""
             raise AssertionError(msg(problem) if callable(msg) else msg or problem)
+
+
+def assert_allclose(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+    msg: str = "",
+) -> None:
+    """The older, looser form of `assert_close`, which ignores the dtype of `expected`."""
+    actual = _as_tensor(actual)
+    if rtol is None and atol is None:
+        by_size = {2: (1e-3, 1e-3), 4: (1e-4, 1e-5), 8: (1e-5, 1e-8)}
+        rtol, atol = by_size[actual.itemsize] if actual.is_floating_point() else (0, 0)
+    assert_close(
+        actual,
+        _as_tensor(expected),
+        rtol=rtol,
+        atol=atol,
+        equal_nan=equal_nan,
+        check_dtype=False,
+        msg=msg or None,
+    )

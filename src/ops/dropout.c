@@ -45,6 +45,25 @@ static void dropout_gradient(nt_gradient *g) {
         nt_apply_one(&nt_op_dropout, g->attrs, NT_LIST(nt_contiguous(g->output_gradients[0])));
 }
 
+/* The result keeps the order of x's dimensions in memory, which spares a copy. */
+static nt_tensor *drop_in_memory_order(nt_tensor *x, const nt_dropout_attrs *attrs) {
+    if (nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT))
+        return nt_apply_one(&nt_op_dropout, attrs, NT_LIST(x));
+    nt_layout dense;
+    if (!nt_layout_like(&dense, "dropout", &x->layout, x->layout.dtype, NT_PRESERVE_FORMAT))
+        return NULL;
+    int64_t order[NT_MAX_DIMS], places[NT_MAX_DIMS] = {0};
+    for (int d = 0; d < dense.ndim; d++) {
+        for (int other = 0; other < dense.ndim; other++)
+            places[d] += dense.strides[other] > dense.strides[d] ||
+                         (dense.strides[other] == dense.strides[d] && other < d);
+        order[places[d]] = d;
+    }
+    nt_tensor *ordered = nt_contiguous(nt_permute(x, (nt_ints){order, dense.ndim}));
+    return nt_permute(nt_apply_one(&nt_op_dropout, attrs, NT_LIST(ordered)),
+                      (nt_ints){places, dense.ndim});
+}
+
 nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
     nt_dropout_attrs attrs = {0};
     if (!nt_inputs_ok("dropout", x) ||
@@ -59,6 +78,5 @@ nt_tensor *nt_dropout(nt_tensor *x, double p, bool training) {
         return nt_scope_end_keeping(scope, nt_evaluate("u < p ? 0 : x * s", "x u p s", operands));
     }
     attrs.random = nt_next_random(NULL, nt_device_of(x));
-    return nt_scope_end_keeping(scope,
-                                nt_apply_one(&nt_op_dropout, &attrs, NT_LIST(nt_contiguous(x))));
+    return nt_scope_end_keeping(scope, drop_in_memory_order(x, &attrs));
 }

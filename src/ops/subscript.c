@@ -24,6 +24,9 @@ static int note_tensor(subscripted *s, int dim, nt_tensor *index) {
             NT_ERROR_INDEX,
             "index: got an index of %s; tensors used as indices must be long, int, byte or bool",
             nt_dtype_name(index->layout.dtype));
+    if (nt_dtype_of(index) == NT_UINT8)
+        nt_warn("indexing with dtype torch.uint8 is deprecated: it is a mask, so pass bool, or "
+                "int64 for positions");
     if (!is_mask(index) && nt_is_host_scalar(index) && !index->storage->samples) {
         s->view = nt_select(s->view, dim, nt_item_integer(index));
         return dim;

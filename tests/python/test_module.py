@@ -289,3 +289,11 @@ def test_a_prefix_is_stripped_from_a_state_dict(fw):
     fw.nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")
     assert list(state) == list(model.state_dict())
     assert state._metadata == model.state_dict()._metadata
+
+
+def test_an_empty_container_calls_no_method_of_a_subclass(fw):
+    def refuse(self, *arguments):
+        raise AssertionError
+
+    for base in fw.nn.ModuleDict, fw.nn.ModuleList, fw.nn.ParameterDict, fw.nn.Sequential:
+        assert len(type("Own", (base,), dict.fromkeys(["update", "extend"], refuse))()) == 0

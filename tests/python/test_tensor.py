@@ -165,6 +165,7 @@ def test_misuse_raises_and_leaves_the_library_usable(call, error, message):
         lambda x: x.cauchy_(sigma=0),
         lambda x: x.put(x.long(), x.double()),
         lambda x: x.gcd(x),
+        lambda x: x.addcdiv(x.long(), x.long()),
         lambda x: x.tensor_split(x[0]),
         lambda x: x.take_along_dim(x.bool(), 0),
         lambda x: (x.requires_grad_() * 1j).sum().backward(),
@@ -338,3 +339,15 @@ def test_topk_of_a_long_row_is_the_start_of_its_sort(device, largest):
         order = rows.sort(descending=largest).indices
         for k in 1, 3, 100:
             assert rows.topk(k, largest=largest).indices.tolist() == order[:, :k].tolist()
+
+
+def test_control_flow_ops_run_their_functions():
+    x = nt.ones(2)
+    assert nt.cond(x.sum() > 3, nt.neg, lambda x: x * 5, (x,)).tolist() == [5, 5]
+    assert nt.while_loop(lambda x: x.sum() < 9, lambda x: (x * 2,), (x,))[0].tolist() == [8, 8]
+
+
+def test_the_older_assert_allclose_ignores_the_dtype():
+    nt.testing.assert_allclose(nt.ones(2).double(), [1, 1 + 1e-6])
+    with pytest.raises(AssertionError):
+        nt.testing.assert_allclose(nt.ones(2), [1, 1.001])

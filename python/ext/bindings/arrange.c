@@ -69,7 +69,7 @@ BINDING(FUNCTION, "broadcast_tensors(Tensor... tensors) -> tuple[Tensor, ...]",
         "Views of the tensors with the shape that they broadcast to.",
         nt_broadcast_tensors(TENSORS(0)))
 BINDING(
-    FUNCTION, "meshgrid(Tensor... tensors, str? indexing=None) -> tuple[Tensor, ...]",
+    INTERNAL, "_meshgrid(Tensor... tensors, str? indexing=None) -> tuple[Tensor, ...]",
     "Each vector, expanded to the grid of them all. 'xy' swaps the first two dimensions of 'ij'.",
     nt_meshgrid(TENSORS(0), GIVEN(1) && choose("meshgrid", "indexing", TEXT(1), "ij xy")))
 BINDING(FUNCTION | METHOD,

@@ -20,13 +20,20 @@ __all__ = [
     "fill",
     "from_file",
     "get_device_module",
+    "meshgrid",
     "tensordot",
 ]
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums products over the last `dims` dimensions of a and the first of b, or over two lists."""
+    dims = dims.tolist() if isinstance(dims, Tensor) else dims
     return _C._tensordot(a, b, *dims) if isinstance(dims, Sequence) else _C._tensordot(a, b, dims)
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector, expanded to the grid of them all. "xy" swaps the first two dimensions."""
+    return _C._meshgrid(*tensors, indexing=indexing)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:

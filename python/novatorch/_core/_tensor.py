@@ -453,6 +453,7 @@ class Tensor(_C.TensorBase):
     nonzero_static = method("nonzero_static")
     orgqr = method("orgqr")
     ormqr = method("ormqr")
+    prelu = method("prelu")
     put = method("put")
     qr = method("qr")
     resolve_neg = method("resolve_neg")

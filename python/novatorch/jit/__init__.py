@@ -5,10 +5,13 @@ import functools
 import sys
 from collections.abc import Callable, Mapping
 from types import UnionType
-from typing import Any, Final, Generic, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Final, TypeVar, Union, get_args, get_origin
 
 from novatorch.export import load, save
 from novatorch.nn.modules.module import Module
+
+if TYPE_CHECKING:
+    from novatorch.futures import Future
 
 __all__ = [
     "Final",
@@ -95,23 +98,16 @@ def annotate(the_type: Any, the_value: Value) -> Value:
     return the_value
 
 
-class Future(Generic[Value]):
-    """The result of `fork`, which is complete from the start."""
-
-    def __init__(self, value: Value) -> None:
-        self._value = value
-
-    def wait(self) -> Value:
-        """The result."""
-        return self._value
-
-
-def fork(func: Callable[..., Value], *args: Any, **kwargs: Any) -> Future[Value]:
+def fork(func: Callable[..., Value], *args: Any, **kwargs: Any) -> "Future[Value]":
     """Calls the function at once, as PyTorch does outside of TorchScript."""
-    return Future(func(*args, **kwargs))
+    from novatorch.futures import Future
+
+    future: Future[Value] = Future()
+    future.set_result(func(*args, **kwargs))
+    return future
 
 
-def wait(future: Future[Value]) -> Value:
+def wait(future: "Future[Value]") -> Value:
     """The result of what `fork` called."""
     return future.wait()
 

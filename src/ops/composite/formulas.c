@@ -41,6 +41,10 @@ nt_tensor *nt_addcmul(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value
 }
 
 nt_tensor *nt_addcdiv(nt_tensor *x, nt_tensor *a, nt_tensor *b, nt_tensor *value) {
+    if (nt_inputs_ok("addcdiv", a, b) &&
+        nt_kind_of(nt_result_type(NT_LIST(a, b))) <= NT_KIND_INTEGER)
+        return nt_fail(NT_ERROR_DTYPE,
+                       "addcdiv: it does not divide integers; convert one to floats");
     return nt_evaluate("x + value * a / b", "x a b value", NT_LIST(x, a, b, value));
 }
 

@@ -204,7 +204,15 @@ def return_types(fw, x):
     return isinstance(x.max(0), fw.return_types.max), rebuilt.values, rebuilt.indices
 
 
+def kept_layouts(fw, x):
+    F, images = fw.nn.functional, x.contiguous(memory_format=fw.channels_last)
+    shuffled = F.pixel_shuffle(images, 2), F.pixel_unshuffle(images, 2)
+    dropped = F.dropout(images, 1e-9), F.dropout(x.contiguous().permute(2, 0, 3, 1), 1e-9)
+    return [(y, y.stride()) for y in (*shuffled, *dropped)]
+
+
 CASES = {
+    "kept-layouts": Case(kept_layouts, (2, 8, 4, 6), skip="empty int64"),
     "return_types": Case(return_types, distinct(SHAPE), skip="empty"),
     "static-keys": Case(
         static_keys, (3, 2, 4), (12, 4), (4, 5, 2), skip="0-d empty int64 bfloat16"

@@ -22,6 +22,10 @@ __all__ = [
 Pair = int | Sequence[int]
 
 
+def _is_channels_last(x: Tensor) -> bool:
+    return x.ndim == 4 and not x.is_contiguous() and x.movedim(1, -1).is_contiguous()
+
+
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """[..., channels * r * r, height, width] -> [..., channels, height * r, width * r]."""
     r = upscale_factor
@@ -31,6 +35,8 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
             "the channels must be a multiple of its square"
         )
     blocks = input.unflatten(-3, (input.shape[-3] // (r * r), r, r))
+    if _is_channels_last(input):
+        return blocks.permute(0, 4, 2, 5, 3, 1).flatten(3, 4).flatten(1, 2).movedim(-1, 1)
     return blocks.movedim(-3, -1).movedim(-4, -3).flatten(-2).flatten(-3, -2)
 
 
@@ -43,6 +49,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
             "height and width must be multiples of it"
         )
     blocks = input.unflatten(-2, (input.shape[-2] // r, r)).unflatten(-1, (input.shape[-1] // r, r))
+    if _is_channels_last(input):
+        return blocks.permute(0, 2, 4, 1, 3, 5).flatten(3).movedim(-1, 1)
     return blocks.movedim(-3, -4).movedim(-1, -3).flatten(-5, -3)
 
 

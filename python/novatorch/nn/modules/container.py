@@ -152,11 +152,9 @@ class Sequential(_List):
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
-        if len(args) == 1 and isinstance(args[0], Mapping):
-            for name, module in args[0].items():
-                self.add_module(name, module)
-        else:
-            self.extend(args)
+        is_named = len(args) == 1 and isinstance(args[0], Mapping)
+        for name, module in args[0].items() if is_named else enumerate(args):
+            self.add_module(name if is_named else str(name), module)
 
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
@@ -184,7 +182,8 @@ class ModuleList(_List):
 
     def __init__(self, modules: Iterable[Module | None] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -206,7 +205,8 @@ class ParameterList(_HoldsParameters, _List):
         super().__init__()
         if isinstance(values, Tensor):
             raise TypeError("ParameterList: got one tensor; pass a list of them")
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
 
 class _Dict(_Container):
@@ -251,7 +251,8 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(modules or {})
+        if modules is not None:  # a subclass may have an `update` of its own
+            self.update(modules)
 
 
 class ParameterDict(_HoldsParameters, _Dict):
@@ -260,8 +261,8 @@ class ParameterDict(_HoldsParameters, _Dict):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         # PyTorch sorts the keys of a plain dict, and optimizers' saved state goes by position.
-        is_plain = type(parameters) is dict
-        self.update(sorted(parameters.items()) if is_plain else parameters or {})
+        if parameters is not None:
+            self.update(sorted(parameters.items()) if type(parameters) is dict else parameters)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._items.get(key, default)
