@@ -6,7 +6,7 @@ novatorch run examples/lora_finetune.py TEXT FOLDER [--model NAME] [--context N]
 import argparse
 from pathlib import Path
 
-import peft
+import peft  # type: ignore[import-not-found]
 import torch
 import transformers
 

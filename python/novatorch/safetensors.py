@@ -27,6 +27,11 @@ def save_file(
                 f"save_file: {name!r} is a {type(tensor).__name__}; "
                 "pass tensors, with strings as names"
             )
+        if hasattr(tensor, "full_tensor"):
+            raise ValueError(
+                f"save_file: {name!r} is a DTensor; pass its full_tensor(), or use "
+                "distributed.checkpoint"
+            )
     pairs = dict(metadata or {})
     for key, value in pairs.items():
         if not isinstance(key, str) or not isinstance(value, str):

@@ -71,6 +71,7 @@ def dtensors():
     for op in (
         lambda a, b: (2 - a).addcmul(a, b, value=3).sqrt().nan_to_num() > b.mean(),
         lambda a, b: a / b.sum(0) * a.norm() + b.norm(math.inf) - a.norm(1),
+        lambda a, b: a.norm(dim=0) + a.norm(p=0) + novatorch.linalg.norm(b, 1),
         lambda a, b: a.T @ b.cumsum(0),
         lambda a, b: novatorch.cat([a, b.double()])[3:],
         lambda a, b: novatorch._foreach_mul([a, a], [a, a + 1])[1] + a.new_ones(a.shape),
@@ -87,6 +88,8 @@ def dtensors():
     assert_close(x.full_tensor(), whole)
     assert "mixed" in error_of(novatorch.add, x, whole)
     assert "full_tensor" in error_of(x.numpy)
+    assert "full_tensor" in error_of(novatorch.safetensors.save_file, {"x": x}, folder / "x")
+    assert rank > 0 or "Shard(dim=0)" in f"{x}"  # which waits for no other rank
 
     leaves = x.requires_grad_(), whole.requires_grad_()
     for a, b in zip(leaves, (y, other), strict=True):
@@ -216,6 +219,21 @@ def accumulation():
             (each(ids) + each(ids[1:])).backward()
             optimizer.step()
     assert_close(whole_state(model), whole_state(alone))
+
+
+def evaluation():
+    """Passes with no backward, under autocast, and a cast of the shards come between the steps."""
+
+    def evaluate(is_last):
+        with novatorch.set_grad_enabled(is_last), novatorch.autocast(device, novatorch.bfloat16):
+            model(novatorch.arange(WORDS))
+        model.double().float()
+        model(novatorch.arange(WORDS))
+
+    model = sharded(new_model())
+    parameters = list(model.parameters())
+    assert_trains_as_one_process(model, before_part=evaluate)
+    assert list(map(id, model.parameters())) == list(map(id, parameters))
 
 
 def mixed_precision():

@@ -17,6 +17,7 @@ ON_A_GRID = ["meshes", "dtensors", "accumulation", "meta_start", "resume"]
 ALL = [
     *ON_A_GRID,
     "training",
+    "evaluation",
     "mixed_precision",
     "recomputation",
     "compiled",

@@ -46,4 +46,4 @@ class UnpackedWeight(Tensor):
         return copy.deepcopy(self.as_subclass(Tensor), memo)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self.as_subclass(Tensor).__reduce_ex__(protocol)  # type: ignore[no-any-return]
+        return self.as_subclass(Tensor).__reduce_ex__(protocol)

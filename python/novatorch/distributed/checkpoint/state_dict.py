@@ -180,12 +180,21 @@ def _first_states(optimizer: Optimizer, parameters: list[Tensor]) -> dict[Tensor
     }
 
 
+def _missing_states(optimizer: Optimizer) -> dict[Tensor, State]:
+    parameters = (p for group in optimizer.param_groups for p in group["params"])
+    lacking = [p for p in parameters if p.requires_grad and not optimizer.state.get(p)]
+    return _first_states(optimizer, lacking) if lacking else {}
+
+
+def _init_optim_state(optim: Optimizer) -> None:
+    """PyTorch's tutorial imports it."""
+    optim.state.update(_missing_states(optim))
+
+
 def state_dict_with_all_entries(optimizer: Optimizer) -> State:
     """Loading fills only what is there, so parameters that have had no step get a first state."""
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
-    lacking = [p for p in parameters if p.requires_grad and not optimizer.state.get(p)]
-    first = _first_states(optimizer, lacking) if lacking else {}
-    state = optimizer.state_dict()
+    first, state = _missing_states(optimizer), optimizer.state_dict()
     state["state"] |= {at: first[p] for at, p in enumerate(parameters) if p in first}
     return state
 

@@ -149,7 +149,10 @@ def _on_own_part(call: Call) -> Any:
     """An op that keeps the layout of its first operand, and reads no other's values."""
     x, result = call.tensors()[0], call.run()
     is_new = isinstance(x, DTensor) and isinstance(result, Tensor) and result is not x
-    return wrap(result, x._layout) if is_new else result  # type: ignore[attr-defined]
+    if not is_new:
+        return result
+    layout: Layout = vars(x)["_layout"]
+    return wrap(result, layout.reduced() if call.name.endswith("_like") else layout)
 
 
 def _pointwise(call: Call) -> Any:
@@ -209,8 +212,7 @@ def _combined_norm(norm: Tensor, layout: Layout, order: float) -> Tensor:
     if math.isinf(order):
         # What the largest of several values makes of a NaN is up to the library that moves them.
         is_nan = layout.combine_(norm.isnan(), ReduceOp.MAX)
-        op = ReduceOp.MAX if order > 0 else ReduceOp.MIN
-        return layout.combine_(norm, op).masked_fill(is_nan, math.nan)
+        return layout.combine_(norm, ReduceOp.MAX).masked_fill(is_nan, math.nan)
     wide = norm.to(novatorch.float64) ** order
     return (layout.combine_(wide, ReduceOp.SUM) ** (1 / order)).to(norm.dtype)
 
@@ -220,11 +222,9 @@ def _norm_of_all(tensors: list[Tensor], order: float) -> Tensor:
     alike: dict[Layout | None, list[Tensor]] = {}
     for x in tensors:
         layout = x._layout if isinstance(x, DTensor) else None
-        if layout and (order <= 0 or layout.reduced() is not layout):
+        if layout and layout.reduced() is not layout:
             x, layout = _whole(x), None
         alike.setdefault(layout and Layout(layout.mesh, layout.placements, ()), []).append(x)
-    if order <= 0:
-        return _C.total_norm(alike[None], order)
     norms = []
     for layout, parts in alike.items():
         norm = _C.total_norm([x if x.numel() else x.new_zeros(1) for x in parts], order)
@@ -242,9 +242,18 @@ def _total_norm(call: Call) -> DTensor:
 
 def _norm(call: Call) -> Any:
     x, rest = call.dtensors()[0], list(call.args[1:])
-    options = {key: value for key, value in call.kwargs.items() if value not in (None, False)}
+    options = {key: value for key, value in call.kwargs.items() if value is not None}
+    has_order = bool(rest) or "ord" in options
     order = rest.pop(0) if rest else options.pop("p", options.pop("ord", 2))
-    if rest or options or isinstance(order, str) or x.requires_grad or not x.is_floating_point():
+    is_of_matrix = call.function is novatorch.linalg.norm and x.ndim > 1 and has_order
+    is_plain = (
+        isinstance(order, int | float) and order > 0 and not (rest or options or is_of_matrix)
+    )
+    if (
+        not is_plain
+        or (x.requires_grad and novatorch.is_grad_enabled())
+        or not x.is_floating_point()
+    ):
         return _gathered(call)
     return _as_replicated(_norm_of_all([x], order).to(x.dtype), x)
 
@@ -314,10 +323,10 @@ _POINTWISE = """abs add addcdiv addcmul and bitwise_and bitwise_not bitwise_or c
     minimum mod mul nan_to_num ne neg or pow reciprocal relu round rsqrt rsub sgn sigmoid sign sin
     sqrt square sub tanh true_divide truediv trunc where xor zero"""
 _NAMES: dict[Callable[[Call], Any], str] = {
-    Call.run: """backward clip_to_norm_ count_step data_ptr dim element_size get_device
+    Call.run: """backward clip_to_norm_ count_step dim element_size get_device
         is_complex is_contiguous is_floating_point is_inference is_pinned is_shared is_signed
         ndimension record_stream register_hook register_post_accumulate_grad_hook retain_grad
-        storage_offset untyped_storage zero_grads""",
+        storage_offset zero_grads""",
     _on_own_part: """bfloat16 bool clone contiguous cpu cuda data detach detach_ double empty_like
         float full_like half int long ones_like pin_memory requires_grad_ share_memory_ to type
         type_as zeros_like""",
@@ -333,7 +342,10 @@ _NAMES: dict[Callable[[Call], Any], str] = {
     _gradients: "grads_of",
     lambda call: _gradient_of(call.args[0]): "grad _grad",
     _assigned: "data= grad= _grad=",
-    _refused: "__array__ __dlpack__ numpy resize_ set_",
+    _refused: "__array__ __dlpack__ numpy resize_ set_ untyped_storage",
+    # Code that goes by the address and the shape would read past the end of the part.
+    lambda call: 0: "data_ptr",
+    lambda call: call.run() if call.args[0].ndim else _gathered(call): "__format__",
 }
 _RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
 _VIEWING_PROPERTIES = "T", "mT", "H", "mH", "real", "imag"
@@ -360,8 +372,10 @@ def dispatch(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> A
         written = [x._origin for x in call.written() if isinstance(x, DTensor) and x._origin]
         for origin in origins:
             origin.refresh(any(origin is each for each in written))
+        versions = [origin.whole._version for origin in origins]
         result = rule(call)
-        for origin in written:
-            origin.write_back()
+        for origin, version in zip(origins, versions, strict=True):
+            if origin.whole._version != version or any(origin is each for each in written):
+                origin.write_back()
         _note_origins(result, origins)
         return result
