@@ -478,3 +478,17 @@ void nt_reset_peak_memory(nt_device device) {
     h->stats.peak_reserved_bytes = h->stats.reserved_bytes;
     nt_unlock(&h->mutex);
 }
+
+size_t nt_memory_room(nt_device device) {
+    size_t free_bytes, total_bytes;
+    nt_memory_info(device, &free_bytes, &total_bytes);
+    heap *h = heap_of_device(nt_device_resolve(device));
+    if (!h || nt_failed()) return 0;
+    nt_lock(&h->mutex);
+    size_t most = free_bytes + h->stats.reserved_bytes;
+    if (h->limit_bytes && h->limit_bytes < most) most = h->limit_bytes;
+    const size_t room = most > h->stats.allocated_bytes ? most - h->stats.allocated_bytes : 0;
+    nt_unlock(&h->mutex);
+    const size_t allowed = nt_budget_room(device);
+    return allowed < room ? allowed : room;
+}

@@ -65,12 +65,8 @@ nt_context_stats nt_budget_stats(nt_budget *budget) {
     return stats;
 }
 
-size_t nt_memory_room(nt_device device) {
-    size_t free_bytes, total_bytes;
-    nt_memory_info(device, &free_bytes, &total_bytes);
-    const nt_memory_stats cache = nt_memory_stats_of(device);
-    const size_t room = free_bytes + cache.reserved_bytes - cache.allocated_bytes;
-    if (!current || !nt_same_device(current->device, device)) return room;
+size_t nt_budget_room(nt_device device) {
+    if (!current || !nt_same_device(current->device, device)) return SIZE_MAX;
     const nt_context_stats stats = nt_budget_stats(current);
-    return stats.max_bytes - stats.used_bytes < room ? stats.max_bytes - stats.used_bytes : room;
+    return stats.max_bytes - stats.used_bytes;
 }

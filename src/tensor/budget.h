@@ -15,7 +15,9 @@ void nt_budget_set(nt_budget *budget);
 nt_budget *nt_budget_charge(nt_device device, size_t bytes);
 void nt_budget_refund(nt_budget *budget, size_t bytes); /* takes NULL */
 nt_context_stats nt_budget_stats(nt_budget *budget);
-/* The bytes that the thread could still allocate there, under its budget if it has one. */
+/* The bytes that the thread's budget has left there, or SIZE_MAX if it has none. */
+size_t nt_budget_room(nt_device device);
+/* The same, or less if the allocator could not get so many. */
 size_t nt_memory_room(nt_device device);
 
 #endif

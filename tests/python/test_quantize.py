@@ -1,6 +1,7 @@
 """Converting models to packed weights, and saving and loading them."""
 
 import copy
+import io
 
 import pytest
 
@@ -166,4 +167,6 @@ def test_an_unpacked_weight_can_become_that_of_another_layer():
     first.weight.data, second.weight = layer.weight, nn.Parameter(layer.weight)
     for plain in first, second:
         assert plain.weight.data.mul_(2).equal(layer.weight * 2)
-    assert copy.deepcopy(layer.weight).mul_(2).equal(layer.weight * 2)
+    novatorch.save(layer.weight, file := io.BytesIO())
+    for twin in novatorch.load(io.BytesIO(file.getvalue())), copy.deepcopy(layer.weight):
+        assert twin.mul_(2).equal(layer.weight * 2)

@@ -73,6 +73,8 @@ class _Pickler(pickle._Pickler):
             super().save(obj, save_persistent_id)  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
+        if hasattr(type(obj), "_is_stored_as_tensor"):
+            obj = obj.as_subclass(Tensor)
         if isinstance(obj, Tensor) and not hasattr(type(obj), "_is_saved_by_reduce"):
             return self._reduce_tensor(obj)
         if isinstance(obj, StoredSparseTensor):
