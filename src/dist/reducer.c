@@ -70,8 +70,9 @@ static void take_averages(const nt_reducer *r, const bucket *b) {
     nt_transfer_join(b->transfer);
     for (int i = 0; i < b->count && !nt_failed(); i++) {
         const slot *s = &r->slots[b->first + i];
-        if (nt_grad(s->parameter)) nt_set_data(nt_grad(s->parameter), part_of(s));
-        else if (nt_item(nt_select(b->flat, 0, b->elements + i)) > 0)
+        nt_tensor *own = nt_grad(s->parameter);
+        if (own && !nt_is_sparse(own)) nt_set_data(own, part_of(s));
+        else if (own || nt_item(nt_select(b->flat, 0, b->elements + i)) > 0)
             nt_set_grad(s->parameter, part_of(s));
     }
     nt_scope_end(scope);

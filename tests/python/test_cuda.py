@@ -1,5 +1,8 @@
 """novatorch.cuda, accelerator and backends."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 import novatorch as nt
@@ -69,3 +72,48 @@ def test_mixing_devices_is_an_error_but_numbers_go_anywhere(gpu):
         x + nt.ones(2)
     with pytest.raises(TypeError, match="cpu"):
         x.numpy()
+
+
+def test_the_memory_fraction_and_other_queries(gpu):
+    nt.cuda.init()
+    nt.cuda.reset_accumulated_memory_stats()
+    address = nt.cuda.caching_allocator_alloc(2**20)
+    held = nt.cuda.memory_stats_as_nested_dict()["active_bytes"]["all"]["current"]
+    nt.cuda.caching_allocator_delete(address)
+    assert held - nt.cuda.memory_allocated() == 2**20
+    nt.cuda.empty_cache()
+    fraction = (nt.cuda.memory_reserved() + 2**22) / nt.cuda.mem_get_info()[1]
+    nt.cuda.set_per_process_memory_fraction(fraction)
+    try:
+        assert nt.cuda.get_per_process_memory_fraction() == fraction
+        with pytest.raises(nt.cuda.OutOfMemoryError, match="fraction"):
+            nt.empty(nt.cuda.memory_reserved() + 2**23, dtype=nt.uint8, device=gpu)
+    finally:
+        nt.cuda.set_per_process_memory_fraction(1.0)
+    assert nt.cuda.memory_stats()["num_ooms"] == 1
+    assert nt.cuda.get_recommended_arch() in nt.cuda.get_arch_list()
+    assert f"code={nt.cuda.get_recommended_arch()}" in nt.cuda.get_gencode_flags()
+    with nt.cuda.device_of(nt.ones(1, device=nt.cuda.device_count() - 1)):
+        assert nt.cuda.current_device() == nt.cuda.device_count() - 1
+    before = nt.cuda.initial_seed()
+    nt.cuda.seed_all()
+    assert nt.cuda.initial_seed() != before
+
+
+def test_sensors_are_read_from_the_card_that_is_visible(monkeypatch):
+    readings = {
+        "HandleByIndex": lambda index: index,
+        "UtilizationRates": lambda card: SimpleNamespace(gpu=card, memory=9),
+        "MemoryInfo": lambda card: SimpleNamespace(used=card * 100),
+        "PowerUsage": lambda card: card * 1000,
+        "Temperature": lambda card, sensor: card + sensor,
+        "ClockInfo": lambda card, clock: card + clock,
+        "ComputeRunningProcesses": lambda card: [SimpleNamespace(pid=card, usedGpuMemory=2**21)],
+    }
+    library = SimpleNamespace(nvmlInit=lambda: None, NVML_TEMPERATURE_GPU=0, NVML_CLOCK_SM=1)
+    vars(library).update({f"nvmlDeviceGet{name}": read for name, read in readings.items()})
+    monkeypatch.setitem(sys.modules, "pynvml", library)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    names = "utilization memory_usage device_memory_used power_draw temperature clock_rate"
+    assert [getattr(nt.cuda, name)(1) for name in names.split()] == [5, 9, 500, 5000, 5, 6]
+    assert nt.cuda.list_gpu_processes(0).split()[:5] == ["GPU:0", "process", "3", "uses", "2.000"]

@@ -85,29 +85,3 @@ def test_what_cannot_be_captured_raises(gpu):
         with pytest.raises(RuntimeError, match="no capture"):
             graph.replay()
     assert (x + 1).tolist() == [2, 2]
-
-
-def test_the_memory_fraction_and_other_queries(gpu):
-    nt.cuda.init()
-    nt.cuda.reset_accumulated_memory_stats()
-    address = nt.cuda.caching_allocator_alloc(2**20)
-    held = nt.cuda.memory_stats_as_nested_dict()["active_bytes"]["all"]["current"]
-    nt.cuda.caching_allocator_delete(address)
-    assert held - nt.cuda.memory_allocated() == 2**20
-    nt.cuda.empty_cache()
-    fraction = (nt.cuda.memory_reserved() + 2**22) / nt.cuda.mem_get_info()[1]
-    nt.cuda.set_per_process_memory_fraction(fraction)
-    try:
-        assert nt.cuda.get_per_process_memory_fraction() == fraction
-        with pytest.raises(nt.cuda.OutOfMemoryError, match="fraction"):
-            nt.empty(nt.cuda.memory_reserved() + 2**23, dtype=nt.uint8, device=gpu)
-    finally:
-        nt.cuda.set_per_process_memory_fraction(1.0)
-    assert nt.cuda.memory_stats()["num_ooms"] == 1
-    assert nt.cuda.get_recommended_arch() in nt.cuda.get_arch_list()
-    assert f"code={nt.cuda.get_recommended_arch()}" in nt.cuda.get_gencode_flags()
-    with nt.cuda.device_of(nt.ones(1, device=nt.cuda.device_count() - 1)):
-        assert nt.cuda.current_device() == nt.cuda.device_count() - 1
-    before = nt.cuda.initial_seed()
-    nt.cuda.seed_all()
-    assert nt.cuda.initial_seed() != before

@@ -36,7 +36,10 @@ def test_streams():
 
 
 def test_graphs_that_are_captured_by_hand():
-    run_tests(TESTS / "test_cuda_graphs.py")
+    run_tests(
+        TESTS / "test_cuda_graphs.py",
+        f"{TESTS}/test_cuda.py::test_the_memory_fraction_and_other_queries",
+    )
 
 
 def test_a_layer_in_float8():

@@ -23,6 +23,7 @@ def test_other_ops_and_bad_arguments_are_refused():
         (x.to_dense().values, "sparse"),
         (x.crow_indices, "sparse_csr"),
         (lambda: x + 1, "number"),
+        (lambda: setattr(x, "data", x.to_dense()), "sparse"),
         (lambda: x @ nt.ones(4, 1), r"\[m, k\]"),
         (lambda: nt.sparse_coo_tensor(POSITIONS, [1.0] * 4, (2, 5)), "outside"),
         (lambda: nt.sparse_coo_tensor(POSITIONS, [1.0] * 3), "entries"),
@@ -46,6 +47,29 @@ def test_first_and_second_derivatives_agree_with_differences(dtype):
 
     inputs = [nt.randn(size, dtype=dtype, requires_grad=True) for size in (4, (5, 2))]
     assert nt.autograd.gradcheck(function, inputs) and nt.autograd.gradgradcheck(function, inputs)
+
+
+def test_transforms_and_compile_see_the_dense_result():
+    x, weight = nt.sparse_coo_tensor(POSITIONS, [1.0, 2, 3, 4]), normal(nt, 6, 2)
+    ids = nt.tensor([[0, 5, 5, 1, 2], [3, 3, 1, 0, 0]])
+
+    def results(sparse):
+        def loss(weight, ids):
+            rows = nt.nn.functional.embedding(ids, weight, padding_idx=1, sparse=sparse)
+            return ((x if sparse else x.to_dense()) @ rows.tanh()).square().sum()
+
+        leaf = weight.clone().requires_grad_()
+        nt.compile(loss)(leaf, ids[0]).backward()
+        each = nt.vmap(nt.func.grad(loss), (None, 0))(weight, ids)
+        return (
+            leaf.grad.to_dense(),
+            each,
+            nt.func.jvp(lambda w: loss(w, ids[0]), (leaf,), (weight,)),
+        )
+
+    assert_same(results(True), results(False), 1e-5)
+    with pytest.raises(NotImplementedError, match="tangent"):
+        nt.func.jvp(lambda y: y.to_sparse().to_dense(), (weight,), (weight,))
 
 
 def test_nothing_grows_with_the_dense_size(device):

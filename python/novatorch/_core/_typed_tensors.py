@@ -31,7 +31,7 @@ def construct(arguments: tuple[Any, ...], dtype: _types.dtype, device: _types.De
         if isinstance(only, Tensor):
             return only.to(device, dtype)
         if hasattr(only, "_as_values"):  # a storage, whose memory it shares
-            return only._as_values(dtype).detach()  # type: ignore[no-any-return]
+            return only._as_values(dtype).detach()
         if hasattr(only, "__len__"):
             return _C.tensor(only, dtype=dtype, device=device)
     return _C.empty(*(arguments or (0,)), dtype=dtype, device=device)

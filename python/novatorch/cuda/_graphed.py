@@ -86,7 +86,7 @@ def _in_place_of_forward(module: novatorch.nn.Module, graphed: _Graphed) -> nova
     def forward(*arguments: Any) -> Any:
         return (graphed if module.training == was_training else eager)(*arguments)
 
-    module.forward = forward  # type: ignore[method-assign]
+    module.forward = forward
     return module
 
 

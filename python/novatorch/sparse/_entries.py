@@ -28,6 +28,11 @@ class Entries(NamedTuple):
     def pack(self, values: Tensor | None = None) -> Tensor:
         """The sparse tensor with these entries, or with other values in their places."""
         values = self.values if values is None else values
+        if is_mapped(values) or is_mapped(self.indices) or _C._has_tangent([values]):
+            raise NotImplementedError(
+                "the entries of a sparse tensor cannot be mapped by vmap, or have a tangent; use a "
+                "dense tensor there"
+            )
         if values.requires_grad and _C.is_grad_enabled():
             packed: Tensor = _Pack.apply(values, self._replace(values=values.detach()))
             return packed
@@ -40,6 +45,10 @@ class Entries(NamedTuple):
 
 def is_sparse(x: object) -> bool:
     return isinstance(x, Tensor) and _C._is_sparse(x)
+
+
+def is_mapped(x: Tensor) -> bool:
+    return _C._newest_level(x)[0] != 0
 
 
 def stored(x: Tensor) -> Entries:
@@ -118,7 +127,7 @@ class _Values(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.entries = stored(x)
-        return ctx.entries.values.detach()  # type: ignore[no-any-return]
+        return ctx.entries.values.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:

@@ -31,7 +31,7 @@ class _Spread(Function):
     ) -> Tensor:
         ctx.save_for_backward(values, dense, rows, columns)
         weights, dense = widened(values)[:, None], dense.contiguous()
-        result = weights.new_zeros(height, dense.size(1))
+        result = dense.new_zeros(height, dense.size(1), dtype=weights.dtype)
         for part in _steps(len(values), dense):
             result.index_add_(0, rows[part], dense.index_select(0, columns[part]) * weights[part])
         return result.to(values.dtype)
@@ -130,7 +130,7 @@ def mm(mat1: Tensor, mat2: Tensor, reduce: str = "sum") -> Tensor:
 
 
 def smm(input: Tensor, mat: Tensor) -> Tensor:
-    return mm(input, mat).to_sparse()  # type: ignore[no-any-return]
+    return mm(input, mat).to_sparse()
 
 
 def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:

@@ -24,12 +24,12 @@ def _with_size(shape: Sequence[int], dim: int, *sizes: int) -> tuple[int, ...]:
 
 
 def permute(input: Tensor, *order: Any, dims: Sequence[int] = ()) -> Tensor:
-    order = dims or (order if len(order) != 1 or isinstance(order[0], int) else order[0])
-    dims, entries = [_dim(d, input.ndim) for d in order], _entries.terms(input)
+    given = dims or (order if len(order) != 1 or isinstance(order[0], int) else order[0])
+    dims, entries = [_dim(d, input.ndim) for d in given], _entries.terms(input)
     count = len(entries.indices)
     if sorted(dims) != list(range(input.ndim)) or any(d >= count for d in dims[:count]):
         raise RuntimeError(
-            f"permute: got {list(order)}; name each dimension once, and the {count} sparse ones "
+            f"permute: got {list(given)}; name each dimension once, and the {count} sparse ones "
             "first"
         )
     values = entries.values.permute(0, *(d - count + 1 for d in dims[count:]))

@@ -28,6 +28,8 @@ class SparseTensor(Tensor):
         kwargs = kwargs or {}
         if name in _OPS and kwargs.get("out") is None:
             return _OPS[name](*args, **{key: kwargs[key] for key in kwargs if key != "out"})
+        if name == "data" and len(args) == 2 and is_sparse(args[0]) != is_sparse(args[1]):
+            raise RuntimeError("data: got an incompatible tensor type; pass one of this layout")
         if name not in _AS_FOR_DENSE:
             raise NotImplementedError(
                 f"{name}: this op does not take sparse tensors; call to_dense() first"
@@ -162,7 +164,7 @@ def _converting(name: str) -> Op:
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         args = tuple(stored(x).values if is_sparse(x) else x for x in args)
         if not is_sparse(input):
-            return getattr(input, name)(*args, **kwargs)  # type: ignore[no-any-return]
+            return getattr(input, name)(*args, **kwargs)
         old = stored(input).values
         probe = old[:0]
         result = getattr(probe, name)(*args, **kwargs)
@@ -188,9 +190,9 @@ def _converting(name: str) -> Op:
 def _zeros_like(
     input: Tensor, *, layout: Any = None, requires_grad: bool = False, **options: Any
 ) -> Tensor:
-    options = {"dtype": input.dtype, "device": input.device} | {
-        key: value for key, value in options.items() if value is not None and key != "memory_format"
-    }
+    options.pop("memory_format", None)
+    options["dtype"] = options.get("dtype") or input.dtype
+    options["device"] = input.device if options.get("device") is None else options["device"]
     if layout is _types.strided:
         return novatorch.zeros(input.shape, requires_grad=requires_grad, **options)
     return _C._sparse_clear_(stored(input).pack()).to(**options).requires_grad_(requires_grad)
@@ -214,7 +216,7 @@ def _in_place(op: Op) -> Op:
 
 def _add_(input: Tensor, other: Tensor, *, alpha: Any = 1) -> Tensor:
     add = _in_place(_arithmetic.add) if is_sparse(input) else _arithmetic.add_to_dense
-    return add(input, other, alpha=alpha)  # type: ignore[no-any-return]
+    return add(input, other, alpha=alpha)
 
 
 def _mul_(input: Tensor, other: Any) -> Tensor:

@@ -78,7 +78,18 @@ def lookups(fw, table, ids):
     return shown(fw, [fw.autograd.grad(y, table, retain_graph=True) for y in losses])
 
 
+def segments(fw, x, offsets):
+    offsets = offsets.contiguous()
+    rows = fw._convert_indices_from_csr_to_coo(offsets, offsets.new_zeros(5))
+    return (
+        [fw._segment_reduce(x, how, offsets=offsets, initial=0) for how in ("sum", "mean")],
+        [fw._segment_reduce(x, how, lengths=offsets.diff()) for how in ("max", "min")],
+        (rows, fw._convert_indices_from_coo_to_csr(rows[0], 4, out_int32=True)),
+    )
+
+
 CASES = {
+    "segments": Case(segments, (5, 2), given([0, 2, 2, 5], "int64"), skip="empty 0-d"),
     "parts": case(parts),
     "hybrid": case(lambda fw, x: (parts(fw, x), fw.sparse.sum(x, (0, 2))), rows=(2,)),
     "compressed": values_only(compressed),
