@@ -103,3 +103,19 @@ def test_the_random_state_of_the_tensors_gpus_is_restored(gpu):
     first = novatorch.rand_like(x)
     novatorch.utils.checkpoint.set_device_states(*saved)
     assert saved[0] == [0] and novatorch.rand_like(x).equal(first)
+
+
+def test_libraries_can_tell_that_they_are_inside_a_transform():
+    def probe(x):
+        (level,) = functorch.get_interpreter_stack()
+        seen.append(
+            (level.key().name, functorch.is_batchedtensor(x), functorch.get_unwrapped(x).ndim)
+        )
+        assert novatorch._C._are_functorch_transforms_active()
+        return x * 2
+
+    functorch, seen, x = novatorch._C._functorch, [], novatorch.ones(2)
+    novatorch.vmap(probe)(x)
+    novatorch.func.jvp(probe, (x,), (x,))
+    assert seen == [("Vmap", True, 1), ("Jvp", False, 1)]
+    assert not novatorch._C._are_functorch_transforms_active()

@@ -15,7 +15,7 @@ from typing import Any
 
 import novatorch
 from novatorch import compiler, distributed, jit
-from novatorch._compat import graph_names
+from novatorch._compat import functorch, graph_names
 from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
@@ -79,11 +79,8 @@ TABLE: dict[str, Row] = {
     },
     "_C": {
         "_distributed_c10d": SimpleNamespace(Reducer=Reducer),
-        # The transforms of `func` hand plain tensors to a function.
-        "_functorch": SimpleNamespace(
-            is_functorch_wrapped_tensor=never, is_legacy_batchedtensor=never
-        ),
-        "_are_functorch_transforms_active": never,
+        "_functorch": functorch,
+        "_are_functorch_transforms_active": functorch.are_transforms_active,
         "_len_torch_dispatch_stack": lambda: 0,
         "_get_accelerator": private.get_accelerator,
         "_get_privateuse1_backend_name": lambda: "privateuseone",
