@@ -106,8 +106,8 @@ def test_hooks_around_a_checkpoint_get_its_inputs(device):
         with nt.autograd.graph.save_on_cpu(pin_memory=True, device_type=device):
             return checkpoint(lambda a, b: checkpoint(block, a) * (a is b), x, x)
 
-    wanted, plain = gradients_and_peak(model, checkpoint)
-    gradients, peak = gradients_and_peak(model, offloaded)
+    wanted, plain = gradients_and_peak(model, checkpoint, rows=1024)
+    gradients, peak = gradients_and_peak(model, offloaded, rows=1024)
     assert_close(gradients, wanted)
     assert peak < plain or device == "cpu"
 
