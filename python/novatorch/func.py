@@ -47,11 +47,17 @@ def functional_call(
 ) -> Any:
     """Calls the module with these tensors, by dotted name, in place of its own."""
     dicts = parameter_and_buffer_dicts
-    given = {
-        k: v for part in ([dicts] if isinstance(dicts, Mapping) else dicts) for k, v in part.items()
-    }
-    own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
-    own.update(module.named_buffers(remove_duplicate=False))
+    parts = [dicts] if isinstance(dicts, Mapping) else dicts
+    given = {name: value for part in parts for name, value in part.items()}
+    if len(given) != sum(map(len, parts)):
+        repeated = [name for name in given if sum(name in part for part in parts) > 1]
+        raise ValueError(f"functional_call: {repeated} appeared in multiple dictionaries")
+    if wrong := [name for name, x in given.items() if not isinstance(x, Tensor | None)]:
+        raise TypeError(f"functional_call: the values of {wrong} are not tensors")
+    own: dict[str, Tensor] = {}
+    if tie_weights or strict:
+        own.update(module.named_parameters(remove_duplicate=False))
+        own.update(module.named_buffers(remove_duplicate=False))
     if tie_weights:
         by_tensor: dict[Tensor, Tensor] = {}
         for name in given.keys() & own.keys():
@@ -90,6 +96,8 @@ def stack_module_state(models: Sequence[nn.Module]) -> tuple[dict[str, Tensor], 
         raise RuntimeError("stack_module_state: the modules must all be training, or none")
 
     def stacked(*parts: Tensor) -> Tensor:
+        if any(x.requires_grad != parts[0].requires_grad for x in parts):
+            raise RuntimeError("stack_module_state: like tensors need the same .requires_grad")
         return novatorch.stack(parts).detach().requires_grad_(parts[0].requires_grad)
 
     parameters = tree_map(stacked, *(dict(model.named_parameters()) for model in models))
@@ -276,7 +284,9 @@ class _Recording:
         self, cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
     ) -> Any:
         """The gradients of the primals. The graph is always retained, until this object goes."""
-        vectors = self.output_form.flatten_up_to(cotangents)
+        vectors, form = tree_flatten(cotangents)
+        if form != self.output_form:
+            raise RuntimeError("vjp: the cotangents must have the structure of the result")
         keeps = self.keeps_graph(vectors) if create_graph is None else create_graph
         with _recording_tangents(novatorch.is_grad_enabled()):
             gradients = _jacobians.pull_back(self.outputs, self.inputs, vectors, keeps)
@@ -339,6 +349,8 @@ def _at(
 ) -> tuple[Function, tuple[Any]]:
     """`func` as a function of the arguments at `argnums`, which count as one tree, and those."""
     positions = [argnums] if isinstance(argnums, int) else argnums
+    if not isinstance(positions, Sequence) or not all(isinstance(i, int) for i in positions):
+        raise RuntimeError(f"got argnums {argnums}; pass an int, or a tuple of them")
     if not all(-len(args) <= i < len(args) for i in positions) or not (
         0 < len({i % len(args) for i in positions}) == len(positions)
     ):

@@ -62,7 +62,7 @@ def _pair(
 
     def in_place(tensors: Tensors, *values: Any, **keywords: Any) -> Tensors:
         operands = bind(values, keywords)
-        if not _fuses(tensors, operands):
+        if not (formula and _fuses(tensors, operands)):
             _each(f"{method}_", tensors, operands, keyword)
             return tensors
         operands = {name: operands.get(name, 1) for name in parameters}
@@ -75,8 +75,8 @@ def _pair(
         _C.foreach_update(f"x = {formula}", all_names, [*shared.values()], [*lists.values()])
         return tensors
 
-    function.__doc__ = f"{formula} for each tensor x of a list."
-    in_place.__doc__ = f"x = {formula} for each tensor x of a list, in few launches."
+    function.__doc__ = f"{formula or method} for each tensor x of a list."
+    in_place.__doc__ = f"x = {formula or method} for each tensor x of a list, in few launches."
     return function, in_place
 
 
@@ -92,13 +92,7 @@ _foreach_clamp_max, _foreach_clamp_max_ = _foreach_minimum, _foreach_minimum_
 _foreach_lerp, _foreach_lerp_ = _pair("lerp", "lerp(x, end, weight)", "end weight")
 _foreach_addcmul, _foreach_addcmul_ = _pair("addcmul", "x + value * a * b", "a b", "value")
 _foreach_addcdiv, _foreach_addcdiv_ = _pair("addcdiv", "x + value * a / b", "a b", "value")
-_foreach_neg, _foreach_neg_ = _pair("neg", "-x")
-_foreach_abs, _foreach_abs_ = _pair("abs", "abs(x)")
-_foreach_sign, _foreach_sign_ = _pair("sign", "sign(x)")
-_foreach_exp, _foreach_exp_ = _pair("exp", "exp(x)")
-_foreach_sqrt, _foreach_sqrt_ = _pair("sqrt", "sqrt(x)")
-_foreach_rsqrt, _foreach_rsqrt_ = _pair("rsqrt", "rsqrt(x)")
-_foreach_reciprocal, _foreach_reciprocal_ = _pair("reciprocal", "1 / x")
+_foreach_lgamma, _foreach_lgamma_ = _pair("lgamma", "")  # which no formula can say
 _foreach_zero_ = _pair("zero", "0")[1]
 
 
@@ -108,51 +102,24 @@ def _foreach_copy_(tensors: Tensors, sources: Tensors, non_blocking: bool = Fals
     return tensors
 
 
-def _foreach_norm(tensors: Tensors, ord: float = 2) -> tuple[Tensor, ...]:
+def _foreach_clone(tensors: Tensors) -> tuple[Tensor, ...]:
+    """A copy of each tensor of a list."""
+    return tuple(x.clone() for x in tensors)
+
+
+def _foreach_max(tensors: Tensors) -> tuple[Tensor, ...]:
+    """The greatest value of each tensor of a list."""
+    return tuple(x.amax() for x in tensors)
+
+
+def _foreach_norm(tensors: Tensors, ord: float = 2, dtype: Any = None) -> tuple[Tensor, ...]:
     """The norm of each tensor of a list."""
-    return tuple(x.norm(ord) for x in tensors)
+    return tuple(x.to(dtype or x.dtype).norm(ord) for x in tensors)
 
 
-__all__ = [
-    "_foreach_abs",
-    "_foreach_abs_",
-    "_foreach_add",
-    "_foreach_add_",
-    "_foreach_addcdiv",
-    "_foreach_addcdiv_",
-    "_foreach_addcmul",
-    "_foreach_addcmul_",
-    "_foreach_clamp_max",
-    "_foreach_clamp_max_",
-    "_foreach_clamp_min",
-    "_foreach_clamp_min_",
-    "_foreach_copy_",
-    "_foreach_div",
-    "_foreach_div_",
-    "_foreach_exp",
-    "_foreach_exp_",
-    "_foreach_lerp",
-    "_foreach_lerp_",
-    "_foreach_maximum",
-    "_foreach_maximum_",
-    "_foreach_minimum",
-    "_foreach_minimum_",
-    "_foreach_mul",
-    "_foreach_mul_",
-    "_foreach_neg",
-    "_foreach_neg_",
-    "_foreach_norm",
-    "_foreach_pow",
-    "_foreach_pow_",
-    "_foreach_reciprocal",
-    "_foreach_reciprocal_",
-    "_foreach_rsqrt",
-    "_foreach_rsqrt_",
-    "_foreach_sign",
-    "_foreach_sign_",
-    "_foreach_sqrt",
-    "_foreach_sqrt_",
-    "_foreach_sub",
-    "_foreach_sub_",
-    "_foreach_zero_",
-]
+_UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac log log10 log1p log2
+neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
+for _name in _UNARY.split():
+    globals()[f"_foreach_{_name}"], globals()[f"_foreach_{_name}_"] = _pair(_name, f"{_name}(x)")
+
+__all__ = [name for name in globals() if name.startswith("_foreach_")]

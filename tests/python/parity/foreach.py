@@ -1,4 +1,4 @@
-from parity import Case, positive
+from parity import Case, positive, uniform
 
 ARGUMENTS = {  # name: the ways to call it after the first list, given another list
     "add": lambda y: [((y,), {"alpha": 2}), ((1.5,), {}), (([1, 2],), {})],
@@ -33,7 +33,22 @@ def others(fw, *tensors):
     with fw.no_grad():
         fw._foreach_zero_(zeroed)
         fw._foreach_copy_(copied, tensors[2:])
-    return zeroed, copied, fw._foreach_norm(tensors)
+    return zeroed, copied, fw._foreach_norm(tensors), fw._foreach_clone(tensors)
 
 
-CASES = {**{name: both_forms(name) for name in ARGUMENTS}, "others": Case(others, *INPUTS)}
+def unary(fw, x):
+    names = "acos asin atan ceil cos cosh erf erfc expm1 floor frac lgamma log log10 log1p log2"
+    results = [fw._foreach_max([x])]
+    for name in f"{names} round rsqrt sigmoid sin sinh tan tanh trunc".split():
+        copies = [x.detach().clone()]
+        with fw.no_grad():
+            getattr(fw, f"_foreach_{name}_")(copies)
+        results += [copies, getattr(fw, f"_foreach_{name}")([x])]
+    return results
+
+
+CASES = {
+    **{name: both_forms(name) for name in ARGUMENTS},
+    "unary": Case(unary, uniform((5,), 0.1, 0.9), skip="int64 bfloat16 empty", gradient=False),
+    "others": Case(others, *INPUTS),
+}
