@@ -101,7 +101,8 @@ static nt_tensor *values_at(nt_tensor *weight, nt_tensor *winners) {
 }
 
 nt_tensor *nt_embedding_bag(nt_tensor *ids, nt_tensor *weight, const nt_bag_options *options) {
-    if (!options) options = &NT_BAG_DEFAULTS;
+    const nt_bag_options defaults = NT_BAG_DEFAULTS;
+    if (!options) options = &defaults;
     if (!operands_ok(ids, weight, options)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const int64_t rows = nt_size(weight, 0), padding = options->padding_index;

@@ -11,8 +11,8 @@
 enum { LEAST_BUTTERFLIES = 4 }; /* of a block whose accesses run across them: a sector of memory */
 
 /* How much work the process, and a class of shapes, must have done to repay loading cuFFT. */
-#define PROCESS_CLOCKS 2e9
-#define CLASS_CLOCKS 2e8
+#define PROCESS_CLOCKS 1e9
+#define CLASS_CLOCKS 2e7
 #define CLOCKS_PER_VALUE 0.01
 
 static int64_t length_of(const nt_call *call) {
@@ -28,6 +28,17 @@ static int tile_of(const nt_call *call) { return NT_FFT_TILE(nt_dtype_size(part_
 
 static size_t buffer_bytes(const nt_call *call) {
     return (size_t)values_of(call) * 2 * nt_dtype_size(part_dtype(call));
+}
+
+/* Whether the call is the forward transform of whole real lines, each of which fits in a tile as
+ * pairs. Those take half the work. */
+static bool is_paired(const nt_call *call) {
+    const nt_array *in = call->in, *out = call->out;
+    const int64_t length = length_of(call);
+    return in->dtype == part_dtype(call) && out->dtype != in->dtype &&
+           !((const nt_fft_attrs *)call->attrs)->inverse && in->shape[2] == 1 &&
+           in->shape[1] == length && out->shape[1] == length / 2 + 1 && length % 2 == 0 &&
+           length / 2 <= tile_of(call) && (uintptr_t)in->data % nt_dtype_size(out->dtype) == 0;
 }
 
 /* The factor of `left` that the next pass takes. */
@@ -68,21 +79,22 @@ static nt_fft_side buffer_after(const nt_call *call, int64_t pass) {
 static void launch(const nt_call *call, const char *entry, int radix, int64_t blocks,
                    const void *args, size_t bytes) {
     const nt_defines defines =
-        NT_DEFINES({"DTYPE", part_dtype(call)}, {"RADIX", radix},
+        NT_DEFINES({"DTYPE", part_dtype(call)}, {"RADIX", radix}, {"PAIRED", is_paired(call)},
                    {"WIDE_OFFSETS", values_of(call) / radix > INT32_MAX - NT_FFT_THREADS});
     nt_cuda_launch(call, nt_cuda_kernel(call, "fft/fft.cu", entry, defines),
                    (nt_cuda_grid){.blocks = {blocks}, .threads = {NT_FFT_THREADS}}, args, bytes);
 }
 
 static void run_passes(const nt_call *call) {
-    const int64_t length = length_of(call);
+    const int64_t parts = is_paired(call) ? 2 : 1, length = length_of(call) / parts;
     nt_fft_arguments args = {
         .to = side_of(call, false), .length = length, .inner = nt_divisor_of(call->out->shape[2])};
+    if (parts == 2) args.to.is_complex = true, args.to.count = length;
     for (int64_t pass = 0, done = 1; pass == 0 || done < length; pass++) {
-        const int radix = radix_for(call, length / done);
+        const int radix = parts == 2 ? (int)length : radix_for(call, length / done);
         args.from = args.to;
         args.to = done * radix == length ? side_of(call, true) : buffer_after(call, pass);
-        args.all_butterflies = values_of(call) / radix;
+        args.all_butterflies = values_of(call) / parts / radix;
         args.butterflies = nt_divisor_of(length / radix);
         args.done = nt_divisor_of(done);
         launch(call, "fft_pass", radix,

@@ -1,6 +1,7 @@
 // fft: one pass of Stockham's Fourier transform, which joins RADIX transforms into one. A line that
 // fits in a tile takes a single pass.
-// Defines: DTYPE, of the real and imaginary parts; RADIX; WIDE_OFFSETS.
+// Defines: DTYPE, of the real and imaginary parts; RADIX; WIDE_OFFSETS; PAIRED, if a line of
+//          2 RADIX real values is read as RADIX complex ones, in the only pass.
 // Tiling:  a block has as many butterflies of RADIX values as fit in its tile of shared memory, and
 //          transforms them there in stages of up to 16 values in registers. Loads and stores run
 //          along a butterfly where that is contiguous, and otherwise across the butterflies.
@@ -99,6 +100,16 @@ NT_DEVICE number adjusted(number x, const nt_fft_side &side, real scale, uint32_
     return side.swapped ? number{x.im * scale, x.re * scale} : number{x.re * scale, x.im * scale};
 }
 
+// The even and the odd values of a real line were transformed together. This parts their spectra at
+// the frequency k, and gives the line's own there and at RADIX - k.
+NT_DEVICE void unpair(const number *line, uint32_t k, number &low, number &high) {
+    const number a = line[padded(place_of<RADIX>(k))],
+                 b = line[padded(place_of<RADIX>(k ? RADIX - k : 0))];
+    const number even = {(a.re + b.re) / 2, (a.im - b.im) / 2},
+                 odd = number{(a.im + b.im) / 2, (b.re - a.re) / 2} * root(k, 2 * RADIX);
+    low = even + odd, high = {even.re - odd.re, odd.im - even.im};
+}
+
 extern "C" __global__ void __launch_bounds__(NT_FFT_THREADS, 3)
     fft_pass(const __grid_constant__ nt_fft_arguments args) {
     __shared__ number tile[COUNT * PITCH];
@@ -143,8 +154,17 @@ extern "C" __global__ void __launch_bounds__(NT_FFT_THREADS, 3)
     transform<RADIX>(tile);
 
     const real scale = (real)args.to.scale;
+#pragma unroll 2
+    for (uint32_t at = threadIdx.x; PAIRED && at < COUNT * (RADIX / 2 + 1); at += NT_FFT_THREADS) {
+        b = at / (RADIX / 2 + 1), r = at % (RADIX / 2 + 1);
+        if (targets[b].index) break;
+        number low, high, *line = (number *)args.to.data + targets[b].line;
+        unpair(tile + b * PITCH, r, low, high);
+        line[RADIX - r] = adjusted(high, args.to, scale, RADIX - r, 2 * RADIX);
+        line[r] = adjusted(low, args.to, scale, r, 2 * RADIX);
+    }
 #pragma unroll 4
-    for (int n = 0; n < EACH; n++) {
+    for (int n = 0; !PAIRED && n < EACH; n++) {
         if (!locate(n, stores_along, b, r)) continue;
         const uint32_t i = targets[b].index + r * done;
         if (i >= (uint32_t)args.to.count) continue;

@@ -27,12 +27,13 @@ static int64_t tiles_of(const nt_scan_arguments *args) {
     return args->inner == 1 && args->chunks > 1 ? nt_ceil_div(args->length, NT_SCAN_TILE) : 0;
 }
 
-static size_t signal_bytes(int64_t tiles) { return (size_t)(2 * tiles + 1) * sizeof(uint32_t); }
+/* A mailbox takes twice the bytes of its total. */
+static size_t mailbox_bytes(int64_t tiles) { return (size_t)tiles * 2 * 2 * NT_SCAN_TOTAL_BYTES; }
 
 static size_t scan_workspace(const nt_call *call) {
     const nt_scan_arguments args = plan_scan(call);
     const int64_t tiles = args.outer * tiles_of(&args);
-    if (tiles) return (size_t)(2 * tiles) * NT_SCAN_TOTAL_BYTES + signal_bytes(tiles);
+    if (tiles) return mailbox_bytes(tiles) + sizeof(uint32_t);
     return args.chunks > 1 ? (size_t)(args.outer * args.inner * args.chunks) * NT_SCAN_TOTAL_BYTES
                            : 0;
 }
@@ -50,10 +51,10 @@ static void scan_in_one_pass(const nt_call *call, nt_scan_arguments args) {
     const int64_t tiles = args.outer * args.chunks;
     args.out = call->out->data;
     args.totals = call->workspace;
-    args.signals = (uint32_t *)((char *)args.totals + 2 * tiles * NT_SCAN_TOTAL_BYTES);
+    args.tickets = (uint32_t *)((char *)args.totals + mailbox_bytes(tiles));
     args.sink =
         (nt_fault_sink){device->fault, "scan: a block of the GPU waited too long for another"};
-    nt_cuda_zero(call, args.signals, signal_bytes(tiles));
+    nt_cuda_zero(call, args.totals, mailbox_bytes(tiles) + sizeof *args.tickets);
     nt_cuda_launch(call, scan_kernel(call, "scan_tiles"),
                    (nt_cuda_grid){.blocks = {tiles}, .threads = {NT_SCAN_TILE_THREADS}}, &args,
                    sizeof args);

@@ -23,9 +23,8 @@ typedef struct {
     int64_t outer, length, inner, chunks, chunk_length;
     int lanes; /* threads of a chunk: a power of two, at most 32 */
     int reverse;
-    /* For scan_tiles, whose chunks are tiles, and which has two totals for each. `signals` is
-     * zeroed, and has a word for each total and then a ticket counter. */
-    uint32_t *signals;
+    /* For scan_tiles, whose chunks are tiles. `totals` then has two zeroed mailboxes for each. */
+    uint32_t *tickets;
     nt_fault_sink sink;
 } nt_scan_arguments;
 
@@ -198,20 +197,8 @@ NT_DEVICE total join_warps(total value, total &all) {
     return before;
 }
 
-NT_DEVICE void publish(const nt_scan_arguments &args, int64_t slot, total value) {
-    ((total *)args.totals)[slot] = value;
-    signal_once(args.signals + slot);
-}
-
-NT_DEVICE total await_total(const nt_scan_arguments &args, int64_t slot) {
-    await_signals(args.signals + slot, 1, args.sink);
-    uint32_t words[sizeof(total) / 4];
-#pragma unroll
-    for (int i = 0; i < (int)sizeof(total) / 4; i++)
-        words[i] = __ldcg((const uint32_t *)((const total *)args.totals + slot) + i);
-    total value;
-    memcpy(&value, words, sizeof value);
-    return value;
+NT_DEVICE uint64_t *mailbox(const nt_scan_arguments &args, int64_t slot) {
+    return (uint64_t *)args.totals + slot * (NT_SCAN_TOTAL_BYTES / 4);
 }
 
 // A decoupled look-back with a fixed order. Tiles form groups of one for each thread. A tile joins
@@ -222,7 +209,7 @@ extern "C" __global__ void __launch_bounds__(NT_SCAN_TILE_THREADS, sizeof(total)
     constexpr int GROUP = NT_SCAN_TILE_THREADS, EACH = NT_SCAN_TILE / NT_SCAN_TILE_THREADS;
     __shared__ uint32_t ticket;
     const int64_t tiles = args.outer * args.chunks;
-    if (threadIdx.x == 0) ticket = atomicAdd(args.signals + 2 * tiles, 1u);
+    if (threadIdx.x == 0) ticket = atomicAdd(args.tickets, 1u);
     __syncthreads();
     const uint32_t tile = ticket, in_line = tile % (uint32_t)args.chunks,
                    in_group = in_line % GROUP;
@@ -247,14 +234,16 @@ extern "C" __global__ void __launch_bounds__(NT_SCAN_TILE_THREADS, sizeof(total)
         carry = from_lane(value, 31, 32);
     }
     carry = join_warps(carry, own);
-    if (threadIdx.x == 0) publish(args, tile, own);
+    if (threadIdx.x == 0) post(mailbox(args, tile), own);
 
     // Thread 0 fetches the running total, and the next ones the totals of the group's tiles.
     const int64_t slot = (int64_t)tile - in_group + threadIdx.x - 1 + (threadIdx.x ? 0 : tiles);
     const bool fetches = threadIdx.x ? threadIdx.x <= in_group : in_line >= GROUP;
-    const total fetched = fetches ? await_total(args, slot) : total::none();
+    const total fetched =
+        fetches ? await_post<total>(mailbox(args, slot), args.sink) : total::none();
     join_warps(scan_lanes(fetched, lane, 32), before);
-    if (threadIdx.x == 0 && in_group == GROUP - 1) publish(args, tiles + tile, before.then(own));
+    if (threadIdx.x == 0 && in_group == GROUP - 1)
+        post(mailbox(args, tiles + tile), before.then(own));
 
     carry = before.then(carry);
 #pragma unroll

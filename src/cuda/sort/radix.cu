@@ -131,7 +131,7 @@ NT_DEVICE void rank_in_warp(const word (&keys)[EACH], int pass, uint32_t *counts
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, WIDE_ENTRIES ? 2 : 3)
     radix_move(const __grid_constant__ nt_radix_arguments args) {
     __shared__ word ordered[NT_RADIX_TILE];
     __shared__ uint32_t of_warp[WARPS][NT_SELECT_BUCKETS], shifts[NT_SELECT_BUCKETS];
@@ -141,14 +141,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     word keys[EACH];
     uint32_t places[EACH], positions[EACH], *counts = of_warp[threadIdx.x / 32];
     own.load(keys);
-#pragma unroll
-    for (int i = 0; i < EACH; i++)
-        positions[i] = tile::index(i) < own.count ? own.position(own.first + tile::index(i)) : 0;
     const uint32_t total = args.totals[own.row * NT_SELECT_BUCKETS + threadIdx.x];
     const uint32_t earlier = args.counts[(int64_t)blockIdx.x * NT_SELECT_BUCKETS + threadIdx.x];
     for (auto &warp : of_warp) warp[threadIdx.x] = 0;
     __syncthreads();
     rank_in_warp(keys, args.pass, counts, places);
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+        positions[i] = tile::index(i) < own.count ? own.position(own.first + tile::index(i)) : 0;
     __syncthreads();
 
     // Thread d finds where the digit d starts: in the tile, in the low half, and in the row.
