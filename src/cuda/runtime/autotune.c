@@ -121,11 +121,19 @@ static int tune(const nt_tunable *tunable) {
     return choice;
 }
 
+static void compile_candidates(const nt_tunable *tunable) {
+    if (nt_nvrtc_problem()) return;
+    nt_cuda_rehearses = true;
+    for (int candidate = 0; candidate < tunable->count; candidate++)
+        if (!tunable->candidates[candidate].load) tunable->run(tunable->context, candidate);
+    nt_cuda_rehearses = false;
+}
+
 /* ---- In memory ---- */
 
 typedef struct {
     double clocks;
-    bool is_tuned;
+    bool is_compiled, is_tuned;
     const char *choice; /* NULL for the default */
 } shape_class;
 
@@ -155,7 +163,13 @@ static const char *choice_for(const nt_tunable *tunable) {
     const bool is_due = class && !class->is_tuned && process_clocks >= tunable->process_clocks &&
                         class->clocks >= tunable->class_clocks;
     if (is_due) class->is_tuned = true;
+    /* Late enough to leave the compiler to a first step, and early enough for most to be ready. */
+    const bool is_near = class && !class->is_tuned && !class->is_compiled &&
+                         2 * process_clocks >= tunable->process_clocks &&
+                         8 * class->clocks >= tunable->class_clocks;
+    if (is_near) class->is_compiled = true;
     nt_unlock(&lock);
+    if (is_near && recall(tunable, ~0U) == NOBODY) compile_candidates(tunable);
     if (!is_due) return choice;
     choice = tunable->candidates[tune(tunable)].name;
     nt_lock(&lock);

@@ -3,7 +3,8 @@
  * An op starts on its default kernel, which needs no library and no timing. Once the process and a
  * class of shapes have done enough work to repay it, the class is autotuned once: its choice is
  * read from the kernel cache, or the candidates are timed on the call at hand, which waits for the
- * GPU. Counting work and not time makes a program change its kernel at the same call in every run.
+ * GPU. Their kernels start to compile in the background some time before.
+ * Counting work and not time makes a program change its kernel at the same call in every run.
  * Under NT_FLAG_DETERMINISTIC the default always runs. */
 #ifndef NT_CUDA_RUNTIME_AUTOTUNE_H
 #define NT_CUDA_RUNTIME_AUTOTUNE_H
@@ -32,6 +33,10 @@ typedef struct {
     bool (*run)(const void *context, int candidate);
     const void *context;
 } nt_tunable;
+
+/* While it is set, launches do nothing, so running a candidate only starts to compile its kernels.
+ */
+extern _Thread_local bool nt_cuda_rehearses;
 
 /* Runs the class's choice, and returns what `run` returned. */
 bool nt_autotune_run(const nt_tunable *tunable);

@@ -6,6 +6,7 @@
 
 #include "base/map.h"
 #include "base/system.h"
+#include "cuda/runtime/autotune.h"
 #include "cuda/runtime/backlog.h"
 #include "cuda/runtime/capture.h"
 
@@ -125,11 +126,13 @@ static void read_switch(void) {
     allows_dependent_launch = nt_env_integer("NOVATORCH_EARLY_LAUNCH", 1) != 0;
 }
 
+_Thread_local bool nt_cuda_rehearses;
+
 void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_grid grid,
                     const void *arguments, size_t argument_bytes) {
     static nt_once once;
     nt_run_once(&once, read_switch);
-    if (!function) return;
+    if (!function || nt_cuda_rehearses) return;
     grid.is_dependent &= allows_dependent_launch && function->card->facts.has_wgmma;
     const nt_stream_work work = {call->name, call->stream,      function,
                                  grid,       (void *)arguments, argument_bytes};
@@ -137,7 +140,7 @@ void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_gri
 }
 
 void nt_cuda_zero(const nt_call *call, void *memory, size_t bytes) {
-    if (bytes)
+    if (bytes && !nt_cuda_rehearses)
         nt_backlog_issue(
             &(nt_stream_work){call->name, call->stream, .memory = memory, .bytes = bytes});
 }
