@@ -13,6 +13,7 @@ static const conv_case common_cases[] = {
     {{3, 3, 21, 19}, {72, 3, 3, 3}, 1, 1, 1, 1, NT_BFLOAT16, false, false},
     {{3, 24, 7, 9}, {40, 24, 3, 3}, 2, 1, 1, 1, NT_BFLOAT16, false, false},
     {{2, 8, 5, 6}, {16, 8, 1, 1}, 3, 0, 1, 1, NT_BFLOAT16, false, false}, /* phases with no taps */
+    {{2, 12, 5, 6}, {20, 12, 1, 1}, 1, 0, 1, 1, NT_FLOAT32, false, false},
     {{2, 6, 4, 5, 6}, {10, 3, 2, 3, 2}, 2, 2, 2, 2, NT_FLOAT32, false, false},
     {{2, 16, 9, 8}, {16, 1, 5, 5}, 2, 2, 1, 16, NT_BFLOAT16, false, false},
     {{3, 38, 9, 14}, {38, 1, 3, 2}, 1, 3, 1, 38, NT_BFLOAT16, false, false}};

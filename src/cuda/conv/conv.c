@@ -24,9 +24,9 @@
  * may read this many arrays of the result's size. */
 enum { LEAST_FUSED_ELEMENTS = 1 << 20, MOST_ARRAYS = 2 };
 
-static const nt_conv_candidate *const candidates[] = {&nt_conv_hopper,  &nt_conv_thin,
-                                                      &nt_conv_patches, &nt_conv_depthwise,
-                                                      &nt_conv_gather,  &nt_conv_cudnn};
+static const nt_conv_candidate *const candidates[] = {
+    &nt_conv_hopper,    &nt_conv_matmul, &nt_conv_thin, &nt_conv_patches,
+    &nt_conv_depthwise, &nt_conv_gather, &nt_conv_cudnn};
 
 static const nt_conv_candidate *_Atomic forced;
 static atomic_bool forced_is_set;
@@ -36,11 +36,11 @@ void nt_conv_force(const char *name) {
     for (int i = 0; name && i < NT_COUNT_OF(candidates); i++)
         if (strcmp(candidates[i]->name, name) == 0) named = candidates[i];
     if (name && !named) {
-        nt_fail(
-            NT_ERROR_VALUE,
-            "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, thin, patches, depthwise, "
-            "gather or cudnn",
-            name);
+        nt_fail(NT_ERROR_VALUE,
+                "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, matmul, thin, patches, "
+                "depthwise, "
+                "gather or cudnn",
+                name);
         return;
     }
     forced = named;
@@ -88,7 +88,9 @@ static bool list_candidates(const nt_call *call, shortlist *found) {
 
     const bool worth_it = wanted ? wanted == &nt_conv_cudnn
                                  : nt_conv_multiply_adds(&job->conv) >= LEAST_LIBRARY_MULTIPLY_ADDS;
-    found->library_may = worth_it && nt_conv_cudnn.accepts(job, &library_bytes);
+    /* A matmul does its own autotuning. */
+    found->library_may =
+        worth_it && found->own != &nt_conv_matmul && nt_conv_cudnn.accepts(job, &library_bytes);
     found->fuses = fit_of_epilogue(job) == NT_RUNS_FASTER;
     found->kernel_bytes =
         (size_t)nt_round_up(nt_max64((int64_t)own_bytes, (int64_t)library_bytes), 256);
@@ -165,7 +167,8 @@ static nt_fit fit(const nt_call *call) {
     nt_conv_job job;
     describe(call, &job);
     if (job.conv.shape.pass == NT_CONV_WEIGHT) return NT_CANNOT_RUN;
-    const bool repays = nt_array_count(call->out) >= LEAST_FUSED_ELEMENTS;
+    const bool loses_matmul = job.conv.shape.dtype == NT_FLOAT32 && job.conv.taps == 1;
+    const bool repays = nt_array_count(call->out) >= LEAST_FUSED_ELEMENTS && !loses_matmul;
     return nt_worse_fit(fit_of_epilogue(&job), repays ? NT_RUNS_FASTER : NT_RUNS_SLOWER);
 }
 

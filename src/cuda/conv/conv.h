@@ -23,8 +23,8 @@ typedef struct {
 } nt_conv_candidate;
 
 /* nt_conv_gather takes every job. */
-extern const nt_conv_candidate nt_conv_hopper, nt_conv_thin, nt_conv_patches, nt_conv_depthwise,
-    nt_conv_gather, nt_conv_cudnn;
+extern const nt_conv_candidate nt_conv_hopper, nt_conv_matmul, nt_conv_thin, nt_conv_patches,
+    nt_conv_depthwise, nt_conv_gather, nt_conv_cudnn;
 
 /* Makes every convolution that the candidate of this name can do use it. NULL undoes that. The
  * default is NOVATORCH_CONV. */
