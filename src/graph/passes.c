@@ -34,7 +34,6 @@ typedef enum {
      * repeated step is in turn a late reader of those that feed it. */                            \
     X(recompute, nt_recompute_cheap_step, BACKWARDS | ONLY_GPU)                                    \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
-    X(dropout, nt_split_dropout, ONLY_GPU)                                                         \
     X(halves, nt_cut_into_halves, EVERYWHERE)                                                      \
     /* Pointwise steps grow as far as they can, so that each op below takes a whole expression. A  \
      * row reduction saves several passes over memory, so it picks before those ops. */            \

@@ -25,20 +25,6 @@ const nt_op nt_op_dropout = {.name = "dropout",
                              .gradient = dropout_gradient,
                              NT_KERNELS(dropout)};
 
-static void draw_mask(const nt_invocation *call) {
-    const nt_options options = {NT_FLOAT32, call->device};
-    nt_tensor *ones = nt_ones(nt_shape(call->out[0]), options);
-    nt_convert_into(call->out[0], nt_apply_one(&nt_op_dropout, call->attrs, NT_LIST(ones)));
-    nt_fill_(call->out[1], ((const nt_dropout_attrs *)call->attrs)->scale);
-}
-
-const nt_op nt_op_dropout_mask = {.name = "dropout_mask",
-                                  .inputs = "",
-                                  .outputs = "kept scale",
-                                  .attrs_bytes = sizeof(nt_dropout_attrs),
-                                  .decompose = draw_mask,
-                                  NT_CUDA_KERNEL(dropout_mask)};
-
 /* The mask is not saved: the same seed and offset give it again. */
 static void dropout_gradient(nt_gradient *g) {
     g->input_gradients[0] =

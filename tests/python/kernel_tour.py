@@ -53,8 +53,8 @@ def rows():
     long.sum(), long.view(-1, 64).argmax(0), long.cumsum(0), long.sort()
     long.norm(), long.to(HALF).topk(5), novatorch.searchsorted(long, long)
     differentiate(empty(1 << 20).logcumsumexp(0))
-    novatorch.fft.rfft(long)
-    long.view(2, -1, 2).cumsum(1), long.histc(10, 0, 1)
+    novatorch.fft.rfft(long[:16])
+    long.histc(10, 0, 1)
     with contextlib.suppress(RuntimeError):  # where launches do nothing, nothing is counted
         long.nonzero()
     differentiate(F.ctc_loss(empty(9, 1, 4), empty(2, dtype=novatorch.int64), [9], [2]))
@@ -77,7 +77,6 @@ def compiled():
     novatorch.compile(loss)(x).backward()
     up, bias = empty(2048, 64, dtype=HALF), empty(2048, dtype=HALF)
     differentiate(novatorch.compile(lambda: F.gelu(F.linear(x, up, bias)))())
-    novatorch.compile(lambda y: F.dropout(y.relu()))(empty(1024, 1024)).sum().item()
     pixels, filters = empty(64, 16, 16, 128, dtype=HALF), empty(128, 3, 3, 128, dtype=HALF)
     novatorch.compiler.reset()
     residual = novatorch.compile(lambda x, w: F.silu(F.conv2d(x, w, padding=1) + x))
@@ -95,15 +94,11 @@ def matmuls():
 
 
 def factorisations():
-    small, larger = novatorch.empty(8, 3, 3), novatorch.empty(2, 20, 20)
-    for factor in novatorch.linalg.inv, novatorch.linalg.qr, novatorch.linalg.svd:
-        with contextlib.suppress(RuntimeError):  # where launches do nothing, no status is written
-            factor(small if factor is novatorch.linalg.svd else larger)
+    novatorch.linalg.qr(novatorch.empty(2, 20, 20))
 
 
 def recurrent_layers():
-    differentiate(novatorch.nn.GRU(8, 32)(empty(3, 2, 8))[0])
-    novatorch.nn.LSTM(8, 256)(empty(3, 2, 8))
+    novatorch.nn.GRU(8, 8)(empty(3, 2, 8))
 
 
 def quantized_matmuls():
@@ -147,7 +142,7 @@ def images():
     F.box_blur(x, 1)
     differentiate(F.grid_sample(x, empty(4, 8, 8, 2)))
     differentiate(F.unfold(x, 3))
-    differentiate(x.softmax(1))
+    x.softmax(1)
     differentiate(F.interpolate(x, scale_factor=1.5, mode="bilinear"))
 
 

@@ -168,7 +168,7 @@ def test_with_every_rewrite_forced(device):
     staged = "matmul", "reduce", "norm", "norm_backward", "channel_norm", "channel_norm_backward"
     staged += "softmax", "softmax_backward"
     wanted = {f"{op} {stage}" for op in staged for stage in ("prologue", "epilogue")}
-    wanted |= {"row_reduction", "dropout_mask", "linear_cross_entropy", "foreach_update"}
+    wanted |= {"row_reduction", "linear_cross_entropy", "foreach_update"}
     wanted |= {"cross_entropy_backward loss", "norm_backward bias", "channel_norm_backward bias"}
     if device == "cpu":
         assert wanted - seen == set()

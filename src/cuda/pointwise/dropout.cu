@@ -1,7 +1,8 @@
 // dropout: out = kept ? in * scale : 0, for contiguous floats of DTYPE.
-// dropout_mask: out = kept, as bools.
 // Tiling:  one thread for each Philox block, which decides 8 neighbours.
 // Why:     the backward pass draws the same bits again, which is cheaper than a mask in memory.
+//          Drawing them takes as long as moving the values, so a mask that other kernels apply
+//          saves nothing either.
 #include "cuda/device/ptx_dependent_launch.cuh"
 #include "cuda/pointwise/sequences_args.h"
 #include "dispatch/philox.h"
@@ -30,18 +31,4 @@ extern "C" __global__ void __launch_bounds__(NT_SEQUENCE_THREADS)
         values[lane] = kept ? values[lane] * (W)arguments.scale : 0;
     }
     store_some((T *)arguments.out + block * LANES, left, values);
-}
-
-extern "C" __global__ void __launch_bounds__(NT_SEQUENCE_THREADS)
-    dropout_mask(const nt_dropout_arguments arguments) {
-    follow_previous_kernel();
-    const int64_t block = thread_number(), left = arguments.count - block * LANES;
-    if (block == 0) *arguments.scale_out = (float)arguments.scale;
-    if (left <= 0) return;
-    const nt_philox_block bits = nt_philox(arguments.seed, arguments.offset, block);
-    wide<uint8_t> kept[LANES];
-#pragma unroll
-    for (int lane = 0; lane < LANES; lane++)
-        kept[lane] = nt_dropout_keeps(bits, lane, arguments.threshold);
-    store_some((uint8_t *)arguments.out + block * LANES, left, kept);
 }

@@ -51,11 +51,9 @@ static void run_random(const nt_call *call) {
 static void run_dropout(const nt_call *call) {
     const nt_dropout_attrs *attrs = call->attrs;
     const nt_array *out = call->out;
-    const bool is_mask = call->in_count == 0;
     const nt_random_state random = nt_absolute_state(attrs->random);
     const nt_dropout_arguments arguments = {.out = out->data,
-                                            .in = is_mask ? NULL : call->in[0].data,
-                                            .scale_out = is_mask ? out[1].data : NULL,
+                                            .in = call->in[0].data,
                                             .count = nt_array_count(out),
                                             .seed = random.seed,
                                             .offset = random.offset,
@@ -63,12 +61,10 @@ static void run_dropout(const nt_call *call) {
                                             .scale = attrs->scale};
     nt_cuda_launch_dependent(
         call,
-        nt_cuda_kernel(call, "pointwise/dropout.cu", is_mask ? "dropout_mask" : "dropout",
-                       NT_DEFINES({"DTYPE", is_mask ? NT_BFLOAT16 : out->dtype})),
+        nt_cuda_kernel(call, "pointwise/dropout.cu", "dropout", NT_DEFINES({"DTYPE", out->dtype})),
         grid_for(arguments.count, NT_DROPOUT_LANES), &arguments, sizeof arguments);
 }
 
 const nt_kernel nt_cuda_arange = {.run = run_arange};
 const nt_kernel nt_cuda_random = {.run = run_random};
 const nt_kernel nt_cuda_dropout = {.run = run_dropout};
-const nt_kernel nt_cuda_dropout_mask = {.run = run_dropout};

@@ -31,7 +31,6 @@ typedef struct {
 typedef struct {
     void *out;
     const void *in;
-    float *scale_out; /* for the mask */
     int64_t count;
     uint64_t seed, offset;
     uint32_t threshold;

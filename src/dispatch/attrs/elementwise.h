@@ -12,7 +12,6 @@ NT_DECLARE_OP(transfer);
 NT_DECLARE_OP(arange);
 NT_DECLARE_OP(random);
 NT_DECLARE_OP(dropout);
-NT_DECLARE_OP(dropout_mask);
 
 /* nt_op_pointwise: out[j] = the expression's result j, converted to out[j]'s dtype. Casts, copies
  * and fills are this op too.
@@ -59,8 +58,7 @@ typedef struct {
 } nt_random_attrs;
 
 /* nt_op_dropout: out = kept ? in * scale : 0, with `kept` as in philox.h. The backward pass is the
- * same call on the gradient.  in, out: contiguous, one float dtype.
- * nt_op_dropout_mask  out: `kept` as contiguous bools, and the scale as one float32. */
+ * same call on the gradient.  in, out: contiguous, one float dtype. */
 typedef struct {
     nt_random_state random;
     uint32_t threshold; /* p * 2^16 */
