@@ -230,7 +230,6 @@ def test_the_safetensors_library(run):
     run(source)
 
 
-@needs("tensorboardX")
 def test_tensorboard(run, tmp_path):
     source = """
         import torch
@@ -239,7 +238,10 @@ def test_tensorboard(run, tmp_path):
         with SummaryWriter(log_dir="logs") as writer:
             writer.add_scalar("my loss", x.bfloat16().sum(), 1)
             writer.add_histogram("my weights", values=x, global_step=1)
+            from torch.utils.tensorboard.summary import hparams
+            for part in hparams({"my_rate": 0.1}, {"score": -1}):
+                writer._get_file_writer().add_summary(part)
     """
     run(source)
     (events,) = (tmp_path / "logs").iterdir()
-    assert b"my_loss" in events.read_bytes() and b"my_weights" in events.read_bytes()
+    assert all(name in events.read_bytes() for name in (b"my_loss", b"my_weights", b"my_rate"))

@@ -7,13 +7,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import tensorboardX
+
 from novatorch import Tensor
 from novatorch._core._nested import map_tensors
-
-try:
-    import tensorboardX
-except ImportError as error:
-    raise ImportError("utils.tensorboard needs tensorboardX: pip install tensorboardX") from error
 
 __all__ = ["SummaryWriter"]
 
