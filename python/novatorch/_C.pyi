@@ -307,7 +307,7 @@ class TensorBase:
     def char(self, *, memory_format: memory_format | None = None) -> Tensor:
         r"""The same as to(novatorch.int8)."""
     def cholesky(self, upper: _bool = False) -> Tensor:
-        r"""The lower L with L @ L.mT == input, or its transpose."""
+        r"""The lower L with L @ L.mH == input, or its transpose."""
     def cholesky_solve(self, input2: Tensor, upper: _bool = False) -> Tensor:
         r"""X with A @ X == input, where `input2` is cholesky(A)."""
     def chunk(self, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
@@ -1301,6 +1301,8 @@ def _check_alike(group: Any, tensors: Sequence[Tensor]) -> None:
     r"""Raises unless all ranks' match."""
 def _cholesky_ex(a: Tensor) -> tuple[Tensor, Tensor]:
     r"""L and the status."""
+def _coalesce(input: Tensor) -> Tensor:
+    r"""Sorted, with each position once."""
 def _compile_kernel(source: str, name: str) -> object:
     r"""A custom kernel's handle."""
 def _context_new(name: str, max_bytes: _int | None, device: Device, read_session: Any) -> object:
@@ -1349,6 +1351,12 @@ def _describe_device(device: Device) -> tuple[str, _int, _int, _int, _int, _int]
     r"""Name, major, minor, processors, total bytes and L2 bytes."""
 def _dlpack_device(input: Tensor) -> tuple[_int, _int]:
     r"""DLPack's device type and index."""
+def _draw_binomial(trials: Tensor, chances: Tensor, generator: Any = None) -> Tensor:
+    r"""How many of the trials succeed."""
+def _draw_gamma(shapes: Tensor, generator: Any = None) -> Tensor:
+    r"""A gamma draw of rate 1 for each shape."""
+def _draw_poisson(rates: Tensor, generator: Any = None) -> Tensor:
+    r"""A Poisson count for each rate."""
 def _dtypes() -> list[tuple[str, _int, _bool]]:
     r"""The name and size of each dtype, and whether it is a float."""
 def _dual_level_begin() -> _int:
@@ -1397,6 +1405,14 @@ def _grad_fn(input: Tensor) -> Any:
     r"""The address, the handle and the name of the node that made it, or None."""
 def _gradients(roots: Sequence[Tensor], gradients: Sequence[Tensor | None], inputs: Sequence[Tensor], retain_graph: _bool, create_graph: _bool) -> tuple[Tensor | None, ...]:
     r"""The gradient for each of `inputs`."""
+def _graph_begin(pool: Any) -> object:
+    r"""Starts a capture, and returns its graph."""
+def _graph_divide() -> None:
+    r"""Starts the graph's next part."""
+def _graph_end() -> None:
+    r"""Ends this thread's capture."""
+def _graph_replay(graph: Any, part: _int) -> None:
+    r"""Issues one part."""
 def _grid_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: _bool) -> Tensor:
     r"""The input at the points of the grid."""
 def _group_leave(group: Any) -> None:
@@ -1419,8 +1435,12 @@ def _int_mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     r"""The product of two int8 matrices, in int32."""
 def _irfft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
     r"""The irfft along one dimension, times `scale`."""
+def _is_capturing() -> _bool:
+    r"""Whether this thread captures a graph."""
 def _is_overridden(args: Any, kwargs: Any) -> _bool:
     r"""Whether a mode or one of the arguments takes over a call."""
+def _is_sparse(input: Tensor) -> _bool:
+    r"""Whether it has any sparse layout."""
 def _kernel_cache_clear() -> _int:
     r"""Empties the cache."""
 def _kernel_cache_export(folder: Any) -> _int:
@@ -1451,8 +1471,15 @@ def _matmul_kernels() -> list[str]:
     r"""The name of each kernel."""
 def _memory_info(device: Device) -> tuple[_int, _int]:
     r"""The free and the total bytes."""
+def _memory_pool_new() -> object:
+    r"""A private pool's handle."""
 def _memory_stats(device: Device) -> tuple[_int, ...]:
     r"""The members of nt_memory_stats, in order."""
+@overload
+def _meshgrid(tensors: Tensor | Sequence[Tensor], *, indexing: str | None = None) -> tuple[Tensor, ...]:
+    r"""Each vector, expanded to the grid of them all. 'xy' swaps the first two dimensions of 'ij'."""
+@overload
+def _meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]: ...
 def _move_storage(input: Tensor, target: Tensor) -> None:
     r"""Moves the storage of `input`, for all its views, to the memory of `target`."""
 def _mxfp8_linear(values: Tensor, scales: Tensor, weight_values: Tensor, weight_scales: Tensor, bias: Tensor | None, dtype: _dtype) -> Tensor:
@@ -1547,6 +1574,8 @@ def _set_flag(name: str, on: _bool) -> None:
     r"""Sets a process-wide switch."""
 def _set_grad_enabled(on: _bool) -> _bool:
     r"""Sets the mode and returns the old one."""
+def _set_memory_limit(device: Device, bytes: _int) -> None:
+    r"""Limits what is reserved there."""
 def _set_override_state(has_mode: _bool, skips_subclasses: _bool) -> None:
     r"""Tells what this thread's calls go to."""
 def _set_single_threaded(on: _bool) -> _bool:
@@ -1559,6 +1588,16 @@ def _solve(a: Tensor, b: Tensor) -> Tensor:
     r"""X with a @ X == b."""
 def _solve_triangular(a: Tensor, b: Tensor, upper: _bool, unit_diagonal: _bool) -> Tensor:
     r"""X with a @ X == b, for a triangle of a."""
+def _sparse_add(input: Tensor, other: Tensor) -> Tensor:
+    r"""The sum of two of one size and dtype."""
+def _sparse_assign_(input: Tensor, source: Tensor) -> Tensor:
+    r"""Takes the parts of `source`."""
+def _sparse_clear_(input: Tensor) -> Tensor:
+    r"""Drops all entries."""
+def _sparse_new(indices: Tensor, values: Tensor, size: _int | Sequence[_int], format: _int, starts: Tensor | None) -> Tensor:
+    r"""A sparse tensor over these parts, with no history."""
+def _sparse_parts(input: Tensor) -> tuple[Tensor, Tensor, _int, Tensor | None]:
+    r"""The indices, values, format and starts, with no history."""
 def _storage_bytes(input: Tensor) -> _int:
     r"""The size of the whole storage."""
 def _storage_id(input: Tensor) -> _int:
@@ -1589,6 +1628,8 @@ def _swap_flop_counter(counter: Any) -> Any:
     r"""Sets what gets the name and the flops of this thread's ops, and returns the old one."""
 def _swap_packer(packer: Any) -> Any:
     r"""Sets what this thread's saved tensors go through, and returns the old one."""
+def _swap_result_hook(hook: Any, runs_before: _bool) -> tuple[Any, _bool]:
+    r"""Sets what sees the results of this thread's ops, and returns the old setting."""
 def _swap_tensors(first: Any, second: Any) -> None:
     r"""Makes each of two objects stand for the other's tensor."""
 def _synchronize(device: Device) -> None:
@@ -1602,6 +1643,8 @@ def _tensordot(a: Tensor, b: Tensor, count: _int) -> Tensor:
 def _tensordot(a: Tensor, b: Tensor, a_dims: _int | Sequence[_int], b_dims: _int | Sequence[_int]) -> Tensor: ...
 def _to_bytes(input: Tensor) -> bytearray:
     r"""The values' bytes, in row-major order."""
+def _to_dense(input: Tensor) -> Tensor:
+    r"""The dense form, with a dense gradient."""
 def _to_dlpack(input: Tensor, versioned: _bool) -> Any:
     r"""A capsule that shares the memory."""
 def _transfer_done(transfer: Any) -> _bool:
@@ -1857,7 +1900,7 @@ def ceil(input: Tensor, *, out: Any = None) -> Tensor:
 def ceil_(input: Tensor) -> Tensor:
     r"""ceil(), in place."""
 def cholesky(input: Tensor, upper: _bool = False, *, out: Any = None) -> Tensor:
-    r"""The lower L with L @ L.mT == input, or its transpose."""
+    r"""The lower L with L @ L.mH == input, or its transpose."""
 def cholesky_solve(input: Tensor, input2: Tensor, upper: _bool = False, *, out: Any = None) -> Tensor:
     r"""X with A @ X == input, where `input2` is cholesky(A)."""
 def chunk(input: Tensor, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
@@ -2390,11 +2433,6 @@ def median(input: Tensor, *, out: Any = None) -> Tensor:
     r"""The middle value, or the lower of two: of them all, or along `dim` with its position."""
 @overload
 def median(input: Tensor, dim: _int, keepdim: _bool = False, *, out: Any = None) -> Ranked: ...
-@overload
-def meshgrid(tensors: Tensor | Sequence[Tensor], *, indexing: str | None = None) -> tuple[Tensor, ...]:
-    r"""Each vector, expanded to the grid of them all. 'xy' swaps the first two dimensions of 'ij'."""
-@overload
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]: ...
 @overload
 def min(input: Tensor, *, out: Any = None) -> Tensor:
     r"""The smallest of all values; of those along `dim`, with its position; or of each value and that of `other`."""
@@ -3145,7 +3183,6 @@ __all__ = [
     "maximum",
     "mean",
     "median",
-    "meshgrid",
     "min",
     "minimum",
     "mm",

@@ -186,8 +186,8 @@ def allow_in_graph(fn: Any) -> Any:
 
 
 def is_compiling() -> bool:
-    """False: Python code always runs, and is never traced."""
-    return False
+    """Whether this is inside compiled code. Libraries then skip checks that wait for the GPU."""
+    return bool(_open.codes)
 
 
 def reset() -> None:

@@ -36,6 +36,22 @@ def test_a_folder_left_by_an_older_release_does_not_hide_a_module(tmp_path):
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
+@pytest.mark.parametrize("mode", ["pointwise", "generic"])
+@pytest.mark.parametrize("length", [1, 2, 7, 12])
+def test_an_associative_scan_solves_a_recurrence(length, mode):
+    from novatorch._higher_order_ops.associative_scan import associative_scan
+
+    def combine(earlier, later):
+        return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+
+    decay, x = normal(novatorch, 2, 3, length)
+    states = [x[:, -1]]
+    for step in reversed(range(length - 1)):
+        states.insert(0, decay[:, step] * states[0] + x[:, step])
+    got = associative_scan(combine, (decay, x), -1, reverse=True, combine_mode=mode)[1]
+    assert_same(got, novatorch.stack(states, 1), 1e-5)
+
+
 def test_a_placeholder_can_be_mentioned_but_not_used():
     from novatorch.distributed.algorithms.join import Join
 

@@ -295,3 +295,13 @@ def test_a_whole_step_is_one_graph(name, device):
     recurring = [plan for plan in plans() if plan["runs"] >= 3]
     # On the CPU, Adam's count of steps is in the graph, and reading it cuts that.
     assert len(recurring) == (2 if (name, device) == ("AdamW", "cpu") else 1)
+
+
+def test_is_compiling_only_inside_compiled_code():
+    asks = nt.compiler.is_compiling
+    assert nt.compile(lambda: (asks(), nt.compiler.disable(asks)(), asks()))() == (
+        True,
+        False,
+        True,
+    )
+    assert not asks()

@@ -15,7 +15,7 @@ from typing import Any
 
 import novatorch
 from novatorch import compiler, distributed, jit
-from novatorch._compat import functorch, graph_names
+from novatorch._compat import functorch, graph_names, scan
 from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
@@ -123,7 +123,7 @@ TABLE: dict[str, Row] = {
         "suppress_errors": False,
     },
     "_dynamo.eval_frame": borrowed(compiler, "OptimizedModule"),
-    "_higher_order_ops.associative_scan": placeholders("associative_scan"),
+    "_higher_order_ops.associative_scan": borrowed(scan, "associative_scan"),
     "_inductor": borrowed(compiler, "cudagraph_mark_step_begin"),
     "_inductor.config": {
         "coordinate_descent_tuning": False,
