@@ -144,8 +144,14 @@ static void run_recorded(const nt_group *group) {
         nt_storage_settle(group->turn->storage, true, "a collective was awaited");
 }
 
+/* A graph that failed has left its error on the result, which repeats it if it is ever read. */
+static void forget_if_failed(nt_transfer *t) {
+    if (t->sent && t->result == t->received && t->received->storage->failure) let_go(t);
+}
+
 void nt_transfer_join(nt_transfer *transfer) {
     if (!transfer || nt_failed()) return;
+    forget_if_failed(transfer);
     nt_stream *current =
         transfer->stream ? nt_current_stream(nt_stream_device(transfer->stream)) : NULL;
     if (current != transfer->stream) {
@@ -200,6 +206,7 @@ void nt_group_progress(nt_group *group, bool wait) {
     if (wait) run_recorded(group);
     for (nt_transfer **link = &group->unfinished; *link && !is_recorded(group) && !nt_failed();) {
         nt_transfer *t = *link;
+        forget_if_failed(t);
         /* When a transfer ends is a matter of chance, which must not shape a graph. */
         if (t->sent && has_ended(t) && !nt_recording) finish(t);
         if (t->sent) link = &t->next;

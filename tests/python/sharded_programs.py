@@ -240,9 +240,14 @@ def mixed_precision():
     policy = MixedPrecisionPolicy(novatorch.bfloat16, novatorch.float32)
     model, seen = sharded(new_model(), mp_policy=policy), set()
     model.blocks[1].up.register_forward_hook(lambda up, x, y: seen.add((up.weight.dtype, y.dtype)))
-    assert_trains_as_one_process(model, tolerance=3e-2)
+    batches = novatorch.randint(WORDS, (size, 4))
+    copies = [new_model().bfloat16() for _ in batches]
+    for each, ids in (model, batches[rank]), *zip(copies, batches, strict=True):
+        each(ids, True).backward()
     assert seen == {(novatorch.bfloat16,) * 2}
-    assert model.head.bias.grad.dtype == novatorch.float32
+    for own, *others in zip(*(each.parameters() for each in (model, *copies)), strict=True):
+        if others[0].grad is not None:
+            assert_close(own.grad.full_tensor(), sum(p.grad.float() for p in others) / size)
 
     optimizer, scaler = adamw(model), novatorch.amp.GradScaler(device, init_scale=4)
     before = whole_state(model)

@@ -107,10 +107,11 @@ class Unit:
         with self._working():
             group: Any = self.reshard_after_forward if self._nearby else self.group
             sent, self._nearby = self._nearby or self._packed_shards(), []
-            self._gathering = []
+            gathering = []
             for bucket, own in sent:
                 rows = own.new_empty((self.group.size(), bucket.length))
-                self._gathering.append((bucket, rows, _C._all_gather(group, rows, own)))
+                gathering.append((bucket, rows, _C._all_gather(group, rows, own)))
+            self._gathering = gathering
 
     def _packed_shards(self) -> list[tuple[Bucket, Tensor]]:
         for parameter in self.parameters:
