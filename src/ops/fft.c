@@ -30,20 +30,42 @@ static bool has_small_factors(int64_t length) {
     return length == 1;
 }
 
-/* exp(sign * pi i k^2 / length) for the integers k, as a column. With `doubles`, twice that for
- * those that have a mirror image. */
-static nt_tensor *chirp(nt_tensor *k, int64_t length, double sign, bool doubles, nt_dtype dtype) {
-    nt_tensor *n = nt_integer(length),
-              *squares = nt_evaluate("k * k % (2 * n)", "k n", NT_LIST(k, n));
-    const nt_tensors operands = NT_LIST(k, n, squares, nt_number(sign * acos(-1) / (double)length),
-                                        nt_integer(1 + doubles));
-    const char *formulas[] = {"cos(s * step) * (k > 0 && 2 * k < n ? w : 1)",
-                              "sin(s * step) * (k > 0 && 2 * k < n ? w : 1)"};
-    nt_tensor *parts[2];
-    for (int i = 0; i < 2; i++)
-        parts[i] =
-            nt_evaluate_as(NT_FLOAT64, nt_real_dtype(dtype), formulas[i], "k n s step w", operands);
-    return nt_unsqueeze(nt_complex(parts[0], parts[1]), 1);
+/* exp(sign * pi i k^2 / length) for the first k, as [1, count, 1]. The angles are reduced exactly.
+ */
+static nt_tensor *chirp(const nt_fft_attrs *attrs, int64_t count, nt_options options) {
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *k = nt_arange(0, count, 1, (nt_options){NT_INT64, options.device});
+    const nt_dtype part = nt_real_dtype(options.dtype);
+    nt_tensor *angles =
+        nt_mul_(nt_cast(nt_evaluate("(k * k + n) % (2 * n) - n", "k n",
+                                    NT_LIST(k, nt_integer(attrs->length))),
+                        part),
+                nt_number((attrs->inverse ? 1 : -1) * acos(-1) / (double)attrs->length));
+    return nt_scope_end_keeping(
+        scope, nt_view(nt_complex(nt_cos(angles), nt_sin(angles)), NT_SHAPE(1, count, 1)));
+}
+
+/* The spectrum of the conjugate chirp at the lags from 1 - given to kept - 1. */
+static nt_tensor *filter_for(const nt_invocation *call, nt_tensor *turns, nt_fft_attrs longer) {
+    const nt_scope scope = nt_scope_begin();
+    const int64_t before = nt_max64(nt_size(call->in.items[0], ALONG) - 1, 0),
+                  kept = nt_size(call->out[0], ALONG);
+    nt_tensor *lags = nt_zeros(NT_SHAPE(1, longer.length, 1), nt_options_of(turns));
+    nt_copy_(nt_narrow(lags, ALONG, 0, kept), nt_narrow(turns, ALONG, 0, kept), false);
+    nt_copy_(nt_narrow(lags, ALONG, longer.length - before, before),
+             nt_flip(nt_narrow(turns, ALONG, 1, before), NT_INTS(ALONG)), false);
+    nt_neg_(nt_imag(lags));
+    return nt_scope_end_keeping(scope,
+                                run(call->name, lags, longer, longer.length, nt_dtype_of(turns)));
+}
+
+/* Ends the scope, keeping x times the first of `factors`, and with `mirrored` twice that for those
+ * of a spectrum of that length which have a mirror image. */
+static nt_tensor *keep_product(nt_scope scope, nt_tensor *x, nt_tensor *factors, int64_t mirrored) {
+    x = nt_mul(x, nt_narrow(factors, ALONG, 0, nt_size(x, ALONG)));
+    if (mirrored)
+        nt_mul_(nt_view_as_real(nt_slice(x, ALONG, 1, (mirrored + 1) / 2, 1)), nt_integer(2));
+    return nt_scope_end_keeping(scope, x);
 }
 
 /* Bluestein's algorithm: since 2jk = j^2 + k^2 - (j - k)^2, the transform is a convolution with a
@@ -51,26 +73,22 @@ static nt_tensor *chirp(nt_tensor *k, int64_t length, double sign, bool doubles,
 static void by_convolution(const nt_invocation *call) {
     const nt_fft_attrs *attrs = call->attrs;
     nt_tensor *x = call->in.items[0], *out = call->out[0];
-    const int64_t n = attrs->length, given = nt_size(x, ALONG), kept = nt_size(out, ALONG);
+    const int64_t given = nt_size(x, ALONG), kept = nt_size(out, ALONG),
+                  mirrored = attrs->doubles ? attrs->length : 0;
     const nt_dtype dtype = nt_complex_dtype(nt_real_dtype(nt_dtype_of(x)));
-    const double sign = attrs->inverse ? 1 : -1;
-    const nt_options integers = {NT_INT64, nt_device_of(x)};
     nt_fft_attrs longer = {.length = 1, .scale = 1};
     while (longer.length < given + kept) longer.length *= 2;
-    const int64_t size = longer.length;
-    nt_tensor *lags =
-        nt_evaluate("i < kept ? i : size - i", "i kept size",
-                    NT_LIST(nt_arange(0, size, 1, integers), nt_integer(kept), nt_integer(size)));
-    nt_tensor *filter =
-        run(call->name, nt_unsqueeze(chirp(lags, n, -sign, false, dtype), 0), longer, size, dtype);
-    x = nt_mul(x, chirp(nt_arange(0, given, 1, integers), n, sign, attrs->doubles && attrs->inverse,
-                        dtype));
-    x = nt_mul(run(call->name, x, longer, size, dtype), filter);
+    if (longer.length / 4 * 3 >= given + kept) longer.length = longer.length / 4 * 3;
+    nt_tensor *turns = chirp(attrs, nt_max64(given, kept), (nt_options){dtype, call->device});
+    const nt_scope scope = nt_scope_begin();
+    nt_tensor *filter = filter_for(call, turns, longer);
+    const nt_scope forward = nt_scope_begin();
+    x = keep_product(nt_scope_begin(), x, turns, attrs->inverse ? mirrored : 0);
+    x = keep_product(forward, run(call->name, x, longer, longer.length, dtype), filter, 0);
     longer.inverse = true;
-    longer.scale = attrs->scale / (double)size;
-    x = nt_mul(
-        run(call->name, x, longer, kept, dtype),
-        chirp(nt_arange(0, kept, 1, integers), n, sign, attrs->doubles && !attrs->inverse, dtype));
+    longer.scale = attrs->scale / (double)longer.length;
+    x = keep_product(scope, run(call->name, x, longer, kept, dtype), turns,
+                     attrs->inverse ? 0 : mirrored);
     nt_unwritten(nt_copy_(out, nt_is_complex(out) ? x : nt_real(x), false));
 }
 

@@ -106,11 +106,15 @@ def istft(
     invert = fft.ifft if return_complex else fft.irfft
     frames = invert(input.mT, n_fft, norm="ortho" if normalized else None) * window
     total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
-    places = novatorch.arange(total, device=input.device).unfold(0, n_fft, hop).flatten()
     kept = slice(start, total - start if length is None else start + length)
 
     def overlap(x: Tensor) -> Tensor:
-        return x.new_zeros((*x.shape[:-2], total)).index_add(-1, places, x.flatten(-2))[..., kept]
+        """Adds the same hop of every frame at a time."""
+        hops = x.split(hop, -1)
+        sums = x.new_zeros((*x.shape[:-2], count + len(hops) - 1, hop))
+        for i, part in enumerate(hops):
+            sums[..., i : i + count, : part.size(-1)].add_(part)
+        return sums.flatten(-2)[..., :total][..., kept]
 
     weights = overlap(window.square().expand(count, n_fft))
     if _C._all_samples(weights < 1e-11).any():
