@@ -161,6 +161,7 @@ if _typing.TYPE_CHECKING:
         vision,
     )
     from novatorch._core.rare import *
+    from novatorch.futures import Future
     from novatorch.serialization import load, save
     from novatorch.storage import TypedStorage, UntypedStorage, asarray, is_storage
 

@@ -13,6 +13,7 @@ def _from_fields_or_sequence(cls: Any, *fields: Any, **named: Any) -> Any:
 
 for _class in Extremes, Ranked, SignedLog:
     _class.__new__ = _from_fields_or_sequence  # type: ignore[method-assign]
+    _class.n_fields = len(_class._fields)  # type: ignore[attr-defined]
 
 cummax = cummin = kthvalue = max = median = min = mode = nanmedian = sort = topk = Ranked
 aminmax = Extremes

@@ -9,10 +9,10 @@ import novatorch
 from novatorch._compat import missing
 from novatorch._core._typed_tensors import PREFIXES
 
-_NAMESPACES = "__config__", "fft", "linalg", "serialization", "special", "storage"
+_NAMESPACES = "__config__", "fft", "futures", "linalg", "serialization", "special", "storage"
 _STORAGE_NAMES = ["Storage", "TypedStorage", "UntypedStorage", "asarray", "is_storage"]
 _STORAGE_NAMES += [f"{prefix}Storage" for prefix in PREFIXES.values()]
-_HOMES = {"load": "serialization", "save": "serialization"} | dict.fromkeys(
+_HOMES = {"Future": "futures", "load": "serialization", "save": "serialization"} | dict.fromkeys(
     _STORAGE_NAMES, "storage"
 )
 
