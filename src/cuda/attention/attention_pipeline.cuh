@@ -8,7 +8,7 @@
 #pragma once
 
 #include "cuda/attention/attention_hopper_args.h"
-#include "cuda/attention/attention_scores.cuh"
+#include "cuda/attention/attention_softmax.cuh"
 #include "cuda/device/tma_pipeline.cuh"
 
 constexpr int BOX = NT_ATTENTION_BOX, LINE_BYTES = 128, PANELS = DEPTH / BOX;

@@ -6,7 +6,7 @@
 // Defines: ROW_WARPS, STRIPS, SLICES, COLUMNS, STAGES.
 #pragma once
 
-#include "cuda/attention/attention_scores.cuh"
+#include "cuda/attention/attention_softmax.cuh"
 
 constexpr int THREADS = 32 * ROW_WARPS * SLICES, WARP_ROWS = 16 * STRIPS;
 constexpr int ROWS = ROW_WARPS * WARP_ROWS, SLICE = DEPTH / SLICES;
