@@ -6,24 +6,8 @@ from itertools import count
 from typing import Any
 
 import novatorch
-from novatorch import Tensor, digamma
+from novatorch import _C, Tensor, digamma
 from novatorch.distributions.utils import any_of
-
-
-def draw_gamma(shape: Tensor, generator: Any = None) -> Tensor:
-    """Marsaglia and Tsang, "A Simple Method for Generating Gamma Variables", for shape + 1."""
-    d = shape + 2 / 3
-
-    def uniform() -> Tensor:
-        return novatorch.empty_like(d).uniform_(generator=generator)
-
-    draws = novatorch.full_like(d, novatorch.nan)
-    while any_of(pending := draws.isnan() & d.isfinite()):
-        z = novatorch.empty_like(d).normal_(generator=generator)
-        v = (1 + z / (9 * d).sqrt()) ** 3
-        accepted = uniform().log() < z * z / 2 + d - d * v + d * v.log()
-        draws = novatorch.where(pending & accepted, d * v, draws)
-    return draws * (1 - uniform()) ** (1 / shape)
 
 
 def _slope(shape: Tensor, x: Tensor) -> Tensor:
@@ -46,9 +30,7 @@ class StandardGamma(novatorch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, shape: Tensor) -> Tensor:
-        draws = (
-            draw_gamma(shape.double()).to(shape.dtype).clamp(min=novatorch.finfo(shape.dtype).tiny)
-        )
+        draws = _C._draw_gamma(shape).clamp(min=novatorch.finfo(shape.dtype).tiny)
         ctx.save_for_backward(shape, draws)
         return draws
 

@@ -57,7 +57,7 @@ class Categorical(Distribution):
     def _possible_values(self) -> Tensor:
         return novatorch.arange(self._num_events, device=self.probs.device)
 
-    @property
+    @constraints.dependent_property(is_discrete=True)
     def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self._num_events - 1)
 

@@ -3,44 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import novatorch
-from novatorch import Tensor, xlogy
+from novatorch import _C, Tensor, xlogy
 from novatorch.distributions import constraints
-from novatorch.distributions._gamma_draws import draw_gamma
 from novatorch.distributions.bernoulli import Trials
 from novatorch.distributions.categorical import Categorical
 from novatorch.distributions.distribution import Distribution, Shape
-from novatorch.distributions.utils import any_of, broadcast_all, clamp_probs
+from novatorch.distributions.utils import broadcast_all, clamp_probs
 from novatorch.nn import functional as F
-
-
-def draw_binomial(trials: Tensor, chance: Tensor, generator: Any = None) -> Tensor:
-    """Counts uniform draws below `chance`, by drawing only their median and halving the rest."""
-    successes = novatorch.zeros_like(trials)
-    while any_of(left := trials > 0):
-        rank = trials // 2 + 1
-        lower = draw_gamma(rank, generator)
-        median = lower / (lower + draw_gamma((trials + 1 - rank).clamp(min=1), generator))
-        below = left & (median < chance)
-        successes += rank * below
-        trials = (trials - rank).where(below, rank - 1)
-        chance = ((chance - median) / (1 - median)).where(below, chance / median)
-    return successes
-
-
-def draw_poisson(time: Tensor, generator: Any = None) -> Tensor:
-    """Counts arrivals before `time`, by leaping over many until one leap passes it."""
-    arrivals, trials, chance = (novatorch.zeros_like(time) for _ in range(3))
-    while any_of(left := (time > 0) & time.isfinite()):
-        leap = time.floor() + 1
-        taken = draw_gamma(leap, generator)
-        passed = left & (taken >= time)
-        trials, chance = (leap - 1).where(passed, trials), (time / taken).where(passed, chance)
-        arrivals += leap * (left & ~passed)
-        time = (time - taken).clamp(min=0)
-    return arrivals + draw_binomial(trials, chance, generator)
 
 
 class Poisson(Distribution):
@@ -64,8 +35,7 @@ class Poisson(Distribution):
         return self.rate.floor()
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        rates = self.rate.detach().double().expand(self._extended_shape(sample_shape))
-        return draw_poisson(rates).to(self.rate.dtype)
+        return _C._draw_poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -89,7 +59,7 @@ class Binomial(Trials):
         self.total_count = counts.to(self.probs).expand(self.batch_shape)
         self._check("total_count", self.total_count, constraints.nonnegative_integer)
 
-    @property
+    @constraints.dependent_property(is_discrete=True)
     def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.total_count)
 
@@ -106,8 +76,8 @@ class Binomial(Trials):
         return self.mean * (1 - self.probs)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        trials = self.total_count.double().expand(self._extended_shape(sample_shape))
-        return draw_binomial(trials, self.probs.detach().double()).to(self.probs.dtype)
+        trials = self.total_count.detach().expand(self._extended_shape(sample_shape))
+        return _C._draw_binomial(trials, self.probs.detach())
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -157,8 +127,8 @@ class NegativeBinomial(Trials):
     @novatorch.no_grad()
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         """It is a Poisson count, at a rate that is drawn from a gamma distribution."""
-        rates = draw_gamma(self.total_count.double().expand(self._extended_shape(sample_shape)))
-        return draw_poisson(rates * self.logits.exp()).to(self.logits.dtype)
+        rates = _C._draw_gamma(self.total_count.detach().expand(self._extended_shape(sample_shape)))
+        return _C._draw_poisson(rates * self.logits.detach().exp())
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -182,7 +152,7 @@ class Multinomial(Distribution):
         self.total_count, self.probs, self.logits = total_count, classes.probs, classes.logits
         super().__init__(classes.batch_shape, self.probs.shape[-1:], validate_args)
 
-    @property
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> constraints.Constraint:
         return constraints.multinomial(self.total_count)
 
@@ -213,9 +183,18 @@ class Multinomial(Distribution):
         )
 
 
+class _PossibleChance(constraints.Constraint):
+    def check(self, value: Tensor) -> Tensor:
+        return (value > 0) & (value <= 1)
+
+    def __repr__(self) -> str:
+        return "positive, and at most 1"
+
+
 class Geometric(Trials):
     """How many trials fail before the first succeeds."""
 
+    arg_constraints = {**Trials.arg_constraints, "probs": _PossibleChance()}
     support = constraints.nonnegative_integer
 
     @property

@@ -76,7 +76,7 @@ class Pareto(TransformedDistribution):
         steps = [ExpTransform(), AffineTransform(0, self.scale)]
         super().__init__(Exponential(self.alpha, False), steps, validate_args)
 
-    @property
+    @constraints.dependent_property()
     def support(self) -> constraints.Constraint:
         return constraints.greater_than_eq(self.scale)
 

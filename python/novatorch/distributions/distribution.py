@@ -137,7 +137,7 @@ class Distribution:
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         """A sample with no gradient."""
         with novatorch.no_grad():
-            return self.rsample(sample_shape)
+            return self.rsample(sample_shape).detach()  # tangents pass through no_grad
 
     def sample_n(self, n: int) -> Tensor:
         """The old spelling of `sample((n,))`."""

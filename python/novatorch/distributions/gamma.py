@@ -41,6 +41,7 @@ class Gamma(Distribution):
         return draws / self.rate
 
     def log_prob(self, value: Tensor) -> Tensor:
+        value = value if isinstance(value, Tensor) else self.rate.new_tensor(value)
         self._validate_sample(value)
         a = self.concentration
         return a * self.rate.log() + xlogy(a - 1, value) - self.rate * value - lgamma(a)

@@ -177,7 +177,7 @@ class GeneralizedPareto(_LocationScale):
         loc, scale, self.concentration = broadcast_all(loc, scale, concentration)
         super().__init__(loc, scale, validate_args)
 
-    @property
+    @constraints.dependent_property()
     def support(self) -> constraints.Constraint:  # type: ignore[override]
         end = (self.loc - self.scale / self.concentration).where(self.concentration < 0, math.inf)
         return constraints.interval(self.loc, end)

@@ -52,7 +52,7 @@ class TransformedDistribution(Distribution):
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         with novatorch.no_grad():
-            return self._transform(self.base_dist.sample(sample_shape))
+            return self._transform(self.base_dist.sample(sample_shape)).detach()
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self._transform(self.base_dist.rsample(sample_shape))

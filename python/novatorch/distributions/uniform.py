@@ -23,7 +23,7 @@ class Uniform(Distribution):
         super().__init__(self.low.shape, (), validate_args)
         self._check("high - low", self.high - self.low, constraints.positive)
 
-    @property
+    @constraints.dependent_property()
     def support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high)
 
