@@ -35,6 +35,7 @@ def of_aliases(fw, x):
 PROGRAMS = {
     "views": through_views,
     "modes": without_gradients,
+    "strides": lambda fw, x: (x * 2).as_strided_((1, 3), (3, 1)),
     "aliases": of_aliases,
     "widening": lambda fw, x: x.half() * fw.full_like(x, 1e6),
     "complex": lambda fw, x: fw.view_as_real(fw.polar(x.abs(), x).mul_(2j).exp()),

@@ -45,7 +45,8 @@ static nt_tensor *as_strided(const argument *arguments) {
 
 /* Only a view of as many values can take the place of a tensor in the graph. */
 static nt_tensor *become(nt_tensor *x, nt_tensor *view) {
-    return view && !nt_requires_grad(view) ? set(x, view) : nt_become_view_(x, view);
+    return view && !nt_requires_grad(view) && !nt_has_tangent(x) ? set(x, view)
+                                                                 : nt_become_view_(x, view);
 }
 
 static nt_tensor *flip_along(const char *op, nt_tensor *x, int dim) {

@@ -32,6 +32,7 @@ bool nt_apply_batch(nt_mapped *b, const void *attrs, bool is_stacked) {
     call.out = b->out;
     call.results = nt_scope_alloc((size_t)call.out_count + 1, sizeof *call.results);
     for (int i = 0; i < call.out_count && !nt_failed(); i++) {
+        if (b->out[i] && is_stacked) return false;
         if (b->out[i] || b->call->results[i].dtype == NT_DTYPE_DEFAULT) continue;
         nt_layout *result = &call.results[i];
         *result = nt_batch_result(b, i);
@@ -45,14 +46,7 @@ bool nt_apply_batch(nt_mapped *b, const void *attrs, bool is_stacked) {
     return true;
 }
 
-static bool has_given_output(const nt_mapped *b) {
-    for (int i = 0; i < b->call->out_count; i++)
-        if (b->out[i]) return true;
-    return false;
-}
-
 bool nt_batch_rows(nt_mapped *b) {
-    if (has_given_output(b)) return false;
     for (int i = 0; i < b->call->in.count; i++)
         if (b->in[i]) b->in[i] = nt_contiguous(nt_stacked_samples(b, i));
     return nt_apply_batch(b, b->call->attrs, true);
@@ -67,9 +61,8 @@ static nt_tensor *packed(const nt_mapped *b, nt_tensor *all, const nt_tensor *sa
 
 bool nt_batch_leading(nt_mapped *b) {
     const nt_invocation *call = b->call;
-    nt_tensor **given = nt_scope_alloc((size_t)call->out_count + 1, sizeof(nt_tensor *));
-    for (int k = 0; given && k < call->out_count; k++)
-        if ((given[k] = b->out[k])) b->out[k] = packed(b, given[k], call->out[k]);
+    for (int k = 0; k < call->out_count; k++)
+        if (b->out[k]) b->out[k] = packed(b, b->out[k], call->out[k]);
     for (int i = 0; i < call->in.count; i++) {
         int k = 0;
         while (k < call->out_count && call->out[k] != call->in.items[i]) k++;
@@ -77,10 +70,7 @@ bool nt_batch_leading(nt_mapped *b) {
         b->in[i] =
             k < call->out_count ? b->out[k] : packed(b, nt_each_sample(b, i), call->in.items[i]);
     }
-    nt_apply_batch(b, call->attrs, false);
-    for (int k = 0; given && k < call->out_count; k++)
-        if (given[k] && given[k] != b->out[k]) nt_copy_(given[k], b->out[k], false);
-    return true;
+    return nt_apply_batch(b, call->attrs, false);
 }
 
 bool nt_batch_pointwise(nt_mapped *b) {

@@ -19,7 +19,8 @@ nt_tensor *nt_samples_side_by_side(const nt_mapped *b, int i);
 nt_tensor *nt_samples_from_channels(const nt_mapped *b, nt_tensor *x);
 
 /* Runs the op on `b->in` as the rule has left it, and with these attributes. With `is_stacked` the
- * samples are part of the first dimension of the results, and otherwise a new one. It is true. */
+ * samples are part of the first dimension of the results, and otherwise a new one. False if it
+ * cannot. */
 bool nt_apply_batch(nt_mapped *b, const void *attrs, bool is_stacked);
 
 #endif

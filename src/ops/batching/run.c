@@ -70,6 +70,26 @@ static nt_tensor *laid_out(const nt_mapped *b, int i) {
     return nt_copy_(nt_tensor_new(&wanted, b->call->device), result, false);
 }
 
+static nt_tensor **copy_of(nt_tensor *const *list, int count) {
+    nt_tensor **copy = nt_scope_alloc((size_t)count + 1, sizeof(nt_tensor *));
+    for (int i = 0; copy && i < count; i++) copy[i] = list[i];
+    return copy;
+}
+
+/* The rule gets its own lists, so it may decline at any point, and may replace a given output. */
+static bool run_by_rule(nt_mapped *b) {
+    nt_mapped own = *b;
+    own.in = copy_of(b->in, b->call->in.count);
+    own.out = copy_of(b->out, b->call->out_count);
+    if (nt_failed() || !b->call->op->batch || !b->call->op->batch(&own)) return false;
+    for (int i = 0; i < b->call->out_count; i++) {
+        if (!b->out[i]) b->out[i] = own.out[i];
+        else if (own.out[i] != b->out[i])
+            nt_copy_(b->out[i], nt_reshape(own.out[i], nt_shape(b->out[i])), false);
+    }
+    return true;
+}
+
 /* Leaves the new outputs in `results`, retained. */
 static void run_level(const nt_invocation *call, const nt_levels *levels, nt_tensor **results) {
     const nt_level level = levels->items[levels->count - 1];
@@ -90,7 +110,7 @@ static void run_level(const nt_invocation *call, const nt_levels *levels, nt_ten
     }
     if (nt_failed()) return;
     if (!has_work(&b)) make_results(&b);
-    else if (!call->op->batch || !call->op->batch(&b)) run_in_loop(&b);
+    else if (!run_by_rule(&b)) run_in_loop(&b);
     for (int i = 0; i < call->out_count && !nt_failed(); i++)
         if (is_new(call, i))
             results[i] = nt_retain(nt_unwritten(nt_hide_level(laid_out(&b, i), level)));
