@@ -193,6 +193,14 @@ def autocast_training():
     )
 
 
+def sparse_gradients():
+    table = nn.Embedding(size + 1, 2, sparse=True)
+    parallel = DistributedDataParallel(table)
+    for _ in range(2):
+        parallel(novatorch.tensor([rank])).sum().backward()
+    assert_close(table.weight.grad[:, 0], novatorch.tensor([2 / size] * size + [0]))
+
+
 def batch_norm():
     novatorch.manual_seed(0)
     alone = (

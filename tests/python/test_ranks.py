@@ -18,6 +18,7 @@ ALL = [
     "training",
     "compiled_training",
     "autocast_training",
+    "sparse_gradients",
     "batch_norm",
     "different_models",
     "subgroups",

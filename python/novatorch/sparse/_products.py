@@ -10,7 +10,7 @@ from novatorch import _C, Tensor
 from novatorch._core._precision import widened
 from novatorch.autograd import Function
 from novatorch.sparse import _entries
-from novatorch.sparse._entries import CSR, Entries, is_sparse
+from novatorch.sparse._entries import COALESCED, COO, CSC, CSR, Entries, is_sparse
 from novatorch.sparse._layouts import like, transposed
 
 # The rows that one step gathers have at most this many values, whatever the number of entries.
@@ -22,19 +22,39 @@ def _steps(count: int, dense: Tensor) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, count, step))
 
 
+def _by_bags(values: Tensor, dense: Tensor, rows: Tensor, columns: Tensor, height: int) -> Tensor:
+    """With the entries in the order of their rows, each row of the result is a weighted bag."""
+    lines = novatorch.arange(height, device=rows.device)
+    lines.index_select(0, rows[-1:])  # this fails if the last row lies outside the matrix
+    return _C._embedding_bag(
+        columns, dense, novatorch.searchsorted(rows, lines), "sum", values, False, None
+    )
+
+
 class _Spread(Function):
-    """result[rows[k]] += values[k] * dense[columns[k]]"""
+    """result[rows[k]] += values[k] * dense[columns[k]]. `format` tells which of them ascend."""
 
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, dense: Tensor, rows: Tensor, columns: Tensor, height: int
+        ctx: Any,
+        values: Tensor,
+        dense: Tensor,
+        rows: Tensor,
+        columns: Tensor,
+        height: int,
+        format: int,
     ) -> Tensor:
         ctx.save_for_backward(values, dense, rows, columns)
-        weights, dense = widened(values)[:, None], dense.contiguous()
-        result = dense.new_zeros(height, dense.size(1), dtype=weights.dtype)
+        ctx.format = format
+        if values.is_floating_point() and len(values):
+            if format not in (COALESCED, CSR):
+                rows, order = rows.sort(stable=True)
+                values, columns = values[order], columns[order]
+            return _by_bags(values, dense, rows, columns, height)
+        result = dense.new_zeros(height, dense.size(1))
         for part in _steps(len(values), dense):
-            result.index_add_(0, rows[part], dense.index_select(0, columns[part]) * weights[part])
-        return result.to(values.dtype)
+            result.index_add_(0, rows[part], dense[columns[part]] * values[part, None])
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
@@ -43,8 +63,9 @@ class _Spread(Function):
         if ctx.needs_input_grad[0]:
             of_values = _Sample.apply(gradient, dense.conj(), rows, columns)
         if ctx.needs_input_grad[1]:
-            of_dense = _Spread.apply(values.conj(), gradient, columns, rows, len(dense))
-        return of_values, of_dense, None, None, None
+            format = CSR if ctx.format == CSC else COO
+            of_dense = _Spread.apply(values.conj(), gradient, columns, rows, len(dense), format)
+        return of_values, of_dense, None, None, None, None
 
 
 class _Sample(Function):
@@ -66,9 +87,9 @@ class _Sample(Function):
         left, right, rows, columns = ctx.saved_tensors
         of_left = of_right = None
         if ctx.needs_input_grad[0]:
-            of_left = _Spread.apply(gradient, right.conj(), rows, columns, len(left))
+            of_left = _Spread.apply(gradient, right.conj(), rows, columns, len(left), COO)
         if ctx.needs_input_grad[1]:
-            of_right = _Spread.apply(gradient, left.conj(), columns, rows, len(right))
+            of_right = _Spread.apply(gradient, left.conj(), columns, rows, len(right), COO)
         return of_left, of_right, None, None
 
 
@@ -86,7 +107,7 @@ def _operands(op: str, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _times_dense(a: Entries, dense: Tensor) -> Tensor:
-    result: Tensor = _Spread.apply(a.values, dense, a.indices[0], a.indices[1], a.shape[0])
+    result: Tensor = _Spread.apply(a.values, dense, *a.indices, a.shape[0], a.format)
     return result
 
 
