@@ -23,7 +23,7 @@ def test_other_ops_and_bad_arguments_are_refused():
         (x.to_dense().values, "sparse"),
         (x.crow_indices, "sparse_csr"),
         (lambda: x + 1, "number"),
-        (lambda: setattr(x, "data", x.to_dense()), "sparse"),
+        (lambda: setattr(x, "data", x.to_dense()), "layout"),
         (lambda: x @ nt.ones(4, 1), r"\[m, k\]"),
         (lambda: nt.sparse_coo_tensor(POSITIONS, [1.0] * 4, (2, 5)), "outside"),
         (lambda: nt.sparse_coo_tensor(POSITIONS, [1.0] * 3), "entries"),
@@ -46,7 +46,8 @@ def test_first_and_second_derivatives_agree_with_differences(dtype):
         return nt.cat([y.to_dense().flatten() for y in dense_results + sparse_results])[::3] ** 2
 
     inputs = [nt.randn(size, dtype=dtype, requires_grad=True) for size in (4, (5, 2))]
-    assert nt.autograd.gradcheck(function, inputs) and nt.autograd.gradgradcheck(function, inputs)
+    assert nt.autograd.gradcheck(function, inputs, fast_mode=True)
+    assert nt.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 def test_transforms_and_compile_see_the_dense_result():

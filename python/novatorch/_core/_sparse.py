@@ -10,11 +10,13 @@ from typing import Any
 from novatorch import _C
 
 __all__ = [
+    "dsmm",
     "smm",
     "sparse_compressed_tensor",
     "sparse_coo_tensor",
     "sparse_csc_tensor",
     "sparse_csr_tensor",
+    "spmm",
 ]
 
 
@@ -53,4 +55,5 @@ sparse_csc_tensor = entry(
 sparse_compressed_tensor = entry(
     "_layouts", "sparse_compressed_tensor", "A CSR or CSC matrix, as `layout` says."
 )
+spmm = dsmm = entry("_products", "mm", "The older name of sparse.mm.")
 smm = entry("_products", "smm", "The product of a sparse and a dense matrix, as a sparse one.")

@@ -107,6 +107,15 @@ def sparse_coo_tensor(
     return _finish("sparse_coo_tensor", entries, check_invariants, requires_grad, pin_memory)
 
 
+def from_older_arguments(arguments: Sequence[Any], dtype: _types.dtype, device: Any) -> Tensor:
+    """Sizes alone, or indices, values and perhaps a size, as `sparse.FloatTensor` takes them."""
+    if not arguments or not isinstance(arguments[0], Tensor):
+        arguments = (
+            arguments[0] if arguments and isinstance(arguments[0], tuple) else arguments or (0,),
+        )
+    return sparse_coo_tensor(*arguments, dtype=dtype, device=device)
+
+
 def _format_of(layout: _types.layout) -> int:
     if layout not in _FORMATS:
         raise NotImplementedError(f"got the layout {layout}; use sparse_csr or sparse_csc")

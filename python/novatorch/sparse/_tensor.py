@@ -275,6 +275,9 @@ _OPS: dict[str, Op] = {
     "mul_": _mul_,
     "copy_": _copy_,
     "zero_": lambda input: _assign(input, _zeros_like(input)),
+    "new": lambda input, *arguments: _layouts.from_older_arguments(
+        arguments, input.dtype, input.device
+    ),
     "zeros_like": _zeros_like,
     "empty_like": _zeros_like,
     "mv": _products.matmul,

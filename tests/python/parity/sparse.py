@@ -78,6 +78,13 @@ def lookups(fw, table, ids):
     return shown(fw, [fw.autograd.grad(y, table, retain_graph=True) for y in losses])
 
 
+def older_names(fw, x, dense):
+    indices, values = x._indices().cpu(), x._values().cpu()
+    made = fw.sparse.FloatTensor(indices, values.float(), x.shape), fw.sparse.LongTensor(2, 3)
+    checks = isinstance(made[0], fw.sparse.FloatTensor), made[0].type()
+    return made, checks, x.new(x._indices(), x._values() * 2, x.size()), fw.spmm(x, dense)
+
+
 def segments(fw, x, offsets):
     offsets = offsets.contiguous()
     rows = fw._convert_indices_from_csr_to_coo(offsets, offsets.new_zeros(5))
@@ -136,6 +143,7 @@ CASES = {
         ),
         given([2, 0, 2], "int64"),
     ),
+    "older-names": values_only(older_names, (4, 2)),
     "leaf": case(leaf, (4, 2)),
     "lookups": Case(
         lookups, (5, 3), given([[0, 1, 4, 4], [2, 1, 0, 3]], "int64"), skip="empty 0-d"
