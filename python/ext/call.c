@@ -121,16 +121,20 @@ static int position_of(const signature *wanted, parameter_kind kind) {
     return -1;
 }
 
-/* A factory works in the dtype and on the device of `out`. */
+/* A `dtype` must be that of `out`, and a factory works in the dtype and on the device of `out`. */
 static void follow_out(const signature *wanted, bound_call *bound) {
     const int dtype_at = position_of(wanted, TAKES_DTYPE),
               device_at = position_of(wanted, TAKES_DEVICE);
-    if (!is_tensor(bound->out) || dtype_at < 0 || device_at < 0) return;
+    if (!is_tensor(bound->out) || dtype_at < 0) return;
     const nt_options options = nt_options_of(tensor_of(bound->out));
-    argument *dtype = &bound->arguments[dtype_at], *device = &bound->arguments[device_at];
-    if (dtype->given && dtype->dtype != options.dtype)
+    argument *dtype = &bound->arguments[dtype_at];
+    /* The norm of complex numbers is real. */
+    if (dtype->given && dtype->dtype != options.dtype &&
+        (device_at >= 0 || !nt_dtype_is_complex(dtype->dtype)))
         nt_fail(NT_ERROR_DTYPE, "%s: got dtype %s, but `out` is %s", wanted->name,
                 nt_dtype_name(dtype->dtype), nt_dtype_name(options.dtype));
+    if (device_at < 0) return;
+    argument *device = &bound->arguments[device_at];
     *dtype = (argument){.dtype = options.dtype, .given = true};
     if (!device->given) *device = (argument){.device = options.device, .given = true};
 }

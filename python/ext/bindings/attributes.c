@@ -135,10 +135,17 @@ BINDING(METHOD, "copy_(Tensor input, Operand other, bool non_blocking=False) -> 
         "Takes the values of `other`, broadcast and converted, from any device.",
         nt_copy_(TENSOR(0), TENSOR(1), BOOL(2)))
 
+/* A view of each place in x's memory once, through which an expanded tensor can be filled. */
+static nt_tensor *without_repeats(nt_tensor *x) {
+    for (int d = 0; d < nt_ndim(x) && !nt_requires_grad(x); d++)
+        if (nt_stride(x, d) == 0 && nt_size(x, d) > 1) x = nt_narrow(x, d, 0, 1);
+    return x;
+}
+
 BINDING(FUNCTION | METHOD, "fill_(Tensor input, Operand value) -> Tensor", "Sets every value.",
-        nt_fill_with_(TENSOR(0), TENSOR(1)))
+        nt_fill_with_(without_repeats(TENSOR(0)), TENSOR(1)) ? TENSOR(0) : NULL)
 BINDING(FUNCTION | METHOD, "zero_(Tensor input) -> Tensor", "Sets every value to zero.",
-        nt_fill_(TENSOR(0), 0))
+        nt_fill_(without_repeats(TENSOR(0)), 0) ? TENSOR(0) : NULL)
 
 #define CAST_BINDING(name, dtype_name, dtype)                                              \
     BINDING(METHOD, name "(Tensor input, *, memory_format? memory_format=None) -> Tensor", \

@@ -136,7 +136,8 @@ nt_tensor *nt_quantile(nt_tensor *x, nt_tensor *q, int64_t dim, bool keepdim,
                 nt_to(nt_frac(ranks), wide, NT_PRESERVE_FORMAT, false));
     nt_tensor *y = nt_evaluate_as(wide.dtype, nt_dtype_of(x),
                                   "a == b && isinf(a) ? a : lerp(a, b, w)", "a b w", operands);
-    y = nt_masked_fill(y, nt_isnan(nt_narrow(sorted, -1, -1, 1)), nt_number((double)NAN));
+    nt_tensor *last = nt_narrow(sorted, -1, -1, 1); /* NaN, if any value is */
+    y = nt_where(nt_isnan(last), last, y);
     y = nt_movedim(y, -1, 0);
     if (keepdim && nt_ndim(x) > 0)
         y = nt_unsqueeze(y, nt_dim_index("quantile", dim, nt_ndim(x)) + 1);

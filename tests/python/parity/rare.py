@@ -211,7 +211,17 @@ def kept_layouts(fw, x):
     return [(y, y.stride()) for y in (*shuffled, *dropped)]
 
 
+def filled_repeats(fw, x):
+    return x.detach().clone().expand(2, *x.shape).fill_(3), x.detach().clone().expand(
+        2, *x.shape
+    ).zero_()
+
+
 CASES = {
+    "filled-repeats": Case(filled_repeats, SHAPE),
+    "quantile-of-nan": Case(
+        lambda fw, x: x.quantile(0.5, 1), given([[1, math.nan, 2], [4, 3, 9]]), skip="bfloat16"
+    ),
     "kept-layouts": Case(kept_layouts, (2, 8, 4, 6), skip="empty int64"),
     "return_types": Case(return_types, distinct(SHAPE), skip="empty"),
     "static-keys": Case(
