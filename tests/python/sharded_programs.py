@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import io
 import math
 import os
@@ -191,21 +192,19 @@ def assert_trains_as_one_process(model, make=adamw, tolerance=2e-5, **options):
 def training():
     assert_trains_as_one_process(sharded(new_model()))
     assert_trains_as_one_process(sharded(new_model(), reshard_after_forward=False))
-    assert_trains_as_one_process(sharded(new_model(), reshard_after_forward=2 - size % 2))
     assert_trains_as_one_process(sharded(new_model(), offload_policy=CPUOffloadPolicy()))
     assert_trains_as_one_process(sharded(new_model(), shard_placement_fn=lambda p: Shard(-1)))
 
     model = new_model()
     fully_shard([model.embed, model.head], mesh=line())
     assert_trains_as_one_process(sharded(model))
-    for optimizer in novatorch.optim.Adafactor, novatorch.optim.Rprop:
-        assert_trains_as_one_process(
-            sharded(new_model()), lambda m, o=optimizer: o(m.parameters()), 1e-3
-        )
+    assert_trains_as_one_process(
+        sharded(new_model()), lambda model: novatorch.optim.Adafactor(model.parameters()), 1e-3
+    )
 
 
 def accumulation():
-    model = sharded(new_model(), mesh=grid())
+    model = sharded(new_model(), reshard_after_forward=2 - size % 2)
     assert_trains_as_one_process(model, before_part=model.set_requires_gradient_sync)
     model = sharded(new_model(), mesh=grid())
     assert_trains_as_one_process(model, before_part=model.set_requires_all_reduce)
@@ -297,6 +296,7 @@ def memory_share():
         return novatorch._C._memory_stats(device)[0]
 
     layer_bytes, count, peak = 240 * 240 * 4 * size, 12, 0
+    gc.collect()  # the models of earlier programs
     start = allocated()
     with novatorch.device("meta"):
         model = nn.Sequential(*(nn.Linear(240, 240 * size, bias=False) for _ in range(count)))

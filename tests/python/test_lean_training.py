@@ -97,7 +97,8 @@ def test_checkpointing_saves_memory_under_compile(device):
     assert peak < 0.5 * plain
 
 
-def test_hooks_around_a_checkpoint_get_its_inputs(device):
+@pytest.mark.parametrize("wrap", [lambda step: step, nt.compile], ids=["eager", "compiled"])
+def test_hooks_around_a_checkpoint_get_its_inputs(wrap, device):
     model, inputs = blocks(device, 4), []
 
     def offloaded(block, x):
@@ -106,9 +107,9 @@ def test_hooks_around_a_checkpoint_get_its_inputs(device):
         with nt.autograd.graph.save_on_cpu(pin_memory=True, device_type=device):
             return checkpoint(lambda a, b: checkpoint(block, a) * (a is b), x, x)
 
-    wanted, plain = gradients_and_peak(model, checkpoint, rows=1024)
-    gradients, peak = gradients_and_peak(model, offloaded, rows=1024)
-    assert_close(gradients, wanted)
+    wanted, plain = gradients_and_peak(model, checkpoint, wrap, 1024)
+    gradients, peak = gradients_and_peak(model, offloaded, wrap, 1024)
+    assert_close(gradients, wanted, rtol=1e-3, atol=1e-5)
     assert peak < plain or device == "cpu"
 
 

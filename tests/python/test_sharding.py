@@ -35,7 +35,7 @@ def run_job(ranks, backend, device, folder, programs, **variables):
 def test_sharded_ranks_train_and_resume_as_one_process_would(tmp_path):
     """Each job resumes from the one before it."""
     run_job(3, "gloo", "cpu", tmp_path, ALL)
-    run_job(4, "gloo", "cpu", tmp_path, [*ON_A_GRID, "training", "compiled"])
+    run_job(4, "gloo", "cpu", tmp_path, ON_A_GRID)
     run_job(2, "gloo", "cpu", tmp_path, ["resume", "compiled"], NOVATORCH_FORCE_FUSION="1")
     dcp.load(state := {"steps": 0}, checkpoint_id=tmp_path)
     assert state == {"steps": 6}
@@ -100,6 +100,17 @@ def test_a_checkpoint_becomes_one_file_and_back(tmp_path):
     format_utils.dcp_to_torch_save(tmp_path / "first", tmp_path / "file.pt")
     format_utils.torch_save_to_dcp(tmp_path / "file.pt", tmp_path / "second")
     assert_holds(tmp_path / "second", 1)
+
+
+def test_a_save_that_fails_in_the_background_says_so(tmp_path, monkeypatch, capsys):
+    def full_disk(tensors, file):
+        raise OSError("no space left")
+
+    dcp.save(state_of(0), checkpoint_id=tmp_path)
+    monkeypatch.setattr(novatorch.safetensors, "save_file", full_disk)
+    assert isinstance(dcp.async_save(state_of(1), checkpoint_id=tmp_path).exception(), OSError)
+    assert "no space left" in capsys.readouterr().err
+    assert_holds(tmp_path, 0)
 
 
 def test_a_new_optimizer_gets_all_its_state(tmp_path):

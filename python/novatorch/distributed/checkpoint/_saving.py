@@ -9,6 +9,7 @@ import io
 import math
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -207,9 +208,11 @@ class _Save:
                 wait_until(lambda: not self._missing_ranks())
                 self.commit()
             wait_until(self._is_committed)
-        except Exception:
+        except Exception as error:
             with contextlib.suppress(OSError):
                 failure.touch()
+            # The program may never ask the future.
+            print(f"novatorch: async_save to {self.folder} failed: {error!r}", file=sys.stderr)
             raise
         return self.metadata
 
