@@ -57,6 +57,26 @@ def test_the_fusions_of_compiled_calls():
     run_tests(*sorted(TESTS.glob("test_compile*.py")), "-k", cases)
 
 
+def test_sorting_counting_and_recurrences(torch):
+    cases = "(several_tiles and float32) or (not_zero and shape3) or carries or False-LSTM"
+    run_tests(TESTS / "test_ordering.py", TESTS / "test_recurrent.py", "-k", cases)
+
+
+def test_a_factorisation_on_the_host_is_announced_once():
+    program = """if True:
+        import warnings, novatorch
+        a = (novatorch.eye(300) * 2).cuda()
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            for _ in range(2):
+                factors = novatorch.linalg.lu_factor(a).LU
+        print(factors.device, factors.cpu().sum().item(), *(w.message for w in seen))
+    """
+    output = output_of("-c", program)
+    assert output.startswith("cuda:0 600.0")
+    assert output.count("cuSOLVER") == 1
+
+
 def test_mishaps():
     run_tests(TESTS / "test_mishaps.py", "-k", "on_a_gpu")
 
