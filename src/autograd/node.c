@@ -26,6 +26,8 @@ void nt_release_saved(nt_node *node) {
         slot->packed = NULL;
         if (packed && slot->release) slot->release(packed);
         drop_edge(&slot->history);
+        free(slot->levels);
+        slot->levels = NULL;
     }
 }
 
@@ -101,6 +103,8 @@ static void pack(nt_saved *slot, nt_tensor *values) {
     /* What the hook itself computes is not packed in turn. */
     const nt_saving_hooks hooks = nt_set_saving_hooks((nt_saving_hooks){0});
     const uint64_t version = nt_version(values);
+    if (nt_newest_level(values).id && (slot->levels = nt_allocate(1, sizeof *slot->levels)))
+        nt_add_levels(slot->levels, values);
     slot->packed = values ? hooks.pack(hooks.context, values) : NULL;
     if (nt_version(values) != version)
         nt_fail(NT_ERROR_RUNTIME,
@@ -179,6 +183,7 @@ static nt_tensor *standing_for(nt_tensor *leaf, nt_tensor *values) {
 
 nt_tensor *nt_saved_tensor(nt_node *node, const nt_saved *slot) {
     nt_tensor *values = slot->packed ? slot->unpack(slot->packed) : slot->values;
+    if (values && slot->levels) values = nt_mapped_as(values, slot->levels);
     if (!values) return NULL;
     if (!slot->packed && values->version->count != slot->version)
         return nt_fail(NT_ERROR_RUNTIME,

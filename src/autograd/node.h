@@ -4,6 +4,7 @@
 #define NT_AUTOGRAD_NODE_H
 
 #include "dispatch/apply.h"
+#include "ops/batching/levels.h"
 #include "tensor/stream.h"
 
 typedef struct {
@@ -12,8 +13,9 @@ typedef struct {
     void *packed; /* in place of `values`, under saving hooks */
     nt_tensor *(*unpack)(void *packed);
     void (*release)(void *packed);
-    nt_edge history; /* of the tensor then, unless it is an output of this node */
-    int own_output;  /* that output, or -1 */
+    nt_levels *levels; /* of vmap, in which a packed tensor was mapped; NULL for none */
+    nt_edge history;   /* of the tensor then, unless it is an output of this node */
+    int own_output;    /* that output, or -1 */
 } nt_saved;
 
 /* A link in a list of hooks. A removed one stays linked, and does nothing. */

@@ -27,6 +27,7 @@ static void swap_memory(nt_storage *a, nt_storage *b) {
     SWAP(nt_block *, block);
     SWAP(releaser *, release);
     SWAP(void *, owner);
+    SWAP(nt_samples *, samples);
 }
 
 void nt_move_storage(nt_tensor *x, nt_tensor *target) {

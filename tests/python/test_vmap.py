@@ -259,3 +259,23 @@ def test_mapped_and_dual_tensors_can_be_printed():
         "Mapped(size=(), samples=tensor([1., 1.]))",
         "tensor([1.], tangent=tensor([0.]))",
     ]
+
+
+def test_checkpoint_may_recompute_inside_and_around_a_map(device):
+    w, x = normal(nt, 3, 3, device=device).requires_grad_(), normal(nt, 2, 4, 3, device=device)
+
+    def layer(x):
+        return (x @ w).tanh().sin()
+
+    def recomputed(function):
+        return lambda x: nt.utils.checkpoint.checkpoint(function, x, use_reentrant=False)
+
+    wanted = nt.autograd.grad(layer(x).sum(), w)
+    for mapped in recomputed(nt.vmap(nt.vmap(layer))), nt.vmap(recomputed(nt.vmap(layer))):
+        assert_same(nt.autograd.grad(mapped(x).sum(), w), wanted)
+
+
+def test_a_mapped_tensor_can_grow(device):
+    x = normal(nt, 3, 2, device=device)
+    grown = nt.vmap(lambda row: row.clone().resize_(40).index_fill_(0, nt.arange(2, 40), 7))(x)
+    assert grown[:, :2].equal(x) and grown[:, 2:].unique().tolist() == [7]

@@ -198,6 +198,27 @@ nt_tensor *nt_all_samples(nt_tensor *x) {
     return nt_scope_end_keeping(scope, x);
 }
 
+static int oldest_first(const void *a, const void *b) {
+    const uint64_t left = ((const nt_level *)a)->id, right = ((const nt_level *)b)->id;
+    return (left > right) - (left < right);
+}
+
+nt_tensor *nt_mapped_as(nt_tensor *x, const nt_levels *levels) {
+    nt_levels now = {0}, then = *levels;
+    nt_add_levels(&now, x);
+    qsort(now.items, (size_t)now.count, sizeof(nt_level), oldest_first);
+    qsort(then.items, (size_t)then.count, sizeof(nt_level), oldest_first);
+    for (int i = 0; i < then.count; i++) {
+        if (now.count != then.count || now.items[i].size != then.items[i].size)
+            return nt_fail(NT_ERROR_RUNTIME,
+                           "backward: a tensor that was saved under vmap came back with other "
+                           "samples; if checkpoint recomputed random draws, put it around vmap");
+        if (now.items[i].id != then.items[i].id)
+            x = nt_hide_level(nt_expose_level(x, now.items[i]), then.items[i]);
+    }
+    return x;
+}
+
 /* ---- New mapped tensors ---- */
 
 static nt_tensor *empty_mapped(nt_layout layout, nt_device device, const nt_levels *levels) {

@@ -20,6 +20,8 @@ void nt_add_levels(nt_levels *levels, const nt_tensor *x);
 /* x with the level's samples along a new first dimension, and the reverse. Both have gradients. */
 nt_tensor *nt_expose_level(nt_tensor *x, nt_level level);
 nt_tensor *nt_hide_level(nt_tensor *x, nt_level level);
+/* x, which was computed again and so may be mapped in newer levels, in its original ones. */
+nt_tensor *nt_mapped_as(nt_tensor *x, const nt_levels *levels);
 /* Gives each sample of these levels its own copy of x's storage, for all its views at once. */
 bool nt_map_storage(const char *op, nt_tensor *x, const nt_levels *levels, bool keeps_values);
 
