@@ -176,8 +176,18 @@ static void visit_each(const mapping *map, const nt_cursor *cursor, nt_tile valu
     }
 }
 
+/* Whether a run along which no index changes is a sum of two contiguous rows of float32. */
+static bool adds_rows(const mapping *map) {
+    return map->attrs->combine == NT_COMBINE_ADD && map->array->dtype == NT_FLOAT32 &&
+           map->loop.strides[ARRAY][0] == 1 && map->loop.strides[VALUES][0] == 1;
+}
+
+static void add_row(float *restrict sums, const float *restrict values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) sums[i] += values[i];
+}
+
 /* For a run along which no index changes. */
-static void copy_run(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
+static void visit_run(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
     const nt_dtype dtype = map->array->dtype;
     int64_t offset = 0, zero = 0;
     find_offsets(map, cursor, 1, &offset);
@@ -188,8 +198,10 @@ static void copy_run(const mapping *map, const nt_cursor *cursor, nt_tile values
     }
     const nt_tile picked = {nt_element(map->array->data, dtype, offset), 0,
                             map->loop.strides[ARRAY][0]};
-    nt_copy_tile(map->writes ? picked : values, map->writes ? values : picked, 1, count,
-                 nt_dtype_size(dtype));
+    if (combines(map)) add_row(picked.data, values.data, count);
+    else
+        nt_copy_tile(map->writes ? picked : values, map->writes ? values : picked, 1, count,
+                     nt_dtype_size(dtype));
 }
 
 /* Rows picked at random miss the cache, and the processor cannot guess the next. */
@@ -203,7 +215,7 @@ static void prefetch_run(const mapping *map, const nt_cursor *cursor, int64_t by
 }
 
 static void visit(const mapping *map, int64_t begin, int64_t end) {
-    bool whole_runs = !combines(map);
+    bool whole_runs = !combines(map) || adds_rows(map);
     for (int k = 0; k < map->attrs->index_count; k++)
         whole_runs = whole_runs && map->loop.strides[FIRST_INDEX + k][0] == 0;
     const int64_t length = map->loop.shape[0];
@@ -223,7 +235,7 @@ static void visit(const mapping *map, int64_t begin, int64_t end) {
         const nt_tile values = {
             nt_element(map->values->data, map->values->dtype, cursor.offsets[VALUES]), 0,
             map->loop.strides[VALUES][0]};
-        if (whole_runs) copy_run(map, &cursor, values, count);
+        if (whole_runs) visit_run(map, &cursor, values, count);
         else visit_each(map, &cursor, values, count);
         nt_cursor_advance(&cursor, count);
         begin += count;
