@@ -75,10 +75,11 @@ static nt_tensor *direction_of(nt_tensor *x, nt_ints shape, int dim, double eps)
 }
 
 nt_tensor *nt_cosine_similarity(nt_tensor *a, nt_tensor *b, int64_t dim, double eps) {
-    if (!nt_inputs_ok("cosine_similarity", a, b)) return NULL;
+    const char *op = "cosine_similarity";
+    if (!nt_inputs_ok(op, a, b) || !nt_check_real(op, a) || !nt_check_real(op, b)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const nt_ints shape = nt_broadcast_shape(NT_LIST(a, b));
-    const int along = nt_dim_index("cosine_similarity", dim, shape.count);
+    const int along = nt_dim_index(op, dim, shape.count);
     nt_tensor *products =
         nt_mul(direction_of(a, shape, along, eps), direction_of(b, shape, along, eps));
     nt_tensor *cosines = nt_sum(products, NT_INTS(along), false, NT_DTYPE_DEFAULT);

@@ -9,6 +9,8 @@ static nt_tensor *widened(nt_tensor *x) {
 
 /* Ends the scope, keeping the loss in its operands' 16-bit dtype unless autocast gave them that. */
 static nt_tensor *finish(nt_scope scope, nt_tensor *loss, nt_tensors operands) {
+    if (nt_is_complex(loss))
+        nt_fail(NT_ERROR_UNSUPPORTED, "this loss takes no complex inputs; pass their view_as_real");
     const nt_dtype dtype = nt_failed() ? NT_DTYPE_DEFAULT : nt_result_type(operands);
     if (nt_dtype_is_half(dtype) && !nt_autocast_get(nt_device_of(loss).type).enabled)
         loss = nt_cast(loss, dtype);

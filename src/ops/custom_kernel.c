@@ -102,7 +102,7 @@ static nt_dtype dtype_pointed_to(nt_parameter_type type) {
     static const nt_dtype by_kind_and_bytes[][9] = {
         [NT_TYPE_BOOL] = {[1] = NT_BOOL},
         [NT_TYPE_SIGNED] = {[1] = NT_INT8, [2] = NT_INT16, [4] = NT_INT32, [8] = NT_INT64},
-        [NT_TYPE_UNSIGNED] = {[1] = NT_UINT8, [2] = NT_UINT16, [4] = NT_UINT32, [8] = NT_INT64},
+        [NT_TYPE_UNSIGNED] = {[1] = NT_UINT8, [2] = NT_UINT16, [4] = NT_UINT32, [8] = NT_UINT64},
         [NT_TYPE_FLOAT] = {[2] = NT_FLOAT16, [4] = NT_FLOAT32, [8] = NT_FLOAT64},
         [NT_TYPE_BFLOAT] = {[2] = NT_BFLOAT16},
     };
@@ -118,7 +118,9 @@ static bool pointer_ok(const char *name, int place, nt_parameter_type type, cons
     if (nt_device_of(x).type != NT_DEVICE_CUDA)
         return nt_fail(NT_ERROR_RUNTIME, "%s: argument %d is on %s; move it to the GPU", name,
                        place, nt_device_text(nt_device_of(x)).str);
-    if (wanted != NT_DTYPE_DEFAULT && wanted != nt_dtype_of(x))
+    /* CUDA's 64-bit atomics are unsigned, so such a pointer may also look at int64. */
+    const bool is_counter = wanted == NT_UINT64 && nt_dtype_of(x) == NT_INT64;
+    if (wanted != NT_DTYPE_DEFAULT && wanted != nt_dtype_of(x) && !is_counter)
         return nt_fail(NT_ERROR_TYPE, "%s: argument %d has dtype %s, but the kernel takes %s", name,
                        place, nt_dtype_name(nt_dtype_of(x)), nt_dtype_name(wanted));
     if (!nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT))

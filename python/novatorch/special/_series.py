@@ -26,6 +26,8 @@ def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if like is None:
             raise TypeError(f"{function.__name__}: got only numbers; pass a tensor")
         dtype = _C.result_type(operands[0], operands[-1])
+        if dtype.is_complex:
+            raise NotImplementedError(f"{function.__name__}: it takes no complex inputs")
         wide = _C.broadcast_tensors(
             [_C.as_tensor(x, like.double().dtype, like.device) for x in operands]
         )

@@ -169,7 +169,7 @@ static void decompose_eigh(const nt_invocation *call) {
 
 static void eigh_gradient(nt_gradient *g) {
     nt_tensor *values = g->out[0], *vectors = g->out[1];
-    nt_tensor *middle = nt_diag_embed(gradient_of(g, 0), 0, -2, -1);
+    nt_tensor *middle = nt_diag_embed(nt_cast(gradient_of(g, 0), nt_dtype_of(vectors)), 0, -2, -1);
     if (g->output_gradients[1])
         middle =
             nt_add_scaled(middle, over_gaps(skew(inner(vectors, g->output_gradients[1])), values),

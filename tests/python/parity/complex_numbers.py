@@ -54,6 +54,7 @@ def factorisations(fw, x):
             values,
             (vectors * values[..., None, :].exp()) @ vectors.mH,
         ),
+        (fw.linalg.eigvalsh(square + square.mH), fw.linalg.svdvals(x)),
         (fw.linalg.qr(x), fw.linalg.pinv(x), fw.linalg.matrix_norm(x, "nuc")),
         fw.linalg.lstsq(x, x.sin()).solution,
     )
