@@ -14,7 +14,6 @@
 #include <time.h>
 
 #include <novatorch/novatorch.h>
-#include <novatorch/onnx.h>
 
 enum { SHOWN_VALUES = 6, WARM_UP_RUNS = 8 };
 

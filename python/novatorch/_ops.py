@@ -54,6 +54,9 @@ class OpOverload:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if has_torch_function((*args, *kwargs.values())):
             return handle_torch_function(self, (*args, *kwargs.values()), *args, **kwargs)
+        return self._call_kernel(*args, **kwargs)
+
+    def _call_kernel(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._schema is None:
             return _built_in(self.overloadpacket.__name__)(*args, **kwargs)
         return self._run(self._schema, self._schema.bind(args, kwargs))

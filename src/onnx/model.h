@@ -8,7 +8,6 @@
 
 #include "base/object.h"
 #include "novatorch/novatorch.h"
-#include "novatorch/onnx.h"
 #include "onnx/wire.h"
 
 typedef struct nt_onnx_node nt_onnx_node;

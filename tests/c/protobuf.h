@@ -6,9 +6,9 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/object.h"
 #include "base/text.h"
 #include "check.h"
-#include "novatorch/onnx.h"
 
 #define MODEL(opset, graph) "8{2=" #opset "} 7{" graph "}"
 #define NODE(type, fields) "1{4'" #type "' " fields "} "
@@ -65,7 +65,7 @@ static inline nt_onnx *model_from(const char *text, nt_device device) {
     nt_text bytes = {0};
     add_fields(&bytes, text);
     /* Of the exact size, so that ASan sees a read past the end. */
-    char *exact = bytes.length ? malloc(bytes.length) : NULL;
+    char *exact = bytes.length ? nt_allocate(bytes.length, 1) : NULL;
     nt_onnx *model =
         nt_onnx_parse(exact ? memcpy(exact, bytes.str, bytes.length) : NULL, bytes.length, device);
     free(exact);

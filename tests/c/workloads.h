@@ -4,6 +4,7 @@
 #define NT_TESTS_WORKLOADS_H
 
 #include "base/compiler.h"
+#include "protobuf.h"
 #include "scratch.h"
 
 static inline nt_tensor *total(nt_tensor *x) {
@@ -45,6 +46,12 @@ static inline nt_tensor *train_decoder(bool compiled) {
     nt_tensor *norm = nt_clip_grad_norm_(parameters, 1, 2);
     nt_optimizer_step(optimizer);
     return nt_add(nt_add(loss, norm), total(parameters.count ? parameters.items[0] : NULL));
+}
+
+static inline nt_tensor *onnx_model(void) {
+    const nt_onnx *model = model_from(LINEAR_MODEL, nt_default_device());
+    const nt_tensors outputs = nt_onnx_run(model, NT_LIST(wavy(NT_SHAPE(3, 2))));
+    return outputs.count ? outputs.items[0] : NULL;
 }
 
 static inline nt_tensor *eager_training(void) { return train_decoder(false); }
@@ -154,6 +161,7 @@ static const workload workloads[] = {
     WORKLOAD(views_and_second_gradients),
     WORKLOAD(linear_algebra),
     WORKLOAD(generation),
+    WORKLOAD(onnx_model),
 };
 
 /* A GPU gets only the first three, which have few kernels to compile. */

@@ -24,18 +24,18 @@ def model(tmp_path):
 
 @needs_nvrtc
 def test_a_bundle_serves_cards_of_its_architecture_without_nvrtc(model, capfd):
-    assert cli.main(["deploy", model, "--arch", "sm_86:5", "--size", "batch=1-13"]) == 0
-    assert "sm_86: " in capfd.readouterr().out
+    assert cli.main(["deploy", model, "--arch", "sm_75", "--size", "batch=1-13"]) == 0
+    assert "sm_75: " in capfd.readouterr().out
     machine = {
         "NOVATORCH_NVRTC": 0,
         "NOVATORCH_KERNELS": f"{model}.kernels",
-        "STANDIN_PROCESSORS": 7,
+        "STANDIN_PROCESSORS": 46,
     }
     assert (
-        output_of("-c", RUN, model, options=["--arch", "86", "--compile-only"], **machine)
+        output_of("-c", RUN, model, options=["--arch", "75", "--compile-only"], **machine)
         == "ran\n"
     )
-    other = run_python("-c", RUN, model, options=["--arch", "75", "--compile-only"], **machine)
+    other = run_python("-c", RUN, model, options=["--arch", "80", "--compile-only"], **machine)
     assert "give `novatorch deploy` this architecture" in other.stderr
 
 

@@ -138,6 +138,43 @@ def test_models_run_at_other_sizes_in_every_opset(opset, runtime):
         assert_agrees(session, model.eval(), make(*shapes[1]))
 
 
+def test_sizes_that_cannot_vary_stay_plain_numbers(runtime):
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(36, 2)
+    )
+    program = nt.onnx.export(model, nt.rand(1, 3, 8, 8), dynamic_axes={"input": [0]})
+    kinds = [node.op_type for node in program.model_proto.graph.node]
+    assert "AveragePool" in kinds and kinds.count("Gather") == 1
+
+    def checks_its_width(x):
+        rows = x[x[:, 0] > 0].sin()
+        assert rows.shape[1] == 3
+        return rows
+
+    session = exported(runtime, checks_its_width, nt.randn(4, 3), dynamic_axes={"x": [0]})
+    assert_agrees(session, checks_its_width, nt.randn(9, 3))
+
+
+def test_a_cache_may_be_empty_in_the_example(runtime):
+    def step(x, past, mask):
+        keys = nt.cat([past, x], 1)
+        return F.scaled_dot_product_attention(x, keys, keys, mask[:, None]), keys
+
+    example = nt.rand(1, 1, 8), nt.rand(1, 0, 8), nt.rand(1, 1)
+    session = exported(runtime, step, *example, dynamic_axes={"x": [1], "past": [1], "mask": [1]})
+    assert_agrees(session, step, nt.rand(1, 2, 8), nt.rand(1, 3, 8), nt.rand(1, 5))
+
+
+def test_lazy_layers_and_custom_ops_are_exported(runtime):
+    @nt.library.custom_op("test_onnx::tripled", mutates_args=())
+    def tripled(x: nt.Tensor) -> nt.Tensor:
+        return nt.ops.aten.mul(x, 3)
+
+    model = nn.LazyLinear(2)
+    model.register_forward_hook(lambda module, inputs, y: tripled(y))
+    assert_agrees(exported(runtime, model, nt.rand(2, 3)), model, nt.rand(2, 3))
+
+
 def test_the_options_of_our_decoder_are_exported(runtime):
     model = gpt(
         positions="rotary",

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "novatorch/onnx.h"
-
 /* A file's names need not be UTF-8. */
 static PyObject *from_name(const char *name) {
     return PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "backslashreplace");

@@ -1,36 +1,42 @@
-"""`export`: traces a model on two examples, checks the graph on both, and writes it."""
+"""`export`: from PyTorch's arguments to the inputs and outputs of a checked graph."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import enum
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import novatorch
 from novatorch import Tensor
 from novatorch.nn import Module
+from novatorch.nn.parameter import is_lazy
 from novatorch.onnx import _operators, _sizes  # noqa: F401
+from novatorch.onnx._checking import Trace, check, trace_once, trace_twice
 from novatorch.onnx._graph import (
     DTYPE_CODES,
-    Edge,
-    Graph,
     OnnxExporterError,
     Source,
-    first_difference,
 )
 from novatorch.onnx._loading import Port
 from novatorch.onnx._program import ONNXProgram
-from novatorch.onnx._tracing import Tracer
-from novatorch.utils._pytree import tree_flatten, tree_flatten_with_path, tree_leaves
+from novatorch.utils._pytree import tree_flatten, tree_flatten_with_path
 
 _OPSETS = range(11, 27)
 _DEFAULT_OPSET = 20
-# The relative error that the check allows. It looks for mistakes, and must pass any rounding.
-_TOLERANCE, _HALF_TOLERANCE = 0.02, 0.25
+_TOOLING = (
+    "artifacts_dir",
+    "autograd_inlining",
+    "custom_opsets",
+    "custom_translation_table",
+    "dump_exported_program",
+    "export_modules_as_functions",
+    "fallback",
+    "profile",
+    "report",
+)
 
 
 class TrainingMode(enum.Enum):
@@ -45,140 +51,6 @@ class OperatorExportTypes(enum.Enum):
     """Only standard operators are written."""
 
     ONNX = 0
-
-
-class _Trace(NamedTuple):
-    graph: Graph
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    shaped_by: list[Source]  # of each output
-    keys: list[str]  # of each output, in a dict that the model returns
-
-
-def _results(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
-    """The tensors in what a model returns, each with its key if it has one to itself."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
-        value = vars(value)
-    if isinstance(value, Tensor):
-        yield key, value
-    elif isinstance(value, int | float):
-        yield key, novatorch.tensor(value)
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _results(item, str(name))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _results(item)
-    elif value is not None and not isinstance(value, str):
-        leaves = tree_leaves(value)
-        if leaves and leaves[0] is value:
-            raise OnnxExporterError(
-                f"onnx.export: the model returns a {type(value).__name__}; return tensors, or "
-                "tuples, lists or dicts of them"
-            )
-        yield from _results(leaves)
-
-
-def _trace(
-    run: Callable[[list[Tensor]], Any],
-    state: dict[str, Tensor],
-    inputs: list[Tensor],
-    axes: list[_sizes.Axes],
-    opset: int,
-) -> _Trace:
-    graph = Graph(opset, [Edge(Source.DATA) for _ in inputs])
-    tracer = Tracer(graph, state)
-    copies = [x.detach().clone() for x in inputs]  # the model may write to them
-    for x, edge, own in zip(copies, graph.inputs, axes, strict=True):
-        sizes = [None if axis in own else size for axis, size in enumerate(x.shape)]
-        tracer.bind(x, edge, Source.SIZES if own else Source.NOTHING).sizes = sizes
-    try:
-        with tracer.tracing():
-            results = list(_results(run(copies)))
-            edges = [tracer.edge_of(y) for _, y in results]
-    finally:
-        graph.is_finished = True
-    if graph.error:
-        raise graph.error
-    if not edges:
-        raise OnnxExporterError("onnx.export: the model returns no tensor")
-    graph.outputs = edges
-    graph.prune()
-    outputs = [y for _, y in results]
-    return _Trace(
-        graph,
-        inputs,
-        outputs,
-        [tracer.lookup(y).shaped_by for y in outputs],
-        [key for key, _ in results],
-    )
-
-
-def _trace_twice(
-    trace: Callable[[list[Tensor]], _Trace], inputs: list[Tensor], axes: list[_sizes.Axes]
-) -> tuple[_Trace, _Trace]:
-    """Traces of the example and of another, whose graphs are the same."""
-    first, failures = trace(inputs), []
-    for other in _sizes.other_examples(inputs, axes):
-        try:
-            second = trace(other)
-            break
-        except OnnxExporterError:
-            raise
-        except Exception as error:
-            failures.append((other, error))
-    else:
-        other, cause = failures[0]
-        raise OnnxExporterError(
-            "onnx.export: the model fails on a second example, of shapes "
-            f"{[list(x.shape) for x in other]}, so its graph cannot be checked; mark only sizes "
-            f"that may vary, and give a Dim its min and max. The failure was: {cause}"
-        ) from cause
-    if first_difference(first.graph, second.graph):  # a first call may have filled a cache
-        first, second = trace(inputs), trace(other)
-    if line := first_difference(first.graph, second.graph):
-        raise OnnxExporterError(
-            "onnx.export: the model does something else on a second example, of shapes "
-            f"{[list(x.shape) for x in other]}. An ONNX graph would keep the first example's value "
-            "where Python branches or loops on a size, or takes it through int(), float(), "
-            f"math.sqrt() or NumPy; use arithmetic, math.floor() and `**` instead\n  {line}"
-        )
-    return first, second
-
-
-def _check(program: ONNXProgram, traces: tuple[_Trace, ...]) -> None:
-    from onnx import checker, shape_inference
-
-    try:
-        model = program.checked_model(traces[0].outputs[0].device)
-    except (checker.ValidationError, shape_inference.InferenceError) as error:
-        raise OnnxExporterError(
-            f"onnx.export: ONNX refuses the graph; a later opset_version may take it: {error}"
-        ) from error
-    if any(node.operator.startswith("Random") for node in traces[0].graph.nodes):
-        return
-    is_half = any(node.attributes.get("to") in (10, 16) for node in traces[0].graph.nodes) or any(
-        x.is_floating_point() and x.itemsize < 4 for x in (*model.parameters(), *traces[0].inputs)
-    )
-    for trace in traces:
-        results = model(*trace.inputs)
-        for port, got, wanted in zip(
-            model.outputs, tree_leaves(results), trace.outputs, strict=True
-        ):
-            agrees = got.shape == wanted.shape
-            if agrees and wanted.is_floating_point():
-                got, wanted = (
-                    x.to(got.device, novatorch.float64).nan_to_num(0, 0, 0) for x in (got, wanted)
-                )
-                agrees = bool(
-                    (got - wanted).norm()
-                    <= (_HALF_TOLERANCE if is_half else _TOLERANCE) * wanted.norm() + 1e-4
-                )
-            if not agrees:
-                raise OnnxExporterError(
-                    f"onnx.export: the graph's '{port.name}' is not the model's for inputs of "
-                    f"shapes {[list(x.shape) for x in trace.inputs]}"
-                )
 
 
 def _named(
@@ -197,7 +69,7 @@ def _named(
 
 
 def _output_shape(
-    name: str, index: int, traces: tuple[_Trace, ...], axes: list[_sizes.Axes], spec: Any
+    name: str, index: int, traces: tuple[Trace, ...], axes: list[_sizes.Axes], spec: Any
 ) -> tuple[Any, ...]:
     """A size that went along with one of the inputs' takes its name."""
     inputs = {
@@ -256,13 +128,15 @@ def export(
     do_constant_folding: bool = True,
     optimize: bool = True,
     verify: bool = True,
+    **tooling: Any,
 ) -> ONNXProgram:
     """Traces a module or a function on the example `args` and `kwargs`, and writes it to `f`.
 
     The tensors among the arguments become the inputs, and all else is fixed. Sizes are fixed too,
     but for those in `dynamic_axes` or `dynamic_shapes`. What a graph cannot hold, such as a branch
     on data, raises OnnxExporterError with the line, and nothing is written. The graph is always
-    checked, and the last four options change nothing.
+    checked, and the last four named options change nothing. PyTorch's
+    options for reports and custom operators must be off.
     """
     try:
         import onnx
@@ -277,6 +151,11 @@ def export(
             f"onnx.export: got opset_version={opset}; pass one from {_OPSETS[0]} to {newest}"
         )
     OperatorExportTypes(operator_export_type)
+    for option, value in tooling.items():
+        if option not in _TOOLING:
+            raise TypeError(f"onnx.export: got an unexpected keyword argument {option!r}")
+        if value and option not in ("autograd_inlining", "artifacts_dir", "fallback"):
+            raise NotImplementedError(f"onnx.export: novatorch lacks {option}; leave it out")
     args = args if isinstance(args, tuple) else (args,)
     model = getattr(model, "_orig_mod", model)
     function = model.forward if isinstance(model, Module) else model
@@ -320,16 +199,18 @@ def export(
             *values[: len(args)], **dict(zip(kwargs or {}, values[len(args) :], strict=True))
         )
 
-    def trace(tensors: list[Tensor]) -> _Trace:
+    def trace(tensors: list[Tensor]) -> Trace:
         state = (
             dict([*model.named_parameters(), *model.named_buffers()])
             if isinstance(model, Module)
             else {}
         )
-        return _trace(run, state, tensors, axes, opset)
+        return trace_once(run, state, tensors, axes, opset)
 
     with _in_mode(model, TrainingMode(training)):
-        traces = _trace_twice(trace, inputs, axes)
+        if isinstance(model, Module) and any(map(is_lazy, model.parameters())):
+            run([x.clone() for x in inputs])
+        traces = trace_twice(trace, inputs, axes)
         first = traces[0]
         defaults = [
             key or ("output" if len(first.keys) == 1 else f"output_{index}")
@@ -367,7 +248,7 @@ def export(
         program = ONNXProgram(
             first.graph, ports, output_ports, export_params, bool(keep_initializers_as_inputs)
         )
-        _check(program, traces)
+        check(program, traces)
     if f is not None:
         program.save(f, external_data=external_data)
     if verbose:

@@ -45,7 +45,9 @@ def is_followed(value: Any) -> bool:
 
 def are_one_size(a: Any, b: Any) -> bool:
     """Whether two numbers are known to be equal for any input."""
-    return is_followed(a) and is_followed(b) and a.edge is b.edge
+    if is_followed(a) and is_followed(b):
+        return a.edge is b.edge
+    return not is_followed(a) and not is_followed(b) and plain(a) == plain(b)
 
 
 def plain(value: Any) -> Any:
@@ -129,6 +131,8 @@ def extreme(builtin: Callable[..., Any], a: Any, b: Any) -> Any:
 def _arithmetic(name: str, a: Any, b: Any) -> Any:
     if not isinstance(a, int | float) or not isinstance(b, int | float):
         return NotImplemented
+    if name == "mul" and type(a) is int and a == 1:  # with which math.prod starts
+        return b
     if name in ("floordiv", "mod") and (isinstance(a, float) or isinstance(b, float)):
         return math.floor(a / b) * 1.0 if name == "floordiv" else a - (a // b) * b
     return _apply(getattr(operator, name), _ARITHMETIC[name], (a, b))

@@ -103,6 +103,9 @@ class ONNXProgram:
         """A new onnx.ModelProto, with the weights inside."""
         return self._proto()
 
+    def optimize(self) -> None:
+        """A hint. `export` has dropped dead and repeated nodes, and runtimes do the rest."""
+
     def _needs_external_data(self, wish: bool | None) -> bool:
         total = sum(x.nbytes for x in self._constants.values())
         return total > _MOST_BYTES or (total > _LARGE_BYTES if wish is None else wish)

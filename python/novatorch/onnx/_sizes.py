@@ -81,26 +81,31 @@ def spec_by_name(dynamic_axes: Mapping[str, Any], name: str) -> Any:
     return spec if spec is None or isinstance(spec, Mapping) else dict.fromkeys(spec, Dim.DYNAMIC)
 
 
+Change = Callable[[int, str], int]  # of a size, with the name of its Dim
+
 # Scaling keeps sums and multiples among the sizes, so it goes first.
-_CHANGES: list[Callable[[int], int]] = [
-    lambda size: 2 * size or 2,
-    lambda size: size // 2 if size > 3 else size + 1,
-    lambda size: size + 1,
-    lambda size: size - 1 if size > 1 else 2,
+_CHANGES: list[Change] = [
+    lambda size, name: 2 * size or 2,
+    lambda size, name: size // 2 if size > 3 else size + 1,
+    lambda size, name: size + 1,
+    lambda size, name: size - 1 if size > 1 else 2,
 ]
 
 
-def _changed(size: int, dim: Dim, change: Callable[[int], int]) -> int:
+def _doubling_with_total(total: str) -> Change:
+    """A size of 0 must grow too, and with it the one that is a sum, as a mask's is of an empty
+    cache's and a prompt's."""
+    return lambda size, name: 2 * size + (size == 0 or name == total)
+
+
+def _changed(size: int, dim: Dim, change: Change) -> int:
     root = (size - dim.offset) // dim.factor
-    allowed = (
-        new
-        for new in (change(root), root - 1, root + 1)
-        if (dim.min or 1) <= new <= (dim.max or new)
-    )
+    options = change(root, dim.name), root - 1, root + 1
+    allowed = (new for new in options if (dim.min or 1) <= new <= (dim.max or new))
     return next(allowed, root) * dim.factor + dim.offset
 
 
-def _resized(x: Tensor, axes: Axes, change: Callable[[int], int], reverse: bool) -> Tensor:
+def _resized(x: Tensor, axes: Axes, change: Change, reverse: bool) -> Tensor:
     """Other values too, but from among its own, so that ids and masks stay valid."""
     for axis, dim in axes.items():
         size = _changed(x.shape[axis], dim, change)
@@ -114,8 +119,9 @@ def _resized(x: Tensor, axes: Axes, change: Callable[[int], int], reverse: bool)
 
 def other_examples(inputs: list[Tensor], axes: list[Axes]) -> Iterator[list[Tensor]]:
     """Candidates for a second example. The model may refuse some, such as a longer text."""
+    names = dict.fromkeys(dim.name for own in axes for dim in own.values())
     for reverse in True, False:
-        for change in _CHANGES if any(axes) else _CHANGES[:1]:
+        for change in [*_CHANGES, *map(_doubling_with_total, names)] if names else _CHANGES[:1]:
             yield [
                 _resized(x.detach(), own, change, reverse)
                 for x, own in zip(inputs, axes, strict=True)

@@ -22,7 +22,9 @@ from typing import Any
 import novatorch
 from novatorch import _C, Size, Tensor
 from novatorch._core import _overrides
+from novatorch._ops import OpOverload
 from novatorch.onnx._graph import Edge, Graph, Source
+from novatorch.onnx._inference import Inference
 from novatorch.onnx._numbers import extreme, is_followed, plain, symbolic
 from novatorch.overrides import TorchFunctionMode
 
@@ -102,7 +104,7 @@ def _name_of(func: Any) -> str:
 class Tracer(TorchFunctionMode):
     def __init__(self, graph: Graph, state: dict[str, Tensor]) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph, self.inference = graph, Inference(graph)
         self._state_names = {id(x): name for name, x in reversed(state.items())}
         self._traced: dict[int, Traced] = {}
         self._bases: dict[int, Tensor] = {}  # by storage
@@ -169,15 +171,19 @@ class Tracer(TorchFunctionMode):
 
     def size_of(self, x: Tensor, axis: int) -> Any:
         traced = self.lookup(x)
-        if traced.sizes[axis] is None:
+        if traced.sizes[axis] is not None:
+            return traced.sizes[axis]
+        with _overrides.DisableTorchFunction():
+            size = x.shape[axis]
+        if self.inference.fixed_size(traced.edge, axis) != size:
             (shape,) = self.graph.add("Shape", [traced.edge], {})
             shape.source = traced.shaped_by
-            (size,) = self.graph.add(
+            (edge,) = self.graph.add(
                 "Gather", [shape, self.graph.literal(axis, novatorch.int64)], {}
             )
-            with _overrides.DisableTorchFunction():
-                traced.sizes[axis] = symbolic(self.graph, x.shape[axis], size)
-        return traced.sizes[axis]
+            size = symbolic(self.graph, size, edge)
+        traced.sizes[axis] = size
+        return size
 
     def _read_size(self, name: str, x: Tensor, dim: Any = None) -> Any:
         if dim is not None or name == "__len__":
@@ -211,7 +217,9 @@ class Tracer(TorchFunctionMode):
         if name == "__set__" and func.__self__.__name__ == "data":
             name, func = "copy_", Tensor.copy_
         if isinstance(func, FunctionType) and func not in TRANSLATIONS:
-            return self._follow(name, func, args, kwargs)
+            return self._follow(name, _overrides.bodies[func], args, kwargs)
+        if isinstance(func, OpOverload):
+            return self._follow(str(func), func._call_kernel, args, kwargs)
         if (out := kwargs.pop("out", None)) is not None:
             with self._watching():
                 result = func(*args, **kwargs)
@@ -233,14 +241,14 @@ class Tracer(TorchFunctionMode):
             self._record(name, func, args, kwargs, result)
         return result
 
-    def _follow(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _follow(self, name: str, body: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Traces the body of a Python function. A tensor that appears in it from nowhere is the
         result of a private binding, which runs unseen."""
         with self._watching():
             outer = self._following
             self._following = name if self._sources((args, *kwargs.values()))[0] else outer
             try:
-                result = _overrides.bodies[func](*args, **kwargs)
+                result = body(*args, **kwargs)
                 self._sources(result)
             finally:
                 self._following = outer

@@ -37,6 +37,7 @@ def _with_sizes(result: Any, y: Tensor, sizes: list[Any], input: Tensor) -> Tens
         known.sizes = [
             None if unknown else size for size, unknown in zip(sizes, is_open, strict=True)
         ]
+        tracer().inference.declare(known.edge, x, known.sizes)
     return x
 
 
