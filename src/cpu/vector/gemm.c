@@ -8,12 +8,14 @@
 #define TILE_ROWS 6
 #if NT_VECTOR_BYTES == 64 /* 32 registers, not 16 */
 #define TILE_VECTORS 4
+#define PANEL_DEPTH 128
 #else
 #define TILE_VECTORS 2
+#define PANEL_DEPTH 256 /* narrower panels can be deeper, so c is read and written less often */
 #endif
 #define PANEL_COLUMNS (TILE_VECTORS * NT_LANES)
 #define BLOCK_DEPTH 128
-#define BLOCK_ROWS (768 / (int64_t)sizeof(real)) /* so that a block of a takes 96 KB */
+#define BLOCK_ROWS (768 / (int64_t)sizeof(real)) /* so that a packed block of a takes 96 KB */
 #define DOT_SIDE 3 /* up to this many rows or columns, transposing b costs more than it saves */
 
 typedef struct {
@@ -99,7 +101,7 @@ static void multiply_panel(tile t, int64_t rows, int64_t columns) {
 
 /* `t` has its part of a, and c's first column; this goes through the panels of b. */
 static void multiply_block(tile t, nt_tile b, int64_t rows, int64_t n) {
-    _Alignas(64) real panel[BLOCK_DEPTH * PANEL_COLUMNS];
+    _Alignas(64) real panel[PANEL_DEPTH * PANEL_COLUMNS];
     /* Rows far apart compete for the same cache lines, which matters if they are read often. */
     const bool in_place = b.across == 1 && (b.down <= 2 * PANEL_COLUMNS || rows <= 4 * TILE_ROWS);
     real *c = t.c;
@@ -131,12 +133,13 @@ static NT_NO_INLINE void multiply_packed_block(tile t, nt_tile b, int64_t rows, 
 
 static void multiply_in_blocks(const nt_gemm *p) {
     const bool pack = p->a.across > 1 && p->n > 2 * PANEL_COLUMNS;
+    const int64_t depth = pack ? BLOCK_DEPTH : PANEL_DEPTH;
     for (int64_t row = 0, rows = 0; row < p->m; row += rows) {
         /* Each block packs b, which a last one of a few rows would not repay. */
         rows = p->m - row <= BLOCK_ROWS + (pack ? 0 : BLOCK_ROWS / 2) ? p->m - row : BLOCK_ROWS;
-        for (int64_t start = 0; start < p->k; start += BLOCK_DEPTH) {
+        for (int64_t start = 0; start < p->k; start += depth) {
             const nt_tile b = {(real *)p->b.data + start * p->b.down, p->b.down, p->b.across};
-            const tile t = {.depth = nt_min64(BLOCK_DEPTH, p->k - start),
+            const tile t = {.depth = nt_min64(depth, p->k - start),
                             .a = (const real *)p->a.data + row * p->a.down + start * p->a.across,
                             .a_down = p->a.down,
                             .a_across = p->a.across,
