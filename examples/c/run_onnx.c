@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include <novatorch/novatorch.h>
 
@@ -110,17 +109,18 @@ static void show(const nt_onnx *model, nt_tensors outputs, const char *path) {
         nt_save(path, (nt_named_tensors){names, outputs.items, outputs.count}, NT_NO_METADATA);
 }
 
-static double seconds_for(const nt_onnx *model, nt_tensors inputs, int64_t runs, nt_device device) {
-    struct timespec start, end;
-    timespec_get(&start, TIME_UTC);
+static double milliseconds_for(const nt_onnx *model, nt_tensors inputs, int64_t runs,
+                               nt_device device) {
+    nt_event *start = nt_event_new(true), *end = nt_event_new(true);
+    nt_event_record(start, nt_current_stream(device));
     for (int64_t i = 0; i < runs && !nt_failed(); i++) {
         const nt_scope scope = nt_scope_begin();
         nt_onnx_run(model, inputs);
         nt_scope_end(scope);
     }
-    nt_synchronize(device);
-    timespec_get(&end, TIME_UTC);
-    return difftime(end.tv_sec, start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) * 1e-9;
+    nt_event_record(end, nt_current_stream(device));
+    nt_event_synchronize(end);
+    return nt_event_elapsed_ms(start, end);
 }
 
 int main(int argc, char **argv) {
@@ -144,11 +144,10 @@ int main(int argc, char **argv) {
     const nt_tensors inputs = make_inputs(model, &s, device);
     show(model, nt_onnx_run(model, inputs), s.outputs);
     if (s.repeat > 0) {
-        seconds_for(model, inputs, WARM_UP_RUNS, device);
-        const double seconds = seconds_for(model, inputs, s.repeat, device);
+        milliseconds_for(model, inputs, WARM_UP_RUNS, device);
+        const double total = milliseconds_for(model, inputs, s.repeat, device);
         if (!nt_failed())
-            printf("%.3f ms a run on %s\n", seconds * 1e3 / (double)s.repeat,
-                   nt_device_text(device).str);
+            printf("%.3f ms a run on %s\n", total / (double)s.repeat, nt_device_text(device).str);
     }
     nt_scope_end(scope);
 
