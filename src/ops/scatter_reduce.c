@@ -120,6 +120,10 @@ nt_tensor *nt_scatter_reduce(nt_tensor *x, int64_t dim, nt_tensor *index, nt_ten
                                           [NT_SCATTER_PROD] = NT_COMBINE_MULTIPLY};
     const char *op = reduce_op.name;
     if (!nt_inputs_ok(op, x, index, source) || !nt_check_real(op, x)) return NULL;
+    if (nt_dtype_of(x) == NT_UINT64 && kind != NT_SCATTER_SUM && kind != NT_SCATTER_PROD) {
+        nt_refuse_uint64(op);
+        return NULL;
+    }
     if ((unsigned)kind > NT_SCATTER_PROD)
         return nt_fail(NT_ERROR_VALUE, "%s: got the kind %d; pass an nt_scatter_kind", op,
                        (int)kind);

@@ -93,6 +93,12 @@ static nt_ranked in_order(const char *op, nt_tensor *x, int64_t dim, nt_sort_att
 }
 
 nt_ranked nt_sort(nt_tensor *x, int64_t dim, bool descending) {
+    if (nt_dtype_of(x) == NT_UINT64) { /* with the first bit flipped, int64 has the same order */
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *keys = nt_bitwise_xor(nt_cast(x, NT_INT64), nt_integer(INT64_MIN));
+        nt_tensor *order = nt_sort(keys, dim, descending).indices;
+        return nt_scope_end_keeping_ranked(scope, nt_gather(x, dim, order), order);
+    }
     const nt_sort_attrs attrs = {.descending = descending};
     return in_order("sort", x, dim, attrs, length_along("sort", x, dim), true);
 }

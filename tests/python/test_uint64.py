@@ -21,11 +21,20 @@ def test_values_beyond_int64_are_kept_converted_and_combined(device):
     assert nt.cat([x, x.flip(0)])[[3, 5]].tolist() == VALUES[:1:-1]
     assert x.clone().fill_(2**64 - 1).tolist() == [2**64 - 1] * 4
     assert x.clone().random_(5, 6).tolist() == [5] * 4
+    assert x.flip(0).sort().values.tolist() == x.repeat(2).unique().tolist() == VALUES
     assert nt.iinfo(x.dtype).max == 2**64 - 1
 
 
 @pytest.mark.parametrize(
-    "call", [lambda x: x < 1, lambda x: x // 2, lambda x: x >> 1, nt.amax, nt.abs]
+    "call",
+    [
+        lambda x: x < 1,
+        lambda x: x // 2,
+        lambda x: x >> 1,
+        nt.amax,
+        nt.abs,
+        lambda x: x.scatter_reduce(0, nt.tensor([0]), x, "amax"),
+    ],
 )
 def test_an_op_that_needs_the_sign_raises(call):
     with pytest.raises(NotImplementedError, match="uint64"):
