@@ -107,6 +107,24 @@ static inline nt_tensor *linear_algebra(void) {
     return nt_grad(a);
 }
 
+static inline nt_tensor *sequences_and_grids(void) {
+    nt_tensor *x = nt_parameter(wavy(NT_SHAPE(2, 2, 2, 2))), *rows = nt_view(x, NT_SHAPE(8, 2));
+    const nt_cell cell = {.kind = NT_CELL_LSTM, .weight_ih = rows, .weight_hh = rows};
+    nt_tensor *state = wavy(NT_SHAPE(3, 2));
+    const nt_tensors steps =
+        nt_recurrent(&cell, rows, NT_INTS(3, 3, 2), NT_LIST(state, state), true);
+    nt_tensor *scores = nt_view(steps.count ? steps.items[0] : NULL, NT_SHAPE(4, 2, 2));
+    nt_tensor *labels = nt_ones(NT_SHAPE(2, 1), (nt_options){.dtype = NT_INT64});
+    nt_tensor *sampled = nt_grid_sample(x, x, NT_INTERPOLATE_LINEAR, NT_GRID_BORDER, false);
+    nt_tensor *parts[] = {
+        nt_ctc_loss(scores, labels, NT_INTS(2, 2), NT_INTS(1, 1), 0, NT_REDUCTION_MEAN, false),
+        total(nt_im2col(sampled, &(nt_window_options){.kernel = NT_INTS(2)})),
+        total(nt_embedding_bag(small_ids(), rows, NULL))};
+    nt_backward(total(nt_stack((nt_tensors){parts, NT_COUNT_OF(parts)}, 0)));
+    const nt_tensors distinct = nt_unique(nt_grad(x), 0, false);
+    return distinct.count ? distinct.items[0] : NULL;
+}
+
 static inline nt_tensor *generation(void) {
     const nt_generation_options options = {
         .max_new_tokens = 2,
@@ -160,6 +178,7 @@ static const workload workloads[] = {
     WORKLOAD(images),
     WORKLOAD(views_and_second_gradients),
     WORKLOAD(linear_algebra),
+    WORKLOAD(sequences_and_grids),
     WORKLOAD(generation),
     WORKLOAD(onnx_model),
 };
