@@ -37,9 +37,12 @@ def _examples(
         raise ValueError(f"name the sizes to run at, as in --size {example}")
     for values in itertools.product(*sizes.values()):
         chosen: dict[Any, Any] = dict(zip(sizes, values, strict=True))
+        shapes: Any = (
+            [chosen.get(size, size) for size in port.shape or ()] for port in model.inputs
+        )
         yield [
-            novatorch.ones([chosen.get(size, size) for size in port.shape or ()], dtype=port.dtype)
-            for port in model.inputs
+            novatorch.ones(shape, dtype=port.dtype)
+            for shape, port in zip(shapes, model.inputs, strict=True)
         ]
 
 
