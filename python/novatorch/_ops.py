@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import novatorch
 from novatorch import Tensor
+from novatorch._core import _vmap
 from novatorch._core._nested import tensors_in
 from novatorch.amp.autocast_mode import _cast, autocast, is_autocast_enabled
 from novatorch.overrides import handle_torch_function, has_torch_function
@@ -36,6 +38,7 @@ class OpOverload:
         self.__name__ = f"{packet.__name__}.{overload}"
         self.kernels: dict[str, Kernel] = {}
         self.gradient: tuple[Kernel, Kernel | None] | None = None  # backward and setup_context
+        self.vmap_rule: Kernel | None = None
         self.autocast_dtypes: dict[str, novatorch.dtype] = {}
 
     def name(self) -> str:
@@ -73,19 +76,33 @@ class OpOverload:
         kwargs = {each.name: bound[each.name] for each in schema.arguments if each.kwarg_only}
         args = tuple(value for name, value in bound.items() if name not in kwargs)
         key = next((key for key in (device, EXPLICIT, IMPLICIT) if key in self.kernels), None)
-        if novatorch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        needs_gradient = novatorch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+        if needs_gradient or (self.gradient and novatorch._C._has_tangent(list(tensors))):
             if kernel := self.kernels.get(f"autograd{device}", self.kernels.get("autograd")):
                 return kernel(*args, **kwargs)
             if key and (self.gradient or key != IMPLICIT):
-                return self._run_with_gradient(schema, bound, self.kernels[key], args, kwargs)
+                return self._run_with_gradient(schema, bound, self._kernel(key), args, kwargs)
         if key is None:
             cure = "register_fake" if device == "meta" else "register_kernel"
             raise NotImplementedError(f"{self.name()} has no kernel for {device}; use {cure}")
-        result = self.kernels[key](*args, **kwargs)
+        result = self._kernel(key)(*args, **kwargs)
         if schema.is_mutable:  # the kernel may have written through a pointer
             written = [bound[each.name] for each in schema.arguments if each.is_write]
             novatorch.autograd.graph.increment_version(tensors_in(written))
         return result
+
+    def _kernel(self, key: str) -> Kernel:
+        """Under vmap, a kernel that may not be made of ops runs by its rule or in a loop."""
+        if key == IMPLICIT and not self.vmap_rule:
+            return self.kernels[key]
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            if not (level := _vmap.newest_level(args)):
+                return self.kernels[key](*args, **kwargs)
+            rule = self.vmap_rule or functools.partial(_vmap.loop, self)
+            return _vmap.call_rule(functools.partial(rule, **kwargs), level, args)
+
+        return kernel
 
     def _run_with_gradient(
         self,

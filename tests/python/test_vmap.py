@@ -279,3 +279,20 @@ def test_a_mapped_tensor_can_grow(device):
     x = normal(nt, 3, 2, device=device)
     grown = nt.vmap(lambda row: row.clone().resize_(40).index_fill_(0, nt.arange(2, 40), 7))(x)
     assert grown[:, :2].equal(x) and grown[:, 2:].unique().tolist() == [7]
+
+
+def test_a_custom_op_runs_in_a_loop_or_by_its_rule():
+    shapes = []
+
+    @nt.library.custom_op("mapping::scale", mutates_args=())
+    def scale(x: nt.Tensor, factor: float) -> nt.Tensor:
+        shapes.append(tuple(x.shape))
+        return nt.from_numpy(x.detach().numpy() * factor)
+
+    scale.register_autograd(lambda ctx, gradient: (gradient * 3, None))
+    x = normal(nt, 2, 4)
+    assert_same(nt.vmap(func.grad(lambda row: scale(row, 3.0).square().sum()))(x), 18 * x)
+    scale.register_vmap(lambda info, in_dims, x, factor: (scale(x, factor), in_dims[0]))
+    assert_same(nt.vmap(scale, (0, None))(x, 3.0), 3 * x)
+    assert shapes == [(4,), (4,), (2, 4)]
+    assert_same(func.jvp(lambda x: scale(x, 3.0), (x,), (x,))[1], 3 * x)

@@ -85,3 +85,19 @@ def call_rule(rule: Callable[..., Any], level: Level, arguments: tuple[Any, ...]
     leaves, form = tree_flatten(returned[0])
     pairs = zip(leaves, dims_of(*returned), strict=True)
     return form.unflatten(y if dim is None else _C._vmap_in(y, *level, dim) for y, dim in pairs)
+
+
+def loop(
+    function: Callable[..., Any], info: VmapInfo, in_dims: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The rule of a function that has none: it calls that for each sample."""
+    from novatorch.utils._pytree import tree_map
+
+    def sample(i: int) -> Any:
+        return tree_map(lambda x, dim: x if dim is None else x[i], args, in_dims)
+
+    def joined(*parts: Any) -> Any:
+        return _C.stack(parts) if isinstance(parts[0], Tensor) else parts[0]
+
+    result = tree_map(joined, *(function(*sample(i), **kwargs) for i in range(info.batch_size)))
+    return result, tree_map(lambda y: 0 if isinstance(y, Tensor) else None, result)

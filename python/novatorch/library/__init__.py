@@ -213,9 +213,17 @@ def register_autocast(
 
 
 def register_vmap(op: Any, func: Kernel | None = None, /, *, lib: Library | None = None) -> Any:
-    """A hint about speed: `vmap` calls the op on each slice, which needs no rule."""
-    _find(op)
-    return func or (lambda func: func)
+    """`func(info, in_dims, *args)` runs the op on all the samples of `vmap`, and returns the output
+    and its `out_dims`. Without one, the op runs once for each sample. It is also a decorator."""
+    found = _find(op)
+
+    def register(rule: Kernel) -> Kernel:
+        found.vmap_rule = rule
+        if lib:
+            lib._undo.callback(setattr, found, "vmap_rule", None)
+        return rule
+
+    return register if func is None else register(func)
 
 
 def opcheck(
