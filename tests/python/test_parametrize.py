@@ -30,6 +30,15 @@ def test_an_orthogonal_weight_starts_and_trains_as_in_pytorch(
     assert_same(run(nt, device), run(torch, "cpu"))
 
 
+def test_what_cannot_be_parametrized_or_assigned_is_refused():
+    layer = nn.utils.parametrizations.orthogonal(nn.Linear(2, 2), use_trivialization=False)
+    with pytest.raises(NotImplementedError, match="use_trivialization"):
+        layer.weight = nt.eye(2)
+    for normalise in nn.utils.weight_norm, nn.utils.parametrizations.spectral_norm:
+        with pytest.raises(ValueError, match="uninitialized"):
+            normalise(nn.LazyLinear(2))
+
+
 def test_parametrizations_move_to_another_module_with_their_originals():
     source, target = nn.utils.parametrizations.weight_norm(nn.Linear(3, 2)), nn.Linear(3, 2)
     nn.utils.parametrize.transfer_parametrizations_and_params(source, target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from novatorch import _C
 from novatorch._core import _vmap
@@ -94,7 +94,7 @@ class FunctionCtx:
         inputs, outputs = self._forward_call
         if self._materialize_grads:
             tangents = tuple(
-                _C.zeros_like(x) if tangent is None and x is not None else tangent
+                _C.zeros_like(x) if tangent is None and _can_vary(x) else tangent
                 for tangent, x in zip(tangents, inputs, strict=True)
             )
         standing = dict(zip(map(id, outputs), recorded, strict=True)) | {id(x): x for x in inputs}
@@ -106,6 +106,10 @@ class FunctionCtx:
                 f"{len(outputs)} outputs"
             )
         return results
+
+
+def _can_vary(x: Tensor | None) -> TypeGuard[Tensor]:
+    return x is not None and (x.is_floating_point() or x.is_complex())
 
 
 def _call(

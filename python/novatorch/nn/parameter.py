@@ -78,6 +78,9 @@ class _Uninitialized(Tensor):
 
     numel = size = uniform_ = normal_ = fill_ = zero_ = _refuse
 
+    def share_memory_(self) -> NoReturn:
+        raise RuntimeError("cannot share memory on an uninitialized tensor; call the layer first")
+
     def detach(self) -> Self:
         return self
 

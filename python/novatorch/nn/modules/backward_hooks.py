@@ -81,7 +81,8 @@ class BackwardWatch:
 
     def _before(self, gradients: Gradients) -> Gradients:
         for hook in self.pre_hooks:
-            gradients = hook(self.module, gradients) or gradients
+            others = hook(self.module, gradients)
+            gradients = gradients if others is None else others
         self.output_gradients = gradients
         if self.unused_inputs is not None:  # the backward pass will never reach the inputs
             self._after(self.unused_inputs)
@@ -91,6 +92,7 @@ class BackwardWatch:
         if not self.output_gradients:  # a second derivative reaches the inputs but not the outputs
             return gradients
         for hook in self.hooks:
-            gradients = hook(self.module, gradients, self.output_gradients) or gradients
+            others = hook(self.module, gradients, self.output_gradients)
+            gradients = gradients if others is None else others
         self.output_gradients = ()
         return gradients

@@ -7,6 +7,7 @@ from typing import Any
 import novatorch
 from novatorch import _C, Tensor
 from novatorch.nn.modules.module import Module
+from novatorch.nn.parameter import is_lazy
 from novatorch.nn.utils.parametrize import register_parametrization
 
 _FIRST_ITERATIONS = 15  # PyTorch's
@@ -15,6 +16,10 @@ _FIRST_ITERATIONS = 15  # PyTorch's
 def _weight_of(module: Module, name: str) -> Tensor:
     if not isinstance(weight := getattr(module, name, None), Tensor):
         raise ValueError(f"{module._get_name()} has no parameter or buffer named '{name}'")
+    if is_lazy(weight):
+        raise ValueError(
+            f"{module._get_name()} must not have uninitialized parameters; call it first"
+        )
     return weight
 
 
@@ -52,6 +57,7 @@ class _RenameOldKeys:
 
 def weight_norm(module: Module, name: str = "weight", dim: int | None = 0) -> Module:
     """Train the weight as a length for each slice along `dim`, and a direction."""
+    _weight_of(module, name)
     register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
     module._register_load_state_dict_pre_hook(_RenameOldKeys(name))
     return module

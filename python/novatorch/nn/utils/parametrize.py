@@ -68,7 +68,8 @@ class ParametrizationList(ModuleList):
                 raise RuntimeError(
                     f"{type(parametrization).__name__} does not implement right_inverse"
                 )
-            value = _invert(parametrization, value)
+            with no_grad():
+                value = parametrization.right_inverse(value)
         pairs = list(zip(self.originals(), [value] if self.is_tensor else value, strict=True))
         for original, part in pairs:
             if not isinstance(part, Tensor) or part.dtype != original.dtype:
@@ -145,9 +146,9 @@ def register_parametrization(
     before = tensor.shape, tensor.dtype
     chain = ParametrizationList(parametrization, tensor) if is_first else None
     if not unsafe:
-        _check_like(before, "", parametrization(tensor) if chain is None else chain())
+        _check_like(before, "", result := parametrization(tensor) if chain is None else chain())
         if chain is None:
-            _check_like(before, "'s right_inverse", _invert(parametrization, tensor))
+            _check_like(before, "'s right_inverse", _invert(parametrization, result))
     if chain is None:
         module.parametrizations[tensor_name].append(parametrization)
         return module

@@ -106,7 +106,12 @@ class PruningContainer(BasePruningMethod):
             self.add_pruning_method(method)
 
     def add_pruning_method(self, method: BasePruningMethod) -> None:
-        self._tensor_name = getattr(method, "_tensor_name", "")
+        if not isinstance(method, BasePruningMethod):
+            raise TypeError(f"{type(method).__name__} is not a BasePruningMethod")
+        name = getattr(method, "_tensor_name", "")
+        if (own := getattr(self, "_tensor_name", "")) and name != own:
+            raise ValueError(f"a method for '{name}' cannot join those that prune '{own}'")
+        self._tensor_name = name
         self._pruning_methods += (
             tuple(method) if isinstance(method, PruningContainer) else (method,)
         )

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from novatorch import Tensor
 from novatorch.nn.modules.module import Module
 from novatorch.nn.parameter import Parameter
-from novatorch.nn.utils.parametrizations import PowerIteration, _WeightNorm
+from novatorch.nn.utils.parametrizations import PowerIteration, _weight_of, _WeightNorm
 
 M = TypeVar("M", bound=Module)
 
@@ -84,7 +84,7 @@ class SpectralNorm(_WeightHook):
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train the weight as lengths, `weight_g`, and a direction, `weight_v`."""
-    hook, weight = WeightNorm(name, dim), getattr(module, name).detach()
+    hook, weight = WeightNorm(name, dim), _weight_of(module, name).detach()
     return hook.install(module, weight.clone(), *map(Parameter, hook.formula.right_inverse(weight)))
 
 
@@ -96,7 +96,7 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Divide `weight_orig` by its largest singular value, whose estimate improves in training."""
-    weight, power = getattr(module, name), PowerIteration(module, n_power_iterations, eps, dim)
+    weight, power = _weight_of(module, name), PowerIteration(module, n_power_iterations, eps, dim)
     # It shares the parameter's memory, so that initialisers which look for `weight` still work.
     return SpectralNorm(name, power).install(module, weight.data, weight, *power.start(weight))
 
