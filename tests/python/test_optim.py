@@ -1,4 +1,5 @@
 import copy
+import importlib
 import inspect
 import math
 
@@ -285,3 +286,32 @@ def test_weight_averaging(moving, device, torch):
         return average.state_dict()
 
     assert_same(averaged(novatorch, device), averaged(torch, "cpu"), 1e-5)
+
+
+MOMENTS = {"beta1": 0.8, "beta2": 0.9, "eps": 1e-3}
+STEPS = {  # name: (how many lists of state come before the counts of steps, the settings)
+    "sgd": (None, {"momentum": 0.9, "dampening": 0.1, "nesterov": False}),
+    "adam": (3, {**MOMENTS, "amsgrad": True}),
+    "adamw": (3, {**MOMENTS, "amsgrad": False}),
+    "adamax": (2, MOMENTS),
+    "radam": (2, MOMENTS),
+    "adadelta": (2, {"rho": 0.9, "eps": 1e-3}),
+    "adagrad": (1, {"lr_decay": 0.1, "eps": 1e-3}),
+    "rmsprop": (3, {"alpha": 0.9, "eps": 1e-3, "momentum": 0.5, "centered": True}),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_as_a_function_changes_the_callers_state(name, device, torch):
+    count, settings = STEPS[name]
+
+    def run(fw, device):
+        step = getattr(importlib.import_module(f"{fw.__name__}.optim.{name}"), name)
+        x = normal(fw, 3, device=device)
+        lists = [[fw.zeros_like(x)] for _ in range(count or 0)]
+        lists.append([fw.zeros(()) if count else None])
+        for _ in range(2):
+            step([x], [x.sin()], *lists, lr=0.1, weight_decay=0.1, maximize=False, **settings)
+        return x, lists
+
+    assert_same(run(novatorch, device), run(torch, "cpu"))

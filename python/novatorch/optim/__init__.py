@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 from novatorch._compat.paths import also_import_as as _also_import_as
 from novatorch.optim import adam, adaptive, lr_scheduler, swa_utils
-from novatorch.optim._swap import swap_in_optimizer_params_and_state
+from novatorch.optim._stateless import swap_in_optimizer_params_and_state
 from novatorch.optim.adafactor import Adafactor
 from novatorch.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
 from novatorch.optim.adaptive import Adadelta, Adagrad, RMSprop

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from novatorch import _C, Tensor
 from novatorch.optim import _lean
 from novatorch.optim._fused import FusedOptimizer, counter
+from novatorch.optim._stateless import as_function
 from novatorch.optim.optimizer import Group, ParamsT
 
 Betas = tuple[float, float]
@@ -222,3 +223,10 @@ class RAdam(FusedOptimizer):
             decoupled_weight_decay=decoupled_weight_decay,
             differentiable=differentiable,
         )
+
+
+_MOMENTS = {"exp_avgs": "exp_avg", "exp_avg_sqs": "exp_avg_sq"}
+adam = as_function(Adam, **_MOMENTS, max_exp_avg_sqs="max_exp_avg_sq", state_steps="step")
+adamw = as_function(AdamW, **_MOMENTS, max_exp_avg_sqs="max_exp_avg_sq", state_steps="step")
+adamax = as_function(Adamax, exp_avgs="exp_avg", exp_infs="exp_inf", state_steps="step")
+radam = as_function(RAdam, **_MOMENTS, state_steps="step")

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from novatorch import Tensor
 from novatorch.optim._fused import FusedOptimizer
+from novatorch.optim._stateless import as_function
 from novatorch.optim.optimizer import Group, ParamsT
 
 
@@ -118,3 +119,16 @@ class Adagrad(FusedOptimizer):
         start = group["initial_accumulator_value"]
         state = super()._first_state(parameter, group)
         return state.fill_(complex(start, start) if state.is_complex() else start)
+
+
+adadelta = as_function(
+    Adadelta, square_avgs="square_avg", acc_deltas="acc_delta", state_steps="step"
+)
+adagrad = as_function(Adagrad, state_sums="sum", state_steps="step")
+rmsprop = as_function(
+    RMSprop,
+    square_avgs="square_avg",
+    grad_avgs="grad_avg",
+    momentum_buffer_list="momentum_buffer",
+    state_steps="step",
+)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from novatorch import Tensor
 from novatorch.optim._fused import FusedOptimizer
+from novatorch.optim._stateless import as_function
 from novatorch.optim.optimizer import ParamsT
 
 
@@ -51,3 +52,6 @@ class SGD(FusedOptimizer):
             is_first = slots and self.state[parameter].get(slots[0]) is None
             by_step.setdefault(1 if is_first else 2, []).append(parameter)
         return by_step
+
+
+sgd = as_function(SGD, momentum_buffer_list="momentum_buffer")
