@@ -106,11 +106,9 @@ from novatorch import (
     utils,
 )
 from novatorch._compat import missing as _missing
-from novatorch.autograd import profiler as _older_profiler
 from novatorch.compiler import compile
 from novatorch.contexts import Context, context_session, create_context, current_context
 from novatorch.func import vmap
-from novatorch.gpt import GPT, DecoderBlock, GPTConfig
 from novatorch.jit import fork, wait
 
 # The short API: layers, losses and optimizers stand at the top level too.
@@ -140,7 +138,6 @@ from novatorch.nn.functional import (
 )
 from novatorch.nn.modules import *
 from novatorch.optim import *
-from novatorch.profiler import Profiler
 from novatorch.utils.dlpack import from_dlpack, to_dlpack
 
 # These load on first use, to keep the import short.
@@ -153,6 +150,7 @@ if _typing.TYPE_CHECKING:
         linalg,
         llm,
         multiprocessing,
+        profiler,
         quant,
         quasirandom,
         serialization,
@@ -162,6 +160,8 @@ if _typing.TYPE_CHECKING:
     )
     from novatorch._core.rare import *
     from novatorch.futures import Future
+    from novatorch.gpt import GPT, DecoderBlock, GPTConfig
+    from novatorch.profiler import Profiler
     from novatorch.serialization import load, save
     from novatorch.storage import TypedStorage, UntypedStorage, asarray, is_storage
 

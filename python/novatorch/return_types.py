@@ -11,9 +11,10 @@ def _from_fields_or_sequence(cls: Any, *fields: Any, **named: Any) -> Any:
     return cls._make((*given, *(named[name] for name in cls._fields[len(given) :])))
 
 
+_class: Any
 for _class in Extremes, Ranked, SignedLog:
-    _class.__new__ = _from_fields_or_sequence  # type: ignore[method-assign]
-    _class.n_fields = len(_class._fields)  # type: ignore[attr-defined]
+    _class.__new__ = _from_fields_or_sequence
+    _class.n_fields = len(_class._fields)
 
 cummax = cummin = kthvalue = max = median = min = mode = nanmedian = sort = topk = Ranked
 aminmax = Extremes

@@ -33,3 +33,11 @@ def test_a_module_is_imported_on_first_use():
         "assert 'novatorch._compat.table' not in sys.modules; novatorch.distributions.Normal"
     )
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def test_the_import_leaves_out_slow_modules_and_a_star_still_gives_every_name():
+    source = (
+        "import novatorch, sys; slow = {'inspect', 'pickle', 'numpy', 'novatorch._core.rare'}; "
+        "assert not slow & set(sys.modules); from novatorch import *; load, linalg.eig, histogram"
+    )
+    subprocess.run([sys.executable, "-c", source], check=True)

@@ -7,14 +7,14 @@ from typing import Any
 
 import novatorch
 from novatorch._compat import missing
-from novatorch._core._typed_tensors import PREFIXES
 
-_NAMESPACES = "__config__", "fft", "futures", "linalg", "serialization", "special", "storage"
-_STORAGE_NAMES = ["Storage", "TypedStorage", "UntypedStorage", "asarray", "is_storage"]
-_STORAGE_NAMES += [f"{prefix}Storage" for prefix in PREFIXES.values()]
-_HOMES = {"Future": "futures", "load": "serialization", "save": "serialization"} | dict.fromkeys(
-    _STORAGE_NAMES, "storage"
-)
+_NAMESPACES = "fft", "futures", "gpt", "linalg", "profiler", "serialization", "special"
+_HOMES = {
+    "Future": "futures",
+    "Profiler": "profiler",
+    **dict.fromkeys(["GPT", "DecoderBlock", "GPTConfig"], "gpt"),
+    **dict.fromkeys(["load", "save"], "serialization"),
+}
 
 
 def _rare_functions() -> dict[str, Any]:

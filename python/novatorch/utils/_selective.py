@@ -5,8 +5,7 @@ from __future__ import annotations
 import enum
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import novatorch
 from novatorch import _C, Tensor
@@ -22,8 +21,7 @@ class CheckpointPolicy(enum.Enum):
     MUST_CPU_OFFLOAD, PREFER_CPU_OFFLOAD = range(4, 6)
 
 
-@dataclass
-class SelectiveCheckpointContext:
+class SelectiveCheckpointContext(NamedTuple):
     """The first argument of a policy, which is only asked during the first run."""
 
     is_recompute: bool = False

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import novatorch
 from novatorch import Tensor
+from novatorch._core._types import DTYPES
 
 
 class _Fields(NamedTuple):
@@ -42,10 +43,10 @@ class PackedSequence(_Fields):
         return type(self)(data, self.batch_sizes, order)
 
     cuda, cpu = partialmethod(to, "cuda"), partialmethod(to, "cpu")
-    double, float = partialmethod(to, novatorch.float64), partialmethod(to, novatorch.float32)
-    half, long = partialmethod(to, novatorch.float16), partialmethod(to, novatorch.int64)
-    int, short = partialmethod(to, novatorch.int32), partialmethod(to, novatorch.int16)
-    char, byte = partialmethod(to, novatorch.int8), partialmethod(to, novatorch.uint8)
+    double, float = partialmethod(to, DTYPES["float64"]), partialmethod(to, DTYPES["float32"])
+    half, long = partialmethod(to, DTYPES["float16"]), partialmethod(to, DTYPES["int64"])
+    int, short = partialmethod(to, DTYPES["int32"]), partialmethod(to, DTYPES["int16"])
+    char, byte = partialmethod(to, DTYPES["int8"]), partialmethod(to, DTYPES["uint8"])
 
     @property
     def is_cuda(self) -> bool:
