@@ -12,10 +12,11 @@ typedef enum {
     NT_PACKED_INT4,
     NT_PACKED_FP6_E3M2,
     NT_PACKED_FP6_E2M3,
+    NT_PACKED_FP8,
     NT_PACKED_FORMAT_COUNT
 } nt_packed_format;
 
-/* "int8", "int4", "fp6_e3m2" or "fp6_e2m3"; NULL for anything else. */
+/* "int8", "int4", "fp6_e3m2", "fp6_e2m3" or "fp8"; NULL for anything else. */
 NT_API const char *nt_packed_format_name(nt_packed_format format);
 /* The reverse. "fp6" stands for "fp6_e2m3". An unknown name is an error. */
 NT_API nt_packed_format nt_packed_format_named(const char *name);

@@ -41,6 +41,11 @@ const nt_op nt_op_decode_combine = {.name = "decode_combine",
                                     .inputs = "results shares",
                                     .outputs = "y",
                                     NT_KERNELS(decode_combine)};
+const nt_op nt_op_round_rows = {.name = "round_rows",
+                                .inputs = "x",
+                                .outputs = "values scales",
+                                .takes_float8 = true,
+                                NT_CUDA_KERNEL(round_rows)};
 
 /* One run of the decoder. */
 typedef struct {
@@ -48,7 +53,7 @@ typedef struct {
     const nt_batch *batch;
     const nt_decoder_config *config;
     nt_options options; /* of the parameters */
-    bool is_fused;
+    bool is_fused, has_float8_cores;
     nt_dtype factors; /* of a fused matmul's input: the parameters' on the tensor cores */
 } step;
 
@@ -153,6 +158,28 @@ static nt_tensor *add_experts(const nt_decoder_pass *pass, nt_tensor *x,
     return x;
 }
 
+/* Many rows go to the float8 tensor cores, and so are rounded like the weight. */
+static nt_tensor *multiply_in_float8(const nt_decoder_pass *pass, nt_tensor *x,
+                                     const nt_decoder_layer *linear) {
+    const step *s = pass->context;
+    const nt_packed *weight = &linear->packed;
+    if (weight->format != NT_PACKED_FP8 || nt_size(weight->scales, 1) != 1 ||
+        weight->columns % NT_RUN_CODES != 0 || nt_size(x, 0) <= MAX_TILED_ROWS)
+        return nt_packed_linear(x, weight, linear->bias);
+    const tensor_key key = {.owner = weight->scales};
+    nt_tensor *columns = nt_map_get(&s->stepper->tensors, &key, sizeof key);
+    if (!columns)
+        columns =
+            keep(s->stepper, key, nt_view(nt_cast(weight->scales, NT_FLOAT32), NT_SHAPE(1, -1)));
+    nt_tensor *values = nt_empty(nt_shape(x), (nt_options){NT_FLOAT8_E4M3FN, s->options.device});
+    nt_tensor *rows =
+        nt_empty(NT_SHAPE(nt_size(x, 0), 1), (nt_options){NT_FLOAT32, s->options.device});
+    nt_apply_into(&nt_op_round_rows, NULL, NULL, NT_LIST(nt_contiguous(x)), NT_LIST(values, rows));
+    return nt_scaled_mm(
+        values, nt_transpose(nt_view_dtype(weight->codes, NT_FLOAT8_E4M3FN), 0, 1), rows, columns,
+        (nt_scaled_mm_options){linear->bias, s->options.dtype, .fast_accumulation = true});
+}
+
 static nt_tensor *attend(const nt_decoder_pass *pass, nt_tensor *qkv, const nt_decoder_block *b) {
     const step *s = pass->context;
     nt_kv_cache *cache = s->stepper->cache;
@@ -188,6 +215,7 @@ static void run(step *s) {
     const nt_decoder_pass pass = {.decoder = stepper->decoder,
                                   .wanted = batch->is_decoding ? NULL : batch->wanted,
                                   .project = s->is_fused ? project : NULL,
+                                  .multiply = s->has_float8_cores ? multiply_in_float8 : NULL,
                                   .attend = attend,
                                   .add_experts = s->is_fused ? add_experts : NULL,
                                   .context = s};
@@ -219,13 +247,18 @@ static void choose_ops(step *s) {
         nt_decoder_layers_of(s->stepper->decoder)->blocks->qkv.packed.format;
     const bool is_invariant = s->batch->is_invariant;
     const int64_t rows = nt_size(s->batch->tokens, 0);
-    /* FP6 codes unpack quickly only in pairs. */
-    const bool is_fp6 = format == NT_PACKED_FP6_E2M3 || format == NT_PACKED_FP6_E3M2;
-    const bool is_tiled =
-        s->options.device.type == NT_DEVICE_CUDA && s->options.dtype != NT_FLOAT32 &&
-        (is_invariant || is_fp6 || rows >= (format ? LEAST_TILED_PACKED_ROWS : LEAST_TILED_ROWS)) &&
-        (s->options.dtype == NT_FLOAT16 || nt_device_describe(s->options.device).major >= 8);
-    int64_t most = !is_tiled ? MAX_ROWS : format ? MAX_TILED_PACKED_ROWS : MAX_TILED_ROWS;
+    const bool is_half = s->options.device.type == NT_DEVICE_CUDA && s->options.dtype != NT_FLOAT32;
+    /* Codes that are floats unpack quickly only in pairs. */
+    const bool needs_pairs = format && format != NT_PACKED_INT8 && format != NT_PACKED_INT4;
+    const bool is_tiled = is_half &&
+                          (s->options.dtype == NT_FLOAT16 || s->stepper->capability >= 80) &&
+                          (is_invariant || needs_pairs ||
+                           rows >= (format ? LEAST_TILED_PACKED_ROWS : LEAST_TILED_ROWS));
+    s->has_float8_cores =
+        is_half && format == NT_PACKED_FP8 && s->stepper->capability >= 89 && !is_invariant;
+    int64_t most = !is_tiled                        ? MAX_ROWS
+                   : format && !s->has_float8_cores ? MAX_TILED_PACKED_ROWS
+                                                    : MAX_TILED_ROWS;
     if (s->config->num_experts)
         most = nt_min64(most,
                         MAX_ROWS_AN_EXPERT * s->config->num_experts / s->config->experts_per_token);
@@ -293,19 +326,24 @@ void nt_stepper_free(nt_stepper *stepper) {
 bool nt_stepper_refresh(nt_stepper *stepper, bool is_invariant) {
     const nt_tensors parameters = nt_decoder_parameters(stepper->decoder);
     uint64_t places = 1 + is_invariant, writes = 0;
+    bool has_codes = false;
     for (int i = 0; i < parameters.count; i++) {
         /* This also runs an update that a compiled call has put off. */
         const uintptr_t address =
             (uintptr_t)nt_first_element(parameters.items[i], false, "generating");
         places = nt_hash(&address, sizeof address, places);
         writes += parameters.items[i]->storage->writes;
+        has_codes |= nt_dtype_of(parameters.items[i]) == NT_UINT8;
     }
     const bool has_changed = places != stepper->places || writes != stepper->writes;
-    /* A graph reads the parameters where they lie, but the CPU may have copies of them. */
-    if (places != stepper->places ||
-        (has_changed && nt_decoder_options(stepper->decoder).device.type == NT_DEVICE_CPU)) {
+    /* A graph reads floats where they lie. But the CPU may have copies, and so may scales. */
+    const nt_device device = nt_decoder_options(stepper->decoder).device;
+    const bool may_have_copies = device.type == NT_DEVICE_CPU || has_codes;
+    if (places != stepper->places || (has_changed && may_have_copies)) {
         nt_stepper_free(stepper);
         stepper->can_fuse = suits_fused_ops(stepper->decoder);
+        if (device.type == NT_DEVICE_CUDA)
+            stepper->capability = nt_gpu->peaks(device.index).capability;
     }
     stepper->places = places;
     stepper->writes = writes;

@@ -13,6 +13,7 @@ typedef struct {
     int64_t max_rows;              /* of a decoding step */
     uint64_t places, writes;       /* a hash of where the parameters lie, and their writes */
     bool can_fuse;
+    int capability; /* of a GPU, as 10 * major + minor */
     nt_map tensors, graphs;
 } nt_stepper;
 

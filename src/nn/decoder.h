@@ -62,6 +62,9 @@ struct nt_decoder_pass {
     double dropout;
     nt_tensor *wanted; /* unless NULL, the indices of the rows whose logits are needed */
     nt_tensor *(*project)(const nt_decoder_pass *pass, nt_tensor *x, const nt_projection *step);
+    /* Only the matmul of an ordinary projection, for a packed weight. */
+    nt_tensor *(*multiply)(const nt_decoder_pass *pass, nt_tensor *x,
+                           const nt_decoder_layer *linear);
     nt_tensor *(*attend)(const nt_decoder_pass *pass, nt_tensor *qkv,
                          const nt_decoder_block *block);
     nt_tensor *(*add_experts)(const nt_decoder_pass *pass, nt_tensor *x,

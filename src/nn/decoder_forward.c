@@ -24,8 +24,9 @@ static nt_tensor *project(const nt_decoder_pass *pass, nt_tensor *x, const nt_pr
         pass->dropout == 0)
         return nt_linear_evaluate(x, linear->weight, linear->bias, "y + x", "y x",
                                   NT_LIST(step->residual));
-    nt_tensor *y = linear->packed.format ? nt_packed_linear(x, &linear->packed, linear->bias)
-                                         : nt_linear(x, linear->weight, linear->bias);
+    nt_tensor *y = !linear->packed.format ? nt_linear(x, linear->weight, linear->bias)
+                   : pass->multiply       ? pass->multiply(pass, x, linear)
+                                          : nt_packed_linear(x, &linear->packed, linear->bias);
     if (step->residual)
         return nt_add(step->residual,
                       normalize(c, nt_dropout(y, pass->dropout, true), step->post_norm));

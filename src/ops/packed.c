@@ -16,7 +16,8 @@ static const struct {
 } formats[NT_PACKED_FORMAT_COUNT] = {[NT_PACKED_INT8] = {"int8", 127},
                                      [NT_PACKED_INT4] = {"int4", -8},
                                      [NT_PACKED_FP6_E3M2] = {"fp6_e3m2", 28},
-                                     [NT_PACKED_FP6_E2M3] = {"fp6_e2m3", 7.5}};
+                                     [NT_PACKED_FP6_E2M3] = {"fp6_e2m3", 7.5},
+                                     [NT_PACKED_FP8] = {"fp8", 448}};
 
 const char *nt_packed_format_name(nt_packed_format format) {
     return (unsigned)format < NT_PACKED_FORMAT_COUNT ? formats[format].name : NULL;
@@ -27,7 +28,7 @@ nt_packed_format nt_packed_format_named(const char *name) {
     for (int format = NT_PACKED_INT8; name && format < NT_PACKED_FORMAT_COUNT; format++)
         if (strcmp(name, formats[format].name) == 0) return (nt_packed_format)format;
     nt_fail(NT_ERROR_VALUE,
-            "quant: got the format '%s'; pass int8, int4, fp6 (or fp6_e2m3) or fp6_e3m2",
+            "quant: got the format '%s'; pass int8, int4, fp8, fp6 (or fp6_e2m3) or fp6_e3m2",
             name ? name : "");
     return NT_PACKED_NONE;
 }

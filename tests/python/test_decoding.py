@@ -65,6 +65,7 @@ def test_each_greedy_token_is_the_likeliest(name, device):
         ("int8", None, 64),
         ("int8", 64, 96),
         ("int4", None, 64),
+        ("fp8", None, 64),
         ("fp6", None, 96),
         ("fp6_e3m2", 32, 64),
         ("int8", None, 48),
@@ -82,6 +83,17 @@ def test_quantised_layers_stay_in_the_c_loop(format, group, width, dtype, device
     monkeypatch.delattr(quant.QuantizedLinear, "forward")
     results = model.to(device).generate_ids(prompts, 14, temperature=0)
     assert_greedy(reference.double(), prompts, results, TOLERANCES[dtype])
+
+
+def test_large_steps_of_float8_weights_stay_near_the_exact_scores(gpu):
+    model = random_model((50, 90, 64, 2, 1, 2080), {**LLAMA, "bias": True}).half()
+    reference, prompts = quant.quantize(model, "fp8"), random_prompts(50, [80])
+    with novatorch.no_grad():
+        table = reference(novatorch.tensor(prompts))[0].float().log_softmax(1)
+    (request,) = model.to(gpu).complete(prompts, max_new_tokens=0, prompt_logprobs=True)
+    errors = [s.logprob - float(table[i, s.token]) for i, s in enumerate(request.prompt_scores)]
+    # Each of five matmuls may round its input by 2.6% on average, and the logits spread by 1.5.
+    assert len(errors) == 79 and np.sqrt(np.mean(np.square(errors))) < 0.15
 
 
 def test_a_narrow_copy_changes_nothing_and_follows_its_weight(monkeypatch):

@@ -11,6 +11,7 @@ from novatorch import quant
 FORMATS = {
     "int8": (8, numpy.int8),
     "int4": (4, ml_dtypes.int4),
+    "fp8": (8, ml_dtypes.float8_e4m3fn),
     "fp6_e3m2": (6, ml_dtypes.float6_e3m2fn),
     "fp6_e2m3": (6, ml_dtypes.float6_e2m3fn),
 }
@@ -38,7 +39,9 @@ def normal(*shape, dtype=novatorch.float32, device="cpu"):
 
 def values_of(format):
     bits, reference = FORMATS[format]
-    return numpy.arange(1 << bits, dtype="uint8").view(reference).astype("float32")
+    return numpy.nan_to_num(
+        numpy.arange(1 << bits, dtype="uint8").view(reference).astype("float32")
+    )
 
 
 def stream(codes, format):
@@ -58,6 +61,7 @@ def nearest_codes(values, format):
 def every_code_in_every_place(format, dtype, device, groups=1):
     count = len(values_of(format))
     codes = (numpy.arange(count)[:, None] + 7 * numpy.arange(64)) % count
+    codes[codes % 128 == 127] *= format != "fp8"  # its two NaNs are no codes
     scales = novatorch.ones(count, groups, dtype=dtype, device=device)
     packed = novatorch.tensor(stream(codes, format), device=device)
     return quant.Packed(format, 64, packed, scales), values_of(format)[codes]

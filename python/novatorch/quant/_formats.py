@@ -7,7 +7,7 @@ from typing import NamedTuple
 import novatorch
 from novatorch import _C, Tensor
 
-FORMATS = "int8", "int4", "fp6_e3m2", "fp6_e2m3"
+FORMATS = "int8", "int4", "fp6_e3m2", "fp6_e2m3", "fp8"
 
 
 class Packed(NamedTuple):
@@ -29,7 +29,7 @@ class MXFP8(NamedTuple):
 def pack(
     input: Tensor, format: str, group_size: int | None = None, *, scales: Tensor | None = None
 ) -> Packed:
-    """Rounds to "int8", "int4", "fp6_e2m3" (or "fp6") or "fp6_e3m2", along the last dimension.
+    """Rounds the last dimension to "int8", "int4", "fp8", "fp6_e2m3" (or "fp6") or "fp6_e3m2".
 
     Each `group_size` values share a scale: a power of two from 32 up, or -1 for the whole row. The
     default is 32 for INT4, and otherwise the row. Given `scales` are used as they are.

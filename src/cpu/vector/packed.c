@@ -83,6 +83,7 @@ static NT_ALWAYS_INLINE void pack_as(int format, const chunk *c, const float *va
     case NT_CODES_INT8: function(NT_CODES_INT8, __VA_ARGS__); break;         \
     case NT_CODES_INT4: function(NT_CODES_INT4, __VA_ARGS__); break;         \
     case NT_CODES_FP6_E3M2: function(NT_CODES_FP6_E3M2, __VA_ARGS__); break; \
+    case NT_CODES_FP8: function(NT_CODES_FP8, __VA_ARGS__); break;           \
     default: function(NT_CODES_FP6_E2M3, __VA_ARGS__);                       \
     }
 

@@ -40,14 +40,16 @@ static NT_ALWAYS_INLINE nt_int_vector nt_codes_on_top(int bits, const uint8_t *r
 
 static NT_ALWAYS_INLINE real_vector nt_run_vector(int format, const uint8_t *run, int first) {
     const int bits = NT_CODE_BITS(format);
-    if (bits == 8)
+    if (format == NT_CODES_INT8)
         return __builtin_convertvector((nt_int_vector)NT_WIDEN_BYTES(run + first), real_vector);
-    const nt_int_vector top = nt_codes_on_top(bits, run, first);
+    const nt_int_vector top = bits == 8 ? (nt_int_vector)NT_WIDEN_BYTES(run + first) << 24
+                                        : nt_codes_on_top(bits, run, first);
     if (bits == 4) return __builtin_convertvector(top >> 28, real_vector);
-    const int exponent = NT_CODE_EXPONENT_BITS(format), fraction = 5 - exponent;
+    const int exponent = NT_CODE_EXPONENT_BITS(format), fraction = bits - 1 - exponent;
     const int32_t rebias = (128 - (1 << (exponent - 1))) << 23;
     const real_vector normal =
-        (real_vector)((top >> (3 + fraction) & 0x1f << (23 - fraction)) + rebias);
+        (real_vector)((top >> (8 - exponent) & ((1 << (bits - 1)) - 1) << (23 - fraction)) +
+                      rebias);
     /* For an exponent of 0 the second is the subnormal's value, and otherwise it is no less. */
     const real_vector magnitude =
         NT_LESSER(normal, normal * 2 - nt_float_of_bits((uint32_t)rebias + (1U << 23)));

@@ -51,6 +51,18 @@ static void combine(const nt_call *call) {
         grid, &args, sizeof args);
 }
 
+static void round_rows(const nt_call *call) {
+    const nt_array *x = call->in;
+    const nt_round_rows_args args = {call->out[0].data, call->out[1].data, x->data,
+                                     (int)x->shape[1]};
+    const int64_t runs = nt_ceil_div(args.k, (int64_t)NT_DECODE_RUN * NT_DECODE_THREADS);
+    nt_cuda_launch_dependent(call,
+                             nt_cuda_kernel(call, "decode/round_rows.cu", "round_rows",
+                                            NT_DEFINES({"DTYPE", x->dtype}, {"RUNS", runs})),
+                             (nt_cuda_grid){{x->shape[0]}, .threads = {NT_DECODE_THREADS}}, &args,
+                             sizeof args);
+}
+
 static void sample(const nt_call *call) {
     const nt_sample_attrs *attrs = call->attrs;
     const nt_array *logits = &call->in[NT_SAMPLE_LOGITS];
@@ -81,4 +93,5 @@ static void sample(const nt_call *call) {
 const nt_kernel nt_cuda_decode_embed = {.run = embed};
 const nt_kernel nt_cuda_decode_route = {.run = route};
 const nt_kernel nt_cuda_decode_combine = {.run = combine};
+const nt_kernel nt_cuda_round_rows = {.run = round_rows};
 const nt_kernel nt_cuda_sample = {.run = sample};

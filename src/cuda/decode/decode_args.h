@@ -29,6 +29,13 @@ typedef struct {
 } nt_decode_linear_args;
 
 typedef struct {
+    void *values;
+    float *scales;
+    const void *x;
+    int k;
+} nt_round_rows_args;
+
+typedef struct {
     float *y, *shares;
     int32_t *experts;
     const float *x;

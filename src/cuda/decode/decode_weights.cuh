@@ -52,7 +52,7 @@ template <class T, int CODES, bool SCALED> struct packed_weights {
     // Conversion instructions are too slow. So an integer, with its sign flipped, is masked into
     // the fraction of the power of two at which its last bit counts 1.
     NT_DEVICE float value(int i) const {
-        if (BITS == 6) return nt_value_in_run(CODES, words, i);
+        if (BITS == 6 || CODES == NT_CODES_FP8) return nt_value_in_run(CODES, words, i);
         const int place = i * BITS % 16;
         const uint32_t half = words[i * BITS / 32] >> (i * BITS & 16), sign = 1u << (BITS - 1);
         const uint32_t zero = (127u + 23 - place) << 23 | sign << place;

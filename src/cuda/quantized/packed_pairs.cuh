@@ -54,7 +54,11 @@ template <class T, int CODES> struct packed_pairs {
 
     // Exact, and without the scale.
     static NT_DEVICE uint32_t values(const packed_run<CODES> &run, int p) {
-        if constexpr (BITS == 8) { // the low seven bits, less the sign bit's 128
+        if constexpr (CODES == NT_CODES_FP8) { // as in float6_pair
+            const uint32_t bytes = __byte_perm(run.words[p / 2], 0, p % 2 ? 0x3424 : 0x1404);
+            const uint32_t magnitudes = bytes >> (11 - FRACTION) & (0x7fu << (FRACTION - 3)) * BOTH;
+            return multiply(and_or(bytes, SIGNS, magnitudes), ((2 * BIAS - 7) << FRACTION) * BOTH);
+        } else if constexpr (BITS == 8) { // the low seven bits, less the sign bit's 128
             const uint32_t bytes = __byte_perm(run.words[p / 2], 0, p % 2 ? 0x4342 : 0x4140);
             return fma(and_or(bytes, 0x7fu * BOTH, WHOLE), ONES,
                        and_or(bytes, 0x80u * BOTH, WHOLE | SIGNS));

@@ -21,6 +21,7 @@ NT_DECLARE_OP(decode_linear);
 NT_DECLARE_OP(decode_add_norm);
 NT_DECLARE_OP(decode_route);
 NT_DECLARE_OP(decode_combine);
+NT_DECLARE_OP(round_rows);
 NT_DECLARE_OP(cache_append);
 NT_DECLARE_OP(paged_attention);
 NT_DECLARE_OP(decode_attention);
@@ -81,6 +82,10 @@ typedef struct {
 typedef struct {
     bool normalize; /* the shares of a row add up to one */
 } nt_decode_route_attrs;
+
+/* nt_op_round_rows, on a GPU: each row of x as float8 values times a scale that fits it.
+ * in: 16-bit x [rows, k], where k is a multiple of NT_DECODE_RUN
+ * out: float8_e4m3fn values [rows, k], float32 scales [rows, 1] */
 
 /* Attention on a paged cache [pages, 2 * kv_heads, NT_PAGE_TOKENS * padded depth], with keys and
  * then values. How a head's part of a page is laid out is the back end's business.

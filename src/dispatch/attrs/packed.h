@@ -23,7 +23,7 @@ typedef struct {
 
 _Static_assert(NT_PACKED_INT8 - NT_CODES_INT8 == 0 && NT_PACKED_INT4 - NT_CODES_INT4 == 0 &&
                    NT_PACKED_FP6_E3M2 - NT_CODES_FP6_E3M2 == 0 &&
-                   NT_PACKED_FP6_E2M3 - NT_CODES_FP6_E2M3 == 0,
+                   NT_PACKED_FP6_E2M3 - NT_CODES_FP6_E2M3 == 0 && NT_PACKED_FP8 - NT_CODES_FP8 == 0,
                "kernels number the formats as the API does");
 
 #endif

@@ -9,14 +9,18 @@
 #define NT_MAX_RUN_WORDS 8
 
 /* nt_packed_format, which kernels cannot include. */
-enum { NT_CODES_INT8 = 1, NT_CODES_INT4, NT_CODES_FP6_E3M2, NT_CODES_FP6_E2M3 };
+enum { NT_CODES_INT8 = 1, NT_CODES_INT4, NT_CODES_FP6_E3M2, NT_CODES_FP6_E2M3, NT_CODES_FP8 };
 
-#define NT_CODE_BITS(format) ((format) == NT_CODES_INT8 ? 8 : (format) == NT_CODES_INT4 ? 4 : 6)
-#define NT_CODE_EXPONENT_BITS(format) ((format) == NT_CODES_FP6_E3M2 ? 3 : 2)
+#define NT_CODE_BITS(format) \
+    ((format) == NT_CODES_INT8 || (format) == NT_CODES_FP8 ? 8 : (format) == NT_CODES_INT4 ? 4 : 6)
+#define NT_CODE_EXPONENT_BITS(format) \
+    ((format) == NT_CODES_FP8 ? 4 : (format) == NT_CODES_FP6_E3M2 ? 3 : 2)
 
 /* Bits above the code's own are ignored. */
 NT_MINIFLOAT float nt_value_of_code(int format, uint32_t code) {
     const int bits = NT_CODE_BITS(format);
+    if (format == NT_CODES_FP8)
+        return nt_with_sign_bit(nt_minifloat_magnitude(code & 0x7fU, 4, 3), code >> 7 & 1U);
     if (bits == 6) return nt_widen_float6(code, NT_CODE_EXPONENT_BITS(format));
     return (float)((int32_t)(code << (32 - bits)) >> (32 - bits));
 }
@@ -25,6 +29,7 @@ NT_MINIFLOAT float nt_value_of_code(int format, uint32_t code) {
 NT_MINIFLOAT uint32_t nt_code_of_value(int format, float value) {
     const int bits = NT_CODE_BITS(format);
     const float number = value == value ? value : 0.0F, high = (float)((1 << (bits - 1)) - 1);
+    if (format == NT_CODES_FP8) return nt_round_to_float8_e4m3fn(number);
     if (bits == 6) return nt_round_to_float6(number, NT_CODE_EXPONENT_BITS(format));
     const float within = number > high ? high : number < -high - 1 ? -high - 1 : number;
     /* Beside 1.5 * 2^23, a float's last place is 1. */
