@@ -34,6 +34,8 @@ NT_API nt_tensor *nt_as_ids(nt_tensor *x);
 /* float32 [length, width]: sines in the even columns and cosines in the odd ones. */
 NT_API nt_tensor *nt_sinusoidal_positions(int64_t length, int64_t width, nt_device device);
 
+#define NT_MAX_ROTARY_PAIRS 128
+
 /* Rotary positions: pair i of a head turns by base^(-2i / depth) for each position. */
 typedef struct {
     double base;
@@ -42,10 +44,14 @@ typedef struct {
      * positions, and not at all for those that turn more than `high_turns` times. */
     double factor, low_turns, high_turns, original_length;
     bool interleaved; /* pairs are neighbours, and not features i and i + depth / 2 */
-    /* Unless 0, YaRN: between those two counts of turns the slowing fades with the pair's index,
-     * and the turned features are multiplied by this. */
-    double yarn_scale;
+    /* Unless 0, the turned features are multiplied by this. With a `factor` that is YaRN: between
+     * those two counts of turns, the slowing fades with the pair's index. */
+    double magnitude;
     bool yarn_truncates; /* the fade starts and ends at whole pairs */
+    double fraction;     /* unless 0, only this part of a head turns, and stands for its depth */
+    /* Unless zeros, LongRoPE: each pair is so many times slower. The second list is for all
+     * positions of a text that is longer than `original_length`. */
+    float pair_factors[2][NT_MAX_ROTARY_PAIRS];
 } nt_rotary;
 
 /* Turns x [..., length, depth], whose first position is `offset`. Angles are float32. */

@@ -57,6 +57,9 @@ class GPTConfig:
     rope_scaling: Sequence[float] | None = None
     qkv_bias: bool = False  # that one projection has a bias even if `bias` is off, as in Qwen2
     head_dim: int | None = None  # d_model / num_heads
+    rope_fraction: float | None = None  # of a head that turns
+    # LongRoPE's (original_max_position_embeddings, attention_factor, short_factor, long_factor).
+    long_rope: Sequence[Any] | None = None
     attention_scale: float | None = None  # 1 / sqrt(head_dim)
     attention_softcap: float | None = None
     logit_softcap: float | None = None
@@ -90,6 +93,8 @@ class GPTConfig:
                 raise ValueError(f"GPTConfig: {name} must hold numbers from 0 to {most - 1}")
         if bool(self.sliding_window) and self.sliding_layers is None:
             raise ValueError("GPTConfig: name the layers with the window in sliding_layers")
+        if self.long_rope and self.rope_scaling:
+            raise ValueError("GPTConfig: pass long_rope or rope_scaling, not both")
         if self.qk_norm and self.norm == "layer":
             raise ValueError("GPTConfig: qk_norm needs RMS norms")
         if self.num_experts and not (

@@ -48,7 +48,8 @@ static void write_request(writer *w, nt_request *r) {
             w->wanted[w->row_count++] = w->token_count;
         }
         const int32_t id = i < r->length ? (int32_t)r->tokens[i] : -1 - r->pending_row;
-        w->tokens[w->token_count++] = (nt_batch_token){id, (int32_t)(i - r->first), w->page_count};
+        w->tokens[w->token_count++] =
+            (nt_batch_token){id, (int32_t)(i - r->first), w->page_count, r->is_long};
     }
     if (r->page_count)
         memcpy(w->pages + w->page_count, r->pages, (size_t)r->page_count * sizeof *r->pages);

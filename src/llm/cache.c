@@ -1,5 +1,7 @@
 #include "llm/cache.h"
 
+#include <string.h>
+
 #include "nn/transformer.h"
 #include "ops/ops.h"
 
@@ -60,15 +62,21 @@ void nt_kv_cache_free(nt_kv_cache *cache) {
 /* They are made on the host, since a kernel may read them before the preceding one has ended. */
 static nt_tensor *frequencies_for(nt_kv_cache *cache, const nt_rotary *r) {
     if (!r || !nt_rotary_ok(cache->depth, r)) return NULL;
-    const double key[] = {r->base,          r->factor,          r->low_turns,
-                          r->high_turns,    r->original_length, r->yarn_scale,
-                          r->yarn_truncates};
-    nt_tensor *known = nt_map_get(&cache->frequencies, key, sizeof key);
+    struct {
+        double numbers[8];
+        float pair_factors[2][NT_MAX_ROTARY_PAIRS];
+    } key = {.numbers = {r->base, r->factor, r->low_turns, r->high_turns, r->original_length,
+                         r->magnitude, r->yarn_truncates, r->fraction}};
+    memcpy(key.pair_factors, r->pair_factors, sizeof key.pair_factors);
+    nt_tensor *known = nt_map_get(&cache->frequencies, &key, sizeof key);
     if (known) return known;
-    nt_tensor *made =
-        nt_to(nt_rotary_frequencies(cache->depth, r, NT_CPU),
-              (nt_options){.device = nt_device_of(cache->entries)}, NT_CONTIGUOUS_FORMAT, false);
-    return made && nt_map_put(&cache->frequencies, key, sizeof key, made) ? nt_retain(made) : NULL;
+    const int64_t width = nt_turned_width(cache->depth, r);
+    nt_tensor *made = nt_stack(NT_LIST(nt_rotary_frequencies(width, r, false, NT_CPU),
+                                       nt_rotary_frequencies(width, r, true, NT_CPU)),
+                               0);
+    made = nt_to(made, (nt_options){.device = nt_device_of(cache->entries)}, NT_CONTIGUOUS_FORMAT,
+                 false);
+    return made && nt_map_put(&cache->frequencies, &key, sizeof key, made) ? nt_retain(made) : NULL;
 }
 
 static nt_paged_attention_attrs attributes_of(const nt_kv_cache *cache, const nt_batch *batch,
@@ -82,7 +90,7 @@ static nt_paged_attention_attrs attributes_of(const nt_kv_cache *cache, const nt
         .singles = (int)batch->singles,
         .scale = (float)(d->scale != 0 ? d->scale : 1 / sqrt((double)cache->depth)),
         .softcap = (float)d->softcap,
-        .magnitude = d->rotary && d->rotary->yarn_scale != 0 ? (float)d->rotary->yarn_scale : 1,
+        .magnitude = d->rotary && d->rotary->magnitude != 0 ? (float)d->rotary->magnitude : 1,
         .eps = (float)how->eps,
         .norm_offset = (float)how->norm_offset,
         .interleaved = d->rotary && d->rotary->interleaved};

@@ -8,6 +8,8 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "nn/decoder.h"
+#include "nn/transformer.h"
 
 #define MAX_JSON_BYTES ((size_t)16 << 20)
 #define REQUIRED (-1)
@@ -126,10 +128,35 @@ static void read_yarn(nt_rotary *r, settings rope, int64_t context) {
     r->high_turns = real(rope, "beta_fast", 32);
     r->yarn_truncates = flag(rope, "truncate", true);
     const double own = real(rope, "mscale", 0), of_all = real(rope, "mscale_all_dim", 0);
-    r->yarn_scale =
+    r->magnitude =
         real(rope, "attention_factor",
              own != 0 && of_all != 0 ? yarn_growth(r->factor, own) / yarn_growth(r->factor, of_all)
                                      : yarn_growth(r->factor, 1));
+}
+
+static void read_longrope(nt_rotary *r, settings s, settings rope, const nt_decoder_config *c) {
+    const char *key = "original_max_position_embeddings";
+    r->original_length = (double)integer(setting(s, key) ? s : rope, key, REQUIRED);
+    const double factor = real(rope, "factor", (double)c->max_seq_len / r->original_length);
+    r->magnitude = real(rope, "attention_factor",
+                        factor <= 1 ? 1 : sqrt(1 + log(factor) / log(r->original_length)));
+    const int64_t pairs = nt_failed() ? 0 : nt_turned_width(nt_head_dim_of(c), r) / 2;
+    for (int is_long = 0; is_long < 2; is_long++) {
+        key = is_long ? "long_factor" : "short_factor";
+        const nt_json *list = setting(rope, key);
+        bool fits =
+            nt_json_is(list, NT_JSON_ARRAY) && list->count == pairs && pairs <= NT_MAX_ROTARY_PAIRS;
+        for (int i = 0; fits && i < pairs; i++) {
+            const nt_json *item = list + 1 + i;
+            r->pair_factors[is_long][i] = item->kind == NT_JSON_INTEGER ? (float)item->integer
+                                          : item->kind == NT_JSON_REAL  ? (float)item->real
+                                                                        : 0;
+            fits = r->pair_factors[is_long][i] > 0;
+        }
+        if (!fits)
+            nt_fail(NT_ERROR_FORMAT, "%s: %s must list %lld positive numbers", s.path, key,
+                    (long long)pairs);
+    }
 }
 
 /* Release 5 of `transformers` keeps all of this in rope_parameters, and there for each kind of
@@ -140,17 +167,22 @@ static settings rope_settings(settings s, const char *kind_of_layer) {
     return rope;
 }
 
-static nt_rotary rotary_of(settings s, double usual_base, int64_t context) {
+static nt_rotary rotary_of(settings s, const nt_decoder_config *c, double usual_base,
+                           bool is_phi3) {
     settings rope = rope_settings(s, "full_attention");
     const double base = real(rope, "rope_theta", real(s, "rope_theta", usual_base));
     if (setting(s, "rope_scaling")) rope.object = setting(s, "rope_scaling");
     nt_rotary r = {.base = real(rope, "rope_theta", base)};
     const char *key = "partial_rotary_factor";
-    refuse_if(real(rope, key, real(s, key, 1)) != 1, s, key);
-    enum { PLAIN, LINEAR, LLAMA3, YARN };
-    const int kind = choice(s, "rope_type", text(rope, "rope_type", text(rope, "type", "default")),
-                            ONE_OF("default", "linear", "llama3", "yarn"));
-    if (kind == YARN) read_yarn(&r, rope, context);
+    const double fraction = real(rope, key, real(s, key, 1));
+    refuse_if(fraction != 1 && (!is_phi3 || fraction <= 0), s, key);
+    r.fraction = fraction == 1 ? 0 : fraction;
+    enum { PLAIN, LINEAR, LLAMA3, YARN, LONGROPE };
+    int kind = choice(s, "rope_type", text(rope, "rope_type", text(rope, "type", "default")),
+                      ONE_OF("default", "linear", "llama3", "yarn", "longrope", "su"));
+    if (kind > LONGROPE || (is_phi3 && kind == YARN)) kind = LONGROPE; /* its older names */
+    if (kind == LONGROPE) read_longrope(&r, s, rope, c);
+    else if (kind == YARN) read_yarn(&r, rope, c->max_seq_len);
     else if (kind != PLAIN) r.factor = real(rope, "factor", REQUIRED);
     if (kind != LLAMA3) return r;
     r.low_turns = real(rope, "low_freq_factor", REQUIRED);
@@ -251,8 +283,6 @@ static void read_phi3(settings s, nt_decoder_config *c) {
     slide_from(c, window_of(s, 0), 0);
     c->checkpoint_names = NT_NAMES_PHI3;
     c->dropout = real(s, "resid_pdrop", 0);
-    /* Its older checkpoints give this name to another method. */
-    refuse_if(c->rotary.yarn_scale != 0, s, "rope_type");
 }
 
 static void read_smollm3(settings s, nt_decoder_config *c) {
@@ -346,7 +376,7 @@ static nt_decoder_config rotary_config(settings s, const struct architecture *ki
     c.norm = NT_NORM_RMS;
     c.norm_eps = real(s, "rms_norm_eps", kind->eps);
     c.positions = NT_POSITIONS_ROTARY;
-    c.rotary = rotary_of(s, kind->rope_base, c.max_seq_len);
+    c.rotary = rotary_of(s, &c, kind->rope_base, kind->read == read_phi3);
     c.feed_forward = NT_FEED_FORWARD_SWIGLU;
     c.bias = false;
     c.tie_embeddings = flag(s, "tie_word_embeddings", kind->ties);

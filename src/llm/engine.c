@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "nn/transformer.h"
 #include "ops/ops.h"
 
 #define MAX_REQUESTS (1 << 16)
@@ -82,6 +83,7 @@ static void prepare(nt_engine *e, const nt_decoder_config *c, bool uses_cache,
     nt_scheduler *s = &e->scheduler;
     s->max_length =
         asked->max_length ? nt_min64(asked->max_length, c->max_seq_len) : c->max_seq_len;
+    s->long_length = nt_long_text_length(&c->rotary);
     limits->requests = asked->max_requests ? asked->max_requests : on_gpu ? 512 : 32;
     limits->tokens = asked->max_step_tokens ? asked->max_step_tokens : on_gpu ? 8192 : 1024;
     limits->rows = nt_max64(nt_padded_rows(limits->requests), LEAST_ROWS);

@@ -25,7 +25,8 @@ void nt_pages_free(nt_pages *pages);
 int32_t nt_pages_take(nt_pages *pages);
 void nt_pages_release(nt_pages *pages, int32_t page);
 
-/* A prefix is a number that stands for whole pages of tokens, and 0 for none. Both functions extend
+/* A prefix is a number that stands for whole pages of tokens, and 0 or 1 for none. Both functions
+ * extend
  * `*prefix` by the NT_PAGE_TOKENS `tokens`. The first takes the page that has them, or returns
  * NT_NO_PAGE and changes nothing. The second makes a page known. */
 int32_t nt_pages_find(nt_pages *pages, uint64_t *prefix, const int64_t *tokens);

@@ -31,6 +31,7 @@ typedef struct {
     size_t page_capacity;
     int64_t page_count, published; /* the first `published` are known to the cache */
     uint64_t prefix;               /* that those hold */
+    bool is_long;                  /* see nt_batch_token */
     bool shares;                   /* whether it may publish more */
 
     nt_token_score *scores; /* since the last update */

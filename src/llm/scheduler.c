@@ -36,7 +36,7 @@ static void release_pages(nt_scheduler *s, nt_request *r) {
     while (r->page_count > 0) nt_pages_release(&s->pages, r->pages[--r->page_count]);
     r->computed = r->first;
     r->published = r->planned = 0;
-    r->prefix = 0;
+    r->prefix = r->is_long;
 }
 
 void nt_scheduler_end(nt_scheduler *s, nt_request *r) {
@@ -80,13 +80,16 @@ static void take_missing_pages(nt_scheduler *s, nt_request *r) {
 }
 
 /* A text that has outgrown the context is read again from a later start, since each position
- * changes. So is every text of a model that keeps no cache. */
+ * changes. So is one that has become long, and every text of a model that keeps no cache. */
 static void slide(nt_scheduler *s, nt_request *r) {
     const int64_t first = nt_max64(end_of_reading(r) - s->max_length, r->first);
-    if (first == r->first && s->pages.count) return;
+    const bool is_long = s->long_length && nt_coming_length(r) - first > s->long_length;
+    if (end_of_reading(r) == 0 || (first == r->first && is_long == r->is_long && s->pages.count))
+        return;
+    r->is_long = is_long;
     release_pages(s, r);
     r->computed = r->first = first;
-    r->shares = false;
+    r->shares &= first == 0 && s->pages.count;
 }
 
 /* At least one token must be left to read, for its logits. */

@@ -17,6 +17,7 @@ typedef struct {
     int64_t ended;  /* of those, until nt_scheduler_sweep */
     nt_pages pages; /* none if the model keeps no cache */
     int64_t max_length;
+    int64_t long_length; /* unless 0, a longer text has other keys from its start */
     int64_t prompt_tokens, cached_tokens, preemptions;
 } nt_scheduler;
 

@@ -26,48 +26,61 @@ static nt_tensor *blend_by_yarn(nt_tensor *plain, nt_tensor *slow, int64_t width
                                nt_number(first), nt_number(last == first ? 1e-3 : last - first)));
 }
 
-nt_tensor *nt_rotary_frequencies(int64_t width, const nt_rotary *r, nt_device device) {
+nt_tensor *nt_rotary_frequencies(int64_t width, const nt_rotary *r, bool is_long,
+                                 nt_device device) {
     nt_tensor *plain = nt_evaluate("1 / base ** (i / width)", "i base width",
                                    NT_LIST(nt_arange(0, width, 2, (nt_options){NT_FLOAT32, device}),
                                            nt_number(r->base), nt_number((double)width)));
+    if (nt_long_text_length(r))
+        return nt_div(plain, nt_from_data(r->pair_factors[is_long], NT_SHAPE(width / 2),
+                                          (nt_options){NT_FLOAT32, device}));
     if (r->factor == 0) return plain;
     nt_tensor *slow = nt_div(plain, nt_number(r->factor));
     if (r->original_length == 0) return slow;
-    if (r->yarn_scale != 0) return blend_by_yarn(plain, slow, width, r);
+    if (r->magnitude != 0) return blend_by_yarn(plain, slow, width, r);
     return nt_evaluate("lerp(slow, f, clamp((f * span - low) / (high - low), 0, 1))",
                        "f slow span low high",
                        NT_LIST(plain, slow, nt_number(r->original_length / TWO_PI),
                                nt_number(r->low_turns), nt_number(r->high_turns)));
 }
 
-static nt_tensor *angles_at(nt_tensor *positions, int64_t width, const nt_rotary *rotary) {
+static nt_tensor *angles_at(nt_tensor *positions, int64_t width, const nt_rotary *rotary,
+                            bool is_long) {
     return nt_mul(nt_unsqueeze(positions, -1),
-                  nt_rotary_frequencies(width, rotary, nt_device_of(positions)));
+                  nt_rotary_frequencies(width, rotary, is_long, nt_device_of(positions)));
 }
 
 nt_tensor *nt_sinusoidal_positions(int64_t length, int64_t width, nt_device device) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *positions = nt_arange(0, length, 1, (nt_options){.device = device});
-    nt_tensor *angles = angles_at(positions, width, &(nt_rotary){.base = SINUSOID_BASE});
+    nt_tensor *angles = angles_at(positions, width, &(nt_rotary){.base = SINUSOID_BASE}, false);
     nt_tensor *pairs = nt_stack(NT_LIST(nt_sin(angles), nt_cos(angles)), -1);
     return nt_scope_end_keeping(scope,
                                 nt_contiguous(nt_narrow(nt_flatten(pairs, 1, 2), 1, 0, width)));
 }
 
 bool nt_rotary_ok(int64_t depth, const nt_rotary *rotary) {
-    return (depth % 2 == 0 && rotary->base > 0) ||
-           nt_fail(NT_ERROR_SHAPE,
-                   "rope: got depth %lld and base %g; pass an even depth and a positive base",
-                   (long long)depth, rotary->base);
+    const bool is_part = rotary->fraction >= 0 && rotary->fraction <= 1;
+    const int64_t width = is_part ? nt_turned_width(depth, rotary) : 1;
+    if (nt_long_text_length(rotary) && width / 2 > NT_MAX_ROTARY_PAIRS)
+        return nt_fail(NT_ERROR_SHAPE, "rope: LongRoPE takes at most %d pairs",
+                       NT_MAX_ROTARY_PAIRS);
+    return (width % 2 == 0 && rotary->base > 0) ||
+           nt_fail(
+               NT_ERROR_SHAPE,
+               "rope: got depth %lld and base %g; pass a positive base, and turn an even number "
+               "of features",
+               (long long)depth, rotary->base);
 }
 
 /* Both results of a pair come from one formula, by broadcasting the columns of its matrix. */
-static nt_tensor *rotate(nt_tensor *x, nt_tensor *positions, const nt_rotary *rotary) {
-    nt_tensor *angles = angles_at(positions, nt_size(x, -1), rotary);
+static nt_tensor *rotate(nt_tensor *x, nt_tensor *positions, const nt_rotary *rotary,
+                         bool is_long) {
+    nt_tensor *angles = angles_at(positions, nt_size(x, -1), rotary, is_long);
     nt_tensor *cosines = nt_cos(angles), *sines = nt_sin(angles);
-    if (rotary->yarn_scale != 0) {
-        cosines = nt_mul(cosines, nt_number(rotary->yarn_scale));
-        sines = nt_mul(sines, nt_number(rotary->yarn_scale));
+    if (rotary->magnitude != 0) {
+        cosines = nt_mul(cosines, nt_number(rotary->magnitude));
+        sines = nt_mul(sines, nt_number(rotary->magnitude));
     }
     const int dim = rotary->interleaved ? -1 : -2;
     nt_tensor *from_first = nt_stack(NT_LIST(cosines, sines), dim);
@@ -89,7 +102,12 @@ nt_tensor *nt_rope(nt_tensor *x, const nt_rotary *rotary, int64_t offset) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *positions =
         nt_arange(offset, offset + nt_size(x, -2), 1, (nt_options){.device = nt_device_of(x)});
-    return nt_scope_end_keeping(scope, rotate(x, positions, rotary));
+    const int64_t depth = nt_size(x, -1), width = nt_turned_width(depth, rotary);
+    const bool is_long = offset + nt_size(x, -2) > nt_long_text_length(rotary);
+    if (width == depth) return nt_scope_end_keeping(scope, rotate(x, positions, rotary, is_long));
+    nt_tensor *turned = rotate(nt_narrow(x, -1, 0, width), positions, rotary, is_long);
+    return nt_scope_end_keeping(
+        scope, nt_cat(NT_LIST(turned, nt_narrow(x, -1, width, depth - width)), -1));
 }
 
 nt_tensor *nt_gated(const char *op, nt_tensor *x, const char *formula) {

@@ -4,8 +4,19 @@
 
 #include "novatorch/nn.h"
 
+/* How many features of a head turn. */
+static inline int64_t nt_turned_width(int64_t depth, const nt_rotary *rotary) {
+    return rotary->fraction != 0 ? (int64_t)((double)depth * rotary->fraction) : depth;
+}
+
+/* The length past which a text turns differently, or 0. */
+static inline int64_t nt_long_text_length(const nt_rotary *rotary) {
+    return rotary->pair_factors[0][0] != 0 ? (int64_t)rotary->original_length : 0;
+}
+
 /* float32 [ceil(width / 2)]: the angle by which each pair turns from one position to the next. */
-nt_tensor *nt_rotary_frequencies(int64_t width, const nt_rotary *rotary, nt_device device);
+nt_tensor *nt_rotary_frequencies(int64_t width, const nt_rotary *rotary, bool is_long,
+                                 nt_device device);
 bool nt_rotary_ok(int64_t depth, const nt_rotary *rotary);
 /* The head size of qkv [batch, length, (heads + 2 * kv_heads) * depth], or 0 with an error. */
 int64_t nt_depth_of_qkv(nt_tensor *qkv, const nt_attention_design *design);

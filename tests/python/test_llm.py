@@ -76,6 +76,20 @@ DESIGNS = {
         },
     ),
     "phi3": ("phi3", {**LLAMA, "sliding_window": 9}),
+    "phi3-long": (
+        "phi3",
+        {
+            **LLAMA,
+            "original_max_position_embeddings": 30,
+            "rope_parameters": {
+                "rope_type": "longrope",
+                "rope_theta": 20.0,
+                "partial_rotary_factor": 0.75,
+                "short_factor": [1.0, 1.3, 2.0],
+                "long_factor": [3.0, 5.0, 9.0],
+            },
+        },
+    ),
     "smollm3": ("smollm3", {**LLAMA, "no_rope_layer_interval": 2}),
     "mixtral": ("mixtral", {**LLAMA, "num_local_experts": 4, "sliding_window": 6}),
     "qwen3-moe": (

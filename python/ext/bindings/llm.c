@@ -71,10 +71,7 @@ static void set_field(const struct field *field, nt_decoder_config *c, PyObject 
 }
 
 static PyObject *config_to_dict(const nt_decoder_config *c) {
-    const nt_rotary *r = &c->rotary;
-    PyObject *dict =
-        Py_BuildValue("{s(ddddddi)}", "rotary", r->base, r->factor, r->low_turns, r->high_turns,
-                      r->original_length, r->yarn_scale, r->yarn_truncates);
+    PyObject *dict = Py_BuildValue("{sN}", "rotary", from_rotary(&c->rotary));
     for (int i = 0; dict && i < COUNT_OF(fields); i++) {
         PyObject *value = value_of(&fields[i], c);
         if (!value || PyDict_SetItemString(dict, fields[i].name, value) < 0) Py_CLEAR(dict);

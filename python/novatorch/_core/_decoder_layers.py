@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from array import array
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,8 @@ from novatorch.nn import functional as F
 
 if TYPE_CHECKING:
     from novatorch.gpt import GPTConfig
+
+MAX_ROTARY_PAIRS = 128
 
 # While an engine runs a model's modules: its handle, and the attention layers that use its cache.
 stepping: ContextVar[tuple[object, set[nn.Module]] | None] = ContextVar("engine", default=None)
@@ -35,6 +39,21 @@ def norm_of(config: GPTConfig, width: int) -> nn.Module:
     return (nn.RMSNorm if config.norm == "rms" else OffsetRMSNorm)(width, config.norm_eps)
 
 
+def rotary_of(config: GPTConfig) -> tuple[Any, ...]:
+    """As python/ext/bindings/rotary.h reads it."""
+    scaling, factors = tuple(config.rope_scaling or ()), array("f")
+    if not config.rope_fraction and not config.long_rope:
+        return config.rope_base, *scaling
+    lists: Sequence[Sequence[float]] = (), ()
+    if config.long_rope:
+        length, magnitude, *lists = config.long_rope
+        scaling = 0, 0, 0, length, magnitude
+    for one in lists:
+        factors.extend([*one, *[0] * (MAX_ROTARY_PAIRS - len(one))])
+    scaling += (0, 0, 0, 0, 0, True)[len(scaling) :]
+    return config.rope_base, *scaling, config.rope_fraction or 0, factors.tobytes()
+
+
 class DecoderAttention(nn.MultiHeadAttention):
     """The self-attention of one layer of a GPT. In generation it uses the engine's KV cache."""
 
@@ -51,9 +70,9 @@ class DecoderAttention(nn.MultiHeadAttention):
             num_kv_heads=config.num_kv_heads,
             head_dim=config.head_dim,
             qkv_bias=config.qkv_bias,
-            rope_base=(own_base or config.rope_base) if rotates else None,
-            rope_scaling=() if own_base else config.rope_scaling or (),
         )
+        if rotates:
+            self.rotary = (own_base,) if own_base else rotary_of(config)
         self.window = config.sliding_window if slides else None
         self.scale, self.softcap = config.attention_scale, config.attention_softcap
         depth = self._widths[0] // self.num_heads

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from array import array
 from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor, nn
-from novatorch._core._decoder_layers import DecoderAttention, MixtureOfExperts
+from novatorch._core._decoder_layers import DecoderAttention, MixtureOfExperts, rotary_of
 from novatorch.gpt import CHOICES, GPT, LAYER_LISTS, DecoderBlock, GPTConfig
 from novatorch.nn.modules import global_hooks
 from novatorch.quant import QuantizedLinear
@@ -18,7 +19,7 @@ _FREE_SETTINGS = "training", "p", "dropout", "max_seq_len", "tie_embeddings"
 
 
 def config_from_c(fields: dict[str, Any]) -> GPTConfig:
-    base, *scaling = fields.pop("rotary")
+    base, *scaling, fraction, packed = fields.pop("rotary")
     values: dict[str, Any] = {
         name: value or None if getattr(GPTConfig, name) is None else value
         for name, value in fields.items()
@@ -27,6 +28,11 @@ def config_from_c(fields: dict[str, Any]) -> GPTConfig:
     values |= {name: [i for i, x in enumerate(fields[name]) if x] or None for name in LAYER_LISTS}
     if values["sliding_layers"] is None:
         values["sliding_window"] = None
+    values["rope_fraction"] = fraction or None
+    if factors := [factor for factor in array("f", packed) if factor]:
+        pairs = len(factors) // 2
+        values["long_rope"] = [*scaling[3:5], factors[:pairs], factors[pairs:]]
+        return GPTConfig(**values, rope_base=base)
     scaling = scaling if scaling[4] else scaling[:4]  # only YaRN has the last two
     return GPTConfig(**values, rope_base=base, rope_scaling=scaling if any(scaling) else None)
 
@@ -39,7 +45,7 @@ def config_to_c(config: GPTConfig) -> dict[str, Any]:
     return values | {
         "d_ff": config.d_ff or 4 * config.d_model,
         "num_kv_heads": config.num_kv_heads or config.num_heads,
-        "rotary": (config.rope_base, *(config.rope_scaling or ())),
+        "rotary": rotary_of(config),
     }
 
 

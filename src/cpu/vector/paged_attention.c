@@ -44,10 +44,11 @@ static void normalize(const attention *a, float *x, const nt_array *norm) {
     for (int i = 0; i < depth; i++) x[i] *= scale * (a->attrs->norm_offset + weight[i]);
 }
 
-static void rotate(const attention *a, float *x, const float *cosines, const float *sines) {
-    const int half = a->attrs->depth / 2, step = a->attrs->interleaved ? 2 : 1;
-    float *partners = x + (a->attrs->interleaved ? 1 : half);
-    for (int64_t i = 0; i < half; i++) {
+static void rotate(const attention *a, float *x, int64_t pairs, const float *cosines,
+                   const float *sines) {
+    const int step = a->attrs->interleaved ? 2 : 1;
+    float *partners = x + (a->attrs->interleaved ? 1 : pairs);
+    for (int64_t i = 0; i < pairs; i++) {
         const float u = x[i * step], v = partners[i * step];
         x[i * step] = u * cosines[i] - v * sines[i];
         partners[i * step] = v * cosines[i] + u * sines[i];
@@ -67,14 +68,17 @@ static void store_key(const attention *a, int64_t first, const float *x) {
 
 static void append_token(const attention *a, int64_t row) {
     const nt_array *qkv = &a->call->in[NT_ATTEND_QKV], *queries = a->call->out;
-    const float *frequencies = a->call->in[NT_ATTEND_FREQUENCIES].data;
+    const nt_array *frequencies = &a->call->in[NT_ATTEND_FREQUENCIES];
+    const int64_t pairs = nt_array_present(frequencies) ? frequencies->shape[1] : 0;
     const nt_batch_token token = a->tokens[row];
     const int heads = a->attrs->heads, keys_end = heads + a->attrs->kv_heads;
     const int depth = a->attrs->depth, all = keys_end + a->attrs->kv_heads;
     float cosines[MAX_DEPTH / 2] = {0}, sines[MAX_DEPTH / 2] = {0};
-    for (int i = 0; frequencies && i < depth / 2; i++) {
-        cosines[i] = a->attrs->magnitude * cosf((float)token.position * frequencies[i]);
-        sines[i] = a->attrs->magnitude * sinf((float)token.position * frequencies[i]);
+    for (int64_t i = 0; i < pairs; i++) {
+        const float angle =
+            (float)token.position * ((const float *)frequencies->data)[token.is_long * pairs + i];
+        cosines[i] = a->attrs->magnitude * cosf(angle);
+        sines[i] = a->attrs->magnitude * sinf(angle);
     }
     float x[MAX_DEPTH] = {0};
     for (int head = 0; head < all; head++) {
@@ -83,7 +87,7 @@ static void append_token(const attention *a, int64_t row) {
         const nt_array *norm =
             &a->call->in[head < heads ? NT_ATTEND_QUERY_NORM : NT_ATTEND_KEY_NORM];
         if (head < keys_end && nt_array_present(norm)) normalize(a, x, norm);
-        if (head < keys_end && frequencies) rotate(a, x, cosines, sines);
+        if (head < keys_end) rotate(a, x, pairs, cosines, sines);
         if (head < heads) {
             nt_write_run(queries->data, queries->dtype, (row * heads + head) * a->padded, a->padded,
                          x);

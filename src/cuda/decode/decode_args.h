@@ -50,8 +50,8 @@ typedef struct {
     const float *frequencies;
     const nt_batch_token *tokens;
     const int32_t *pages;
-    int first, end, tile_tokens; /* the rows of this launch, and how many a block takes */
-    int heads, kv_heads, window;
+    int first, end, tile_tokens;        /* the rows of this launch, and how many a block takes */
+    int heads, kv_heads, window, pairs; /* the last are those that turn */
     float scale, softcap, magnitude, eps, norm_offset; /* the first two count in bits */
     bool interleaved;
 } nt_paged_attention_args;

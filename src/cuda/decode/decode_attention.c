@@ -13,23 +13,26 @@
 
 static nt_paged_attention_args arguments_of(const nt_call *call, const nt_array *cache) {
     const nt_paged_attention_attrs *attrs = call->attrs;
-    return (nt_paged_attention_args){.result = call->out[NT_ATTEND_RESULT].data,
-                                     .cache = cache->data,
-                                     .qkv = call->in[NT_ATTEND_QKV].data,
-                                     .query_norm = call->in[NT_ATTEND_QUERY_NORM].data,
-                                     .key_norm = call->in[NT_ATTEND_KEY_NORM].data,
-                                     .frequencies = call->in[NT_ATTEND_FREQUENCIES].data,
-                                     .tokens = call->in[NT_ATTEND_TOKENS].data,
-                                     .pages = call->in[NT_ATTEND_PAGES].data,
-                                     .heads = attrs->heads,
-                                     .kv_heads = attrs->kv_heads,
-                                     .window = attrs->window,
-                                     .scale = attrs->scale * LOG2_E,
-                                     .softcap = attrs->softcap * LOG2_E,
-                                     .magnitude = attrs->magnitude,
-                                     .eps = attrs->eps,
-                                     .norm_offset = attrs->norm_offset,
-                                     .interleaved = attrs->interleaved};
+    const nt_array *frequencies = &call->in[NT_ATTEND_FREQUENCIES];
+    return (nt_paged_attention_args){
+        .result = call->out[NT_ATTEND_RESULT].data,
+        .cache = cache->data,
+        .qkv = call->in[NT_ATTEND_QKV].data,
+        .query_norm = call->in[NT_ATTEND_QUERY_NORM].data,
+        .key_norm = call->in[NT_ATTEND_KEY_NORM].data,
+        .frequencies = frequencies->data,
+        .tokens = call->in[NT_ATTEND_TOKENS].data,
+        .pages = call->in[NT_ATTEND_PAGES].data,
+        .heads = attrs->heads,
+        .kv_heads = attrs->kv_heads,
+        .window = attrs->window,
+        .pairs = nt_array_present(frequencies) ? (int)frequencies->shape[1] : 0,
+        .scale = attrs->scale * LOG2_E,
+        .softcap = attrs->softcap * LOG2_E,
+        .magnitude = attrs->magnitude,
+        .eps = attrs->eps,
+        .norm_offset = attrs->norm_offset,
+        .interleaved = attrs->interleaved};
 }
 
 /* How many of the query heads that share a key go to one block. */

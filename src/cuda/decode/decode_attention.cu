@@ -132,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (warp <= VALUE) {
         const int cached_head = warp == VALUE ? args.kv_heads + kv_head : kv_head;
         T *const slot = (T *)args.cache + place_in_cache(args, token.table, cached_head, newest);
-        const fresh_heads heads(args, newest);
+        const fresh_heads heads(args, token);
         await_previous_kernel();
         heads.prepare(args, row, warp < KEY ? head + warp : args.heads + cached_head,
                       [&](int f, float value) {

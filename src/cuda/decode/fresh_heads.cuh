@@ -8,16 +8,18 @@
 using T = element<DTYPE>;
 
 struct fresh_heads {
-    static constexpr int HALF = (HEAD_DIM + 1) / 2, PAIRS = (HALF + 31) / 32;
+    static constexpr int PAIRS = (HEAD_DIM + 63) / 64; // of a lane
     float cosines[PAIRS], sines[PAIRS];
 
     // It reads only constants, so it may come before the wait.
-    NT_DEVICE fresh_heads(const nt_paged_attention_args &args, int position) {
+    NT_DEVICE fresh_heads(const nt_paged_attention_args &args, nt_batch_token token) {
 #pragma unroll
         for (int i = 0; i < PAIRS; i++) {
             cosines[i] = 1, sines[i] = 0;
-            if (!args.frequencies) continue;
-            const float angle = position * args.frequencies[min(lane() + 32 * i, HALF - 1)];
+            const int pair = lane() + 32 * i;
+            if (pair >= args.pairs) continue;
+            const float angle =
+                token.position * args.frequencies[token.is_long * args.pairs + pair];
             cosines[i] = args.magnitude * cosf(angle), sines[i] = args.magnitude * sinf(angle);
         }
     }
@@ -34,9 +36,8 @@ struct fresh_heads {
         const T *norm = (const T *)(head < args.heads ? args.query_norm : args.key_norm);
         const auto feature = [&](int i, int side) {
             const int pair = lane() + 32 * i;
-            return pair >= HALF       ? HEAD_DIM
-                   : args.interleaved ? 2 * pair + side
-                                      : pair + side * HALF;
+            return args.interleaved || pair >= args.pairs ? 2 * pair + side
+                                                          : pair + side * args.pairs;
         };
         float x[PAIRS][2], squares = 0;
 #pragma unroll

@@ -103,7 +103,8 @@ enum {
     NT_ATTEND_QKV, /* [rows, (heads + 2 * kv_heads) * depth], of any float dtype */
     NT_ATTEND_TOKENS,
     NT_ATTEND_PAGES,       /* int32 */
-    NT_ATTEND_FREQUENCIES, /* float32 [depth / 2]; optional, as are the RMS norms' weights */
+    NT_ATTEND_FREQUENCIES, /* float32 [2, pairs that turn]; optional, as are the RMS norms' weights
+                            */
     NT_ATTEND_QUERY_NORM,
     NT_ATTEND_KEY_NORM,
     NT_ATTEND_READ_CACHE
@@ -118,7 +119,7 @@ typedef struct {
     float scale, softcap;
     float magnitude; /* of the rotation */
     float eps, norm_offset;
-    bool interleaved; /* pairs are neighbours, and not features i and i + depth / 2 */
+    bool interleaved; /* pairs are neighbours, and not features i and i + pairs */
 } nt_paged_attention_attrs;
 
 /* nt_op_sample ends a step, by the method of both/sampling.h. A row whose best logit is NaN or

@@ -14,6 +14,7 @@ typedef struct {
     int32_t id;       /* or -1 - i for the token that row i of the last step drew */
     int32_t position; /* in its text */
     int32_t table;    /* where its text's page numbers start among those of the step */
+    int32_t is_long;  /* 1 if its text turns by the second row of frequencies */
 } nt_batch_token;
 
 /* A count of finished splits, then each one's sums of values, top score and sum of weights. */
