@@ -8,7 +8,8 @@ extern "C" __global__ void __launch_bounds__(NT_DECODE_THREADS)
     allow_next_kernel();
     const int64_t row = blockIdx.x;
     const nt_batch_token token = args.tokens[row];
-    const fresh_heads heads(args, token);
+    fresh_heads heads(args, token);
+    heads.find_rotation(args, token);
     await_previous_kernel();
     for (int head = threadIdx.x / 32; head < args.heads + 2 * args.kv_heads;
          head += NT_DECODE_THREADS / 32) {

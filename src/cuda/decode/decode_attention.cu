@@ -76,16 +76,28 @@ NT_DEVICE float score_of(const float *query, const float *key, float softcap) {
 struct held_columns {
     run keys[KEYS], values[KEYS];
 
+    int pages[KEYS]; // of the next load, so that it need not wait for the page table
+
     // Columns from `end` on repeat the one before it.
+    static NT_DEVICE int position(int column, int i, int end) {
+        return max(min(column + i * TEAMS, end - 1), 0);
+    }
+
+    NT_DEVICE void locate(const nt_paged_attention_args &args, int table, int column, int end) {
+#pragma unroll
+        for (int i = 0; i < KEYS; i++) pages[i] = page_of(args, table, position(column, i, end));
+    }
+
     NT_DEVICE void load(const nt_paged_attention_args &args, int table, int kv_head, int feature,
                         int column, int end) {
 #pragma unroll
         for (int i = 0; i < KEYS; i++) {
-            const int position = max(min(column + i * TEAMS, end - 1), 0);
-            const T *key = (const T *)args.cache + place_in_cache(args, table, kv_head, position);
+            const T *key = (const T *)args.cache +
+                           place_in_page(args, pages[i], kv_head, position(column, i, end));
             keys[i] = run::load(key + feature);
             values[i] = run::load(key + args.kv_heads * NT_PAGE_TOKENS * DEPTH + feature);
         }
+        locate(args, table, column + TEAMS * KEYS, end);
     }
 
     NT_DEVICE void add_to(mixture &mix, const float *query, float softcap, int column,
@@ -123,6 +135,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const bool has_features = own_feature < DEPTH;
     const int feature = has_features ? own_feature : 0;
     held_columns held;
+    held.locate(args, token.table, begin + team, end);
+    const int newest_page = page_of(args, token.table, newest);
+    fresh_heads heads(args, token);
     held.load(args, token.table, kv_head, feature, begin + team, end);
 
     // The first warps each prepare one of the new queries, the key or the value.
@@ -131,8 +146,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int warp = threadIdx.x / 32;
     if (warp <= VALUE) {
         const int cached_head = warp == VALUE ? args.kv_heads + kv_head : kv_head;
-        T *const slot = (T *)args.cache + place_in_cache(args, token.table, cached_head, newest);
-        const fresh_heads heads(args, token);
+        T *const slot = (T *)args.cache + place_in_page(args, newest_page, cached_head, newest);
+        heads.find_rotation(args, token);
         await_previous_kernel();
         heads.prepare(args, row, warp < KEY ? head + warp : args.heads + cached_head,
                       [&](int f, float value) {

@@ -9,18 +9,25 @@ using T = element<DTYPE>;
 
 struct fresh_heads {
     static constexpr int PAIRS = (HEAD_DIM + 63) / 64; // of a lane
-    float cosines[PAIRS], sines[PAIRS];
+    float frequencies[PAIRS], cosines[PAIRS], sines[PAIRS];
 
-    // It reads only constants, so it may come before the wait.
+    // These two read only constants, so they may come before the wait. Other loads can be started
+    // between them.
     NT_DEVICE fresh_heads(const nt_paged_attention_args &args, nt_batch_token token) {
 #pragma unroll
         for (int i = 0; i < PAIRS; i++) {
-            cosines[i] = 1, sines[i] = 0;
             const int pair = lane() + 32 * i;
-            if (pair >= args.pairs) continue;
-            const float angle =
-                token.position * args.frequencies[token.is_long * args.pairs + pair];
-            cosines[i] = args.magnitude * cosf(angle), sines[i] = args.magnitude * sinf(angle);
+            frequencies[i] =
+                pair < args.pairs ? args.frequencies[token.is_long * args.pairs + pair] : 0;
+        }
+    }
+
+    NT_DEVICE void find_rotation(const nt_paged_attention_args &args, nt_batch_token token) {
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++) {
+            const float magnitude = lane() + 32 * i < args.pairs ? args.magnitude : 1;
+            const float angle = token.position * frequencies[i];
+            cosines[i] = magnitude * cosf(angle), sines[i] = magnitude * sinf(angle);
         }
     }
 
