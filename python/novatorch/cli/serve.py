@@ -72,21 +72,18 @@ def _allow_many_connections() -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Serves until it is interrupted, and then lets running requests finish."""
+    import importlib.util
     import secrets
+    from concurrent.futures import ThreadPoolExecutor
 
     from novatorch.serve.worker import Worker, share_memory
 
     if len(set(options.models)) < len(options.models):
         raise CommandError("a model is named twice")
-    try:
-        import uvicorn
-
-        from novatorch.dashboard.guard import is_loopback
-        from novatorch.serve.app import make_app
-    except ImportError as error:
-        raise CommandError(
-            f'{error.name} is missing; run `pip install "novatorch[serve]"`'
-        ) from error
+    for package in "fastapi", "uvicorn", "tokenizers":
+        if not importlib.util.find_spec(package):
+            raise CommandError(f'{package} is missing; run `pip install "novatorch[serve]"`')
+    from novatorch.dashboard.guard import is_loopback
 
     novatorch.seed()
     novatorch.use_deterministic_algorithms(options.deterministic)
@@ -98,6 +95,9 @@ def run(options: argparse.Namespace) -> None:
         if key is None and not is_loopback(listener.getsockname()[0]):
             key = secrets.token_urlsafe(24)
             print(f"Requests must bring the API key {key}", flush=True)
+        # These take as long to import as a small model takes to load.
+        importer = stack.enter_context(ThreadPoolExecutor(1))
+        modules = importer.map(importlib.import_module, ["uvicorn", "novatorch.serve.app"])
         workers = {}
         try:
             for name, (folder, share) in share_memory(options.models, options.device).items():
@@ -107,10 +107,11 @@ def run(options: argparse.Namespace) -> None:
                 print(f"{name}: {workers[name].describe()}", flush=True)
         except (OSError, ValueError, RuntimeError, ImportError) as error:
             raise CommandError(str(error)) from None
+        uvicorn, routes = modules
         print(f"Serving at {url_of(listener)}/v1", flush=True)
         gc.freeze()  # or each full collection would walk all modules, and stall the models
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again when it has ended
-        app = make_app(workers, key, options.max_queue)
+        app = routes.make_app(workers, key, options.max_queue)
         config = uvicorn.Config(
             app, log_level="warning", backlog=BACKLOG, ws="none", proxy_headers=False
         )

@@ -232,13 +232,15 @@ def make_app(workers: Mapping[str, Worker], key: str | None, max_queue: int) -> 
             return _Reply(kind(worker, body), max_queue)
         return _Reply(await asyncio.to_thread(kind, worker, body), max_queue)
 
-    @app.post("/v1/completions")
     async def complete_text(request: Request) -> Response:
         return await complete(request, CompletionBody, TextCompletion)
 
-    @app.post("/v1/chat/completions")
     async def complete_chat(request: Request) -> Response:
         return await complete(request, ChatBody, ChatCompletion)
+
+    # Plain routes, since these read their own bodies, and each request must be cheap.
+    app.add_route("/v1/completions", complete_text, ["POST"])
+    app.add_route("/v1/chat/completions", complete_chat, ["POST"])
 
     @app.get("/v1/models")
     async def list_models() -> Response:
