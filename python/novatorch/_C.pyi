@@ -1006,7 +1006,7 @@ class TensorBase:
     def round(self) -> Tensor: ...
     @overload
     def round_(self, *, decimals: _int) -> Tensor:
-        r"""round(), in place."""
+        r"""`round` in place."""
     @overload
     def round_(self) -> Tensor: ...
     def rsqrt(self) -> Tensor:

@@ -38,7 +38,7 @@ static void pull_back(const step *s, nt_tensor *const *probes, nt_tensor *const 
                               gradients);
         return;
     }
-    nt_port *ports = nt_scope_alloc((size_t)(s->in.count + s->out.count), sizeof *ports);
+    nt_port *ports = nt_scope_alloc((size_t)s->in.count + (size_t)s->out.count, sizeof *ports);
     bool *needed = nt_scope_alloc((size_t)s->in.count, sizeof *needed);
     if (!s->call->op->gradient)
         nt_fail(NT_ERROR_UNSUPPORTED, "%s: its forward-mode derivative is not implemented",

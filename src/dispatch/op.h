@@ -56,7 +56,7 @@ typedef struct {
     uint32_t in, out;
 } nt_operand_set;
 
-#define NT_BIT(index) (1U << ((index) < 31 ? (index) : 31))
+#define NT_BIT(index) (1U << ((unsigned)(index) < 31 ? (unsigned)(index) : 31))
 
 /* Which float inputs autocast converts. */
 typedef enum {

@@ -114,10 +114,11 @@ static void a_formula_has_gradients(void) {
 }
 
 static void a_fused_gradient_refuses_a_second_derivative(void) {
-    nt_tensor *x = leaf(FLOATS(1, 2, 4));
-    nt_tensor *rows = nt_cast(nt_view(x, NT_SHAPE(3, 1)), NT_FLOAT32);
-    nt_tensor *y = nt_square(nt_scaled_dot_product_attention(rows, rows, rows, NULL));
-    nt_backward(total(gradient_of(y, x)));
+    nt_tensor *x = leaf(FLOATS(-1, -2, -4, -3));
+    nt_tensor *label = nt_ones(NT_SHAPE(1, 1), (nt_options){.dtype = NT_INT64});
+    nt_tensor *loss = nt_ctc_loss(nt_view(x, NT_SHAPE(2, 1, 2)), label, NT_INTS(2), NT_INTS(1), 0,
+                                  NT_REDUCTION_MEAN, false);
+    nt_backward(total(gradient_of(loss, x)));
     CHECK_ERROR(NT_ERROR_UNSUPPORTED, "cannot be differentiated again");
 }
 

@@ -19,7 +19,7 @@ typedef struct {
     double dropout, scale; /* a scale of 0 is the default one */
     layout layouts[4];     /* of q, k, v and the output's gradient */
     mask_pattern pattern;
-    bool learns_mask;
+    int learns_mask; /* 1 if the mask gets a gradient */
 } problem;
 
 enum { RESULT_COUNT = 5 };
@@ -149,7 +149,7 @@ static void test_each_feature(void) {
         {NT_FLOAT32, 2, 1, 2, 19, 37, 256, false, ADDED_MASK, 0, -0.05, .layouts = {0, 3, 3, 0}},
         {NT_BFLOAT16, 1, 1, 2, 200, 270, 32, false, ADDED_MASK, .pattern = BANDED},
         {NT_BFLOAT16, 2, 1, 1, 130, 200, 32, true, ADDED_MASK, .pattern = PADDED},
-        {NT_FLOAT32, 2, 1, 2, 70, 49, 32, false, ADDED_MASK, .learns_mask = true},
+        {NT_FLOAT32, 2, 1, 2, 70, 49, 32, false, ADDED_MASK, .learns_mask = 1},
     };
     for (int i = 0; i < NT_COUNT_OF(problems); i++)
         if (next_is_ours()) check_problem(&problems[i]);

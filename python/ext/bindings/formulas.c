@@ -24,7 +24,7 @@ BINDING(
 BINDING(FUNCTION | METHOD, "round(Tensor input, *, int decimals) -> Tensor",
         "Rounds to whole numbers or to that many decimals. Halves go to even.",
         nt_round_to(TENSOR(0), INT(1)))
-BINDING(METHOD, "round_(Tensor input, *, int decimals) -> Tensor", "",
+BINDING(METHOD, "round_(Tensor input, *, int decimals) -> Tensor", "`round` in place.",
         nt_copy_(TENSOR(0), nt_round_to(TENSOR(0), INT(1)), false))
 BINDING(FUNCTION | METHOD | IN_PLACE, "logit(Tensor input, float eps) -> Tensor",
         "log(input / (1 - input)), with `input` kept `eps` away from 0 and 1 if that is given.",

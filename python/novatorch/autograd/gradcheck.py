@@ -213,7 +213,9 @@ def _of_dense(func: Callable[..., Any], inputs: Sequence[Any], masked: bool) -> 
     def restored(x: Any, original: Any) -> Any:
         if x is original:
             return x
-        stored = original.detach() if masked else (x * 0 + 1).detach().to_sparse(original.sparse_dim())
+        stored = (
+            original.detach() if masked else (x * 0 + 1).detach().to_sparse(original.sparse_dim())
+        )
         return x.sparse_mask(stored.coalesce())
 
     dense = [

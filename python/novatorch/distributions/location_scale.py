@@ -178,7 +178,7 @@ class GeneralizedPareto(_LocationScale):
         super().__init__(loc, scale, validate_args)
 
     @constraints.dependent_property()
-    def support(self) -> constraints.Constraint:  # type: ignore[override]
+    def support(self) -> constraints.Constraint:
         end = (self.loc - self.scale / self.concentration).where(self.concentration < 0, math.inf)
         return constraints.interval(self.loc, end)
 

@@ -40,7 +40,7 @@ def swap_in_optimizer_params_and_state(
 
 def as_function(cls: Any, **slots: str) -> Callable[..., None]:
     """The step of an optimizer class, as a function of `params`, `grads`, lists of state, and its
-    settings as keywords. `slots` has the name of each list, and its key in the optimizer's state."""
+    settings as keywords. `slots` maps the name of each list to its key in the state."""
 
     def step(params: list[Tensor], grads: list[Tensor], *lists: Any, **settings: Any) -> None:
         if len(lists) > len(slots):

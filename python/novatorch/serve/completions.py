@@ -35,9 +35,7 @@ class Completion:
         self.job: Job
 
     def _too_long(self, what: str, param: str) -> ApiError:
-        message = (
-            f"The maximum context length is {self.worker.max_length} tokens, and {what}."
-        )
+        message = f"The maximum context length is {self.worker.max_length} tokens, and {what}."
         return ApiError(400, message, param, "context_length_exceeded")
 
     def _encode(self, text: str, add_special_tokens: bool, param: str) -> list[int]:
@@ -72,7 +70,7 @@ class Completion:
         raise NotImplementedError
 
     def take(self, piece: Piece) -> list[Json]:
-        """In a stream, the choice of each chunk that the piece makes. Otherwise the whole choice."""
+        """In a stream, the choice of each chunk that the piece makes; else the whole choice."""
         is_first = piece.choice not in self._latest
         self._latest[piece.choice] = piece
         return [{"index": piece.choice} | choice for choice in self._choices(piece, is_first)]

@@ -96,7 +96,9 @@ class ClampKeyPoints(Transform):
         return functional.clamp_keypoints(inpt)
 
 
-def _keeping(sample: Any, valid: Tensor, getter: LabelsGetter, kinds: tuple[type[Tensor], ...]) -> Any:
+def _keeping(
+    sample: Any, valid: Tensor, getter: LabelsGetter, kinds: tuple[type[Tensor], ...]
+) -> Any:
     """Keeps the valid rows of the labels, and of the parts of these classes that have such rows."""
     labels = [part for part in tree_leaves(_labels_of(sample, getter)) if part is not None]
     if not all(isinstance(part, Tensor) and len(part) == len(valid) for part in labels):
