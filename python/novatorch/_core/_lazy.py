@@ -7,13 +7,26 @@ from typing import Any
 
 import novatorch
 from novatorch._compat import missing
+from novatorch._core._typed_tensors import PREFIXES
 
-_NAMESPACES = "fft", "futures", "gpt", "linalg", "profiler", "serialization", "special"
+_NAMESPACES = [
+    "__config__",
+    "fft",
+    "futures",
+    "gpt",
+    "linalg",
+    "profiler",
+    "serialization",
+    "special",
+    "storage",
+]
 _HOMES = {
     "Future": "futures",
     "Profiler": "profiler",
     **dict.fromkeys(["GPT", "DecoderBlock", "GPTConfig"], "gpt"),
     **dict.fromkeys(["load", "save"], "serialization"),
+    **dict.fromkeys(["TypedStorage", "UntypedStorage", "asarray", "is_storage"], "storage"),
+    **{f"{prefix}Storage": "storage" for prefix in ["", *PREFIXES.values()]},
 }
 
 
