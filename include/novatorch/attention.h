@@ -11,13 +11,13 @@ typedef struct {
     bool has_scale; /* otherwise 1 / sqrt(depth) */
     double scale;
     bool grouped;   /* key and value may have fewer heads, a divisor of the query's */
-    bool decompose; /* use plain products and softmax, whose memory is quadratic in the length */
+    bool decompose; /* use plain matmuls and softmax, whose memory is quadratic in the length */
 } nt_attention_options;
 
 /* query [..., heads, queries, depth], key [..., heads, keys, depth] and
  * value [..., heads, keys, width] -> [..., heads, queries, width].
- * A query that may see no key gives zeros. NULL `options` are all zero. Float64, heads wider than
- * 256 and a mask that needs a gradient are decomposed. */
+ * A query that may see no key gives zeros. NULL `options` are all zero. Float64 and heads wider
+ * than 256 are decomposed, as is a mask that needs a gradient on the CPU or with `causal`. */
 NT_API nt_tensor *nt_scaled_dot_product_attention(nt_tensor *query, nt_tensor *key,
                                                   nt_tensor *value,
                                                   const nt_attention_options *options);

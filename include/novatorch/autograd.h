@@ -7,7 +7,7 @@
 NT_API bool nt_grad_enabled(void);
 NT_API bool nt_set_grad_enabled(bool on); /* returns the old mode */
 
-/* While it is on for a type of device, matrix products there run in `dtype`, and on a GPU norms,
+/* While it is on for a type of device, matmuls there run in `dtype`, and on a GPU norms,
  * softmax and losses in float32. Casts of parameters are reused until nt_autocast_clear_cache. */
 typedef struct {
     bool enabled;

@@ -36,7 +36,7 @@
 #define NT_PRINTF(format_at)
 #endif
 
-#define NT_VERSION "0.1.0"
+#define NT_VERSION "0.2.0"
 
 /* The comments name the class that Python raises. */
 typedef enum {

@@ -101,7 +101,7 @@ NT_API void nt_empty_cache(void);
 /* Process-wide switches, with PyTorch's defaults. */
 typedef enum {
     NT_FLAG_DETERMINISTIC,  /* off: every op repeats bit for bit */
-    NT_FLAG_MATMUL_TF32,    /* off: float32 products may round their operands to TF32 */
+    NT_FLAG_MATMUL_TF32,    /* off: float32 matmuls may round their operands to TF32 */
     NT_FLAG_CONV_TF32,      /* on: the same for convolutions */
     NT_FLAG_CONV_BENCHMARK, /* off: convolutions time their candidates at once */
     NT_FLAG_CUDNN,          /* on: convolutions may use cuDNN */
@@ -118,7 +118,7 @@ NT_API void nt_set_num_threads(int count);
 /* While on, the calling thread runs its CPU ops alone. It is for work beside a training loop, such
  * as loading data, which a second pool of spinning threads would slow. Returns the old setting. */
 NT_API bool nt_set_single_threaded(bool on);
-/* Whether OpenBLAS was found for products on the CPU, which otherwise use a kernel of ours. */
+/* Whether OpenBLAS was found for matmuls on the CPU, which otherwise use a kernel of ours. */
 NT_API bool nt_has_blas(void);
 
 /* Adds a folder to search for optional libraries (such as NVRTC or OpenBLAS): a Python

@@ -83,7 +83,7 @@
     X(sub,          NUMERIC, a - b,               g,            -g)                                \
     X(mul,          ANY,     a * b,               g * b,        g * a)                             \
     X(div,          FLOAT,   a / b,               g / b,        -g * (a / b / b))                  \
-    /* an integer divided by zero is an error on the CPU, and 0 on a GPU or in a formula */        \
+    /* an integer divided by zero is an error on the CPU, and 0 on a GPU or in an expression */    \
     X(floor_divide, NUMERIC, floor_divide(a, b),  0,            0)                                 \
     X(trunc_divide, NUMERIC, trunc_divide(a, b),  0,            0)                                 \
     X(remainder,    NUMERIC, remainder(a, b),     g,            -g * floor_divide(a, b))           \
@@ -158,7 +158,7 @@ NT_API nt_primitive nt_primitive_named(const char *name);
 /* Any primitive on its operands, into a new tensor or, if `out` is not NULL, into that. */
 NT_API nt_tensor *nt_pointwise(nt_primitive primitive, nt_tensors operands, nt_tensor *out);
 
-/* A formula as one kernel, with gradients: nt_evaluate("relu(x + b)", "x b", NT_LIST(x, b)).
+/* An expression as one kernel, with gradients: nt_evaluate("relu(x + b)", "x b", NT_LIST(x, b)).
  * `names` lists a name for each operand, with spaces between. The text may use them, numbers, any
  * primitive as a function, and C's operators with C's precedence (`/` always divides as floats, `%`
  * is `remainder`, `**` is `pow`). A mistake is NT_ERROR_VALUE and names its column. Limits: 24

@@ -18,7 +18,7 @@ NT_API bool nt_profiler_is_enabled(void);
 NT_API void nt_profiler_reset(void);
 
 /* Names a part of this thread's work, for the profiler and, under NOVATORCH_NVTX=1, for Nsight.
- * Ranges nest. A compiled kernel belongs to the range in which its list runs. Both run after an
+ * Ranges nest. A compiled kernel belongs to the range in which its graph runs. Both run after an
  * error. */
 NT_API void nt_range_begin(const char *name);
 NT_API void nt_range_end(void);
@@ -33,7 +33,7 @@ typedef struct {
     double seconds;       /* on its device; of a range, those of the kernels inside it */
     double host_seconds;  /* that the thread spent in it */
     double bytes;         /* of its operands, each counted once */
-    double flops;         /* of products, attention and convolutions; 0 for other kernels */
+    double flops;         /* of matmuls, attention and convolutions; 0 for other kernels */
     double limit_seconds; /* at the GPU's peak bandwidth or arithmetic, whichever binds */
 } nt_profile_row;
 

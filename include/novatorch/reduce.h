@@ -1,5 +1,5 @@
 /* Reductions, running totals and sorting. No `dims` (NT_NO_INTS) means all of them. NaN wins every
- * maximum and minimum, and sorts last. Narrow floats accumulate in float32. */
+ * maximum and minimum, and sorts last. 16-bit floats accumulate in float32. */
 #ifndef NOVATORCH_REDUCE_H
 #define NOVATORCH_REDUCE_H
 

@@ -22,7 +22,7 @@ typedef enum {
     NT_COMPLEX64,
     NT_UINT16,
     NT_UINT32,
-    /* These two are stored, moved, compared and converted. Scaled products are their only
+    /* These two are stored, moved, compared and converted. Scaled matmuls are their only
      * arithmetic. A value beyond the range becomes +-448 in the first and infinity in
      * the second. */
     NT_FLOAT8_E4M3FN,

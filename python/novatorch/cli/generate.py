@@ -32,7 +32,7 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if one is usable)")
     add("--dtype", choices=["bfloat16", "float16", "float32"])
-    add("--quantize", metavar="FORMAT", help="pack the weights as int8, fp6 or int4")
+    add("--quantize", metavar="FORMAT", help="pack the weights as int8, fp8, fp6 or int4")
 
 
 def _write(model: Any, prompt: Any, arguments: argparse.Namespace) -> str:
