@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import novatorch as nt
+from novatorch.cli import _families
 
 
 def test_seeds_and_flags_work_with_or_without_a_gpu():
@@ -117,3 +118,8 @@ def test_sensors_are_read_from_the_card_that_is_visible(monkeypatch):
     names = "utilization memory_usage device_memory_used power_draw temperature clock_rate"
     assert [getattr(nt.cuda, name)(1) for name in names.split()] == [5, 9, 500, 5000, 5, 6]
     assert nt.cuda.list_gpu_processes(0).split()[:5] == ["GPU:0", "process", "3", "uses", "2.000"]
+
+
+def test_the_kernel_families_of_doctor_agree_with_the_cpu(gpu):
+    for family in _families.families(nt.float16):
+        assert _families.error_of(family, gpu) <= _families.TOLERANCES[family.dtype], family.name

@@ -49,6 +49,29 @@ def test_doctor_says_how_to_mend_a_problem(environment, cure):
     assert any(line.startswith("PROBLEM") and cure in line for line in result.stdout.splitlines())
 
 
+def test_doctor_checks_kernels_against_the_cpu():
+    program = """
+import sys, novatorch as nt
+from novatorch import cli
+from novatorch.cli import _families as f
+def family(name, function):
+    return f.Family(name, function, nt.float32, [(3, 8)], [(4, 8)])
+f.families = lambda half: [
+    family("right", lambda x: x * 2),
+    family("value", lambda x: x * 2 + x.is_cuda),
+    family("gradient", lambda x: x * 2 + (x - x.detach()) * x.is_cuda),
+    family("nan", lambda x: x * (float("nan") if x.is_cuda else 2)),
+    family("raises", lambda x: x.view(5)),
+]
+sys.exit(cli.main(["doctor", "--check"]))
+"""
+    result = run_python("-c", program, STANDIN_DEVICES=1)
+    lines = result.stdout.splitlines()[-5:]
+    assert result.returncode == 1
+    assert [line.split()[0] for line in lines] == ["ok", *["PROBLEM"] * 4], result
+    assert lines[0].endswith("GB/s")
+
+
 def test_doctor_notes_a_cache_that_cannot_be_written():
     report = output_of(*CLI, "doctor", NOVATORCH_CACHE_DIR="/dev/null", STANDIN_DEVICES=1)
     assert "set NOVATORCH_CACHE_DIR" in report

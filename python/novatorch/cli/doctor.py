@@ -29,7 +29,11 @@ class Finding(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The command has no options."""
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="also compare each family of kernels with the CPU, and time it, on the current GPU",
+    )
 
 
 def _version_text(version: int) -> str:
@@ -37,7 +41,7 @@ def _version_text(version: int) -> str:
 
 
 def _try_device(device: str) -> Finding:
-    """A product, a pointwise op, a sum and their gradients, against values known on paper."""
+    """A matmul, a pointwise op, a sum and their gradients, against values known on paper."""
     subject = f"check {device}"
     try:
         x = novatorch.full((64, 32), 0.5, device=device, requires_grad=True)
@@ -50,7 +54,7 @@ def _try_device(device: str) -> Finding:
     wanted = (64 * 64 * 8.0, 64.0, 64.0)
     if got != wanted:
         return Finding(PROBLEM, subject, f"got {got} in place of {wanted}; please report this")
-    return Finding(OK, subject, "a matrix product and its gradient are right")
+    return Finding(OK, subject, "a matmul and its gradient are right")
 
 
 def _cpu() -> Iterator[Finding]:
@@ -128,6 +132,28 @@ def _gpus() -> Iterator[Finding]:
         yield from _gpu(index)
 
 
+def _kernels() -> Iterator[Finding]:
+    from novatorch.cli import _families
+
+    if not novatorch.cuda.is_available() or not installation().nvrtc_version:
+        yield Finding(PROBLEM, "kernels", "--check needs a GPU and NVRTC")
+        return
+    has_bfloat16 = novatorch.cuda.is_bf16_supported()
+    for family in _families.families(novatorch.bfloat16 if has_bfloat16 else novatorch.float16):
+        text = f"{str(family.dtype).rpartition('.')[2]:<10}"
+        try:
+            error = _families.error_of(family, "cuda")
+            text += f"{error:.0e} from the CPU"
+            if error <= _families.TOLERANCES[family.dtype]:
+                yield Finding(OK, family.name, f"{text}{_families.speed_of(family, 'cuda'):>16}")
+            else:
+                yield Finding(PROBLEM, family.name, f"{text}, which is wrong; please report this")
+        except novatorch.OutOfMemoryError:
+            yield Finding(NOTE, family.name, f"{text}; too little memory is free to time it")
+        except RuntimeError as failure:
+            yield Finding(PROBLEM, family.name, f"{text} {failure}")
+
+
 def _cache() -> Finding:
     stats = kernel_cache.stats()
     if not stats.folder:
@@ -144,17 +170,19 @@ def _cache() -> Finding:
     )
 
 
-def _findings() -> Iterator[Finding]:
+def _findings(checks_kernels: bool) -> Iterator[Finding]:
     yield Finding(OK, "novatorch", f"{novatorch.__version__} on Python {platform.python_version()}")
     yield from _cpu()
     yield from _gpus()
     yield _cache()
+    if checks_kernels:
+        yield from _kernels()
 
 
 def run(options: argparse.Namespace) -> int:
     """Prints the report. The exit status is 1 if there is a problem."""
     problems = 0
-    for finding in _findings():
+    for finding in _findings(options.check):
         head = f"{finding.verdict:<8}{finding.subject:<14}"
         print(head + textwrap.indent(finding.text, " " * len(head)).lstrip(), flush=True)
         problems += finding.verdict == PROBLEM
