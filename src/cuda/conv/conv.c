@@ -11,7 +11,6 @@
 #include "base/system.h"
 #include "cuda/runtime/autotune.h"
 #include "cuda/runtime/teams.h"
-#include "dispatch/attrs/elementwise.h"
 
 /* Estimated clocks of the GPU after which autotuning is worth the loading of a library: about half
  * a second in the process, and 5 ms of the shape. */
@@ -38,8 +37,7 @@ void nt_conv_force(const char *name) {
     if (name && !named) {
         nt_fail(NT_ERROR_VALUE,
                 "NOVATORCH_CONV: no kernel is named '%.64s'; pass hopper, matmul, thin, patches, "
-                "depthwise, "
-                "gather or cudnn",
+                "depthwise, gather or cudnn",
                 name);
         return;
     }
@@ -101,20 +99,15 @@ static bool list_candidates(const nt_call *call, shortlist *found) {
 }
 
 static bool run_unfused(const shortlist *listed, const nt_conv_candidate *candidate) {
-    const nt_stage *epilogue = &listed->job.call->epilogue;
     nt_call call = *listed->job.call;
-    nt_array result = *call.out, in[NT_EXPR_MAX_INPUTS];
+    nt_array result = *call.out;
     result.data = (char *)call.workspace + listed->kernel_bytes;
     call.out = &result;
     call.epilogue = (nt_stage){0};
     nt_conv_job job;
     describe(&call, &job);
     if (!candidate->run(&job)) return false;
-    call.attrs = &(nt_pointwise_attrs){.expr = epilogue->expr};
-    call.in = in, call.in_count = epilogue->expr->input_count;
-    call.out = epilogue->out, call.out_count = epilogue->expr->result_count;
-    for (int i = 0; i < call.in_count; i++) in[i] = epilogue->in[i].data ? epilogue->in[i] : result;
-    nt_cuda_pointwise.run(&call);
+    nt_run_epilogue_apart(listed->job.call, &result);
     return true;
 }
 

@@ -94,12 +94,19 @@ static bool load(void) {
     return loaded;
 }
 
+static size_t library_workspace(const nt_matmul_shape *shape) {
+    const double multiply_adds = (double)(shape->batch * shape->m * shape->n) * (double)shape->k;
+    return multiply_adds < LARGE_MULTIPLY_ADDS ? SMALL_WORKSPACE_BYTES : LARGE_WORKSPACE_BYTES;
+}
+
+/* Where our kernels may be much slower than the library's, a fusion must not force them. So an
+ * epilogue runs apart, on a result in the workspace. Hopper's kernels need not pay that memory. */
 static bool configure(const nt_matmul_job *job, nt_matmul_config *config) {
     const nt_matmul_shape *shape = &job->shape;
-    const double multiply_adds = (double)(shape->batch * shape->m * shape->n) * (double)shape->k;
+    const int64_t stored = shape->has_epilogue ? shape->batch * shape->m * shape->n : 0;
     config->workspace_bytes =
-        multiply_adds < LARGE_MULTIPLY_ADDS ? SMALL_WORKSPACE_BYTES : LARGE_WORKSPACE_BYTES;
-    return nt_cuda_vendor_allowed() && !shape->has_epilogue &&
+        library_workspace(shape) + (size_t)stored * nt_dtype_size(shape->result_dtype);
+    return nt_cuda_vendor_allowed() && !(shape->has_epilogue && job->device->has_wgmma) &&
            shape->result_dtype == shape->dtype &&
            (shape->batch | shape->m | shape->n | shape->k) <= INT32_MAX;
 }
@@ -228,12 +235,21 @@ static bool multiply(const nt_matmul_job *job, const prepared *entry, size_t wor
 
 /* Whatever the library refuses, one of our kernels does, and reports if the GPU is at fault. */
 static bool run(const nt_matmul_job *job, const nt_matmul_config *config) {
+    (void)config;
     if (nt_failed() || !load() || !nt_cuda_flush(job->call)) return false;
+    const size_t workspace_bytes = library_workspace(&job->shape);
+    nt_matmul_job plain = *job;
+    if (job->shape.has_epilogue) plain.out = (char *)job->call->workspace + workspace_bytes;
     nt_lock(&lock);
-    prepared *entry = prepare(job, config->workspace_bytes);
-    const bool done = entry && entry->usable && multiply(job, entry, config->workspace_bytes);
+    prepared *entry = prepare(&plain, workspace_bytes);
+    const bool done = entry && entry->usable && multiply(&plain, entry, workspace_bytes);
     if (entry) entry->usable = done;
     nt_unlock(&lock);
+    if (done && job->shape.has_epilogue) {
+        nt_array result = *job->call->out;
+        result.data = plain.out;
+        nt_run_epilogue_apart(job->call, &result);
+    }
     return done;
 }
 

@@ -5,6 +5,7 @@
 
 #include "cuda/pointwise/expression.h"
 #include "cuda/runtime/walk.h"
+#include "dispatch/attrs/elementwise.h"
 
 enum { MOST_DEFINES = 20, LONGEST_PACKET = 8 };
 
@@ -110,6 +111,18 @@ nt_fit nt_fit_of_stage(const nt_cuda_stage *plan, int vector, int most_arrays) {
     if (!plan->is_possible || plan->summed) return NT_CANNOT_RUN;
     return plan->vector >= vector && plan->arrays_read <= most_arrays ? NT_RUNS_FASTER
                                                                       : NT_RUNS_SLOWER;
+}
+
+void nt_run_epilogue_apart(const nt_call *call, const nt_array *result) {
+    const nt_stage *stage = &call->epilogue;
+    nt_array in[NT_EXPR_MAX_INPUTS];
+    nt_call apart = *call;
+    apart.epilogue = (nt_stage){0};
+    apart.attrs = &(nt_pointwise_attrs){.expr = stage->expr};
+    apart.in = in, apart.in_count = stage->expr->input_count;
+    apart.out = stage->out, apart.out_count = stage->expr->result_count;
+    for (int i = 0; i < apart.in_count; i++) in[i] = stage->in[i].data ? stage->in[i] : *result;
+    nt_cuda_pointwise.run(&apart);
 }
 
 /* ---- The source ---- */

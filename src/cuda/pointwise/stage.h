@@ -33,6 +33,10 @@ nt_fit nt_fit_of_stage(const nt_cuda_stage *plan, int vector, int most_arrays);
 
 static inline nt_fit nt_worse_fit(nt_fit a, nt_fit b) { return a < b ? a : b; }
 
+/* For a kernel that takes no epilogue: runs the call's as a pointwise op on `result`, where the
+ * kernel has stored its output 0. */
+void nt_run_epilogue_apart(const nt_call *call, const nt_array *result);
+
 /* nt_cuda_kernel for a file that uses the two. It also gets HAS_PROLOGUE and HAS_EPILOGUE, which
  * are 0 for a plain stage. `prologue` is NULL if the file uses none. */
 nt_cuda_function *nt_cuda_staged_kernel(const nt_call *call, const char *file, const char *entry,

@@ -133,7 +133,7 @@ void nt_cuda_launch(const nt_call *call, nt_cuda_function *function, nt_cuda_gri
     static nt_once once;
     nt_run_once(&once, read_switch);
     if (!function || nt_cuda_rehearses) return;
-    grid.is_dependent &= allows_dependent_launch && function->card->facts.has_wgmma;
+    grid.is_dependent &= allows_dependent_launch && function->card->facts.sm >= 90;
     const nt_stream_work work = {call->name, call->stream,      function,
                                  grid,       (void *)arguments, argument_bytes};
     if (!nt_capture_takes(&work)) nt_backlog_issue(&work);

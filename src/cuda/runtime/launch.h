@@ -61,8 +61,8 @@ typedef struct {
     int threads[3];
     size_t shared_bytes; /* dynamic; the limit of 48 KB is lifted as needed */
     int cluster;         /* blocks of a cluster, along x; needs sm_90 */
-    /* Programmatic dependent launch, for a kernel that calls follow_previous_kernel. On Hopper it
-     * then starts while the previous one ends, unless NOVATORCH_EARLY_LAUNCH=0. */
+    /* Programmatic dependent launch, for a kernel that calls follow_previous_kernel. From sm_90
+     * on it starts while the previous one ends, unless NOVATORCH_EARLY_LAUNCH=0. */
     bool is_dependent;
 } nt_cuda_grid;
 
