@@ -4,6 +4,8 @@
 //          inputs, in a ring of the warp's own.
 // Why:     a warp has about 600 clocks to spare in a step. So it computes no address, waits for no
 //          global memory, and leaves the result in the order of its registers.
+//          At the card's power limit only less work helps: finer interleaving with the wgmmas,
+//          prefetching the operands into L2, or separate warps for the expression gain nothing.
 #pragma once
 
 struct outbox {
