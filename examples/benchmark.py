@@ -1,4 +1,4 @@
-"""Times matrix products and attention beside PyTorch and the vendors' libraries.
+"""Times matmuls and attention beside PyTorch and the vendors' libraries.
 
     python examples/benchmark.py --quick
     python examples/benchmark.py --sizes 4096 32768x2304x768 --dtypes bfloat16 tf32
@@ -159,7 +159,7 @@ def parse_size(text: str) -> Size:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--sizes", nargs="+", type=parse_size, help="products alone: N or MxNxK")
+    parser.add_argument("--sizes", nargs="+", type=parse_size, help="matmuls alone: N or MxNxK")
     parser.add_argument("--dtypes", nargs="+", choices=TOLERANCES)
     parser.add_argument("--device", choices=("cpu", "cuda"), help="by default the GPU, if any")
     parser.add_argument("--quick", action="store_true", help="fewer sizes, timed more briefly")
@@ -198,7 +198,7 @@ def main() -> int:
     count = 1 if options.quick else None
     sizes = options.sizes or [(side,) * 3 for side in sorted(sides[:count])]
     cases = [(size, options.dtypes or dtypes) for size in sizes]
-    right = print_table("Products, m x n x k", ours + pytorch, product_task, cases, options)
+    right = print_table("Matmuls, m x n x k", ours + pytorch, product_task, cases, options)
     if not options.sizes:
         title = "Causal attention, batch x heads x length x depth"
         cases = [(size, [attention_dtype]) for size in heads[:count]]

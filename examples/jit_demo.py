@@ -1,6 +1,6 @@
-"""Run-time compilation: a formula as one kernel, and a kernel of your own with a gradient.
+"""Run-time compilation: an expression as one kernel, and a kernel of your own with a gradient.
 
-The formula runs on the CPU too. The custom kernel needs a GPU.
+The expression runs on the CPU too. The custom kernel needs a GPU.
 """
 
 import time
@@ -10,7 +10,7 @@ from typing import Any
 import novatorch
 from novatorch import JITCompiler, Tensor
 
-FORMULA = "tanh(x * scale + bias) * sigmoid(x)"
+EXPRESSION = "tanh(x * scale + bias) * sigmoid(x)"
 
 SOURCE = r"""
 extern "C" __global__ void softsign(float *y, const float *x, int64_t count) {
@@ -62,20 +62,20 @@ def milliseconds(work: Callable[[], Tensor], repeats: int = 5) -> float:
     return (time.perf_counter() - start) / repeats * 1e3
 
 
-def show_formula(device: str, rows: int) -> None:
-    """Compares the formula with the same five ops, one by one."""
+def show_expression(device: str, rows: int) -> None:
+    """Compares the expression with the same five ops, one by one."""
     x = novatorch.randn(rows, 1024, device=device)
     bias = novatorch.randn(1024, device=device)
     inputs: dict[str, Tensor | float] = {"x": x, "scale": 0.5, "bias": bias}
     jit = JITCompiler.instance()
 
     def fused() -> Tensor:
-        return jit.execute(FORMULA, inputs)
+        return jit.execute(EXPRESSION, inputs)
 
     def separate() -> Tensor:
         return (x * 0.5 + bias).tanh() * x.sigmoid()
 
-    print(f"{FORMULA} over {x.numel():,} values on {device}")
+    print(f"{EXPRESSION} over {x.numel():,} values on {device}")
     print(f"  one kernel {milliseconds(fused):.3f} ms, five ops {milliseconds(separate):.3f} ms")
     print(f"  largest difference {(fused() - separate()).abs().max().item():.1e}")
     try:
@@ -95,8 +95,8 @@ def show_custom_kernel() -> None:
 
 if __name__ == "__main__":
     if novatorch.cuda.is_available():
-        show_formula("cuda", rows=65536)
+        show_expression("cuda", rows=65536)
         show_custom_kernel()
     else:
-        show_formula("cpu", rows=2048)
+        show_expression("cpu", rows=2048)
         print("The custom kernel was left out, since it needs a GPU.")

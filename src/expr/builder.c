@@ -15,7 +15,8 @@ void nt_builder_init(nt_builder *builder, const char *op) {
 
 static int append(nt_builder *builder, nt_expr_node node, nt_operand_rank rank) {
     if (builder->node_count == NT_EXPR_MAX_NODES)
-        nt_fail(NT_ERROR_VALUE, "%s: the formula, or its gradient, has over %d steps; split it",
+        nt_fail(NT_ERROR_VALUE,
+                "%s: the expression, or its gradient, has over %d operations; split it",
                 builder->op, NT_EXPR_MAX_NODES);
     if (nt_failed()) return 0;
     builder->nodes[builder->node_count] = node;
@@ -183,7 +184,7 @@ static void mark_used(const nt_builder *builder, bool *used) {
 const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int result_count,
                                  uint8_t *sources) {
     if (result_count > NT_EXPR_MAX_RESULTS)
-        nt_fail(NT_ERROR_VALUE, "%s: got %d results; a formula has %d at most", builder->op,
+        nt_fail(NT_ERROR_VALUE, "%s: got %d results; an expression has %d at most", builder->op,
                 result_count, NT_EXPR_MAX_RESULTS);
     if (nt_failed()) return NULL;
     bool used[NT_EXPR_MAX_NODES] = {false};
@@ -204,7 +205,7 @@ const nt_expr *nt_builder_finish(nt_builder *builder, const int *results, int re
         key.nodes[count++] = node;
     }
     if (key.input_count > NT_EXPR_MAX_INPUTS)
-        return nt_fail(NT_ERROR_VALUE, "%s: the formula, or its gradient, has over %d operands",
+        return nt_fail(NT_ERROR_VALUE, "%s: the expression, or its gradient, has over %d operands",
                        builder->op, NT_EXPR_MAX_INPUTS);
     key.result_count = result_count;
     for (int i = 0; i < result_count; i++) key.results[i] = moved_to[results[i]];

@@ -205,7 +205,7 @@ static int next_operator(parser *p) {
 }
 
 static int parse_binary(parser *p, int least_precedence) {
-    if (p->depth > MAX_DEPTH) fail_at(p, p->at, "the formula is nested too deeply");
+    if (p->depth > MAX_DEPTH) fail_at(p, p->at, "the expression is nested too deeply");
     if (nt_failed()) return 0;
     p->depth++;
     int left = parse_operand(p);
@@ -236,7 +236,7 @@ static parser start_parser(nt_builder *builder, const char *text, nt_names *name
     size_t length = 0;
     while (text[length] && length <= MAX_TEXT_BYTES) length++;
     if (length > MAX_TEXT_BYTES)
-        nt_fail(NT_ERROR_VALUE, "%s: the formula has over %d characters", builder->op,
+        nt_fail(NT_ERROR_VALUE, "%s: the expression has over %d characters", builder->op,
                 MAX_TEXT_BYTES);
     return (parser){builder, names, text, text, 0};
 }
@@ -274,7 +274,7 @@ void nt_parse_assignments(nt_builder *builder, const char *text, nt_names *names
 bool nt_names_init(nt_names *names, const char *op, const char *text, int expected) {
     names->count = 0;
     if (expected > NT_EXPR_MAX_INPUTS)
-        return nt_fail(NT_ERROR_VALUE, "%s: got %d operands; a formula has %d at most", op,
+        return nt_fail(NT_ERROR_VALUE, "%s: got %d operands; an expression has %d at most", op,
                        expected, NT_EXPR_MAX_INPUTS);
     const char *at = text ? text : "";
     while (*(at += strspn(at, " ")) && names->count < expected) {

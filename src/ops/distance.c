@@ -49,7 +49,7 @@ static void decompose(const nt_invocation *call) {
     nt_tensor *a = call->in.items[A], *b = call->in.items[B], *y = call->out[0];
     nt_tensor *scale = order > 1 && isfinite(order) && nt_numel(a) ? scale_for(a, b, order) : NULL;
     if (scale) a = nt_mul(a, scale), b = nt_mul(b, scale);
-    if (attrs->by_matmul) { /* |a|^2 - 2 a b + |b|^2 as one product */
+    if (attrs->by_matmul) { /* |a|^2 - 2 a b + |b|^2 as one matmul */
         nt_tensor *a_squares = row_sums(nt_square(a)), *b_squares = row_sums(nt_square(b));
         nt_tensor *left =
             nt_cat(NT_LIST(nt_mul(a, nt_number(-2)), a_squares, nt_ones_like(a_squares)), 2);

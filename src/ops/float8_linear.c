@@ -1,8 +1,8 @@
-/* A linear layer whose three products are all of float8.
+/* A linear layer whose three matmuls are all in float8.
  *
  * Each operand is scaled by its own largest value at this step, so the layer has no state. Tensor
  * cores want float8 to lie along the summed dimension, so one cast also writes the transpose that
- * a product of the backward pass needs. */
+ * a matmul of the backward pass needs. */
 #include <float.h>
 
 #include "dispatch/attrs/matmul.h"

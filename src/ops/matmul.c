@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* Matmul. */
 #include "dispatch/attrs/matmul.h"
 #include "ops/composite/complex.h"
 #include "ops/ops.h"
@@ -100,7 +100,7 @@ static bool dtypes_ok(const char *op, const nt_tensor *a, const nt_tensor *b) {
     return true;
 }
 
-/* x [..., k] times matrix [k, n], as one product over all the rows of x. */
+/* x [..., k] times matrix [k, n], as one matmul over all the rows of x. */
 static nt_tensor *times_matrix(nt_tensor *x, nt_tensor *matrix, nt_tensor *bias) {
     if (nt_failed()) return NULL;
     if (x->layout.ndim == 2) return product(x, matrix, bias);

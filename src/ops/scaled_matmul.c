@@ -1,4 +1,4 @@
-/* Matrix products of int8 and float8. */
+/* Matmuls of int8 and float8. */
 #include "ops/scaled_matmul.h"
 
 #include "dispatch/attrs/matmul.h"
@@ -134,7 +134,7 @@ nt_tensor *nt_scaled_mm(nt_tensor *a, nt_tensor *b, nt_tensor *a_scale, nt_tenso
 }
 
 /* It unpacks to bfloat16. Scaling each sum of 32 products in the kernel would take two instructions
- * a result, which is more than Hopper can issue in the time of the bfloat16 product. */
+ * a result, which is more than Hopper can issue in the time of the bfloat16 matmul. */
 nt_tensor *nt_mxfp8_linear(nt_mxfp8 x, nt_mxfp8 weight, nt_tensor *bias, nt_dtype dtype) {
     const char *op = "mxfp8_linear";
     if (!nt_inputs_ok(op, x.values, weight.values)) return NULL;

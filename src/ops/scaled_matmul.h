@@ -1,4 +1,4 @@
-/* The product of narrow operands, for the ops that are built on it. */
+/* The matmul of 8-bit operands, for the ops that are built on it. */
 #ifndef NT_OPS_SCALED_MATMUL_H
 #define NT_OPS_SCALED_MATMUL_H
 

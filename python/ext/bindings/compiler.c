@@ -81,7 +81,7 @@ BINDING(INTERNAL, "_cuda_fallback_architectures(device device) -> str", "What wo
         nt_cuda_fallback_architectures(DEVICE(0)))
 BINDING(INTERNAL, "_cublaslt_path() -> str | None", "Where cuBLASLt is.", nt_cublaslt_path())
 BINDING(INTERNAL, "_cusolver_path() -> str | None", "Where cuSOLVER is.", nt_cusolver_path())
-BINDING(INTERNAL, "_has_blas() -> bool", "Whether CPU products use OpenBLAS.", nt_has_blas())
+BINDING(INTERNAL, "_has_blas() -> bool", "Whether CPU matmuls use OpenBLAS.", nt_has_blas())
 
 BINDING(INTERNAL, "_compile_kernel(str source, str name) -> object", "A custom kernel's handle.",
         from_handle(nt_compile_kernel(TEXT(0), TEXT(1)), "Kernel"))

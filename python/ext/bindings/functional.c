@@ -94,7 +94,7 @@ static void foreach_update(const char *text, const char *names, nt_tensors share
 }
 
 BINDING(INTERNAL, "evaluate(str text, str names, Operand[] operands) -> Tensor",
-        "A formula over the operands as one kernel, with gradients. `names` has a word for each.",
+        "An expression of the operands as one kernel, with gradients. `names` names each.",
         nt_evaluate(TEXT(0), TEXT(1), TENSORS(2)))
 ACTION(INTERNAL, "foreach_update(str text, str names, Operand[] shared, object lists)",
        "Runs assignments over lists of tensors. `names` names `shared`, then each of `lists`.",

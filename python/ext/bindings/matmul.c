@@ -1,4 +1,4 @@
-/* Bindings that choose the kernel of matrix products, and for fused, int8 and float8 products. */
+/* Bindings that choose the kernel of matmuls, and for fused, int8 and float8 matmuls. */
 #include "bindings.h"
 
 static PyObject *kernel_names(void) {
@@ -12,17 +12,16 @@ static PyObject *kernel_names(void) {
 }
 
 BINDING(INTERNAL, "_matmul_kernels() -> list[str]", "The name of each kernel.", kernel_names())
-BINDING(INTERNAL, "_last_matmul_kernel() -> str", "That of this thread's latest product.",
+BINDING(INTERNAL, "_last_matmul_kernel() -> str", "That of this thread's latest matmul.",
         nt_last_matmul_kernel())
 ACTION(INTERNAL, "_force_matmul_kernel(str name)", "Prefers a kernel or a family.",
        nt_force_matmul_kernel(TEXT(0)))
 
-BINDING(
-    FUNCTION,
-    "linear_evaluate(Tensor input, Tensor weight, Tensor? bias, str text, str names, Operand[] "
-    "operands) -> Tensor",
-    "A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`.",
-    nt_linear_evaluate(TENSOR(0), TENSOR(1), TENSOR(2), TEXT(3), TEXT(4), TENSORS(5)))
+BINDING(FUNCTION,
+        "linear_evaluate(Tensor input, Tensor weight, Tensor? bias, str text, str names, Operand[] "
+        "operands) -> Tensor",
+        "An expression of input @ weight.T + bias, which is the first of `names`, and `operands`.",
+        nt_linear_evaluate(TENSOR(0), TENSOR(1), TENSOR(2), TEXT(3), TEXT(4), TENSORS(5)))
 
 BINDING(FUNCTION, "_int_mm(Tensor input, Tensor mat2) -> Tensor",
         "The product of two int8 matrices, in int32.", nt_int_mm(TENSOR(0), TENSOR(1)))
@@ -34,7 +33,7 @@ BINDING(FUNCTION,
         nt_scaled_mm(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3),
                      (nt_scaled_mm_options){TENSOR(4), DTYPE(6), BOOL(7)}))
 BINDING(INTERNAL, "float8_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
-        "input @ weight.T + bias, with that product and those of its gradients in float8.",
+        "input @ weight.T + bias, with that matmul and those of its gradients in float8.",
         nt_float8_linear(TENSOR(0), TENSOR(1), TENSOR(2)))
 
 #define GROUPED_OPTIONS "Tensor? offs=None, Tensor? bias=None, dtype? out_dtype=None) -> Tensor"

@@ -1,4 +1,4 @@
-/* Bindings for matrix products and linear algebra. novatorch.linalg offers the internal ones. */
+/* Bindings for matmuls and linear algebra. novatorch.linalg offers the internal ones. */
 #include "bindings.h"
 
 static nt_tensor *tensordot_by_count(nt_tensor *a, nt_tensor *b, int64_t count) {
@@ -70,7 +70,7 @@ ADDED_PRODUCT_BINDING(baddbmm, bmm, "batch1", "batch2")
 ADDED_PRODUCT_BINDING(addmv, mv, "mat", "vec")
 ADDED_PRODUCT_BINDING(addr, outer, "vec1", "vec2")
 
-/* An operand of a product that has an `out_dtype`. */
+/* An operand of a matmul that has an `out_dtype`. */
 static nt_tensor *widened(nt_tensor *x, nt_dtype dtype) {
     if (dtype == nt_dtype_of(x) || (dtype == NT_FLOAT32 && nt_dtype_is_float(nt_dtype_of(x)) &&
                                     nt_dtype_size(nt_dtype_of(x)) == 2))

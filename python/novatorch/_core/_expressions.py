@@ -1,4 +1,4 @@
-"""Pointwise formulas, given as text, that run as one kernel."""
+"""Pointwise expressions, given as text, that run as one kernel."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _words_of(expression: str) -> frozenset[str]:
 
 
 class JITCompiler:
-    """Runs a formula over tensors in one pass through memory, on either device, with gradients.
+    """Runs an expression over tensors in one pass through memory, on any device, with gradients.
 
     >>> JITCompiler.instance().execute("relu(x * 2 + b)", {"x": x, "b": b})
     """
@@ -23,7 +23,7 @@ class JITCompiler:
     @staticmethod
     @functools.cache
     def instance() -> JITCompiler:
-        """The compiler of this process. Compiled formulas are shared by all instances."""
+        """The compiler of this process. Compiled expressions are shared by all instances."""
         return JITCompiler()
 
     def execute(self, expression: str, inputs: Mapping[str, Tensor | float]) -> Tensor:
@@ -34,7 +34,7 @@ class JITCompiler:
         if not isinstance(expression, str) or not isinstance(inputs, Mapping):
             raise TypeError(
                 f"execute: got {type(expression).__name__} and {type(inputs).__name__}; "
-                "pass a formula as a str, and a dict from its names to tensors or numbers"
+                "pass an expression as a str, and a dict from its names to tensors or numbers"
             )
         words = _words_of(expression)
         names = [name for name in inputs if name in words]

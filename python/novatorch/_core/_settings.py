@@ -28,7 +28,7 @@ _DEBUG_MODES = "default", "warn", "error"
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """With "high" or "medium", float32 products on a GPU may round their operands to TF32."""
+    """With "high" or "medium", float32 matmuls on a GPU may round their operands to TF32."""
     from novatorch.backends.cuda import matmul
 
     global _matmul_precision

@@ -1,4 +1,4 @@
-"""Autocast: matrix products and convolutions in a narrow float, and losses in float32."""
+"""Autocast: matmuls and convolutions in 16 bits, and losses in float32."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def is_autocast_cpu_enabled() -> bool:
 
 
 class autocast(Mode):
-    """Runs products in `dtype`: by default float16 on a GPU and bfloat16 on the CPU.
+    """Runs matmuls in `dtype`: by default float16 on a GPU and bfloat16 on the CPU.
 
     Casts of parameters are cached, and follow every change to them, so `cache_enabled` is a hint.
     """

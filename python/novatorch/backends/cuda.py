@@ -1,4 +1,4 @@
-"""Settings of matrix products and attention on a GPU."""
+"""Settings of matmuls and attention on a GPU."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from novatorch.backends._switches import AllowTF32, Precision
 class _Matmul:
     allow_tf32 = AllowTF32("matmul_tf32")
     fp32_precision = Precision("matmul_tf32")
-    # Permissions that are never used: narrow products always accumulate in float32.
+    # Permissions that are never used: 16-bit matmuls always accumulate in float32.
     allow_fp16_reduced_precision_reduction = True
     allow_bf16_reduced_precision_reduction = True
 

@@ -1,4 +1,4 @@
-"""Show what was found on this machine, try it, and say how to mend what is missing."""
+"""Show what was found on this machine, try it, and say how to fix what is missing."""
 
 from __future__ import annotations
 

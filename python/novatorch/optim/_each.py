@@ -1,4 +1,4 @@
-"""The base of optimizers whose step is more than a formula of each element."""
+"""The base of optimizers whose step is more than a pointwise expression."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Products with sparse matrices. The gradient of a sparse factor has that factor's positions."""
+"""Matmuls with sparse matrices. The gradient of a sparse factor has that factor's positions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// What becomes of the sums of one output of a decoding step's product.
+// What becomes of the sums of one output of a decoding step's matmul.
 #pragma once
 
 #include "cuda/decode/decode_args.h"

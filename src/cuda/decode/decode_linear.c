@@ -1,4 +1,4 @@
-/* The product of a decoding step. The sizes here were chosen on an H100. */
+/* The matmul of a decoding step. The sizes here were chosen on an H100. */
 #include "cuda/decode/decode.h"
 
 #define WARP 32

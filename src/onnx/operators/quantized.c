@@ -1,4 +1,4 @@
-/* Quantization. Integer products are computed in floats that hold their sums exactly, so they give
+/* Quantization. Integer matmuls are computed in floats that hold their sums exactly, so they give
  * the same results as elsewhere, but no gain in speed. */
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Einstein summation. Each dimension gets a label, and each pair of operands becomes one batched
- * matrix product. Sets of labels are bit masks. */
+ * matmul. Sets of labels are bit masks. */
 #include <string.h>
 
 #include "novatorch/novatorch.h"

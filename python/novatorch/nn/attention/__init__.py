@@ -12,7 +12,7 @@ __all__ = ["SDPBackend", "sdpa_kernel"]
 
 
 class SDPBackend(Enum):
-    """MATH is plain products and softmax. All the others stand for our fused kernels."""
+    """MATH is plain matmuls and softmax. All the others stand for our fused kernels."""
 
     MATH = 0
     FLASH_ATTENTION = 1

@@ -19,7 +19,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ValueError(
             f"affine_grid: theta is {list(theta.shape)}, which does not suit {list(size)}"
         )
-    # A matrix product would round the places wherever TF32 is allowed.
+    # A matmul would round the positions wherever TF32 is allowed.
     columns = theta.view(len(theta), *[1] * len(sides), *theta.shape[1:]).unbind(-1)
     grid = columns[-1]
     for axis, side in enumerate(reversed(sides)):

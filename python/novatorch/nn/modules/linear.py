@@ -1,4 +1,4 @@
-"""Layers that are one matrix product."""
+"""Layers that are one matmul."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, activations, casts, and formulas."""
+"""Arithmetic, comparisons, activations, casts, and expressions."""
 
 from __future__ import annotations
 
@@ -328,7 +328,7 @@ _TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\|\||&&|[=!<>]=|<
 
 
 class _Formula:
-    """Computes a formula op by op. The real op has checked its text."""
+    """Computes an expression op by op. The real op has checked its text."""
 
     def __init__(self, text: str, operands: dict[str, Tensor], dtype: novatorch.dtype) -> None:
         self._tokens, self._operands, self._dtype = (
