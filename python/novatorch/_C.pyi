@@ -1424,7 +1424,7 @@ def _group_place(group: Any) -> tuple[_int, ...]:
 def _grouped_mm(input: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: _dtype | None = None, *, out: Any = None) -> Tensor:
     r"""The older name of nn.functional.grouped_mm."""
 def _has_blas() -> _bool:
-    r"""Whether CPU products use OpenBLAS."""
+    r"""Whether CPU matmuls use OpenBLAS."""
 def _has_tangent(tensors: Sequence[Tensor | None]) -> _bool:
     r"""Whether any has one in a level that is on."""
 def _ifft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
@@ -1448,7 +1448,7 @@ def _kernel_cache_export(folder: Any) -> _int:
 def _kernel_cache_stats() -> tuple[str | None, tuple[_int, ...]]:
     r"""The folder, and the numbers of nt_cache_stats in order."""
 def _last_matmul_kernel() -> str:
-    r"""That of this thread's latest product."""
+    r"""That of this thread's latest matmul."""
 def _launch_kernel(kernel: Any, grid: _int | Sequence[_int], block: _int | Sequence[_int], shared_bytes: _int, arguments: Any) -> None:
     r"""Launches it on a tuple of arguments."""
 def _local_gpu() -> _int:
@@ -2115,7 +2115,7 @@ def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
 def erfinv_(input: Tensor) -> Tensor:
     r"""erfinv(), in place."""
 def evaluate(text: str, names: str, operands: Sequence[_Operand]) -> Tensor:
-    r"""A formula over the operands as one kernel, with gradients. `names` has a word for each."""
+    r"""An expression of the operands as one kernel, with gradients. `names` names each."""
 def exp(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: exp(a)"""
 def exp2(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2154,7 +2154,7 @@ def fliplr(input: Tensor, *, out: Any = None) -> Tensor:
 def flipud(input: Tensor, *, out: Any = None) -> Tensor:
     r"""flip(0)."""
 def float8_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    r"""input @ weight.T + bias, with that product and those of its gradients in float8."""
+    r"""input @ weight.T + bias, with that matmul and those of its gradients in float8."""
 def floor(input: Tensor, *, out: Any = None) -> Tensor:
     r"""For each value a of `input`: floor(a)"""
 def floor_(input: Tensor) -> Tensor:
@@ -2343,7 +2343,7 @@ def lgamma(input: Tensor, *, out: Any = None) -> Tensor:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     r"""input @ weight.T + bias."""
 def linear_evaluate(input: Tensor, weight: Tensor, bias: Tensor | None, text: str, names: str, operands: Sequence[_Operand], *, out: Any = None) -> Tensor:
-    r"""A formula of input @ weight.T + bias, whose name comes first in `names`, and of `operands`."""
+    r"""An expression of input @ weight.T + bias, which is the first of `names`, and `operands`."""
 def linspace(start: _float | Tensor, end: _float | Tensor, steps: _int, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""`steps` evenly spaced values from `start` to `end`, both included."""
 def llm_load(folder: Any, dtype: _dtype | None, device: Device, packing: str) -> tuple[Any, list[str], tuple[Tensor, ...]]:

@@ -158,9 +158,15 @@ def decoding():
     design = {"norm": "rms", "feed_forward": "swiglu", "num_experts": 2, "experts_per_token": 1}
     config = novatorch.GPTConfig(64, 16, 64, 1, 2, 64, dense_layers=[0], **design)
     model = novatorch.llm.LanguageModel(config).to(HALF)
-    for prompts in ([[1]], [[1, 2]] * 4):
+    dense = novatorch.llm.LanguageModel(novatorch.GPTConfig(64, 16, 64, 1, 1)).to(HALF)
+    many = [[n] * 14 for n in range(10)]
+    for used, prompts in (
+        (model, [[1]]),
+        (model, [[1, 2]] * 4),
+        (quant.quantize(dense, "fp8"), many),
+    ):
         try:
-            model.generate_ids(prompts, 2, top_k=2, logprobs=0)
+            used.generate_ids(prompts, 2, top_k=2, logprobs=0)
         except RuntimeError as error:  # where launches do nothing, no token is drawn
             assert "NaN" in str(error)
 

@@ -53,6 +53,8 @@ def test_every_kernel_compiles(capability, oldest, tmp_path):
     wanted = {entry for file, entry in ENTRIES if architecture == "sm_90a" or "hopper" not in file}
     if "libnvrtc.so.12" in library:  # see docs/attention.md
         wanted -= {"attention_prepare_sums", "attention_finish_sums"}
+    if capability < 89:  # no float8 tensor cores
+        wanted -= {"round_rows"}
     assert len(wanted) > 20
     assert architecture == f"sm_{capability}{'a' * (capability == 90)}" or not oldest
     assert not wanted - compiled, f"kernel_tour.py must reach {sorted(wanted - compiled)} too"

@@ -83,6 +83,7 @@ FUSED = [
     lambda a, b: a + b.bfloat16().sum(0, dtype=nt.float32) / 8,
     lambda a, b: (a.bfloat16().cumsum(0) + b.bfloat16().cumsum(1)) / 8,
     lambda a, b: F.dropout((a / 2).masked_fill(b[0] > 9, -9).softmax(1), 0.2) * b,
+    lambda a, b: (a.float() * b).log_softmax(1).exp() * b,
     attend,
     classify,
     project,

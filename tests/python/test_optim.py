@@ -126,7 +126,11 @@ def test_signatures_are_pytorchs(name, torch):
         parameters = inspect.signature(getattr(fw.optim, name)).parameters.values()
         return [(p.name, p.kind, p.default) for p in parameters]
 
-    assert describe(novatorch) == describe(torch)
+    ours, theirs = describe(novatorch), describe(torch)
+    assert ours[: len(theirs)] == theirs
+    assert [p[0] for p in ours[len(theirs) :]] == (
+        ["state_bits", "stochastic_rounding"] if name == "AdamW" else []
+    )
 
 
 def test_a_program_can_subclass_optimizer():

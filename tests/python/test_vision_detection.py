@@ -122,8 +122,8 @@ def test_losses_gradients_and_detections(torch, theirs, device, exact_convolutio
     ours.load_state_dict(to_novatorch(reference.state_dict()))
 
     def run(fw, model, where):
-        # In float32 a GPU's rounding can put a value on the other side of a ReLU.
-        dtype = fw.float64 if device == "cuda" and name == "mask_rcnn" else fw.float32
+        # In float32, rounding can put a value on the other side of a ReLU.
+        dtype = fw.float64 if name == "mask_rcnn" else fw.float32
         images, targets = batch(fw, where, dtype=dtype)
         losses = model.to(where, dtype)(images, targets)
         sum(losses.values()).backward()

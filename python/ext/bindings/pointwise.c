@@ -17,6 +17,10 @@ static nt_tensor *apply_primitive(nt_primitive primitive, nt_tensors operands, b
 }
 
 static nt_tensor *add(const argument *arguments, bool in_place) {
+    if (nt_dtype_of(TENSOR(0)) == NT_BOOL && nt_dtype_of(TENSOR(1)) == NT_BOOL) {
+        nt_tensor *added = nt_logical_and(TENSOR(1), TENSOR(2));
+        return apply_primitive(NT_PRIMITIVE_add, NT_LIST(TENSOR(0), added), in_place);
+    }
     return apply_primitive(NT_PRIMITIVE_add_scaled, NT_LIST(TENSOR(0), TENSOR(1), TENSOR(2)),
                            in_place);
 }

@@ -84,11 +84,11 @@ static bool list_candidates(const nt_call *call, shortlist *found) {
     for (int i = 0; !found->own; i++)
         if (candidates[i]->accepts(job, &own_bytes)) found->own = candidates[i];
 
-    const bool worth_it = wanted ? wanted == &nt_conv_cudnn
-                                 : nt_conv_multiply_adds(&job->conv) >= LEAST_LIBRARY_MULTIPLY_ADDS;
     /* A matmul does its own autotuning. */
-    found->library_may =
-        worth_it && found->own != &nt_conv_matmul && nt_conv_cudnn.accepts(job, &library_bytes);
+    const bool worth_it = found->own != &nt_conv_matmul &&
+                          nt_conv_multiply_adds(&job->conv) >= LEAST_LIBRARY_MULTIPLY_ADDS;
+    found->library_may = (wanted ? wanted == &nt_conv_cudnn : worth_it) &&
+                         nt_conv_cudnn.accepts(job, &library_bytes);
     found->fuses = fit_of_epilogue(job) == NT_RUNS_FASTER;
     found->kernel_bytes =
         (size_t)nt_round_up(nt_max64((int64_t)own_bytes, (int64_t)library_bytes), 256);

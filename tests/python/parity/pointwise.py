@@ -57,6 +57,12 @@ CASES = {
     **{name: three_forms(name, x) for x, names in UNARY.items() for name in names.split()},
     **{name: three_forms(name, *xs) for xs, names in BINARY.items() for name in names.split()},
     "add-alpha": three_forms("add", SHAPE, SHAPE, alpha=2),
+    "add-alpha-bool": Case(
+        lambda fw, x, y: [fw.add(x > 0, y > 0, alpha=a) for a in (0, 2)],
+        SHAPE,
+        SHAPE,
+        gradient=False,
+    ),
     "sub-alpha": three_forms("sub", SHAPE, SHAPE, alpha=0.5),
     "div-floor": three_forms("div", distinct((3, 7)), given([4.0]), rounding_mode="floor"),
     "div-trunc": three_forms("div", distinct((3, 7)), given([4.0]), rounding_mode="trunc"),
