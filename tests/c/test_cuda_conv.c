@@ -57,8 +57,10 @@ static nt_tensor *convolve(nt_tensor *const *in, const void *context) {
                                      .padding = NT_INTS(c->padding),
                                      .dilation = NT_INTS(c->dilation),
                                      .groups = c->groups};
-    if (c->transposed) return nt_conv_transpose2d(in[0], in[1], in[2], &options);
     const int ndim = nt_ndim(in[0]);
+    if (c->transposed)
+        return (ndim == 3 ? nt_conv_transpose1d : nt_conv_transpose2d)(in[0], in[1], in[2],
+                                                                       &options);
     return (ndim == 3   ? nt_conv1d
             : ndim == 4 ? nt_conv2d
                         : nt_conv3d)(in[0], in[1], in[2], &options);
@@ -68,7 +70,8 @@ static void check_case(const conv_case *c, bool biased) {
     const nt_scope scope = nt_scope_begin();
     nt_tensor *x = random_values(shape_of(c->x), c->dtype),
               *weight = random_values(shape_of(c->weight), c->dtype);
-    nt_tensor *bias = biased ? random_values(NT_SHAPE(c->weight[c->transposed]), c->dtype) : NULL;
+    const int64_t outputs = c->transposed ? c->weight[1] * c->groups : c->weight[0];
+    nt_tensor *bias = biased ? random_values(NT_SHAPE(outputs), c->dtype) : NULL;
     nt_flag_set(NT_FLAG_CONV_TF32, c->tf32);
     if (!CHECK(matches_cpu(convolve, c, NT_LIST(x, weight, bias), true,
                            tolerance_of(c->tf32 ? NT_FLOAT16 : c->dtype))))

@@ -158,10 +158,10 @@ def test_logits_and_greedy_tokens_equal_those_of_transformers(name, checkpoints,
     folder, theirs = checkpoints[name]
     ours, ids = llm.load(folder, device), [list(range(40))]
     assert_same(ours(novatorch.tensor(ids, device=device)), theirs(torch.tensor(ids)).logits, 3e-4)
-    want = [
-        theirs.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)[
-            0, len(prompt) :
-        ].tolist()
+    want = [  # with a cache, transformers 5.17 loses the text where LongRoPE switches
+        theirs.generate(
+            torch.tensor([prompt]), max_new_tokens=12, do_sample=False, use_cache=False
+        )[0, len(prompt) :].tolist()
         for prompt in PROMPTS
     ]
     want = [[token for token in tokens if token != 256] for tokens in want]

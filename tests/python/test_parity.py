@@ -28,6 +28,7 @@ TOLERANCES = {
 }
 REFUSALS = RuntimeError, TypeError, ValueError, IndexError, AssertionError, ZeroDivisionError
 STEP = 1e-5  # of central differences in float64
+NEEDS_PYTORCH_2_13 = {"foreach-others", "rare_layers-linear_cross_entropy"}
 PYTORCH_ALONE_RAISES = {
     (name, variant)
     for variant, names in parity.PYTORCH_ALONE_RAISES.values()
@@ -222,6 +223,8 @@ def check(torch, name, variant, device, order):
 def test_parity(name, device, torch, monkeypatch):
     # The reference is true float32, and as in PyTorch a GPU convolution uses TF32 by default.
     monkeypatch.setattr(novatorch.backends.cudnn, "allow_tf32", False)
+    if name in NEEDS_PYTORCH_2_13 and torch.__version__ < "2.13":
+        pytest.skip("the reference lacks it")
     case = CASES[name]
     for variant in filter(WANTED.__contains__, case.variants):
         for order in (1, 2) if variant == "float64" and case.gradient else (1,):

@@ -15,10 +15,10 @@ import pytest
 import novatorch
 from decoders import LLAMA, random_model
 from novatorch import _C, llm
-from novatorch.dashboard.runs import Runs
 from novatorch.llm import _binding
 
 openai, tokenizers, *_ = map(pytest.importorskip, ("openai", "tokenizers", "fastapi", "llguidance"))
+Runs = pytest.importorskip("novatorch.dashboard.runs", exc_type=ImportError).Runs
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # what `openai` says of completions
 
