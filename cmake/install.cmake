@@ -18,6 +18,9 @@ endif()
 set_target_properties(novatorch PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set_target_properties(novatorch_core PROPERTIES OUTPUT_NAME novatorch EXPORT_NAME static)
+if(MSVC) # novatorch.lib is the DLL's import library
+  set_target_properties(novatorch_core PROPERTIES OUTPUT_NAME novatorch_static)
+endif()
 
 install(TARGETS novatorch novatorch_core EXPORT novatorch
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

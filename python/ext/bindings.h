@@ -132,12 +132,18 @@ void register_binding(python_binding *binding, int forms, const char *text,
 PyObject *call_binding(python_binding *first, int form, PyObject *self, PyObject *const *values,
                        Py_ssize_t count, PyObject *keywords);
 
-#if defined(__GNUC__)
-#define AT_LOAD __attribute__((constructor))
-#define UNIQUE_NUMBER __COUNTER__
+/* Begins a function that runs when the module is loaded. Microsoft's C runtime calls the pointers
+ * in the section .CRT$XCU. */
+#if defined(_MSC_VER) && !defined(__clang__)
+#pragma section(".CRT$XCU", read)
+#define AT_LOAD(name)                                                                  \
+    static void name(void);                                                            \
+    __declspec(allocate(".CRT$XCU")) static void (*const name##_pointer)(void) = name; \
+    static void name(void)
 #else
-#error "Define AT_LOAD and UNIQUE_NUMBER for this compiler."
+#define AT_LOAD(name) __attribute__((constructor)) static void name(void)
 #endif
+#define UNIQUE_NUMBER __COUNTER__
 
 /* CPython passes a method no context, so each binding has entry points of its own. */
 #define DEFINE_BINDING(id, binding_forms, binding_text, result)                               \
@@ -155,7 +161,7 @@ PyObject *call_binding(python_binding *first, int form, PyObject *self, PyObject
                                    PyObject *keywords) {                                      \
         return call_binding(&binding_##id, IN_PLACE, self, values, count, keywords);          \
     }                                                                                         \
-    AT_LOAD static void register_##id(void) {                                                 \
+    AT_LOAD(register_##id) {                                                                  \
         register_binding(&binding_##id, binding_forms, binding_text, run_##id, entry_##id,    \
                          (binding_forms)&IN_PLACE ? in_place_##id : NULL, __FILE__, id);      \
     }

@@ -146,9 +146,9 @@ static match convert_device(PyObject *value, nt_device *result) {
         return unless_failed();
     }
     if (!PyLong_CheckExact(value)) return MISMATCHED;
-    const long index = PyLong_AsLong(value);
+    const long long index = PyLong_AsLongLong(value);
     if (index < 0 || index > INT_MAX)
-        nt_fail(NT_ERROR_RUNTIME, "device: got the index %ld; GPUs are numbered from 0", index);
+        nt_fail(NT_ERROR_RUNTIME, "device: got the index %lld; GPUs are numbered from 0", index);
     *result = NT_CUDA((int)index);
     return unless_failed();
 }

@@ -1,12 +1,13 @@
 /* Where the library meets the interpreter: errors become exceptions, and the GIL changes hands. */
 #include "extension.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <time.h>
+#ifndef _WIN32
+#include <pthread.h>
+#endif
 
-enum { MAX_MESSAGE_BYTES = 2048, MAX_NAPS = 5000, NAP_NANOSECONDS = 200000 };
+enum { MAX_MESSAGE_BYTES = 2048, MAX_NAPS = 5000, NAP_MICROSECONDS = 200 };
 
 static PyObject *out_of_memory_error, *out_of_range_error;
 
@@ -15,10 +16,16 @@ static int paused_ops, waiting_threads;
 static _Thread_local int own_paused_ops;
 static _Thread_local bool keeps_gil;
 
+/* Waiting for a lock that nobody frees is the stable ABI's only way to sleep. */
 static void nap(void) {
+    PyThread_type_lock lock = PyThread_allocate_lock();
+    if (!lock) return;
+    PyThread_acquire_lock(lock, NOWAIT_LOCK);
     PyThreadState *state = PyEval_SaveThread();
-    nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+    PyThread_acquire_lock_timed(lock, NAP_MICROSECONDS, 0);
     PyEval_RestoreThread(state);
+    PyThread_release_lock(lock);
+    PyThread_free_lock(lock);
 }
 
 void run_between_ops(void (*action)(void *context, bool is_alone), void *context) {
@@ -30,10 +37,16 @@ void run_between_ops(void (*action)(void *context, bool is_alone), void *context
     keeps_gil = false;
 }
 
+#ifdef _WIN32
+static void watch_for_forks(void) {}
+#else
 static void forget_other_threads(void) {
     paused_ops = own_paused_ops;
     waiting_threads = 0;
 }
+
+static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_other_threads); }
+#endif
 
 static PyObject *add_exception(PyObject *module, const char *name, PyObject *bases,
                                const char *description) {
@@ -205,6 +218,6 @@ static void warn(const char *message) { run_with_gil(show_warning, (void *)messa
 void install_host_hooks(void) {
     nt_set_host_hooks(
         (nt_host_hooks){pause_python, resume_python, signal_raised, ctrl_c_raised, warn});
-    pthread_atfork(NULL, NULL, forget_other_threads);
+    watch_for_forks();
     Py_AtExit(nt_prepare_to_exit); /* daemon threads run on in C after Python has ended */
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/compiler.h"
 #include "base/system.h"
 
 static void *out_of_memory(size_t count, size_t item_bytes) {
@@ -133,7 +134,7 @@ void *nt_scope_end_keeping(nt_scope scope, void *object) {
 void *nt_scope_alloc(size_t count, size_t item_bytes) {
     typedef struct {
         nt_object object;
-        max_align_t items[];
+        nt_max_align items[];
     } buffer;
     if (item_bytes && count > SIZE_MAX / 2 / item_bytes) return out_of_memory(count, item_bytes);
     buffer *memory = nt_scope_adopt(nt_object_new(sizeof(buffer) + count * item_bytes, free));

@@ -62,6 +62,9 @@ typedef void (*nt_symbol)(void);
 /* Opens a shared library by path, or by name through the loader. NULL, with no error set, if it
  * cannot; nt_library_problem then says why. Libraries stay open for good. */
 void *nt_library_open(const char *path);
+/* Lets libraries find those that they need in this folder. Only Windows needs that: elsewhere a
+ * library names such folders itself. */
+void nt_library_folder_add(const char *folder);
 const char *nt_library_problem(void);
 nt_symbol nt_library_symbol(void *library, const char *name);
 

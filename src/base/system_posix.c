@@ -156,6 +156,8 @@ void *nt_library_open(const char *path) {
     return library;
 }
 
+void nt_library_folder_add(const char *folder) { (void)folder; }
+
 const char *nt_library_problem(void) { return library_problem; }
 
 nt_symbol nt_library_symbol(void *library, const char *name) {

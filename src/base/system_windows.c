@@ -113,14 +113,25 @@ typedef struct kept_text {
     char text[];
 } kept_text;
 
+/* Not _wgetenv: each C runtime keeps its own copy of the environment, and Python's may not be ours.
+ * NULL if it is unset or empty. Free it. */
+static wchar_t *wide_variable(const wchar_t *name) {
+    const DWORD room = GetEnvironmentVariableW(name, NULL, 0);
+    wchar_t *value = room > 1 ? calloc(room, sizeof *value) : NULL;
+    if (value && GetEnvironmentVariableW(name, value, room) < room) return value;
+    free(value);
+    return NULL;
+}
+
 const char *nt_env(const char *name) {
     static nt_mutex mutex;
     static kept_text *first;
-    const wchar_t *value = _wgetenv(nt_widen(name).str);
-    const int bytes = value && *value ? nt_utf8_of_wide(value, NULL, 0) : 0;
+    wchar_t *value = wide_variable(nt_widen(name).str);
+    const int bytes = value ? nt_utf8_of_wide(value, NULL, 0) : 0;
     kept_text *made = bytes ? malloc(sizeof *made + (size_t)bytes) : NULL;
+    if (made) nt_utf8_of_wide(value, made->text, bytes);
+    free(value);
     if (!made) return NULL;
-    nt_utf8_of_wide(value, made->text, bytes);
     nt_lock(&mutex);
     kept_text *kept = first;
     while (kept && strcmp(kept->text, made->text) != 0) kept = kept->next;
@@ -151,6 +162,22 @@ void *nt_library_open(const char *path) {
     snprintf(library_problem, sizeof library_problem, "%.250s: %.*s", path,
              (int)strcspn(reason, ".\r\n"), reason);
     return NULL;
+}
+
+/* Not AddDllDirectory, which a library's plain call of LoadLibrary does not heed. */
+void nt_library_folder_add(const char *folder) {
+    nt_wide full;
+    const DWORD length = GetFullPathNameW(nt_widen(folder).str, NT_PATH_BYTES, full.str, NULL);
+    if (length == 0 || length >= NT_PATH_BYTES) return;
+    wchar_t *before = wide_variable(L"PATH");
+    wchar_t *after = calloc(length + 2 + (before ? wcslen(before) : 0), sizeof *after);
+    if (after) {
+        wcscpy(after, full.str);
+        if (before) wcscat(wcscat(after, L";"), before);
+        SetEnvironmentVariableW(L"PATH", after);
+    }
+    free(before);
+    free(after);
 }
 
 const char *nt_library_problem(void) { return library_problem; }

@@ -40,16 +40,32 @@ if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
   # On Windows GCC does not align the stack for the AVX registers that it spills.
   list(APPEND vector_flags -Wa,-muse-unaligned-vector-move)
 endif()
+
+# Turns GCC's flags into this compiler's. MSVC needs none: it builds plain loops, and contracts none.
+function(translate_flags name)
+  if(CMAKE_C_COMPILER_ID STREQUAL "MSVC")
+    set(${name} "")
+  elseif(MSVC)
+    list(FILTER ${name} EXCLUDE REGEX "COMPILER_ID:GNU")
+    list(TRANSFORM ${name} REPLACE "(^|>:)-" "\\1-clang:-")
+  endif()
+  set(${name} ${${name}} PARENT_SCOPE)
+endfunction()
+
 # A formula rounds after each operation, so that a * b - a * b is zero on every processor.
+set(formula_flags -ffp-contract=off)
+translate_flags(formula_flags)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vector/formulas.c PROPERTIES
-  COMPILE_OPTIONS -ffp-contract=off)
+  COMPILE_OPTIONS "${formula_flags}")
 
 function(add_cpu_variant name sources)
   add_library(novatorch_${name} OBJECT ${${sources}})
   target_include_directories(novatorch_${name} PRIVATE include src)
   string(TOUPPER ${name} upper_name)
   target_compile_definitions(novatorch_${name} PRIVATE NT_BUILDING_${upper_name})
-  target_compile_options(novatorch_${name} PRIVATE ${vector_flags} ${ARGN})
+  set(flags ${vector_flags} ${ARGN})
+  translate_flags(flags)
+  target_compile_options(novatorch_${name} PRIVATE ${flags})
   target_sources(novatorch_core PRIVATE $<TARGET_OBJECTS:novatorch_${name}>)
   set_property(GLOBAL APPEND PROPERTY novatorch_variants $<TARGET_OBJECTS:novatorch_${name}>)
 endfunction()
@@ -57,8 +73,9 @@ endfunction()
 add_cpu_variant(baseline vector_sources)
 add_cpu_variant(float64 vector_sources)
 add_cpu_variant(int64 integer_sources -fwrapv)
-# Wider vectors would show ThreadSanitizer nothing new.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT NOVATORCH_SANITIZE MATCHES thread)
+# Wider vectors would show ThreadSanitizer nothing new, and MSVC has no vector types.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT NOVATORCH_SANITIZE MATCHES thread
+   AND NOT CMAKE_C_COMPILER_ID STREQUAL "MSVC")
   add_cpu_variant(avx2 vector_sources -mavx2 -mfma)
   add_cpu_variant(avx512 vector_sources -mavx2 -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq
     -mprefer-vector-width=512)

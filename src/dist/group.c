@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "tensor/tensor.h"
 
 #define DEFAULT_PORT 29501 /* after PyTorch's default MASTER_PORT */
@@ -89,6 +90,11 @@ static int agree_on_address(nt_place *place) {
 static void meet(nt_group *group) {
     nt_place *place = &group->place;
     const bool on_mpi = group->backend == NT_BACKEND_MPI;
+    if (NT_ON_WINDOWS)
+        nt_fail(NT_ERROR_UNSUPPORTED,
+                "init_process_group: this is rank %d of %d, but on Windows a group has one rank, "
+                "since NCCL and MPICH need Linux; use WSL 2",
+                place->rank, place->size);
     if (on_mpi && !place->mpi_launcher)
         nt_fail(NT_ERROR_RUNTIME,
                 "init_process_group: this is rank %d of %d, but a CPU group runs on MPI and no "

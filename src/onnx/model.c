@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/compiler.h"
 #include "onnx/stored.h"
 
 void *nt_onnx_own(nt_onnx *model, void *object) {
@@ -17,7 +18,7 @@ void *nt_onnx_own(nt_onnx *model, void *object) {
 void *nt_onnx_allocate(nt_onnx *model, size_t count, size_t item_bytes) {
     typedef struct {
         nt_object object;
-        max_align_t items[];
+        nt_max_align items[];
     } block;
     block *memory = nt_failed() ? NULL : nt_object_new(sizeof *memory + count * item_bytes, free);
     const bool is_kept = nt_onnx_own(model, memory);

@@ -203,7 +203,7 @@ void nt_read(nt_tensor *x, void *values, size_t bytes) {
 }
 
 /* Where x's one value can be read on the host: in x itself, or in `spare`. */
-static const void *only_element(nt_tensor *x, max_align_t *spare) {
+static const void *only_element(nt_tensor *x, nt_max_align *spare) {
     if (!nt_inputs_ok("item", x) || !nt_check_real("item", x)) return NULL;
     if (nt_numel(x) != 1)
         return nt_fail(NT_ERROR_RUNTIME,
@@ -216,13 +216,13 @@ static const void *only_element(nt_tensor *x, max_align_t *spare) {
 }
 
 double nt_item(nt_tensor *x) {
-    max_align_t spare;
+    nt_max_align spare;
     const void *element = only_element(x, &spare);
     return element ? nt_load_double(element, x->layout.dtype) : 0;
 }
 
 int64_t nt_item_integer(nt_tensor *x) {
-    max_align_t spare;
+    nt_max_align spare;
     const void *element = only_element(x, &spare);
     return element ? nt_load_integer(element, x->layout.dtype) : 0;
 }

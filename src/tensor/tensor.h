@@ -2,6 +2,7 @@
 #ifndef NT_TENSOR_TENSOR_H
 #define NT_TENSOR_TENSOR_H
 
+#include "base/compiler.h"
 #include "novatorch/transforms.h"
 #include "tensor/allocator.h"
 #include "tensor/layout.h"
@@ -48,9 +49,9 @@ typedef struct nt_storage {
     /* The same values in another dtype, for whoever keeps one here. A later write outdates it. */
     nt_tensor *cached_cast;
     uint64_t writes_when_cast;
-    nt_samples *samples;  /* under vmap, in place of `data`; `bytes` is then one sample's */
-    uint64_t birth;       /* nt_latest_level when it was made */
-    max_align_t small[1]; /* the bytes of a host number */
+    nt_samples *samples;   /* under vmap, in place of `data`; `bytes` is then one sample's */
+    uint64_t birth;        /* nt_latest_level when it was made */
+    nt_max_align small[1]; /* the bytes of a host number */
 
     /* While one of these is set, `data` cannot be used before nt_storage_settle. */
     bool deferred;                          /* it gets its memory when that is first needed */

@@ -10,7 +10,7 @@ enum { NT_RUN_VECTORS = NT_RUN_CODES / NT_LANES };
 #if defined(NT_BUILDING_AVX512) || defined(NT_BUILDING_AVX2)
 #include <immintrin.h>
 
-typedef int32_t nt_int_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
+typedef int32_t nt_int_vector NT_VECTOR_OF(NT_VECTOR_BYTES);
 
 #ifdef NT_BUILDING_AVX512
 #define NT_WIDEN_BYTES(from) _mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)(from)))
@@ -41,10 +41,10 @@ static NT_ALWAYS_INLINE nt_int_vector nt_codes_on_top(int bits, const uint8_t *r
 static NT_ALWAYS_INLINE real_vector nt_run_vector(int format, const uint8_t *run, int first) {
     const int bits = NT_CODE_BITS(format);
     if (format == NT_CODES_INT8)
-        return __builtin_convertvector((nt_int_vector)NT_WIDEN_BYTES(run + first), real_vector);
+        return NT_CONVERT_VECTOR((nt_int_vector)NT_WIDEN_BYTES(run + first), real_vector);
     const nt_int_vector top = bits == 8 ? (nt_int_vector)NT_WIDEN_BYTES(run + first) << 24
                                         : nt_codes_on_top(bits, run, first);
-    if (bits == 4) return __builtin_convertvector(top >> 28, real_vector);
+    if (bits == 4) return NT_CONVERT_VECTOR(top >> 28, real_vector);
     const int exponent = NT_CODE_EXPONENT_BITS(format), fraction = bits - 1 - exponent;
     const int32_t rebias = (128 - (1 << (exponent - 1))) << 23;
     const real_vector normal =

@@ -44,30 +44,8 @@ typedef int32_t real_bits;
 #define NT_VECTOR_BYTES 16
 #endif
 
-/* A `real_vector` takes + - * / with another, or with a `real`.
- * NT_VECTOR_LOOP promises that the next loop's iterations are independent, and NT_VECTOR_FOLD that
- * they may be added in any order, as in NT_VECTOR_FOLD(reduction(+ : sum)). */
-#if defined(__GNUC__)
-typedef real real_vector __attribute__((vector_size(NT_VECTOR_BYTES)));
-#define NT_PRAGMA(text) _Pragma(#text)
-#define NT_VECTOR_LOOP NT_PRAGMA(omp simd)
-#define NT_VECTOR_FOLD(how) NT_PRAGMA(omp simd how)
-#ifdef __clang__ /* given a count, it unrolls before inlining has made the bounds constant */
-#define NT_UNROLLED NT_PRAGMA(clang loop unroll(full))
-#define NT_INDEPENDENT_LOOP NT_VECTOR_LOOP
-#else
-#define NT_UNROLLED NT_PRAGMA(GCC unroll 16)
-#define NT_INDEPENDENT_LOOP                                               \
-    NT_PRAGMA(GCC ivdep) /* for a body with arrays, which omp simd spills \
-                          */
-#endif
-#else
-typedef real real_vector;
-#define NT_VECTOR_LOOP
-#define NT_VECTOR_FOLD(how)
-#define NT_UNROLLED
-#define NT_INDEPENDENT_LOOP
-#endif
+/* It takes + - * / with another, or with a `real`. */
+typedef real real_vector NT_VECTOR_OF(NT_VECTOR_BYTES);
 
 #define NT_LANES ((int64_t)(sizeof(real_vector) / sizeof(real)))
 
@@ -92,11 +70,11 @@ static inline real nt_sum_lanes(real_vector vector) {
 
 /* a[start], b[start], a[start + 1], b[start + 1] and so on. */
 static NT_ALWAYS_INLINE real_vector nt_interleave(real_vector a, real_vector b, int64_t start) {
-#if defined(__GNUC__) && !defined(__clang__) /* Clang finds the shuffle by itself */
-    real_bits picks __attribute__((vector_size(NT_VECTOR_BYTES))) = {0};
+#ifdef NT_SHUFFLE /* Clang finds the shuffle by itself */
+    real_bits picks NT_VECTOR_OF(NT_VECTOR_BYTES) = {0};
     NT_UNROLLED
     for (int i = 0; i < NT_LANES; i++) picks[i] = (int)(i % 2 * NT_LANES + start + i / 2);
-    return __builtin_shuffle(a, b, picks);
+    return NT_SHUFFLE(a, b, picks);
 #else
     real both[2][NT_LANES], mixed[NT_LANES];
     nt_store_vector(both[0], a);

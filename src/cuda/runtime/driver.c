@@ -48,9 +48,9 @@ static bool open_library(void) {
     driver.library = nt_library_open(chosen ? chosen : usual);
     if (!driver.library) {
         driver.saw_card = chosen != NULL;
-        SET_PROBLEM("NVIDIA's driver was not found (%s); install the driver, version 525 or newer, "
-                    "and start a container with `--gpus all`",
-                    nt_library_problem());
+        SET_PROBLEM(
+            "NVIDIA's driver was not found (%s); install the driver, version 525 or newer%s",
+            nt_library_problem(), NT_ON_WINDOWS ? "" : ", and start a container with `--gpus all`");
         return false;
     }
     int (*get_version)(int *) =

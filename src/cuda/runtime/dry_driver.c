@@ -36,7 +36,9 @@ void nt_cuda_dry_run(int capability, nt_ints processors) {
 
 bool nt_is_dry_run(void) { return pretended.count > 0; }
 
+#if NT_GNU_C
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+#endif
 // NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter)
 
 #define DOES_NOTHING(name, parameters) \

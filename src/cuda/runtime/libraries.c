@@ -26,21 +26,49 @@ static void write_file_name(char name[NAME_BYTES], const char *library, int majo
     else snprintf(name, NAME_BYTES, "%s64_%d.dll", library, major);
 }
 
+static const char *const posix_folders[] = {"lib64", "lib", NULL};
+static const char *const windows_folders[] = {"bin/x86_64", "bin/x64", "bin", NULL};
+
 /* In the folders where a wheel or a toolkit at `root`/`below` may keep it. */
 static void *open_below(const search *wanted, const char *root, const char *below, int major) {
-    static const char *const posix[] = {"lib64", "lib", NULL};
-    static const char *const windows[] = {"bin/x86_64", "bin/x64", "bin", NULL};
     char folder[NT_PATH_BYTES], prefix[NAME_BYTES];
     write_file_name(prefix, wanted->name, major - wanted->lag);
     void *library = NULL;
-    for (const char *const *last = NT_ON_WINDOWS ? windows : posix; *last && !library; last++)
+    for (const char *const *last = NT_ON_WINDOWS ? windows_folders : posix_folders;
+         *last && !library; last++)
         if (snprintf(folder, sizeof folder, "%s%s/%s", root, below, *last) < NT_PATH_BYTES)
             library = nt_library_open_in(folder, prefix, wanted->path);
     return library;
 }
 
+static void show_wheel(const char *wheel, void *nvidia) {
+    char folder[NT_PATH_BYTES];
+    for (const char *const *last = windows_folders; *last; last++)
+        if (snprintf(folder, sizeof folder, "%s/%s/%s", (char *)nvidia, wheel, *last) <
+                NT_PATH_BYTES &&
+            nt_file_status_of(folder).is_folder)
+            nt_library_folder_add(folder);
+}
+
+/* NVIDIA's DLLs ask the loader for each other by name: cuSOLVER for cuBLAS and cuSPARSE, which
+ * other wheels may hold, and cuDNN for its own parts. */
+static void show_wheels_to_loader(void) {
+    static nt_mutex mutex;
+    static int shown;
+    char nvidia[NT_PATH_BYTES];
+    nt_lock(&mutex);
+    int count = shown;
+    while (nt_package_folder(count)) count++;
+    for (int i = count - 1; i >= shown; i--) /* the folder that is added last is searched first */
+        if (snprintf(nvidia, sizeof nvidia, "%s/nvidia", nt_package_folder(i)) < NT_PATH_BYTES)
+            nt_list_folder(nvidia, show_wheel, nvidia);
+    shown = count;
+    nt_unlock(&mutex);
+}
+
 /* The wheels of CUDA 13 share one folder, while older ones have one each. */
 static void *open_in_wheels(const search *wanted, const char *wheel) {
+    if (NT_ON_WINDOWS) show_wheels_to_loader();
     void *library = NULL;
     for (int major = wanted->newest_major; !library && major >= wanted->oldest_major; major--) {
         char below[NAME_BYTES];
