@@ -3,13 +3,15 @@
 NOVATORCH_TEST_DEVICES, such as "cpu" or "cuda", narrows the devices that the tests run on.
 """
 
-import fcntl
 import os
 import signal
+import sys
+import time
 
 import pytest
 
 import novatorch
+from novatorch._core._files import try_lock
 
 PRESENT = ["cpu", *(["cuda"] if novatorch.cuda.is_available() else [])]
 DEVICES = os.environ.get("NOVATORCH_TEST_DEVICES", "").replace(",", " ").split() or PRESENT
@@ -32,6 +34,11 @@ def pytest_collection_modifyitems(config, items):
         item.add_marker("standin")
     if config.getoption("--quick"):
         items[:] = [item for item in items if not needs_references(item)]
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and (mark := item.get_closest_marker("posix")):
+        pytest.skip(f"Windows lacks {mark.args[0]}")
 
 
 def uses_standin(item):
@@ -61,8 +68,9 @@ def gpu():
 @pytest.fixture
 def most_of_the_gpu(gpu):
     """Tests that take much of the GPU's memory run one at a time, also under pytest-xdist."""
-    with open(__file__) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with open(__file__, "rb") as file:
+        while not try_lock(file.fileno()):
+            time.sleep(0.1)
         yield
 
 

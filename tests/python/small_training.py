@@ -4,7 +4,6 @@ python small_training.py SIGTERM@7 train ...      or full@7, for a disk that is 
 """
 
 import os
-import resource
 import signal
 import sys
 from dataclasses import replace
@@ -13,6 +12,7 @@ from novatorch.cli import main
 from novatorch.cli.train import loop, recipe
 from novatorch.cli.train.trainer import Trainer
 
+KILLED = 9 if sys.platform == "win32" else -9  # the exit status after SIGKILL
 STORY = "".join(
     f"{number} \N{MULTIPLICATION SIGN} {number} = {number * number}\n" for number in range(80)
 )
@@ -28,7 +28,11 @@ def make_small(assign, width=32):
 
 def happen(mishap):
     if mishap == "full":
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))
+    elif mishap == "SIGKILL":
+        os.kill(os.getpid(), abs(KILLED))
     elif os.environ.get("RANK", "1") == "1":
         signal.raise_signal(getattr(signal, mishap))
 

@@ -28,6 +28,7 @@ save(tensors, sys.argv[1])
 
 @pytest.mark.parametrize("handler", ["SIG_DFL", "SIG_IGN"], ids=["killed", "full"])
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.posix("a limit on the size of files")
 def test_a_kill_or_a_full_disk_leaves_the_old_file(name, handler, tmp_path):
     (save, load), path = FORMATS[name], tmp_path / "вес 模型.bin"
     save({"x": novatorch.arange(3)}, path)
@@ -42,6 +43,7 @@ def test_a_kill_or_a_full_disk_leaves_the_old_file(name, handler, tmp_path):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.posix("permission bits")
 def test_a_save_keeps_links_and_permissions(name, tmp_path):
     (save, load), path, link = FORMATS[name], tmp_path / "private", tmp_path / "latest"
     path.touch(0o600)
@@ -51,6 +53,19 @@ def test_a_save_keeps_links_and_permissions(name, tmp_path):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_file_is_replaced_while_its_tensors_are_mapped(name, tmp_path):
+    (save, load), path = FORMATS[name], tmp_path / "вес 模型.bin"
+    save({"x": novatorch.arange(3)}, path)
+    old = novatorch.load(path, mmap=True) if load is novatorch.load else safetensors.safe_open(path)
+    save({"x": novatorch.arange(2)}, path)
+    assert load(path)["x"].tolist() == [0, 1]
+    assert (old["x"] if load is novatorch.load else old.get_tensor("x")).tolist() == [0, 1, 2]
+    del old
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.posix("pipes in folders")
 def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with pytest.raises(OSError, match="cannot write"):

@@ -326,6 +326,9 @@ def test_loading_needs_a_tensors_memory_once(tmp_path):
     program = """
 import novatorch, sys
 def peak():
+    if sys.platform == "win32":
+        import psutil
+        return psutil.Process().memory_info().peak_wset / 1024
     return next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
 before, x = peak(), novatorch.load(sys.argv[1])
 print((peak() - before) * 1024 / x.nbytes)

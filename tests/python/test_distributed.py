@@ -1,6 +1,7 @@
 """Programs that are written for many ranks or devices run on one."""
 
 import os
+import sys
 
 import pytest
 from novatorch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
@@ -46,7 +47,8 @@ def test_collectives_of_one_rank(world, device):
 def test_a_cpu_group_needs_a_launcher_or_an_address(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "0")
-    with pytest.raises(RuntimeError, match=r"rank 0 of 2.*novatorch run --nproc 2"):
+    cure = "WSL 2" if sys.platform == "win32" else "novatorch run --nproc 2"
+    with pytest.raises(RuntimeError, match=f"rank 0 of 2.*{cure}"):
         dist.init_process_group("gloo")
     assert not dist.is_initialized()
     with pytest.raises(ValueError, match="init_process_group"):

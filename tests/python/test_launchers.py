@@ -91,10 +91,10 @@ def lines_of(job):
 
 
 def test_torchrun_takes_pytorchs_options(report):
-    job = run(
-        *TORCHRUN, "--standalone", "--nproc_per_node=2", "-m", "report", "-x", cwd=report.parent
-    )
-    assert lines_of(job) == [[rank, "2", rank, "0", "novatorch", "-x"] for rank in "01"]
+    size = 1 if sys.platform == "win32" else 2
+    options = "--standalone", f"--nproc_per_node={size}", "-m", "report", "-x"
+    job = run(*TORCHRUN, *options, cwd=report.parent)
+    assert lines_of(job) == [[n, str(size), n, "0", "novatorch", "-x"] for n in "01"[:size]]
     assert run(*TORCHRUN, report, "--fail").returncode == 3
     again = run(*TORCHRUN, "--max-restarts", "2", report, "--fail")
     assert again.returncode == 0 and [line[3] for line in lines_of(again)] == ["0", "1"]
@@ -103,7 +103,8 @@ def test_torchrun_takes_pytorchs_options(report):
 
 
 def test_a_function_runs_as_ranks_and_gives_their_results():
-    config = LaunchConfig(min_nodes=1, max_nodes=1, nproc_per_node=2, start_method="fork")
+    method = "spawn" if sys.platform == "win32" else "fork"
+    config = LaunchConfig(min_nodes=1, max_nodes=1, nproc_per_node=2, start_method=method)
     assert elastic_launch(config, os.getenv)("LOCAL_RANK") == {0: "0", 1: "1"}
 
 
@@ -130,12 +131,14 @@ def test_what_sruns_variables_mean(variables, place):
     assert run(sys.executable, "-c", PLACE, env=os.environ | variables).stdout.strip() == place
 
 
+@pytest.mark.posix("Slurm")
 def test_a_step_that_is_started_from_sruns_shell_has_its_ranks():
     task = ["sh", "-c", 'SLURM_TASK_PID=$$ exec "$@"', "sh", sys.executable, "-c", PLACE]
     job = run(*task, env=os.environ | STEP | {"SLURM_PTY_PORT": "1"}, start_new_session=True)
     assert job.stdout.strip() == "0 4 0"
 
 
+@pytest.mark.posix("jobs of several ranks")
 def test_the_first_machine_waits_to_answer_a_late_rank():
     server, (ours, rank) = PmiServer(1, 1), socket.socketpair()
     server.serve(ours)

@@ -5,6 +5,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,8 @@ def test_a_rank_that_never_joins_is_named():
     assert "rank 1 did not arrive" in job.stderr
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.posix("jobs of several ranks")
 def test_no_rank_outlives_its_launcher(ending):
     program = "import os, time; os.write(1, os.environ['RANK'].encode()); time.sleep(600)"
     with subprocess.Popen(
@@ -127,7 +129,7 @@ def test_no_rank_outlives_its_launcher(ending):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as launcher:
         assert sorted(launcher.stdout.read(2)) == list(b"01")
-        launcher.send_signal(ending)
+        launcher.send_signal(getattr(signal, ending))
         assert select.select([launcher.stdout], [], [], 30)[0]
         assert launcher.stdout.read() == b""
 
@@ -136,8 +138,8 @@ def test_no_rank_outlives_its_launcher(ending):
     ("options", "message"),
     [
         ("--nproc 0", "from 1 to"),
-        ("--nnodes 2", "--master-addr"),
-        ("--nproc 2 --node-rank 1", "the last is 0"),
+        ("--nnodes 2", "one rank" if sys.platform == "win32" else "--master-addr"),
+        ("--nproc 1 --node-rank 1", "the last is 0"),
         ("--no-python", "cannot start"),
     ],
 )

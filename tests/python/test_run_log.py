@@ -73,7 +73,7 @@ def test_the_profiler_logs_with_no_further_code(tmp_path):
 
 
 def test_a_folder_that_cannot_be_written_only_warns():
-    result = run(TRAINING + "print('trained')", "/dev/null/runs")
+    result = run(TRAINING + "print('trained')", f"{__file__}/runs")
     assert (result.returncode, result.stdout) == (0, "trained\n")
     assert "no longer logged" in result.stderr
 
@@ -129,6 +129,7 @@ os.wait()
 """
 
 
+@pytest.mark.posix("fork")
 def test_each_forked_child_has_a_whole_run_of_its_own(tmp_path):
     assert run(CHILDREN, tmp_path).returncode == 0
     logs = [list(map(json.loads, path.read_text().splitlines())) for path in tmp_path.iterdir()]

@@ -1,6 +1,5 @@
 """The set-up behind the make targets. Nothing here leaves this machine."""
 
-import fcntl
 import functools
 import http.server
 import importlib.util
@@ -17,6 +16,8 @@ from pathlib import Path
 import pytest
 
 from standin import ROOT
+
+fcntl = pytest.importorskip("fcntl", reason="Windows lacks the make targets")
 
 
 @pytest.fixture

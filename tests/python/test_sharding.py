@@ -59,6 +59,7 @@ def assert_holds(folder, seed):
     assert state["settings"] == state_of(seed)["settings"]
 
 
+@pytest.mark.posix("fork")
 def test_a_kill_at_any_moment_leaves_a_whole_checkpoint(tmp_path):
     """A child dies at its first call of the system's files, the next at its second, and so on."""
     dcp.save(state_of(0), checkpoint_id=tmp_path)

@@ -17,7 +17,7 @@ from novatorch import safetensors
 from novatorch.cli import main
 from novatorch.cli.train import checkpoint, folder, loop
 from novatorch.cli.train.trainer import Trainer
-from small_training import STORY, make_small
+from small_training import KILLED, STORY, make_small
 
 PROGRAM = Path(__file__).with_name("small_training.py")
 FORMAT_1 = Path(__file__).parents[1] / "data" / "train-format-1"
@@ -77,9 +77,10 @@ def test_a_run_that_is_stopped_and_killed_ends_like_an_unbroken_one(device, dtyp
     start = [*TRAIN, f"--device={device}", f"--dtype={dtype}"]
     unbroken = run_apart(*start, "--out=unbroken")
     assert unbroken.returncode == 0, unbroken.stderr
-    assert run_apart(*start, "--out=run", signals="SIGKILL@3").returncode == -signal.SIGKILL
+    assert run_apart(*start, "--out=run", signals="SIGKILL@3").returncode == KILLED
     # The last kill comes after better weights were saved than the checkpoint knows of.
-    for name, at, status, kept in ("INT", 7, 130, 7), ("TERM", 10, 143, 10), ("KILL", 33, -9, 10):
+    endings = ("INT", 7, 130, 7), ("TERM", 10, 143, 10), ("KILL", 33, KILLED, 10)
+    for name, at, status, kept in endings:
         result = run_apart("train", "--resume", "run", signals=f"SIG{name}@{at}")
         assert (result.returncode, saved_step()) == (status, kept), result.stderr
         assert "Traceback" not in result.stderr
@@ -244,6 +245,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_save(stopped, monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.posix("a limit on the size of files")
 def test_a_full_disk_is_found_before_training_and_later_spoils_nothing(stopped):
     result = run_apart(*TRAIN, "--device=cpu", "--out=new", signals="full@0")
     assert result.returncode == 1 and "cannot write" in result.stderr
@@ -260,7 +262,7 @@ def test_an_unwritable_folder_is_found_before_training(stopped, monkeypatch, cap
 
     monkeypatch.setattr(Trainer, "step", None)
     assert main([*TRAIN, "--device=cpu", "--out=story.txt/run"]) == 1
-    assert "cannot write story.txt/run" in capsys.readouterr().err
+    assert f"cannot write {Path('story.txt/run')}" in capsys.readouterr().err
     monkeypatch.setattr(folder.tempfile, "TemporaryFile", refuse)
     assert main(["train", "--resume=run"]) == 1
     assert "cannot write in run: Permission denied" in capsys.readouterr().err

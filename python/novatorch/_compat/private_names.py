@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -71,8 +72,14 @@ def get_accelerator(check: bool = False) -> novatorch.device:
 
 def get_cpu_capability() -> str:
     """The widest instructions of the processor that our kernels use."""
-    with open("/proc/cpuinfo", encoding="utf-8") as file:
-        flags = file.read().split()
+    if sys.platform == "win32":
+        import ctypes
+
+        has = ctypes.WinDLL("kernel32").IsProcessorFeaturePresent
+        flags = [name for name, number in (("avx2", 40), ("avx512f", 41)) if has(number)]
+    else:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
+            flags = file.read().split()
     limit = os.environ.get("NOVATORCH_CPU_ISA") or "avx512"
     if limit == "avx512" and "avx512f" in flags:
         return "AVX512"

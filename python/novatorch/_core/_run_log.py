@@ -35,7 +35,8 @@ RESERVED = frozenset({"time", "event"})
 
 def runs_folder() -> str:
     """Where run logs are. It need not exist."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_STATE_HOME"
+    state = os.environ.get(variable) or os.path.expanduser("~/.local/state")
     return os.environ.get("NOVATORCH_RUNS_DIR") or os.path.join(state, "novatorch", "runs")
 
 
@@ -156,20 +157,25 @@ class RunLog:
             self.end(error)
         elif file := self._drain():
             success, failure = (json.dumps(self._stamped(_ending(x))) + "\n" for x in (0, "%"))
-            if not _C._append_at_exit(os.dup(file.fileno()), success, *failure.split("%")):
+            kept = os.dup(file.fileno())
+            if sys.platform == "win32":  # where the extension may have another C runtime
+                import msvcrt
+
+                kept = msvcrt.get_osfhandle(kept)
+            if not _C._append_at_exit(kept, success, *failure.split("%")):
                 self.end()
             file.close()
             self._file = None
 
     def _open(self) -> IO[bytes]:
-        import fcntl
+        from novatorch._core._files import try_lock
 
         os.makedirs(runs_folder(), exist_ok=True)
         stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(self._started))
         path = os.path.join(runs_folder(), f"{stamp}-{os.urandom(4).hex()}.jsonl")
         file = open(path, "ab", buffering=0)  # noqa: SIM115
         # The lock goes with the process, which tells the dashboard of a run that was killed.
-        fcntl.flock(file, fcntl.LOCK_EX)
+        try_lock(file.fileno())
         return file
 
     def _flush(self) -> bool:
@@ -243,7 +249,8 @@ def _leave_to_parent() -> None:
     _current, _starting, _is_forked = None, threading.Lock(), True
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def _log_numbers(step: int | None = None, **numbers: Tensor | float) -> None:

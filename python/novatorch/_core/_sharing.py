@@ -10,15 +10,15 @@ from __future__ import annotations
 
 import mmap
 import os
-import resource
-import tempfile
+import sys
 import threading
 import weakref
-from multiprocessing import context, reduction
+from multiprocessing import context
 from typing import Any
 
 from novatorch import _C
 from novatorch._core._copying import Placement, placement_of, reduce, view_in
+from novatorch._core._files import nameless_file, redeem, ticket_for
 from novatorch._core._overrides import DisableTorchFunctionSubclass
 from novatorch._core._tensor import Tensor
 from novatorch._core._types import DTYPES
@@ -28,6 +28,10 @@ _POOL_BYTES, _MOST_POOLED_BYTES, _ALIGNMENT_BYTES = 16 << 20, 2 << 20, 64
 
 def _keep_descriptors_available(descriptor: int) -> None:
     """The usual soft limit of 1,024 would be used up by 500 large tensors, or by a full queue."""
+    if sys.platform == "win32":  # which has a fixed limit of 8,192
+        return
+    import resource
+
     os.close(lowest_free := os.dup(descriptor))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < 2 * lowest_free:
@@ -50,7 +54,7 @@ class _Segment(mmap.mmap):
 
     def __reduce__(self) -> tuple[Any, ...]:
         _keep_descriptors_available(self.descriptor)
-        return _open_segment, (reduction.DupFd(self.descriptor), len(self))
+        return _open_segment, (ticket_for(self.descriptor), len(self))
 
     def take(self, offset: int, size_bytes: int) -> Tensor:
         return _C.frombuffer(self, dtype=DTYPES["uint8"], count=size_bytes, offset=offset)
@@ -62,11 +66,11 @@ _pool: dict[int, _Segment] = {}  # by process; it outlives its tensors, so that 
 _lock = threading.Lock()
 
 
-def _open_segment(handle: Any, size_bytes: int) -> _Segment | None:
+def _open_segment(ticket: Any, size_bytes: int) -> _Segment | None:
     """None if the sender has ended, since it is the sender that hands over the descriptor."""
     try:
-        descriptor = handle.detach()
-    except (FileNotFoundError, ConnectionError, EOFError):
+        descriptor = redeem(ticket)
+    except ConnectionError:
         return None
     status = os.fstat(descriptor)
     file = status.st_dev, status.st_ino
@@ -79,11 +83,7 @@ def _open_segment(handle: Any, size_bytes: int) -> _Segment | None:
 
 
 def _new_segment(size_bytes: int) -> _Segment:
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("novatorch-shared")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
+    descriptor = nameless_file("novatorch-shared")
     os.ftruncate(descriptor, size_bytes)
     return _Segment(descriptor, size_bytes)
 
@@ -190,10 +190,10 @@ def send(x: Tensor) -> tuple[Any, ...]:
     with DisableTorchFunctionSubclass():
         child = context.get_spawning_popen()
         if x.is_cuda:
-            rebuild, arguments, attributes = reduce(x)
+            rebuild, arguments, *attributes = reduce(x)
             if child is not None:
                 _seal_while_running(x, child)
-            return _rebuild_sealed, (rebuild, arguments), attributes
+            return _rebuild_sealed, (rebuild, arguments), *attributes
         place = _move(x)
         if place is None:
             return reduce(x)
@@ -210,4 +210,5 @@ def _renew_lock() -> None:
     _lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)  # a queue's thread may have held it
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)  # a queue's thread may have held it

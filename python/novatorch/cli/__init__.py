@@ -9,6 +9,8 @@ from __future__ import annotations
 import argparse
 import importlib
 import pkgutil
+import shlex
+import subprocess
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +21,11 @@ INTERRUPTED = 130  # what shells report after Ctrl-C
 
 class CommandError(Exception):
     """Something that the user can put right. It is shown as a message, with no traceback."""
+
+
+def quoted(word: str) -> str:
+    """As this system's shell needs it in a command."""
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass, replace
 
 from novatorch.cli import CommandError
+from novatorch.cli._foreground import become
 from novatorch.distributed import _pmi
 
 DEFAULT_PORT = 29500
@@ -58,7 +59,7 @@ def _pmi_connection(job: Job, server: _pmi.PmiServer | None) -> socket.socket:
     return theirs
 
 
-def _variables(job: Job, local_rank: int, connection: socket.socket) -> dict[str, str]:
+def _variables(job: Job, local_rank: int, connection: socket.socket | None) -> dict[str, str]:
     rank, size = (job.node_rank or 0) * job.nproc + local_rank, job.nnodes * job.nproc
     values = {
         "RANK": rank,
@@ -68,11 +69,10 @@ def _variables(job: Job, local_rank: int, connection: socket.socket) -> dict[str
         "GROUP_RANK": job.node_rank,
         "MASTER_ADDR": job.master_addr,
         "MASTER_PORT": job.master_port,
-        "PMI_RANK": rank,
-        "PMI_SIZE": size,
-        "PMI_FD": connection.fileno(),
         "PYTHONUNBUFFERED": 1,  # a rank that is killed must not take its last words along
     }
+    if connection:
+        values |= {"PMI_RANK": rank, "PMI_SIZE": size, "PMI_FD": connection.fileno()}
     return {name: str(value) for name, value in values.items()}
 
 
@@ -152,8 +152,21 @@ def _join(job: Job) -> tuple[Job, _pmi.PmiServer | None]:
     return replace(job, node_rank=0), server
 
 
+def _launch_on_windows(job: Job, command: list[str], environment: dict[str, str]) -> int:
+    if job.nproc * job.nnodes > 1:
+        raise CommandError(
+            "on Windows a job has one rank, since NCCL and MPICH need Linux; use WSL 2 for more"
+        )
+    try:
+        return become(command, environment | _variables(_join(job)[0], 0, None))
+    except OSError as error:
+        raise CommandError(f"cannot start {command[0]}: {error.strerror}") from None
+
+
 def launch(job: Job, command: list[str], environment: dict[str, str]) -> int:
     """Run the command as each rank, and return the job's exit status."""
+    if sys.platform == "win32":
+        return _launch_on_windows(job, command, environment)
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda caught, frame: sys.exit(128 + caught))

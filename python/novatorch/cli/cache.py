@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 
-from novatorch.cli import CommandError
+from novatorch.cli import CommandError, quoted
 from novatorch.cuda import kernel_cache
 
 NO_FOLDER = "there is no folder for it, so every run compiles afresh; set NOVATORCH_CACHE_DIR"
@@ -49,7 +48,7 @@ def _act(options: argparse.Namespace) -> None:
     else:
         count = kernel_cache.export(options.folder)
         print(f"Exported {count} kernels. To run from them with nothing but the driver, set")
-        print(f"  NOVATORCH_KERNELS={shlex.quote(os.path.abspath(options.folder))}")
+        print(f"  NOVATORCH_KERNELS={quoted(os.path.abspath(options.folder))}")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -43,8 +43,14 @@ def _refuse_another(package: str) -> None:
 
 
 def _write_torchrun() -> Path:
-    script, python = Path(sysconfig.get_path("scripts"), "torchrun"), shlex.quote(sys.executable)
-    script.write_text(f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n')
+    script = Path(sysconfig.get_path("scripts"), "torchrun")
+    if sys.platform == "win32":
+        # The path is relative, since cmd reads a folder's name in the console's code page.
+        python, script = os.path.relpath(sys.executable, script.parent), script.with_suffix(".cmd")
+        script.write_text(f'@"%~dp0{python}" -m torch.distributed.run %*\n', "oem")
+        return script
+    python = shlex.quote(sys.executable)
+    script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n'))
     script.chmod(0o755)
     return script
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from novatorch import _C
+from novatorch.cli._foreground import become
 
 ALIASES = Path(__file__).resolve().parents[1] / "_compat" / "path"
 
@@ -82,6 +82,4 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.no_python and wheel_mpi.exists():  # a C program knows no Python environment
             environment.setdefault("NOVATORCH_MPI", str(wheel_mpi))
         return launch(Job(arguments.nproc or 1, *place), command, environment)
-    if os.name == "nt":  # there exec starts another process and returns to the shell at once
-        return subprocess.call(command, env=environment)
-    os.execve(sys.executable, command, environment)
+    return become(command, environment)

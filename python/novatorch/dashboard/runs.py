@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import math
 import os
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from novatorch._core._files import try_lock
 from novatorch._core._run_log import FORMAT
 
 Record = dict[str, Any]
@@ -75,10 +75,9 @@ def _for_json(value: object) -> float | str:
 
 def _is_being_written(descriptor: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return not try_lock(descriptor, only_ask=True)
     except OSError:
         return True
-    return False
 
 
 def _summarize(path: Path) -> Record | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import mimetypes
 from pathlib import Path
 from typing import Any
 
@@ -76,5 +77,7 @@ def make_app(folder: Path, token: str | None) -> Guard:
                 with contextlib.suppress(TimeoutError):
                     viewer.show(await asyncio.wait_for(socket.receive_text(), UPDATE_SECONDS))
 
+    # Windows's registry may call a script plain text, which a browser refuses to run.
+    mimetypes.add_type("text/javascript", ".js")
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return Guard(app, token)

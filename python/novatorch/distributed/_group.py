@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -79,7 +80,7 @@ def is_available() -> bool:
 
 def is_nccl_available() -> bool:
     """Whether there is a GPU for it. The library itself is looked for when a group is made."""
-    return novatorch.cuda.is_available()
+    return sys.platform != "win32" and novatorch.cuda.is_available()
 
 
 is_gloo_available = is_mpi_available = is_available
@@ -131,7 +132,7 @@ def _join(nccl: bool, rank: int, size: int, address: str | None, port: int, seco
     has_mpi_launcher = any(name in os.environ for name in ("PMI_FD", "PMI_PORT", "PMIX_RANK"))
     place = (rank, size) if size else (_C._world_rank(), _C._world_size())
     host = address or os.environ.get("MASTER_ADDR")
-    if nccl or has_mpi_launcher or place[1] == 1 or not host:
+    if nccl or has_mpi_launcher or place[1] == 1 or not host or sys.platform == "win32":
         return _C._group_new(nccl, rank, size, address, port, seconds)
     from novatorch.distributed._meeting import standing_in_for_mpiexec
 
@@ -145,6 +146,8 @@ def _join_by_file(nccl: bool, rank: int, size: int, path: str, seconds: float) -
 
     from novatorch.distributed._meeting import meet_in_file
 
+    if sys.platform == "win32" and path[2:3] == ":":  # as in file:///C:/folder
+        path = path.removeprefix("/")
     rank, size = (rank, size) if size else (_C._world_rank(), _C._world_size())
     address, port = meet_in_file(Path(path), rank, size, seconds or _DEFAULT_SECONDS)
     handle = _join(nccl, rank, size, address, port, seconds)

@@ -88,6 +88,7 @@ _VALUES: dict[str, Any] = {
     **{f"torch.{prefix}Storage": _types.DTYPES[name] for name, prefix in PREFIXES.items()},
     **{repr(constant): constant for constant in _CONSTANTS},
 }
+_OUR_PATH, _OTHER_PATH = ("PosixPath", "WindowsPath")[:: -1 if sys.platform == "win32" else 1]
 # With weights_only=False it may also call these, by module, which only build data.
 _DATA_BUILDERS = {
     "argparse": "Namespace",
@@ -110,7 +111,7 @@ _DATA_BUILDERS = {
     "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
     "numpy.random._sfc64": "SFC64",
     "numpy.random.bit_generator": "SeedSequence __pyx_unpickle_SeedSequence",
-    "pathlib": "PosixPath PurePosixPath PureWindowsPath",
+    "pathlib": f"{_OUR_PATH} PurePosixPath PureWindowsPath",
     "random": "Random",
     "re": "_compile",
     "types": "SimpleNamespace",
@@ -127,7 +128,7 @@ _OTHER_NAMES = {
     ("builtins", "long"): ("builtins", "int"),
     ("builtins", "unicode"): ("builtins", "str"),
     ("builtins", "xrange"): ("builtins", "range"),
-    ("pathlib", "WindowsPath"): ("pathlib", "PureWindowsPath"),
+    ("pathlib", _OTHER_PATH): ("pathlib", f"Pure{_OTHER_PATH}"),
     ("torch._C", "Generator"): ("novatorch", "Generator"),
 }
 

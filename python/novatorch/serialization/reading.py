@@ -238,20 +238,23 @@ def load(
     """
     import zipfile
 
+    from novatorch._core._files import leaving_name_free
+
     if pickle_module not in (None, pickle):
         raise NotImplementedError("load: another pickle_module could run the file's code; omit it")
     unpickler = functools.partial(
         _Unpickler, weights_only=weights_only is not False, encoding=encoding
     )
     with contextlib.ExitStack() as stack:
-        file = stack.enter_context(open(f, "rb")) if isinstance(f, str | os.PathLike) else f
-        name, head = getattr(file, "name", "the file"), file.read(_HEAD_BYTES)
-        file.seek(-len(head), os.SEEK_CUR)
+        if isinstance(f, str | os.PathLike):
+            f = stack.enter_context(open(f, "rb", opener=leaving_name_free))
+        name, head = getattr(f, "name", "the file"), f.read(_HEAD_BYTES)
+        f.seek(-len(head), os.SEEK_CUR)
         try:
             if head.startswith(_ZIP_SIGNATURE):
-                return _load_zip(file, unpickler, map_location, bool(mmap))
+                return _load_zip(f, unpickler, map_location, bool(mmap))
             if _LEGACY_MAGIC in head:
-                return _load_legacy(file, unpickler, map_location)
+                return _load_legacy(f, unpickler, map_location)
         except (zipfile.BadZipFile, *_DAMAGE) as error:
             raise RuntimeError(f"load: {name} is damaged or cut short ({error})") from error
     raise RuntimeError(f"load: {name} {_guess_contents(head)}")

@@ -12,6 +12,11 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
 _HEAD_BYTES = 16 << 20  # a shared library names those that it needs near its start
+_PYTORCH_BY_SUFFIX = {
+    ".so": b"\0libtorch_cpu.so\0",
+    ".pyd": b"torch_cpu.dll\0",
+    ".dll": b"torch_cpu.dll\0",
+}
 _find_spec = importlib.util.find_spec
 
 
@@ -23,9 +28,9 @@ def _links_pytorch(name: str) -> bool:
     if found is None or "torch" not in (found.read_text("METADATA") or "").lower():
         return False
     for file in found.files or ():
-        if file.suffix == ".so" and os.path.exists(path := str(file.locate())):
+        if file.suffix in _PYTORCH_BY_SUFFIX and os.path.exists(path := str(file.locate())):
             with open(path, "rb") as library:
-                if b"\0libtorch_cpu.so\0" in library.read(_HEAD_BYTES):
+                if _PYTORCH_BY_SUFFIX[file.suffix] in library.read(_HEAD_BYTES):
                     return True
     return False
 

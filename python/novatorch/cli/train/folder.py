@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from novatorch import GPTConfig
+from novatorch._core._files import leaving_name_free, try_lock
 from novatorch.cli import CommandError
 
 RUNS = Path("runs")
@@ -61,16 +61,10 @@ def _remove_partial_files(folder: Path) -> None:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Keeps a second process out, where the file system has locks. A kill releases it."""
-    with (folder / CONFIG).open("rb") as file:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise CommandError(f"another process is training in {folder}") from None
-            except OSError:
-                pass
+    with open(folder / CONFIG, "rb", opener=leaving_name_free) as file:
+        with suppress(OSError):
+            if not try_lock(file.fileno()):
+                raise CommandError(f"another process is training in {folder}")
         yield
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 import novatorch
 from novatorch import Tensor, nn
-from novatorch.cli import CommandError
+from novatorch.cli import CommandError, quoted
 from novatorch.cli.train import checkpoint
 from novatorch.cli.train.folder import CHECKPOINT, WEIGHTS
 from novatorch.cli.train.machine import of_every_rank
@@ -70,7 +69,7 @@ class Loop:
     @contextmanager
     def _putting_off_signals(self) -> Iterator[None]:
         is_main = threading.current_thread() is threading.main_thread()
-        names = ["SIGINT", "SIGTERM", "SIGHUP"] if is_main else []
+        names = ["SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"] if is_main else []
         numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
         before = {
             number: signal.signal(number, self._on_signal)
@@ -178,5 +177,5 @@ class Loop:
 
     def way_back(self) -> str:
         """How to go on after the loop has ended early."""
-        command = f"novatorch train --resume {shlex.quote(str(self.folder))}"
+        command = f"novatorch train --resume {quoted(str(self.folder))}"
         return f"step {self.saved_step:,} is saved, and `{command}` goes on from there"

@@ -3,28 +3,34 @@
 A message is a nameless file in memory, whose descriptor travels over a socket. So a sender never
 waits for the reader, the size of /dev/shm does not matter, and nothing is left behind by a process
 that is killed. Tensors are stored as plain bytes and read straight into their final memory.
+
+Windows cannot send descriptors, so there the socket carries a ticket for the file. The worker holds
+every file that is under way, in either direction, so that those never read end with it.
 """
 
 from __future__ import annotations
 
 import io
-import os
 import pickle
 import socket
 import struct
-import tempfile
+import sys
 from typing import Any
 
 import novatorch
 from novatorch import Tensor
+from novatorch._core._files import nameless_file, redeem, ticket_for
 
 _START = struct.Struct("q")  # where in the file the pickle starts; the tensors come before it
+_TICKET_BYTES = 256
 
 
-def _nameless_file() -> io.BufferedRandom:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("novatorch-batch"), "r+b")
-    return tempfile.TemporaryFile()
+def channel_ends() -> tuple[socket.socket, socket.socket]:
+    ends = socket.socketpair()
+    if sys.platform == "win32":  # where they are TCP, which would hold short messages back
+        for end in ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return ends
 
 
 def _bytes_of(tensor: Tensor) -> Any:
@@ -59,23 +65,31 @@ class _Reader(pickle.Unpickler):
         return tensor.requires_grad_(requires_grad)
 
 
-def send(channel: socket.socket, message: Any) -> None:
-    """Raises ConnectionError if the other end has gone."""
-    with _nameless_file() as file:
+def send(channel: socket.socket, message: Any, worker_pid: int | None = None) -> None:
+    """Only the loader gives `worker_pid`. Raises ConnectionError if the other end has gone."""
+    with open(nameless_file("novatorch-batch"), "r+b") as file:
         pickled = io.BytesIO()
         _Writer(pickled, file).dump(message)
         start = file.tell()
         file.write(pickled.getvalue())
         file.flush()
-        socket.send_fds(channel, [_START.pack(start)], [file.fileno()])
+        if sys.platform == "win32":
+            ticket = pickle.dumps(ticket_for(file.fileno(), worker_pid))
+            channel.sendall(_START.pack(start) + ticket.ljust(_TICKET_BYTES))
+        else:
+            socket.send_fds(channel, [_START.pack(start)], [file.fileno()])
 
 
 def receive(channel: socket.socket, pinned: bool = False) -> Any:
     """Wait for a message. Raises ConnectionError if the other end has gone."""
-    header, descriptors, _, _ = socket.recv_fds(channel, _START.size, 1)
+    if sys.platform == "win32":
+        header = channel.recv(_START.size + _TICKET_BYTES, socket.MSG_WAITALL)
+        descriptors = [redeem(pickle.loads(header[_START.size :]))] if header else []
+    else:
+        header, descriptors, _, _ = socket.recv_fds(channel, _START.size, 1)
     if not header:
         raise ConnectionResetError("the other end of the channel is closed")
     if not descriptors:
         raise OSError("DataLoader: too many open files to receive a batch; raise `ulimit -n`")
     with open(descriptors[0], "rb") as file:
-        return _Reader(file, _START.unpack(header)[0], pinned).load()
+        return _Reader(file, _START.unpack_from(header)[0], pinned).load()

@@ -9,6 +9,7 @@ import multiprocessing.connection
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 import weakref
@@ -16,13 +17,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._channel import receive, send
+from ._channel import channel_ends, receive, send
 from ._fetch import Recipe
 from ._worker import END, FAILURE, serve
 from ._worker_info import WorkerInfo
 
 _GRACE_SECONDS = 0.5  # for a worker to finish its batch and flush its output before it is killed
 _POLL_SECONDS = 0.1
+_SIGKILL = 9
 
 
 class _Worker:
@@ -30,7 +32,7 @@ class _Worker:
         self, context: Any, recipe: Recipe, info: WorkerInfo, init: Callable[[int], Any] | None
     ) -> None:
         self.id = info.id
-        self.channel, far_end = socket.socketpair()
+        self.channel, far_end = channel_ends()
         with far_end:
             self.process = context.Process(
                 target=serve, args=(far_end, recipe, info, init), daemon=True
@@ -41,7 +43,7 @@ class _Worker:
         self.process.join(_GRACE_SECONDS)
         code = self.process.exitcode or 0
         how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        hint = " The system may be out of memory." if code == -signal.SIGKILL else ""
+        hint = " The system may be out of memory." if code == -_SIGKILL else ""
         return RuntimeError(
             f"DataLoader worker {self.id} (pid {self.process.pid}) {how} unexpectedly.{hint} "
             "Run with num_workers=0 to see the fault in this process."
@@ -68,7 +70,7 @@ class Pool:
 
     def __init__(self, loader: Any, recipe: Recipe, seed: int) -> None:
         # Forking needs no `__main__` guard in the script and no pickling of the data set.
-        context = loader.multiprocessing_context or "fork"
+        context = loader.multiprocessing_context or ("spawn" if sys.platform == "win32" else "fork")
         if isinstance(context, str):
             context = multiprocessing.get_context(context)
         self.workers: list[_Worker] = []
@@ -121,7 +123,7 @@ class PooledBatches:
     def _assign(self, worker: _Worker) -> None:
         for task in itertools.islice(self._tasks, 1):
             with contextlib.suppress(ConnectionError):  # its death is reported in its turn
-                send(worker.channel, (self._pool.epoch, task))
+                send(worker.channel, (self._pool.epoch, task), worker.process.pid)
             self._awaited.append(worker)
 
     def _wait_for(self, worker: _Worker) -> bool:
