@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.24)
 file(STRINGS include/novatorch/core.h version_line REGEX "define NT_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "") # or project() would choose Debug for MSVC
+endif()
 project(novatorch VERSION ${version} LANGUAGES C)
 
 option(NOVATORCH_PYTHON "Build the Python extension" OFF)

@@ -10,6 +10,9 @@ if(WIN32)
     # runtime is linked in, so that it cannot clash with another package's copy.
     target_compile_definitions(_C PRIVATE MS_WIN64)
     target_link_options(_C PRIVATE -static)
+    # Its licences ask for their notices to go along.
+    install(FILES /usr/share/doc/mingw-w64-common/copyright DESTINATION novatorch COMPONENT python
+            RENAME MinGW-w64-copyright.txt OPTIONAL)
   endif()
 else()
   list(FILTER sources EXCLUDE REGEX "_windows\\.c$")

@@ -92,14 +92,14 @@ bool convert_tensor_list(PyObject *value, nt_tensors *result);
 
 static inline PyObject *from_object(PyObject *object) { return object; }
 
-/* C's comparisons give int: cast them to bool. A PyObject is a new reference. */
+/* C's comparisons give int: cast them to bool. So do Microsoft's enums: pass a dtype through
+ * from_dtype. A PyObject is a new reference. */
 #define TO_PYTHON(value) \
     _Generic((value),                           \
         nt_tensor *: from_tensor,               \
         nt_tensors: from_tensors,               \
         nt_ranked: from_ranked,                 \
         nt_ints: from_ints,                     \
-        nt_dtype: from_dtype,                   \
         nt_device: from_device,                 \
         nt_label: from_label,                   \
         const char *: from_text,                \

@@ -78,7 +78,17 @@ double nt_seconds(void) {
     return (double)ticks.QuadPart / (double)ticks_per_second.QuadPart;
 }
 
-void nt_sleep(double seconds) { Sleep(seconds > 0 ? (DWORD)ceil(1e3 * seconds) : 0); }
+/* Sleep alone wakes at the system's next tick, which is up to 16 ms away. A wait for the GPU would
+ * lose that much. */
+void nt_sleep(double seconds) {
+    const DWORD high_resolution = 2; /* older headers lack CREATE_WAITABLE_TIMER_HIGH_RESOLUTION */
+    HANDLE timer = CreateWaitableTimerExW(NULL, NULL, high_resolution, TIMER_ALL_ACCESS);
+    const LARGE_INTEGER from_now = {.QuadPart = -(LONGLONG)ceil(1e7 * seconds)};
+    if (timer && seconds > 0 && SetWaitableTimer(timer, &from_now, 0, NULL, NULL, FALSE))
+        WaitForSingleObject(timer, INFINITE);
+    else Sleep(seconds > 0 ? (DWORD)ceil(1e3 * seconds) : 0);
+    if (timer) CloseHandle(timer);
+}
 
 uint64_t nt_entropy(void) {
     uint64_t bits;

@@ -16,7 +16,8 @@ static bool is_on(const nt_tensor *x, nt_device_type type) { return nt_device_of
 BINDING(PROPERTY, "shape(Tensor input) -> Size", "The size of each dimension.",
         from_shape(nt_shape(TENSOR(0))))
 BINDING(PROPERTY, "ndim(Tensor input) -> int", "The number of dimensions.", nt_ndim(TENSOR(0)))
-BINDING(PROPERTY, "dtype(Tensor input) -> dtype", "The type of the values.", nt_dtype_of(TENSOR(0)))
+BINDING(PROPERTY, "dtype(Tensor input) -> dtype", "The type of the values.",
+        from_dtype(nt_dtype_of(TENSOR(0))))
 BINDING(PROPERTY, "device(Tensor input) -> device", "Where the values are.",
         nt_device_of(TENSOR(0)))
 BINDING(PROPERTY, "is_cuda(Tensor input) -> bool", "Whether it is on a GPU.",
@@ -71,11 +72,12 @@ BINDING(INTERNAL, "_storage_id(Tensor input) -> int", "Equal for tensors that sh
         (uint64_t)nt_storage_id(TENSOR(0)))
 
 BINDING(FUNCTION, "result_type(Operand input, Operand other) -> dtype",
-        "The dtype of arithmetic on the two.", nt_result_type(NT_LIST(TENSOR(0), TENSOR(1))))
+        "The dtype of arithmetic on the two.",
+        from_dtype(nt_result_type(NT_LIST(TENSOR(0), TENSOR(1)))))
 BINDING(FUNCTION, "promote_types(dtype type1, dtype type2) -> dtype",
-        "The smallest dtype that holds both.", nt_promote_types(DTYPE(0), DTYPE(1)))
+        "The smallest dtype that holds both.", from_dtype(nt_promote_types(DTYPE(0), DTYPE(1))))
 BINDING(FUNCTION, "get_default_dtype() -> dtype", "The dtype that Python floats become.",
-        nt_default_dtype())
+        from_dtype(nt_default_dtype()))
 ACTION(FUNCTION, "set_default_dtype(dtype d)", "Sets the dtype that Python floats become.",
        nt_set_default_dtype(DTYPE(0)))
 

@@ -56,7 +56,7 @@ static PyObject *next_loss_scale(const argument *arguments) {
 BINDING(INTERNAL, "update_slots(" UPDATE_KEYWORDS ") -> list[str]",
         "The names of the tensors that an update keeps for each parameter.", slot_names(arguments))
 BINDING(INTERNAL, "update_state_dtype(dtype parameter, " UPDATE_KEYWORDS ") -> dtype",
-        "The dtype of those tensors.", state_dtype(arguments))
+        "The dtype of those tensors.", from_dtype(state_dtype(arguments)))
 BINDING(INTERNAL, "momentum_product(int step, " UPDATE_KEYWORDS ") -> float",
         "NAdam's product of the momenta up to this step.", momentum_product(arguments))
 ACTION(INTERNAL,

@@ -1,8 +1,7 @@
 /* grid_sample. The corners of a run of points are found once, and then serve every channel. */
 #include "dispatch/attrs/grid.h"
 
-#include <tgmath.h>
-
+#include "cpu/generic_math.h"
 #include "cpu/parallel.h"
 #include "cpu/vector/real.h"
 #include "dispatch/both/grid.h"

@@ -2,8 +2,7 @@
  * LAPACK where that pays and otherwise through the plain algorithms. */
 #include "dispatch/attrs/linalg.h"
 
-#include <tgmath.h>
-
+#include "cpu/generic_math.h"
 #include "cpu/lapack.h"
 #include "cpu/parallel.h"
 #include "cpu/vector/real.h"
