@@ -62,7 +62,7 @@ class ProcessContext:
             if not report.closed and report.poll():
                 heading = f"\n\n-- Process {index} terminated with the following error:\n"
                 return ProcessRaisedException(heading + report.recv(), index, process.pid)
-        except EOFError:
+        except (EOFError, BrokenPipeError):  # the second is how Windows says it
             report.close()
         if not process.exitcode:
             return None

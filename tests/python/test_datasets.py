@@ -7,9 +7,11 @@ import http.server
 import io
 import os
 import pickle
+import re
 import struct
 import tarfile
 import threading
+from pathlib import Path
 
 import numpy
 import pytest
@@ -153,7 +155,7 @@ def test_cifar_as_python_2_pickled_it(tmp_path):
 
 @pytest.mark.parametrize("name", CIFAR_FORMS)
 def test_a_cut_cifar_file_is_named(tmp_path, name):
-    with pytest.raises(DatasetFileError, match=name):
+    with pytest.raises(DatasetFileError, match=re.escape(str(Path(name)))):
         CIFAR10Dataset(write(tmp_path, {name: CIFAR_FORMS[name][:9000]}))
 
 
@@ -213,9 +215,8 @@ def test_a_failed_download_names_url_and_folder_and_leaves_no_file(served, tmp_p
     (served / "cifar.tgz").unlink()
     if reason == "checksum":
         write(served, {"cifar.tgz": b"something else"})
-    with pytest.raises(
-        DownloadError, match=f"http://127.0.0.1.*cifar.tgz.*{reason}.*{tmp_path}/root"
-    ):
+    folder = re.escape(str(tmp_path / "root"))
+    with pytest.raises(DownloadError, match=f"http://127.0.0.1.*cifar.tgz.*{reason}.*{folder}"):
         CIFAR10Dataset(tmp_path / "root", download=True)
     assert not list(tmp_path.glob("root/*"))
 

@@ -6,6 +6,7 @@ ranks or a certain card, so only its syntax and names are checked. tests/install
 """
 
 import ast
+import importlib.util
 import os
 import pkgutil
 import re
@@ -20,7 +21,7 @@ from novatorch import cli
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {
-    str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -44,6 +45,8 @@ def run(command, folder, **settings):
 @pages_with("python")
 def test_the_examples_run(page, tmp_path):
     program = "\n".join(blocks(page, "python"))
+    if "onnx.export" in program:
+        pytest.importorskip("onnx")
     if 'Path("book")' in program:  # it reads what the page's command line made
         run([sys.executable, "-m", "novatorch", "train", "--steps=1", "--out=book"], tmp_path)
     (tmp_path / "example.py").write_text(program, encoding="utf-8")
@@ -65,6 +68,8 @@ def test_the_other_examples_use_names_that_exist(page):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("novatorch"):
                 names += [f"{node.module}.{name.name}" for name in node.names]
         for name in names:
+            if ".transformers" in name and not importlib.util.find_spec("transformers"):
+                continue
             pkgutil.resolve_name(name)
 
 

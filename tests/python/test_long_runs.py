@@ -25,13 +25,28 @@ class Heap(ctypes.Structure):
     _fields_ = [("counts", ctypes.c_size_t * 10)]
 
 
-def memory_in_use(device):
+class Block(ctypes.Structure):
+    """The _HEAPINFO of Microsoft's C library."""
+
+    _fields_ = [("start", ctypes.c_void_p), ("size", ctypes.c_size_t), ("is_used", ctypes.c_int)]
+
+
+def heap_bytes():
+    if sys.platform == "win32":
+        block, total, has_more = Block(), 0, -2
+        while ctypes.cdll.msvcrt._heapwalk(ctypes.byref(block)) == has_more:
+            total += block.size * block.is_used
+        return total
     mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc 2.33")
     mallinfo.restype = Heap
+    mapped, in_arenas = (mallinfo().counts[place] for place in (4, 7))
+    return mapped + in_arenas
+
+
+def memory_in_use(device):
     gc.collect()
     on_gpu = cuda.memory_allocated() + cuda.memory_reserved() if device == "cuda" else 0
-    mapped, in_arenas = (mallinfo().counts[place] for place in (4, 7))
-    return mapped + in_arenas, sys.getallocatedblocks(), on_gpu
+    return heap_bytes(), sys.getallocatedblocks(), on_gpu
 
 
 def compiled_gpt(device):

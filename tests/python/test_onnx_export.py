@@ -392,4 +392,4 @@ def test_only_export_needs_the_onnx_package():
         "import sys, novatorch as nt; sys.modules['onnx'] = None; nt.onnx.load; nt.onnx.export(abs)"
     )
     result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    assert "pip install 'novatorch[onnx]'" in result.stderr
+    assert 'pip install "novatorch[onnx]"' in result.stderr

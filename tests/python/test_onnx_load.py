@@ -94,6 +94,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
         nt.onnx.load(io.BytesIO(b"version https://git-lfs.github.com/spec/v1\noid sha256:0"))
 
 
+@pytest.mark.posix("symbolic links without a privilege")
 def test_external_data_may_be_linked_only_within_the_models_folders(onnx, tmp_path):
     """A model hub's cache has links to both files."""
     for name in "blobs", "snapshot", "elsewhere":

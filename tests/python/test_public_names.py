@@ -13,6 +13,7 @@ TOOL = runpy.run_path(Path(__file__).resolve().parents[2] / "tools/public_names.
 LISTED = TOOL["read_list"]()
 
 
+@pytest.mark.posix("`cc`, which reads the headers")
 def test_every_c_name_is_still_declared():
     assert "nt_backward" in LISTED["C"]
     assert LISTED["C"] - TOOL["c_names"]() == set()
@@ -20,8 +21,9 @@ def test_every_c_name_is_still_declared():
 
 @pytest.mark.parametrize("owner", [owner for owner in LISTED if owner != "C"])
 def test_every_python_name_is_still_there(owner):
-    if "tensorboard" in owner and not importlib.util.find_spec("tensorboardX"):
-        pytest.skip("needs tensorboardX")
+    for word, package in ("tensorboard", "tensorboardX"), (".transformers", "transformers"):
+        if word in owner and not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}")
     found = pkgutil.resolve_name(owner)
     # A property may raise when it is read from its class.
     assert [name for name in LISTED[owner] - set(dir(found)) if not hasattr(found, name)] == []

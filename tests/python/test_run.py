@@ -3,8 +3,10 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 
 import pytest
@@ -187,6 +189,29 @@ def test_a_package_that_links_pytorch_counts_as_absent(run, tmp_path, monkeypatc
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     source = "from importlib.util import find_spec as f; print(f('linked'), f('free').name)"
     assert run(source).stdout.split()[-3:] == ["customised", "None", "free"]
+
+
+def test_replace_torch_gives_plain_python_torch_and_torchrun(tmp_path, monkeypatch):
+    site, scripts = tmp_path / "site", tmp_path / "bin"
+    site.mkdir(), scripts.mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(sysconfig, "get_path", {"purelib": str(site), "scripts": str(scripts)}.get)
+        patch.setattr("novatorch.cli.replace_torch._refuse_another", lambda package: None)
+        assert cli.main(["replace-torch"]) == 0
+    (tmp_path / "app.py").write_text("import os, torch; print(torch.__name__, os.environ['RANK'])")
+    command = [shutil.which("torchrun", path=scripts), "app.py"]
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert output.split() == ["novatorch", "0"]
+
+
+def test_the_program_does_not_outlive_the_command():
+    program = "import time; print(1, flush=True); time.sleep(600)"
+    command = [sys.executable, "-m", "novatorch", "run", "-c", program]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().strip() == b"1"
+        process.kill()
+        assert process.communicate(timeout=30)[0] == b""
 
 
 def test_replace_torch_refuses_beside_pytorch(tmp_path, monkeypatch, capsys):

@@ -322,6 +322,8 @@ def test_a_key_is_demanded_beyond_loopback_and_sigterm_lets_requests_finish(home
                 model="one", prompt="a", max_tokens=3000, stream=True, **settings
             )
             next(stream)
+            if sys.platform == "win32":  # where no other process can send SIGTERM
+                return
             process.terminate()
             assert list(stream)[-1].usage.completion_tokens == 3000
         assert process.wait(60) == 0

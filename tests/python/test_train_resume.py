@@ -262,7 +262,7 @@ def test_an_unwritable_folder_is_found_before_training(stopped, monkeypatch, cap
 
     monkeypatch.setattr(Trainer, "step", None)
     assert main([*TRAIN, "--device=cpu", "--out=story.txt/run"]) == 1
-    assert f"cannot write {Path('story.txt/run')}" in capsys.readouterr().err
+    assert "cannot write story.txt" in capsys.readouterr().err
     monkeypatch.setattr(folder.tempfile, "TemporaryFile", refuse)
     assert main(["train", "--resume=run"]) == 1
     assert "cannot write in run: Permission denied" in capsys.readouterr().err

@@ -7,8 +7,6 @@ a checkpoint of `transformers`, or a folder from `novatorch train`.
 from __future__ import annotations
 
 import argparse
-import io
-import sys
 from typing import Any
 
 import novatorch
@@ -60,8 +58,6 @@ def _converse(model: Any, arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # the terminal may lack the model's script
     try:
         dtype = arguments.dtype and getattr(novatorch, arguments.dtype)
         model = novatorch.llm.load(arguments.model, arguments.device, dtype, arguments.quantize)

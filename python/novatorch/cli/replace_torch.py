@@ -45,9 +45,10 @@ def _refuse_another(package: str) -> None:
 def _write_torchrun() -> Path:
     script = Path(sysconfig.get_path("scripts"), "torchrun")
     if sys.platform == "win32":
-        # The path is relative, since cmd reads a folder's name in the console's code page.
-        python, script = os.path.relpath(sys.executable, script.parent), script.with_suffix(".cmd")
-        script.write_text(f'@"%~dp0{python}" -m torch.distributed.run %*\n', "oem")
+        python, script = sys.executable, script.with_suffix(".cmd")
+        if Path(python).drive == script.drive:  # cmd's code page may lack the user's name
+            python = f"%~dp0{os.path.relpath(python, script.parent)}"
+        script.write_text(f'@"{python}" -m torch.distributed.run %*\n', "oem")
         return script
     python = shlex.quote(sys.executable)
     script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n'))

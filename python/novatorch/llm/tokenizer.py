@@ -20,7 +20,7 @@ def needing(package: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"this needs {package}: pip install 'novatorch[llm]'") from error
+        raise ImportError(f'this needs {package}: pip install "novatorch[llm]"') from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

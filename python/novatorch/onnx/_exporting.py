@@ -142,7 +142,7 @@ def export(
         import onnx
     except ImportError as error:
         raise ImportError(
-            "onnx.export needs the onnx package: pip install 'novatorch[onnx]'"
+            'onnx.export needs the onnx package: pip install "novatorch[onnx]"'
         ) from error
     opset = _DEFAULT_OPSET if opset_version is None else opset_version
     newest = min(_OPSETS[-1], onnx.defs.onnx_opset_version())

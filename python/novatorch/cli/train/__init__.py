@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import hashlib
-import io
 import sys
 import time
 from contextlib import AbstractContextManager
@@ -163,8 +162,6 @@ def _with_notes(message: object, error: BaseException) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # the terminal may lack the text's script
     try:
         _run(arguments)
     except KeyboardInterrupt as stop:

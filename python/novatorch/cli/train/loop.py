@@ -54,16 +54,16 @@ class Loop:
     ) -> None:
         self.trainer, self.settings, self.folder = trainer, settings, folder
         self.saved_step = trainer.steps_done
-        self._saved_at, self._saving_seconds = time.monotonic(), 0.0
+        self._saved_at, self._saving_seconds = time.perf_counter(), 0.0
         self._signal, self._signalled_at = 0, 0.0
         self._losses: list[Tensor] = []
 
     def _on_signal(self, number: int, frame: object) -> None:
         if not self._signal:
-            self._signal, self._signalled_at = number, time.monotonic()
+            self._signal, self._signalled_at = number, time.perf_counter()
             with suppress(OSError):  # the terminal may be gone; print is not for handlers
                 os.write(2, b"\nsaving the run; Ctrl-C ends it at once\n" if self.folder else b"")
-        elif number == signal.SIGINT and time.monotonic() - self._signalled_at > ECHO_SECONDS:
+        elif number == signal.SIGINT and time.perf_counter() - self._signalled_at > ECHO_SECONDS:
             raise Stopped(number)
 
     @contextmanager
@@ -96,14 +96,14 @@ class Loop:
     def _save(self, reports: list[_Report]) -> None:
         if not self.folder:
             return
-        started, step = time.monotonic(), self.trainer.steps_done
+        started, step = time.perf_counter(), self.trainer.steps_done
         tensors = list(checkpoint.tensors_of(self.trainer).values())
         on_device = [tensor for tensor in tensors if tensor.device == self.trainer.device]
         if not math.isfinite(nn.utils.get_total_norm(on_device, math.inf).item()):
             raise CommandError(f"step {step} left weights or moments that are not finite")
         random = [report.random for report in reports]
         checkpoint.save(self.folder / CHECKPOINT, self.trainer, self.settings, random)
-        self.saved_step, self._saved_at = step, time.monotonic()
+        self.saved_step, self._saved_at = step, time.perf_counter()
         self._saving_seconds = self._saved_at - started
 
     def save(self) -> None:
@@ -111,7 +111,7 @@ class Loop:
         self._save(self._look())
 
     def _is_time_to_save(self, has_validated: bool) -> bool:
-        waited = time.monotonic() - self._saved_at
+        waited = time.perf_counter() - self._saved_at
         is_affordable = self._saving_seconds < SAVING_SHARE * waited
         return is_affordable and (has_validated or waited > CHECKPOINT_SECONDS)
 

@@ -91,6 +91,6 @@ def serve(
     """Answer tasks until the channel is shut."""
     _settle_in(info)
     server = _Server(recipe, info.id, init)
-    with contextlib.suppress(ConnectionError):
+    with channel, contextlib.suppress(ConnectionError):
         while True:
             server.answer(channel, *receive(channel))
