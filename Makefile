@@ -34,10 +34,16 @@ test-install:
 	@tools/setup .venv-test quick dist remote --build nothing
 	$(IN_TEST_ENV) $(PYTEST) --dist loadfile tests/install
 
-# The C tests under Wine, and under qemu.
-test-windows test-aarch64:
+# Under Wine: the C tests, and with the wheel installed, the quick Python tests and a training run.
+test-windows:
+	@tools/setup .venv-test dist --build nothing
+	$(IN_TEST_ENV) JOBS=$(JOBS) tools/cross-check windows
+	$(IN_TEST_ENV) JOBS=$(JOBS) PYTHON=python tools/wine-check
+
+# The C tests under qemu.
+test-aarch64:
 	@tools/setup .venv-test --build nothing
-	$(IN_TEST_ENV) JOBS=$(JOBS) tools/cross-check $(@:test-%=%)
+	$(IN_TEST_ENV) JOBS=$(JOBS) tools/cross-check aarch64
 
 # The C tests, then a slice of the parity table on the stand-in driver. Python itself is not built
 # with ASan, so its runtime is preloaded; -S keeps the ordinary build of the package out of sight.
@@ -81,10 +87,11 @@ bench:
 	@tools/setup .venv-test quick reference --build tests
 	.venv-test/bin/python examples/benchmark.py $(ARGS)
 
-# The source archive and the wheel, in dist/.
+# The source archive and the wheels, in dist/. Without MinGW it says so, and makes none for Windows.
 dist:
 	@tools/setup .venv-test dist --build nothing
 	$(IN_TEST_ENV) PYTHON=python tools/make-dist
+	$(IN_TEST_ENV) JOBS=$(JOBS) PYTHON=python tools/make-windows-wheel || [ $$? = 77 ]
 
 # make gpu-remote HOST=me@box RUN="python examples/gpt_lm.py"; or MODAL=H100 in place of HOST.
 # Only what is given on make's command line counts, since some shells set HOST to this machine.
