@@ -139,7 +139,9 @@ def test_extracted_features_are_torchvisions(torch, theirs):
 
     ours, reference = SMALL["resnet"](models), SMALL["resnet"](theirs)
     ours.load_state_dict(to_novatorch(reference.state_dict()))
-    nodes = {"layer3": "late", "layer1.0.relu": "early", "layer2.0.downsample": "side"}
+    names = models.feature_extraction.get_graph_node_names(ours)
+    assert names == feature_extraction.get_graph_node_names(reference)
+    nodes = {"layer3": "late", "layer1.0.relu": "early", "layer2.0.add": "sum"}
     extractor = models.feature_extraction.create_feature_extractor(ours, nodes)
     want = feature_extraction.create_feature_extractor(reference, nodes)(
         normal(torch, 2, 3, 32, 32)
@@ -149,8 +151,20 @@ def test_extracted_features_are_torchvisions(torch, theirs):
     extractor(x)
     assert [ours.get_submodule(f"layer{i}.0.bn1").num_batches_tracked for i in (3, 4)] == [1, 0]
     assert ours(x).shape == (2, 5)
-    with pytest.raises(ValueError, match="flatten"):
-        models.feature_extraction.create_feature_extractor(ours, ["flatten"])
+    with pytest.raises(ValueError, match="layer5"):
+        models.feature_extraction.create_feature_extractor(ours, ["layer5"])
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_an_extractor_of_the_last_node_follows_the_model_into_evaluation(name):
+    model = SMALL[name](models)
+    last = models.feature_extraction.get_graph_node_names(model, None, True)[1][-1]
+    extractor = models.feature_extraction.create_feature_extractor(
+        model, {last: "y"}, suppress_diff_warning=True
+    )
+    x = normal(novatorch, 1, 3, 76, 76)
+    want = model.eval()(x)
+    assert extractor.eval()(x)["y"].equal([*want.values()][-1] if isinstance(want, dict) else want)
 
 
 def test_files_from_before_layers_were_renamed_load():

@@ -132,11 +132,6 @@ TABLE: dict[str, Row] = {
     },
     # Tracing and export.
     "export": placeholders("ExportedProgram"),
-    "fx": {
-        "wrap": jit.script,
-        **placeholders("Graph GraphModule Node Proxy Tracer symbolic_trace"),
-    },
-    "fx._symbolic_trace": {"is_fx_tracing": never},
     "jit": {
         **dict.fromkeys(["_overload", "_overload_method"], jit.script),
         "script_if_tracing": jit.script,

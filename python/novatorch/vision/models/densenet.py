@@ -38,7 +38,7 @@ class _DenseLayer(ReadsOlderKeys):
         else:
             x = self._narrowed(*earlier)
         x = self.conv2(self.relu2(self.norm2(x)))
-        return nn.functional.dropout(x, self.drop_rate, self.training)
+        return nn.functional.dropout(x, self.drop_rate, self.training) if self.drop_rate else x
 
 
 class _DenseBlock(nn.ModuleDict):
@@ -90,7 +90,9 @@ class DenseNet(nn.Module):
         initialize(self, nn.init.kaiming_normal_, lambda weight: weight)
 
     def forward(self, x: Tensor) -> Any:
-        return self.classifier(self.features(x).relu().mean((2, 3)))
+        return self.classifier(
+            nn.functional.adaptive_avg_pool2d(self.features(x).relu(), 1).flatten(1)
+        )
 
 
 densenet121, DenseNet121_Weights = published(

@@ -73,7 +73,7 @@ class MobileNetV2(nn.Module):
         initialize(self, by_fan_out, normal(0.01))
 
     def forward(self, x: Tensor) -> Any:
-        return self.classifier(self.features(x).mean((2, 3)))
+        return self.classifier(nn.functional.adaptive_avg_pool2d(self.features(x), 1).flatten(1))
 
 
 mobilenet_v2, MobileNet_V2_Weights = published("MobileNet_V2", MobileNetV2)

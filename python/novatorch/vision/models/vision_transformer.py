@@ -115,14 +115,13 @@ class VisionTransformer(nn.Module):
 
     def _process_input(self, x: Tensor) -> Any:
         """The patches, as [batch, patches, hidden_dim]. Programs call it to take features."""
-        if x.shape[2:] != (self.image_size, self.image_size):
-            raise ValueError(
-                f"got images {list(x.shape)}; pass squares of {self.image_size} pixels"
-            )
+        side = self.image_size
+        novatorch._assert(x.shape[2:] == (side, side), f"pass square images of {side} pixels")
         return self.conv_proj(x).flatten(2).transpose(1, 2)
 
     def forward(self, x: Tensor) -> Any:
-        tokens = novatorch.cat([self.class_token.expand(len(x), -1, -1), self._process_input(x)], 1)
+        first = self.class_token.expand(x.shape[0], -1, -1)
+        tokens = novatorch.cat([first, self._process_input(x)], 1)
         return self.heads(self.encoder(tokens)[:, 0])
 
 
