@@ -12,9 +12,12 @@ static void count_use(const nt_operand *use, int change) {
 static void link_use(nt_operand *use) {
     nt_buffer *buffer = use->buffer;
     if (!buffer) return;
-    nt_operand *previous = buffer->last_use;
-    while (previous && previous->step->position > use->step->position)
-        previous = previous->previous_use;
+    const int64_t position = use->step->position;
+    nt_operand *previous = buffer->edited_use;
+    while (previous && previous->next_use && previous->next_use->step->position <= position)
+        previous = previous->next_use;
+    while (previous && previous->step->position > position) previous = previous->previous_use;
+    buffer->edited_use = use;
     nt_operand **from_before = previous ? &previous->next_use : &buffer->first_use;
     use->previous_use = previous;
     use->next_use = *from_before;
@@ -27,6 +30,7 @@ static void unlink_use(nt_operand *use) {
     if (!buffer) return;
     *(use->previous_use ? &use->previous_use->next_use : &buffer->first_use) = use->next_use;
     *(use->next_use ? &use->next_use->previous_use : &buffer->last_use) = use->previous_use;
+    buffer->edited_use = use->previous_use ? use->previous_use : use->next_use;
     count_use(use, -1);
 }
 

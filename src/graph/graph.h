@@ -18,6 +18,7 @@ typedef struct {
     bool is_planned;               /* layout planning chose its order, or an op demanded it */
     int reads, writes;
     nt_operand *first_use, *last_use; /* in the order of their steps */
+    nt_operand *edited_use;           /* near the last edit, where the next will likely be */
 } nt_buffer;
 
 /* A zeroed operand is absent. One with a layout but no buffer stays in registers. */

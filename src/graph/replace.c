@@ -26,7 +26,8 @@ static bool is_lost(const nt_operand *old, const nt_step *made) {
 }
 
 static bool is_stale(const nt_operand *input, const nt_step *origin, span old) {
-    if (input->is_output || !input->buffer || !origin || origin->is_replaced) return false;
+    if (input->is_output || !input->buffer || !input->buffer->writes) return false;
+    if (!origin || origin->is_replaced) return false;
     for (const nt_operand *use = input->buffer->first_use; use; use = use->next_use)
         if (use->is_output && use->step->position > origin->position &&
             use->step->position <= old.last->position)

@@ -17,7 +17,8 @@ static bool is_written_between(const nt_operand *use, const nt_step *step) {
 static bool find_planned(const nt_operand *input, nt_operand *planned) {
     *planned = *input;
     if (!input->buffer || input->buffer->is_planned) return input->buffer;
-    for (const nt_operand *use = input->previous_use; use; use = use->previous_use) {
+    const nt_operand *use = input->previous_use;
+    for (int seen = 0; use && seen < NT_REACH; use = use->previous_use, seen++) {
         const nt_operand *other = use->is_output ? use->step->in : use->step->out;
         if (nt_is_plain_copy(use->step) && other->buffer->is_planned && nt_covers_buffer(use) &&
             !is_written_between(other, input->step) &&
