@@ -334,3 +334,11 @@ before, x = peak(), novatorch.load(sys.argv[1])
 print((peak() - before) * 1024 / x.nbytes)
 """
     assert float(subprocess.check_output([sys.executable, "-c", program, tmp_path / "a.pt"])) < 1.3
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_long_list_of_numbers_keeps_its_values_and_identity(protocol):
+    numbers, file = [0.5, -(2**70), True, 3] * 600, io.BytesIO()
+    nt.save([numbers, "between", numbers], file, pickle_protocol=protocol)
+    first, _, second = nt.load(io.BytesIO(file.getvalue()))
+    assert first is second and repr(first) == repr(numbers)

@@ -1,5 +1,7 @@
 """Each layer has PyTorch's state, and from the same state its outputs and gradients."""
 
+import re
+import warnings
 from functools import partial
 
 import numpy as np
@@ -264,6 +266,18 @@ def test_layer(name, device, torch):
     # Older releases print fewer of a norm's arguments.
     if name in ONE_INPUT and torch.__version__ >= "2.13":
         assert repr(ours) == repr(theirs)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in LAYERS if not re.search("(weight|spectral)_norm|parametrized", name)]
+)
+def test_a_whole_layer_that_pytorch_saved_loads(name, torch, tmp_path):
+    build, run = LAYERS[name]
+    with warnings.catch_warnings(action="ignore"):
+        torch.save(theirs := build(torch.nn), tmp_path / "layer.pt")
+        ours = novatorch.load(tmp_path / "layer.pt", weights_only=False)
+        want = observe(torch, theirs, run, "cpu")
+        assert_same(observe(novatorch, ours, run, "cpu"), want, 2e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The classifiers and segmenters of novatorch.vision.models against torchvision's."""
 
+import io
 import pickle
 import re
 
@@ -132,6 +133,21 @@ def test_auxiliary_classifiers_answer_only_in_training():
         "aux_logits1": 4,
     }
     assert model.eval()(x).shape == (2, 3)
+
+
+@pytest.mark.parametrize("name", [*SMALL, "alexnet", "vgg11_bn"])
+def test_a_whole_model_that_pytorch_saved_works_or_is_refused(torch, theirs, name):
+    reference = SMALL[name](theirs) if name in SMALL else theirs.get_model(name)
+    if name not in SMALL:
+        reference.classifier = torch.nn.Identity()
+    torch.save(reference.eval(), file := io.BytesIO())
+    file.seek(0)
+    if re.match("alex|vgg|res|mobile|efficient|convnext", name):
+        got = novatorch.load(file, weights_only=False)(normal(novatorch, 1, 3, 76, 76))
+        assert_same(got, reference(normal(torch, 1, 3, 76, 76)), 1e-4)
+    else:
+        with pytest.raises(pickle.UnpicklingError, match="state_dict"):
+            novatorch.load(file, weights_only=False)
 
 
 def test_extracted_features_are_torchvisions(torch, theirs):

@@ -8,6 +8,7 @@ import enum
 import functools
 import importlib
 import pickle
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -133,6 +134,24 @@ _OTHER_NAMES = {
 }
 
 
+# What PyTorch pickles of these differs from what our classes of the same names hold.
+_FOREIGN_OBJECTS = re.compile(
+    r"torch\.optim\.|torch\.nn\.modules\.\w+\.(Lazy|Parameter)|torchvision\.models\."
+    r"(?!(alexnet|convnext|efficientnet|mobilenetv[23]|resnet|vgg)\.)"
+)
+
+
+def _our_name(module: str, name: str) -> tuple[str, str]:
+    """Where a layer, a model or an activation that PyTorch pickled is here."""
+    if module.startswith("torch.nn.modules."):
+        return "novatorch.nn", "Linear" if name == "NonDynamicallyQuantizableLinear" else name
+    if module in ("torch.nn.functional", "torch._C._nn"):
+        return "novatorch.nn.functional", name
+    if module.startswith(("torchvision.models.", "torchvision.ops.")):
+        return module.replace("torchvision", "novatorch.vision", 1), name
+    return module, name
+
+
 def _is_numpy_type(found: Any) -> bool:
     numpy = sys.modules.get("numpy") if isinstance(found, type) else None
     return bool(numpy and (found is numpy.ndarray or issubclass(found, numpy.generic)))
@@ -159,12 +178,12 @@ class Names:
         for table in _FUNCTIONS, _added:
             if path in table or written in table:
                 return self._to_call(table.get(path, table.get(written)))
-        if path.startswith(("torch.nn.modules.", "torch.optim.")):
+        if _FOREIGN_OBJECTS.match(path):
             raise pickle.UnpicklingError(
                 f"load: the file holds a whole PyTorch object ({path}); save its state_dict() "
                 "instead"
             )
-        found = self._beyond_weights(module, name)
+        found = self._beyond_weights(*_our_name(module, name))
         if found is not None and not self._weights_only:
             return found
         cure = "" if found is None else "pass weights_only=False, or "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import io
 import mmap as memory_maps
 import os
 import pickle
@@ -166,7 +167,9 @@ def _load_zip(
             return _placed(make, location, map_location)
 
     with archive.open(entries["data.pkl"]) as pickled:
-        return unpickler(pickled, read).load()
+        # Small reads are much faster from memory. A deflated pickle may be a thousand files' worth.
+        is_stored = entries["data.pkl"].compress_type == _STORED
+        return unpickler(io.BytesIO(pickled.read()) if is_stored else pickled, read).load()
 
 
 def _load_legacy(

@@ -50,6 +50,10 @@ class _Storage(NamedTuple):
     values: Tensor
 
 
+def _is_many_numbers(obj: Any) -> bool:
+    return type(obj) is list and len(obj) > 100 and set(map(type, obj)) <= {int, float, bool}
+
+
 class _Pickler(pickle._Pickler):
     """The pickler that is written in Python, since the other imports each name that it writes."""
 
@@ -69,6 +73,14 @@ class _Pickler(pickle._Pickler):
             obj = _Global(repr(obj))
         if isinstance(obj, _Global):
             self.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())
+        elif _is_many_numbers(obj) and id(obj) not in self.memo and self.proto >= 2:
+            # Such a list names nothing, so the fast pickler can write it.
+            file = BytesIO()
+            plain = pickle.Pickler(file, 2)
+            plain.fast = True  # it leaves the memo to us
+            plain.dump(obj)
+            self.write(file.getvalue()[len(pickle.PROTO) + 1 : -len(pickle.STOP)])
+            self.memoize(obj)
         else:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
 

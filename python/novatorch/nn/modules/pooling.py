@@ -85,6 +85,7 @@ class MaxPool3d(_MaxPoolNd):
 
 
 class _AvgPoolNd(Module):
+    divisor_override: int | None = None
     _pool: ClassVar[Callable[..., Tensor]]
 
     def __init__(

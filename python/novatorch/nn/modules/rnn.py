@@ -40,7 +40,19 @@ class _Recurrent(Module):
             raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
         self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
         self.bias, self.proj_size = bias, proj_size
-        self._state_widths = [proj_size or hidden_size] + [hidden_size] * (mode == "LSTM")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A cell that PyTorch pickled has no mode, and a layer has a second list of its weights."""
+        state = {name: value for name, value in state.items() if name != "_flat_weights"}
+        if "mode" not in state:
+            gates = len(state["_parameters"]["weight_hh"]) // state["hidden_size"]
+            plain = _plain_mode(state.get("nonlinearity", "tanh"))
+            state["mode"] = {3: "GRU", 4: "LSTM"}.get(gates, plain)
+        super().__setstate__({"proj_size": 0} | state)
+
+    @property
+    def _state_widths(self) -> list[int]:
+        return [self.proj_size or self.hidden_size] + [self.hidden_size] * (self.mode == "LSTM")
 
     def _add_weights(self, suffix: str, input_size: int, device: Any, dtype: Any) -> None:
         gates = _GATES[self.mode] * self.hidden_size

@@ -29,6 +29,7 @@ class _Block(nn.Module):
     """Convolutions, each with a norm, beside a shortcut. It has planes * expansion outputs."""
 
     expansion: ClassVar[int]
+    _stages: ClassVar[Sequence[tuple[str, str]]] = ("conv1", "bn1"), ("conv2", "bn2")
 
     def __init__(
         self,
@@ -43,7 +44,6 @@ class _Block(nn.Module):
     ) -> None:
         super().__init__()
         convolutions = self._convolutions(inplanes, planes, stride, groups, base_width, dilation)
-        self._stages = [(f"conv{n}", f"bn{n}") for n in range(1, len(convolutions) + 1)]
         for (conv_name, norm_name), conv in zip(self._stages, convolutions, strict=True):
             self.add_module(conv_name, conv)
             self.add_module(norm_name, (norm_layer or nn.BatchNorm2d)(conv.out_channels))
@@ -78,7 +78,7 @@ class BasicBlock(_Block):
 class Bottleneck(_Block):
     """A narrow 3 x 3 convolution, which has the stride, between two of 1 x 1."""
 
-    expansion = 4
+    expansion, _stages = 4, (*_Block._stages, ("conv3", "bn3"))
 
     def _convolutions(
         self, inputs: int, planes: int, stride: int, groups: int, base_width: int, dilation: int
