@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlparse
 
+from tqdm import tqdm  # noqa: F401 (programs take it from here)
+
 from novatorch.data._download import download
 from novatorch.serialization import load as _load
 

@@ -8,6 +8,7 @@ import types
 import pytest
 
 import novatorch
+from novatorch._compat.missing import answer_for_missing_names
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.table import TABLE
 from twins import assert_same, normal
@@ -15,9 +16,10 @@ from twins import assert_same, normal
 
 @pytest.mark.parametrize("path", TABLE)
 def test_each_name_is_pytorchs_and_comes_from_the_table(path, torch):
-    ours, theirs = (
-        importlib.import_module(f"{root}.{path}".rstrip(".")) for root in ("novatorch", "torch")
-    )
+    ours = importlib.import_module(f"novatorch.{path}".rstrip("."))
+    answer_for_missing_names()  # as each import through the alias does
+    their_path = f"torch.{path}".rstrip(".").replace("torch.vision", "torchvision")
+    theirs = importlib.import_module(their_path)
     for name, entry in TABLE[path].items():
         assert hasattr(theirs, name), name
         value = getattr(ours, name)
@@ -135,3 +137,43 @@ def test_libraries_can_tell_that_they_are_inside_a_transform():
     novatorch.func.jvp(probe, (x,), (x,))
     assert seen == [("Vmap", True, 1), ("Jvp", False, 1)]
     assert not novatorch._C._are_functorch_transforms_active()
+
+
+def test_helpers_that_libraries_reuse(torch):
+    def results(fw):
+        def load(path):
+            return importlib.import_module(f"{fw.__name__}.{path}")
+
+        x = normal(fw, 3, 3)
+        tensors = [x, x.double(), x, x[0], x, fw.ones(99)]
+        groups = load("_utils")._take_tensors(tensors, 80)
+        return (
+            sorted([t.nbytes for t in group] for group in groups),
+            load("distributions.transforms")._clipped_sigmoid(x * 200).log(),
+            load("distributions.multivariate_normal")._precision_to_scale_tril(x @ x.T + fw.eye(3)),
+        )
+
+    assert_same(results(novatorch), results(torch), 1e-5)
+
+
+class ReadyBatches:
+    _dataset_kind, _auto_collation = 1, False
+    pin_memory, timeout, generator, worker_init_fn, collate_fn = False, 0, None, None, tuple
+    dataset, num_workers = [[1, 2], [3]], 0
+
+
+def test_an_iterator_over_a_stand_in_for_a_loader():
+    from novatorch.utils.data.dataloader import _SingleProcessDataLoaderIter
+
+    assert list(_SingleProcessDataLoaderIter(ReadyBatches())) == [(1, 2), (3,)]
+
+
+def test_a_distribution_can_also_be_a_module():
+    class Prior(novatorch.distributions.LogNormal, novatorch.nn.Module):
+        def __init__(self):
+            novatorch.nn.Module.__init__(self)
+            super().__init__(0.0, 1.0)
+
+    prior = Prior()
+    prior.base_dist.loc = novatorch.tensor(2.0)
+    assert prior.mean.log().item() == pytest.approx(2.5)

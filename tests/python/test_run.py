@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -270,3 +271,14 @@ def test_tensorboard(run, tmp_path):
     run(source)
     (events,) = (tmp_path / "logs").iterdir()
     assert all(name in events.read_bytes() for name in (b"my_loss", b"my_weights", b"my_rate"))
+
+
+def test_tensors_name_torch_as_their_module_but_not_in_pickles(run):
+    source = """
+        import pickle, torch
+        values = torch.ones(1), torch.nn.Parameter(torch.ones(1))
+        assert [type(x).__module__.split(".")[0] for x in values] == ["torch", "torch"]
+        print(pickle.dumps(values).hex())
+    """
+    values = pickle.loads(bytes.fromhex(run(source).stdout))
+    assert [type(x) for x in values] == [novatorch.Tensor, novatorch.nn.Parameter]

@@ -123,7 +123,7 @@ def _twin_of(ours: ModuleType, package: str) -> ModuleType:
 def _what_we_lack(error: BaseException) -> str | None:
     """The message of an error that is about a name of ours."""
     if isinstance(error, AttributeError) and not isinstance(error.obj, ModuleType):
-        is_ours = type(error.obj).__module__.startswith("novatorch")
+        is_ours = type(error.obj).__module__.startswith(("novatorch", "torch"))
     else:
         is_ours = isinstance(error, ImportError) and str(error.name).startswith("novatorch")
     return str(error) if is_ours or "novatorch does not have" in str(error) else None
@@ -157,4 +157,6 @@ def install(package: str) -> None:
     module = _stand_in(package)
     if "__version__" in vars(module):
         module = sys.modules[package] = _twin_of(module, package)
+    if package == "torch":  # opt_einsum and its kind find an array's library by its class's module
+        module.Tensor.__module__, module.nn.Parameter.__module__ = "torch", "torch.nn.parameter"
     vars(module)["__version__"] = Version(f"{PACKAGES[package][1]}+novatorch")

@@ -6,7 +6,9 @@ is not found. Add a placeholder only for a name that a library needs in order to
 call `isinstance`: where a library tests for a name, a placeholder would mislead it.
 """
 
+import os
 import re
+from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
@@ -15,7 +17,7 @@ from typing import Any
 
 import novatorch
 from novatorch import compiler, distributed, jit
-from novatorch._compat import functorch, graph_names, scan
+from novatorch._compat import alias, functorch, graph_names, helper_names, loaders, scan
 from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
@@ -23,8 +25,10 @@ from novatorch._core import _printing
 from novatorch.distributed import _group, fsdp, tensor
 from novatorch.distributed.fsdp import api as fsdp_api
 from novatorch.distributed.tensor.experimental import implicit_replication
+from novatorch.nn import grad
+from novatorch.nn.modules import conv, fold
 from novatorch.nn.parallel.distributed import Reducer, sync_module_states
-from novatorch.utils.data import _collate
+from novatorch.utils.data import _collate, _upload
 
 Row = dict[str, Any]
 
@@ -42,6 +46,10 @@ def _absent_accelerator(functions: str) -> Row:
 
 
 # The first FSDP. Libraries keep their settings for `fully_shard` in its classes.
+_FSDP1_CONFIGS = placeholders(
+    "LocalOptimStateDictConfig LocalStateDictConfig OptimStateDictConfig StateDictConfig "
+    "StateDictSettings"
+)
 _FSDP1 = placeholders("FullyShardedDataParallel CPUOffload MixedPrecision") | borrowed(
     fsdp_api,
     "BackwardPrefetch FullOptimStateDictConfig FullStateDictConfig ShardedOptimStateDictConfig "
@@ -73,7 +81,8 @@ TABLE: dict[str, Row] = {
         "sym_int": int,
         "sym_max": max,
         "sym_min": min,
-        **placeholders("PyTorchFileReader SymBool SymFloat SymInt"),
+        "_shape_as_tensor": lambda x: novatorch.tensor(x.shape),
+        **placeholders("DeviceObjType PyTorchFileReader TensorType SymBool SymFloat SymInt"),
         # Libraries list these dtypes in their tables.
         **placeholders("chalf complex32 uint1 uint2 uint3 uint4 uint5 uint6 uint7"),
     },
@@ -89,11 +98,32 @@ TABLE: dict[str, Row] = {
         "_log_api_usage_once": hint,  # PyTorch also logs nothing, unless its build has a logger
         "_nn": SimpleNamespace(_parse_to=private.parse_to),
         "_TensorMeta": type(novatorch.Tensor),
-        **placeholders("Graph Value"),
+        **dict.fromkeys(["_jit_set_profiling_executor", "_jit_set_profiling_mode"], hint),
+        "_jit_set_texpr_fuser_enabled": hint,
+        **placeholders("Graph ScriptMethod Value"),
     },
+    "amp.grad_scaler": placeholders("OptState"),
+    "classes": {},
+    "distributions.multivariate_normal": {
+        "_precision_to_scale_tril": helper_names.precision_to_scale_tril
+    },
+    "distributions.transforms": {"_clipped_sigmoid": helper_names.clipped_sigmoid},
+    "functional": borrowed(
+        novatorch,
+        "atleast_1d atleast_2d atleast_3d block_diag broadcast_shapes broadcast_tensors cdist "
+        "cartesian_prod einsum istft meshgrid norm split stft tensordot unique unique_consecutive",
+    ),
+    "hub": {"_get_torch_home": lambda: os.path.dirname(novatorch.hub.get_dir())},
+    "masked": placeholders("MaskedTensor"),
+    "nn.functional": {"grad": grad},
+    "nn.modules.conv": {"_ConvTransposeMixin": conv._ConvTransposeNd},
+    "nn.modules.pooling": borrowed(fold, "_MaxUnpoolNd"),
+    "optim.lr_scheduler": {"_enable_get_lr_call": helper_names.enable_get_lr_call},
+    "utils.deterministic": {"fill_uninitialized_memory": False},
+    "torch_version": {"TorchVersion": alias.Version},
     "backends.cpu": borrowed(private, "get_cpu_capability"),
     "_tensor": borrowed(novatorch, "Tensor"),
-    "serialization": {"DEFAULT_PROTOCOL": 2},
+    "serialization": {"DEFAULT_PROTOCOL": 2, "MAP_LOCATION": Any},
     "_tensor_str": {
         "printoptions": private.printoptions,
         "PRINT_OPTS": _printing.CurrentOptions(),
@@ -103,6 +133,7 @@ TABLE: dict[str, Row] = {
         "_element_size": lambda dtype: dtype.itemsize,
         "_flatten_dense_tensors": novatorch.nn.utils.parameters_to_vector,
         "_get_device_index": private.get_device_index,
+        "_take_tensors": helper_names.take_tensors,
         "_unflatten_dense_tensors": private.unflatten_dense_tensors,
     },
     # PyTorch's compiler. Its settings are hints about speed: any may be assigned, and none is read.
@@ -135,9 +166,14 @@ TABLE: dict[str, Row] = {
     "jit": {
         **dict.fromkeys(["_overload", "_overload_method"], jit.script),
         "script_if_tracing": jit.script,
-        **placeholders("ScriptFunction"),
+        "TracerWarning": helper_names.TracerWarning,
+        **placeholders("ScriptFunction _get_trace_graph"),
     },
-    "utils.cpp_extension": placeholders("load load_inline"),
+    "ao.quantization": placeholders("FakeQuantizeBase ObserverBase"),
+    "utils.cpp_extension": {
+        **dict.fromkeys(["CUDA_HOME", "ROCM_HOME"]),
+        **placeholders("BuildExtension CUDAExtension CppExtension load load_inline"),
+    },
     "utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
     # Other makers' accelerators.
     "mps": _absent_accelerator("empty_cache manual_seed synchronize"),
@@ -155,6 +191,7 @@ TABLE: dict[str, Row] = {
         **borrowed(distributed, "get_rank get_world_size is_initialized"),
     },
     "distributed.elastic.multiprocessing.api": borrowed(private, "SignalException"),
+    "distributed.optim": placeholders("ZeroRedundancyOptimizer"),
     "distributed.rpc": {"is_available": never},
     "distributed.utils": {"_sync_module_states": sync_module_states},
     # Older names for sharding, tensor parallelism, and compressed gradients.
@@ -174,8 +211,9 @@ TABLE: dict[str, Row] = {
     ),
     "distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": placeholders("PostLocalSGDState"),
     "distributed.algorithms.join": placeholders("Join Joinable"),
-    "distributed.fsdp": _FSDP1,
-    "distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
+    "distributed.fsdp": _FSDP1 | _FSDP1_CONFIGS,
+    "distributed.fsdp.api": _FSDP1_CONFIGS,
+    "distributed.fsdp.fully_sharded_data_parallel": _FSDP1 | _FSDP1_CONFIGS,
     "distributed.fsdp.sharded_grad_scaler": placeholders("ShardedGradScaler"),
     "distributed.tensor.placement_types": placeholders("_StridedShard"),
     "distributed._tensor": borrowed(tensor, " ".join(tensor.__all__)),
@@ -188,7 +226,16 @@ TABLE: dict[str, Row] = {
         "collate_tensor_fn": _collate.default_collate_fn_map[novatorch.Tensor],
         "np_str_obj_array_pattern": re.compile("[SaUO]"),
     },
-    # Our loader has one kind of iterator, and no data pipes.
-    "utils.data.dataloader": placeholders("_BaseDataLoaderIter _MultiProcessingDataLoaderIter"),
+    "utils.data._utils.pin_memory": {"pin_memory": lambda data, device=None: _upload.pin(data)},
+    "utils.data.dataloader": {
+        "_collate_fn_t": Callable[[list[Any]], Any],
+        "_worker_init_fn_t": Callable[[int], None],
+        **borrowed(loaders, "_BaseDataLoaderIter _DatasetKind"),
+        **borrowed(loaders, "_MultiProcessingDataLoaderIter _SingleProcessDataLoaderIter"),
+    },
+    "vision": {"get_image_backend": lambda: "PIL", **placeholders("set_video_backend")},
+    "vision.datasets.vision": placeholders("StandardTransform"),
+    "vision.models.vision_transformer": placeholders("ConvStemConfig"),
+    # There are no data pipes.
     "utils.data.datapipes.iter.combinatorics": placeholders("ShufflerIterDataPipe"),
 }

@@ -92,8 +92,15 @@ def deep_copy(x: Tensor, memo: dict[Any, Any]) -> Any:
     return twin
 
 
+def _own_classes() -> dict[str, type]:
+    """A pickle names these by a word, since under the alias their module is `torch`."""
+    from novatorch.nn import Parameter
+
+    return {"Tensor": Tensor, "Parameter": Parameter}
+
+
 def _rebuild(
-    cls: type,
+    cls: type | str,
     data: bytearray,
     description: tuple[Any, ...],
     family: _Family,
@@ -105,6 +112,7 @@ def _rebuild(
     values = _C.empty_like(like, device=device)
     if data:
         values.copy_(_C.frombuffer(data, dtype=dtype).view(values.shape))
+    cls = _own_classes()[cls] if isinstance(cls, str) else cls
     twin = _C._make_subclass(cls, values, requires_grad)
     with DisableTorchFunctionSubclass():
         family.add(twin, place)
@@ -117,7 +125,8 @@ def reduce(x: Tensor) -> tuple[Any, ...]:
         data = bytearray() if x.is_meta else _C._to_bytes(x)
         family = _family_of(x, _pickled_families, _C._storage_id(x))
         description = x.dtype, x.device, x.requires_grad
-        arguments = type(x), data, description, family, placement_of(x)
+        cls = type(x).__name__ if type(x) in _own_classes().values() else type(x)
+        arguments = cls, data, description, family, placement_of(x)
     # A subclass that builds on this expects a pair, as in PyTorch. Only a third item allows cycles.
     if type(x).__reduce_ex__ is not Tensor.__reduce_ex__:
         return _rebuild, (*arguments, vars(x))

@@ -20,6 +20,7 @@ class ReduceOp(Enum):
     """How a collective combines the ranks' values."""
 
     SUM, AVG, PRODUCT, MIN, MAX = range(5)
+    BAND, BOR, BXOR = range(5, 8)  # as with NCCL, a collective refuses these
 
 
 ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # in PyTorch, the members' own type

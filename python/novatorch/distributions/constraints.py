@@ -274,3 +274,9 @@ lower_cholesky = _Named("lower triangular, with a positive diagonal", 2, _is_roo
 corr_cholesky = _Named(
     "the lower root of correlations", 2, lambda x: _is_root(x) & _has_unit_rows(x)
 )
+
+__all__ = [
+    name
+    for name, value in list(vars().items())
+    if name[0] != "_" and getattr(value, "__module__", None) == __name__
+]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import novatorch
 from novatorch import Tensor
@@ -29,14 +30,18 @@ def _all_positive(names: str) -> dict[str, constraints.Constraint]:
     return dict.fromkeys(names.split(), constraints.positive)
 
 
+def _of_base(name: str) -> Any:
+    return property(lambda self: getattr(self.base_dist, name))
+
+
 class LogNormal(TransformedDistribution):
     """A value whose logarithm is normal."""
 
     arg_constraints = Normal.arg_constraints
+    loc, scale = _of_base("loc"), _of_base("scale")
 
     def __init__(self, loc: Value, scale: Value, validate_args: bool | None = None) -> None:
-        self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(Normal(self.loc, self.scale, False), ExpTransform(), validate_args)
+        super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
 
     @property
     def mean(self) -> Tensor:
@@ -199,10 +204,10 @@ class _Folded(TransformedDistribution):
     _whole: type[Normal | Cauchy]
     _mean: float
     _variance: float
+    scale = _of_base("scale")
 
     def __init__(self, scale: Value, validate_args: bool | None = None) -> None:
-        (self.scale,) = broadcast_all(scale)
-        super().__init__(self._whole(0.0, self.scale, False), AbsTransform(), validate_args)
+        super().__init__(self._whole(0.0, scale, validate_args), AbsTransform(), validate_args)
 
     @property
     def mean(self) -> Tensor:

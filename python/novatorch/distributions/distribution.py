@@ -32,7 +32,7 @@ class Distribution:
         self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
-        for name, value in self._parameters().items():
+        for name, value in self._given_parameters().items():
             if not is_dependent(constraint := self.arg_constraints[name]):
                 self._check(name, value, constraint)
 
@@ -82,9 +82,10 @@ class Distribution:
             raise ValueError(f"set_default_validate_args: got {value!r}; pass True or False")
         Distribution._validate_args = value
 
-    def _parameters(self) -> dict[str, Tensor]:
+    def _given_parameters(self) -> dict[str, Tensor]:
         """Those that were given, and none that is derived on demand."""
-        return {name: self.__dict__[name] for name in self.arg_constraints if name in self.__dict__}
+        given = vars(vars(self).get("base_dist", self)) | vars(self)
+        return {name: given[name] for name in self.arg_constraints if name in given}
 
     def _check(self, name: str, value: Tensor, constraint: Constraint) -> None:
         if self._validate_args and any_of(~constraint.check(novatorch.as_tensor(value).detach())):
@@ -174,7 +175,8 @@ class Distribution:
 
     def __repr__(self) -> str:
         shown = (
-            f"{name}: {x if x.numel() == 1 else x.shape}" for name, x in self._parameters().items()
+            f"{name}: {x if x.numel() == 1 else x.shape}"
+            for name, x in self._given_parameters().items()
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 

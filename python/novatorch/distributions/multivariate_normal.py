@@ -8,6 +8,7 @@ from novatorch._core._precision import in_float32
 from novatorch.distributions import constraints
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.normal import LOG_SQRT_2PI
+from novatorch.distributions.utils import lazy_property
 
 # A covariance that autocast had rounded might no longer be positive-definite.
 matmul = in_float32(novatorch.matmul)
@@ -49,8 +50,13 @@ class MultivariateNormal(Distribution):
             scale_tril = novatorch.linalg.solve_triangular(inverse, identity, upper=False)
         root = novatorch.linalg.cholesky(given[0]) if scale_tril is None else scale_tril
         batch_shape = novatorch.broadcast_shapes(loc.shape[:-1], root.shape[:-2])
-        self.loc, self.scale_tril = loc.expand(*batch_shape, -1), root.expand(*batch_shape, -1, -1)
+        self.loc = loc.expand(*batch_shape, -1)
+        self._unbroadcasted_scale_tril = root.expand(*batch_shape, -1, -1)  # subclasses supply it
         super().__init__(batch_shape, loc.shape[-1:], validate_args)
+
+    @lazy_property
+    def scale_tril(self) -> Tensor:
+        return self._unbroadcasted_scale_tril.expand(*self.batch_shape, -1, -1)
 
     @property
     def mean(self) -> Tensor:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from novatorch import Tensor
+from novatorch import Tensor, einsum
 from novatorch._core import _overrides
 from novatorch.fx._codegen import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from novatorch.fx.graph import Graph
@@ -138,6 +138,8 @@ class Proxy:
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer = next(x.tracer for x in leaves_of((args, kwargs)) if isinstance(x, Proxy))
+        if func is einsum and isinstance(args[-1], tuple | list):  # passes expect one form
+            args = (*args[:-1], *args[-1]) if isinstance(args[0], str) else args
         if args and isinstance(args[0], Tensor) and is_tensor_method_or_property(func):
             return tracer.create_proxy("call_method", func.__name__, args, kwargs or {})
         return tracer.create_proxy("call_function", func, args, kwargs or {})

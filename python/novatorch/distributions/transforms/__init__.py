@@ -29,3 +29,5 @@ from novatorch.distributions.transforms._joint import (
     StackTransform,
     StickBreakingTransform,
 )
+
+__all__ = [name for name in dir() if name.endswith("ransform") and name[0] != "_"]

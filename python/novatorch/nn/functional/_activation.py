@@ -6,7 +6,7 @@ from typing import Any
 
 import novatorch
 from novatorch import _C, Tensor
-from novatorch._C import gelu, logsigmoid, relu_, sigmoid, tanh
+from novatorch._C import gelu, logsigmoid, relu_
 from novatorch._core._precision import in_float32
 
 __all__ = [
@@ -99,6 +99,16 @@ def hardtanh(
 def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`hardtanh` in place."""
     return hardtanh(input, min_val, max_val, True)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return _C.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return _C.tanh(input)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from novatorch import Tensor
+from novatorch import _C, Tensor
 from novatorch.nn import functional as F
 from novatorch.nn import init
 from novatorch.nn.modules.attention import MultiheadAttention  # noqa: F401 (PyTorch has it here)
@@ -72,13 +72,13 @@ class _InPlace(_Plain):
 class Sigmoid(_Plain):
     """1 / (1 + exp(-x))."""
 
-    _function = F.sigmoid
+    _function = _C.sigmoid
 
 
 class Tanh(_Plain):
     """The hyperbolic tangent."""
 
-    _function = F.tanh
+    _function = _C.tanh
 
 
 class LogSigmoid(_Plain):

@@ -1,7 +1,5 @@
 """Losses as modules. novatorch.nn.functional explains their arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import novatorch
@@ -37,6 +35,8 @@ Flag = bool | None
 
 
 class _Loss(Module):
+    reduction: str  # not a string: fastai resolves these annotations among its own globals
+
     def __init__(
         self, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
     ) -> None:

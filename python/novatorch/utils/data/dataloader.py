@@ -148,6 +148,10 @@ class DataLoader(Generic[Item_co]):
         return vars(self) | {"_idle_pools": [], "_uploader": None}
 
     def __iter__(self) -> Iterator[Any]:
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Iterator[Any]:
+        """Subclasses that override `__iter__` call it, by PyTorch's name."""
         from ._epoch import Epoch  # kept out of `import novatorch`
 
         return Epoch(self)
