@@ -145,6 +145,7 @@ nt_tensor *nt_bincount(nt_tensor *x, nt_tensor *weights, int64_t min_length) {
             NT_ERROR_SHAPE,
             "bincount: got %s %s; pass a vector of integers, and as many weights or none",
             nt_dtype_name(nt_dtype_of(x)), nt_shape_text(x).str);
+    if (min_length < 0) return nt_fail(NT_ERROR_RUNTIME, "bincount: minlength should be >= 0");
     const nt_scope scope = nt_scope_begin();
     int64_t range[2] = {0, -1};
     if (nt_numel(x) > 0) read_range(x, NT_INT64, range);

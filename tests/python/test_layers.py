@@ -536,3 +536,17 @@ def test_sparse_initialisation():
     weight = nn.init.sparse_(nn.Parameter(novatorch.empty(50, 40)), 0.25, std=2)
     assert (weight == 0).sum(0).tolist() == [13] * 40 and (weight == 0).sum(1).max() < 30
     assert weight[weight != 0].std().item() == pytest.approx(2, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("error", "mistake"),
+    [
+        (TypeError, lambda fw, x: fw.nn.ParameterList().extend(fw.nn.Parameter(x))),
+        (ValueError, lambda fw, x: fw.nn.MaxUnpool1d(2)(x, x.long(), output_size=[9])),
+        (AssertionError, lambda fw, x: list(fw.utils.data.ChainDataset([[x]]))),
+    ],
+)
+def test_a_mistake_raises_pytorchs_error(error, mistake, torch):
+    for fw in novatorch, torch:
+        with pytest.raises(error):
+            mistake(fw, fw.zeros(1, 1, 2))

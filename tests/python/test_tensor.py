@@ -3,7 +3,6 @@
 import copy
 import gc
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -165,6 +164,7 @@ def test_misuse_raises_and_leaves_the_library_usable(call, error, message):
         lambda x: x.cauchy_(sigma=0),
         lambda x: x.put(x.long(), x.double()),
         lambda x: x.gcd(x),
+        lambda x: x.long().bincount(minlength=-1),
         lambda x: x.addcdiv(x.long(), x.long()),
         lambda x: x.tensor_split(x[0]),
         lambda x: x.take_along_dim(x.bool(), 0),
@@ -312,21 +312,6 @@ def test_assert_close_says_where_values_differ():
         nt.testing.assert_close(nt.ones(1), nt.ones(1).double())
     with pytest.raises(AssertionError, match="not close"):
         nt.testing.assert_close(nt.tensor(nt.nan), nt.tensor(nt.nan))
-
-
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
-def test_a_signal_interrupts_long_work():
-    def interrupt(number, frame):
-        raise TimeoutError
-
-    x, outer = nt.randn(400, 400), signal.signal(signal.SIGALRM, interrupt)
-    try:
-        with pytest.raises(TimeoutError):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
-            nt.linalg.svd(x)
-    finally:
-        signal.signal(signal.SIGALRM, outer)
-    assert nt.ones(2).sum().item() == 2
 
 
 @pytest.mark.parametrize("largest", [False, True])

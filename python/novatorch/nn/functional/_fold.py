@@ -100,10 +100,17 @@ def max_unpool(
         [*value] * (rank // len(value)) if isinstance(value, Sequence) else [value] * rank
         for value in (kernel_size, stride or kernel_size, padding)
     )
+    if any(len(setting) != rank for setting in (kernels, steps, pads)):
+        raise RuntimeError(f"max_unpool{rank}d: pass 1 or {rank} values for each setting")
     settings = zip(input.shape[-rank:], kernels, steps, pads, strict=True)
-    sides = (
-        output_size[-rank:] if output_size else [(n - 1) * s + k - 2 * p for n, k, s, p in settings]
-    )
+    usual = [(n - 1) * s + k - 2 * p for n, k, s, p in settings]
+    sides = list(output_size[-rank:]) if output_size else usual
+    if len(sides) != rank or any(
+        abs(side - near) >= step for side, near, step in zip(sides, usual, steps, strict=True)
+    ):
+        raise ValueError(
+            f"max_unpool{rank}d: got output_size {sides}; pass one within a stride of {usual}"
+        )
     planes = input.new_zeros(*input.shape[:-rank], math.prod(sides))
     return planes.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, sides)
 

@@ -129,6 +129,8 @@ class _List(_Container):
 
     def extend(self, items: Iterable[Any]) -> Self:
         """Add items at the end."""
+        if isinstance(items, Tensor):
+            raise TypeError("extend: got a tensor; pass a list of items, or use append")
         for item in list(items):
             self.append(item)
         return self

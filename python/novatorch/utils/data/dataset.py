@@ -120,7 +120,12 @@ class ChainDataset(IterableDataset[Any]):
         self.datasets = datasets
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain.from_iterable(self.datasets)
+        for dataset in self.datasets:
+            if not isinstance(dataset, IterableDataset):
+                raise AssertionError(
+                    "ChainDataset only supports IterableDataset; use ConcatDataset"
+                )
+            yield from dataset
 
     def __len__(self) -> int:
         return sum(map(len, self.datasets))
