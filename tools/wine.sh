@@ -6,6 +6,6 @@ export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;wined
 # Wine's services keep the output of the program that starts them open, and would hang its reader.
 mkdir -p "$WINEPREFIX"
 wineserver --kill --wait || true
-wineserver --persistent
+wineserver --persistent 2>/dev/null
 trap 'wineserver --kill' EXIT
 { wine wineboot && wine winecfg -v win10; } </dev/null >/dev/null 2>&1

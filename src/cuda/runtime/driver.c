@@ -106,8 +106,8 @@ const char *nt_driver_problem(void) {
 
 /* The usual ways to ask for no GPU. A number that names none is more likely a mistake. */
 static bool cards_are_hidden(void) {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    return visible && (visible[0] == '\0' || visible[0] == '-');
+    const char *visible = nt_env("CUDA_VISIBLE_DEVICES");
+    return visible ? visible[0] == '-' : getenv("CUDA_VISIBLE_DEVICES") != NULL; /* or empty */
 }
 
 bool nt_driver_lacks_card(void) {
