@@ -63,7 +63,7 @@ static nt_tensor *new_hollow(const nt_layout *layout, nt_device device) {
 
 void nt_storage_attach(nt_storage *storage, nt_block *block) {
     if (!block) return;
-    storage->block = block;
+    atomic_store_explicit(&storage->block, block, memory_order_release);
     storage->data = nt_block_data(block);
     storage->deferred = false;
 }

@@ -36,10 +36,10 @@ typedef struct nt_storage {
     size_t bytes;
     nt_device device;
     bool pinned;
-    bool exposed;            /* its address is known outside, so it can change unseen */
-    bool copy_is_unawaited;  /* see nt_finish_blocking_copy */
-    _Atomic uint64_t writes; /* every write by an op, whichever tensor it went through */
-    nt_block *block;
+    bool exposed;                 /* its address is known outside, so it can change unseen */
+    bool copy_is_unawaited;       /* see nt_finish_blocking_copy */
+    _Atomic uint64_t writes;      /* every write by an op, whichever tensor it went through */
+    _Atomic(nt_block *) block;    /* another thread may attach it, by running this one's graph */
     void (*release)(void *owner); /* for memory that is not ours */
     void *owner;
     struct nt_storage *former; /* its memory before a move, which someone outside may still use */
