@@ -181,6 +181,8 @@ class OpOverloadPacket:
                 mismatches.append(str(error))
             else:
                 return overload(*args, **kwargs)
+        if has_torch_function(values := (*args, *kwargs.values())):  # a proxy fits no schema
+            return handle_torch_function(self, values, *args, **kwargs)
         raise TypeError("\n".join(mismatches))
 
     def __str__(self) -> str:

@@ -169,3 +169,12 @@ def test_interpreters():
     assert ShapeProp(swapped).propagate(x).equal(model[0](x).tanh())
     assert [node.meta["tensor_meta"].shape[1] for node in swapped.graph.nodes] == [3, 5, 5, 5]
     assert [name for name, _ in swapped.named_children()] == ["0"]
+
+
+def test_a_graph_can_hold_a_profiler_range():
+    graph = fx.Graph()
+    handle = graph.call_function(nt.ops.profiler._record_function_enter, ("part",))
+    nt.ops.profiler._record_function_exit(fx.Proxy(handle))
+    with nt.profiler.profile() as profile:
+        fx.GraphModule(nn.Module(), graph)()
+    assert [row.count for row in profile.key_averages() if row.key == "part"] == [1]
