@@ -27,11 +27,14 @@ def nvrtc_library(oldest):
     return str(found[0]) if found else pytest.skip("run `make build/oldest-nvrtc` first")
 
 
+# These take every branch of the kernels' source. Each costs a minute, so the rest are on request.
+TARGETS = [(75, None), (86, 11), (90, None), (90, 12), (120, None)]
+if os.environ.get("NOVATORCH_TEST_ARCHITECTURES") == "all":
+    TARGETS += [(80, None), (89, None), (100, None)]
+
+
 @needs_nvrtc
-@pytest.mark.parametrize(
-    ("capability", "oldest"),
-    [(75, None), (80, None), (86, 11), (89, None), (90, None), (90, 12), (100, None), (120, None)],
-)
+@pytest.mark.parametrize(("capability", "oldest"), TARGETS)
 def test_every_kernel_compiles(capability, oldest, tmp_path):
     library = nvrtc_library(oldest)
     result = run_python(
