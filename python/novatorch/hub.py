@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import runpy
+import sys
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlparse
@@ -13,7 +15,7 @@ from tqdm import tqdm  # noqa: F401 (programs take it from here)
 from novatorch.data._download import download
 from novatorch.serialization import load as _load
 
-__all__ = ["download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
+__all__ = ["download_url_to_file", "get_dir", "load", "load_state_dict_from_url", "set_dir"]
 
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")  # as in resnet18-f37072fd.pth
 _chosen_folder: str | None = None
@@ -37,6 +39,41 @@ def download_url_to_file(
 ) -> None:
     """The file appears only when it is whole, and its SHA-256 starts with `hash_prefix`."""
     download([url], Path(dst).expanduser(), hash_prefix or "", "sha256", progress)
+
+
+def load(
+    repo_or_dir: str | os.PathLike[str],
+    model: str,
+    *args: Any,
+    source: str = "github",
+    trust_repo: Any = None,
+    force_reload: bool = False,
+    verbose: bool = True,
+    skip_validation: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """A model of "pytorch/vision", which is built in, or of the `hubconf.py` in a local folder.
+
+    Nothing is fetched, so the arguments about fetching have nothing to act on.
+    """
+    if source == "github" and str(repo_or_dir).partition(":")[0] == "pytorch/vision":
+        from novatorch.vision import models
+
+        return models.get_model(model, *args, **kwargs)
+    if source != "local":
+        raise NotImplementedError(
+            f"hub.load runs no fetched code. Clone {repo_or_dir}, and pass its folder with "
+            "source='local'"
+        )
+    folder = os.path.abspath(os.path.expanduser(repo_or_dir))
+    sys.path.insert(0, folder)
+    try:
+        build = runpy.run_path(os.path.join(folder, "hubconf.py")).get(model)
+        if not callable(build):
+            raise RuntimeError(f"hub.load: the hubconf.py of {folder} has no function {model!r}")
+        return build(*args, **kwargs)
+    finally:
+        sys.path.remove(folder)
 
 
 def load_state_dict_from_url(

@@ -252,6 +252,19 @@ def test_cifar100_loose_packed_or_downloaded(served, tmp_path, monkeypatch):
         numpy.testing.assert_array_equal(image, PHOTOS[4].transpose(1, 2, 0))
 
 
+def test_the_hub_builds_local_and_vision_models_and_fetches_no_code(tmp_path):
+    (tmp_path / "hub_widths.py").write_text("INPUTS = 3")
+    (tmp_path / "hubconf.py").write_text(
+        "import novatorch, hub_widths\n"
+        "def tiny(outputs): return novatorch.nn.Linear(hub_widths.INPUTS, outputs)"
+    )
+    assert novatorch.hub.load(tmp_path, "tiny", outputs=2, source="local").weight.shape == (2, 3)
+    model = novatorch.hub.load("pytorch/vision:v0.10.0", "squeezenet1_1", num_classes=4)
+    assert model.num_classes == 4
+    with pytest.raises(NotImplementedError, match="Clone someone/model"):
+        novatorch.hub.load("someone/model", "tiny")
+
+
 def test_the_hub_checks_weights_and_keeps_them(served, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     novatorch.save({"x": novatorch.ones(2)}, served / "net-00.pth")
