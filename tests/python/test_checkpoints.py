@@ -342,3 +342,19 @@ def test_a_long_list_of_numbers_keeps_its_values_and_identity(protocol):
     nt.save([numbers, "between", numbers], file, pickle_protocol=protocol)
     first, _, second = nt.load(io.BytesIO(file.getvalue()))
     assert first is second and repr(first) == repr(numbers)
+
+
+def test_a_plain_pickle_of_the_first_release_opens():
+    """In a new process, which has imported none of the modules that it names."""
+    program = """if True:
+        import pickle, sys
+        old = pickle.load(open(sys.argv[1], "rb"))
+        x = old["tensor"].float()
+        print(old["max"].indices.tolist(), old["layer"](x).flatten().tolist(), end=" ")
+        print(round(old["distribution"].log_prob(x[0, 0]).item(), 3), end=" ")
+        print(old["transform"](x[None]).item())
+    """
+    path = pathlib.Path(__file__).parents[1] / "data" / "pickled-by-0.1.0.pkl"
+    pytest.importorskip("PIL")
+    output = subprocess.check_output([sys.executable, "-c", program, path], text=True)
+    assert output.strip() == "[1, 0] [3.0, 7.0] -0.919 1.0"

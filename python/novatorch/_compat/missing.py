@@ -13,6 +13,10 @@ from typing import Any
 _LEAST_LIKENESS = 0.8  # enough for a slip of the finger, and too much for `exp` and `export`
 
 
+class _Moved(str):
+    """The present place of a name that old pickles hold. It is imported when it is needed."""
+
+
 @cache
 def _rows() -> dict[str, dict[str, Any]]:
     """The table by the modules' full names, with a row for each package on the way to one."""
@@ -23,6 +27,8 @@ def _rows() -> dict[str, dict[str, Any]]:
         rows[name] = row
         while name := name.rpartition(".")[0]:
             rows.setdefault(name, {})
+    for name, row in importlib.import_module("novatorch._compat.stored").MOVED.items():
+        rows[name] = rows.get(name, {}) | {key: _Moved(place) for key, place in row.items()}
     return rows
 
 
@@ -30,6 +36,10 @@ def _entry(module: str, name: str) -> Any:
     from novatorch._compat import placeholder
 
     value = _rows()[module][name]
+    if isinstance(value, _Moved):
+        import pkgutil
+
+        return pkgutil.resolve_name(value)
     return placeholder.make(module, name) if value is placeholder.Placeholder else value
 
 
@@ -129,6 +139,11 @@ def _answer_in(module: ModuleType) -> None:
         return submodule
 
     vars(module)["__getattr__"] = __getattr__
+
+
+def answer_in(name: str) -> None:
+    """For a module that `pickle` may import and ask at once for a name that has moved."""
+    _answer_in(sys.modules[name])
 
 
 def answer_for_missing_names() -> None:

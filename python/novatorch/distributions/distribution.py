@@ -36,6 +36,11 @@ class Distribution:
             if not is_dependent(constraint := self.arg_constraints[name]):
                 self._check(name, value, constraint)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 stored the two shapes under their public names."""
+        state = {f"_{k}" if k in ("batch_shape", "event_shape") else k: v for k, v in state.items()}
+        getattr(super(), "__setstate__", vars(self).update)(state)
+
     @property
     def batch_shape(self) -> Size:
         return self._batch_shape

@@ -7,6 +7,7 @@ from typing import Any
 
 import novatorch
 from novatorch import Tensor
+from novatorch._compat.missing import answer_in
 from novatorch.distributions.distribution import Distribution, Shape
 from novatorch.distributions.independent import Independent
 from novatorch.distributions.transforms._base import ComposeTransform, Transform, widened
@@ -78,3 +79,6 @@ class TransformedDistribution(Distribution):
 
     def icdf(self, value: Tensor) -> Tensor:
         return self._transform(self.base_dist.icdf(self._oriented(value)))
+
+
+answer_in(__name__)

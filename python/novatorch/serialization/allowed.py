@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from novatorch import _C
+from novatorch._compat.stored import MOVED
 from novatorch._core import _types
 from novatorch._core._tensor import Tensor
 from novatorch._core._typed_tensors import PREFIXES
@@ -142,7 +143,9 @@ _FOREIGN_OBJECTS = re.compile(
 
 
 def _our_name(module: str, name: str) -> tuple[str, str]:
-    """Where a layer, a model or an activation that PyTorch pickled is here."""
+    """Where something that PyTorch or an earlier release pickled is here."""
+    if place := MOVED.get(module, {}).get(name):
+        module, _, name = place.partition(":")
     if module.startswith("torch.nn.modules."):
         return "novatorch.nn", "Linear" if name == "NonDynamicallyQuantizableLinear" else name
     if module in ("torch.nn.functional", "torch._C._nn"):

@@ -88,6 +88,11 @@ class Transform:
             self._last = x, y
         return x
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 stored None for an empty cache."""
+        state = state | {"_last": state.get("_last") or (None, None)}
+        getattr(super(), "__setstate__", vars(self).update)(state)
+
     def with_cache(self, cache_size: int = 1) -> Self:
         """The same function, with this `cache_size`."""
         if cache_size == self._cache_size:

@@ -9,6 +9,7 @@ import numpy
 from PIL import Image
 
 from novatorch import Tensor
+from novatorch._compat.missing import answer_in
 
 from ..tv_tensors import KeyPoints
 from ._conversion import for_each_channel
@@ -182,3 +183,6 @@ def pad(img: Any, padding: Size, fill: Any = 0, padding_mode: str = "constant") 
     padded = _on_canvas(img, 0, 0, len(rows), len(columns), 0)  # for the mode and the palette
     padded.frombytes(Image.fromarray(numpy.asarray(img)[rows][:, columns]).tobytes())
     return padded
+
+
+answer_in(__name__)
