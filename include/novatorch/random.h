@@ -17,6 +17,16 @@ NT_API nt_generator *nt_generator_new(uint64_t seed);
 NT_API nt_generator *nt_default_generator(nt_device device);
 NT_API nt_random_state nt_generator_state(const nt_generator *generator);
 NT_API void nt_generator_set_state(nt_generator *generator, nt_random_state state);
+/* Seeds it so that its uniform, normal and integer values and permutations on the CPU are those of
+ * PyTorch's Mersenne Twister, up to rounding, until nt_generator_set_state. That uses one thread.
+ */
+NT_API void nt_generator_seed_twister(nt_generator *generator, uint64_t seed);
+#define NT_GENERATOR_BYTES 5056
+/* Writes the whole state, of at most NT_GENERATOR_BYTES, and returns its size. PyTorch reads that
+ * of a twister. */
+NT_API size_t nt_generator_save(nt_generator *generator, void *bytes);
+/* Takes a state that nt_generator_save or PyTorch wrote. */
+NT_API void nt_generator_load(nt_generator *generator, const void *bytes, size_t count);
 /* Seeds the default generator of every device. */
 NT_API void nt_manual_seed(uint64_t seed);
 

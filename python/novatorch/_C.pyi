@@ -1391,12 +1391,14 @@ def _force_matmul_kernel(name: str) -> None:
     r"""Prefers a kernel or a family."""
 def _from_dlpack(capsule: Any) -> Tensor:
     r"""A tensor that takes over the capsule."""
+def _generator_load(generator: Any, state: Any) -> None:
+    r"""Restores a saved state."""
 def _generator_new(seed: _int) -> object:
     r"""A generator's handle."""
-def _generator_set_state(generator: Any, seed: _int, offset: _int) -> None:
-    r"""Sets the seed and the offset."""
-def _generator_state(generator: Any) -> tuple[_int, _int]:
-    r"""The seed and the offset."""
+def _generator_save(generator: Any) -> bytes:
+    r"""The whole state, which starts with the seed."""
+def _generator_seed(generator: Any, seed: _int, twister: _bool) -> None:
+    r"""Starts the stream afresh."""
 def _get_autocast(device: Device) -> tuple[_bool, _dtype]:
     r"""Whether autocast is on for that type of device, and its dtype."""
 def _get_flag(name: str) -> _bool:

@@ -1,4 +1,4 @@
-"""Generators and seeding. The numbers repeat from a seed, but are not PyTorch's."""
+"""Generators and seeding."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import operator
 import os
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -25,8 +24,6 @@ __all__ = [
 ]
 
 _DEFAULT_SEED = 67280421310721  # what a new Generator reports in PyTorch
-_STATE_BYTES = 16
-_PYTORCH_STATE_BYTES = 5056  # of its generator for the CPU
 
 
 def _as_int64(seed: int) -> int:
@@ -42,23 +39,31 @@ def _fresh_seed() -> int:
 
 
 class Generator:
-    """A stream of random numbers of its own. It works with tensors on any device."""
+    """A stream of random numbers of its own. It works with tensors on any device.
+
+    One for the CPU gives PyTorch's numbers there, which the default generators do not.
+    """
 
     __module__ = "novatorch"
 
     def __init__(self, device: _types.Device = "cpu") -> None:
         self.device = _types.device(device)
         self._handle = _C._generator_new(_DEFAULT_SEED)
+        self._is_default = False
+        self.manual_seed(_DEFAULT_SEED)
 
     @classmethod
     def _default(cls, device: _types.Device) -> Self:
-        generator = cls(device)
+        generator = cls.__new__(cls)
+        generator.device = _types.device(device)
         generator._handle = _C._default_generator(device)
+        generator._is_default = True
         return generator
 
     def manual_seed(self, seed: int) -> Self:
         """Starts the stream afresh from `seed`."""
-        _C._generator_set_state(self, _as_int64(int(seed)), 0)
+        twister = self.device.type == "cpu" and not self._is_default
+        _C._generator_seed(self, _as_int64(int(seed)), twister)
         return self
 
     def seed(self) -> int:
@@ -67,29 +72,29 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed that the stream started from."""
-        return _C._generator_state(self)[0] % 2**64
+        return int.from_bytes(_C._generator_save(self)[:8], "little")
 
     def get_state(self) -> Tensor:
         """The position in the stream, as a uint8 tensor for `set_state`."""
-        state = _C.tensor(_C._generator_state(self), device="cpu")
+        state = _C.tensor(memoryview(_C._generator_save(self)).cast("q").tolist(), device="cpu")
         return state.view(_types.DTYPES["uint8"])
 
     def set_state(self, new_state: Tensor) -> Self:
-        """Goes back to a position that `get_state` gave."""
-        if new_state.dtype._name == "uint8" and new_state.shape == (_PYTORCH_STATE_BYTES,):
-            warnings.warn(
-                "set_state: this is the state of PyTorch's generator, which novatorch's cannot "
-                "continue. The random numbers from here on are a new stream, seeded from it",
-                stacklevel=2,
-            )
-            return self.manual_seed(zlib.crc32(_C._to_bytes(new_state)))
-        if new_state.dtype._name != "uint8" or new_state.shape != (_STATE_BYTES,):
+        """Goes back to a position that `get_state` gave, here or in PyTorch."""
+        if new_state.dtype._name != "uint8" or new_state.ndim != 1:
             raise RuntimeError(
                 f"set_state: got {new_state.dtype} {list(new_state.shape)}; pass a state from "
                 "get_state"
             )
-        seed, offset = new_state.cpu().clone().view(_types.DTYPES["int64"]).tolist()
-        _C._generator_set_state(self, seed, offset)
+        state = bytes(_C._to_bytes(new_state))
+        _C._generator_load(self, state)
+        # A state from PyTorch lacks our part of the position, which loading has made up.
+        if self._is_default and _C._generator_save(self) != state:
+            warnings.warn(
+                "set_state: this is the state of PyTorch's generator. Uniform and normal draws "
+                "continue from it, but dropout and sampling are a new stream, seeded from it",
+                stacklevel=2,
+            )
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -136,9 +141,9 @@ def fork_rng(
     if devices is None:
         devices = range(_C._cuda_device_count() if enabled and device_type == "cuda" else 0)
     generators = [default_generator, *map(Generator._default, devices)] if enabled else []
-    states = [_C._generator_state(generator) for generator in generators]
+    states = [_C._generator_save(generator) for generator in generators]
     try:
         yield
     finally:
         for generator, state in zip(generators, states, strict=True):
-            _C._generator_set_state(generator, *state)
+            _C._generator_load(generator, state)

@@ -194,7 +194,7 @@ void nt_cuda_graph_end(void) {
     nt_finish_recorded("a graph's capture ended");
     nt_autocast_clear_cache();
     for (size_t i = 0; i < graph->draw_count; i++) /* nothing has been drawn yet */
-        nt_generator_set_state(graph->draws[i].generator, graph->draws[i].first);
+        nt_return_random(graph->draws[i].generator, graph->draws[i].first);
     nt_set_thread_pool(NULL);
     nt_capturing = NULL;
     open_graph = NULL;

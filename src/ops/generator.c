@@ -1,13 +1,19 @@
-/* Generators: a seed, and a count of the random ops that have used it. */
+/* Generators: a seed, and a count of the random ops that have used it. Some also have a twister. */
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/map.h"
 #include "base/system.h"
 #include "dispatch/capture.h"
 #include "ops/ops.h"
+#include "ops/twister.h"
 
 struct nt_generator {
     nt_object object;
     _Atomic uint64_t seed, offset;
+    atomic_bool has_twister;
+    nt_mutex mutex; /* of the twister */
+    nt_twister twister;
 };
 
 /* The first is the CPU's. */
@@ -42,6 +48,68 @@ nt_random_state nt_generator_state(const nt_generator *generator) {
 
 void nt_generator_set_state(nt_generator *generator, nt_random_state state) {
     if (!generator) return;
+    nt_return_random(generator, state);
+    generator->has_twister = false;
+}
+
+static void set_twister(nt_generator *generator, const nt_twister *twister, uint64_t offset) {
+    nt_lock(&generator->mutex);
+    generator->twister = *twister;
+    generator->seed = twister->seed;
+    generator->offset = offset;
+    generator->has_twister = true;
+    nt_unlock(&generator->mutex);
+}
+
+void nt_generator_seed_twister(nt_generator *generator, uint64_t seed) {
+    nt_twister twister;
+    nt_twister_seed(&twister, seed);
+    if (generator) set_twister(generator, &twister, 0);
+}
+
+nt_generator *nt_with_twister(nt_generator *generator, nt_device device) {
+    if (device.type != NT_DEVICE_CPU) return NULL;
+    if (!generator) generator = nt_default_generator(device);
+    return generator->has_twister ? generator : NULL;
+}
+
+nt_twister *nt_lock_twister(nt_generator *generator) {
+    nt_lock(&generator->mutex);
+    return &generator->twister;
+}
+
+void nt_unlock_twister(nt_generator *generator) { nt_unlock(&generator->mutex); }
+
+size_t nt_generator_save(nt_generator *generator, void *bytes) {
+    const nt_random_state state = nt_generator_state(generator);
+    if (!generator || !generator->has_twister) {
+        memcpy(bytes, &state, sizeof state);
+        return sizeof state;
+    }
+    nt_twister *twister = nt_lock_twister(generator);
+    twister->philox_offset = state.offset;
+    twister->has_philox_offset = 1;
+    memcpy(bytes, twister, sizeof *twister);
+    nt_unlock_twister(generator);
+    return sizeof *twister;
+}
+
+void nt_generator_load(nt_generator *generator, const void *bytes, size_t count) {
+    union {
+        nt_twister twister;
+        nt_random_state philox;
+    } saved = {0};
+    if (count == sizeof saved.philox || count == sizeof saved.twister) memcpy(&saved, bytes, count);
+    if (count == sizeof saved.philox) nt_generator_set_state(generator, saved.philox);
+    else if (!nt_twister_is_valid(&saved.twister))
+        nt_fail(NT_ERROR_RUNTIME, "generator: these %zu bytes are not a saved state", count);
+    else if (generator)
+        set_twister(generator, &saved.twister,
+                    saved.twister.has_philox_offset ? saved.twister.philox_offset
+                                                    : nt_hash(bytes, count, 0));
+}
+
+void nt_return_random(nt_generator *generator, nt_random_state state) {
     generator->seed = state.seed;
     generator->offset = state.offset;
 }

@@ -70,6 +70,8 @@ nt_random_state nt_next_random(nt_generator *generator, nt_device device);
 /* The same for `count` offsets in a row, of which it returns the first. It leaves vmap's
  * randomness to the caller. */
 nt_random_state nt_take_random(nt_generator *generator, nt_device device, int64_t count);
+/* Gives back the offsets from `state` on. A twister stays where it is. */
+void nt_return_random(nt_generator *generator, nt_random_state state);
 /* For probability p: the threshold of philox.h and the scale of what is kept. */
 bool nt_dropout_terms(const char *op, double p, uint32_t *threshold, double *scale);
 

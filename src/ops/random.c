@@ -1,8 +1,8 @@
 /* Random draws. */
 #include <math.h>
 
-#include "dispatch/attrs/elementwise.h"
 #include "ops/ops.h"
+#include "ops/twister.h"
 
 const nt_op nt_op_random = {.name = "random",
                             .inputs = "",
@@ -29,9 +29,14 @@ static nt_tensor *draw(const char *op, nt_tensor *x, nt_random_attrs attrs,
     const bool direct = nt_is_contiguous(x, NT_CONTIGUOUS_FORMAT) && !nt_is_differentiated(x) &&
                         !nt_is_in_vmap() && !x->storage->samples;
     nt_tensor *out = direct ? x : nt_empty_draws(x), *all = direct ? x : nt_all_samples(out);
-    attrs.random = nt_take_random(generator, nt_device_of(x), 1);
-    nt_apply((nt_invocation){
-        .op = &nt_op_random, .name = op, .attrs = &attrs, .out = &all, .out_count = 1});
+    nt_generator *twisting = nt_with_twister(generator, nt_device_of(x));
+    if (twisting) {
+        nt_copy_(all, nt_twister_draw(twisting, nt_is_in_vmap() ? all : x, &attrs), false);
+    } else {
+        attrs.random = nt_take_random(generator, nt_device_of(x), 1);
+        nt_apply((nt_invocation){
+            .op = &nt_op_random, .name = op, .attrs = &attrs, .out = &all, .out_count = 1});
+    }
     if (!direct) nt_copy_(x, out, false);
     nt_scope_end(scope);
     return nt_failed() ? NULL : x;
@@ -128,6 +133,12 @@ nt_tensor *nt_randperm(int64_t count, nt_options options, nt_generator *generato
     const nt_scope scope = nt_scope_begin();
     options = nt_options_resolve(options, NT_INT64);
     if (count > 0) nt_check_fits("randperm", (double)(count - 1), options.dtype);
+    nt_generator *twisting = nt_with_twister(generator, options.device);
+    if (twisting && count >= 0 && !nt_is_in_vmap()) {
+        nt_tensor *order = nt_twister_permutation(twisting, count);
+        return nt_scope_end_keeping(
+            scope, nt_unwritten(nt_copy_(nt_empty(NT_SHAPE(count), options), order, false)));
+    }
     nt_tensor *keys = nt_randint(0, INT64_MAX, NT_SHAPE(count),
                                  (nt_options){NT_INT64, options.device}, generator);
     return nt_scope_end_keeping(scope, nt_cast(nt_sort(keys, 0, false).indices, options.dtype));

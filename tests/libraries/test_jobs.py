@@ -53,6 +53,16 @@ def test_a_lora_adapter_is_trained_resumed_and_merged():
     torch.testing.assert_close(merged(IDS).logits, model(IDS).logits, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "kind, expected", [("FourierFT", -0.17127), ("Vera", 0.01796), ("RandLora", -0.40281)]
+)
+def test_an_adapter_rebuilds_its_random_parts_from_a_seed(kind, expected):
+    settings = {"n_frequency": 20} if kind == "FourierFT" else {"r": 4, "save_projection": False}
+    config = getattr(peft, kind + "Config")(target_modules=["o_proj"], **settings)
+    model = filled(peft.get_peft_model(language_model(), config))
+    assert [model(IDS).logits[0, -1, 0].item()] == near(expected)
+
+
 def test_trainer_shards_over_two_ranks():
     launcher = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
     subprocess.run([*launcher, Path(__file__).with_name("sharded_job.py")], check=True, timeout=300)

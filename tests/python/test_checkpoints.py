@@ -285,12 +285,12 @@ def test_pytorchs_version_generator_and_missing_checksums_are_read(torch):
     torch.serialization.set_crc32_options(False)
     try:
         values = [torch.__version__, torch.ones(2), torch.strided, torch.Generator()]
-        with pytest.warns(UserWarning, match="new stream"):
-            version, ones, layout, generator = reloaded(values, by=torch)
+        version, ones, layout, generator = reloaded(values, by=torch)
     finally:
         torch.serialization.set_crc32_options(True)
     assert (version, ones.tolist(), layout) == (str(torch.__version__), [1, 1], nt.strided)
-    assert isinstance(generator, nt.Generator)
+    drawn = torch.rand(3, generator=values[-1])
+    assert nt.rand(3, generator=generator).tolist() == drawn.tolist()
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")

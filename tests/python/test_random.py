@@ -60,6 +60,88 @@ def test_a_generator_is_a_stream_of_its_own(device):
     assert first.equal(second) and nt.get_rng_state().equal(state)
 
 
+OWN_DRAWS = [  # in this order, so that each must also leave the generator where PyTorch does
+    lambda fw, g, t: fw.rand(700, generator=g, dtype=t),
+    lambda fw, g, t: fw.randn(3, generator=g, dtype=t),
+    lambda fw, g, t: fw.randn(2, 16, generator=g, dtype=t),
+    lambda fw, g, t: fw.randn(2, generator=g, dtype=t),
+    lambda fw, g, t: fw.normal(1.0, 0.5, (7, 11), generator=g, dtype=t),
+    lambda fw, g, t: fw.empty(5, 9, dtype=t).T.normal_(generator=g),
+    lambda fw, g, t: fw.empty(5, 9, dtype=t).T[::2].uniform_(-3, 2, generator=g),
+    lambda fw, g, t: fw.nn.init.kaiming_uniform_(fw.empty(4, 9, dtype=t), generator=g),
+    lambda fw, g, t: fw.nn.init.xavier_normal_(fw.empty(4, 9, dtype=t), generator=g),
+    lambda fw, g, t: fw.randn(0, generator=g, dtype=t),
+    lambda fw, g, t: fw.view_as_real(fw.randn(9, generator=g, dtype=fw.complex64)),
+    lambda fw, g, t: fw.randint(-3, 40, (9,), generator=g, dtype=t),
+    lambda fw, g, t: fw.randint(2**28, (9,), generator=g),
+    lambda fw, g, t: fw.randperm(0, generator=g),
+    lambda fw, g, t: fw.randperm(1000, generator=g, dtype=fw.int32),
+    lambda fw, g, t: fw.tensor(fw.utils.data.random_split(range(20), [15, 5], g)[1].indices),
+    lambda fw, g, t: fw.tensor(list(fw.utils.data.DistributedSampler(range(9), 2, 1, seed=4))),
+]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_generator_for_the_cpu_draws_pytorchs_numbers(torch, dtype, compiled):
+    def drawn(fw):
+        generator = fw.Generator().manual_seed(2**40 + 7)
+        return [draw(fw, generator, getattr(fw, dtype)) for draw in OWN_DRAWS]
+
+    tolerance = max(2 * nt.finfo(getattr(nt, dtype)).eps, 1e-5)
+    for ours, theirs in zip(
+        (nt.compile(drawn) if compiled else drawn)(nt), drawn(torch), strict=True
+    ):
+        expected = theirs.flatten().tolist()
+        if theirs.is_floating_point():
+            expected = pytest.approx(expected, rel=tolerance, abs=tolerance)
+        assert ours.flatten().tolist() == expected
+
+
+def test_generator_states_pass_to_pytorch_and_back(torch):
+    ours, theirs = nt.Generator().manual_seed(1), torch.Generator()
+    for fw, generator, other_fw, other in (nt, ours, torch, theirs), (torch, theirs, nt, ours):
+        fw.randn(3, generator=generator)  # which leaves a spare normal value
+        other.set_state(other_fw.tensor(generator.get_state().tolist(), dtype=other_fw.uint8))
+        expected = fw.randn(2, generator=generator).tolist()
+        assert other_fw.randn(2, generator=other).tolist() == pytest.approx(expected)
+        assert other.initial_seed() == 1
+    with nt.random.fork_rng():
+        with pytest.warns(UserWarning, match="new stream"):
+            nt.set_rng_state(nt.tensor(theirs.get_state().tolist(), dtype=nt.uint8))
+        with nt.random.fork_rng():
+            first = nt.rand(5), nt.dropout(nt.ones(99), 0.5, True)
+        assert nt.rand(5).tolist() == first[0].tolist() == torch.rand(5, generator=theirs).tolist()
+        assert nt.dropout(nt.ones(99), 0.5, True).equal(first[1])
+
+
+def test_a_state_of_the_first_release_continues_its_stream():
+    generator = nt.Generator().set_state(nt.tensor([5, 1]).view(nt.uint8))
+    with nt.random.fork_rng():
+        nt.manual_seed(5)
+        assert nt.rand(4, generator=generator).equal([nt.rand(4), nt.rand(4)][1])
+
+
+@pytest.mark.parametrize("left, position", [(0, 0), (-1, 0), (626, 0), (600, 600), (2, -1)])
+def test_a_damaged_state_is_refused(left, position):
+    generator = nt.Generator()
+    state = generator.get_state()
+    state.view(nt.int32)[2], state.view(nt.int64)[2] = left, position
+    for damaged in state, state[:100]:
+        with pytest.raises(RuntimeError, match="not a saved state"):
+            generator.set_state(damaged)
+
+
+@pytest.mark.parametrize("randomness", ["same", "different"])
+def test_a_generator_draws_under_vmap(randomness):
+    generator = nt.Generator()
+    for draw in nt.rand, nt.randperm:
+        rows = nt.vmap(
+            lambda x, draw=draw: x + draw(20, generator=generator), randomness=randomness
+        )(nt.zeros(2))
+        assert rows[0].equal(rows[1]) == (randomness == "same")
+
+
 def test_sobol_points_are_those_of_pytorch(torch):
     pytest.importorskip("scipy")
     ours, theirs = (fw.quasirandom.SobolEngine(7).fast_forward(3).draw(20) for fw in (nt, torch))

@@ -138,20 +138,32 @@ BINDING(METHOD, "random_(Tensor input, int low, int? to, *, " GENERATOR ") -> Te
         nt_random_(TENSOR(0), INT(1), GIVEN(2) ? INT(2) : integer_limit(nt_dtype_of(TENSOR(0))),
                    HANDLE(3)))
 
-static PyObject *from_state(nt_random_state state) {
-    return from_ints(NT_INTS((int64_t)state.seed, (int64_t)state.offset));
+static PyObject *save_generator(nt_generator *generator) {
+    char bytes[NT_GENERATOR_BYTES];
+    return PyBytes_FromStringAndSize(bytes, (Py_ssize_t)nt_generator_save(generator, bytes));
 }
 
-/* Seeds and offsets cross as int64, with the same bits. */
+static PyObject *load_generator(nt_generator *generator, PyObject *state) {
+    char *bytes;
+    Py_ssize_t count;
+    if (PyBytes_AsStringAndSize(state, &bytes, &count) < 0) return NULL;
+    nt_generator_load(generator, bytes, (size_t)count);
+    return Py_NewRef(Py_None);
+}
+
+/* Seeds cross as int64, with the same bits. */
 BINDING(INTERNAL, "_generator_new(int seed) -> object", "A generator's handle.",
         from_handle(nt_generator_new((uint64_t)INT(0)), "Generator"))
 BINDING(INTERNAL, "_default_generator(device device) -> object",
         "The handle of a device's generator.",
         from_handle(nt_default_generator(DEVICE(0)), "Generator"))
-BINDING(INTERNAL, "_generator_state(Generator generator) -> tuple[int, int]",
-        "The seed and the offset.", from_state(nt_generator_state(HANDLE(0))))
-ACTION(INTERNAL, "_generator_set_state(Generator generator, int seed, int offset)",
-       "Sets the seed and the offset.",
-       nt_generator_set_state(HANDLE(0), (nt_random_state){(uint64_t)INT(1), (uint64_t)INT(2)}))
+BINDING(INTERNAL, "_generator_save(Generator generator) -> bytes",
+        "The whole state, which starts with the seed.", save_generator(HANDLE(0)))
+BINDING(INTERNAL, "_generator_load(Generator generator, object state) -> None",
+        "Restores a saved state.", load_generator(HANDLE(0), OBJECT(1)))
+ACTION(INTERNAL, "_generator_seed(Generator generator, int seed, bool twister)",
+       "Starts the stream afresh.",
+       BOOL(2) ? nt_generator_seed_twister(HANDLE(0), (uint64_t)INT(1))
+               : nt_generator_set_state(HANDLE(0), (nt_random_state){(uint64_t)INT(1), 0}))
 ACTION(INTERNAL, "_manual_seed(int seed)", "Seeds the generator of every device.",
        nt_manual_seed((uint64_t)INT(0)))

@@ -70,9 +70,7 @@ class _Recomputation:
         self._autocasts = current_autocast("cpu"), current_autocast("cuda")
         devices = {"cpu", *(str(x.device) for x in inputs if x.is_cuda)} if keep_random else ()
         generators = map(random.Generator._default, devices)
-        self._random_states = {
-            generator: _C._generator_state(generator) for generator in generators
-        }
+        self._random_states = {generator: _C._generator_save(generator) for generator in generators}
         self._kinds: list[tuple[Any, ...]] = []
         self._tensors: dict[int, Tensor] = {}
 
@@ -89,7 +87,7 @@ class _Recomputation:
     def _modes_of_the_first_run(self) -> Iterator[None]:
         with random.fork_rng([g.device for g in self._random_states], bool(self._random_states)):
             for generator, state in self._random_states.items():
-                _C._generator_set_state(generator, *state)
+                _C._generator_load(generator, state)
             with enable_grad(), self._autocasts[0], self._autocasts[1], self._attention():
                 yield
 
