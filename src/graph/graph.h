@@ -27,7 +27,8 @@ struct nt_operand {
     nt_layout layout;
     double divisor; /* of an expression's output: unless 0, it gets a sum, divided by this */
     bool on_host;   /* a number that is passed by value */
-    bool also_read; /* of an output: the step may read it */
+    bool is_minus_infinity; /* a number with that value, on any device */
+    bool also_read;         /* of an output: the step may read it */
 
     /* The graph sets these. A copy keeps `step`, which tells nt_replace where it came from. */
     bool is_output;

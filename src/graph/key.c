@@ -2,12 +2,13 @@
  *     op:       descriptor, name, in_count, out_count, each attribute of its schema, each operand
  *     operand:  storage (-1 ends an absent one), dtype, flags, ndim, offset, sizes..., strides...
  * and after the last op NT_FLAG_DETERMINISTIC, and for each storage its bytes and flags. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "graph/graph.h"
 
-enum { ON_HOST = 1, ALSO_READ = 2 };
+enum { ON_HOST = 1, ALSO_READ = 2, MINUS_INFINITY = 4 };
 enum { HAS_MEMORY = 1, HELD = 2 };
 
 static size_t words_of(size_t bytes) { return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t); }
@@ -29,6 +30,12 @@ static int64_t *put_operand(int64_t *word, const nt_tensor *x, int64_t flags) {
     return word;
 }
 
+/* A plan knows this much of a number, since a score that is filled with it is masked. */
+static bool is_minus_infinity(const nt_tensor *x) {
+    return x && x->is_number && x->layout.dtype == NT_FLOAT64 &&
+           *(const double *)x->storage->data == -(double)INFINITY;
+}
+
 void nt_key_add_op(nt_recorded *ops, const nt_invocation *call, const bool *in_place) {
     int64_t *word = ops->key + ops->key_length;
     *word++ = (intptr_t)call->op;
@@ -42,7 +49,8 @@ void nt_key_add_op(nt_recorded *ops, const nt_invocation *call, const bool *in_p
     for (int i = 0; i < call->in.count; i++) {
         const nt_tensor *x = call->in.items[i];
         const bool on_host = x && call->device.type == NT_DEVICE_CUDA && nt_is_host_scalar(x);
-        word = put_operand(word, x, on_host ? ON_HOST : 0);
+        word = put_operand(word, x,
+                           (on_host ? ON_HOST : 0) | (is_minus_infinity(x) ? MINUS_INFINITY : 0));
     }
     for (int i = 0; i < call->out_count; i++)
         word =
@@ -73,6 +81,7 @@ static const int64_t *take_operand(const int64_t *word, const nt_graph *graph,
     operand->buffer = graph->buffers[storage];
     layout->dtype = (nt_dtype)*word++;
     operand->on_host = *word & ON_HOST;
+    operand->is_minus_infinity = *word & MINUS_INFINITY;
     operand->also_read = *word++ & ALSO_READ;
     layout->ndim = (int)*word++;
     layout->offset = *word++;

@@ -21,6 +21,8 @@ typedef enum {
     /* Layouts are settled while every step is still one op. */                                    \
     X(channels_last, nt_plan_channels_last, EVERYWHERE)                                            \
     X(copies, nt_skip_copy, EVERYWHERE)                                                            \
+    /* Attention is recognised while each of its steps is still one op. */                         \
+    X(attention, nt_fuse_attention, EVERYWHERE)                                                    \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
     X(repeated_steps, nt_share_repeated_step, EVERYWHERE)                                          \
     /* These look for lone casts and plain matmuls, which later fusion would hide. The projection  \

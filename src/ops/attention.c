@@ -8,7 +8,7 @@
 
 enum { QUERY, KEY, VALUE, MASK };
 enum { OUTPUT, STATISTICS, OUTPUTS };
-enum { GRAIN = 8, MAX_DEPTH = 256 };
+enum { GRAIN = NT_ATTENTION_GRAIN, MAX_DEPTH = NT_ATTENTION_MAX_DEPTH };
 
 /* x's shape, laid out as [batch, length, heads, depth]: joining the heads then needs no copy. */
 static bool heads_inside(nt_layout *layout, const nt_layout *x) {

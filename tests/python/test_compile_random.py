@@ -24,6 +24,14 @@ def attend(a, b):
     return F.scaled_dot_product_attention(q, k, v)[0, 0]
 
 
+def attend_by_hand(a, b):
+    q, k = (
+        x.float().view(1, 1, SIDE, SIDE) if x.is_contiguous() else x[None].float() for x in (a, b)
+    )
+    scores = q @ k.mT / 8 + b.detach()[0]
+    return (scores.softmax(-1) @ (q * k).tanh()).view(SIDE, SIDE)
+
+
 def classify(a, b):
     logits = a.bfloat16() @ b.bfloat16()[:, :7] / 8 if a.dtype == b.dtype else a.bfloat16()
     return b * F.cross_entropy(logits.float(), nt.arange(SIDE, device=a.device) % 7) / 4
@@ -85,6 +93,7 @@ FUSED = [
     lambda a, b: F.dropout((a / 2).masked_fill(b[0] > 9, -9).softmax(1), 0.2) * b,
     lambda a, b: (a.float() * b).log_softmax(1).exp() * b,
     attend,
+    attend_by_hand,
     classify,
     project,
     pass_messages,

@@ -8,6 +8,8 @@
 NT_DECLARE_OP(attention);
 NT_DECLARE_OP(attention_backward);
 
+enum { NT_ATTENTION_GRAIN = 8, NT_ATTENTION_MAX_DEPTH = 256 };
+
 /* out = dropout(softmax(scale * q k^T + mask)) v, with memory linear in the lengths.
  * nt_op_attention           in: q, k, v, mask?                        out: o, statistics
  * nt_op_attention_backward  in: q, k, v, mask?, o, statistics, do     out: dq, dk, dv, dmask?

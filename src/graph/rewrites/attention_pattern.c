@@ -1,0 +1,252 @@
+/* Finds written-out attention. A hook or a custom function can put anything into a backward pass,
+ * so each of its steps is checked to be the gradient of the forward step. */
+#include "base/compiler.h"
+#include "dispatch/attrs/matmul.h"
+#include "dispatch/attrs/softmax.h"
+#include "expr/builder.h"
+#include "graph/rewrites/attention.h"
+
+bool nt_keeps_value(const nt_operand *operand, const nt_step *last) {
+    const nt_buffer *buffer = operand->buffer;
+    for (const nt_operand *use = buffer->writes ? buffer->last_use : NULL;
+         use && use->step->position > operand->step->position; use = use->previous_use)
+        if (use->is_output && use->step->position <= last->position) return false;
+    return true;
+}
+
+static nt_operand transposed(nt_operand x) {
+    const nt_layout old = x.layout;
+    for (int d = 1; d <= 2; d++)
+        x.layout.shape[d] = old.shape[3 - d], x.layout.strides[d] = old.strides[3 - d];
+    return x;
+}
+
+/* Scores, weights and their gradients are row-major temporaries of 16 or 32 bits. */
+static bool is_square(const nt_operand *x) {
+    return nt_is_temporary(x) && nt_layout_is_contiguous(&x->layout, NT_CONTIGUOUS_FORMAT) &&
+           nt_dtype_is_float(x->layout.dtype) && nt_dtype_size(x->layout.dtype) > 1;
+}
+
+static bool is_cast(const nt_step *step) {
+    return nt_is_copy(step) && is_square(step->in) && is_square(step->out);
+}
+
+static bool is_batched_matmul(const nt_step *step) {
+    return step->op == &nt_op_matmul && step->out->layout.ndim == 3 &&
+           !nt_input(step, &nt_op_matmul, NT_MATMUL_BIAS);
+}
+
+/* Whether x is a batch of [queries, keys] matrices. */
+static bool has_score_shape(const nt_written_attention *a, const nt_operand *x) {
+    return is_square(x) && x->layout.shape[1] == a->scores.shape[2] &&
+           x->layout.shape[2] == a->scores.shape[3];
+}
+
+/* The one operand at the other end of a value that is written once and read once, or NULL. */
+static const nt_operand *other_end(const nt_operand *x) {
+    if (!x || !is_square(x) || x->buffer->reads != 1) return NULL;
+    const nt_operand *other = x->is_output ? x->next_use : x->previous_use;
+    return other && is_square(other) && other->layout.dtype == x->layout.dtype ? other : NULL;
+}
+
+static const nt_operand *other_end_past_casts(const nt_operand *x) {
+    const nt_operand *other = other_end(x);
+    while (other && is_cast(other->step))
+        other = other_end(other->is_output ? other->step->in : other->step->out);
+    return other;
+}
+
+/* ---- From q and k to the softmax ---- */
+
+static bool is_uniform(const nt_operand *x) { return nt_layout_span(&x->layout) == 1; }
+
+/* What a pointwise step does to this input, or 0. */
+static unsigned kind_of(const nt_step *step, int input) {
+    if (is_cast(step)) return NT_SCORES_CAST;
+    const nt_expr *expr = nt_expr_of(step);
+    const int count = expr->input_count, extra = expr->node_count - count - 1;
+    const nt_expr_node *call = expr->nodes + count;
+    const bool ends_in_cast = extra == 1 && call[1].kind == NT_NODE_CALL && !call[1].form &&
+                              call[1].primitive == NT_PRIMITIVE_identity;
+    if ((extra && !ends_in_cast) || call->kind != NT_NODE_CALL || call->form ||
+        nt_primitives[call->primitive].arity != count)
+        return 0;
+    for (int i = 0; i < count; i++)
+        if (call->arguments[i] != i) return 0;
+    const nt_operand *in = step->in;
+    switch (call->primitive) {
+    case NT_PRIMITIVE_mul: return is_uniform(&in[!input]) ? NT_SCORES_SCALED : 0;
+    case NT_PRIMITIVE_div: return input == 0 && is_uniform(&in[1]) ? NT_SCORES_SCALED : 0;
+    case NT_PRIMITIVE_add: return NT_SCORES_ADDED;
+    case NT_PRIMITIVE_sub: return input == 0 ? NT_SCORES_ADDED : 0;
+    case NT_PRIMITIVE_where: return input && in[3 - input].is_minus_infinity ? NT_SCORES_FILLED : 0;
+    default: return 0;
+    }
+}
+
+/* The heads are those of the first step that has any, since masks are broadcast over them. */
+static bool take_inputs(nt_written_attention *a) {
+    const int64_t count = a->scores.shape[0] * a->scores.shape[1];
+    int64_t heads = a->scores.shape[1];
+    for (const nt_score_step *own = a->steps; own < a->steps + a->step_count; own++) {
+        const nt_layout *layout = &own->scores->layout;
+        if (layout->ndim > 3 && count % layout->shape[layout->ndim - 3] == 0)
+            heads = layout->shape[layout->ndim - 3];
+    }
+    nt_layout whole = a->scores;
+    nt_layout_init(&a->scores, "compile", whole.dtype,
+                   NT_SHAPE(count / heads, heads, whole.shape[2], whole.shape[3]));
+    whole = a->scores;
+    for (nt_score_step *own = a->steps; own < a->steps + a->step_count; own++) {
+        const nt_step *step = own->scores->step;
+        whole.dtype = own->scores->layout.dtype;
+        a->kinds |= own->kind;
+        for (int i = 0; i < step->in_count; i++) {
+            own->in[i] = step->in[i];
+            if (!own->in[i].on_host &&
+                !nt_carry_layout(&own->in[i].layout, &own->scores->layout, &whole))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Either operand of a sum may be the scores, so it tries each. */
+static bool find_scores(nt_written_attention *a, const nt_operand *scores, int depth) {
+    const nt_operand *made = other_end(scores);
+    if (!made || !made->is_output) return false;
+    const nt_step *step = made->step;
+    if (is_batched_matmul(step)) {
+        a->q = step->in[NT_MATMUL_A];
+        a->k = transposed(step->in[NT_MATMUL_B]);
+        a->step_count = depth;
+        return has_score_shape(a, made);
+    }
+    if (depth == NT_MOST_SCORE_STEPS || !nt_is_pointwise(step) || step->out_count != 1 ||
+        step->in_count > NT_MOST_SCORE_INPUTS)
+        return false;
+    for (int i = 0; i < step->in_count; i++) {
+        nt_score_step *own = &a->steps[depth];
+        *own = (nt_score_step){.kind = kind_of(step, i), .scores = &step->in[i]};
+        if (own->kind && find_scores(a, own->scores, depth + 1)) return true;
+    }
+    return false;
+}
+
+/* ---- What reads the weights, and the gradient of the scores ---- */
+
+/* The matmul that reads x goes to `straight` if it sums over the keys, and otherwise to `turned`.
+ */
+static bool take_product(const nt_written_attention *a, const nt_operand *x,
+                         nt_score_product *straight, nt_score_product *turned) {
+    nt_step *step = x->step;
+    if (!is_batched_matmul(step) || x->is_output) return false;
+    nt_score_product product = {step, *x, step->in[NT_MATMUL_B], *step->out};
+    if (x != step->in)
+        product =
+            (nt_score_product){step, transposed(*x), transposed(*step->in), transposed(*step->out)};
+    const nt_operand other_way = transposed(product.left);
+    nt_score_product *place = has_score_shape(a, &product.left) ? straight
+                              : has_score_shape(a, &other_way)  ? turned
+                                                                : NULL;
+    if (!place || place->step) return false;
+    *place = product;
+    return true;
+}
+
+static bool find_readers_of_weights(nt_written_attention *a, const nt_operand *weights) {
+    if (!is_square(weights)) return false;
+    for (const nt_operand *use = weights->next_use; use; use = use->next_use) {
+        nt_step *step = use->step;
+        if (use->layout.dtype != weights->layout.dtype) return false;
+        if (use == nt_input(step, &nt_op_softmax_backward, 1) && !a->softmax_backward &&
+            nt_same_operand(use, weights))
+            a->softmax_backward = step;
+        else if (!(is_cast(step) ? find_readers_of_weights(a, step->out)
+                                 : take_product(a, use, &a->output, &a->dv)))
+            return false;
+    }
+    return true;
+}
+
+/* What the gradient of the step makes of `gradient`. NULL if the program does something else. */
+static const nt_operand *through_gradient(const nt_score_step *own, const nt_operand *gradient) {
+    if (own->kind & (NT_SCORES_CAST | NT_SCORES_ADDED)) return gradient;
+    const nt_step *forward = own->scores->step;
+    const nt_derivative *derivative =
+        nt_expr_derivative(nt_expr_of(forward), (int)(own->scores - forward->in));
+    const nt_operand *use = other_end_past_casts(gradient);
+    const nt_step *step = nt_step_of(use, &nt_op_pointwise);
+    if (!step || !derivative || nt_expr_of(step) != derivative->expr) return NULL;
+    for (int i = 0; i < step->in_count; i++) {
+        const int source = derivative->sources[i];
+        const bool agrees =
+            source < forward->in_count
+                ? nt_same_operand(&step->in[i], &forward->in[source])
+                : source == forward->in_count + NT_SOURCE_GRADIENT && &step->in[i] == use;
+        if (!agrees) return NULL;
+    }
+    return step->out;
+}
+
+static bool has_factor(const nt_score_product *product, const nt_operand *factor) {
+    return !product->step || nt_same_operand(&product->right, factor);
+}
+
+static bool find_backward(nt_written_attention *a) {
+    const nt_operand *of_weights = other_end_past_casts(a->softmax_backward->in);
+    if (((const nt_softmax_attrs *)a->softmax_backward->attrs)->log || !of_weights ||
+        !is_batched_matmul(of_weights->step) || !has_score_shape(a, of_weights))
+        return false;
+    nt_step *first = of_weights->step;
+    const nt_operand v = transposed(first->in[NT_MATMUL_B]), *gradient = a->softmax_backward->out;
+    if (a->dv.step && a->dv.step->position < first->position) first = a->dv.step;
+    a->first_backward = first;
+    a->output_gradient = *of_weights->step->in;
+    a->output_gradient.step = first;
+    for (int i = 0; gradient && i < a->step_count; i++)
+        gradient = through_gradient(&a->steps[i], gradient);
+    while (other_end(gradient) && is_cast(gradient->next_use->step))
+        gradient = gradient->next_use->step->out;
+    if (!gradient || !is_square(gradient)) return false;
+    for (const nt_operand *use = gradient->next_use; use; use = use->next_use)
+        if (use->layout.dtype != gradient->layout.dtype || !take_product(a, use, &a->dq, &a->dk))
+            return false;
+    return first->position > a->output.step->position && has_factor(&a->output, &v) &&
+           has_factor(&a->dq, &a->k) && has_factor(&a->dk, &a->q) &&
+           has_factor(&a->dv, &a->output_gradient);
+}
+
+/* ---- The whole ---- */
+
+static bool operands_keep_values(nt_written_attention *a) {
+    const nt_step *ends[] = {a->output.step, a->dq.step, a->dk.step, a->dv.step};
+    a->last = a->softmax_backward ? a->softmax_backward : a->output.step;
+    for (int i = 0; i < NT_COUNT_OF(ends); i++)
+        if (ends[i] && ends[i]->position > a->last->position) a->last = ends[i];
+    for (const nt_score_step *own = a->steps; own < a->steps + a->step_count; own++)
+        for (int i = 0; i < own->scores->step->in_count; i++)
+            if (!nt_keeps_value(&own->in[i], a->last)) return false;
+    return nt_keeps_value(&a->q, a->last) && nt_keeps_value(&a->k, a->last) &&
+           nt_keeps_value(&a->output.right, a->last) &&
+           (!a->softmax_backward || nt_keeps_value(&a->output_gradient, a->last));
+}
+
+bool nt_find_attention(nt_written_attention *found, const nt_step *softmax) {
+    const nt_operand *scores = nt_input(softmax, &nt_op_softmax, 0);
+    if (!scores || ((const nt_softmax_attrs *)softmax->attrs)->log || scores->layout.ndim < 3)
+        return false;
+    const int ndim = scores->layout.ndim;
+    const int64_t *sizes = scores->layout.shape + ndim, heads = ndim > 3 ? sizes[-3] : 1;
+    const int64_t count = nt_layout_count(&scores->layout);
+    if (count == 0 || sizes[-1] == 1 || sizes[-2] == 1) return false;
+    *found = (nt_written_attention){0};
+    nt_layout_init(&found->scores, "compile", scores->layout.dtype,
+                   NT_SHAPE(count / (heads * sizes[-2] * sizes[-1]), heads, sizes[-2], sizes[-1]));
+    if (!find_scores(found, scores, 0) || !take_inputs(found) ||
+        !find_readers_of_weights(found, softmax->out) || !found->output.step)
+        return false;
+    if (!found->softmax_backward) return !found->dv.step && operands_keep_values(found);
+    return found->softmax_backward->in[1].buffer == softmax->out->buffer && find_backward(found) &&
+           operands_keep_values(found);
+}
