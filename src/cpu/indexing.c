@@ -16,6 +16,7 @@
 #define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES 1024
 #define PREFETCH_RUNS 4
+#define SHORT_RUN_BYTES 32
 
 /* Operands of the loop. ORDER is a row-major array that exists only to fix the order of positions.
  */
@@ -27,8 +28,40 @@ typedef struct {
     bool writes;
     nt_sum_table table;
     nt_loop loop;
+    int64_t width; /* adjacent elements that move together at each position of the loop */
     nt_bad_index *bad;
 } mapping;
+
+static bool combines(const mapping *map) {
+    return map->writes && map->attrs->combine != NT_COMBINE_REPLACE;
+}
+
+/* Whether no index changes along the innermost dimension. */
+static bool has_runs(const mapping *map) {
+    for (int k = 0; k < map->attrs->index_count; k++)
+        if (map->loop.strides[FIRST_INDEX + k][0]) return false;
+    return true;
+}
+
+static bool has_contiguous_runs(const mapping *map) {
+    return has_runs(map) && map->loop.strides[ARRAY][0] == 1 && map->loop.strides[VALUES][0] == 1;
+}
+
+/* A few adjacent values, such as a point's or a complex number's, move as one. */
+static void join_short_runs(mapping *map) {
+    nt_loop *loop = &map->loop;
+    map->width = 1;
+    if (combines(map) || loop->ndim < 2 || !has_contiguous_runs(map) ||
+        loop->shape[0] * (int64_t)nt_dtype_size(map->array->dtype) > SHORT_RUN_BYTES)
+        return;
+    map->width = loop->shape[0];
+    loop->count /= map->width;
+    loop->ndim--;
+    for (int d = 0; d < loop->ndim; d++) {
+        loop->shape[d] = loop->shape[d + 1];
+        for (int i = 0; i < loop->operand_count; i++) loop->strides[i][d] = loop->strides[i][d + 1];
+    }
+}
 
 static void plan(mapping *map) {
     const nt_array *values = map->values;
@@ -41,42 +74,50 @@ static void plan(mapping *map) {
     first[ORDER].strides = row_major;
     first[ARRAY].strides = walked;
     nt_loop_plan(&map->loop, first, FIRST_INDEX, map->indices, map->attrs->index_count);
+    join_short_runs(map);
 }
 
-/* Where in the array the next `count` positions lie, or SKIPPED. */
-static void find_offsets(const mapping *map, const nt_cursor *cursor, int64_t count,
-                         int64_t *offsets) {
-    const int64_t walk = map->loop.strides[ARRAY][0];
-    for (int64_t i = 0; i < count; i++) offsets[i] = cursor->offsets[ARRAY] + i * walk;
-    for (int k = 0; k < map->attrs->index_count; k++) {
-        const int64_t *indices = (int64_t *)map->indices[k].data + cursor->offsets[FIRST_INDEX + k];
-        const int64_t step = map->loop.strides[FIRST_INDEX + k][0];
-        const int64_t size = map->array->shape[map->attrs->indexes[k]];
-        const int64_t stride = map->array->strides[map->attrs->indexes[k]];
-        const int64_t least = map->attrs->wrap ? -size : 0;
-        for (int64_t i = 0; i < count; i++) {
-            const int64_t index = indices[i * step];
-            if (index < least || index >= size) {
+static NT_ALWAYS_INLINE void apply_index(const mapping *map, const nt_cursor *cursor, int k,
+                                         int64_t count, int64_t *restrict offsets) {
+    const int64_t *indices = (int64_t *)map->indices[k].data + cursor->offsets[FIRST_INDEX + k];
+    const int64_t step = map->loop.strides[FIRST_INDEX + k][0];
+    const int64_t size = map->array->shape[map->attrs->indexes[k]];
+    const int64_t stride = map->array->strides[map->attrs->indexes[k]];
+    const int64_t start = cursor->offsets[ARRAY], walk = map->loop.strides[ARRAY][0];
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t before = k ? offsets[i] : start + i * walk;
+        int64_t index = indices[i * step];
+        if ((uint64_t)index >= (uint64_t)size) {
+            if (index >= 0 || index < -size || !map->attrs->wrap) {
                 nt_bad_index_note(map->bad, cursor->offsets[ORDER] + i, index, size);
                 offsets[i] = SKIPPED;
-            } else if (offsets[i] != SKIPPED) {
-                offsets[i] += (index < 0 ? index + size : index) * stride;
+                continue;
             }
+            index += size;
         }
+        offsets[i] = k && before == SKIPPED ? SKIPPED : before + index * stride;
     }
 }
 
-static NT_ALWAYS_INLINE void move_each(char *array, const int64_t *offsets, nt_tile values,
-                                       int64_t count, int64_t bytes, bool writes) {
+/* Where in the array the next `count` positions lie, or SKIPPED. There is at least one index. */
+static void find_offsets(const mapping *map, const nt_cursor *cursor, int64_t count,
+                         int64_t *offsets) {
+    apply_index(map, cursor, 0, count, offsets);
+    for (int k = 1; k < map->attrs->index_count; k++) apply_index(map, cursor, k, count, offsets);
+}
+
+static NT_ALWAYS_INLINE void move_each(const mapping *map, const int64_t *offsets, nt_tile values,
+                                       int64_t count, size_t bytes) {
+    const int64_t unit = (int64_t)nt_dtype_size(map->array->dtype), step = values.across * unit;
+    char *array = map->array->data, *value = values.data;
+    if (map->writes) {
+        for (int64_t i = 0; i < count; i++)
+            if (offsets[i] != SKIPPED) memmove(array + offsets[i] * unit, value + i * step, bytes);
+        return;
+    }
     for (int64_t i = 0; i < count; i++) {
-        char *value = (char *)values.data + i * values.across * bytes;
-        if (offsets[i] == SKIPPED) {
-            if (!writes) memset(value, 0, (size_t)bytes);
-        } else if (writes) {
-            memmove(array + offsets[i] * bytes, value, (size_t)bytes);
-        } else {
-            memmove(value, array + offsets[i] * bytes, (size_t)bytes);
-        }
+        if (offsets[i] == SKIPPED) memset(value + i * step, 0, bytes);
+        else memmove(value + i * step, array + offsets[i] * unit, bytes);
     }
 }
 
@@ -152,10 +193,6 @@ static void add_table_to_array(const nt_sum_table *table, const nt_array *array)
     }
 }
 
-static bool combines(const mapping *map) {
-    return map->writes && map->attrs->combine != NT_COMBINE_REPLACE;
-}
-
 static void visit_each(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
     int64_t offsets[RUN];
     find_offsets(map, cursor, count, offsets);
@@ -168,22 +205,35 @@ static void visit_each(const mapping *map, const nt_cursor *cursor, nt_tile valu
         else combine_each(array, dtype, combine, offsets, values, count);
         return;
     }
-    switch (nt_dtype_size(map->array->dtype)) {
-    case 1: move_each(array, offsets, values, count, 1, map->writes); break;
-    case 2: move_each(array, offsets, values, count, 2, map->writes); break;
-    case 4: move_each(array, offsets, values, count, 4, map->writes); break;
-    default: move_each(array, offsets, values, count, 8, map->writes);
+    const size_t bytes = (size_t)map->width * nt_dtype_size(map->array->dtype);
+    switch (bytes) { /* a constant size is one load and one store */
+    case 1: move_each(map, offsets, values, count, 1); break;
+    case 2: move_each(map, offsets, values, count, 2); break;
+    case 4: move_each(map, offsets, values, count, 4); break;
+    case 8: move_each(map, offsets, values, count, 8); break;
+    case 16: move_each(map, offsets, values, count, 16); break;
+    default: move_each(map, offsets, values, count, bytes);
     }
 }
 
-/* Whether a run along which no index changes is a sum of two contiguous rows of float32. */
-static bool adds_rows(const mapping *map) {
-    return map->attrs->combine == NT_COMBINE_ADD && map->array->dtype == NT_FLOAT32 &&
-           map->loop.strides[ARRAY][0] == 1 && map->loop.strides[VALUES][0] == 1;
+static NT_ALWAYS_INLINE void combine_row_as(nt_combine combine, float *restrict row,
+                                            const float *restrict values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        const float a = row[i], b = values[i];
+        const float extreme = (combine == NT_COMBINE_MAXIMUM ? b > a : b < a) ? b : a;
+        if (combine == NT_COMBINE_ADD) row[i] = a + b;
+        else if (combine == NT_COMBINE_MULTIPLY) row[i] = a * b;
+        else row[i] = isnan(b) ? b : extreme;
+    }
 }
 
-static void add_row(float *restrict sums, const float *restrict values, int64_t count) {
-    for (int64_t i = 0; i < count; i++) sums[i] += values[i];
+static void combine_row(nt_combine combine, float *row, const float *values, int64_t count) {
+    switch (combine) {
+    case NT_COMBINE_ADD: combine_row_as(NT_COMBINE_ADD, row, values, count); break;
+    case NT_COMBINE_MULTIPLY: combine_row_as(NT_COMBINE_MULTIPLY, row, values, count); break;
+    case NT_COMBINE_MAXIMUM: combine_row_as(NT_COMBINE_MAXIMUM, row, values, count); break;
+    default: combine_row_as(NT_COMBINE_MINIMUM, row, values, count);
+    }
 }
 
 /* For a run along which no index changes. */
@@ -198,7 +248,7 @@ static void visit_run(const mapping *map, const nt_cursor *cursor, nt_tile value
     }
     const nt_tile picked = {nt_element(map->array->data, dtype, offset), 0,
                             map->loop.strides[ARRAY][0]};
-    if (combines(map)) add_row(picked.data, values.data, count);
+    if (combines(map)) combine_row(map->attrs->combine, picked.data, values.data, count);
     else
         nt_copy_tile(map->writes ? picked : values, map->writes ? values : picked, 1, count,
                      nt_dtype_size(dtype));
@@ -215,9 +265,9 @@ static void prefetch_run(const mapping *map, const nt_cursor *cursor, int64_t by
 }
 
 static void visit(const mapping *map, int64_t begin, int64_t end) {
-    bool whole_runs = !combines(map) || adds_rows(map);
-    for (int k = 0; k < map->attrs->index_count; k++)
-        whole_runs = whole_runs && map->loop.strides[FIRST_INDEX + k][0] == 0;
+    const bool whole_runs = combines(map)
+                                ? map->array->dtype == NT_FLOAT32 && has_contiguous_runs(map)
+                                : map->width == 1 && has_runs(map);
     const int64_t length = map->loop.shape[0];
     const int64_t bytes = length * (int64_t)nt_dtype_size(map->array->dtype);
     const bool prefetches =
@@ -269,7 +319,7 @@ static void run_mapping(const nt_call *call, bool writes) {
     const size_t table_bytes = writes ? nt_prepare_sum_table(call, &map.table) : 0;
     if (table_bytes) memset(call->workspace, 0, table_bytes);
     if (writes) nt_parallel_for((nt_work){1, count, 0}, write_all, &map);
-    else nt_parallel_for((nt_work){count, 1, 0}, read_share, &map);
+    else nt_parallel_for((nt_work){map.loop.count, map.width, 0}, read_share, &map);
     nt_bad_index_report(&bad, call);
 }
 

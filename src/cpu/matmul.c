@@ -7,6 +7,8 @@
 
 /* 16-bit factors are widened a block at a time, so memory does not grow with their size. */
 #define WIDE_SIDE 384
+/* Up to this many multiply-adds, plain loops take less time than a call of BLAS. */
+#define TINY 128
 
 typedef struct {
     const nt_call *call;
@@ -20,6 +22,10 @@ static nt_tile tile_of(const nt_array *array) {
 
 static int64_t batch_stride(const nt_array *array) {
     return array->ndim == 3 ? array->strides[0] : 0;
+}
+
+static bool has_bias(const nt_call *call) {
+    return call->in_count > 2 && nt_array_present(&call->in[2]);
 }
 
 /* Returns a float32 copy in `buffer`, which runs the same way through memory as the original. */
@@ -68,7 +74,6 @@ static void multiply_tiles(const void *context, nt_share share) {
     const nt_call *call = work->call;
     const nt_dtype dtype = work->first.dtype;
     const int64_t tiles = work->grid.down * work->grid.across;
-    const bool has_bias = call->in_count > 2 && nt_array_present(&call->in[2]);
     for (int64_t index = share.begin; index < share.end; index++) {
         const int64_t item = index / tiles, column = index % work->grid.across * work->grid.columns;
         nt_gemm tile = nt_gemm_tile(&work->first, work->grid, index % tiles);
@@ -77,7 +82,7 @@ static void multiply_tiles(const void *context, nt_share share) {
         const int64_t row =
             item * work->first.m + index % tiles / work->grid.across * work->grid.rows;
         tile.c = nt_element(call->out->data, call->out->dtype, row * work->first.n + column);
-        const void *bias = has_bias ? nt_element(call->in[2].data, dtype, column) : NULL;
+        const void *bias = has_bias(call) ? nt_element(call->in[2].data, dtype, column) : NULL;
         if (share.scratch) {
             multiply_narrow(&tile, call->out->dtype, bias, share.scratch);
         } else {
@@ -85,6 +90,33 @@ static void multiply_tiles(const void *context, nt_share share) {
             nt_cpu_gemm(&tile);
         }
     }
+}
+
+static NT_ALWAYS_INLINE double value_at(const void *data, nt_dtype dtype, int64_t at) {
+    return dtype == NT_FLOAT32 ? (double)((const float *)data)[at] : ((const double *)data)[at];
+}
+
+static NT_ALWAYS_INLINE void multiply_tiny_as(nt_dtype dtype, const batch *work, nt_share share) {
+    const nt_gemm p = work->first;
+    const int64_t a_step = batch_stride(&work->call->in[0]),
+                  b_step = batch_stride(&work->call->in[1]);
+    for (int64_t item = share.begin, at = item * p.m * p.n; item < share.end; item++)
+        for (int64_t i = 0; i < p.m; i++)
+            for (int64_t j = 0; j < p.n; j++, at++) {
+                const int64_t a = item * a_step + i * p.a.down, b = item * b_step + j * p.b.across;
+                double sum = 0;
+                for (int64_t k = 0; k < p.k; k++)
+                    sum += value_at(p.a.data, dtype, a + k * p.a.across) *
+                           value_at(p.b.data, dtype, b + k * p.b.down);
+                if (dtype == NT_FLOAT32) ((float *)p.c)[at] = (float)sum;
+                else ((double *)p.c)[at] = sum;
+            }
+}
+
+static void multiply_tiny(const void *context, nt_share share) {
+    const batch *work = context;
+    if (work->first.dtype == NT_FLOAT32) multiply_tiny_as(NT_FLOAT32, work, share);
+    else multiply_tiny_as(NT_FLOAT64, work, share);
 }
 
 /* Cuts each tile further, until none has a side over WIDE_SIDE. */
@@ -102,6 +134,11 @@ static void run_matmul(const nt_call *call) {
     const int64_t m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1];
     const int64_t k = a->shape[a->ndim - 1];
     batch work = {call, {a->dtype, m, n, k, tile_of(a), tile_of(b), out->data, n, false}, {0}};
+    if (out->ndim == 3 && (double)(m * n) * (double)k <= TINY && !has_bias(call) &&
+        (a->dtype == NT_FLOAT32 || a->dtype == NT_FLOAT64)) {
+        nt_parallel_for((nt_work){items, m * n * k, 0}, multiply_tiny, &work);
+        return;
+    }
     const double cost = nt_gemm_cost(&work.first);
     work.grid = nt_gemm_cut(&work.first, nt_ceil_div(nt_threads_for(cost * (double)items), items));
     size_t scratch_bytes = 0;

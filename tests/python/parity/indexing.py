@@ -160,6 +160,26 @@ CASES = {
         (3, 9),
         gradient=False,
     ),
+    **{
+        f"scatter_reduce-rows-{reduce}": Case(
+            lambda fw, x, i, y, reduce=reduce: x.scatter_reduce(0, i.expand(4, 9), y, reduce),
+            given([[1.0, np.nan, -np.inf] * 3, [2.0, 3, 4] * 3]),
+            given([[0], [1], [1], [0]], "int64"),
+            given([[5.0, 1, 2] * 3, [np.nan, 1, 9] * 3, [3.0, 7, 0.5] * 3, [-1.0, 2, np.inf] * 3]),
+            skip="empty 0-d",
+            gradient=False,
+        )
+        for reduce in ("amax", "amin", "prod")
+    },
+    **{
+        f"rows-of-{width}": Case(
+            lambda fw, x, y: (x[[4, -1, 0]], x[1:, 1:][[2, 0]], assigned(x, [3, -5], y)),
+            (5, width),
+            (width,),
+            skip="empty 0-d",
+        )
+        for width in (2, 3, 4, 9)
+    },
     "scatter_reduce-zeros": Case(
         lambda fw, x, i, y: x.scatter_reduce(0, i, y, "prod"),
         given([2.0, 0, 3, 4]),

@@ -7,6 +7,7 @@ MATMULS = {
     "matrices": ((3, 33), (33, 7)),
     "batch-matrix": ((2, 3, 5), (5, 4)),
     "matrix-batch": ((3, 5), (2, 5, 4)),
+    "larger-batches": ((2, 6, 5), (2, 5, 7)),  # the CPU multiplies tiny matrices without BLAS
     "batch-vector": ((2, 3, 5), (5,)),
     "broadcast": ((2, 1, 3, 5), (6, 5, 4)),
 }
