@@ -111,6 +111,21 @@ def test_the_exit_status_says_how_a_run_ended(tmp_path, last_line, error):
     assert (error or "") in end.get("error", "")
 
 
+IMPORTS = """
+import sys, threading, novatorch
+def note(event, arguments):
+    if event == "import" and threading.current_thread() is not threading.main_thread():
+        print(arguments[0])
+sys.addaudithook(note)
+novatorch.log(loss=0)
+"""
+
+
+def test_the_writer_imports_nothing_that_a_forked_child_could_wait_for(tmp_path):
+    assert run(IMPORTS, tmp_path).stdout == ""
+    assert records_in(tmp_path)[1]["loss"] == 0
+
+
 CHILDREN = """
 import multiprocessing, os, novatorch
 def work(loss):

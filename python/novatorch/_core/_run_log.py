@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple, NoReturn, overload
 
 from novatorch import _C
+from novatorch._core._files import try_lock
 from novatorch._core._tensor import Tensor
 from novatorch.cuda.streams import Event, current_stream
 
@@ -168,8 +169,6 @@ class RunLog:
             self._file = None
 
     def _open(self) -> IO[bytes]:
-        from novatorch._core._files import try_lock
-
         os.makedirs(runs_folder(), exist_ok=True)
         stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(self._started))
         path = os.path.join(runs_folder(), f"{stamp}-{os.urandom(4).hex()}.jsonl")
@@ -197,6 +196,7 @@ class RunLog:
         return self._file is not None
 
     def _write(self) -> None:
+        """It must import nothing: a child that is forked meanwhile would wait for that for ever."""
         is_last = False
         while self._flush() and not is_last:
             is_last = self._ending.wait(FLUSH_SECONDS)
