@@ -181,9 +181,14 @@ def _scatter_reduce(
         return sums / counts if input.is_floating_point() else sums // counts
     if not include_self:  # any one of the values leaves an extreme as it is
         input = _scatter(input, dim, index, {"sum": 0, "prod": 1}.get(reduce, src), None)
-    return _scatter(
+    result = _scatter(
         input, dim, index, src, {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}[reduce]
     )
+    if reduce in ("sum", "prod") or not input.is_floating_point():
+        return result
+    # ONNX Runtime's extremes drop a NaN, so a sum carries it.
+    own, sent = (x.where(x.isnan(), 0) for x in (input, src))
+    return result + _scatter(own, dim, index, sent, "add")
 
 
 def _along(index: Tensor, dim: int, like: Tensor) -> Tensor:
