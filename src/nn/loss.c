@@ -158,7 +158,8 @@ static bool classes_ok(const char *op, nt_tensor *input, nt_tensor *target, nt_t
     else if (nt_dtype_is_float(nt_dtype_of(target)))
         nt_fail(NT_ERROR_DTYPE, "%s: got a %s target; pass class numbers as int64", op,
                 nt_dtype_name(nt_dtype_of(target)));
-    else if (nt_ndim(weight) > 0 && nt_numel(weight) != nt_size(input, class_dim(input)))
+    else if (nt_ndim(weight) > 1 ||
+             (nt_ndim(weight) == 1 && nt_numel(weight) != nt_size(input, class_dim(input))))
         nt_fail(NT_ERROR_SHAPE, "%s: got input %s and weights %s; pass one for each class", op,
                 nt_shape_text(input).str, nt_shape_text(weight).str);
     return !nt_failed();
@@ -169,8 +170,7 @@ static picks pick(nt_tensor *input, nt_tensor *target, nt_tensor *weight, int64_
     nt_tensor *ids = nt_cast(target, NT_INT64), *counted = nt_ne(ids, nt_integer(ignore_index));
     ids = nt_mul(ids, counted);
     if (nt_ndim(weight) > 0)
-        weight = nt_view(nt_index_select(nt_flatten(weight, 0, -1), 0, nt_flatten(ids, 0, -1)),
-                         nt_shape(ids));
+        weight = nt_view(nt_index_select(weight, 0, nt_flatten(ids, 0, -1)), nt_shape(ids));
     return (picks){nt_squeeze(nt_gather(input, dim, nt_unsqueeze(ids, dim)), NT_INTS(dim)), counted,
                    weight ? weight : nt_number(1)};
 }

@@ -232,6 +232,11 @@ static nt_tensor *normalise_over_batch(const char *op, operands o, bool training
     if (!training && !o.in[NT_RUNNING_MEAN])
         return nt_fail(NT_ERROR_RUNTIME,
                        "%s: running_mean and running_var must be given unless training", op);
+    if (!training &&
+        (nt_is_differentiated(o.in[NT_RUNNING_MEAN]) || nt_is_differentiated(o.in[NT_RUNNING_VAR])))
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "%s is not differentiable wrt running_mean and running_var; detach them",
+                       op);
     if (training && nt_numel(x) == nt_size(x, 1) && nt_numel(x) > 0)
         return nt_fail(
             NT_ERROR_VALUE,

@@ -63,8 +63,8 @@ static bool operands_ok(nt_tensor *ids, nt_tensor *weight, const nt_bag_options 
         return nt_fail(NT_ERROR_UNSUPPORTED, "%s: per_sample_weights needs mode='sum'", op);
     const int64_t padding = options->padding_index, rows = nt_size(weight, 0);
     return padding == NT_NO_PADDING_INDEX || (padding >= -rows && padding < rows) ||
-           nt_fail(NT_ERROR_VALUE, "%s: got padding_idx %lld for %lld rows", op, (long long)padding,
-                   (long long)rows);
+           nt_fail(NT_ERROR_RUNTIME, "%s: got padding_idx %lld for %lld rows", op,
+                   (long long)padding, (long long)rows);
 }
 
 static nt_tensor *bounds_of(nt_tensor *ids, const nt_bag_options *options) {

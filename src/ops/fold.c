@@ -116,7 +116,9 @@ nt_tensor *nt_im2col(nt_tensor *x, const nt_window_options *options) {
         return nt_fail(NT_ERROR_SHAPE, "unfold: got input %s; pass one image or a batch",
                        nt_shape_text(x).str);
     nt_fold_attrs a;
-    if (!describe(&a, "unfold", NT_INTS(nt_size(x, -2), nt_size(x, -1)), options)) return NULL;
+    if (!nt_has_channels("unfold", x, 2) ||
+        !describe(&a, "unfold", NT_INTS(nt_size(x, -2), nt_size(x, -1)), options))
+        return NULL;
     int64_t shape[] = {nt_size(x, 0), -1, (int64_t)a.windows[0] * a.windows[1]};
     nt_multiply_checked(nt_size(x, -3), (int64_t)a.kernel[0] * a.kernel[1], &shape[1]);
     const nt_scope scope = nt_scope_begin();

@@ -161,6 +161,7 @@ nt_tensor *nt_pad(nt_tensor *x, nt_ints pad, nt_pad_mode mode, double value) {
         return nt_fail(NT_ERROR_VALUE, "pad: got mode %d; pass an nt_pad_mode", (int)mode);
     if (!nt_check_fits("pad", value, nt_dtype_of(x))) return NULL;
     if (mode == NT_PAD_CONSTANT || pad.count == 0) return pad_with_constant(x, &p);
+    if (mode != NT_PAD_CIRCULAR && !nt_has_channels("pad", x, pad.count / 2)) return NULL;
     const nt_scope scope = nt_scope_begin();
     return nt_scope_end_keeping(scope, pad_from_itself(x, &p, nt_ndim(x) - pad.count / 2, mode));
 }

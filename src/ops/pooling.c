@@ -48,7 +48,9 @@ static bool count_windows(const char *op, const nt_tensor *x, nt_axis *axis, boo
 
 static bool describe_windows(nt_spatial_attrs *attrs, const char *op, nt_tensor *x, int rank,
                              const nt_pool_options *options) {
-    if (!nt_inputs_ok(op, x) || !nt_describe_axes(attrs, op, x, rank)) return false;
+    if (!nt_inputs_ok(op, x) || !nt_describe_axes(attrs, op, x, rank) ||
+        !nt_has_channels(op, x, rank))
+        return false;
     if (!options)
         return nt_fail(NT_ERROR_VALUE, "%s: got no options; give at least the kernel", op);
     for (int a = 0; a < rank; a++) {
@@ -191,7 +193,8 @@ nt_ranked nt_max_pool_with_indices(nt_tensor *x, int rank, const nt_pool_options
 static nt_ranked adaptive_max_pool(nt_tensor *x, nt_ints size, bool with_indices) {
     const char *op = name_for(ADAPTIVE_MAX_POOL, size.count);
     nt_spatial_attrs attrs;
-    if (!describe_adaptive(&attrs, op, x, size)) return (nt_ranked){0};
+    if (!describe_adaptive(&attrs, op, x, size) || !nt_has_channels(op, x, size.count))
+        return (nt_ranked){0};
     return pool_maxima(op, x, &attrs, with_indices);
 }
 

@@ -19,6 +19,13 @@ bool nt_takes_floats(const char *op, const nt_tensor *x, bool pixels) {
                    nt_dtype_name(dtype), pixels ? " or uint8" : "");
 }
 
+bool nt_has_channels(const char *op, const nt_tensor *x, int rank) {
+    return nt_ndim(x) <= rank || nt_size(x, -rank - 1) > 0 ||
+           nt_fail(NT_ERROR_SHAPE,
+                   "%s: got input %s, which has no channels; only its batch may be empty", op,
+                   nt_shape_text(x).str);
+}
+
 bool nt_describe_axes(nt_spatial_attrs *attrs, const char *op, const nt_tensor *x, int rank) {
     if (rank < 1 || rank > NT_MAX_AXES)
         return nt_fail(NT_ERROR_VALUE, "%s: got %d axes; it works over 1, 2 or 3", op, rank);

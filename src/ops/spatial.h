@@ -18,6 +18,9 @@ static inline nt_tensor *nt_packed_as(nt_tensor *x, nt_memory_format format) {
  * adaptive with as many outputs as inputs. False, with an error, if x does not suit. */
 bool nt_describe_axes(nt_spatial_attrs *attrs, const char *op, const nt_tensor *x, int rank);
 
+/* False, with an error, if the dimension before x's last `rank` is empty. A batch may be. */
+bool nt_has_channels(const char *op, const nt_tensor *x, int rank);
+
 /* Axis `a` of the real ones. */
 static inline nt_axis *nt_real_axis(nt_spatial_attrs *attrs, int a) {
     return &attrs->axes[NT_MAX_AXES - attrs->rank + a];

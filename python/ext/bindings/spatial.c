@@ -105,11 +105,20 @@ BINDING(INTERNAL,
         nt_instance_norm(TENSOR(0), TENSOR(3), TENSOR(4),
                          (nt_running_stats){TENSOR(1), TENSOR(2), NULL, FLOAT(6)}, BOOL(5),
                          FLOAT(7)))
+/* ONNX allows a single value in each group, so the C function does. */
+static nt_tensor *group_norm(const argument *arguments) {
+    if (INT(1) > 0 && nt_ndim(TENSOR(0)) > 1 && nt_numel(TENSOR(0)) == INT(1))
+        return nt_fail(NT_ERROR_VALUE,
+                       "group_norm: Expected more than 1 value per group, got input size %s; use "
+                       "fewer groups",
+                       nt_shape_text(TENSOR(0)).str);
+    return nt_group_norm(TENSOR(0), INT(1), TENSOR(2), TENSOR(3), FLOAT(4));
+}
+
 BINDING(FUNCTION,
         "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
         "float eps=1e-5) -> Tensor",
-        "Normalises each of `num_groups` runs of channels of each sample.",
-        nt_group_norm(TENSOR(0), INT(1), TENSOR(2), TENSOR(3), FLOAT(4)))
+        "Normalises each of `num_groups` runs of channels of each sample.", group_norm(arguments))
 
 static nt_tensor *grid_sample(const argument *arguments) {
     static const nt_interpolate_mode modes[] = {NT_INTERPOLATE_LINEAR, NT_INTERPOLATE_NEAREST,

@@ -23,7 +23,7 @@ def row_number(padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is None:
         return None
     if not -rows <= padding_idx < rows:
-        raise ValueError(f"padding_idx {padding_idx} is not among the table's {rows} rows")
+        raise AssertionError(f"padding_idx {padding_idx} is not among the table's {rows} rows")
     return padding_idx % rows
 
 

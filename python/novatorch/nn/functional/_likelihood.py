@@ -25,6 +25,13 @@ def gaussian_nll_loss(
     """For a normal target with the mean `input`. `var` may lack the last dimension."""
     var = novatorch.as_tensor(var, dtype=input.dtype, device=input.device)
     var = var[..., None] if var.ndim and var.shape == input.shape[:-1] else var
+    if var.ndim and (
+        var.ndim != input.ndim
+        or any(own not in (1, size) for own, size in zip(var.shape, input.shape, strict=True))
+    ):
+        raise ValueError(
+            f"var is of incorrect size: got {list(var.shape)} for the input {list(input.shape)}"
+        )
     if novatorch._C._all_samples(var < 0).any():
         raise ValueError("var has negative entry/entries")
     var = var + (var.clamp(min=eps) - var).detach()  # the floor leaves the gradient alone

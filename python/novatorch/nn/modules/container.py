@@ -163,6 +163,12 @@ class Sequential(_List):
             input = module(input)
         return input
 
+    def insert(self, index: int, item: Any) -> Self:
+        """Add a module before `index`, and number all afresh."""
+        if abs(index) > len(self):
+            raise IndexError(f"insert: index {index} is out of range for {len(self)} modules")
+        return super().insert(index, item)
+
     def add(self, layer: Module) -> Self:
         """The same as `append`."""
         return self.append(layer)

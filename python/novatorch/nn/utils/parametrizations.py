@@ -135,8 +135,11 @@ class _Orthogonal(Module):
     """Maps a lower triangle to orthonormal columns, and multiplies `base` by those if there is one.
     A wide matrix is treated as its transpose."""
 
-    def __init__(self, orthogonal_map: str, use_trivialization: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], orthogonal_map: str, use_trivialization: bool
+    ) -> None:
         super().__init__()
+        self.shape = shape
         self.orthogonal_map = orthogonal_map
         if use_trivialization:
             self.register_buffer("base", None)
@@ -161,9 +164,12 @@ class _Orthogonal(Module):
         return self.base @ q if hasattr(self, "base") else q
 
     def right_inverse(self, q: Tensor) -> Tensor:
+        if q.shape != self.shape:
+            raise ValueError(f"got {list(q.shape)}; assign matrices of shape {list(self.shape)}")
+        return self._invert_tall(q.mT).mT if q.size(-2) < q.size(-1) else self._invert_tall(q)
+
+    def _invert_tall(self, q: Tensor) -> Tensor:
         rows, columns = q.shape[-2:]
-        if rows < columns:
-            return self.right_inverse(q.mT).mT
         if hasattr(self, "base"):
             whole = _C.cat([q, q.new_empty(*q.shape[:-1], rows - columns).normal_()], -1)
             basis, upper = novatorch.linalg.qr(whole)
@@ -197,5 +203,5 @@ def orthogonal(
     maps = ["matrix_exp", "cayley", *([] if weight.is_complex() else ["householder"])]
     if orthogonal_map not in maps:
         raise ValueError(f"orthogonal: got the map {orthogonal_map!r}; pass one of {maps}")
-    parametrization = _Orthogonal(orthogonal_map, use_trivialization)
+    parametrization = _Orthogonal(weight.shape, orthogonal_map, use_trivialization)
     return register_parametrization(module, name, parametrization, unsafe=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,7 +43,12 @@ class ParametrizationList(ModuleList):
         super().__init__([first])
         source = _invert(first, tensor)
         self.is_tensor = isinstance(source, Tensor)
+        parts = source if isinstance(source, Sequence) else [source]
+        if not all(isinstance(part, Tensor) for part in parts):
+            raise ValueError("right_inverse must return a Tensor or a Sequence of them")
         if self.is_tensor:
+            if source.dtype != tensor.dtype:
+                raise ValueError(f"right_inverse must return a tensor of {tensor.dtype}")
             tensor.data = source  # the same object, so that an optimizer keeps training it
             originals = {"original": tensor}
         else:
@@ -143,10 +148,14 @@ def register_parametrization(
     tensor: Any = getattr(module, tensor_name, None)
     if not isinstance(tensor, Tensor) or (is_first and not table_of(module, tensor_name)):
         raise ValueError(f"{module._get_name()} has no parameter or buffer named '{tensor_name}'")
-    before = tensor.shape, tensor.dtype
+    before, values = (tensor.shape, tensor.dtype), tensor.data
     chain = ParametrizationList(parametrization, tensor) if is_first else None
     if not unsafe:
-        _check_like(before, "", result := parametrization(tensor) if chain is None else chain())
+        try:
+            _check_like(before, "", result := parametrization(tensor) if chain is None else chain())
+        except BaseException:
+            tensor.data = values  # which the chain has replaced with its original
+            raise
         if chain is None:
             _check_like(before, "'s right_inverse", _invert(parametrization, result))
     if chain is None:

@@ -93,7 +93,7 @@ class ConcatDataset(Dataset[Item_co]):
     def __init__(self, datasets: Iterable[Dataset[Item_co]]) -> None:
         self.datasets: list[Any] = list(datasets)
         if not self.datasets or any(isinstance(part, IterableDataset) for part in self.datasets):
-            raise ValueError(
+            raise AssertionError(
                 "ConcatDataset: pass one or more data sets with indices; "
                 "for an IterableDataset use ChainDataset"
             )
