@@ -34,6 +34,14 @@ bool nt_is_unchanged_since(const nt_operand *input, const nt_step *since) {
     return !write || write->step->position < since->position;
 }
 
+bool nt_keeps_value(const nt_operand *operand, const nt_step *last) {
+    const nt_buffer *buffer = operand->buffer;
+    for (const nt_operand *use = buffer->writes ? buffer->last_use : NULL;
+         use && use->step->position > operand->step->position; use = use->previous_use)
+        if (use->is_output && use->step->position <= last->position) return false;
+    return true;
+}
+
 bool nt_is_result(const nt_operand *operand) {
     if (!operand) return false;
     const nt_step *step = operand->step;

@@ -25,14 +25,9 @@ static bool is_lost(const nt_operand *old, const nt_step *made) {
     return is_seen;
 }
 
-static bool is_stale(const nt_operand *input, const nt_step *origin, span old) {
-    if (input->is_output || !input->buffer || !input->buffer->writes) return false;
-    if (!origin || origin->is_replaced) return false;
-    for (const nt_operand *use = input->buffer->first_use; use; use = use->next_use)
-        if (use->is_output && use->step->position > origin->position &&
-            use->step->position <= old.last->position)
-            return true;
-    return false;
+static bool is_stale(const nt_operand *input, span old) {
+    return !input->is_output && input->buffer && input->step && !input->step->is_replaced &&
+           !nt_keeps_value(input, old.last);
 }
 
 /* ---- Aliasing ---- */
@@ -139,7 +134,7 @@ static bool is_sound(nt_steps old, span ends, const nt_step *made) {
         for (int i = 0; i < old.items[s]->operand_count; i++)
             if (is_lost(&old.items[s]->operands[i], made)) return false;
     for (int i = 0; i < made->operand_count; i++)
-        if (is_stale(&made->operands[i], made->operands[i].step, ends)) return false;
+        if (is_stale(&made->operands[i], ends)) return false;
     return nt_aliasing_is_allowed(made);
 }
 

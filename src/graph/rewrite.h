@@ -41,6 +41,8 @@ nt_operand *nt_next_consumer(const nt_operand *operand);
 
 /* Whether nothing has written the input's buffer from the step `since` on. */
 bool nt_is_unchanged_since(const nt_operand *input, const nt_step *since);
+/* Whether nothing writes the operand's buffer after its step, up to and including `last`. */
+bool nt_keeps_value(const nt_operand *operand, const nt_step *last);
 
 /* Whether it is its step's output 0, or a result of the epilogue that took that. */
 bool nt_is_result(const nt_operand *operand);

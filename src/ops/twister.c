@@ -121,10 +121,11 @@ nt_tensor *nt_twister_draw(nt_generator *generator, const nt_tensor *x,
     const bool integers = attrs->distribution == NT_DRAW_INTEGER, wide = dtype == NT_FLOAT64;
     const nt_options drawn = {integers ? NT_INT64 : wide ? NT_FLOAT64 : NT_FLOAT32, NT_CPU};
     /* Values are drawn in the order of x's memory. */
-    nt_tensor *layout =
-        nt_empty_like(x, (nt_options){.device.type = NT_DEVICE_META}, NT_PRESERVE_FORMAT);
+    nt_layout layout;
+    if (nt_failed() || !nt_layout_like(&layout, "random", &x->layout, dtype, NT_PRESERVE_FORMAT))
+        return NULL;
     const int64_t count = nt_numel(x);
-    void *values = layout ? nt_allocate((size_t)count, nt_dtype_size(drawn.dtype)) : NULL;
+    void *values = nt_allocate((size_t)count, nt_dtype_size(drawn.dtype));
     if (!values) return NULL;
     nt_twister *twister = nt_lock_twister(generator);
     if (integers) fill_integers(twister, values, count, attrs);
@@ -132,8 +133,8 @@ nt_tensor *nt_twister_draw(nt_generator *generator, const nt_tensor *x,
     for (int64_t i = 0; attrs->distribution == NT_DRAW_UNIFORM && i < count; i++)
         store(values, i, wide, attrs->shift + attrs->scale * next_unit(twister, wide));
     nt_unlock_twister(generator);
-    nt_tensor *result =
-        nt_cast(nt_wrap(values, nt_shape(x), nt_strides(layout), drawn, free, values), dtype);
+    nt_tensor *result = nt_cast(
+        nt_wrap(values, nt_shape(x), nt_layout_strides(&layout), drawn, free, values), dtype);
     if (attrs->distribution != NT_DRAW_UNIFORM) return result;
     /* Rounding can reach the upper bound, which the range excludes. */
     nt_tensor *high =

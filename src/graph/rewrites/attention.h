@@ -37,7 +37,4 @@ typedef struct {
  * their gradients. All the operands that it finds keep their values up to the step `last`. */
 bool nt_find_attention(nt_written_attention *found, const nt_step *softmax);
 
-/* Whether nothing writes the operand's buffer after its step, up to and including `last`. */
-bool nt_keeps_value(const nt_operand *operand, const nt_step *last);
-
 #endif

@@ -6,14 +6,6 @@
 #include "expr/builder.h"
 #include "graph/rewrites/attention.h"
 
-bool nt_keeps_value(const nt_operand *operand, const nt_step *last) {
-    const nt_buffer *buffer = operand->buffer;
-    for (const nt_operand *use = buffer->writes ? buffer->last_use : NULL;
-         use && use->step->position > operand->step->position; use = use->previous_use)
-        if (use->is_output && use->step->position <= last->position) return false;
-    return true;
-}
-
 static nt_operand transposed(nt_operand x) {
     const nt_layout old = x.layout;
     for (int d = 1; d <= 2; d++)
@@ -21,14 +13,14 @@ static nt_operand transposed(nt_operand x) {
     return x;
 }
 
-/* Scores, weights and their gradients are row-major temporaries of 16 or 32 bits. */
-static bool is_square(const nt_operand *x) {
+/* Scores, weights and their gradients are row-major float temporaries, and not float8. */
+static bool can_hold_scores(const nt_operand *x) {
     return nt_is_temporary(x) && nt_layout_is_contiguous(&x->layout, NT_CONTIGUOUS_FORMAT) &&
            nt_dtype_is_float(x->layout.dtype) && nt_dtype_size(x->layout.dtype) > 1;
 }
 
 static bool is_cast(const nt_step *step) {
-    return nt_is_copy(step) && is_square(step->in) && is_square(step->out);
+    return nt_is_copy(step) && can_hold_scores(step->in) && can_hold_scores(step->out);
 }
 
 static bool is_batched_matmul(const nt_step *step) {
@@ -38,15 +30,15 @@ static bool is_batched_matmul(const nt_step *step) {
 
 /* Whether x is a batch of [queries, keys] matrices. */
 static bool has_score_shape(const nt_written_attention *a, const nt_operand *x) {
-    return is_square(x) && x->layout.shape[1] == a->scores.shape[2] &&
+    return can_hold_scores(x) && x->layout.shape[1] == a->scores.shape[2] &&
            x->layout.shape[2] == a->scores.shape[3];
 }
 
 /* The one operand at the other end of a value that is written once and read once, or NULL. */
 static const nt_operand *other_end(const nt_operand *x) {
-    if (!x || !is_square(x) || x->buffer->reads != 1) return NULL;
+    if (!x || !can_hold_scores(x) || x->buffer->reads != 1) return NULL;
     const nt_operand *other = x->is_output ? x->next_use : x->previous_use;
-    return other && is_square(other) && other->layout.dtype == x->layout.dtype ? other : NULL;
+    return other && can_hold_scores(other) && other->layout.dtype == x->layout.dtype ? other : NULL;
 }
 
 static const nt_operand *other_end_past_casts(const nt_operand *x) {
@@ -93,10 +85,9 @@ static bool take_inputs(nt_written_attention *a) {
         if (layout->ndim > 3 && count % layout->shape[layout->ndim - 3] == 0)
             heads = layout->shape[layout->ndim - 3];
     }
+    nt_layout_init(&a->scores, "compile", a->scores.dtype,
+                   NT_SHAPE(count / heads, heads, a->scores.shape[2], a->scores.shape[3]));
     nt_layout whole = a->scores;
-    nt_layout_init(&a->scores, "compile", whole.dtype,
-                   NT_SHAPE(count / heads, heads, whole.shape[2], whole.shape[3]));
-    whole = a->scores;
     for (nt_score_step *own = a->steps; own < a->steps + a->step_count; own++) {
         const nt_step *step = own->scores->step;
         whole.dtype = own->scores->layout.dtype;
@@ -155,7 +146,7 @@ static bool take_product(const nt_written_attention *a, const nt_operand *x,
 }
 
 static bool find_readers_of_weights(nt_written_attention *a, const nt_operand *weights) {
-    if (!is_square(weights)) return false;
+    if (!can_hold_scores(weights)) return false;
     for (const nt_operand *use = weights->next_use; use; use = use->next_use) {
         nt_step *step = use->step;
         if (use->layout.dtype != weights->layout.dtype) return false;
@@ -208,7 +199,7 @@ static bool find_backward(nt_written_attention *a) {
         gradient = through_gradient(&a->steps[i], gradient);
     while (other_end(gradient) && is_cast(gradient->next_use->step))
         gradient = gradient->next_use->step->out;
-    if (!gradient || !is_square(gradient)) return false;
+    if (!gradient || !can_hold_scores(gradient)) return false;
     for (const nt_operand *use = gradient->next_use; use; use = use->next_use)
         if (use->layout.dtype != gradient->layout.dtype || !take_product(a, use, &a->dq, &a->dk))
             return false;
