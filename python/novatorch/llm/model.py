@@ -193,6 +193,10 @@ class LanguageModel(GPT):
                 "save_pretrained: `transformers` has no form for these quantized layers; "
                 "save state_dict(), and read it with quant.load_state_dict"
             )
+        if not self.from_training_run and "config.json" not in self.companions:
+            raise ValueError(
+                "save_pretrained: this model was not loaded from a checkpoint; save state_dict()"
+            )
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         files = dict(self.companions)
