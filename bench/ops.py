@@ -327,11 +327,11 @@ def main() -> int:
     text = args.read.read_text() if args.read else ""
     for side in () if args.read else ("torch", "novatorch"):
         command, env = [sys.executable, __file__, *args.parts], os.environ | {"FRAMEWORK": side}
-        text += subprocess.run(
-            command, env=env, stdout=subprocess.PIPE, text=True, check=False
-        ).stdout
-    if args.save:
-        args.save.write_text(text)
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+            for line in process.stdout or ():
+                text += line
+                if args.save:  # A run that is cut short keeps its figures.
+                    args.save.write_text(text)
     return 0 if report(text.splitlines()) else 1
 
 

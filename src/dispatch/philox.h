@@ -49,8 +49,14 @@ NT_BOTH double nt_unit_double(uint64_t bits) { return (double)(int64_t)(bits >> 
 NT_BOTH void nt_normal_floats(uint32_t first, uint32_t second, float *pair) {
     const float radius = sqrtf(-2.0F * logf(1.0F - nt_unit_float(first)));
     const float angle = 6.2831853F * nt_unit_float(second) - 3.14159265F;
-    pair[0] = radius * cosf(angle);
-    pair[1] = radius * sinf(angle);
+#ifdef __CUDACC_RTC__
+    __sincosf(angle, &pair[1], &pair[0]); /* within 2^-21 for such an angle */
+#else
+    pair[0] = cosf(angle);
+    pair[1] = sinf(angle);
+#endif
+    pair[0] *= radius;
+    pair[1] *= radius;
 }
 
 NT_BOTH void nt_normal_doubles(nt_philox_block block, double *pair) {

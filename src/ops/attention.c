@@ -67,7 +67,7 @@ static bool batch(nt_mapped *b) {
 const nt_op nt_op_attention_backward = {.name = OP "_backward",
                                         .inputs = "q k v mask? o statistics do",
                                         .outputs = "dq dk dv dmask?",
-                                        NT_ATTRS(nt_attention_attrs, causal, learns_mask),
+                                        NT_ATTRS(nt_attention_attrs, causal),
                                         .cost = backward_cost,
                                         .can_write = has_aligned_rows,
                                         .batch = batch,
@@ -99,7 +99,7 @@ static void gradient(nt_gradient *g) {
 const nt_op nt_op_attention = {.name = OP,
                                .inputs = "q k v mask?",
                                .outputs = "o statistics",
-                               NT_ATTRS(nt_attention_attrs, causal, learns_mask),
+                               NT_ATTRS(nt_attention_attrs, causal),
                                .infer = infer,
                                .gradient = gradient,
                                .saved = {~0U, ~0U},
@@ -294,12 +294,12 @@ static nt_tensor *attend(problem *p, const nt_attention_options *options) {
         options->has_scale ? options->scale : 1 / sqrt((double)nt_max64(nt_size(query, -1), 1));
     const int64_t depth =
         nt_round_up(nt_max64(nt_size(query, -1), nt_size(p->in[VALUE], -1)), GRAIN);
-    p->attrs.learns_mask = nt_grad_enabled() && nt_needs_grad(p->in[MASK]);
+    const bool learns_mask = nt_grad_enabled() && nt_needs_grad(p->in[MASK]);
     const bool on_gpu = nt_device_of(query).type != NT_DEVICE_CPU;
     const bool can_fuse = !options->decompose && query->layout.dtype != NT_FLOAT64 &&
                           depth <= MAX_DEPTH && nt_layout_count(&p->scores) && nt_numel(query) &&
                           nt_numel(p->in[VALUE]) && !(options->dropout > 0 && nt_is_in_vmap()) &&
-                          (!p->attrs.learns_mask || (on_gpu && !options->causal));
+                          (!learns_mask || (on_gpu && !options->causal));
     return can_fuse ? fused(p, depth) : plain(p, options->dropout);
 }
 

@@ -141,5 +141,8 @@ nt_tensor *nt_randperm(int64_t count, nt_options options, nt_generator *generato
     }
     nt_tensor *keys = nt_randint(0, INT64_MAX, NT_SHAPE(count),
                                  (nt_options){NT_INT64, options.device}, generator);
+    /* Each byte of a key costs the sort a pass. With these, a tie is still unlikely. */
+    const double bits = fmax(2 * log2((double)count + 1) + 2, 32);
+    keys = nt_bitwise_right_shift_(keys, nt_integer((int64_t)fmax(63 - bits, 0) / 8 * 8));
     return nt_scope_end_keeping(scope, nt_cast(nt_sort(keys, 0, false).indices, options.dtype));
 }

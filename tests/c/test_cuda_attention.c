@@ -150,6 +150,8 @@ static void test_each_feature(void) {
         {NT_BFLOAT16, 1, 1, 2, 200, 270, 32, false, ADDED_MASK, .pattern = BANDED},
         {NT_BFLOAT16, 2, 1, 1, 130, 200, 32, true, ADDED_MASK, .pattern = PADDED},
         {NT_FLOAT32, 2, 1, 2, 70, 49, 32, false, ADDED_MASK, .learns_mask = 1},
+        {NT_BFLOAT16, 2, 1, 2, 140, 270, 32, false, ADDED_MASK, .pattern = BANDED,
+         .learns_mask = 1},
     };
     for (int i = 0; i < NT_COUNT_OF(problems); i++)
         if (next_is_ours()) check_problem(&problems[i]);
@@ -177,7 +179,7 @@ static void check_random_sizes(problem p, int count, int64_t tiles, bool ours) {
         p.queries = random_length(tiles);
         p.keys = random_below(3) ? random_length(tiles) : p.queries;
         p.depth = widest - 8 * (random_below(2) ? 0 : random_below(4));
-        p.causal = random_below(3);
+        p.causal = random_below(3) && !p.learns_mask;
         p.pattern = (mask_pattern)random_below(PATTERN_COUNT);
         for (int j = 0; j < 4; j++) p.layouts[j] = (layout)random_below(LAYOUT_COUNT - i % 2);
         if (ours) check_problem(&p);
@@ -209,11 +211,14 @@ static void check_16_bits(nt_dtype dtype, int64_t depth, mask_kind mask, double 
 }
 
 static void test_random_16_bits(void) {
-    for (int64_t depth = 64; depth <= 128; depth += 64) {
+    for (int64_t depth = 64; depth <= 256; depth *= 2) {
         check_16_bits(NT_BFLOAT16, depth, NO_MASK, 0);
         check_16_bits(NT_FLOAT16, depth, NO_MASK, 0.2);
         check_16_bits(NT_BFLOAT16, depth, BOOL_MASK, 0);
         check_16_bits(NT_FLOAT16, depth, ADDED_MASK, 0.2);
+        check_random_sizes(
+            (problem){NT_BFLOAT16, .depth = depth, .mask = ADDED_MASK, .learns_mask = 1}, 6, 5,
+            next_is_ours());
     }
 }
 

@@ -122,6 +122,8 @@ def attention():
     if novatorch.cuda.get_device_capability() == (9, 0):
         q = empty(1, 1, 2048, 128, dtype=HALF)
         differentiate(F.scaled_dot_product_attention(q, q, q))
+        q, bias = empty(1, 1, 128, 256, dtype=HALF), empty(128, 128, dtype=HALF)
+        differentiate(F.scaled_dot_product_attention(q, q, q, bias))
 
 
 def convolutions():

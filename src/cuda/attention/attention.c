@@ -70,7 +70,8 @@ static void launch_portable(const nt_attention_job *job, const tiling *tiles, co
         job->call, file, entry,
         NT_DEFINES(NT_SCORE_DEFINES(job), {"DEPTH", tiles->depth}, {"ROW_WARPS", tiles->row_warps},
                    {"STRIPS", tiles->strips}, {"SLICES", tiles->slices},
-                   {"COLUMNS", tiles->columns}, {"STAGES", tiles->stages}));
+                   {"COLUMNS", tiles->columns}, {"STAGES", tiles->stages},
+                   {"MAKES_DMASK", job->args.d_mask.data != NULL}));
     const nt_cuda_grid grid = {.blocks = {job->batch * heads * nt_ceil_div(length, rows_of(tiles))},
                                .threads = {32 * tiles->row_warps * tiles->slices},
                                .shared_bytes = shared_bytes_of(tiles, job->dtype)};
@@ -99,9 +100,8 @@ static int64_t count_of_blocks(const nt_mask_blocks *blocks) {
     return (int64_t)blocks->batch * blocks->heads * blocks->strips[0] * blocks->strips[1];
 }
 
-/* Few queries read the mask once anyway, and a learned one hides nothing. Kernels count the words
- * of the blocks in 32 bits. */
-static void describe_mask(nt_attention_job *job, const nt_array *mask, bool is_learned) {
+/* Few queries read the mask once anyway. Kernels count the words of the blocks in 32 bits. */
+static void describe_mask(nt_attention_job *job, const nt_array *mask) {
     nt_attention_args *args = &job->args;
     job->mask = mask->dtype;
     args->mask = head_array(mask);
@@ -111,8 +111,8 @@ static void describe_mask(nt_attention_job *job, const nt_array *mask, bool is_l
         .heads = mask->strides[1] ? args->heads : 1,
         .strips = {mask->strides[2] ? (int32_t)nt_ceil_div(args->queries, NT_MASK_BLOCK) : 1,
                    (int32_t)nt_ceil_div(args->keys, NT_MASK_BLOCK)}};
-    job->packed = !is_learned && args->queries > NT_MASK_BLOCK &&
-                  count_of_blocks(&args->blocks) <= INT32_MAX / MASK_THREADS;
+    job->packed =
+        args->queries > NT_MASK_BLOCK && count_of_blocks(&args->blocks) <= INT32_MAX / MASK_THREADS;
 }
 
 static size_t fragment_bytes(const nt_attention_job *job) {
@@ -180,8 +180,7 @@ static bool describe(const nt_call *call, nt_attention_job *job) {
         .scale = (float)attrs->scale,
         .dropout_scale = attrs->dropout_threshold ? (float)attrs->dropout_scale : 1.0F,
     };
-    if (call->in_count > IN_MASK && nt_array_present(mask))
-        describe_mask(job, mask, attrs->learns_mask);
+    if (call->in_count > IN_MASK && nt_array_present(mask)) describe_mask(job, mask);
     job->fold_scale =
         job->args.scale > 0 && (!job->mask || job->mask == NT_BOOL) && q->dtype != NT_FLOAT32;
     if (job->fold_scale) fold_scale(&job->args);

@@ -1,4 +1,5 @@
-// attention_backward_queries makes dq; attention_backward_keys, launched after it, dk and dv.
+// attention_backward_queries makes dq, and with the define MAKES_DMASK the mask's gradient.
+// attention_backward_keys, launched after it, makes dk and dv.
 // Tiling:  see attention_tiles.cuh. In the first a block owns ROWS queries and streams keys: launch
 //          batch * heads * ceil(padded_queries / ROWS) blocks. In the second it owns ROWS keys and
 //          streams the queries of every head of their group: batch * kv_heads * ceil(keys / ROWS).
@@ -54,8 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             known.weigh(head, weights[strip], row + 16 * strip, column);
             head.differentiate(weights[strip], gradients[strip], row + 16 * strip, column,
                                [&](int i) { return known.delta[half_of(i)]; });
-            if constexpr (ADDS_MASK && !PACKED)
-                if (args.d_mask.data && warp_slice() == 0)
+            if constexpr (MAKES_DMASK)
+                if (warp_slice() == 0)
                     head.store_mask_gradient(gradients[strip], row + 16 * strip, column);
         }
         add_weighted(dq, gradients, tiles.k[stage]);

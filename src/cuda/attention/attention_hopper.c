@@ -15,37 +15,46 @@ typedef struct {
     int owned; /* tiles that a strip holds */
     int consumers, columns, own_stages;
     bool hold; /* the exponentials come before the wait for the matmuls that run beside them */
-    bool makes_dq;
+    int makes; /* NT_MAKES_DK and its like */
 } hopper_kernel;
 
 #define KERNEL(pass, owned_tiles)                                                          \
     .file = "attention/attention_hopper_" #pass ".cu", .entry = "attention_hopper_" #pass, \
     .owned = (owned_tiles)
 
-static int depth_of(const nt_attention_job *job) { return (int)nt_round_up(job->args.depth, BOX); }
+enum { WIDEST = 4 * BOX };
+
+static int depth_of(const nt_attention_job *job) {
+    return job->args.depth > 2 * BOX ? WIDEST : (int)nt_round_up(job->args.depth, BOX);
+}
 
 /* The tilings are the fastest of those measured on an H100. At head size 64 the exponentials take
- * as long as the matmuls, and a third consumer keeps both busy. */
+ * as long as the matmuls, and a third consumer keeps both busy. At 256 only the least tiling fits.
+ */
 static hopper_kernel forward_kernel(const nt_attention_job *job) {
-    const bool small = depth_of(job) == BOX;
-    return (hopper_kernel){KERNEL(forward, 1), .consumers = small ? 3 : 2, .columns = 128,
-                           .own_stages = 2, .hold = !small};
+    const bool small = depth_of(job) == BOX, widest = depth_of(job) == WIDEST;
+    return (hopper_kernel){KERNEL(forward, 1), .consumers = small ? 3 : 2,
+                           .columns = widest ? 64 : 128, .own_stages = widest ? 1 : 2,
+                           .hold = !small};
 }
 
 static hopper_kernel queries_kernel(const nt_attention_job *job) {
     const bool small = depth_of(job) == BOX;
-    return (hopper_kernel){KERNEL(queries, 2), .consumers = small ? 3 : 2,
-                           .columns = small ? 64 : 128, .own_stages = small ? 2 : 1,
-                           .hold = !small};
+    return (hopper_kernel){KERNEL(queries, 2),
+                           .consumers = small ? 3 : 2,
+                           .columns = depth_of(job) == 2 * BOX ? 128 : 64,
+                           .own_stages = small ? 2 : 1,
+                           .hold = !small,
+                           .makes = job->args.d_mask.data ? NT_MAKES_DMASK : 0};
 }
 
-static hopper_kernel keys_kernel(const nt_attention_job *job, bool makes_dq) {
-    return (hopper_kernel){KERNEL(keys, 2),
+static hopper_kernel keys_kernel(const nt_attention_job *job, int makes) {
+    return (hopper_kernel){KERNEL(keys, makes & NT_MAKES_DK ? 2 : 1),
                            .consumers = 2,
                            .columns = depth_of(job) == BOX ? 128 : 64,
-                           .own_stages = makes_dq ? 1 : 2,
+                           .own_stages = makes & NT_MAKES_DQ || depth_of(job) == WIDEST ? 1 : 2,
                            .hold = true,
-                           .makes_dq = makes_dq};
+                           .makes = makes};
 }
 
 /* Summing dq in the pass over keys saves two matmuls a score, and costs passes over memory. It pays
@@ -58,7 +67,7 @@ static int64_t scores_a_query(const nt_attention_job *job) {
 
 /* The ptxas of NVRTC 12 can crash on that form of the kernel. */
 static bool may_sum_dq(const nt_attention_job *job) {
-    return job->device->has_nvrtc_13 && depth_of(job) > BOX && !job->mask &&
+    return job->device->has_nvrtc_13 && depth_of(job) == 2 * BOX && !job->mask &&
            scores_a_query(job) >= LEAST_SCORES_FOR_SUMS;
 }
 
@@ -73,7 +82,7 @@ bool nt_hopper_attention_takes(const nt_attention_job *job) {
     const int kv_heads = args->heads / args->group;
     if (!job->device->has_wgmma || job->dtype == NT_FLOAT32 || (job->mask && !job->packed))
         return false;
-    if (args->depth > 2 * BOX || !nt_cuda_has_tensor_maps()) return false;
+    if (!nt_cuda_has_tensor_maps()) return false;
     const int64_t strips = nt_ceil_div(nt_max64(args->padded_queries, args->keys), BOX);
     if (job->batch * args->heads * strips > INT32_MAX) return false;
     return mappable(&args->q, job->batch, args->heads, args->queries) &&
@@ -128,7 +137,7 @@ static size_t shared_bytes_of(const hopper_kernel *kernel, int depth, int slots)
     const int slot_rows = slots * kernel->columns;
     const int bytes = (own_rows + slot_rows) * depth * ITEM_BYTES + slot_rows * (int)sizeof(float) +
                       BARRIER_BYTES;
-    if (!kernel->makes_dq) return (size_t)bytes;
+    if (!(kernel->makes & NT_MAKES_DQ)) return (size_t)bytes;
     const int gradient_tile_bytes = kernel->consumers * BOX * kernel->columns * ITEM_BYTES;
     return (size_t)nt_round_up(bytes, TILE_ALIGNMENT) + 2 * (size_t)gradient_tile_bytes;
 }
@@ -139,7 +148,7 @@ static nt_cuda_function *compile(const nt_attention_job *job, const hopper_kerne
                           NT_DEFINES(NT_SCORE_DEFINES(job), {"DEPTH", depth_of(job)},
                                      {"CONSUMERS", kernel->consumers}, {"COLUMNS", kernel->columns},
                                      {"SLOTS", slots}, {"OWN_STAGES", kernel->own_stages},
-                                     {"HOLD", kernel->hold}, {"MAKES_DQ", kernel->makes_dq}));
+                                     {"HOLD", kernel->hold}, {"MAKES", kernel->makes}));
 }
 
 /* Runs a kernel that owns `rows` rows of each of `heads` heads. */
@@ -179,18 +188,23 @@ enum { SUMMED_DQ, TWO_PASSES };
 static bool run_backward(const void *context, int candidate) {
     const nt_attention_job *job = context;
     const nt_attention_args *common = &job->args;
-    const hopper_kernel keys = keys_kernel(job, candidate == SUMMED_DQ);
     nt_hopper_attention_args args = {0};
     map_inputs(&args, job);
     map_array(&args.d_o, job, &common->d_o, false);
-    if (keys.makes_dq) {
+    if (candidate == SUMMED_DQ) {
         launch_on_sums(job, "attention_prepare_sums", 0);
     } else {
         map_array(&args.o, job, &common->o, false);
         launch_persistent(job, queries_kernel(job), &args, common->heads, common->padded_queries);
     }
-    launch_persistent(job, keys, &args, common->heads / common->group, common->keys);
-    if (keys.makes_dq)
+    const int heads = common->heads / common->group;
+    int makes = NT_MAKES_DK | NT_MAKES_DV | (candidate == SUMMED_DQ ? NT_MAKES_DQ : 0);
+    if (depth_of(job) == WIDEST) {
+        launch_persistent(job, keys_kernel(job, NT_MAKES_DV), &args, heads, common->keys);
+        makes = NT_MAKES_DK;
+    }
+    launch_persistent(job, keys_kernel(job, makes), &args, heads, common->keys);
+    if (candidate == SUMMED_DQ)
         launch_on_sums(job, "attention_finish_sums", (size_t)ITEM_BYTES * BOX * depth_of(job));
     return true;
 }

@@ -8,6 +8,8 @@
 /* The rows and the columns of every box, and the rows that one warpgroup owns. */
 enum { NT_ATTENTION_BOX = 64 };
 
+enum { NT_MAKES_DQ = 1, NT_MAKES_DK = 2, NT_MAKES_DV = 4, NT_MAKES_DMASK = 8 };
+
 /* The side that a kernel owns is cut into tiles, which are handed out in units. */
 typedef struct {
     int32_t heads, strips, tiles; /* strips and tiles of one head */

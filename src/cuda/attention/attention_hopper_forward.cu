@@ -85,6 +85,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_hopper_forward(const __grid_constant__ nt_hopper_attention_args args) {
     run_tiles<forward_consumer>(args, [&](pipeline<1> &pipe, const work_tile<true> &tile) {
         send_own(pipe, tile, {&args.q});
-        send_keys(pipe, args, tile);
+        send_keys(pipe, args, tile, args.k, args.v);
     });
 }

@@ -1,4 +1,5 @@
-// attention_hopper_queries: dq, and the statistics that attention_hopper_keys reads.
+// attention_hopper_queries: dq, the statistics that attention_hopper_keys reads, and the gradient
+// of the mask if the define MAKES names it.
 // Tiling:  a tile is 64 * CONSUMERS queries of one head, padding included; see
 //          attention_pipeline.cuh. Launch at most a block for each SM, of THREADS threads.
 // Assumes: the contract of nt_op_attention_backward, with 16-bit values and strides that the TMA
@@ -35,7 +36,7 @@ struct query_consumer : consumer_warp<2, true> {
         float weights[WIDTH / 2], gradients[WIDTH / 2];
         weight_operand<WIDTH> packed;
         rows.head.template fetch_mask<WIDTH>(rows.row, key);
-        const uint32_t keys = pipe.stream.receive(), values = pipe.stream.receive();
+        const uint32_t values = pipe.stream.receive(), keys = pipe.stream.receive();
         start_scores(weights, rows.q, pipe.slot(keys));
         start_scores(gradients, rows.d_o, pipe.slot(values));
         await<1>(weights);
@@ -44,6 +45,8 @@ struct query_consumer : consumer_warp<2, true> {
         pipe.stream.release(values);
         rows.head.differentiate(weights, gradients, rows.row, key,
                                 [&](int i) { return rows.known.delta[half_of(i)]; });
+        if constexpr (MAKES & NT_MAKES_DMASK)
+            rows.head.store_mask_gradient(gradients, rows.row, key);
         packed.pack(gradients);
         packed.start_sum(rows.dq, pipe.slot(keys));
         await<0>(rows.dq);
@@ -82,6 +85,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     run_tiles<query_consumer>(args, [&](pipeline<2> &pipe, const work_tile<true> &tile) {
         prefetch_statistics(args, tile);
         send_own(pipe, tile, {&args.q, &args.d_o});
-        send_keys(pipe, args, tile);
+        send_keys(pipe, args, tile, args.v, args.k);
     });
 }

@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(128) pack_mask(const nt_attention_a
                                  min(first_query + i / 2, args.queries - 1));
         given[i] = widen(row[min(first_key + i % 2 * 32, args.keys - 1) * args.mask_key_stride]);
     }
-    bool shows = false, adds = false;
+    bool shows = args.d_mask.data, adds = false; // every block of a gradient must be written
 #pragma unroll
     for (int i = 0; i < 32; i++) {
         shows |= given[i] != (ADDS_MASK ? -INFINITY : 0.0f);

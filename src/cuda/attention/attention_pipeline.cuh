@@ -4,7 +4,7 @@
 // ahead into the next tile, so that only a block's first loads are waited for.
 //
 // Defines: CONSUMERS, COLUMNS, SLOTS, OWN_STAGES (the tiles whose own rows are held at once) and
-// HOLD (see await_after). DEPTH is 64 or 128, and T has 16 bits.
+// HOLD (see await_after). DEPTH is 64, 128 or 256, and T has 16 bits.
 #pragma once
 
 #include "cuda/attention/attention_hopper_args.h"
@@ -169,15 +169,17 @@ NT_DEVICE int last_step_of(nt_row_span keys) {
     return (uint32_t)(keys.end - 1) / COLUMNS * COLUMNS;
 }
 
+// A step's keys and values, in the order in which the consumers release them.
 template <int OWNED>
 NT_DEVICE void send_keys(pipeline<OWNED> &pipe, const nt_hopper_attention_args &args,
-                         const work_tile<true> &tile) {
+                         const work_tile<true> &tile, const nt_tensor_map &first,
+                         const nt_tensor_map &second) {
     const int kv_head = (uint32_t)tile.head / args.common.group;
     const nt_row_span keys = keys_of(args.common, tile);
 #pragma unroll 1
     for (int key = last_step_of(keys); key >= keys.begin; key -= COLUMNS) {
-        pipe.send(args.k, tile.batch, kv_head, key);
-        pipe.send(args.v, tile.batch, kv_head, key);
+        pipe.send(first, tile.batch, kv_head, key);
+        pipe.send(second, tile.batch, kv_head, key);
     }
 }
 

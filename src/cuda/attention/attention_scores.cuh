@@ -225,6 +225,15 @@ template <bool TRANSPOSED> struct head_scores {
     // The scores' gradients are also those of an added mask.
     template <int COUNT>
     NT_DEVICE void store_mask_gradient(const float (&gradients)[COUNT], int row, int column) const {
+        if (row + 16 <= args.queries && column + 2 * COUNT <= args.keys && args.keys % 2 == 0) {
+            mask_element *first = row_of<mask_element>(args.d_mask, batch, head, row + lane_row()) +
+                                  column + lane_column();
+#pragma unroll
+            for (int i = 0; i < COUNT; i += 2)
+                packet<mask_element, 2>::pack((const wide<mask_element> *)&gradients[i])
+                    .store(first + 8 * half_of(i) * args.d_mask.row_stride + column_of(i));
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             const place at = place_of(row, column, i);

@@ -43,7 +43,8 @@ struct dq_exchange {
     }
 
     // The last step's block. Before a tile's first step it is garbage, which add() drops.
-    NT_DEVICE void start_block(float (&block)[BOX / 2], const pipeline<2> &pipe, uint32_t own_stage,
+    template <class Pipeline>
+    NT_DEVICE void start_block(float (&block)[BOX / 2], const Pipeline &pipe, uint32_t own_stage,
                                int consumer) const {
         barrier_wait(barrier(), (steps - 1) % 2);
         const gradient_tile gradients = tile_of(steps - 1).panel(COLUMNS > BOX ? consumer : 0);
@@ -72,7 +73,8 @@ struct dq_exchange {
         next += COLUMNS * DEPTH / 4;
     }
 
-    NT_DEVICE void end_tile(const pipeline<2> &pipe, uint32_t own_stage, int consumer) {
+    template <class Pipeline>
+    NT_DEVICE void end_tile(const Pipeline &pipe, uint32_t own_stage, int consumer) {
         float block[BOX / 2];
         start_block(block, pipe, own_stage, consumer);
         await<0>(block);

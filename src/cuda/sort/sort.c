@@ -181,7 +181,9 @@ static void search(const nt_call *call) {
                                .threads = {NT_SEARCH_THREADS}};
     nt_cuda_launch(
         call,
-        nt_cuda_kernel(call, "sort/search.cu", "search", NT_DEFINES({"DTYPE", values->dtype})),
+        nt_cuda_kernel(call, "sort/search.cu", "search",
+                       NT_DEFINES({"DTYPE", values->dtype},
+                                  {"LARGE", nt_max64(args.count, args.length) > INT32_MAX})),
         grid, &args, sizeof args);
 }
 
