@@ -197,6 +197,16 @@ def table(torch: ModuleType) -> dict[str, Row]:
         "bmm 512x64x512": (torch.bmm, lambda: [halves(192, 512, 64), halves(192, 64, 512)]),
         "linear rank 16 +grad": (F.linear, lambda: [halves(8192, 4096), halves(16, 4096)]),
         "linear 256 rows": (F.linear, lambda: [halves(256, 4096), halves(14336, 4096)]),
+        "grouped_mm of 64 experts +grad": (
+            lambda x, w, ends: F.grouped_mm(x, w.mT, offs=ends),
+            lambda: [
+                halves(65536, 2048),
+                halves(64, 1536, 2048),
+                tiled(
+                    rng.multinomial(65536, rng.dirichlet([4] * 64)).cumsum(dtype=np.int32), (64,)
+                ),
+            ],
+        ),
         "matmul float64": (
             torch.mm,
             lambda: [floats(2048, 2048).double(), floats(2048, 2048).double()],

@@ -77,8 +77,10 @@ NT_API const char *nt_last_matmul_kernel(void);
 
 /* A matmul for each group. A 3-d operand has a matrix for each. `ends` has where each group ends:
  * along the rows of a 2-d `a`, the columns of a 2-d `b`, or the shared dimension if both are 2-d,
- * which gives a 3-d result. It is NULL for two 3-d operands, and is read on the host. Beyond the
- * last group the result is zero. `bias` is [groups, n] or NULL, and `dtype` is by default a's. */
+ * which gives a 3-d result. It is NULL for two 3-d operands. Beyond the last group the result is
+ * zero. `bias` is [groups, n] or NULL, and `dtype` is by default a's. On a GPU all groups are one
+ * kernel, but with a bias, or rows of the result that are not whole runs of 16 bytes, the host
+ * waits for `ends` and launches a matmul for each. */
 NT_API nt_tensor *nt_grouped_mm(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias,
                                 nt_dtype dtype);
 

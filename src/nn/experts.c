@@ -35,8 +35,7 @@ nt_tensor *nt_mixture_of_experts(nt_tensor *x, nt_tensor *router, nt_tensor *up,
 
     const nt_ranked sorted = nt_sort(nt_flatten(best.indices, 0, 1), 0, false);
     nt_tensor *experts = nt_arange(0, nt_size(router, 0), 1, nt_options_of(best.indices));
-    nt_tensor *ends = nt_to(nt_searchsorted(sorted.values, experts, true),
-                            (nt_options){.device = NT_CPU}, NT_CONTIGUOUS_FORMAT, false);
+    nt_tensor *ends = nt_searchsorted(sorted.values, experts, true);
     nt_tensor *y = nt_index_select(rows, 0, nt_floor_divide(sorted.indices, nt_integer(chosen)));
     y = by_experts(nt_swiglu(by_experts(y, up, ends)), down, ends);
     y = nt_index_select(y, 0, nt_sort(sorted.indices, 0, false).indices);

@@ -91,6 +91,12 @@ def matmuls():
     empty(64, 1 << 15) @ empty(1 << 15, 64)
     for size in 64, 2048:
         empty(size, size, dtype=novatorch.float64) @ empty(size, size, dtype=novatorch.float64)
+    a, b, ends = (
+        empty(512, 256, dtype=HALF),
+        empty(2, 256, 256, dtype=HALF),
+        empty(2, dtype=novatorch.int32),
+    )
+    differentiate(F.grouped_mm(a, b, offs=ends))
 
 
 def factorisations():

@@ -54,7 +54,7 @@ bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
     const nt_expr *epilogue = call->epilogue.expr;
     const bool has_bias = call->in_count > 2 && nt_array_present(&call->in[2]);
     const nt_matmul_attrs *attrs = call->attrs;
-    const int last = a->ndim - 1;
+    const int last = a->ndim - 1, b_last = b->ndim - 1;
     *job = (nt_matmul_job){.call = call,
                            .device = nt_cuda_device_of(call),
                            .bias = has_bias ? call->in[2].data : NULL,
@@ -63,7 +63,7 @@ bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
     nt_matmul_shape *shape = &job->shape;
     shape->batch = a->ndim == 3 ? a->shape[0] : 1;
     shape->m = a->shape[last - 1];
-    shape->n = b->shape[last];
+    shape->n = b->shape[b_last];
     shape->k = a->shape[last];
     shape->dtype = a->dtype;
     shape->b_dtype = b->dtype;
@@ -75,8 +75,12 @@ bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
     shape->sums_a = call->prologue.expr != NULL;
     shape->aligned_out = results_are_aligned(job);
     job->a = operand_of(a, last, last - 1, &shape->a);
-    job->b = operand_of(b, last - 1, last, &shape->b);
+    job->b = operand_of(b, b_last - 1, b_last, &shape->b);
     read_scales(job);
+    if (a->ndim < b->ndim || a->ndim < call->out->ndim) {
+        shape->groups = b->ndim == 3 ? NT_GROUPS_OF_ROWS : NT_GROUPS_OF_K;
+        shape->batch = call->in[NT_MATMUL_ENDS].shape[0];
+    }
     return job->device != NULL;
 }
 
@@ -128,5 +132,6 @@ static nt_fit fit(const nt_call *call) {
 }
 
 const nt_kernel nt_cuda_matmul = {.run = run, .workspace_bytes = workspace_bytes, .fit = fit};
+const nt_kernel nt_cuda_grouped_matmul = {.run = run, .workspace_bytes = workspace_bytes};
 const nt_kernel nt_cuda_scaled_matmul = {
     .run = run, .workspace_bytes = workspace_bytes, .fit = fit};

@@ -22,7 +22,8 @@ typedef struct {
     uint8_t scaling;  /* see matmul_args.h */
     bool promotes;    /* sums of float8 must keep a float's accuracy */
     bool sums_a;      /* a prologue sums the rows of a, which only Hopper's kernels do */
-    uint8_t unused[7];
+    uint8_t groups;   /* see matmul_args.h; `batch` is their number, and m or k their total */
+    uint8_t unused[6];
 } nt_matmul_shape;
 
 typedef struct {
@@ -36,7 +37,7 @@ typedef struct {
     nt_cuda_stage epilogue; /* only if the shape has one */
 } nt_matmul_job;
 
-/* From a call of nt_op_matmul or nt_op_scaled_matmul. False on error. */
+/* From a call of nt_op_matmul, nt_op_scaled_matmul or nt_op_grouped_matmul. False on error. */
 bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job);
 /* Whether sparing a pass over this matrix is worth the compiling of another matmul kernel. */
 nt_fit nt_fit_of_sparing(const nt_array *matrix);

@@ -2,6 +2,7 @@
 #ifndef NT_CUDA_MATMUL_MATMUL_ARGS_H
 #define NT_CUDA_MATMUL_MATMUL_ARGS_H
 
+#include "cuda/device/fault.h"
 #include "cuda/device/stage_args.h"
 #include "cuda/device/tensor_map.h"
 
@@ -27,6 +28,27 @@ typedef struct {
     int64_t stride; /* zero if one factor serves all lines */
 } nt_matmul_scale;
 
+/* What the groups of a grouped matmul divide between them: the rows of a and of the result, where
+ * each has a matrix of b; or k, where each has a matrix of the result. */
+enum { NT_NO_GROUPS, NT_GROUPS_OF_ROWS, NT_GROUPS_OF_K };
+
+/* A group's range of k, or its rows from the start of one tile on. */
+typedef struct {
+    int32_t group, begin, end;
+} nt_group_part;
+
+#define NT_GROUP_PLAN_THREADS 256
+
+typedef struct {
+    nt_fault_sink sink;
+    const void *ends;
+    nt_group_part *parts; /* there is `room` for so many, and then one whose end is their count */
+    int32_t room, part_rows; /* the second is 0 for groups of k */
+    int64_t total;
+    uint16_t *out;
+    int64_t row_words; /* of `out`; 0 for groups of k */
+} nt_group_plan_args;
+
 /* A work item is one tile of one matrix over one split of k. With several splits, `out` takes their
  * partial sums as [splits, batch, m, n], and matmul_sum_splits ends the work. */
 typedef struct {
@@ -34,6 +56,7 @@ typedef struct {
     nt_matmul_scale a_scale, b_scale;
     const void *bias; /* of the result's dtype; may be NULL */
     void *out;
+    const nt_group_part *parts; /* for groups of rows, `row_tiles` is their room */
     int64_t m, n, k;
     int64_t split_depth; /* how much of k each split takes; the last takes what is left */
     uint32_t batch, splits, row_tiles, column_tiles;

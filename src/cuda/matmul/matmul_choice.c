@@ -103,6 +103,7 @@ void nt_force_matmul_kernel(const char *name) {
 static bool configure_with(const nt_matmul_job *job, int index, nt_matmul_config *config) {
     *config = (nt_matmul_config){.candidate = candidate_at(index)};
     const bool is_hopper = config->candidate->configure == nt_hopper_candidates->configure;
+    if (job->shape.groups && config->candidate->load) return false;
     return (is_hopper || !job->shape.sums_a) && config->candidate->configure(job, config);
 }
 

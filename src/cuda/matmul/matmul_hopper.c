@@ -42,7 +42,7 @@ static bool configure_hopper(const nt_matmul_job *job, nt_matmul_config *config)
     const double step_clocks =
         shape->promotes ? variant->promoting_step_clocks : variant->step_clocks;
     if (step_clocks == 0 || !job->device->has_wgmma || !nt_cuda_has_tensor_maps() ||
-        (item_bytes > 2 && !shape->tf32) ||
+        (item_bytes > 2 && !shape->tf32) || (shape->groups && !shape->aligned_out) ||
         nt_max64(nt_max64(shape->m, shape->n), shape->k) > MAX_SIZE)
         return false;
     config->tiling = (nt_tiling){.rows = variant->rows * variant->cluster,
@@ -63,33 +63,47 @@ static bool configure_hopper(const nt_matmul_job *job, nt_matmul_config *config)
     return true;
 }
 
+/* Boxes that end with a group, wherever that is. Dimensions 1 and 2 both step through the lines,
+ * from `reach` lines before the first, and dimension 1 is only `reach` long. So a box that starts
+ * further along it runs out of bounds sooner, where loads give zeros and stores write nothing. */
+static nt_tensor_layout ragged(nt_tensor_layout plain, int reach) {
+    const int64_t before = reach * plain.strides[1] * (int64_t)nt_dtype_size(plain.dtype);
+    plain.data = (const void *)((uintptr_t)plain.data - (uintptr_t)before);
+    plain.sizes[2] = plain.sizes[1] + 1;
+    plain.sizes[1] = reach;
+    plain.strides[2] = plain.strides[1];
+    return plain;
+}
+
 /* A box is one block's share of the lines of a tile, or of one panel of it. */
 static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
                         const nt_matmul_operand *operand, bool k_major, int64_t extent,
                         int tile_extent, int sharers) {
     const nt_matmul_shape *shape = &work->job->shape;
     const int depth = work->config->tiling.depth;
-    nt_cuda_tensor_map(
-        map, &(nt_tensor_layout){.data = operand->data,
-                                 .dtype = shape->dtype,
-                                 .tf32 = shape->tf32,
-                                 .sizes = {k_major ? shape->k : extent, k_major ? extent : shape->k,
-                                           operand->batch_stride ? shape->batch : 1},
-                                 .strides = {1, operand->pitch, operand->batch_stride},
-                                 .box = {depth, (k_major ? tile_extent : depth) / sharers}});
+    nt_tensor_layout layout = {.data = operand->data,
+                               .dtype = shape->dtype,
+                               .tf32 = shape->tf32,
+                               .sizes = {k_major ? shape->k : extent, k_major ? extent : shape->k,
+                                         operand->batch_stride ? shape->batch : 1},
+                               .strides = {1, operand->pitch, operand->batch_stride},
+                               .box = {depth, (k_major ? tile_extent : depth) / sharers}};
+    if (shape->groups == NT_GROUPS_OF_K) layout = ragged(layout, depth);
+    nt_cuda_tensor_map(map, &layout);
 }
 
 /* Of a matrix with the result's shape and size of element. */
 static void map_result(nt_tensor_map *map, const nt_tile_work *work, nt_matmul_operand matrix,
                        int box_bytes) {
     const nt_matmul_args *args = &work->args;
-    nt_cuda_tensor_map(
-        map, &(nt_tensor_layout){.data = matrix.data,
-                                 .dtype = work->result_dtype,
-                                 .sizes = {args->n, args->m, (int64_t)args->batch * args->splits},
-                                 .strides = {1, matrix.pitch, matrix.batch_stride},
-                                 .box = {NT_LINE_BYTES / (int)nt_dtype_size(work->result_dtype),
-                                         box_bytes / NT_LINE_BYTES}});
+    nt_tensor_layout layout = {
+        .data = matrix.data,
+        .dtype = work->result_dtype,
+        .sizes = {args->n, args->m, (int64_t)args->batch * args->splits},
+        .strides = {1, matrix.pitch, matrix.batch_stride},
+        .box = {NT_LINE_BYTES / (int)nt_dtype_size(work->result_dtype), box_bytes / NT_LINE_BYTES}};
+    if (work->job->shape.groups == NT_GROUPS_OF_ROWS) layout = ragged(layout, layout.box[1]);
+    nt_cuda_tensor_map(map, &layout);
 }
 
 typedef struct {

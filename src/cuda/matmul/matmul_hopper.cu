@@ -43,8 +43,7 @@ struct schedule {
     uint32_t index, stride, end;
 
     NT_DEVICE explicit schedule(const nt_matmul_hopper_args &args) : index(blockIdx.x / CLUSTER) {
-        const nt_matmul_args &common = args.common;
-        end = common.row_tiles * common.column_tiles * common.batch * common.splits;
+        end = count_items(args.common);
         stride = index < args.single_item_clusters
                      ? end
                      : gridDim.x / CLUSTER - args.single_item_clusters;
@@ -57,7 +56,18 @@ struct schedule {
     }
 };
 
-NT_DEVICE int steps_of(const work_item &item) { return ((uint32_t)item.depth + DEPTH - 1) / DEPTH; }
+// An empty group takes one step of zeros.
+NT_DEVICE int steps_of(const work_item &item) {
+    const int steps = ((uint32_t)item.depth + DEPTH - 1) / DEPTH;
+    return GROUPING == NT_GROUPS_OF_K ? max(steps, 1) : steps;
+}
+
+// The corner, in a ragged map (see matmul_hopper.c), of a box of LINES lines from `line` on, of
+// which only those before `end` are moved.
+template <int LINES> NT_DEVICE box_corner ragged_corner(int x, int line, int end) {
+    const int count = max(min(end - line, LINES), 0);
+    return {x, LINES - count, line + count, 0};
+}
 
 // Loads this block's share of the lines of an operand's tile, for the SHARERS blocks that use it.
 template <bool K_MAJOR, int EXTENT, int SHARERS>
@@ -86,9 +96,12 @@ NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
             const int k = (int)item.first_k + step * DEPTH;
             const uint32_t stage = ring.claim(STAGE_BYTES);
             const uint32_t slot = ring.slot(stage), full = ring.full(stage);
-            load_operand<A_K_MAJOR, TILE_ROWS, 1>(slot, args.a, item.row, k, a_batch, full);
-            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(slot + A_BYTES, args.b, item.column, k,
-                                                           b_batch, full);
+            box_corner a = {0, k, a_batch}, b = {0, k, b_batch};
+            if constexpr (GROUPING == NT_GROUPS_OF_K)
+                a = b = ragged_corner<DEPTH>(0, k, item.first_k + item.depth);
+            load_operand<A_K_MAJOR, TILE_ROWS, 1>(slot, args.a, item.row, a.y, a.z, full);
+            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(slot + A_BYTES, args.b, item.column, b.y,
+                                                           b.z, full);
         }
     }
     if constexpr (CLUSTER > 1) ring.drain();

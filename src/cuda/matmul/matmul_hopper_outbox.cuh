@@ -21,7 +21,7 @@ struct outbox {
     char *slots;
     uint32_t staged = 0;    // chunks of all tiles so far
     uint32_t next = PIECES; // the first piece of this tile that is still here
-    int matrix = 0, row = 0, column = 0;
+    int matrix = 0, row = 0, column = 0, row_end = 0;
     uint32_t pairs[SUMS / 2];
     pair_filter filter;
 
@@ -36,6 +36,7 @@ struct outbox {
     NT_DEVICE void accept(const nt_matmul_hopper_args &args, accumulator (&sums)[SUMS],
                           const work_item &item) {
         matrix = item.matrix, row = (int)item.row + 16 * warp, column = item.column, next = 0;
+        if constexpr (GROUPING == NT_GROUPS_OF_ROWS) row_end = item.row_end;
         if constexpr (PACKED) {
             filter.begin(args.common, sums, row, column);
 #pragma unroll
@@ -96,9 +97,10 @@ struct outbox {
         if constexpr (STORE_BY_TMA) {
             publish_shared();
             __syncwarp();
-            if (elect_one())
-                store_box(args.results[0], {first_column, row, matrix, 0},
-                          shared_address(last_slot()));
+            const box_corner corner = GROUPING == NT_GROUPS_OF_ROWS
+                                          ? ragged_corner<16>(first_column, row, row_end)
+                                          : box_corner{first_column, row, matrix, 0};
+            if (elect_one()) store_box(args.results[0], corner, shared_address(last_slot()));
             stores_commit();
         } else {
             deliver_half_chunk(args.common, last_slot() + line * NT_LINE_BYTES, matrix, row + line,

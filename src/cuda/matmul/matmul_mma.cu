@@ -76,10 +76,14 @@ NT_DEVICE void write_tile(const nt_matmul_args &args, accumulator (&sums)[WARP_R
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) matmul_mma(const nt_matmul_args args) {
+    if (GROUPING && blockIdx.x >= count_items(args)) return;
     const work_item item = find_item<TILE_ROWS, TILE_COLUMNS>(args, blockIdx.x);
     pipeline<tile_copier<A_K_MAJOR, TILE_ROWS>, tile_copier<B_K_MAJOR, TILE_COLUMNS>> ring = {
-        {args.a, item, item.row, args.m}, {args.b, item, item.column, args.n}, (int)item.depth};
+        {args.a, item, item.row, item.row_end},
+        {args.b, item, item.column, args.n},
+        (int)item.depth};
     accumulator sums[WARP_ROWS / 16][8][4] = {};
     multiply_tiles(ring, sums);
-    write_tile(args, sums, item.matrix, item.row + warp_row(), item.column + warp_column());
+    write_tile(within_group(args, item), sums, item.matrix, item.row + warp_row(),
+               item.column + warp_column());
 }

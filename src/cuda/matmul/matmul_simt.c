@@ -76,7 +76,7 @@ static bool configure_skinny(const nt_matmul_job *job, nt_matmul_config *config)
     const nt_matmul_shape *shape = &job->shape;
     const int thin = *(const int *)config->candidate->variant,
               item_bytes = (int)nt_dtype_size(shape->dtype);
-    if (item_bytes == 1) return false;
+    if (item_bytes == 1 || shape->groups) return false;
     const bool is_a = thin_is_a(shape), along_k = (is_a ? shape->b : shape->a).k_major;
     const int run = broad_is_whole_runs(shape) ? 16 / item_bytes : 1;
     const int broad = along_k ? 16 : 32 * run, depth = along_k ? 32 * run : 8;

@@ -93,12 +93,13 @@ struct fragments {
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     matmul_simt(const nt_matmul_args args) {
     stage *stages = (stage *)dynamic_shared();
+    if (GROUPING && blockIdx.x >= count_items(args)) return;
     const work_item item = find_item<TILE_ROWS, TILE_COLUMNS>(args, blockIdx.x);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     // Neighbouring lanes share their columns, which lets shared memory serve them together.
     const int row = warp / 2 * (TILE_ROWS / 4) + (lane / 16 * 2 + lane % 2) * 4;
     const int column = warp % 2 * (TILE_COLUMNS / 2) + lane / 2 % 8 * 4;
-    a_copier a(args.a, item, item.row, args.m);
+    a_copier a(args.a, item, item.row, item.row_end);
     b_copier b(args.b, item, item.column, args.n);
     a.fetch(inside(item.depth, DEPTH));
     b.fetch(inside(item.depth, DEPTH));
@@ -129,6 +130,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     for (int i = 0; i < ROWS; i++)
 #pragma unroll
         for (int j = 0; j < COLUMNS; j += 4)
-            finish<4>(args, item.matrix, item.row + row + i / 4 * 16 + i % 4,
+            finish<4>(within_group(args, item), item.matrix, item.row + row + i / 4 * 16 + i % 4,
                       item.column + column + 8 * j, &sums[i][j]);
 }

@@ -2,6 +2,7 @@
 // Defines: DTYPE of the operands; RESULT_DTYPE, which is wider for partial sums; ALIGNED_OUT if the
 //          bias and each row of the result are whole runs of 16 aligned bytes. For operands of one
 //          byte also B_DTYPE, SCALING, and PROMOTES if sums of float8 must keep a float's accuracy.
+//          GROUPING is as in matmul_args.h.
 #pragma once
 
 #include "cuda/matmul/matmul_args.h"
@@ -10,6 +11,7 @@
 #define B_DTYPE DTYPE
 #define SCALING NT_UNSCALED
 #define PROMOTES false
+#define GROUPING NT_NO_GROUPS
 #endif
 
 using operand = element<DTYPE>;
@@ -25,12 +27,23 @@ struct work_item {
     uint32_t batch;
     uint32_t matrix; // of the result, counting through the splits
     int64_t row, column, first_k, depth;
+    int64_t row_end; // of its matrix or its group
 };
+
+NT_DEVICE uint32_t count_items(const nt_matmul_args &args) {
+    if (GROUPING == NT_GROUPS_OF_ROWS) return args.parts[args.row_tiles].end * args.column_tiles;
+    return args.row_tiles * args.column_tiles * args.batch * args.splits;
+}
 
 // Items go down the columns of a band, and every other band backwards, so that it starts on the
 // part of b that the last one left in L2.
 template <int ROWS, int COLUMNS>
 NT_DEVICE work_item find_item(const nt_matmul_args &args, uint32_t index) {
+    if constexpr (GROUPING == NT_GROUPS_OF_ROWS) {
+        const nt_group_part part = args.parts[min(index / args.column_tiles, args.row_tiles)];
+        [[maybe_unused]] const int64_t column = (int64_t)(index % args.column_tiles) * COLUMNS;
+        return {(uint32_t)part.group, 0, part.begin, column, 0, args.k, part.end};
+    }
     const uint32_t tiles = args.row_tiles * args.column_tiles;
     const uint32_t matrix = index / tiles, tile = index % tiles;
     const uint32_t band = tile / (args.band * args.column_tiles), first_row = band * args.band;
@@ -38,8 +51,29 @@ NT_DEVICE work_item find_item(const nt_matmul_args &args, uint32_t index) {
     const uint32_t place = tile - first_row * args.column_tiles;
     const uint32_t column = band % 2 ? args.column_tiles - 1 - place / height : place / height;
     const int64_t first_k = matrix / args.batch * args.split_depth;
-    return {matrix % args.batch,       matrix,  (int64_t)(first_row + place % height) * ROWS,
-            (int64_t)column * COLUMNS, first_k, min(args.split_depth, args.k - first_k)};
+    work_item item = {matrix % args.batch,
+                      matrix,
+                      (int64_t)(first_row + place % height) * ROWS,
+                      (int64_t)column * COLUMNS,
+                      first_k,
+                      min(args.split_depth, args.k - first_k),
+                      args.m};
+    if constexpr (GROUPING == NT_GROUPS_OF_K) {
+        const nt_group_part part = args.parts[item.batch];
+        item.first_k = part.begin, item.depth = part.end - part.begin;
+    }
+    return item;
+}
+
+// The arguments for delivering an item, under which the matrix ends where its group does.
+NT_DEVICE decltype(auto) within_group(const nt_matmul_args &args, const work_item &item) {
+    if constexpr (GROUPING == NT_GROUPS_OF_ROWS) {
+        [[maybe_unused]] nt_matmul_args own = args;
+        own.m = item.row_end;
+        return own;
+    } else {
+        return (args);
+    }
 }
 
 // The address of element (`index`, the item's first k) of an operand.

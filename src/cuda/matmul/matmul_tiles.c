@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "dispatch/attrs/matmul.h"
 
 /* Rough figures that hold across recent GPUs. They only have to rank configurations. */
 #define LAUNCH_CLOCKS 4000.0
@@ -24,7 +25,8 @@ bool nt_b_is_whole_runs(const nt_matmul_shape *shape) {
     return shape->b.aligned && (shape->b.k_major ? shape->k : shape->n) % run_of(shape->dtype) == 0;
 }
 
-/* ---- The workspace: the copy of a, that of b, then the partial sums ---- */
+/* ---- The workspace: the copy of a, that of b, then the partial sums or the parts of groups ----
+ */
 
 typedef struct {
     bool k_major, turned;
@@ -48,7 +50,7 @@ static operand_copy copy_of(const nt_matmul_shape *shape, nt_operand_form form, 
 }
 
 static int64_t result_count(const nt_matmul_shape *shape) {
-    return shape->batch * shape->m * shape->n;
+    return (shape->groups == NT_GROUPS_OF_ROWS ? 1 : shape->batch) * shape->m * shape->n;
 }
 
 static nt_dtype partial_dtype(const nt_matmul_shape *shape) {
@@ -62,9 +64,19 @@ static size_t partial_bytes(const nt_matmul_shape *shape, int64_t splits) {
 
 /* ---- Configuring ---- */
 
+/* For groups of rows, the most that there can be in all. */
+static int64_t row_tiles_of(const nt_matmul_shape *shape, const nt_tiling *tiling) {
+    if (shape->groups != NT_GROUPS_OF_ROWS) return nt_ceil_div(shape->m, tiling->rows);
+    return nt_min64(shape->m / tiling->rows + shape->batch, shape->m);
+}
+
 static int64_t tile_count(const nt_matmul_shape *shape, const nt_tiling *tiling) {
-    return shape->batch * nt_ceil_div(shape->m, tiling->rows) *
+    return (shape->groups == NT_GROUPS_OF_ROWS ? 1 : shape->batch) * row_tiles_of(shape, tiling) *
            nt_ceil_div(shape->n, tiling->columns);
+}
+
+static int64_t room_for_parts(const nt_matmul_shape *shape, const nt_tiling *tiling) {
+    return shape->groups == NT_GROUPS_OF_ROWS ? row_tiles_of(shape, tiling) : shape->batch;
 }
 
 static double memory_clocks(const nt_matmul_job *job, double bytes) {
@@ -133,19 +145,40 @@ static void offer_uneven_split(const nt_matmul_job *job, nt_matmul_config *confi
         offer(job, config, long_steps, item_clocks(tiling, long_steps), long_splits * tiles);
 }
 
+/* Groups are not split. They are taken to be about equal, and to end in the middle of a tile. A
+ * group's k starts anywhere, so its lines must not run along k. */
+static void offer_groups(const nt_matmul_job *job, nt_matmul_config *config, int64_t workers) {
+    const nt_matmul_shape *shape = &job->shape;
+    const nt_tiling *tiling = &config->tiling;
+    int64_t tiles = tile_count(shape, tiling), steps = nt_ceil_div(shape->k, tiling->depth);
+    const int64_t all_steps = steps;
+    if (shape->groups == NT_GROUPS_OF_K) {
+        if (tiling->pack_a == NT_PACK_K_MAJOR || tiling->pack_b == NT_PACK_K_MAJOR) return;
+        steps = steps / shape->batch + 1;
+    } else if (shape->m > shape->batch * tiling->rows) {
+        tiles -= shape->batch / 2 * nt_ceil_div(shape->n, tiling->columns);
+    }
+    offer(job, config, all_steps, (double)nt_ceil_div(tiles, workers) * item_clocks(tiling, steps),
+          0);
+}
+
 bool nt_configure_tiles(const nt_matmul_job *job, nt_matmul_config *config) {
     const nt_matmul_shape *shape = &job->shape;
     const nt_tiling *tiling = &config->tiling;
     const int64_t workers = job->device->processors / tiling->cluster;
     if (workers == 0 || tile_count(shape, tiling) > INT32_MAX) return false;
     config->clocks = INFINITY;
-    offer_even_splits(job, config, workers);
-    if (tiling->persistent) offer_uneven_split(job, config, workers);
+    if (shape->groups) offer_groups(job, config, workers);
+    else offer_even_splits(job, config, workers);
+    if (tiling->persistent && !shape->groups) offer_uneven_split(job, config, workers);
     if (isinf(config->clocks)) return false;
     const size_t a_bytes = copy_of(shape, shape->a, shape->m, tiling->pack_a).bytes;
     const size_t b_bytes = copy_of(shape, shape->b, shape->n, tiling->pack_b).bytes;
     config->clocks += LAUNCH_CLOCKS + pass_clocks(job, a_bytes) + pass_clocks(job, b_bytes);
     config->workspace_bytes = a_bytes + b_bytes + partial_bytes(shape, config->splits);
+    if (shape->groups)
+        config->workspace_bytes +=
+            (size_t)(room_for_parts(shape, tiling) + 1) * sizeof(nt_group_part);
     /* If all SMs together span many whole rows of tiles, a is best read once, row after row. */
     const bool few_columns = nt_ceil_div(shape->n, tiling->columns) * 5 <= workers;
     config->band = few_columns ? 1
@@ -193,12 +226,12 @@ nt_cuda_function *nt_tile_kernel(nt_tile_work *work, const char *file, const cha
     const nt_matmul_shape *shape = &work->job->shape;
     const nt_tiling *tiling = &work->config->tiling;
     nt_define all[MAX_DEFINES] = {
-        {"B_DTYPE", shape->b_dtype},      {"SCALING", shape->scaling},
-        {"PROMOTES", shape->promotes},    {"A_K_MAJOR", work->a_k_major},
-        {"B_K_MAJOR", work->b_k_major},   {"TILE_ROWS", tiling->rows / tiling->cluster},
-        {"TILE_COLUMNS", tiling->columns}};
-    memcpy(all + 7, defines.items, (size_t)defines.count * sizeof *all);
-    return kernel_with_result(work, file, entry, (nt_defines){all, 7 + defines.count});
+        {"B_DTYPE", shape->b_dtype},       {"SCALING", shape->scaling},
+        {"PROMOTES", shape->promotes},     {"A_K_MAJOR", work->a_k_major},
+        {"B_K_MAJOR", work->b_k_major},    {"TILE_ROWS", tiling->rows / tiling->cluster},
+        {"TILE_COLUMNS", tiling->columns}, {"GROUPING", shape->groups}};
+    memcpy(all + 8, defines.items, (size_t)defines.count * sizeof *all);
+    return kernel_with_result(work, file, entry, (nt_defines){all, 8 + defines.count});
 }
 
 /* `whole` is the work as if there were no splits. */
@@ -213,6 +246,27 @@ static void sum_splits(nt_tile_work whole, const void *partials) {
                                .threads = {256},
                                .is_dependent = true};
     nt_cuda_launch(job->call, kernel, grid, &whole.args, sizeof whole.args);
+}
+
+static nt_group_part *plan_groups(const nt_matmul_job *job, const nt_tiling *tiling, void *parts) {
+    const nt_matmul_shape *shape = &job->shape;
+    const nt_array *ends = &job->call->in[NT_MATMUL_ENDS];
+    const bool of_rows = shape->groups == NT_GROUPS_OF_ROWS;
+    const nt_group_plan_args args = {
+        .sink = {job->device->fault, NT_BAD_GROUP_ENDS},
+        .ends = ends->data,
+        .parts = parts,
+        .room = (int32_t)room_for_parts(shape, tiling),
+        .part_rows = of_rows ? tiling->rows : 0,
+        .total = of_rows ? shape->m : shape->k,
+        .out = job->out,
+        .row_words = of_rows ? shape->n * (int64_t)nt_dtype_size(shape->result_dtype) / 2 : 0};
+    nt_cuda_launch(job->call,
+                   nt_cuda_kernel(job->call, "matmul/matmul_groups.cu", "plan_groups",
+                                  NT_DEFINES({"DTYPE", ends->dtype})),
+                   (nt_cuda_grid){.blocks = {shape->batch}, .threads = {NT_GROUP_PLAN_THREADS}},
+                   &args, sizeof args);
+    return parts;
 }
 
 bool nt_run_tiles(const nt_matmul_job *job, const nt_matmul_config *config,
@@ -234,7 +288,7 @@ bool nt_run_tiles(const nt_matmul_job *job, const nt_matmul_config *config,
                           .split_depth = config->split_depth,
                           .batch = (uint32_t)shape->batch,
                           .splits = config->splits,
-                          .row_tiles = (uint32_t)nt_ceil_div(shape->m, tiling->rows),
+                          .row_tiles = (uint32_t)row_tiles_of(shape, tiling),
                           .column_tiles = (uint32_t)nt_ceil_div(shape->n, tiling->columns),
                           .band = config->band},
                          a.k_major,
@@ -245,6 +299,7 @@ bool nt_run_tiles(const nt_matmul_job *job, const nt_matmul_config *config,
                          tile_count(shape, tiling) * config->splits};
     work.args.a = pack(job, job->a, &a, workspace);
     work.args.b = pack(job, job->b, &b, a.bytes ? workspace + a.bytes : workspace);
+    if (shape->groups) work.args.parts = plan_groups(job, tiling, workspace + a.bytes + b.bytes);
     if (config->splits == 1) {
         launch(&work);
         return true;

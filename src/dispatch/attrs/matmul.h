@@ -6,6 +6,7 @@
 
 NT_DECLARE_OP(matmul);
 NT_DECLARE_OP(scaled_matmul);
+NT_DECLARE_OP(grouped_matmul);
 NT_DECLARE_OP(float8_cast);
 
 /* nt_op_matmul: out = a b + bias, accumulated in the compute dtype.
@@ -41,6 +42,15 @@ enum {
 /* Either may take an epilogue, which has room for so many further inputs beside one result.
  * nt_op_matmul may take a prologue that only sums the rows of a. */
 #define NT_MATMUL_MAX_OPERANDS 8
+
+/* nt_op_grouped_matmul: a matmul for each group, on a GPU, with nt_op_matmul's attributes.
+ * in:  a [m, k], b, no bias, and contiguous int32 or int64 ends [groups]. With b [groups, k, n]
+ *      they divide the rows, and out is [m, n], with zeros past the last. With b [k, n] they divide
+ *      k, along which neither a nor b has unit stride, and out is [groups, m, n].
+ * A row of out is whole runs of 16 bytes. m and k are from 2 to 2^30. Ends that fall, or pass the
+ * total, are an error at the next wait. */
+enum { NT_MATMUL_ENDS = NT_MATMUL_BIAS + 1, NT_MOST_GROUPED_LINES = 1 << 30 };
+#define NT_BAD_GROUP_ENDS "grouped_mm: offs must rise from 0 to at most the size that they divide"
 
 /* nt_op_float8_cast: x * (1 / scale), where scale = max(max|x| / nt_float8_largest, FLT_MIN).
  * in:  x [rows, columns], contiguous and not empty: float16, bfloat16 or float32.

@@ -1,4 +1,5 @@
 /* The matmuls of a mixture of experts: one for each group, over a dimension that offsets cut. */
+#include "dispatch/attrs/matmul.h"
 #include "ops/ops.h"
 
 /* The size of each group, and last that of what follows them all. */
@@ -13,9 +14,7 @@ static nt_ints group_sizes(nt_tensor *ends, int64_t total) {
     sizes[count] = total;
     for (int i = count; i >= 0; i--) {
         sizes[i] -= i ? sizes[i - 1] : 0;
-        if (sizes[i] < 0)
-            nt_fail(NT_ERROR_RUNTIME, "grouped_mm: offs must rise from 0 to at most %lld",
-                    (long long)total);
+        if (sizes[i] < 0) nt_fail(NT_ERROR_RUNTIME, NT_BAD_GROUP_ENDS);
     }
     return (nt_ints){sizes, count + 1};
 }
@@ -45,7 +44,8 @@ static bool operands_ok(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *
     return true;
 }
 
-static nt_tensor *multiply_groups(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias) {
+/* It reads the ends on the host. */
+static nt_tensor *one_by_one(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias) {
     const bool cuts_a = nt_ndim(a) == 2, cuts_b = nt_ndim(b) == 2, cuts_k = cuts_a && cuts_b;
     const nt_ints sizes = group_sizes(ends, cuts_b ? nt_size(b, !cuts_k) : nt_size(a, 0));
     const nt_tensors lefts = cuts_a ? nt_split_with_sizes(a, sizes, cuts_k) : nt_unbind(a, 0);
@@ -63,6 +63,83 @@ static nt_tensor *multiply_groups(nt_tensor *a, nt_tensor *b, nt_tensor *ends, n
     parts[groups] = nt_zeros(cuts_a ? NT_SHAPE(rest, nt_size(b, 2)) : NT_SHAPE(nt_size(a, 1), rest),
                              nt_options_of(a));
     return nt_cat((nt_tensors){parts, groups + 1}, cuts_b);
+}
+
+static nt_tensor *flipped(nt_tensor *x) { return nt_transpose(x, -1, -2); }
+
+static nt_matrix matrix_of(const nt_layout *layout) {
+    return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
+}
+
+static bool infer(nt_invocation *call) {
+    const nt_tensor *a = call->in.items[NT_MATMUL_A], *b = call->in.items[NT_MATMUL_B];
+    const int64_t shape[] = {nt_numel(call->in.items[NT_MATMUL_ENDS]), nt_size(a, 0),
+                             nt_size(b, -1)};
+    const int skipped = nt_ndim(b) == 3;
+    return nt_layout_init(call->results, call->name, nt_dtype_of(a),
+                          (nt_ints){shape + skipped, 3 - skipped});
+}
+
+/* Laid out as the operand was, so that a weight's gradient needs no copy. */
+static nt_tensor *product_like(const nt_port *operand, nt_tensor *left, nt_tensor *right,
+                               nt_tensor *ends) {
+    if (!matrix_of(&operand->layout).transposed)
+        return nt_grouped_mm(left, right, ends, NULL, NT_DTYPE_DEFAULT);
+    return flipped(nt_grouped_mm(flipped(right), flipped(left), ends, NULL, NT_DTYPE_DEFAULT));
+}
+
+static void gradient(nt_gradient *g) {
+    enum { A = NT_MATMUL_A, B = NT_MATMUL_B };
+    nt_tensor *dy = g->output_gradients[0], *ends = g->in[NT_MATMUL_ENDS];
+    if (g->needed[A])
+        g->input_gradients[A] = product_like(&g->in_ports[A], dy, flipped(g->in[B]), ends);
+    if (g->needed[B])
+        g->input_gradients[B] = product_like(&g->in_ports[B], flipped(g->in[A]), dy, ends);
+}
+
+static nt_operand_set saves(const void *attrs, uint32_t needed) {
+    return (nt_operand_set){.in = nt_saves_other_factor(attrs, needed).in | NT_BIT(NT_MATMUL_ENDS)};
+}
+
+const nt_op nt_op_grouped_matmul = {.name = "grouped_mm",
+                                    .inputs = "a b bias? ends",
+                                    .outputs = "y",
+                                    NT_ATTRS(nt_matmul_attrs, tf32),
+                                    .checks_values = true,
+                                    .infer = infer,
+                                    .saves = saves,
+                                    .gradient = gradient,
+                                    .cost = nt_cost_of_matmul,
+                                    NT_CUDA_KERNEL(grouped_matmul)};
+
+/* x, or a copy, whose matrices BLAS could take. With `by_rows` their rows are contiguous. */
+static nt_tensor *laid_out(nt_tensor *x, bool by_rows) {
+    if (!x) return NULL;
+    const nt_matrix form = matrix_of(&x->layout);
+    return form.valid && !(by_rows && form.transposed) ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
+}
+
+static bool suits_kernel(const nt_tensor *a, const nt_tensor *b) {
+    const nt_dtype dtype = nt_dtype_of(a);
+    const int64_t m = nt_size(a, 0), k = nt_size(a, 1), n = nt_size(b, -1);
+    return nt_device_of(a).type == NT_DEVICE_CUDA && nt_dtype_is_float(dtype) &&
+           !nt_dtype_is_float8(dtype) && dtype == nt_dtype_of(b) &&
+           nt_min64(nt_min64(m, k), n) > 1 && nt_max64(m, k) <= NT_MOST_GROUPED_LINES &&
+           n * (int64_t)nt_dtype_size(dtype) % 16 == 0;
+}
+
+static nt_tensor *multiply_groups(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias) {
+    if (nt_failed()) return NULL;
+    if (nt_ndim(a) == 3 && nt_device_of(a).type == NT_DEVICE_CUDA)
+        return nt_contiguous(flipped(multiply_groups(flipped(b), flipped(a), ends, NULL)));
+    if (bias || nt_ndim(a) == 3 || !suits_kernel(a, b)) return one_by_one(a, b, ends, bias);
+    const bool cuts_k = nt_ndim(b) == 2;
+    const nt_matmul_attrs attrs = {.tf32 = nt_dtype_of(a) == NT_FLOAT32 &&
+                                           nt_flag_get(NT_FLAG_MATMUL_TF32)};
+    ends = nt_to(ends, (nt_options){.device = nt_device_of(a)}, NT_CONTIGUOUS_FORMAT, false);
+    return nt_apply_one(&nt_op_grouped_matmul, &attrs,
+                        NT_LIST(cuts_k ? flipped(laid_out(flipped(a), true)) : laid_out(a, false),
+                                laid_out(b, cuts_k), NULL, nt_contiguous(ends)));
 }
 
 nt_tensor *nt_grouped_mm(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias,
