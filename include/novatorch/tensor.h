@@ -77,6 +77,16 @@ typedef enum {
     NT_CHANNELS_LAST /* dimension 1 varies fastest; for 4-d and 5-d tensors */
 } nt_memory_format;
 
+typedef enum {
+    NT_APART,
+    NT_COINCIDES,   /* each element of one lies exactly on that of the other */
+    NT_OVERLAPS,    /* they have some memory in common, but do not coincide */
+    NT_MAY_OVERLAP, /* their ranges of memory meet, but one has gaps or repeated elements */
+} nt_overlap;
+
+/* How the memory of two tensors is related. NULL is apart from everything. */
+NT_API nt_overlap nt_overlap_of(const nt_tensor *a, const nt_tensor *b);
+
 /* These never fail on NULL: they return zero. Dimensions may count from the end. */
 NT_API int nt_ndim(const nt_tensor *x);
 NT_API int64_t nt_size(const nt_tensor *x, int64_t dim);

@@ -39,6 +39,13 @@ enum {
     PROPERTY = 16 /* Tensor.name; a second binding with two parameters is its setter */
 };
 
+/* One of these beside the forms makes it an error that an operand overlaps `out`, or in place the
+ * first parameter. */
+enum {
+    ELEMENTWISE = 32, /* an operand may still coincide with it */
+    INDEXED = 64      /* only the first parameter may coincide with it */
+};
+
 typedef struct {
     union {
         nt_tensors tensors;

@@ -61,23 +61,27 @@ static bool is_among(const char *op, const char *names) {
     return strstr(names, spaced) != NULL;
 }
 
-/* Arithmetic converts its result for `out`. Selections, products and positions do not. */
-static bool fits_out(const char *op, nt_dtype result, nt_dtype out) {
+/* Arithmetic converts its result for `out`. Selections, products and positions do not, among which
+ * are `max` and `min` when they give several results. */
+static bool fits_out(const char *op, nt_dtype result, nt_dtype out, bool is_one_of_several) {
     if (is_among(op, " all any ")) return out == NT_BOOL || out == NT_UINT8;
-    return result == out ||
-           !is_among(op,
-                     " addmm amax amin aminmax argmax argmin argsort baddbmm bmm cummax cummin "
-                     "dot gather index_select kthvalue logcumsumexp masked_select matmul median "
-                     "mm mode mv nonzero quantile sort take topk ");
+    if (result == out) return true;
+    if (is_among(op, " max min ")) return !is_one_of_several;
+    return !is_among(
+        op, " addbmm addmm addmv amax amin aminmax argmax argmin argsort baddbmm bmm bucketize "
+            "cross cummax cummin diag dot gather histc histogram index_add index_copy index_select "
+            "inner isin kthvalue log_softmax logcumsumexp masked_select matmul median mm mode "
+            "msort mv nanmedian nanquantile nonzero quantile scatter scatter_add searchsorted "
+            "softmax sort take take_along_dim topk tril triu vdot where ");
 }
 
-static void store_output(const char *op, PyObject *out, PyObject *result) {
+static void store_output(const char *op, PyObject *out, PyObject *result, bool is_one_of_several) {
     PyObject *(*const item_at)(PyObject *, Py_ssize_t) =
         PyList_Check(out) ? PyList_GetItem : PyTuple_GetItem;
     if (PyTuple_Check(result) && (PyTuple_Check(out) || PyList_Check(out)) &&
         Py_SIZE(out) == Py_SIZE(result)) {
         for (Py_ssize_t i = 0; i < Py_SIZE(out); i++)
-            store_output(op, item_at(out, i), PyTuple_GetItem(result, i));
+            store_output(op, item_at(out, i), PyTuple_GetItem(result, i), true);
         return;
     }
     if (!is_tensor(result) || !is_tensor(out)) {
@@ -90,7 +94,7 @@ static void store_output(const char *op, PyObject *out, PyObject *result) {
                 "%s: `out` does not support automatic differentiation, but an "
                 "argument requires grad; use the result instead",
                 op);
-    else if (!fits_out(op, nt_dtype_of(source), nt_dtype_of(target)))
+    else if (!fits_out(op, nt_dtype_of(source), nt_dtype_of(target), is_one_of_several))
         nt_fail(NT_ERROR_DTYPE, "%s: the result has the dtype %s, but `out` has %s", op,
                 nt_dtype_name(nt_dtype_of(source)), nt_dtype_name(nt_dtype_of(target)));
     /* A range fills any shape with as many values. */
@@ -112,7 +116,7 @@ static void store_output(const char *op, PyObject *out, PyObject *result) {
 
 ACTION(INTERNAL, "_store_output(str op, object out, object result)",
        "Honours `out` for a function that is written in Python.",
-       store_output(TEXT(0), OBJECT(1), OBJECT(2)))
+       store_output(TEXT(0), OBJECT(1), OBJECT(2), false))
 
 /* The position of the parameter of that kind, or -1. */
 static int position_of(const signature *wanted, parameter_kind kind) {
@@ -130,7 +134,8 @@ static void follow_out(const signature *wanted, bound_call *bound) {
     argument *dtype = &bound->arguments[dtype_at];
     /* The norm of complex numbers is real. */
     if (dtype->given && dtype->dtype != options.dtype &&
-        (device_at >= 0 || !nt_dtype_is_complex(dtype->dtype)))
+        (device_at >= 0 || !nt_dtype_is_complex(dtype->dtype) ||
+         nt_dtype_is_complex(options.dtype)))
         nt_fail(NT_ERROR_DTYPE, "%s: got dtype %s, but `out` is %s", wanted->name,
                 nt_dtype_name(dtype->dtype), nt_dtype_name(options.dtype));
     if (device_at < 0) return;
@@ -174,7 +179,7 @@ static PyObject *run_with_out(const python_binding *binding, bound_call *bound) 
     follow_out(wanted, bound);
     PyObject *result = run_without_autocast(binding, bound);
     if (!result) return NULL;
-    store_output(wanted->name, bound->out, result);
+    store_output(wanted->name, bound->out, result, false);
     Py_DECREF(result);
     return Py_NewRef(bound->out);
 }
@@ -205,6 +210,14 @@ static PyObject *run_override(const python_binding *first, int form, const pytho
                          call->keywords);
 }
 
+static bool writes_safely(const python_binding *binding, int form, const bound_call *bound) {
+    if (!(binding->forms & (ELEMENTWISE | INDEXED))) return true;
+    if (form == IN_PLACE || binding->parsed->is_in_place)
+        return check_operands(binding, bound, bound->arguments[0].tensor);
+    return !bound->out || !is_tensor(bound->out) ||
+           check_operands(binding, bound, tensor_of(bound->out));
+}
+
 static PyObject *run_overload(python_binding *first, int form, const python_call *call) {
     for (python_binding *binding = first; binding; binding = binding->next_overload) {
         const signature *wanted = binding->parsed ? binding->parsed : signature_of(binding);
@@ -214,6 +227,7 @@ static PyObject *run_overload(python_binding *first, int form, const python_call
         const match outcome = bind_arguments(wanted, call, &bound);
         if (outcome == FAILED) return NULL;
         if (outcome == MISMATCHED) continue;
+        if (!writes_safely(binding, form, &bound)) return NULL;
         if (form == IN_PLACE) return run_in_place(binding, &bound, call->self);
         return bound.out ? run_with_out(binding, &bound) : binding->run(bound.arguments);
     }

@@ -82,6 +82,12 @@ PyObject *call_override(PyObject *function, PyObject *self, PyObject *const *val
 PyObject *call_method_override(const char *name, PyObject *self, PyObject *const *values,
                                Py_ssize_t count);
 
+/* overlap.c: false, with an error, if the operand certainly shares memory with the target. */
+bool check_overlap(const char *op, const nt_tensor *target, const nt_tensor *operand,
+                   bool may_coincide);
+/* The same for x[items] = values. */
+bool check_assignment(nt_tensor *x, const nt_subscript *items, int count, const nt_tensor *values);
+
 /* operators.c and subscript.c: the slots of TensorBase. The list ends with a zero slot. */
 extern const PyType_Slot operator_slots[];
 PyObject *tensor_subscript(PyObject *self, PyObject *key);

@@ -63,14 +63,21 @@ static PyObject *apply_unary(unary_op *op, const char *name, PyObject *self) {
     X(lshift, bitwise_left_shift, "__lshift__", "__rlshift__", "__ilshift__")               \
     X(rshift, bitwise_right_shift, "__rshift__", "__rrshift__", "__irshift__")
 
+#define DEFINE_WRITE(op)                                                     \
+    static nt_tensor *write_##op(nt_tensor *a, nt_tensor *b) {               \
+        return check_overlap(#op "_", a, b, true) ? nt_##op##_(a, b) : NULL; \
+    }
+
 #define DEFINE_OPERATOR(slot, op, direct, reflected, in_place)                        \
+    DEFINE_WRITE(op)                                                                  \
     static PyObject *operator_##slot(PyObject *left, PyObject *right) {               \
         return apply_binary(nt_##op, (method_names){direct, reflected}, left, right); \
     }                                                                                 \
     static PyObject *in_place_##slot(PyObject *left, PyObject *right) {               \
-        return apply_binary(nt_##op##_, (method_names){in_place, NULL}, left, right); \
+        return apply_binary(write_##op, (method_names){in_place, NULL}, left, right); \
     }
 BINARY_OPERATORS(DEFINE_OPERATOR)
+DEFINE_WRITE(pow)
 
 static PyObject *operator_matmul(PyObject *left, PyObject *right) {
     return apply_binary(nt_matmul, (method_names){"matmul", "__rmatmul__"}, left, right);
@@ -83,7 +90,7 @@ static PyObject *operator_power(PyObject *left, PyObject *right, PyObject *modul
 
 static PyObject *in_place_power(PyObject *left, PyObject *right, PyObject *modulus) {
     if (modulus != Py_None) return Py_NewRef(Py_NotImplemented);
-    return apply_binary(nt_pow_, (method_names){"pow_", NULL}, left, right);
+    return apply_binary(write_pow, (method_names){"pow_", NULL}, left, right);
 }
 
 static PyObject *operator_compare(PyObject *left, PyObject *right, int comparison) {

@@ -77,6 +77,7 @@ static bool parse_parameter(const char **cursor, parameter *result) {
 
 static bool parse_signature(const char *cursor, signature *result) {
     if (!take_word(&cursor, "(", result->name, sizeof result->name) || !*cursor++) return false;
+    result->is_in_place = cursor[-2] == '_';
     bool keywords_only = false;
     while (*cursor != ')') {
         if (*cursor == '*') {

@@ -37,6 +37,7 @@ struct signature {
     char name[MAX_NAME_BYTES];
     int count, positional_count;
     bool returns_tensors;
+    bool is_in_place;    /* its name ends in `_` */
     bool is_overridable; /* it is public, and takes or gives tensors */
     parameter parameters[];
 };
@@ -69,6 +70,10 @@ match bind_arguments(const signature *wanted, const python_call *call, bound_cal
 match convert_value(const parameter *wanted, PyObject *value, argument *result);
 match convert_spread(const parameter *wanted, PyObject *const *values, Py_ssize_t count,
                      argument *result);
+
+/* overlap.c: holds the operands of an ELEMENTWISE or INDEXED binding to that rule. */
+bool check_operands(const python_binding *binding, const bound_call *bound,
+                    const nt_tensor *target);
 
 /* table.c: gives the module and TensorBase their functions, methods and properties. */
 bool install_bindings(void);

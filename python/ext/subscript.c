@@ -95,6 +95,6 @@ int tensor_assign_subscript(PyObject *self, PyObject *key, PyObject *value) {
     int count;
     const nt_subscript *items = parse_subscript(key, &count);
     nt_tensor *values = items ? assigned_values(tensor_of(self), value) : NULL;
-    return finish_status(scope,
-                         values && nt_index_put_(tensor_of(self), items, count, values, false));
+    return finish_status(scope, values && check_assignment(tensor_of(self), items, count, values) &&
+                                    nt_index_put_(tensor_of(self), items, count, values, false));
 }

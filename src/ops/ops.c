@@ -32,17 +32,8 @@ bool nt_check_same_dtype(const char *op, const char *a_name, const nt_tensor *a,
 }
 
 nt_tensor *nt_unaliased(nt_tensor *x, const nt_tensor *out) {
-    if (!x || !out || x == out || !nt_same_device(nt_device_of(x), nt_device_of(out))) return x;
-    /* Two storages can wrap the same memory, so addresses are compared. */
-    if (x->storage != out->storage && !x->storage->exposed && !out->storage->exposed) return x;
-    const uintptr_t from = nt_address_of(x), to = nt_address_of(out);
-    const size_t from_item = nt_dtype_size(x->layout.dtype);
-    const size_t to_item = nt_dtype_size(out->layout.dtype);
-    if (from >= to + (size_t)nt_layout_span(&out->layout) * to_item ||
-        to >= from + (size_t)nt_layout_span(&x->layout) * from_item)
-        return x;
-    if (from == to && from_item == to_item && nt_same_strides(&x->layout, &out->layout)) return x;
-    return nt_clone(x, NT_PRESERVE_FORMAT);
+    const nt_overlap overlap = x == out ? NT_COINCIDES : nt_overlap_of(x, out);
+    return overlap == NT_APART || overlap == NT_COINCIDES ? x : nt_clone(x, NT_PRESERVE_FORMAT);
 }
 
 nt_tensor *nt_unwritten(nt_tensor *x) {

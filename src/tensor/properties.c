@@ -39,6 +39,23 @@ bool nt_same_storage(const nt_tensor *a, const nt_tensor *b) {
     return a && b && a->storage == b->storage;
 }
 
+nt_overlap nt_overlap_of(const nt_tensor *a, const nt_tensor *b) {
+    /* Two storages can wrap the same memory, so addresses are compared. */
+    if (!a || !b || (a->storage != b->storage && !a->storage->exposed && !b->storage->exposed) ||
+        !nt_same_device(a->storage->device, b->storage->device))
+        return NT_APART;
+    const uintptr_t a_start = nt_address_of(a), b_start = nt_address_of(b);
+    const size_t a_item = nt_dtype_size(a->layout.dtype), b_item = nt_dtype_size(b->layout.dtype);
+    const size_t a_bytes = (size_t)nt_layout_span(&a->layout) * a_item;
+    const size_t b_bytes = (size_t)nt_layout_span(&b->layout) * b_item;
+    if (!a_bytes || !b_bytes || a_start >= b_start + b_bytes || b_start >= a_start + a_bytes)
+        return NT_APART;
+    if (a_start == b_start && a_item == b_item && nt_same_strides(&a->layout, &b->layout))
+        return NT_COINCIDES;
+    return nt_layout_is_dense(&a->layout) && nt_layout_is_dense(&b->layout) ? NT_OVERLAPS
+                                                                            : NT_MAY_OVERLAP;
+}
+
 bool nt_same_shape(const nt_tensor *a, const nt_tensor *b) {
     return a && b && nt_same_ints(nt_shape(a), nt_shape(b));
 }

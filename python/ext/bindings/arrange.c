@@ -143,13 +143,13 @@ BINDING(
 BINDING(FUNCTION, "unravel_index(Tensor indices, int[] shape) -> tuple[Tensor, ...]",
         "The coordinates of positions that are counted in row-major order.",
         nt_unravel_index(TENSOR(0), INTS(1)))
-BINDING(FUNCTION | METHOD, "take(Tensor input, Tensor index) -> Tensor",
+BINDING(FUNCTION | METHOD | INDEXED, "take(Tensor input, Tensor index) -> Tensor",
         "The values at those positions, counted in row-major order.", nt_take(TENSOR(0), TENSOR(1)))
 BINDING(FUNCTION | METHOD, "take_along_dim(Tensor input, Tensor indices, int? dim=None) -> Tensor",
         "gather(), with broadcasting in the other dimensions.",
         GIVEN(2) ? nt_take_along_dim(TENSOR(0), TENSOR(1), INT(2))
                  : nt_take(TENSOR(0), flat(TENSOR(1))))
-BINDING(FUNCTION | METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE | INDEXED,
         "index_fill(Tensor input, int dim, Tensor index, Operand value) -> Tensor",
         "`value` in the slices along `dim` that `index` names.",
         nt_index_fill(TENSOR(0), INT(1), TENSOR(2), TENSOR(3)))
@@ -157,7 +157,7 @@ BINDING(FUNCTION | METHOD | IN_PLACE,
         "masked_scatter(Tensor input, Tensor mask, Tensor source) -> Tensor",
         "The values of `source`, in order, where the mask is true.",
         nt_masked_scatter(TENSOR(0), TENSOR(1), TENSOR(2)))
-BINDING(FUNCTION | METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE | INDEXED,
         "scatter_reduce(Tensor input, int dim, Tensor index, Tensor src, str reduce, *, bool "
         "include_self=True) -> Tensor",
         "The 'sum', 'mean', 'prod', 'amax' or 'amin' of what `index` sends to each position.",

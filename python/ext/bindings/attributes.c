@@ -133,7 +133,8 @@ BINDING(METHOD, "contiguous(Tensor input, *, memory_format? memory_format=None) 
         contiguous(TENSOR(0), FORMAT(1)))
 BINDING(FUNCTION | METHOD, "clone(Tensor input, *, memory_format? memory_format=None) -> Tensor",
         "A copy, through which gradients flow.", nt_clone(TENSOR(0), FORMAT(1)))
-BINDING(METHOD, "copy_(Tensor input, Operand other, bool non_blocking=False) -> Tensor",
+BINDING(METHOD | ELEMENTWISE,
+        "copy_(Tensor input, Operand other, bool non_blocking=False) -> Tensor",
         "Takes the values of `other`, broadcast and converted, from any device.",
         nt_copy_(TENSOR(0), TENSOR(1), BOOL(2)))
 

@@ -7,11 +7,11 @@ static nt_tensor *clamped_logit(nt_tensor *x, double margin) {
                        NT_LIST(x, nt_number(margin), nt_number(1 - margin)));
 }
 
-BINDING(FUNCTION | METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE | ELEMENTWISE,
         "addcmul(Tensor input, Tensor tensor1, Tensor tensor2, *, Operand value=1) -> Tensor",
         "input + value * tensor1 * tensor2.",
         nt_addcmul(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3)))
-BINDING(FUNCTION | METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE | ELEMENTWISE,
         "addcdiv(Tensor input, Tensor tensor1, Tensor tensor2, *, Operand value=1) -> Tensor",
         "input + value * tensor1 / tensor2.",
         nt_addcdiv(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3)))
@@ -31,10 +31,10 @@ BINDING(FUNCTION | METHOD | IN_PLACE, "logit(Tensor input, float eps) -> Tensor"
         clamped_logit(TENSOR(0), FLOAT(1)))
 
 /* The spellings with the factor first, which older optimizers use. */
-BINDING(FUNCTION | METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE | ELEMENTWISE,
         "addcmul(Tensor input, Operand value, Tensor tensor1, Tensor tensor2) -> Tensor", "",
         nt_addcmul(TENSOR(0), TENSOR(2), TENSOR(3), TENSOR(1)))
-BINDING(FUNCTION | METHOD | IN_PLACE,
+BINDING(FUNCTION | METHOD | IN_PLACE | ELEMENTWISE,
         "addcdiv(Tensor input, Operand value, Tensor tensor1, Tensor tensor2) -> Tensor", "",
         nt_addcdiv(TENSOR(0), TENSOR(2), TENSOR(3), TENSOR(1)))
 
@@ -67,14 +67,15 @@ BINDING(FUNCTION | METHOD, "allclose(" CLOSENESS ") -> bool", "Whether isclose()
 BINDING(FUNCTION | METHOD, "equal(Tensor input, Tensor other) -> bool",
         "Whether the shapes and all the values are equal.", nt_equal(TENSOR(0), TENSOR(1)))
 
-#define UNARY_FORMULA_BINDING(name, as_floats, formula)                     \
-    BINDING(FUNCTION | METHOD | IN_PLACE, #name "(Tensor input) -> Tensor", \
+#define UNARY_FORMULA_BINDING(name, as_floats, formula)                                   \
+    BINDING(FUNCTION | METHOD | IN_PLACE | ELEMENTWISE, #name "(Tensor input) -> Tensor", \
             "For each value a of `input`: " formula, nt_##name(TENSOR(0)))
 NT_UNARY_FORMULAS(UNARY_FORMULA_BINDING)
 
-#define BINARY_FORMULA_BINDING(name, as_floats, formula)                                    \
-    BINDING(FUNCTION | METHOD | IN_PLACE, #name "(Operand input, Operand other) -> Tensor", \
-            "For each value a of `input` and b of `other`, which broadcast: " formula,      \
+#define BINARY_FORMULA_BINDING(name, as_floats, formula)                               \
+    BINDING(FUNCTION | METHOD | IN_PLACE | ELEMENTWISE,                                \
+            #name "(Operand input, Operand other) -> Tensor",                          \
+            "For each value a of `input` and b of `other`, which broadcast: " formula, \
             nt_##name(TENSOR(0), TENSOR(1)))
 NT_BINARY_FORMULAS(BINARY_FORMULA_BINDING)
 BINDING(FUNCTION | METHOD | IN_PLACE, "heaviside(Tensor input, *, Tensor values) -> Tensor", "",

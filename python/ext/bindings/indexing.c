@@ -12,6 +12,8 @@ static nt_tensor *index_put(nt_tensor *x, nt_tensors indices, nt_tensor *values,
     nt_subscript *items = nt_scope_alloc((size_t)indices.count + 1, sizeof *items);
     for (int i = 0; items && i < indices.count; i++)
         items[i] = (nt_subscript){.kind = NT_INDEX_TENSOR, .tensor = indices.items[i]};
+    if (!indices.count) nt_fail(NT_ERROR_RUNTIME, "index_put: got no indices; pass at least one");
+    if (nt_failed() || !check_assignment(x, items, indices.count, values)) return NULL;
     return nt_index_put_(x, items, indices.count, values, accumulate);
 }
 
@@ -40,36 +42,37 @@ static nt_tensors nonzero_by_dim(nt_tensor *x) {
 }
 
 /* An op that writes into `target`: the tensor itself, or for the plain form a copy of it. */
-#define WRITING_BINDINGS(name, parameters, description, function, ...)                          \
-    BINDING(FUNCTION | METHOD, name "(Tensor input, " parameters ") -> Tensor", description,    \
-            function(copy(TENSOR(0)), __VA_ARGS__))                                             \
-    BINDING(METHOD, name "_(Tensor input, " parameters ") -> Tensor", "In place. " description, \
-            function(TENSOR(0), __VA_ARGS__))
+#define WRITING_BINDINGS(rule, name, parameters, description, function, ...)             \
+    BINDING(FUNCTION | METHOD | (rule), name "(Tensor input, " parameters ") -> Tensor", \
+            description, function(copy(TENSOR(0)), __VA_ARGS__))                         \
+    BINDING(METHOD | (rule), name "_(Tensor input, " parameters ") -> Tensor",           \
+            "In place. " description, function(TENSOR(0), __VA_ARGS__))
 
-BINDING(FUNCTION | METHOD,
+BINDING(FUNCTION | METHOD | INDEXED,
         "gather(Tensor input, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
         "For each position of `index`, the value that it names along `dim`.",
         (BOOL(3) ? gather_with_sparse_gradient : nt_gather)(TENSOR(0), INT(1), TENSOR(2)))
-BINDING(FUNCTION | METHOD, "index_select(Tensor input, int dim, Tensor index) -> Tensor",
+BINDING(FUNCTION | METHOD | INDEXED, "index_select(Tensor input, int dim, Tensor index) -> Tensor",
         "The slices along `dim` that the vector `index` names.",
         nt_index_select(TENSOR(0), INT(1), TENSOR(2)))
-WRITING_BINDINGS("scatter", "int dim, Tensor index, Tensor src",
+WRITING_BINDINGS(INDEXED, "scatter", "int dim, Tensor index, Tensor src",
                  "Writes values to the positions along `dim` that `index` names.", nt_scatter_,
                  INT(1), TENSOR(2), TENSOR(3))
-WRITING_BINDINGS("scatter", "int dim, Tensor index, Operand value", "", nt_scatter_, INT(1),
-                 TENSOR(2), TENSOR(3))
-WRITING_BINDINGS("scatter", "int dim, Tensor index, Operand src, *, str reduce", "",
+WRITING_BINDINGS(INDEXED, "scatter", "int dim, Tensor index, Operand value", "", nt_scatter_,
+                 INT(1), TENSOR(2), TENSOR(3))
+WRITING_BINDINGS(INDEXED, "scatter", "int dim, Tensor index, Operand src, *, str reduce", "",
                  scatter_reducing, INT(1), TENSOR(2), TENSOR(3), TEXT(4))
-WRITING_BINDINGS("scatter_add", "int dim, Tensor index, Tensor src",
+WRITING_BINDINGS(INDEXED, "scatter_add", "int dim, Tensor index, Tensor src",
                  "Adds values at the positions along `dim` that `index` names.", nt_scatter_add_,
                  INT(1), TENSOR(2), TENSOR(3))
-WRITING_BINDINGS("index_add", "int dim, Tensor index, Tensor source, *, Operand? alpha=None",
+WRITING_BINDINGS(INDEXED, "index_add",
+                 "int dim, Tensor index, Tensor source, *, Operand? alpha=None",
                  "Adds the slices of `source` to those along `dim` that `index` names.",
                  nt_index_add_, INT(1), TENSOR(2), scaled(TENSOR(3), &arguments[4]))
-WRITING_BINDINGS("index_copy", "int dim, Tensor index, Tensor source",
+WRITING_BINDINGS(INDEXED, "index_copy", "int dim, Tensor index, Tensor source",
                  "Writes the slices of `source` to those along `dim` that `index` names.",
                  nt_index_copy_, INT(1), TENSOR(2), TENSOR(3))
-WRITING_BINDINGS("index_put", "Tensor[] indices, Tensor values, bool accumulate=False",
+WRITING_BINDINGS(0, "index_put", "Tensor[] indices, Tensor values, bool accumulate=False",
                  "input[indices] = values, or += for each time that an index occurs.", index_put,
                  TENSORS(1), TENSOR(2), BOOL(3))
 BINDING(

@@ -9,7 +9,7 @@
 static int forms_of(const char *spaced_name) {
     const char *internal = " identity ndtr logsigmoid silu mish gelu gelu_tanh hardsigmoid "
                            "hardswish trunc_divide leaky_relu elu ";
-    return strstr(internal, spaced_name) ? INTERNAL : FUNCTION | METHOD;
+    return ELEMENTWISE | (strstr(internal, spaced_name) ? INTERNAL : FUNCTION | METHOD);
 }
 
 static nt_tensor *apply_primitive(nt_primitive primitive, nt_tensors operands, bool in_place) {
@@ -57,10 +57,11 @@ static nt_tensor *clamp(const argument *arguments, bool in_place) {
 }
 
 /* A binding and its in-place form, both by `function(arguments, in_place)`. */
-#define BINDING_PAIR(forms, in_place_forms, name, parameters, description, function)           \
-    BINDING(forms, name "(" parameters ") -> Tensor", description, function(arguments, false)) \
-    BINDING(in_place_forms, name "_(" parameters ") -> Tensor", "In place: " description,      \
-            function(arguments, true))
+#define BINDING_PAIR(forms, in_place_forms, name, parameters, description, function) \
+    BINDING((forms) | ELEMENTWISE, name "(" parameters ") -> Tensor", description,   \
+            function(arguments, false))                                              \
+    BINDING((in_place_forms) | ELEMENTWISE, name "_(" parameters ") -> Tensor",      \
+            "In place: " description, function(arguments, true))
 
 BINDING_PAIR(FUNCTION | METHOD, METHOD, "add", "Operand input, Operand other, *, Operand alpha",
              "input + alpha * other.", add)
@@ -79,13 +80,13 @@ BINDING_PAIR(FUNCTION | METHOD, FUNCTION | METHOD, "clamp",
     BINDING((forms) & ~FUNCTION, #name "_(" parameters ") -> Tensor", "In place: " description, \
             nt_##name##_(__VA_ARGS__))
 
-NAMED_OPERANDS(FUNCTION | METHOD, pow, "Operand input, Operand exponent", "input ** exponent.",
-               TENSOR(0), TENSOR(1))
-NAMED_OPERANDS(FUNCTION | METHOD, clamp_min, "Tensor input, Operand min",
+NAMED_OPERANDS(FUNCTION | METHOD | ELEMENTWISE, pow, "Operand input, Operand exponent",
+               "input ** exponent.", TENSOR(0), TENSOR(1))
+NAMED_OPERANDS(FUNCTION | METHOD | ELEMENTWISE, clamp_min, "Tensor input, Operand min",
                "Raises the values below `min` to it.", TENSOR(0), TENSOR(1))
-NAMED_OPERANDS(FUNCTION | METHOD, clamp_max, "Tensor input, Operand max",
+NAMED_OPERANDS(FUNCTION | METHOD | ELEMENTWISE, clamp_max, "Tensor input, Operand max",
                "Lowers the values above `max` to it.", TENSOR(0), TENSOR(1))
-NAMED_OPERANDS(FUNCTION | METHOD, lerp, "Tensor input, Tensor end, Operand weight",
+NAMED_OPERANDS(FUNCTION | METHOD | ELEMENTWISE, lerp, "Tensor input, Tensor end, Operand weight",
                "input + weight * (end - input).", TENSOR(0), TENSOR(1), TENSOR(2))
 NAMED_OPERANDS(INTERNAL, leaky_relu, "Tensor input, Operand negative_slope=0.01",
                "Scales the negative values.", TENSOR(0), TENSOR(1))
@@ -97,8 +98,8 @@ NAMED_OPERANDS(INTERNAL, softplus, "Tensor input, Operand beta=1.0, Operand thre
                "log(1 + exp(beta * input)) / beta, and linear past the threshold.", TENSOR(0),
                TENSOR(1), TENSOR(2))
 
-BINDING(FUNCTION, "where(Tensor condition, Operand input, Operand other) -> Tensor", "",
-        nt_where(TENSOR(0), TENSOR(1), TENSOR(2)))
+BINDING(FUNCTION | ELEMENTWISE, "where(Tensor condition, Operand input, Operand other) -> Tensor",
+        "", nt_where(TENSOR(0), TENSOR(1), TENSOR(2)))
 BINDING(METHOD, "where(Tensor input, Tensor condition, Operand other) -> Tensor", "",
         nt_where(TENSOR(1), TENSOR(0), TENSOR(2)))
 BINDING(FUNCTION, "rsub(Tensor input, Operand other, *, Operand? alpha=None) -> Tensor",
@@ -123,7 +124,7 @@ NT_UNARY_PRIMITIVES(UNARY_BINDING)
 NT_BINARY_PRIMITIVES(BINARY_BINDING)
 
 /* The spelling with the factor first, which older optimizers use. */
-BINDING(METHOD, "add_(Tensor input, Operand alpha, Tensor other) -> Tensor", "",
+BINDING(METHOD | ELEMENTWISE, "add_(Tensor input, Operand alpha, Tensor other) -> Tensor", "",
         nt_add_scaled_(TENSOR(0), TENSOR(2), TENSOR(1)))
 
 ALIAS(absolute, abs)

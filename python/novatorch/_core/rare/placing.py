@@ -30,6 +30,8 @@ def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False)
         )
     if index.numel() != source.numel():
         raise IndexError(f"put: got {index.numel()} positions for {source.numel()} values")
+    for operand in (index, source):
+        _C._check_apart("put_", input, operand)
     if not input.is_contiguous():
         return input.copy_(put(input, index, source, accumulate))
     input.view(input.numel()).index_put_([index.flatten()], source.flatten(), accumulate)
