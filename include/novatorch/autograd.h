@@ -30,6 +30,9 @@ NT_API bool nt_retains_grad(const nt_tensor *x);
 NT_API uint64_t nt_version(const nt_tensor *x);     /* counts writes, those through views too */
 NT_API void nt_count_write(nt_tensor *x);           /* one that no op made */
 NT_API nt_tensor *nt_view_base(const nt_tensor *x); /* borrowed; NULL unless x is a view */
+/* Makes it an error to change these views in place while gradients are recorded, as it is in
+ * PyTorch for the results of split, chunk and unbind. Returns them. */
+NT_API nt_tensors nt_guard_pieces(nt_tensors views);
 
 /* The same memory with no history. Writes through nt_detach's result are seen by the check of
  * saved tensors; those through nt_untracked's (Python's `.data`) are not. */
@@ -114,6 +117,8 @@ typedef struct {
 } nt_node_hook;
 
 NT_API nt_hook_handle *nt_register_node_hook(nt_node *node, nt_node_hook hook);
+/* The same for the step that adds to a leaf's `grad`, which has one output and no inputs. */
+NT_API nt_hook_handle *nt_register_accumulator_hook(nt_tensor *leaf, nt_node_hook hook);
 NT_API void nt_remove_hook(nt_hook_handle *handle);
 /* From within a backward pass: runs the hook once, with no tensor, when the thread's outermost pass
  * has ended without an error. It is released either way. */

@@ -137,6 +137,7 @@ static void finish_leaf(const pass *p, task *t) {
     nt_tensor *gradient = take_gradient(t, 0);
     if (gradient) gradient = nt_run_gradient_hooks(t->leaf->hooks, 0, gradient);
     capture(p, t, 0, gradient);
+    if (gradient && !p->captured) gradient = nt_run_hooks_before_accumulation(t->leaf, gradient);
     if (gradient && !p->captured) {
         if (nt_newest_level(gradient).id > nt_newest_level(t->leaf).id)
             nt_fail(NT_ERROR_RUNTIME,
@@ -150,7 +151,7 @@ static void finish_leaf(const pass *p, task *t) {
             gradient = nt_to(gradient, nt_options_of(t->leaf), NT_PRESERVE_FORMAT, false);
         nt_keep_for_streams(nt_grad(t->leaf), t->streams);
         nt_accumulate(nt_grad_cell_of(t->leaf), gradient, &t->leaf->layout);
-        nt_run_accumulated_hooks(t->leaf);
+        nt_run_hooks_after_accumulation(t->leaf, gradient);
     }
     nt_scope_end(scope);
 }

@@ -70,7 +70,7 @@ void nt_accumulate(nt_grad_cell *cell, nt_tensor *gradient, const nt_layout *lik
         if (!gradient) return;
         /* Strides may still differ where a size is 1. */
         memcpy(gradient->layout.strides, layout.strides, sizeof layout.strides);
-        gradient->viewed_without_grad = false;
+        gradient->view_kind = NT_VIEW_IS_PLAIN;
     }
     if (gradient) fill_cell(cell, gradient);
 }

@@ -14,7 +14,7 @@ static nt_tensor *live_base(const nt_tensor *x) {
 static void forget_base(nt_tensor *x) {
     nt_release(x->base);
     x->base = NULL;
-    x->viewed_without_grad = false;
+    x->view_kind = NT_VIEW_IS_PLAIN;
 }
 
 static void forget_tangents(nt_tensor *x) { nt_release(atomic_exchange(&x->duals, NULL)); }
@@ -48,7 +48,13 @@ bool nt_may_overwrite(const char *op, nt_tensor *x) {
                        "%s: %sa leaf Variable that requires grad is being used in an in-place "
                        "operation; do it under no_grad, or on a clone",
                        op, base ? "a view of " : "");
-    if (x->viewed_without_grad)
+    if (x->view_kind == NT_VIEW_IS_PIECE)
+        return nt_fail(NT_ERROR_RUNTIME,
+                       "%s: this view is the output of a function that returns multiple views, "
+                       "such as split or unbind, so it may not be changed in place while gradients "
+                       "are recorded; clone it first, or take it by indexing",
+                       op);
+    if (x->view_kind != NT_VIEW_IS_PLAIN)
         return nt_fail(NT_ERROR_RUNTIME,
                        "%s: this view was made in no_grad mode or by a custom function, so an "
                        "in-place operation on it cannot be differentiated; clone it first",
@@ -59,6 +65,13 @@ bool nt_may_overwrite(const char *op, nt_tensor *x) {
                        "overlap; clone it first",
                        op);
     return true;
+}
+
+nt_tensors nt_guard_pieces(nt_tensors views) {
+    for (int i = 0; i < views.count; i++)
+        if (views.items[i] && views.items[i]->base && views.items[i]->view_kind == NT_VIEW_IS_PLAIN)
+            views.items[i]->view_kind = NT_VIEW_IS_PIECE;
+    return views;
 }
 
 static void write_through_gradient(nt_gradient *g) {

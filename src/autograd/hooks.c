@@ -73,8 +73,8 @@ void *nt_hook_context(nt_tensor *x, nt_tensor *(*run)(void *context, nt_tensor *
     return NULL;
 }
 
-nt_hook_handle *nt_register_node_hook(nt_node *node, nt_node_hook hook) {
-    nt_hook_handle *handle = node && !nt_failed() ? append_hook(&node->hooks, 0) : NULL;
+static nt_hook_handle *register_watcher(nt_hook_handle **hooks, nt_node_hook hook) {
+    nt_hook_handle *handle = hooks && !nt_failed() ? append_hook(hooks, 0) : NULL;
     if (!handle) {
         if (hook.release) hook.release(hook.context);
         return NULL;
@@ -83,6 +83,14 @@ nt_hook_handle *nt_register_node_hook(nt_node *node, nt_node_hook hook) {
     handle->watch = hook.run;
     handle->kind = hook.runs_before ? NT_HOOK_BEFORE_NODE : NT_HOOK_AFTER_NODE;
     return nt_scope_hold(handle);
+}
+
+nt_hook_handle *nt_register_node_hook(nt_node *node, nt_node_hook hook) {
+    return register_watcher(node ? &node->hooks : NULL, hook);
+}
+
+nt_hook_handle *nt_register_accumulator_hook(nt_tensor *leaf, nt_node_hook hook) {
+    return register_watcher(leaf ? &leaf->hooks : NULL, hook);
 }
 
 bool nt_retains_grad(const nt_tensor *x) { return x && x->retainer; }
@@ -129,27 +137,40 @@ nt_tensor *nt_run_gradient_hooks(nt_hook_handle *hooks, int output_index, nt_ten
     return nt_failed() ? NULL : gradient;
 }
 
-void nt_run_node_hooks(nt_node *node, nt_tensor **incoming, nt_tensor **outgoing) {
-    const nt_tensors of_outputs = {incoming, node->out_count},
-                     of_inputs = {outgoing, outgoing ? node->in_count : 0};
-    nt_tensor **gradients = outgoing ? outgoing : incoming;
-    const int count = outgoing ? node->in_count : node->out_count;
-    for (nt_hook_handle *at = nt_scope_hold(node->hooks); at && !nt_failed();
+/* The gradients that a hook may replace are those of the outputs before the step, and those of the
+ * inputs after it. */
+static void run_watchers(nt_hook_handle *hooks, const char *name, bool is_after,
+                         nt_tensors of_inputs, nt_tensors of_outputs) {
+    nt_tensor **gradients = (nt_tensor **)(is_after ? of_inputs.items : of_outputs.items);
+    const int count = is_after ? of_inputs.count : of_outputs.count;
+    for (nt_hook_handle *at = nt_scope_hold(hooks); at && !nt_failed();
          at = nt_scope_hold(at->next)) {
-        if (!at->watch || (at->kind == NT_HOOK_AFTER_NODE) != (outgoing != NULL)) continue;
+        if (!at->watch || (at->kind == NT_HOOK_AFTER_NODE) != is_after) continue;
         const nt_tensors others = at->watch(at->hook.context, of_inputs, of_outputs);
         if (others.count && others.count != count)
-            nt_fail(NT_ERROR_RUNTIME, "backward: a hook on %s returned %d gradients, not %d",
-                    node->name, others.count, count);
+            nt_fail(NT_ERROR_RUNTIME, "backward: a hook on %s returned %d gradients, not %d", name,
+                    others.count, count);
         for (int i = 0; i < others.count && !nt_failed(); i++)
             gradients[i] = others.items[i] ? replacement(gradients[i], others.items[i]) : NULL;
     }
 }
 
-void nt_run_accumulated_hooks(nt_tensor *leaf) {
+void nt_run_node_hooks(nt_node *node, nt_tensor **incoming, nt_tensor **outgoing) {
+    run_watchers(node->hooks, node->name, outgoing,
+                 (nt_tensors){outgoing, outgoing ? node->in_count : 0},
+                 (nt_tensors){incoming, node->out_count});
+}
+
+nt_tensor *nt_run_hooks_before_accumulation(nt_tensor *leaf, nt_tensor *gradient) {
+    run_watchers(leaf->hooks, "AccumulateGrad", false, NT_NO_TENSORS, (nt_tensors){&gradient, 1});
+    return nt_failed() ? NULL : gradient;
+}
+
+void nt_run_hooks_after_accumulation(nt_tensor *leaf, nt_tensor *gradient) {
     for (nt_hook_handle *at = nt_scope_hold(leaf->hooks); at && !nt_failed();
          at = nt_scope_hold(at->next))
         if (at->kind == NT_HOOK_ACCUMULATED && at->hook.run) at->hook.run(at->hook.context, leaf);
+    run_watchers(leaf->hooks, "AccumulateGrad", true, NT_NO_TENSORS, NT_LIST(gradient));
 }
 
 typedef int (*visitor)(void *context, void (*release)(void *), void *argument);

@@ -86,7 +86,9 @@ void nt_refresh_view(nt_tensor *x);
 nt_tensor *nt_run_gradient_hooks(nt_hook_handle *hooks, int output_index, nt_tensor *gradient);
 /* `outgoing` is NULL before the node has run. Replacements belong to the current scope. */
 void nt_run_node_hooks(nt_node *node, nt_tensor **incoming, nt_tensor **outgoing);
-void nt_run_accumulated_hooks(nt_tensor *leaf);
+/* Around the step that adds to a leaf's `grad`. The first returns the gradient to add, or NULL. */
+nt_tensor *nt_run_hooks_before_accumulation(nt_tensor *leaf, nt_tensor *gradient);
+void nt_run_hooks_after_accumulation(nt_tensor *leaf, nt_tensor *gradient);
 /* Puts the hook that retains x's gradient on x's present node. */
 void nt_attach_retainer(nt_tensor *x);
 

@@ -115,7 +115,8 @@ static nt_tensors record_function(nt_node *node, const nt_function *function, nt
         carries[i] = first == i && is_differentiable(function, outputs.items[i]);
         /* Writing to it would change that input unknown to autograd. */
         for (int k = 0; results[i] && results[i] != outputs.items[i] && k < inputs.count; k++)
-            results[i]->viewed_without_grad |= nt_same_storage(results[i], inputs.items[k]);
+            if (nt_same_storage(results[i], inputs.items[k]))
+                results[i]->view_kind = NT_VIEW_IS_UNRECORDED;
     }
     for (int k = 0; k < function->saved.count && !nt_failed(); k++) {
         nt_tensor *x = function->saved.items[k];

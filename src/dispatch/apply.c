@@ -104,20 +104,28 @@ static bool densify_inputs(nt_invocation *call, nt_tensor **converted) {
     return !nt_failed();
 }
 
+static bool hides_gradient(const nt_tensor *x) {
+    return x && x->view_kind == NT_VIEW_HIDES_GRADIENT;
+}
+
 static bool needs_gradient(const nt_invocation *call) {
     if (nt_thread_modes.no_grad) return false;
     for (int i = 0; i < call->in.count; i++)
         if (nt_needs_grad(call->in.items[i])) return true;
     for (int i = 0; i < call->out_count; i++)
-        if (nt_needs_grad(call->out[i])) return true;
+        if (nt_needs_grad(call->out[i]) || hides_gradient(call->out[i])) return true;
     return false;
 }
 
 static nt_tensor *make_view(nt_tensor *x, const nt_layout *layout) {
     nt_tensor *view = nt_tensor_alias(x, layout);
     if (!view) return NULL;
-    view->viewed_without_grad = nt_thread_modes.no_grad || x->viewed_without_grad;
-    if (nt_thread_modes.no_grad) return view;
+    view->view_kind = x->view_kind;
+    if (nt_thread_modes.no_grad) {
+        view->view_kind =
+            hides_gradient(x) || nt_needs_grad(x) ? NT_VIEW_HIDES_GRADIENT : NT_VIEW_IS_UNRECORDED;
+        return view;
+    }
     view->base = nt_retain(x->base ? x->base : x);
     view->rewrites = view->base->rewrites;
     return view;

@@ -64,7 +64,7 @@ nt_tensor *nt_reshape_result(nt_tensor *x, nt_ints shape) {
     if (!result) return NULL;
     nt_release(result->base);
     result->base = NULL;
-    result->viewed_without_grad = false;
+    result->view_kind = NT_VIEW_IS_PLAIN;
     return result;
 }
 

@@ -86,6 +86,14 @@ typedef struct {
     nt_tensor *grad;
 } nt_grad_cell;
 
+/* Why an in-place op on a view cannot be differentiated. Views of it inherit the reason. */
+typedef enum {
+    NT_VIEW_IS_PLAIN,
+    NT_VIEW_IS_PIECE,       /* see nt_guard_pieces */
+    NT_VIEW_IS_UNRECORDED,  /* it was made while gradients were off, and has no `base` */
+    NT_VIEW_HIDES_GRADIENT, /* the same, of a tensor that requires a gradient */
+} nt_view_kind;
+
 struct nt_tensor {
     nt_object object;
     nt_storage *storage;
@@ -95,8 +103,8 @@ struct nt_tensor {
 
     /* What follows is autograd's. This room only releases it. */
     bool requires_grad;
-    bool viewed_without_grad; /* a view made while gradients were off, which has no `base` */
-    struct nt_node *node;     /* which made it, as its output `output_index`; NULL for a leaf */
+    nt_view_kind view_kind;
+    struct nt_node *node; /* which made it, as its output `output_index`; NULL for a leaf */
     int output_index;
     nt_tensor *base;   /* of a view: the tensor at the root of the chain of views */
     uint64_t rewrites; /* how often an in-place op replaced its history; of a view, its base's

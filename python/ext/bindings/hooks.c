@@ -73,9 +73,8 @@ static nt_tensors run_node_hook(void *hook, nt_tensors of_inputs, nt_tensors of_
     return nt_failed() ? NT_NO_TENSORS : others;
 }
 
-static PyObject *register_node_hook(nt_node *node, PyObject *callable, bool runs_before) {
-    const nt_node_hook hook = {run_node_hook, release_object, Py_NewRef(callable), runs_before};
-    return from_handle(nt_register_node_hook(node, hook), "Hook");
+static nt_node_hook node_hook(PyObject *callable, bool runs_before) {
+    return (nt_node_hook){run_node_hook, release_object, Py_NewRef(callable), runs_before};
 }
 
 static PyObject *describe_node(nt_node *node) {
@@ -109,8 +108,11 @@ BINDING(INTERNAL, "_node_saved(Node node) -> tuple[Tensor | None, ...]", "What i
         nt_node_saved(HANDLE(0)))
 BINDING(INTERNAL, "_node_context(Node node) -> Any", "The context of a Function's node, or None.",
         Py_NewRef(nt_node_context(HANDLE(0)) ? (PyObject *)nt_node_context(HANDLE(0)) : Py_None))
-BINDING(INTERNAL, "_register_node_hook(Node node, object hook, bool runs_before) -> object",
-        "The hook's handle.", register_node_hook(HANDLE(0), OBJECT(1), BOOL(2)))
+BINDING(INTERNAL, "_register_node_hook(Tensor leaf, object hook, bool runs_before) -> object",
+        "The handle of a hook on a node, or on the step that adds to a leaf's `grad`.",
+        from_handle(nt_register_accumulator_hook(TENSOR(0), node_hook(OBJECT(1), BOOL(2))), "Hook"))
+BINDING(INTERNAL, "_register_node_hook(Node node, object hook, bool runs_before) -> object", "",
+        from_handle(nt_register_node_hook(HANDLE(0), node_hook(OBJECT(1), BOOL(2))), "Hook"))
 ACTION(INTERNAL, "_remove_hook(Hook hook)", "Removes it.", nt_remove_hook(HANDLE(0)))
 
 /* Aliases, since a result is yet to get its history, and may be yet to get its class. */

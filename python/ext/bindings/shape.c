@@ -168,26 +168,32 @@ BINDING(FUNCTION, "view_as_complex(Tensor input) -> Tensor",
 
 BINDING(METHOD, "split(Tensor input, int split_size, int dim=0) -> tuple[Tensor, ...]",
         "Views along `dim`: of one size, the last perhaps smaller, or of the sizes listed.",
-        nt_split(TENSOR(0), INT(1), INT(2)))
+        nt_guard_pieces(nt_split(TENSOR(0), INT(1), INT(2))))
 BINDING(METHOD, "split(Tensor input, int[] split_size, int dim=0) -> tuple[Tensor, ...]", "",
-        nt_split_with_sizes(TENSOR(0), INTS(1), INT(2)))
+        nt_guard_pieces(nt_split_with_sizes(TENSOR(0), INTS(1), INT(2))))
 BINDING(FUNCTION,
         "split(Tensor tensor, int split_size_or_sections, int dim=0) -> tuple[Tensor, ...]", "",
-        nt_split(TENSOR(0), INT(1), INT(2)))
+        nt_guard_pieces(nt_split(TENSOR(0), INT(1), INT(2))))
 BINDING(FUNCTION,
         "split(Tensor tensor, int[] split_size_or_sections, int dim=0) -> tuple[Tensor, ...]", "",
-        nt_split_with_sizes(TENSOR(0), INTS(1), INT(2)))
+        nt_guard_pieces(nt_split_with_sizes(TENSOR(0), INTS(1), INT(2))))
 BINDING(FUNCTION | METHOD,
         "split_with_sizes(Tensor input, int[] split_sizes, int dim=0) -> tuple[Tensor, ...]",
-        "Views of the sizes listed along `dim`.", nt_split_with_sizes(TENSOR(0), INTS(1), INT(2)))
+        "Views of the sizes listed along `dim`.",
+        nt_guard_pieces(nt_split_with_sizes(TENSOR(0), INTS(1), INT(2))))
 BINDING(FUNCTION | METHOD, "chunk(Tensor input, int chunks, int dim=0) -> tuple[Tensor, ...]",
         "At most `chunks` views along `dim`, equal but for the last.",
-        nt_chunk(TENSOR(0), INT(1), INT(2)))
-ALIAS(unsafe_split, split)
-ALIAS(unsafe_split_with_sizes, split_with_sizes)
-ALIAS(unsafe_chunk, chunk)
+        nt_guard_pieces(nt_chunk(TENSOR(0), INT(1), INT(2))))
+
+#define UNSAFE_BINDING(name, sizes, value)                                                \
+    BINDING(FUNCTION | METHOD,                                                            \
+            "unsafe_" #name "(Tensor input, " sizes ", int dim=0) -> tuple[Tensor, ...]", \
+            #name "(), whose views may be changed in place.", nt_##name(TENSOR(0), value, INT(2)))
+UNSAFE_BINDING(split, "int split_size", INT(1))
+UNSAFE_BINDING(split_with_sizes, "int[] split_sizes", INTS(1))
+UNSAFE_BINDING(chunk, "int chunks", INT(1))
 BINDING(FUNCTION | METHOD, "unbind(Tensor input, int dim=0) -> tuple[Tensor, ...]",
-        "A view of each slice along `dim`.", nt_unbind(TENSOR(0), INT(1)))
+        "A view of each slice along `dim`.", nt_guard_pieces(nt_unbind(TENSOR(0), INT(1))))
 
 BINDING(FUNCTION, "cat(Tensor[] tensors, int dim=0) -> Tensor", "Joins tensors along a dimension.",
         nt_cat(TENSORS(0), INT(1)))

@@ -77,11 +77,14 @@ class Node:
 
     def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
         """Calls `fn(grad_outputs)` before this node runs. It may return others."""
-        return _HookHandle(_C._register_node_hook(self, lambda _, outputs: fn(outputs), True))
+        return _HookHandle(self._register(lambda _, outputs: fn(outputs), True))
 
     def register_hook(self, fn: Callable[[Gradients, Gradients], Any]) -> Any:
         """Calls `fn(grad_inputs, grad_outputs)` after it. It may return other `grad_inputs`."""
-        return _HookHandle(_C._register_node_hook(self._op, fn, False))
+        return _HookHandle(self._register(fn, False))
+
+    def _register(self, hook: Callable[[Gradients, Gradients], Any], runs_before: bool) -> object:
+        return _C._register_node_hook(self if runs_before else self._op, hook, runs_before)
 
     def __getattr__(self, name: str) -> Any:
         context = vars(self).get("_handle") and _C._node_context(self._handle)
@@ -111,22 +114,8 @@ class AccumulateGrad(Node):
     def metadata(self) -> dict[Any, Any]:
         return {}
 
-    def register_prehook(self, fn: Callable[[Gradients], Any]) -> Any:
-        return self.variable.register_hook(lambda gradient: (fn((gradient,)) or [None])[0])
-
-    def register_hook(self, fn: Callable[[Gradients, Gradients], Any]) -> Any:
-        arrived: list[Tensor] = []  # this pass's gradient, where `grad` holds the sum of all
-
-        def note(gradient: Tensor) -> None:
-            arrived[:] = [gradient]
-
-        def report(leaf: Tensor) -> None:
-            fn((), (arrived.pop() if arrived else leaf.grad,))
-
-        handle = _MultiHandle()
-        handle.enter_context(self.variable.register_hook(note))
-        handle.enter_context(self.variable.register_post_accumulate_grad_hook(report))
-        return handle
+    def _register(self, hook: Callable[[Gradients, Gradients], Any], runs_before: bool) -> object:
+        return _C._register_node_hook(self.variable, hook, runs_before)
 
 
 # One object for each node or leaf, by its address, for as long as the program holds it.

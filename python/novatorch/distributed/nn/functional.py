@@ -62,4 +62,4 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None)
 
 def all_gather(tensor: Tensor, group: Group = None) -> tuple[Tensor, ...]:
     """Each rank's tensor. All are of one size."""
-    return tuple(_AllGather.apply(tensor, group).unbind())
+    return tuple(part.squeeze(0) for part in _AllGather.apply(tensor, group).unsafe_split(1))

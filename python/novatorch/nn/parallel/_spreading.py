@@ -26,7 +26,7 @@ def scatter(inputs: Any, target_gpus: Sequence[Any], dim: int = 0) -> list[Any]:
     """For each GPU, the inputs with its chunk of every tensor. A small batch uses fewer GPUs."""
     gpus = [gpu_index(gpu) for gpu in target_gpus]
     batches = [leaf for leaf in tensors_in(inputs) if leaf.ndim]
-    chunks = {id(batch): batch.chunk(len(gpus), dim) for batch in batches}
+    chunks = {id(batch): batch.unsafe_chunk(len(gpus), dim) for batch in batches}
     counts = {len(parts) for parts in chunks.values()} or {len(gpus)}
     if len(counts) > 1:
         raise ValueError(

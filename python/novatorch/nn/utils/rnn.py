@@ -119,6 +119,8 @@ def pad_sequence(
     """Stack sequences of [length, ...], each padded to the longest."""
     if padding_side not in ("left", "right"):
         raise ValueError(f"padding_side is {padding_side!r}; choose 'left' or 'right'")
+    if not isinstance(sequences, Iterable):
+        raise RuntimeError(f"pad_sequence: got {type(sequences).__name__}; pass a list of tensors")
     sequences = list(sequences)
     if not sequences:
         raise RuntimeError("pad_sequence: received an empty list of sequences")
@@ -133,8 +135,9 @@ def unpad_sequence(
     padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
 ) -> list[Tensor]:
     """The inverse of `pad_sequence`."""
-    rows = padded_sequences.unbind(0 if batch_first else 1)
-    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+    dim = 0 if batch_first else 1
+    rows = padded_sequences.unsafe_split(1, dim)
+    return [row.squeeze(dim)[: int(length)] for row, length in zip(rows, lengths, strict=True)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:

@@ -125,7 +125,7 @@ def _narrow(y: Tensor, input: Tensor, dim: int, start: Any, length: Any) -> Any:
     )
 
 
-@translates("split split_with_sizes")
+@translates("split split_with_sizes unsafe_split unsafe_split_with_sizes")
 def _split(y: Any, tensor: Tensor, *given: Any, dim: int = 0, **named: Any) -> Any:
     """The number of parts is the example's."""
     sizes, dim = (*named.values(), *given, dim)[:2]
@@ -279,7 +279,7 @@ composites(
         "vstack row_stack": lambda tensors: novatorch.cat(
             [novatorch.atleast_2d(x) for x in tensors]
         ),
-        "chunk": lambda input, chunks, dim=0: input.split(
+        "chunk unsafe_chunk": lambda input, chunks, dim=0: input.split(
             (input.shape[dim] + chunks - 1) // chunks, dim
         ),
         "repeat_interleave": _repeat_interleave,
