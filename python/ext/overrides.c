@@ -90,8 +90,8 @@ static bool is_call_overridden(PyObject *positional, PyObject *named) {
 
 ACTION(INTERNAL, "_install_overrides(object dispatch, object class_overrides)",
        "Takes the two functions of Python's half.", install(OBJECT(0), OBJECT(1)))
-ACTION(INTERNAL, "_expect_overrides()", "Makes every call look at its arguments from now on.",
-       overrides_exist = true)
+ACTION(INTERNAL, "_expect_overrides(bool on)", "Sets whether every call looks at its arguments.",
+       overrides_exist = BOOL(0))
 ACTION(INTERNAL, "_set_override_state(bool has_mode, bool skips_subclasses)",
        "Tells what this thread's calls go to.", set_state(BOOL(0), BOOL(1)))
 BINDING(INTERNAL, "_is_overridden(object args, object kwargs) -> bool",

@@ -75,7 +75,8 @@ def class_overrides(cls: type) -> bool:
     handler = getattr(cls, "__torch_function__", disabled_torch_function)
     if handler is disabled_torch_function or cls.__base__ is _C.TensorBase:
         return False
-    _expect_overrides()
+    if not hasattr(cls, "_overrides_in_passing"):
+        _expect_overrides()
     return True
 
 
@@ -163,10 +164,17 @@ def _expect_overrides() -> None:
         return
     with _switching:
         if not _overrides_exist:
-            _C._expect_overrides()
+            _C._expect_overrides(True)
             for function in _overridable:
                 _add_check(function)
             _overrides_exist = True
+
+
+def expect_passing_overrides(on: bool) -> None:
+    """For a class that sets `_overrides_in_passing`, and calls this while it has instances. Only
+    the bindings look for it, so that the program is at full speed again afterwards."""
+    with _switching:
+        _C._expect_overrides(on or _overrides_exist)
 
 
 def overridable(function: AnyFunction) -> AnyFunction:

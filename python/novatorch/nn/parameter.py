@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 from novatorch import Tensor, empty
-from novatorch._core._overrides import class_overrides, disabled_torch_function
+from novatorch._core._overrides import (
+    class_overrides,
+    disabled_torch_function,
+    expect_passing_overrides,
+)
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
@@ -62,20 +67,45 @@ class Buffer(Tensor, metaclass=_MarkedType):
         return buffer
 
 
+_unsized: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+_WITHOUT_SHAPE = frozenset(
+    "__get__ __set__ __hash__ __deepcopy__ __reduce_ex__ bfloat16 char copy_ cpu cuda double float "  # noqa: SIM905
+    "get_device half int is_complex is_floating_point long requires_grad_ short to type".split()
+)
+
+
+def _watched(unsized: Any) -> Any:
+    _unsized[id(unsized)] = unsized
+    expect_passing_overrides(True)
+    return unsized
+
+
 class _Uninitialized(Tensor):
     """Has a device and a dtype, but no shape yet."""
 
     _cls_to_become: ClassVar[type[Tensor]]
-    __torch_function__ = staticmethod(disabled_torch_function)
+    _overrides_in_passing = True
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in _WITHOUT_SHAPE:
+            cls._refuse()
+        return disabled_torch_function(func, types, args, kwargs)
 
     def materialize(self, shape: Sequence[int], device: Any = None, dtype: Any = None) -> None:
         """Give this very object memory, so that an optimizer that holds it stays valid."""
         self.__class__ = self._cls_to_become  # type: ignore[assignment]
         self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        _unsized.pop(id(self), None)
+        expect_passing_overrides(bool(_unsized))
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ValueError("this tensor of a lazy layer has no shape yet; call the layer first")
+    @staticmethod
+    def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            "got an uninitialized parameter or buffer, which has no shape yet; call its layer first"
+        )
 
+    # A copy is not among the watched, and still refuses these.
     numel = size = uniform_ = normal_ = fill_ = zero_ = _refuse
 
     def share_memory_(self) -> NoReturn:
@@ -93,8 +123,8 @@ class UninitializedParameter(_Uninitialized, Parameter):
 
     _cls_to_become = Parameter
 
-    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Self:
-        return super().__new__(cls, empty(0, device=device, dtype=dtype), requires_grad)
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Any:
+        return _watched(super().__new__(cls, empty(0, device=device, dtype=dtype), requires_grad))
 
 
 class UninitializedBuffer(_Uninitialized):
@@ -103,7 +133,8 @@ class UninitializedBuffer(_Uninitialized):
     _cls_to_become = Tensor
 
     def __new__(cls, requires_grad: bool = False, device: Any = None, dtype: Any = None) -> Any:
-        return Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)
+        values = empty(0, device=device, dtype=dtype)
+        return _watched(Tensor._make_subclass(cls, values, requires_grad))
 
 
 def is_lazy(param: object) -> bool:
