@@ -43,6 +43,7 @@ static match convert_float(PyObject *value, double *result) {
     nt_tensor *single;
     const match outcome = convert_single(value, &single);
     if (outcome != MATCHED) return outcome;
+    if (nt_grad_enabled() && nt_requires_grad(single)) return MISMATCHED; /* it would get none */
     *result = nt_item(single);
     return unless_failed();
 }

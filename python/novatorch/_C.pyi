@@ -1235,14 +1235,11 @@ class TensorBase:
     def unique_consecutive(self, return_inverse: _bool = False, return_counts: _bool = False, dim: _int | None = None) -> Any:
         r"""Like unique(), but it merges only equal neighbours."""
     def unsafe_chunk(self, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
-        r"""At most `chunks` views along `dim`, equal but for the last."""
-    @overload
+        r"""chunk(), whose views may be changed in place."""
     def unsafe_split(self, split_size: _int, dim: _int = 0) -> tuple[Tensor, ...]:
-        r"""Views along `dim`: of one size, the last perhaps smaller, or of the sizes listed."""
-    @overload
-    def unsafe_split(self, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
+        r"""split(), whose views may be changed in place."""
     def unsafe_split_with_sizes(self, split_sizes: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
-        r"""Views of the sizes listed along `dim`."""
+        r"""split_with_sizes(), whose views may be changed in place."""
     def unsqueeze(self, dim: _int) -> Tensor:
         r"""Inserts a dimension of size 1."""
     def unsqueeze_(self, dim: _int) -> Tensor:
@@ -1299,6 +1296,8 @@ def _broadcast_all(group: Any, tensors: Sequence[Tensor], root: _int = 0) -> Non
     r"""Copies the root's values."""
 def _check_alike(group: Any, tensors: Sequence[Tensor]) -> None:
     r"""Raises unless all ranks' match."""
+def _check_apart(op: str, target: Tensor, operand: Tensor) -> None:
+    r"""Raises if the two share memory, for an op that is written in Python."""
 def _cholesky_ex(a: Tensor) -> tuple[Tensor, Tensor]:
     r"""L and the status."""
 def _coalesce(input: Tensor) -> Tensor:
@@ -1383,8 +1382,8 @@ def _event_synchronize(event: Any) -> None:
     r"""Waits for it."""
 def _exchange(group: Any, received: Tensor, sent: Tensor, messages: _int | Sequence[_int]) -> object:
     r"""Begins it."""
-def _expect_overrides() -> None:
-    r"""Makes every call look at its arguments from now on."""
+def _expect_overrides(on: _bool) -> None:
+    r"""Sets whether every call looks at its arguments."""
 def _fft(input: Tensor, length: _int, dim: _int, scale: _float | Tensor) -> Tensor:
     r"""The fft along one dimension, times `scale`."""
 def _force_matmul_kernel(name: str) -> None:
@@ -1552,8 +1551,11 @@ def _reducer_new(group: Any, parameters: Sequence[Tensor], bucket_bytes: _int) -
     r"""What averages their gradients."""
 def _reducer_prepare(reducer: Any, average: _bool) -> None:
     r"""Notes a forward pass."""
-def _register_node_hook(node: Any, hook: Any, runs_before: _bool) -> object:
-    r"""The hook's handle."""
+@overload
+def _register_node_hook(leaf: Tensor, hook: Any, runs_before: _bool) -> object:
+    r"""The handle of a hook on a node, or on the step that adds to a leaf's `grad`."""
+@overload
+def _register_node_hook(node: Any, hook: Any, runs_before: _bool) -> object: ...
 def _remove_hook(hook: Any) -> None:
     r"""Removes it."""
 def _reset_peak_memory(device: Device) -> None:
@@ -2346,7 +2348,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     r"""input @ weight.T + bias."""
 def linear_evaluate(input: Tensor, weight: Tensor, bias: Tensor | None, text: str, names: str, operands: Sequence[_Operand], *, out: Any = None) -> Tensor:
     r"""An expression of input @ weight.T + bias, which is the first of `names`, and `operands`."""
-def linspace(start: _float | Tensor, end: _float | Tensor, steps: _int, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
+def linspace(start: _Operand, end: _Operand, steps: _int, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""`steps` evenly spaced values from `start` to `end`, both included."""
 def llm_load(folder: Any, dtype: _dtype | None, device: Device, packing: str) -> tuple[Any, list[str], tuple[Tensor, ...]]:
     r"""The configuration, names and parameters of a checkpoint. `packing` may be empty."""
@@ -2395,7 +2397,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     r"""For each value a of `input`: (a < 0 ? a : 0) - log1p(exp(-abs(a)))"""
 def logsigmoid_(input: Tensor) -> Tensor:
     r"""logsigmoid(), in place."""
-def logspace(start: _float | Tensor, end: _float | Tensor, steps: _int, base: _float | Tensor = 10.0, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
+def logspace(start: _Operand, end: _Operand, steps: _int, base: _float | Tensor = 10.0, *, dtype: _dtype | None = None, device: Device | None = None, requires_grad: _bool = False, pin_memory: _bool = False, layout: _layout | None = None, out: Any = None) -> Tensor:
     r"""base ** linspace(start, end, steps)."""
 def logsumexp(input: Tensor, dim: _int | Sequence[_int] | None = None, keepdim: _bool = False, *, out: Any = None) -> Tensor:
     r"""log(sum(exp(input))) along `dim`, computed stably."""
@@ -2872,13 +2874,11 @@ def unique_consecutive(input: Tensor, return_inverse: _bool = False, return_coun
 def unravel_index(indices: Tensor, shape: _int | Sequence[_int]) -> tuple[Tensor, ...]:
     r"""The coordinates of positions that are counted in row-major order."""
 def unsafe_chunk(input: Tensor, chunks: _int, dim: _int = 0) -> tuple[Tensor, ...]:
-    r"""At most `chunks` views along `dim`, equal but for the last."""
-@overload
-def unsafe_split(tensor: Tensor, split_size_or_sections: _int, dim: _int = 0) -> tuple[Tensor, ...]: ...
-@overload
-def unsafe_split(tensor: Tensor, split_size_or_sections: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
+    r"""chunk(), whose views may be changed in place."""
+def unsafe_split(input: Tensor, split_size: _int, dim: _int = 0) -> tuple[Tensor, ...]:
+    r"""split(), whose views may be changed in place."""
 def unsafe_split_with_sizes(input: Tensor, split_sizes: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
-    r"""Views of the sizes listed along `dim`."""
+    r"""split_with_sizes(), whose views may be changed in place."""
 def unscale_(gradients: Sequence[Tensor], scale: _float | Tensor) -> Tensor:
     r"""Divides the gradients by `scale`, and tells whether all are finite."""
 def unsqueeze(input: Tensor, dim: _int, *, out: Any = None) -> Tensor:

@@ -150,9 +150,12 @@ static bool classes_ok(const char *op, nt_tensor *input, nt_tensor *target, nt_t
     bool fits = nt_ndim(input) == nt_ndim(target) + 1;
     for (int dim = 0; fits && dim < nt_ndim(target); dim++)
         fits = nt_size(target, dim) == nt_size(input, dim ? dim + 1 : 0);
+    /* PyTorch raises a ValueError only for a wrong batch size. */
+    const bool same_batch =
+        nt_ndim(input) > 1 && nt_ndim(target) && nt_size(input, 0) == nt_size(target, 0);
     if (!fits)
         nt_fail(
-            NT_ERROR_VALUE,
+            same_batch ? NT_ERROR_SHAPE : NT_ERROR_VALUE,
             "%s: got input %s and target %s; pass them as [batch, classes, ...] and [batch, ...]",
             op, nt_shape_text(input).str, nt_shape_text(target).str);
     else if (nt_dtype_is_float(nt_dtype_of(target)))

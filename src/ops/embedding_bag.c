@@ -61,6 +61,7 @@ static bool operands_ok(nt_tensor *ids, nt_tensor *weight, const nt_bag_options 
         return nt_fail(NT_ERROR_VALUE, "%s: pass an nt_bag_mode", op);
     if (factors && options->mode != NT_BAG_SUM)
         return nt_fail(NT_ERROR_UNSUPPORTED, "%s: per_sample_weights needs mode='sum'", op);
+    if (!nt_check_same_dtype(op, "a weight", weight, "per_sample_weights", factors)) return false;
     const int64_t padding = options->padding_index, rows = nt_size(weight, 0);
     return padding == NT_NO_PADDING_INDEX || (padding >= -rows && padding < rows) ||
            nt_fail(NT_ERROR_RUNTIME, "%s: got padding_idx %lld for %lld rows", op,

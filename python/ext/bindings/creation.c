@@ -32,7 +32,8 @@ static nt_tensor *arange(nt_tensor *start, nt_tensor *end, nt_tensor *step, nt_o
 
 static nt_tensor *logspace(const argument *arguments) {
     const nt_options wide = {NT_FLOAT64, DEVICE(5)};
-    nt_tensor *powers = nt_pow(nt_number(FLOAT(3)), nt_linspace(FLOAT(0), FLOAT(1), INT(2), wide));
+    nt_tensor *powers = nt_pow(nt_number(FLOAT(3)),
+                               nt_linspace(nt_item(TENSOR(0)), nt_item(TENSOR(1)), INT(2), wide));
     return nt_cast(powers, GIVEN(4) ? DTYPE(4) : nt_default_dtype());
 }
 
@@ -63,11 +64,12 @@ BINDING(FUNCTION, "arange(Operand end, *, Operand step=1, " FACTORY_KEYWORDS ") 
 BINDING(FUNCTION,
         "arange(Operand start, Operand end, Operand step=1, *, " FACTORY_KEYWORDS ") -> Tensor", "",
         FACTORY(3, arange(TENSOR(0), TENSOR(1), TENSOR(2), OPTIONS(3))))
-BINDING(FUNCTION, "linspace(float start, float end, int steps, *, " FACTORY_KEYWORDS ") -> Tensor",
-        "`steps` evenly spaced values from `start` to `end`, both included.",
-        FACTORY(3, nt_linspace(FLOAT(0), FLOAT(1), INT(2), OPTIONS(3))))
 BINDING(FUNCTION,
-        "logspace(float start, float end, int steps, float base=10.0, *, " FACTORY_KEYWORDS
+        "linspace(Operand start, Operand end, int steps, *, " FACTORY_KEYWORDS ") -> Tensor",
+        "`steps` evenly spaced values from `start` to `end`, both included.",
+        FACTORY(3, nt_linspace(nt_item(TENSOR(0)), nt_item(TENSOR(1)), INT(2), OPTIONS(3))))
+BINDING(FUNCTION,
+        "logspace(Operand start, Operand end, int steps, float base=10.0, *, " FACTORY_KEYWORDS
         ") -> Tensor",
         "base ** linspace(start, end, steps).", FACTORY(4, logspace(arguments)))
 BINDING(FUNCTION, "eye(int n, int? m=None, *, " FACTORY_KEYWORDS ") -> Tensor",

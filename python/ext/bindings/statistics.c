@@ -1,6 +1,8 @@
 /* Bindings for norms, order statistics, counting and searching. */
 #include "bindings.h"
 
+#include <math.h>
+
 static nt_tensor *flat(nt_tensor *x) { return nt_flatten(x, 0, -1); }
 
 static nt_tensor *vector_norm(const argument *arguments, double order) {
@@ -34,7 +36,11 @@ static nt_tensor *diff(const argument *arguments) {
 
 static nt_tensor *median_of_all(nt_tensor *x) {
     if (nt_numel(x) == 0) return nt_mean(x, NT_NO_INTS, false, NT_DTYPE_DEFAULT); /* NaN */
-    return nt_median(flat(x), 0, false).values;
+    nt_tensor *middle = nt_median(flat(x), 0, false).values;
+    if (!nt_requires_grad(middle)) return middle;
+    /* As the largest of the lower half, so that equal values share the gradient. */
+    return nt_amax(nt_masked_fill(x, nt_gt(x, middle), nt_number(-(double)INFINITY)), NT_NO_INTS,
+                   false);
 }
 
 static nt_tensor *quantile(const argument *arguments) {

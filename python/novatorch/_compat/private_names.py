@@ -16,12 +16,18 @@ Message = Callable[[], object] | None
 
 
 def check_with(error_type: type[Exception], cond: object, message: Message = None) -> None:
+    if not isinstance(cond, bool):
+        raise TypeError(f"_check: cond must be a bool, but got {type(cond).__name__}")
     if not cond:
         raise error_type(str(message()) if message else "Expected cond to be True, but got False.")
 
 
 def check(cond: object, message: Message = None) -> None:
     check_with(RuntimeError, cond, message)
+
+
+def assert_scalar(cond: object, assert_msg: str) -> None:
+    check(bool(cond), lambda: assert_msg)
 
 
 def check_tensor_all_with(
@@ -45,7 +51,7 @@ def softmax_backward_data(
 
 def unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Views of `flat`, shaped like the tensors."""
-    parts = flat.split([x.numel() for x in tensors])
+    parts = flat.unsafe_split_with_sizes([x.numel() for x in tensors])
     return tuple(part.view(x.shape) for part, x in zip(parts, tensors, strict=True))
 
 

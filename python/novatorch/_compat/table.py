@@ -58,7 +58,7 @@ _FSDP1 = placeholders("FullyShardedDataParallel CPUOffload MixedPrecision") | bo
 
 TABLE: dict[str, Row] = {
     "": {
-        "_assert_scalar": private.check,
+        "_assert_scalar": private.assert_scalar,
         "_check": private.check,
         "_check_index": partial(private.check_with, IndexError),
         "_check_not_implemented": partial(private.check_with, NotImplementedError),

@@ -66,6 +66,10 @@ def _add_hook(x: Tensor, table_name: str, hook: Callable[[Tensor], Any]) -> Remo
 
 
 def _map_values(x: AnyTensor, function: Callable[..., Any], *others: Tensor) -> AnyTensor:
+    if _C.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in others)):
+        raise RuntimeError(
+            "apply_, map_ and map2_ have no gradient, but a tensor requires grad; detach it"
+        )
     values = [x.flatten().tolist(), *(each.expand_as(x).flatten().tolist() for each in others)]
     x.copy_(x.new_tensor(list(map(function, *values))).view(x.shape))
     return x

@@ -48,6 +48,11 @@ class TensorType(type):
     dtype: _types.dtype
     is_cuda: bool
 
+    def __init__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> None:
+        if bases:  # its calls would give plain tensors
+            raise TypeError(f"{bases[0].__name__} is not an acceptable base type; subclass Tensor")
+        super().__init__(name, bases, members)
+
     def __call__(cls, *arguments: Any, device: _types.Device | None = None) -> Tensor:
         default = "cuda" if cls.is_cuda else "cpu"
         return construct(arguments, cls.dtype, default if device is None else device)

@@ -20,7 +20,8 @@ class FunctionCtx:
     needs_input_grad: tuple[bool, ...] = ()
     _function: type[Function]
     _output_kinds: list[Any]
-    _forward_call: tuple[list[Tensor | None], list[Tensor | None]]  # inputs and outputs
+    # While the call is being recorded: its inputs, outputs, dirty and non-differentiable tensors.
+    _forward_call: tuple[Sequence[Tensor | None], ...]
     _to_save: Sequence[Tensor | None] = ()
     _saved: tuple[Tensor | None, ...] | None = None
     _for_forward: tuple[Tensor | None, ...] = ()
@@ -91,7 +92,7 @@ class FunctionCtx:
     def _run_jvp(
         self, tangents: tuple[Tensor | None, ...], recorded: tuple[Tensor | None, ...]
     ) -> list[Tensor | None]:
-        inputs, outputs = self._forward_call
+        inputs, outputs, dirty, constant = self._forward_call
         if self._materialize_grads:
             tangents = tuple(
                 _C.zeros_like(x) if tangent is None and _can_vary(x) else tangent
@@ -99,13 +100,33 @@ class FunctionCtx:
             )
         standing = dict(zip(map(id, outputs), recorded, strict=True)) | {id(x): x for x in inputs}
         saved = tuple(standing.get(id(x), x) for x in self._for_forward)
+        to_change = [
+            (tangent, tangent._version)
+            for tangent, x in zip(tangents, inputs, strict=True)
+            if tangent is not None and _is_among(x, dirty) and not _is_among(x, constant)
+        ]
         results = _call(self, self._function.jvp, tangents, saved)
+        name = f"{self._function.__name__}.jvp"
         if len(results) != len(outputs):
             raise RuntimeError(
-                f"{self._function.__name__}.jvp returned {len(results)} tangents for "
-                f"{len(outputs)} outputs"
+                f"{name} returned {len(results)} tangents for {len(outputs)} outputs"
             )
+        if any(tangent._version == version for tangent, version in to_change):
+            raise RuntimeError(
+                f"{name} left the tangent of a dirty input as it was; change it in place, as "
+                "forward does the input"
+            )
+        for at, (tangent, y) in enumerate(zip(results, outputs, strict=True)):
+            if tangent is not None and _is_among(y, constant):
+                raise RuntimeError(
+                    f"{name} returned a tangent for output {at}, which is marked as "
+                    "non-differentiable; return None there"
+                )
         return results
+
+
+def _is_among(x: Tensor | None, tensors: Sequence[Tensor | None]) -> bool:
+    return any(x is other for other in tensors)
 
 
 def _can_vary(x: Tensor | None) -> TypeGuard[Tensor]:
@@ -239,11 +260,11 @@ class Function:
         marked = context._to_save, context._dirty, context._non_differentiable
         # The graph holds them from here on; the context would close a cycle through an output.
         context._to_save = context._dirty = context._non_differentiable = ()
-        context._forward_call, name = (inputs, outputs), f"{cls.__name__}Backward"
+        context._forward_call, name = (inputs, outputs, *marked[1:]), f"{cls.__name__}Backward"
         try:
             recorded = _C._record_function(name, context, inputs, outputs, *marked, has_jvp)
         finally:
-            context._forward_call, context._for_forward = ([], []), ()
+            context._forward_call, context._for_forward = (), ()
         merged = tuple(map(_standing_for, results, recorded))
         return merged if isinstance(result, tuple) else merged[0]
 

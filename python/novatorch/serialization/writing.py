@@ -60,6 +60,7 @@ class _Pickler(pickle._Pickler):
     def __init__(self, file: IO[bytes], protocol: int) -> None:
         super().__init__(file, protocol)
         self.storages: dict[tuple[int, _types.dtype], _Storage] = {}
+        self._stored_as: dict[int, str] = {}
 
     def persistent_id(self, obj: Any) -> Any:
         if is_storage(obj):
@@ -89,6 +90,11 @@ class _Pickler(pickle._Pickler):
             obj = obj.as_subclass(Tensor)
         if isinstance(obj, Tensor) and not hasattr(type(obj), "_is_saved_by_reduce"):
             return self._reduce_tensor(obj)
+        if "_plain_class" in vars(type(obj)):
+            raise RuntimeError(
+                f"save: got a whole {type(obj).__name__}; save the state_dict() of a module with "
+                "parametrizations"
+            )
         if isinstance(obj, StoredSparseTensor):
             return _reduce_sparse(obj.layout, obj.parts)
         if isinstance(obj, _Call):
@@ -104,6 +110,13 @@ class _Pickler(pickle._Pickler):
         if key not in self.storages:
             count = _C._storage_bytes(x) // x.itemsize
             prefix = PREFIXES.get(x.dtype._name)
+            stored_as = prefix or "Byte"
+            if count and self._stored_as.setdefault(key[0], stored_as) != stored_as:
+                raise RuntimeError(
+                    "save: cannot save tensors that view the same data as different types, here "
+                    f"{self._stored_as[key[0]]} and {stored_as}, since they would no longer share "
+                    "it after loading; clone one"
+                )
             kind = _Global(f"torch.{prefix}Storage" if prefix else "torch.storage.UntypedStorage")
             size = count if prefix else count * x.itemsize
             identifier = "storage", kind, str(len(self.storages)), str(x.device), size

@@ -50,6 +50,7 @@ CASES = {
         lambda fw, x: (x.prod(1), x.prod()), given([[2.0, 0, 3], [0, 0, 1], [1, 2, 3]])
     ),
     "ties": Case(lambda fw, x: (x.amax(1), x.max(), x.argmax(1)), given([[1.0, 3, 3], [2, 2, 2]])),
+    "median-ties": Case(lambda fw, x: (x.median(), x.nanmedian()), given([[1.0, 3, 3], [2, 2, 2]])),
     "dtype": Case(
         lambda fw, x, m: (x.sum(dtype=fw.float64), m.sum(0), m.any(1), m.all(), m.cumsum(0)),
         *(SHAPE, mask(SHAPE)),

@@ -65,7 +65,11 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
     if input.numel() == 0 or input.ndim == 0:
         return input.median() if dim is None else input.median(dim, keepdim)
     if dim is None:
-        return nanmedian(input.flatten(), 0).values
+        middle: Tensor = nanmedian(input.flatten(), 0).values
+        if not middle.requires_grad:
+            return middle
+        # As the largest of the lower half, so that equal values share the gradient.
+        return input.where((input <= middle) | middle.isnan(), -math.inf).amax()
     last = (input == input).sum(dim, keepdim=True) - 1  # sort puts NaN behind it
     indices = input.detach().argsort(dim).gather(dim, last.clamp_min(0) // 2)
     found = input.gather(dim, indices), indices
@@ -104,10 +108,12 @@ def nanquantile(
 
 def _edges(op: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] | None) -> Tensor:
     if isinstance(bins, Tensor):
-        if bins.ndim != 1 or len(bins) < 2 or bins.dtype != values.dtype or limits is not None:
+        if limits is not None:
+            raise TypeError(f"{op}: got both edges and a range; pass one of them")
+        if bins.ndim != 1 or len(bins) < 2 or bins.dtype != values.dtype:
             raise RuntimeError(
                 f"{op}: got bins of {bins.dtype} {list(bins.shape)}; pass a vector of two edges "
-                f"or more in {values.dtype}, and no range"
+                f"or more in {values.dtype}"
             )
         return bins
     low, high = limits or (map(float, values.aminmax()) if len(values) else (0, 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import novatorch
 from novatorch import _C, Tensor
@@ -116,9 +116,24 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
+def _without_backward(op: str, result: Tensor) -> Tensor:
+    """PyTorch finds the gradient of an in-place activation from the sign of its result, so with a
+    negative slope it refuses the backward pass."""
+
+    def refuse(gradient: Tensor) -> NoReturn:
+        raise RuntimeError(
+            f"backward: {op} ran in place with a negative slope or alpha; pass inplace=False"
+        )
+
+    if result.requires_grad and _C.is_grad_enabled():
+        result.register_hook(refuse)
+    return result
+
+
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x where it is positive, and negative_slope * x elsewhere."""
-    return (_C.leaky_relu_ if inplace else _C.leaky_relu)(input, negative_slope)
+    y = (_C.leaky_relu_ if inplace else _C.leaky_relu)(input, negative_slope)
+    return _without_backward("leaky_relu", y) if inplace and negative_slope < 0 else y
 
 
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
@@ -136,7 +151,9 @@ def rrelu(
     """`leaky_relu` with a random slope for each value in training, and else the mean slope."""
     if lower > upper:
         raise RuntimeError(f"rrelu: got lower={lower} above upper={upper}")
-    slopes = novatorch.empty_like(input).uniform_(lower, upper) if training else (lower + upper) / 2
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    slopes = novatorch.empty_like(input).uniform_(lower, upper)
     return (_C.leaky_relu_ if inplace else _C.leaky_relu)(input, slopes)
 
 
@@ -161,7 +178,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
-    return (_C.elu_ if inplace else _C.elu)(input, alpha)
+    y = (_C.elu_ if inplace else _C.elu)(input, alpha)
+    return _without_backward("elu", y) if inplace and alpha < 0 else y
 
 
 def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
@@ -181,7 +199,8 @@ def selu_(input: Tensor) -> Tensor:
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """alpha * elu(x / alpha), whose slope is continuous."""
-    return _formula("x > 0 ? x : a * expm1(clamp_max(x, 0) / a)", input, alpha, inplace=inplace)
+    y = _formula("x > 0 ? x : a * expm1(clamp_max(x, 0) / a)", input, alpha, inplace=inplace)
+    return _without_backward("celu", y) if inplace and alpha < 0 else y
 
 
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:

@@ -84,8 +84,13 @@ class BackwardWatch:
             others = hook(self.module, gradients)
             gradients = gradients if others is None else others
         self.output_gradients = gradients
-        if self.unused_inputs is not None:  # the backward pass will never reach the inputs
-            self._after(self.unused_inputs)
+        # The backward pass will never reach inputs that need no gradient.
+        unused = () if self.unused_inputs is None else self._after(self.unused_inputs)
+        if any(gradient is not None for gradient in unused):
+            raise RuntimeError(
+                f"a backward hook of {type(self.module).__name__} returned a gradient where no "
+                "input requires gradient; return None"
+            )
         return gradients
 
     def _after(self, gradients: Gradients) -> Gradients:

@@ -165,6 +165,8 @@ class Sequential(_List):
 
     def insert(self, index: int, item: Any) -> Self:
         """Add a module before `index`, and number all afresh."""
+        if not isinstance(item, Module):
+            raise AssertionError(f"insert: got {type(item).__name__}; pass a Module")
         if abs(index) > len(self):
             raise IndexError(f"insert: index {index} is out of range for {len(self)} modules")
         return super().insert(index, item)

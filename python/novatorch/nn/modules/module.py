@@ -260,12 +260,17 @@ class Module(StatefulTree):
 
         A tensor stands for its device and dtype. `memory_format` applies to convolution weights.
         """
-        for value in args:
+        for position, value in enumerate(args):
             if isinstance(value, Tensor):
                 device, dtype = value.device, value.dtype
             elif isinstance(value, novatorch.dtype):
                 dtype = value
             elif isinstance(value, bool):
+                if position < 2 and not isinstance(args[0], Tensor | novatorch.dtype):
+                    raise TypeError(
+                        f"Module.to: got {value} where a device or a dtype belongs; "
+                        f"write non_blocking={value}"
+                    )
                 non_blocking = value
             elif value is not None:
                 device = novatorch.device(value)
