@@ -4,7 +4,7 @@
 
 bool check_overlap(const char *op, const nt_tensor *target, const nt_tensor *operand,
                    bool may_coincide) {
-    if (!nt_same_storage(target, operand)) return true;
+    if (target == operand ? may_coincide : !nt_same_storage(target, operand)) return true;
     const nt_overlap overlap = nt_overlap_of(target, operand);
     if (overlap != NT_OVERLAPS && (overlap != NT_COINCIDES || may_coincide)) return true;
     return nt_fail(NT_ERROR_RUNTIME,
