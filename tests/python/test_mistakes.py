@@ -190,6 +190,8 @@ def test_a_lazy_layer_can_be_handled_before_its_first_call(device):
     model = nt.nn.Sequential(nt.nn.LazyLinear(3), nt.nn.LazyBatchNorm1d())
     model = model.to(device).double().requires_grad_()
     optimizer = nt.optim.SGD(model.parameters(), lr=0.1)
+    optimizer.zero_grad()
+    nt.nn.utils.clip_grad_norm_(model.parameters(), 1)
     model.load_state_dict(model.state_dict())
     twins = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
     x = nt.rand(4, 2, dtype=nt.float64, device=device)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
-from novatorch import Tensor, empty
+from novatorch import _C, Tensor, empty
 from novatorch._core._overrides import (
     class_overrides,
     disabled_torch_function,
@@ -69,8 +69,8 @@ class Buffer(Tensor, metaclass=_MarkedType):
 
 _unsized: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 _WITHOUT_SHAPE = frozenset(
-    "__get__ __set__ __hash__ __deepcopy__ __reduce_ex__ bfloat16 char copy_ cpu cuda double float "  # noqa: SIM905
-    "get_device half int is_complex is_floating_point long requires_grad_ short to type".split()
+    "__hash__ __deepcopy__ __reduce_ex__ bfloat16 char copy_ cpu cuda double float get_device half "  # noqa: SIM905
+    "int is_complex is_floating_point long requires_grad_ short to type".split()
 )
 
 
@@ -88,7 +88,8 @@ class _Uninitialized(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.__name__ not in _WITHOUT_SHAPE:
+        name = func.__name__  # the package's own helpers, such as that of zero_grad, are no ops
+        if name not in _WITHOUT_SHAPE and (hasattr(Tensor, name) or name in _C.__all__):
             cls._refuse()
         return disabled_torch_function(func, types, args, kwargs)
 
@@ -102,7 +103,7 @@ class _Uninitialized(Tensor):
     @staticmethod
     def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise ValueError(
-            "got an uninitialized parameter or buffer, which has no shape yet; call its layer first"
+            "got an uninitialized parameter or buffer, which has no shape yet; call the layer first"
         )
 
     # A copy is not among the watched, and still refuses these.

@@ -15,12 +15,13 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from novatorch import _C
 from novatorch._core import _types
+from novatorch._core._overrides import DisableTorchFunctionSubclass
 from novatorch._core._tensor import Tensor
 from novatorch._core._typed_tensors import PREFIXES
 
 if TYPE_CHECKING:
     import zipfile  # which is slow to import
-from novatorch.nn.parameter import Buffer, Parameter
+from novatorch.nn.parameter import Buffer, Parameter, is_lazy
 from novatorch.serialization.sparse import StoredSparseTensor, parts_of
 from novatorch.storage import is_storage
 
@@ -88,6 +89,9 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if hasattr(type(obj), "_is_stored_as_tensor"):
             obj = obj.as_subclass(Tensor)
+        if is_lazy(obj):  # which refuses ops
+            with DisableTorchFunctionSubclass():
+                return self._reduce_tensor(obj)
         if isinstance(obj, Tensor) and not hasattr(type(obj), "_is_saved_by_reduce"):
             return self._reduce_tensor(obj)
         if "_plain_class" in vars(type(obj)):
