@@ -15,12 +15,13 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from novatorch import _C
 from novatorch._core import _types
+from novatorch._core._overrides import DisableTorchFunctionSubclass
 from novatorch._core._tensor import Tensor
 from novatorch._core._typed_tensors import PREFIXES
 
 if TYPE_CHECKING:
     import zipfile  # which is slow to import
-from novatorch.nn.parameter import Buffer, Parameter
+from novatorch.nn.parameter import Buffer, Parameter, is_lazy
 from novatorch.serialization.sparse import StoredSparseTensor, parts_of
 from novatorch.storage import is_storage
 
@@ -60,6 +61,7 @@ class _Pickler(pickle._Pickler):
     def __init__(self, file: IO[bytes], protocol: int) -> None:
         super().__init__(file, protocol)
         self.storages: dict[tuple[int, _types.dtype], _Storage] = {}
+        self._stored_as: dict[int, str] = {}
 
     def persistent_id(self, obj: Any) -> Any:
         if is_storage(obj):
@@ -87,8 +89,16 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if hasattr(type(obj), "_is_stored_as_tensor"):
             obj = obj.as_subclass(Tensor)
+        if is_lazy(obj):  # which refuses ops
+            with DisableTorchFunctionSubclass():
+                return self._reduce_tensor(obj)
         if isinstance(obj, Tensor) and not hasattr(type(obj), "_is_saved_by_reduce"):
             return self._reduce_tensor(obj)
+        if "_plain_class" in vars(type(obj)):
+            raise RuntimeError(
+                f"save: got a whole {type(obj).__name__}; save the state_dict() of a module with "
+                "parametrizations"
+            )
         if isinstance(obj, StoredSparseTensor):
             return _reduce_sparse(obj.layout, obj.parts)
         if isinstance(obj, _Call):
@@ -104,6 +114,13 @@ class _Pickler(pickle._Pickler):
         if key not in self.storages:
             count = _C._storage_bytes(x) // x.itemsize
             prefix = PREFIXES.get(x.dtype._name)
+            stored_as = prefix or "Byte"
+            if count and self._stored_as.setdefault(key[0], stored_as) != stored_as:
+                raise RuntimeError(
+                    "save: cannot save tensors that view the same data as different types, here "
+                    f"{self._stored_as[key[0]]} and {stored_as}, since they would no longer share "
+                    "it after loading; clone one"
+                )
             kind = _Global(f"torch.{prefix}Storage" if prefix else "torch.storage.UntypedStorage")
             size = count if prefix else count * x.itemsize
             identifier = "storage", kind, str(len(self.storages)), str(x.device), size
