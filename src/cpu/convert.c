@@ -1,18 +1,16 @@
 /* Copies and conversions of any dtype, on top of the variants in vector/convert.c. */
 #include "cpu/convert.h"
 
+#include <string.h>
+
 #include "base/compiler.h"
-#include "cpu/copy_loop.h"
 
 #define STAGE_ELEMENTS 512
 
 void nt_copy_tile(nt_tile to, nt_tile from, int64_t rows, int64_t columns, size_t element_bytes) {
-    switch (element_bytes) {
-    case 1: nt_copy_elements(to, from, rows, columns, 1); break;
-    case 2: nt_copy_elements(to, from, rows, columns, 2); break;
-    case 4: NT_FLOAT32_VARIANT(nt_cpu_copy)(to, from, rows, columns); break;
-    default: nt_cpu_copy_int64(to, from, rows, columns);
-    }
+    if (element_bytes == 4) NT_FLOAT32_VARIANT(nt_cpu_copy)(to, from, rows, columns);
+    else if (element_bytes == 8) NT_FOR_THIS_ISA(nt_cpu_copy_int64)(to, from, rows, columns);
+    else NT_FLOAT32_VARIANT(nt_cpu_copy_narrow)(to, from, rows, columns, element_bytes);
 }
 
 static void convert_in_stages(void *to, nt_dtype to_dtype, const void *from, nt_dtype from_dtype,

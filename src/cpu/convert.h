@@ -16,7 +16,7 @@ typedef struct {
 } nt_tile;
 
 /* Copies rows x columns elements of 1, 2, 4 or 8 bytes. The tiles are the same, or do not overlap.
- * `from` may have strides of 0. */
+ * `from` may have strides of 0, or negative ones. */
 void nt_copy_tile(nt_tile to, nt_tile from, int64_t rows, int64_t columns, size_t element_bytes);
 
 /* Converts a contiguous run between any two real dtypes. Integers wrap. A float is cut towards
@@ -33,5 +33,9 @@ NT_DECLARE_VARIANTS(nt_store_function, nt_cpu_store);
 /* nt_copy_tile for elements as wide as the variant's type. */
 typedef void nt_copy_function(nt_tile to, nt_tile from, int64_t rows, int64_t columns);
 NT_DECLARE_VARIANTS(nt_copy_function, nt_cpu_copy);
+/* The same for elements of 1 or 2 bytes. Only the float32 variants have it. */
+typedef void nt_narrow_copy_function(nt_tile to, nt_tile from, int64_t rows, int64_t columns,
+                                     size_t element_bytes);
+NT_DECLARE_VARIANTS(nt_narrow_copy_function, nt_cpu_copy_narrow);
 
 #endif

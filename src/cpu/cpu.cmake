@@ -61,8 +61,9 @@ set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vector/formulas.c PROPERTI
 function(add_cpu_variant name sources)
   add_library(novatorch_${name} OBJECT ${${sources}})
   target_include_directories(novatorch_${name} PRIVATE include src)
-  string(TOUPPER ${name} upper_name)
-  target_compile_definitions(novatorch_${name} PRIVATE NT_BUILDING_${upper_name})
+  string(TOUPPER NT_BUILDING_${name} definitions)
+  string(REPLACE "-" ";NT_BUILDING_" definitions ${definitions})
+  target_compile_definitions(novatorch_${name} PRIVATE ${definitions})
   set(flags ${vector_flags} ${ARGN})
   translate_flags(flags)
   target_compile_options(novatorch_${name} PRIVATE ${flags})
@@ -76,9 +77,14 @@ add_cpu_variant(int64 integer_sources -fwrapv)
 # Wider vectors would show ThreadSanitizer nothing new, and MSVC has no vector types.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT NOVATORCH_SANITIZE MATCHES thread
    AND NOT CMAKE_C_COMPILER_ID STREQUAL "MSVC")
-  add_cpu_variant(avx2 vector_sources -mavx2 -mfma)
-  add_cpu_variant(avx512 vector_sources -mavx2 -mfma -mavx512f -mavx512vl -mavx512bw -mavx512dq
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512bw -mavx512dq
     -mprefer-vector-width=512)
+  foreach(isa avx2 avx512)
+    add_cpu_variant(${isa} vector_sources ${${isa}_flags})
+    add_cpu_variant(float64-${isa} integer_sources ${${isa}_flags})
+    add_cpu_variant(int64-${isa} integer_sources -fwrapv ${${isa}_flags})
+  endforeach()
   # The baseline build of a file has the function that chooses among its variants.
   target_compile_definitions(novatorch_baseline PRIVATE NT_X86_VARIANTS)
   target_compile_definitions(novatorch_core PRIVATE NT_X86_VARIANTS)

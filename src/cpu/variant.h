@@ -1,7 +1,7 @@
 /* One source, several builds. Every file in vector/ is written for the type `real` (vector/real.h)
  * and compiled for float64, for plain float32 and, on x86, for float32 with AVX2 and with AVX-512.
- * One whose first line says "also for int64" is compiled for that too. 16-bit floats use a float32
- * variant.
+ * One whose first line says "also for int64" is compiled for all three types with each instruction
+ * set, and NT_ANY_VARIANT chooses among those. 16-bit floats use a float32 variant.
  *
  *     in a header:    NT_DECLARE_VARIANTS(function_type, name);
  *     in vector/:     void NT_VARIANT(name)(...) { ... }
@@ -22,23 +22,27 @@ extern nt_isa nt_cpu_isa;
 /* The best that this processor has, but none above the one that NOVATORCH_CPU_ISA names. */
 nt_isa nt_cpu_best_isa(void);
 
+#define NT_EACH_ISA(name) name##_baseline, name##_avx2, name##_avx512
 #define NT_DECLARE_VARIANTS(type, name) \
-    extern type name##_baseline, name##_avx2, name##_avx512, name##_float64, name##_int64
+    extern type NT_EACH_ISA(name), NT_EACH_ISA(name##_float64), NT_EACH_ISA(name##_int64)
 
 #ifdef NT_X86_VARIANTS
-#define NT_FLOAT32_VARIANT(name)                  \
+#define NT_FOR_THIS_ISA(name)                     \
     (nt_cpu_isa == NT_ISA_AVX512 ? &name##_avx512 \
      : nt_cpu_isa == NT_ISA_AVX2 ? &name##_avx2   \
                                  : &name##_baseline)
 #else
-#define NT_FLOAT32_VARIANT(name) (&name##_baseline)
+#define NT_FOR_THIS_ISA(name) (&name##_baseline)
 #endif
 
-/* The address of the variant that computes for a float dtype, or for any real dtype. */
+/* The address of the variant that computes for float32, a float dtype, or any real dtype. */
+#define NT_FLOAT32_VARIANT(name) NT_FOR_THIS_ISA(name)
 #define NT_FLOAT_VARIANT(name, dtype) \
-    ((dtype) == NT_FLOAT64 ? &name##_float64 : NT_FLOAT32_VARIANT(name))
-#define NT_ANY_VARIANT(name, dtype) \
-    (nt_compute_dtype(dtype) == NT_INT64 ? &name##_int64 : NT_FLOAT_VARIANT(name, dtype))
+    ((dtype) == NT_FLOAT64 ? &name##_float64_baseline : NT_FOR_THIS_ISA(name))
+#define NT_ANY_VARIANT(name, dtype)                                        \
+    (nt_compute_dtype(dtype) == NT_INT64 ? NT_FOR_THIS_ISA(name##_int64)   \
+     : (dtype) == NT_FLOAT64             ? NT_FOR_THIS_ISA(name##_float64) \
+                                         : NT_FOR_THIS_ISA(name))
 
 /* Defines the kernel nt_cpu_NAME, which runs NT_VARIANT(nt_cpu_NAME) in the variant that
  * `variant_for` gives for a dtype. That may use `call`, and more members of nt_kernel may follow.

@@ -37,12 +37,18 @@ static void inline_functions_are_accurate(void) {
         nt_primitive primitive;
         double (*exact)(double);
         double ulps;
-    } cases[] = {{NT_PRIMITIVE_exp, exp, 2},   {NT_PRIMITIVE_expm1, expm1, 3},
-                 {NT_PRIMITIVE_log, log, 2},   {NT_PRIMITIVE_log1p, log1p, 2},
-                 {NT_PRIMITIVE_tanh, tanh, 3}, {NT_PRIMITIVE_erf, erf, 3},
-                 {NT_PRIMITIVE_erfc, erfc, 7}, {NT_PRIMITIVE_sigmoid, sigmoid, 3},
-                 {NT_PRIMITIVE_ndtr, ndtr, 7}, {NT_PRIMITIVE_sin, sin, 1},
-                 {NT_PRIMITIVE_cos, cos, 1},   {NT_PRIMITIVE_tan, tan, 3}};
+    } cases[] = {{NT_PRIMITIVE_exp, exp, 2},     {NT_PRIMITIVE_expm1, expm1, 3},
+                 {NT_PRIMITIVE_log, log, 2},     {NT_PRIMITIVE_log1p, log1p, 2},
+                 {NT_PRIMITIVE_tanh, tanh, 3},   {NT_PRIMITIVE_erf, erf, 3},
+                 {NT_PRIMITIVE_erfc, erfc, 7},   {NT_PRIMITIVE_sigmoid, sigmoid, 3},
+                 {NT_PRIMITIVE_ndtr, ndtr, 7},   {NT_PRIMITIVE_sin, sin, 1},
+                 {NT_PRIMITIVE_cos, cos, 1},     {NT_PRIMITIVE_tan, tan, 3},
+                 {NT_PRIMITIVE_exp2, exp2, 1},   {NT_PRIMITIVE_log2, log2, 1},
+                 {NT_PRIMITIVE_log10, log10, 1}, {NT_PRIMITIVE_sinh, sinh, 1},
+                 {NT_PRIMITIVE_cosh, cosh, 1},   {NT_PRIMITIVE_asin, asin, 1},
+                 {NT_PRIMITIVE_acos, acos, 1},   {NT_PRIMITIVE_atan, atan, 1},
+                 {NT_PRIMITIVE_asinh, asinh, 1}, {NT_PRIMITIVE_acosh, acosh, 1},
+                 {NT_PRIMITIVE_atanh, atanh, 1}};
     nt_tensor *inputs = all_kinds_of_float();
     const float *x = nt_data(inputs);
     for (int c = 0; c < NT_COUNT_OF(cases); c++) {
@@ -56,6 +62,64 @@ static void inline_functions_are_accurate(void) {
             break;
         }
     }
+}
+
+/* The reference may itself be a double, with up to 2 units of error. */
+static bool is_accurate_double(double got, long double want) {
+    if (isnan(want) || isinf((double)want) || want == 0)
+        return isnan(want) ? isnan(got) : got == (double)want && !signbit(got) == !signbit(want);
+    const int exponent = (int)nt_max64(ilogbl(want), DBL_MIN_EXP - 1) - (DBL_MANT_DIG - 1);
+    return fabsl((long double)got - want) <= ldexpl(LDBL_MANT_DIG > DBL_MANT_DIG ? 3 : 5, exponent);
+}
+
+static void inline_functions_of_doubles_are_accurate(void) {
+    static const struct {
+        nt_primitive primitive;
+        long double (*exact)(long double);
+    } cases[] = {{NT_PRIMITIVE_exp, expl},   {NT_PRIMITIVE_expm1, expm1l},
+                 {NT_PRIMITIVE_log, logl},   {NT_PRIMITIVE_log1p, log1pl},
+                 {NT_PRIMITIVE_sin, sinl},   {NT_PRIMITIVE_cos, cosl},
+                 {NT_PRIMITIVE_sinh, sinhl}, {NT_PRIMITIVE_cosh, coshl},
+                 {NT_PRIMITIVE_tanh, tanhl}, {NT_PRIMITIVE_atanh, atanhl}};
+    const nt_options doubles = on_cpu(NT_FLOAT64);
+    nt_tensor *inputs =
+        nt_cat(NT_LIST(nt_cast(all_kinds_of_float(), NT_FLOAT64), nt_linspace(-1, 1, 5003, doubles),
+                       nt_linspace(-750, 712, 5003, doubles),
+                       nt_exp2(nt_linspace(-1074, 1023.9, 5003, doubles)),
+                       nt_mul(nt_arange(0, 5003, 1, doubles), nt_number(1.5707963267948966))),
+               0);
+    const double *x = nt_data(inputs);
+    for (int c = 0; c < NT_COUNT_OF(cases); c++) {
+        const double *y = nt_data(nt_pointwise(cases[c].primitive, NT_LIST(inputs), NULL));
+        for (int64_t i = 0; y && i < nt_numel(inputs); i++) {
+            if (CHECK(is_accurate_double(y[i], cases[c].exact((long double)x[i])))) continue;
+            printf("function %d at %.17g gives %.17g\n", c, x[i], y[i]);
+            break;
+        }
+    }
+}
+
+static void check_angles_and_remainders(nt_tensor *first, nt_tensor *second) {
+    const nt_tensors both = nt_broadcast_tensors(NT_LIST(nt_unsqueeze(first, 1), second));
+    nt_tensor *as = nt_contiguous(both.items[0]), *bs = nt_contiguous(both.items[1]);
+    const float *a = nt_data(as), *b = nt_data(bs);
+    const float *angles = nt_data(nt_atan2(as, bs)), *left = nt_data(nt_fmod(as, bs));
+    for (int64_t i = 0; left && i < nt_numel(as); i++) {
+        if (CHECK(ulps_between(angles[i], atan2((double)a[i], (double)b[i])) <= 1) &&
+            CHECK(ulps_between(left[i], fmod((double)a[i], (double)b[i])) == 0))
+            continue;
+        printf("at %.9g and %.9g\n", (double)a[i], (double)b[i]);
+        break;
+    }
+}
+
+/* One large quotient sends a whole run to the C library, so the moderate ones come apart. */
+static void functions_of_two_floats_are_accurate(void) {
+    nt_tensor *special = FLOATS(0, -0.0F, 1, -3, 1e30F, FLT_TRUE_MIN, INFINITY, -INFINITY, NAN);
+    check_angles_and_remainders(special, special);
+    nt_tensor *moderate = FLOATS(0.1F, -0.1F, 1, -3, 0.7F, 16777215, -2.5e7F);
+    check_angles_and_remainders(moderate, moderate);
+    check_angles_and_remainders(nt_linspace(-20, 20, 4001, NT_DEFAULTS), moderate);
 }
 
 static void erfinv_undoes_erf(void) {
@@ -86,6 +150,26 @@ static void integers_wrap_and_never_trap(void) {
     CHECK(same_bytes(nt_bitwise_right_shift(values, counts), INTEGERS(-2, 0, -1, 0)));
     nt_tensor *bytes = nt_cast(INTEGERS(200), NT_UINT8);
     CHECK_CLOSE(nt_evaluate("(x + x) / 2", "x", NT_LIST(bytes)), FLOATS(72), 0);
+}
+
+/* Runs of 32-bit values are divided as doubles, and the others as integers. */
+static void integers_divide_exactly_at_every_size(void) {
+    static const int64_t sizes[] = {1000, INT32_MAX, (int64_t)INT32_MAX + 1, INT64_MAX / 3};
+    static const int64_t divisors[] = {1, -1, 3, -7, 46341, INT32_MAX, -INT32_MAX, INT32_MIN};
+    for (int i = 0; i < NT_COUNT_OF(sizes) * NT_COUNT_OF(divisors); i++) {
+        const int64_t size = sizes[i / NT_COUNT_OF(divisors)],
+                      b = divisors[i % NT_COUNT_OF(divisors)];
+        nt_tensor *as =
+            nt_cat(NT_LIST(nt_randint(-size, size, NT_SHAPE(99), on_cpu(NT_INT64), NULL),
+                           INTEGERS(-size, 0, size)),
+                   0);
+        const int64_t *a = nt_data(as), *quotients = nt_data(nt_floor_divide(as, nt_integer(b)));
+        const int64_t *left = nt_data(nt_remainder(as, nt_integer(b)));
+        for (int64_t j = 0; left && j < nt_numel(as); j++) {
+            const int64_t want = a[j] / b - (a[j] % b != 0 && (a[j] < 0) != (b < 0));
+            if (!CHECK(quotients[j] == want && left[j] == a[j] - want * b)) break;
+        }
+    }
 }
 
 static void masks_and_small_integers_combine(void) {
@@ -174,8 +258,11 @@ static void long_expressions_fit(void) {
 
 static void run_all(void) {
     RUN(inline_functions_are_accurate);
+    RUN(inline_functions_of_doubles_are_accurate);
+    RUN(functions_of_two_floats_are_accurate);
     RUN(erfinv_undoes_erf);
     RUN(integers_wrap_and_never_trap);
+    RUN(integers_divide_exactly_at_every_size);
     RUN(masks_and_small_integers_combine);
     RUN(floats_divide_as_in_python);
     RUN(casts_are_guarded);

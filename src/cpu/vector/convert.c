@@ -1,6 +1,5 @@
 /* This file is built also for int64. */
-/* Conversions to and from `real`, and copies of elements of its size. */
-#include "cpu/copy_loop.h"
+/* Conversions to and from `real`. */
 #include "cpu/vector/real.h"
 #include "tensor/half.h"
 #include "tensor/minifloat.h"
@@ -74,53 +73,4 @@ void NT_VARIANT(nt_cpu_store)(void *to, nt_dtype to_dtype, const void *from, int
     case NT_FLOAT32: CONVERT(float, real, x);
     default: CONVERT(double, real, x);
     }
-}
-
-/* Each round of perfect shuffles moves one bit of the row number into the column number. */
-static void transpose_square(real *to, int64_t to_pitch, const real *from, int64_t from_pitch) {
-    real_vector lines[NT_LANES], next[NT_LANES];
-    NT_UNROLLED
-    for (int64_t i = 0; i < NT_LANES; i++) lines[i] = nt_load_vector(from + i * from_pitch);
-    NT_UNROLLED
-    for (int64_t width = 1; width < NT_LANES; width *= 2) {
-        NT_UNROLLED
-        for (int64_t i = 0; i < NT_LANES; i++)
-            next[i] = nt_interleave(lines[i / 2], lines[(i + NT_LANES) / 2], i % 2 * NT_LANES / 2);
-        NT_UNROLLED
-        for (int64_t i = 0; i < NT_LANES; i++) lines[i] = next[i];
-    }
-    NT_UNROLLED
-    for (int64_t i = 0; i < NT_LANES; i++) nt_store_vector(to + i * to_pitch, lines[i]);
-}
-
-static nt_tile corner(nt_tile tile, int64_t row, int64_t column) {
-    tile.data = (real *)tile.data + row * tile.down + column * tile.across;
-    return tile;
-}
-
-static nt_tile flipped(nt_tile tile) { return (nt_tile){tile.data, tile.across, tile.down}; }
-
-static void copy_plainly(nt_tile to, nt_tile from, int64_t rows, int64_t columns) {
-    nt_copy_elements(to, from, rows, columns, sizeof(real));
-}
-
-/* For a `to` whose rows are contiguous, and a `from` whose columns are. */
-static void transpose(nt_tile to, nt_tile from, int64_t rows, int64_t columns) {
-    const int64_t whole_rows = rows - rows % NT_LANES, whole_columns = columns - columns % NT_LANES;
-    for (int64_t j = 0; j < whole_columns; j += NT_LANES)
-        for (int64_t i = 0; i < whole_rows; i += NT_LANES)
-            transpose_square(corner(to, i, j).data, to.down, corner(from, i, j).data, from.across);
-    if (whole_columns < columns)
-        copy_plainly(corner(to, 0, whole_columns), corner(from, 0, whole_columns), whole_rows,
-                     columns - whole_columns);
-    if (whole_rows < rows)
-        copy_plainly(corner(to, whole_rows, 0), corner(from, whole_rows, 0), rows - whole_rows,
-                     columns);
-}
-
-void NT_VARIANT(nt_cpu_copy)(nt_tile to, nt_tile from, int64_t rows, int64_t columns) {
-    if (to.across == 1 && from.across > 1 && from.down == 1) transpose(to, from, rows, columns);
-    else if (to.across > 1 && to.down == 1 && from.across == 1)
-        transpose(flipped(to), flipped(from), columns, rows);
-    else copy_plainly(to, from, rows, columns);
 }

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#include "cpu/vector/real.h"
+#include "cpu/vector/double_math.h"
 #include "tensor/half.h"
 
 #define NT_LOG2_E 1.44269504F
@@ -111,11 +111,8 @@ static NT_ALWAYS_INLINE float nt_log1pf(float x) {
     return copysignf(nt_logf(sum) + (isnan(lost) ? 0.0F : lost), x);
 }
 
-/* Up to here the trigonometric functions below are accurate. Beyond it, call libm's. */
-#define NT_MODERATE_ANGLE 1e6F
-
-/* sin(x + pi * shift), for a shift of 0 or 1/2. It works in double, where the first part of pi has
- * few enough bits for its product with a count of half turns to be exact. */
+/* sin(x + pi * shift), for a moderate x and a shift of 0 or 1/2. It works in double, where the
+ * first part of pi has few enough bits for its product with a count of half turns to be exact. */
 static NT_ALWAYS_INLINE double nt_shifted_sine(double x, double shift) {
     const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33, rounder = 0x1.8p52;
     const double nearest = (x * 0.3183098861837907 + shift + rounder) - rounder;
@@ -177,5 +174,53 @@ static NT_ALWAYS_INLINE float nt_erfinvf(float x) {
     const float far = nt_horner(sqrtf(w) - 3.25F, outer, NT_COUNT_OF(outer));
     return x * (w < 6.0F ? near : w > 100.0F ? w : far);
 }
+
+/* ---- The rarer functions work in double, where a plain formula has digits and range to spare ----
+ */
+
+static NT_ALWAYS_INLINE float nt_exp2f(float x) {
+    return (float)nt_expd((double)x * 0.6931471805599453);
+}
+static NT_ALWAYS_INLINE float nt_log2f(float x) {
+    return (float)(nt_logd((double)x) * 1.4426950408889634);
+}
+static NT_ALWAYS_INLINE float nt_log10f(float x) {
+    return (float)(nt_logd((double)x) * 0.4342944819032518);
+}
+static NT_ALWAYS_INLINE float nt_sinhf(float x) { return (float)nt_sinhd((double)x); }
+static NT_ALWAYS_INLINE float nt_coshf(float x) { return (float)nt_coshd((double)x); }
+static NT_ALWAYS_INLINE float nt_atanhf(float x) { return (float)nt_atanhd((double)x); }
+
+static NT_ALWAYS_INLINE float nt_asinhf(float x) {
+    const double size = fabs((double)x);
+    const float far = (float)nt_logd(size + sqrt(size * size + 1));
+    return size < 1e-4 ? x : copysignf(far, x);
+}
+
+static NT_ALWAYS_INLINE float nt_acoshf(float x) {
+    const double wide = (double)x;
+    return (float)nt_logd(wide + sqrt(wide - 1) * sqrt(wide + 1));
+}
+
+/* The angle of the point (x, y). Symmetries bring its tangent within tan(pi / 8) of zero. */
+static NT_ALWAYS_INLINE float nt_angle_of(double y, double x) {
+    static const double series[] = {1.0 / 21, -1.0 / 19, 1.0 / 17, -1.0 / 15, 1.0 / 13, -1.0 / 11,
+                                    1.0 / 9,  -1.0 / 7,  1.0 / 5,  -1.0 / 3,  1};
+    const double up = fabs(y), along = fabs(x);
+    const double low = up > along ? along : up, high = up > along ? up : along;
+    const bool turned = low > 0.41421356237309503 * high;
+    const double t = (turned ? low - high : low) / (turned ? low + high : high);
+    const double sum =
+        nt_fma(t, nt_polynomial(t * t, series, NT_COUNT_OF(series)), turned ? NT_HALF_PI / 2 : 0);
+    const double diagonal =
+        up == 0 ? 0 : NT_HALF_PI / 2; /* two zeros or infinities have no ratio */
+    const double acute = up == along ? diagonal : up > along ? NT_HALF_PI - sum : sum;
+    return (float)copysign(copysign(1, x) < 0 ? 2 * NT_HALF_PI - acute : acute, y);
+}
+
+static NT_ALWAYS_INLINE double nt_other_leg(float x) { return sqrt(1 - (double)x * (double)x); }
+static NT_ALWAYS_INLINE float nt_asinf(float x) { return nt_angle_of((double)x, nt_other_leg(x)); }
+static NT_ALWAYS_INLINE float nt_acosf(float x) { return nt_angle_of(nt_other_leg(x), (double)x); }
+static NT_ALWAYS_INLINE float nt_atanf(float x) { return nt_angle_of((double)x, 1); }
 
 #endif

@@ -23,9 +23,9 @@
 #define log2(...) real_log2(__VA_ARGS__)
 #define log10(...) real_log10(__VA_ARGS__)
 #define log1p(...) real_log1p(__VA_ARGS__)
-#define sin(...) OF_ANGLE(sin, __VA_ARGS__)
-#define cos(...) OF_ANGLE(cos, __VA_ARGS__)
-#define tan(...) OF_ANGLE(tan, __VA_ARGS__)
+#define sin(...) real_sin(__VA_ARGS__, inlined)
+#define cos(...) real_cos(__VA_ARGS__, inlined)
+#define tan(...) real_tan(__VA_ARGS__, inlined)
 #define asin(...) real_asin(__VA_ARGS__)
 #define acos(...) real_acos(__VA_ARGS__)
 #define atan(...) real_atan(__VA_ARGS__)
@@ -40,16 +40,17 @@
 #define erfinv(...) real_erfinv(__VA_ARGS__)
 #define ndtr(...) real_ndtr(__VA_ARGS__)
 #define sigmoid(...) real_sigmoid(__VA_ARGS__)
-#define isnan(...) real_isnan(__VA_ARGS__)
-#define isinf(...) real_isinf(__VA_ARGS__)
-#define floor_divide(...) real_floor_divide(__VA_ARGS__)
-#define trunc_divide(...) real_trunc_divide(__VA_ARGS__)
-#define remainder(...) real_remainder(__VA_ARGS__)
-#define fmod(...) real_fmod(__VA_ARGS__)
+#define floor_divide(...) real_floor_divide(__VA_ARGS__, inlined)
+#define trunc_divide(...) real_trunc_divide(__VA_ARGS__, inlined)
+#define remainder(...) real_remainder(__VA_ARGS__, inlined)
+#define fmod(...) real_fmod(__VA_ARGS__, inlined)
 #define pow(...) real_pow(__VA_ARGS__)
 #define atan2(...) real_atan2(__VA_ARGS__)
 #define bitwise_left_shift(...) real_bitwise_left_shift(__VA_ARGS__)
 #define bitwise_right_shift(...) real_bitwise_right_shift(__VA_ARGS__)
+/* GCC does not vectorise the conversion of a bool to a float. */
+#define isnan(...) (real_isnan(__VA_ARGS__) ? K(1) : K(0))
+#define isinf(...) (real_isinf(__VA_ARGS__) ? K(1) : K(0))
 
 /* Each keeps its text only if this variant has such loops. */
 #ifdef NT_BUILDING_INT64
@@ -70,32 +71,35 @@
 #define GRADIENTS_IF_TEST(...)
 #define GRADIENTS_IF_INTEGER(...)
 
-/* Moderate angles take the inline functions, and a run that has no others vectorises. */
-#ifdef NT_BUILDING_FLOAT32
-#define OF_ANGLE(name, x) \
-    (moderate || real_abs(x) <= NT_MODERATE_ANGLE ? nt_##name##f(x) : real_##name(x))
-#define HAS_MODERATE_ANGLES(primitive)                                      \
-    (((primitive) == NT_PRIMITIVE_sin || (primitive) == NT_PRIMITIVE_cos || \
-      (primitive) == NT_PRIMITIVE_tan) &&                                   \
-     are_moderate(as, count))
-
-static bool are_moderate(const real *angles, int64_t count) {
-    int all = 1;
-    for (int64_t i = 0; i < count; i++) all &= real_abs(angles[i]) <= NT_MODERATE_ANGLE;
-    return all;
-}
-#else
-#define OF_ANGLE(name, x) real_##name(x)
-#define HAS_MODERATE_ANGLES(primitive) false
+/* Whether the primitive has an inline form for some operands only, and these are such. */
+static NT_ALWAYS_INLINE bool can_inline(nt_primitive primitive, const real *as, const real *bs,
+                                        int64_t count) {
+    real_bits all = 1;
+    switch (primitive) {
+#ifndef NT_BUILDING_INT64
+    case NT_PRIMITIVE_sin:
+    case NT_PRIMITIVE_cos:
+    case NT_PRIMITIVE_tan:
+        for (int64_t i = 0; i < count; i++) all &= real_turns_inline(as[i]);
+        return all;
 #endif
+    case NT_PRIMITIVE_floor_divide:
+    case NT_PRIMITIVE_trunc_divide:
+    case NT_PRIMITIVE_remainder:
+    case NT_PRIMITIVE_fmod:
+        for (int64_t i = 0; i < count; i++) all &= real_divides_inline(as[i], bs[i]);
+        return all;
+    default: return false;
+    }
+}
 
 /* Every name is loaded before the formula, since a load under a condition would keep the loop
  * scalar. The compiler drops the unused ones. */
-#define EACH(formula, with_moderate_angles)                               \
+#define EACH(formula, is_inlined)                                         \
     NT_VECTOR_LOOP for (int64_t i = 0; i < count; i++) {                  \
         const real a = as[i], b = bs[i], c = cs[i], y = ys[i], g = gs[i]; \
-        const bool moderate = (with_moderate_angles);                     \
-        (void)a, (void)b, (void)c, (void)y, (void)g, (void)moderate;      \
+        const bool inlined = (is_inlined);                                \
+        (void)a, (void)b, (void)c, (void)y, (void)g, (void)inlined;       \
         ((real *)out)[i] = (real)(formula);                               \
     }
 #define LOOP(name, form, formula)                                                  \
@@ -103,7 +107,7 @@ static bool are_moderate(const real *angles, int64_t count) {
         const real *as = arguments[NT_SLOT_A], *bs = arguments[NT_SLOT_B];         \
         const real *cs = arguments[NT_SLOT_C], *ys = arguments[NT_SLOT_Y];         \
         const real *gs = arguments[NT_SLOT_G];                                     \
-        if (HAS_MODERATE_ANGLES(NT_PRIMITIVE_##name)) {                            \
+        if (can_inline(NT_PRIMITIVE_##name, as, bs, count)) {                      \
             EACH(formula, true)                                                    \
         } else {                                                                   \
             EACH(formula, false)                                                   \

@@ -24,24 +24,23 @@ typedef int32_t real_bits;
 #define NT_BUILDING_FLOAT32
 #endif
 
-#if defined(NT_BUILDING_INT64)
-#define NT_VARIANT(name) name##_int64
-#elif defined(NT_BUILDING_FLOAT64)
-#define NT_VARIANT(name) name##_float64
-#elif defined(NT_BUILDING_AVX512)
-#define NT_VARIANT(name) name##_avx512
-#elif defined(NT_BUILDING_AVX2)
-#define NT_VARIANT(name) name##_avx2
-#else
-#define NT_VARIANT(name) name##_baseline
-#endif
-
 #if defined(NT_BUILDING_AVX512)
+#define NT_WITH_ISA(name) name##_avx512
 #define NT_VECTOR_BYTES 64
 #elif defined(NT_BUILDING_AVX2)
+#define NT_WITH_ISA(name) name##_avx2
 #define NT_VECTOR_BYTES 32
 #else
+#define NT_WITH_ISA(name) name##_baseline
 #define NT_VECTOR_BYTES 16
+#endif
+
+#if defined(NT_BUILDING_INT64)
+#define NT_VARIANT(name) NT_WITH_ISA(name##_int64)
+#elif defined(NT_BUILDING_FLOAT64)
+#define NT_VARIANT(name) NT_WITH_ISA(name##_float64)
+#else
+#define NT_VARIANT(name) NT_WITH_ISA(name)
 #endif
 
 /* It takes + - * / with another, or with a `real`. */

@@ -18,12 +18,25 @@ static inline real real_ceil(real x) { return x; }
 static inline real real_trunc(real x) { return x; }
 static inline real real_round(real x) { return x; }
 
-/* The processor traps on a division by 0, and on the least integer divided by -1. */
-static inline real real_trunc_divide(real a, real b) { return b == 0 ? 0 : b == -1 ? -a : a / b; }
-static inline real real_fmod(real a, real b) { return b == 0 || b == -1 ? 0 : a % b; }
+/* Quotients of 32-bit values are exact in double, which has a vector division. */
+static inline bool real_divides_inline(real a, real b) {
+    return ((uint64_t)(a + INT32_MAX) < UINT32_MAX) & ((uint64_t)(b + INT32_MAX) < UINT32_MAX) &
+           (b != 0);
+}
 
-static inline real real_floor_divide(real a, real b) {
-    return real_trunc_divide(a, b) - (real_fmod(a, b) != 0 && (a < 0) != (b < 0));
+/* `inlined` promises real_divides_inline. The processor traps on a division by 0, and on the least
+ * integer divided by -1. */
+static NT_ALWAYS_INLINE real real_trunc_divide(real a, real b, bool inlined) {
+    if (inlined) return (int32_t)((double)(int32_t)a / (double)(int32_t)b);
+    return b == 0 ? 0 : b == -1 ? -a : a / b;
+}
+
+static NT_ALWAYS_INLINE real real_fmod(real a, real b, bool inlined) {
+    return b == 0 ? 0 : a - real_trunc_divide(a, b, inlined) * b;
+}
+
+static NT_ALWAYS_INLINE real real_floor_divide(real a, real b, bool inlined) {
+    return real_trunc_divide(a, b, inlined) - ((real_fmod(a, b, inlined) != 0) & ((a ^ b) < 0));
 }
 
 static inline real real_pow(real base, real exponent) {
@@ -52,29 +65,37 @@ static inline real real_bitwise_right_shift(real a, real count) {
 #ifdef NT_BUILDING_FLOAT32
 #define REAL_LIBM(name) name##f
 #define REAL_INLINE(name) nt_##name##f
+#define INLINE_IN_FLOAT(name) nt_##name##f
 #define real_exp_flushed nt_exp_flushedf
 #define real_sigmoid nt_sigmoidf
 #define real_ndtr nt_ndtrf
+static NT_ALWAYS_INLINE real real_atan2(real a, real b) {
+    return nt_angle_of((double)a, (double)b);
+}
 #else
 #define REAL_LIBM(name) name
-#define REAL_INLINE(name) name
-static inline real real_exp_flushed(real x) { return exp(x); }
-static inline real real_sigmoid(real x) { return 1 / (1 + exp(-x)); }
+#define REAL_INLINE(name) nt_##name##d
+#define INLINE_IN_FLOAT(name) name
+#define real_exp_flushed nt_expd
+#define real_atan2 atan2
+static NT_ALWAYS_INLINE real real_sigmoid(real x) { return 1 / (1 + nt_expd(-x)); }
 static inline real real_ndtr(real x) { return erfc(x * -0.7071067811865476) / 2; }
 #endif
 
 #define REAL_FUNCTION(name, provider) \
     static NT_ALWAYS_INLINE real real_##name(real x) { return provider(name)(x); }
 /* clang-format off */
-REAL_FUNCTION(exp, REAL_INLINE)  REAL_FUNCTION(expm1, REAL_INLINE) REAL_FUNCTION(tanh, REAL_INLINE)
-REAL_FUNCTION(log, REAL_INLINE)  REAL_FUNCTION(log1p, REAL_INLINE)
-REAL_FUNCTION(erf, REAL_INLINE)  REAL_FUNCTION(erfc, REAL_INLINE)
-REAL_FUNCTION(floor, REAL_LIBM)  REAL_FUNCTION(ceil, REAL_LIBM)    REAL_FUNCTION(trunc, REAL_LIBM)
-REAL_FUNCTION(exp2, REAL_LIBM)   REAL_FUNCTION(log2, REAL_LIBM)    REAL_FUNCTION(log10, REAL_LIBM)
-REAL_FUNCTION(sin, REAL_LIBM)    REAL_FUNCTION(cos, REAL_LIBM)     REAL_FUNCTION(tan, REAL_LIBM)
-REAL_FUNCTION(asin, REAL_LIBM)   REAL_FUNCTION(acos, REAL_LIBM)    REAL_FUNCTION(atan, REAL_LIBM)
-REAL_FUNCTION(sinh, REAL_LIBM)   REAL_FUNCTION(cosh, REAL_LIBM)    REAL_FUNCTION(sqrt, REAL_LIBM)
-REAL_FUNCTION(asinh, REAL_LIBM)  REAL_FUNCTION(acosh, REAL_LIBM)   REAL_FUNCTION(atanh, REAL_LIBM)
+REAL_FUNCTION(exp, REAL_INLINE)       REAL_FUNCTION(expm1, REAL_INLINE)
+REAL_FUNCTION(log, REAL_INLINE)       REAL_FUNCTION(log1p, REAL_INLINE)
+REAL_FUNCTION(sinh, REAL_INLINE)      REAL_FUNCTION(cosh, REAL_INLINE)
+REAL_FUNCTION(tanh, REAL_INLINE)      REAL_FUNCTION(atanh, REAL_INLINE)
+REAL_FUNCTION(erf, INLINE_IN_FLOAT)   REAL_FUNCTION(erfc, INLINE_IN_FLOAT)
+REAL_FUNCTION(log2, INLINE_IN_FLOAT)  REAL_FUNCTION(log10, INLINE_IN_FLOAT)
+REAL_FUNCTION(asin, INLINE_IN_FLOAT)  REAL_FUNCTION(acos, INLINE_IN_FLOAT)
+REAL_FUNCTION(asinh, INLINE_IN_FLOAT) REAL_FUNCTION(acosh, INLINE_IN_FLOAT)
+REAL_FUNCTION(atan, INLINE_IN_FLOAT)  REAL_FUNCTION(exp2, INLINE_IN_FLOAT)
+REAL_FUNCTION(floor, REAL_LIBM)       REAL_FUNCTION(ceil, REAL_LIBM)
+REAL_FUNCTION(trunc, REAL_LIBM)       REAL_FUNCTION(sqrt, REAL_LIBM)
 
 static inline real real_abs(real x) { return REAL_LIBM(fabs)(x); }
 /* clang-format on */
@@ -82,19 +103,43 @@ static inline bool real_isnan(real x) { return isnan(x); }
 static inline bool real_isinf(real x) { return real_abs(x) == REAL_HIGHEST; }
 static inline real real_round(real x) { return REAL_LIBM(rint)(x); }
 static inline real real_rsqrt(real x) { return 1 / real_sqrt(x); }
-static inline real real_atan2(real a, real b) { return REAL_LIBM(atan2)(a, b); }
-static inline real real_fmod(real a, real b) { return REAL_LIBM(fmod)(a, b); }
-static inline real real_trunc_divide(real a, real b) { return real_trunc(a / b); }
 static inline real real_pow(real a, real b) { return REAL_LIBM(pow)(a, b); }
 
+/* A function with the argument `inlined` vectorises if that is true. It promises that
+ * real_turns_inline or real_divides_inline holds, and does not change the result. */
+static inline bool real_turns_inline(real x) { return real_abs(x) <= (real)NT_MODERATE_ANGLE; }
+
+#define REAL_OF_ANGLE(name, provider)                                                    \
+    static NT_ALWAYS_INLINE real real_##name(real x, bool inlined) {                     \
+        return inlined || real_turns_inline(x) ? provider(name)(x) : REAL_LIBM(name)(x); \
+    }
+REAL_OF_ANGLE(sin, REAL_INLINE)
+REAL_OF_ANGLE(cos, REAL_INLINE)
+REAL_OF_ANGLE(tan, INLINE_IN_FLOAT)
+
+/* A double holds the product of a float and a quotient of 28 bits exactly. */
+static inline bool real_divides_inline(real a, real b) {
+    const real size = real_abs(b), limit = size < REAL_HIGHEST ? size * (real)0x1p28 : 0;
+    return sizeof(real) == sizeof(float) && real_abs(a) < limit;
+}
+
+static NT_ALWAYS_INLINE real real_fmod(real a, real b, bool inlined) {
+    if (!inlined) return REAL_LIBM(fmod)(a, b);
+    const double whole = (int32_t)((double)a / (double)b);
+    return REAL_LIBM(copysign)((real)((double)a - whole * (double)b), a);
+}
+
+static inline real real_trunc_divide(real a, real b, bool inlined) {
+    return (void)inlined, real_trunc(a / b);
+}
+
 /* Agrees with real_remainder, which floor(a / b) would not where the quotient rounds up. */
-static inline real real_floor_divide(real a, real b) {
-    if (b == 0) return a / b;
-    const real left = real_fmod(a, b);
-    const real quotient = (a - left) / b - (real)(left != 0 && (left < 0) != (b < 0));
-    if (quotient == 0) return REAL_LIBM(copysign)(0, a / b);
+static NT_ALWAYS_INLINE real real_floor_divide(real a, real b, bool inlined) {
+    const real left = real_fmod(a, b, inlined), ratio = a / b;
+    const real exact = (a - left) / b, quotient = (b < 0 ? -left : left) < 0 ? exact - 1 : exact;
     const real below = real_floor(quotient);
-    return quotient - below > (real)0.5 ? below + 1 : below;
+    const real nearest = quotient - below > (real)0.5 ? below + 1 : below;
+    return b == 0 ? ratio : quotient == 0 ? REAL_LIBM(copysign)(0, ratio) : nearest;
 }
 
 #ifdef NT_BUILDING_FLOAT32
@@ -119,9 +164,9 @@ static inline real real_erfinv(real value) {
 #endif
 
 /* Takes the sign of b, as in Python. */
-static inline real real_remainder(real a, real b) {
-    const real left = real_fmod(a, b);
-    return left != 0 && (left < 0) != (b < 0) ? left + b : left;
+static NT_ALWAYS_INLINE real real_remainder(real a, real b, bool inlined) {
+    const real left = real_fmod(a, b, inlined), towards_b = b < 0 ? -left : left;
+    return towards_b < 0 ? left + b : left;
 }
 
 #endif

@@ -73,6 +73,17 @@ static NT_ALWAYS_INLINE void join(totals *t, int64_t j, nt_reduce_kind kind, rea
     }
 }
 
+/* A double holds the product of any four floats, so those need not wait for the total. Lanes of
+ * their own would be faster still, but one could overflow while another vanishes. */
+static real_total times_run(real_total total, const real *x, int64_t count) {
+    int64_t i = 0;
+    for (; sizeof(real) < sizeof(real_total) && i + 4 <= count; i += 4)
+        total *= ((real_total)x[i] * (real_total)x[i + 1]) *
+                 ((real_total)x[i + 2] * (real_total)x[i + 3]);
+    for (; i < count; i++) total *= (real_total)x[i];
+    return total;
+}
+
 static void take_run(totals *t, nt_reduce_kind kind, const real *x, int64_t count,
                      int64_t position) {
     if (kind == NT_REDUCE_SUM) {
@@ -80,7 +91,7 @@ static void take_run(totals *t, nt_reduce_kind kind, const real *x, int64_t coun
     } else if (kind == NT_REDUCE_NORM) {
         t->values[0] += nt_run_squares(x, count);
     } else if (kind == NT_REDUCE_PROD) {
-        for (int64_t i = 0; i < count; i++) t->values[0] *= (real_total)x[i];
+        t->values[0] = times_run(t->values[0], x, count);
     } else {
         const real best = seeks_greatest(kind) ? nt_run_max(x, count) : nt_run_min(x, count);
         if (!beats(best, (real)t->values[0], seeks_greatest(kind))) return;
