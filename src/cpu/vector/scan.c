@@ -1,5 +1,6 @@
 /* This file is built also for int64. */
-/* Running totals, of one line at a time or of a strip of neighbouring lines. */
+/* Running totals, of one line at a time or of a strip of neighbouring lines. A task is one strip,
+ * or as many short ones as fill a run. */
 #include "dispatch/attrs/scan.h"
 
 #include "cpu/parallel.h"
@@ -15,12 +16,14 @@ typedef struct {
     int64_t positions[RUN];
 } states;
 
-/* `count` elements that lie side by side. */
+/* Adjacent elements, as [lines, steps, width]. If there are several lines, they are whole. */
 typedef struct {
+    int64_t lines, steps, width;
+    int64_t position; /* of the first step, along its line */
+    bool starts_lines;
     const real *x, *factors;
     real *y;
     int64_t *positions;
-    int64_t count, position; /* the latter is that of the first along its line */
 } run;
 
 static bool gives_positions(nt_scan_kind kind) {
@@ -62,73 +65,81 @@ static NT_ALWAYS_INLINE void step(nt_scan_attrs attrs, states *s, int64_t j, con
     }
 }
 
-static NT_ALWAYS_INLINE void take_as(nt_scan_kind kind, bool reverse, bool is_line,
-                                     states *restrict s, run r) {
-    const nt_scan_attrs attrs = {kind, reverse};
-    if (!is_line) {
-        NT_VECTOR_LOOP
-        for (int64_t j = 0; j < r.count; j++) step(attrs, s, j, &r, j, r.position);
-        return;
-    }
-    for (int64_t k = 0; k < r.count; k++) {
-        const int64_t i = reverse ? r.count - 1 - k : k;
-        step(attrs, s, 0, &r, i, r.position + i);
+static NT_ALWAYS_INLINE void take_lines(nt_scan_attrs attrs, states *restrict s, run r,
+                                        int64_t width) {
+    for (int64_t line = 0; line < r.lines; line++) {
+        for (int64_t j = 0; j < width && r.starts_lines; j++) {
+            s->totals[j] = attrs.kind == NT_SCAN_PRODUCT;
+            s->peaks[j] = attrs.kind == NT_SCAN_ARGMIN ? REAL_HIGHEST : REAL_LOWEST;
+            s->positions[j] = 0;
+        }
+        for (int64_t done = 0; done < r.steps; done++) {
+            const int64_t k = attrs.reverse ? r.steps - 1 - done : done;
+            const int64_t first = (line * r.steps + k) * width;
+            if (width == 1) {
+                step(attrs, s, 0, &r, first, r.position + k);
+                continue;
+            }
+            NT_VECTOR_LOOP
+            for (int64_t j = 0; j < width; j++) step(attrs, s, j, &r, first + j, r.position + k);
+        }
     }
 }
 
-static void take_run(const nt_call *call, states *s, int64_t offset, int64_t count,
-                     int64_t position) {
+/* With a constant width of 1, the state stays in registers. */
+static NT_ALWAYS_INLINE void take_as(nt_scan_kind kind, bool reverse, states *s, run r) {
+    if (r.width == 1) take_lines((nt_scan_attrs){kind, reverse}, s, r, 1);
+    else take_lines((nt_scan_attrs){kind, reverse}, s, r, r.width);
+}
+
+static void take_run(const nt_call *call, states *s, int64_t offset, run r) {
     const nt_scan_attrs *attrs = call->attrs;
     const nt_array *x = call->in, *out = call->out;
-    const bool is_line = x->shape[2] == 1, reverse = attrs->reverse;
+    const int64_t count = r.lines * r.steps * r.width;
     real buffers[3][RUN];
-    run r = {nt_read_run(x->data, x->dtype, offset, count, buffers[0]), .count = count,
-             .position = position};
+    r.x = nt_read_run(x->data, x->dtype, offset, count, buffers[0]);
     if (attrs->kind == NT_SCAN_RECURRENCE)
         r.factors = nt_read_run(call->in[1].data, x->dtype, offset, count, buffers[1]);
     if (gives_positions(attrs->kind)) r.positions = (int64_t *)out->data + offset;
     else r.y = nt_run_target(out->data, out->dtype, offset, buffers[2]);
     switch (attrs->kind) {
-    case NT_SCAN_SUM: take_as(NT_SCAN_SUM, reverse, is_line, s, r); break;
-    case NT_SCAN_PRODUCT: take_as(NT_SCAN_PRODUCT, reverse, is_line, s, r); break;
-    case NT_SCAN_ARGMAX: take_as(NT_SCAN_ARGMAX, reverse, is_line, s, r); return;
-    case NT_SCAN_ARGMIN: take_as(NT_SCAN_ARGMIN, reverse, is_line, s, r); return;
-    case NT_SCAN_LOGSUMEXP: take_as(NT_SCAN_LOGSUMEXP, reverse, is_line, s, r); break;
-    case NT_SCAN_RECURRENCE: take_as(NT_SCAN_RECURRENCE, reverse, is_line, s, r); break;
+    case NT_SCAN_SUM: take_as(NT_SCAN_SUM, attrs->reverse, s, r); break;
+    case NT_SCAN_PRODUCT: take_as(NT_SCAN_PRODUCT, attrs->reverse, s, r); break;
+    case NT_SCAN_ARGMAX: take_as(NT_SCAN_ARGMAX, attrs->reverse, s, r); return;
+    case NT_SCAN_ARGMIN: take_as(NT_SCAN_ARGMIN, attrs->reverse, s, r); return;
+    case NT_SCAN_LOGSUMEXP: take_as(NT_SCAN_LOGSUMEXP, attrs->reverse, s, r); break;
+    case NT_SCAN_RECURRENCE: take_as(NT_SCAN_RECURRENCE, attrs->reverse, s, r); break;
     }
     nt_write_run(out->data, out->dtype, offset, count, r.y);
 }
 
-static void scan_strip(const nt_call *call, int64_t offset, int64_t width) {
-    const nt_scan_attrs *attrs = call->attrs;
-    const int64_t length = call->in->shape[1], inner = call->in->shape[2];
-    states s;
-    for (int64_t j = 0; j < width; j++) {
-        s.totals[j] = attrs->kind == NT_SCAN_PRODUCT;
-        s.peaks[j] = attrs->kind == NT_SCAN_ARGMIN ? REAL_HIGHEST : REAL_LOWEST;
-        s.positions[j] = 0;
-    }
-    for (int64_t done = 0, steps; done < length; done += steps) {
-        steps = inner == 1 ? nt_min64(RUN, length - done) : 1;
-        const int64_t position = attrs->reverse ? length - done - steps : done;
-        take_run(call, &s, offset + position * inner, steps * width, position);
-    }
+static int64_t lines_of_task(const int64_t *shape) {
+    return nt_max64(RUN / (shape[1] * shape[2]), 1);
 }
 
 static void scan_share(const void *context, nt_share share) {
     const nt_call *call = context;
-    const int64_t length = call->in->shape[1], inner = call->in->shape[2];
-    const int64_t strips = nt_ceil_div(inner, RUN);
+    const bool reverse = ((const nt_scan_attrs *)call->attrs)->reverse;
+    const int64_t *shape = call->in->shape, length = shape[1], inner = shape[2];
+    const int64_t strips = nt_ceil_div(inner, RUN), lines = lines_of_task(shape);
+    const int64_t most_steps = nt_max64(RUN / inner, 1);
+    states s;
     for (int64_t task = share.begin; task < share.end; task++) {
-        const int64_t column = task % strips * RUN;
-        scan_strip(call, task / strips * length * inner + column, nt_min64(RUN, inner - column));
+        const int64_t line = task / strips * lines, column = task % strips * RUN;
+        run r = {.lines = nt_min64(lines, shape[0] - line), .width = nt_min64(RUN, inner - column)};
+        for (int64_t done = 0; done < length; done += r.steps) {
+            r.steps = nt_min64(most_steps, length - done);
+            r.position = reverse ? length - done - r.steps : done;
+            r.starts_lines = done == 0;
+            take_run(call, &s, (line * length + r.position) * inner + column, r);
+        }
     }
 }
 
 void NT_VARIANT(nt_cpu_scan)(const nt_call *call) {
-    const int64_t *shape = call->in->shape;
-    const nt_work work = {shape[0] * nt_ceil_div(shape[2], RUN),
-                          shape[1] * nt_min64(shape[2] + 3, RUN), 0};
+    const int64_t *shape = call->in->shape, lines = lines_of_task(shape);
+    const nt_work work = {nt_ceil_div(shape[0], lines) * nt_ceil_div(shape[2], RUN),
+                          lines * shape[1] * nt_min64(shape[2] + 3, RUN), 0};
     nt_parallel_for(work, scan_share, call);
 }
 

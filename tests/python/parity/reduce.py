@@ -85,6 +85,14 @@ CASES = {
     "cumsum": Case(lambda fw, x: (x.cumsum(0), fw.cumsum(x, dim=-1)), SHAPE),
     "cumprod": Case(lambda fw, x: (x.cumprod(0), fw.cumprod(x, -1)), positive(SHAPE)),
     "cumprod-zeros": Case(lambda fw, x: x.cumprod(1), given([[2.0, 0, 3, 0], [0, 1, 2, 3]])),
+    "scans-of-many-short-rows": Case(
+        lambda fw, x: [(x.cumsum(d), x.cumprod(d), x.logcumsumexp(d)) for d in (1, 2)],
+        (131, 3, 4),
+        skip="bfloat16 int64",
+    ),
+    "cummax-ties": Case(
+        lambda fw, x: [(x.cummax(d), x.cummin(d)) for d in range(3)], integers((131, 3, 4), 0, 5)
+    ),
     "cummax": Case(lambda fw, x: (x.cummax(-1), fw.cummin(x, 0)), distinct(SHAPE)),
     "diff": Case(lambda fw, x: (x.diff(), fw.diff(x, 2, 1), x.diff(dim=0, prepend=x)), SHAPE),
     "sort": Case(
