@@ -1,22 +1,20 @@
 /* Reading and writing through tensors of indices. */
 #include "dispatch/attrs/indexing.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/compiler.h"
 #include "cpu/bad_index.h"
-#include "cpu/convert.h"
+#include "cpu/combine.h"
 #include "cpu/cursor.h"
 #include "cpu/parallel.h"
 #include "tensor/half.h"
 
 #define RUN 512
-#define SKIPPED (-1)
 #define CACHE_LINE_BYTES 64
 #define PREFETCH_BYTES 1024
-#define PREFETCH_RUNS 4
-#define SHORT_RUN_BYTES 32
+#define PREFETCH_ROWS 4
+#define ROW_BYTES 16384 /* a longer run may be cut among threads */
 
 /* Operands of the loop. ORDER is a row-major array that exists only to fix the order of positions.
  */
@@ -26,6 +24,7 @@ typedef struct {
     const nt_index_attrs *attrs;
     const nt_array *array, *values, *indices;
     bool writes;
+    nt_combine_function *combine; /* for the dtypes that are computed in; otherwise NULL */
     nt_sum_table table;
     nt_loop loop;
     int64_t width; /* adjacent elements that move together at each position of the loop */
@@ -47,13 +46,14 @@ static bool has_contiguous_runs(const mapping *map) {
     return has_runs(map) && map->loop.strides[ARRAY][0] == 1 && map->loop.strides[VALUES][0] == 1;
 }
 
-/* A few adjacent values, such as a point's or a complex number's, move as one. */
-static void join_short_runs(mapping *map) {
+/* Adjacent values, such as an embedding's or a complex number's, are taken as one row. */
+static void join_rows(mapping *map) {
     nt_loop *loop = &map->loop;
     map->width = 1;
-    if (combines(map) || loop->ndim < 2 || !has_contiguous_runs(map) ||
-        loop->shape[0] * (int64_t)nt_dtype_size(map->array->dtype) > SHORT_RUN_BYTES)
+    if (loop->ndim < 2 || !has_contiguous_runs(map) ||
+        loop->shape[0] * (int64_t)nt_dtype_size(map->array->dtype) > ROW_BYTES)
         return;
+    if (combines(map) && !map->combine && (!map->table.sums || map->table.keys)) return;
     map->width = loop->shape[0];
     loop->count /= map->width;
     loop->ndim--;
@@ -74,7 +74,7 @@ static void plan(mapping *map) {
     first[ORDER].strides = row_major;
     first[ARRAY].strides = walked;
     nt_loop_plan(&map->loop, first, FIRST_INDEX, map->indices, map->attrs->index_count);
-    join_short_runs(map);
+    join_rows(map);
 }
 
 static NT_ALWAYS_INLINE void apply_index(const mapping *map, const nt_cursor *cursor, int k,
@@ -90,16 +90,16 @@ static NT_ALWAYS_INLINE void apply_index(const mapping *map, const nt_cursor *cu
         if ((uint64_t)index >= (uint64_t)size) {
             if (index >= 0 || index < -size || !map->attrs->wrap) {
                 nt_bad_index_note(map->bad, cursor->offsets[ORDER] + i, index, size);
-                offsets[i] = SKIPPED;
+                offsets[i] = NT_SKIPPED;
                 continue;
             }
             index += size;
         }
-        offsets[i] = k && before == SKIPPED ? SKIPPED : before + index * stride;
+        offsets[i] = k && before == NT_SKIPPED ? NT_SKIPPED : before + index * stride;
     }
 }
 
-/* Where in the array the next `count` positions lie, or SKIPPED. There is at least one index. */
+/* Where in the array the next `count` positions lie, or NT_SKIPPED. There is at least one index. */
 static void find_offsets(const mapping *map, const nt_cursor *cursor, int64_t count,
                          int64_t *offsets) {
     apply_index(map, cursor, 0, count, offsets);
@@ -112,55 +112,32 @@ static NT_ALWAYS_INLINE void move_each(const mapping *map, const int64_t *offset
     char *array = map->array->data, *value = values.data;
     if (map->writes) {
         for (int64_t i = 0; i < count; i++)
-            if (offsets[i] != SKIPPED) memmove(array + offsets[i] * unit, value + i * step, bytes);
+            if (offsets[i] != NT_SKIPPED)
+                memmove(array + offsets[i] * unit, value + i * step, bytes);
         return;
     }
     for (int64_t i = 0; i < count; i++) {
-        if (offsets[i] == SKIPPED) memset(value + i * step, 0, bytes);
+        if (offsets[i] == NT_SKIPPED) memset(value + i * step, 0, bytes);
         else memmove(value + i * step, array + offsets[i] * unit, bytes);
     }
 }
 
-#define COMBINE_EACH(type, formula)                                    \
+#define ADD_EACH(type, formula)                                        \
     for (int64_t i = 0; i < count; i++) {                              \
-        if (offsets[i] == SKIPPED) continue;                           \
+        if (offsets[i] == NT_SKIPPED) continue;                        \
         const type a = ((type *)array)[offsets[i]];                    \
         const type b = ((const type *)values.data)[i * values.across]; \
         ((type *)array)[offsets[i]] = (type)(formula);                 \
     }                                                                  \
     break
 
-static void add_each(void *array, nt_dtype dtype, const int64_t *offsets, nt_tile values,
-                     int64_t count) {
-    switch (dtype) {
-    case NT_BOOL: COMBINE_EACH(uint8_t, a || b);
-    case NT_UINT8:
-    case NT_INT8: COMBINE_EACH(uint8_t, a + b);
-    case NT_UINT16:
-    case NT_INT16: COMBINE_EACH(uint16_t, a + b);
-    case NT_UINT32:
-    case NT_INT32: COMBINE_EACH(uint32_t, a + b);
-    case NT_UINT64:
-    case NT_INT64: COMBINE_EACH(uint64_t, a + b);
-    case NT_FLOAT32: COMBINE_EACH(float, a + b);
-    default: COMBINE_EACH(double, a + b);
-    }
-}
-
-#define COMBINE_AS(type, product)                                                   \
-    switch (combine) {                                                              \
-    case NT_COMBINE_MULTIPLY: COMBINE_EACH(type, product);                          \
-    case NT_COMBINE_MAXIMUM: COMBINE_EACH(type, b > a || isnan((double)b) ? b : a); \
-    default: COMBINE_EACH(type, b < a || isnan((double)b) ? b : a);                 \
-    }                                                                               \
-    break
-
-static void combine_each(void *array, nt_dtype dtype, nt_combine combine, const int64_t *offsets,
-                         nt_tile values, int64_t count) {
-    switch (dtype) {
-    case NT_FLOAT32: COMBINE_AS(float, (a * b));
-    case NT_FLOAT64: COMBINE_AS(double, (a * b));
-    default: COMBINE_AS(int64_t, ((uint64_t)a * (uint64_t)b));
+static void add_integers(void *array, nt_dtype dtype, const int64_t *offsets, nt_tile values,
+                         int64_t count) {
+    switch (nt_dtype_size(dtype)) {
+    case 1: ADD_EACH(uint8_t, dtype == NT_BOOL ? a || b : a + b);
+    case 2: ADD_EACH(uint16_t, a + b);
+    case 4: ADD_EACH(uint32_t, a + b);
+    default: ADD_EACH(uint64_t, a + b);
     }
 }
 
@@ -172,7 +149,7 @@ static void add_to_table(const nt_sum_table *table, nt_dtype dtype, const int64_
                          nt_tile values, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         int64_t slot = offsets[i];
-        if (slot == SKIPPED) continue;
+        if (slot == NT_SKIPPED) continue;
         if (table->keys) {
             slot = nt_first_slot(table, offsets[i]);
             while (table->keys[slot] && table->keys[slot] != offsets[i] + 1)
@@ -193,46 +170,55 @@ static void add_table_to_array(const nt_sum_table *table, const nt_array *array)
     }
 }
 
+/* For a table whose slots are the offsets. */
+static void add_row_to_table(float *sums, nt_dtype dtype, const void *values, int64_t count) {
+    float wide[RUN];
+    for (int64_t done = 0; done < count; done += RUN) {
+        const int64_t length = nt_min64(RUN, count - done);
+        nt_convert(wide, NT_FLOAT32, nt_element(values, dtype, done), dtype, length);
+        NT_FLOAT32_VARIANT(nt_cpu_combine)
+        (NT_COMBINE_ADD, sums + done, NULL, (nt_tile){wide, 0, 1}, length);
+    }
+}
+
+/* Rows picked at random miss the cache, and the processor cannot guess the next. */
+static void visit_rows(const mapping *map, const int64_t *offsets, nt_tile values, int64_t count) {
+    const nt_dtype dtype = map->array->dtype;
+    const int64_t unit = (int64_t)nt_dtype_size(dtype), bytes = map->width * unit;
+    char *array = map->array->data;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t later = i + PREFETCH_ROWS < count ? offsets[i + PREFETCH_ROWS] : NT_SKIPPED;
+        for (int64_t at = 0; later != NT_SKIPPED && at < nt_min64(bytes, PREFETCH_BYTES);
+             at += CACHE_LINE_BYTES)
+            NT_PREFETCH(array + later * unit + at);
+        const nt_tile row = {(char *)values.data + i * values.across * unit, 0, 1};
+        if (!combines(map)) move_each(map, offsets + i, row, 1, (size_t)bytes);
+        else if (offsets[i] == NT_SKIPPED) continue;
+        else if (map->combine)
+            map->combine(map->attrs->combine, array + offsets[i] * unit, NULL, row, map->width);
+        else add_row_to_table(map->table.sums + offsets[i], dtype, row.data, map->width);
+    }
+}
+
 static void visit_each(const mapping *map, const nt_cursor *cursor, nt_tile values, int64_t count) {
     int64_t offsets[RUN];
     find_offsets(map, cursor, count, offsets);
     void *array = map->array->data;
+    const nt_dtype dtype = map->array->dtype;
     if (combines(map)) {
-        const nt_dtype dtype = map->array->dtype;
-        const nt_combine combine = map->attrs->combine;
-        if (map->table.sums) add_to_table(&map->table, dtype, offsets, values, count);
-        else if (combine == NT_COMBINE_ADD) add_each(array, dtype, offsets, values, count);
-        else combine_each(array, dtype, combine, offsets, values, count);
+        if (map->width > 1) visit_rows(map, offsets, values, count);
+        else if (map->combine) map->combine(map->attrs->combine, array, offsets, values, count);
+        else if (map->table.sums) add_to_table(&map->table, dtype, offsets, values, count);
+        else add_integers(array, dtype, offsets, values, count);
         return;
     }
-    const size_t bytes = (size_t)map->width * nt_dtype_size(map->array->dtype);
-    switch (bytes) { /* a constant size is one load and one store */
+    switch ((size_t)map->width * nt_dtype_size(dtype)) { /* a constant size needs no call */
     case 1: move_each(map, offsets, values, count, 1); break;
     case 2: move_each(map, offsets, values, count, 2); break;
     case 4: move_each(map, offsets, values, count, 4); break;
     case 8: move_each(map, offsets, values, count, 8); break;
     case 16: move_each(map, offsets, values, count, 16); break;
-    default: move_each(map, offsets, values, count, bytes);
-    }
-}
-
-static NT_ALWAYS_INLINE void combine_row_as(nt_combine combine, float *restrict row,
-                                            const float *restrict values, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        const float a = row[i], b = values[i];
-        const float extreme = (combine == NT_COMBINE_MAXIMUM ? b > a : b < a) ? b : a;
-        if (combine == NT_COMBINE_ADD) row[i] = a + b;
-        else if (combine == NT_COMBINE_MULTIPLY) row[i] = a * b;
-        else row[i] = isnan(b) ? b : extreme;
-    }
-}
-
-static void combine_row(nt_combine combine, float *row, const float *values, int64_t count) {
-    switch (combine) {
-    case NT_COMBINE_ADD: combine_row_as(NT_COMBINE_ADD, row, values, count); break;
-    case NT_COMBINE_MULTIPLY: combine_row_as(NT_COMBINE_MULTIPLY, row, values, count); break;
-    case NT_COMBINE_MAXIMUM: combine_row_as(NT_COMBINE_MAXIMUM, row, values, count); break;
-    default: combine_row_as(NT_COMBINE_MINIMUM, row, values, count);
+    default: visit_rows(map, offsets, values, count);
     }
 }
 
@@ -241,45 +227,26 @@ static void visit_run(const mapping *map, const nt_cursor *cursor, nt_tile value
     const nt_dtype dtype = map->array->dtype;
     int64_t offset = 0, zero = 0;
     find_offsets(map, cursor, 1, &offset);
-    if (offset == SKIPPED) {
+    if (offset == NT_SKIPPED) {
         if (!map->writes)
             nt_copy_tile(values, (nt_tile){&zero, 0, 0}, 1, count, nt_dtype_size(dtype));
         return;
     }
     const nt_tile picked = {nt_element(map->array->data, dtype, offset), 0,
                             map->loop.strides[ARRAY][0]};
-    if (combines(map)) combine_row(map->attrs->combine, picked.data, values.data, count);
+    if (combines(map)) map->combine(map->attrs->combine, picked.data, NULL, values, count);
     else
         nt_copy_tile(map->writes ? picked : values, map->writes ? values : picked, 1, count,
                      nt_dtype_size(dtype));
 }
 
-/* Rows picked at random miss the cache, and the processor cannot guess the next. */
-static void prefetch_run(const mapping *map, const nt_cursor *cursor, int64_t bytes) {
-    int64_t offset = 0;
-    find_offsets(map, cursor, 1, &offset);
-    if (offset == SKIPPED) return;
-    const char *start = nt_element(map->array->data, map->array->dtype, offset);
-    for (int64_t i = 0; i < nt_min64(bytes, PREFETCH_BYTES); i += CACHE_LINE_BYTES)
-        NT_PREFETCH(start + i);
-}
-
 static void visit(const mapping *map, int64_t begin, int64_t end) {
-    const bool whole_runs = combines(map)
-                                ? map->array->dtype == NT_FLOAT32 && has_contiguous_runs(map)
-                                : map->width == 1 && has_runs(map);
-    const int64_t length = map->loop.shape[0];
-    const int64_t bytes = length * (int64_t)nt_dtype_size(map->array->dtype);
-    const bool prefetches =
-        whole_runs && map->loop.strides[ARRAY][0] == 1 && bytes >= CACHE_LINE_BYTES;
-    nt_cursor cursor, ahead;
+    const bool whole_runs =
+        map->width == 1 &&
+        (combines(map) ? map->combine && has_contiguous_runs(map) : has_runs(map));
+    nt_cursor cursor;
     nt_cursor_seek(&cursor, &map->loop, begin);
-    nt_cursor_seek(&ahead, &map->loop, (begin / length + PREFETCH_RUNS) * length % map->loop.count);
     while (begin < end) {
-        if (prefetches) {
-            prefetch_run(map, &ahead, bytes);
-            nt_cursor_advance(&ahead, length);
-        }
         const int64_t count =
             nt_cursor_run(&cursor, whole_runs ? end - begin : nt_min64(RUN, end - begin));
         const nt_tile values = {
@@ -313,11 +280,13 @@ static void run_mapping(const nt_call *call, bool writes) {
     map.indices = &call->in[writes ? 2 : 1];
     map.writes = writes;
     map.bad = &bad;
+    const nt_dtype dtype = map.array->dtype;
+    map.combine = dtype == nt_compute_dtype(dtype) ? NT_ANY_VARIANT(nt_cpu_combine, dtype) : NULL;
     const int64_t count = nt_array_count(map.values);
     if (count == 0) return;
-    plan(&map);
     const size_t table_bytes = writes ? nt_prepare_sum_table(call, &map.table) : 0;
     if (table_bytes) memset(call->workspace, 0, table_bytes);
+    plan(&map);
     if (writes) nt_parallel_for((nt_work){1, count, 0}, write_all, &map);
     else nt_parallel_for((nt_work){map.loop.count, map.width, 0}, read_share, &map);
     nt_bad_index_report(&bad, call);
