@@ -1,5 +1,6 @@
 /* New tensors made of the parts of others: joining, repeating, flipping and triangles. */
-#include "ops/ops.h"
+#include "dispatch/attrs/indexing.h"
+#include "ops/batching/rules.h"
 
 /* PyTorch lets a tensor of shape [0] join any others. */
 static bool is_placeholder(const nt_layout *layout) {
@@ -140,12 +141,43 @@ nt_tensor *nt_repeat_interleave(nt_tensor *x, int64_t repeats, int64_t dim) {
     return nt_scope_end_keeping(scope, repeat_dim("repeat_interleave", x, d, d + 1, repeats));
 }
 
+static nt_tensor *flip_on_cpu(nt_tensor *x, uint32_t dims) {
+    if (nt_is_complex(x)) return nt_view_as_complex(flip_on_cpu(nt_view_as_real(x), dims));
+    nt_layout result;
+    if (!x || !nt_layout_init(&result, "flip", nt_dtype_of(x), nt_shape(x))) return NULL;
+    return nt_apply_as(&nt_op_flip, &(nt_flip_attrs){dims}, NT_LIST(x), &result);
+}
+
+static void flip_gradient(nt_gradient *g) {
+    g->input_gradients[0] =
+        flip_on_cpu(g->output_gradients[0], ((const nt_flip_attrs *)g->attrs)->dims);
+}
+
+static bool batch_flip(nt_mapped *b) {
+    const uint32_t dims = ((const nt_flip_attrs *)b->call->attrs)->dims;
+    return nt_apply_batch(b, &(nt_flip_attrs){dims << 1}, false);
+}
+
+const nt_op nt_op_flip = {.name = "flip",
+                          .inputs = "x",
+                          .outputs = "y",
+                          NT_ATTRS(nt_flip_attrs, dims),
+                          .takes_float8 = true,
+                          .kernels = {[NT_DEVICE_CPU] = &nt_cpu_flip},
+                          .gradient = flip_gradient,
+                          .tangents = nt_tangents_of_linear,
+                          .batch = batch_flip};
+
 nt_tensor *nt_flip(nt_tensor *x, nt_ints dims) {
     if (!nt_inputs_ok("flip", x)) return NULL;
     const nt_scope scope = nt_scope_begin();
     const uint32_t mask = dims.count ? nt_dim_mask("flip", dims, x->layout.ndim) : 0;
+    if (!mask || !x->layout.ndim)
+        return nt_scope_end_keeping(scope, nt_clone(x, NT_PRESERVE_FORMAT));
+    if (nt_device_of(x).type == NT_DEVICE_CPU)
+        return nt_scope_end_keeping(scope, flip_on_cpu(x, mask));
     const nt_options integers = {NT_INT64, nt_device_of(x)};
-    nt_tensor *result = mask ? x : nt_clone(x, NT_PRESERVE_FORMAT);
+    nt_tensor *result = x;
     for (int d = 0; d < x->layout.ndim; d++)
         if (mask >> d & 1)
             result =

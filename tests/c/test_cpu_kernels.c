@@ -39,7 +39,7 @@ static void products_are_exact_in_every_layout(void) {
                                        {1, 13, 400, 390}};
     const nt_dtype dtypes[] = {NT_FLOAT32, NT_BFLOAT16, NT_FLOAT64, NT_INT64};
     for (int s = 0; s < NT_COUNT_OF(sizes); s++) {
-        for (int way = 0; way < 4 * (nt_cpu_isa == NT_ISA_BASELINE ? 4 : 2); way++) {
+        for (int way = 0; way < 4 * NT_COUNT_OF(dtypes); way++) {
             const nt_scope scope = nt_scope_begin();
             const int64_t batch = sizes[s][0], m = sizes[s][1], n = sizes[s][2], k = sizes[s][3];
             nt_tensor *a = matrices(batch, m, k, way & 1, dtypes[way / 4]);
@@ -80,7 +80,7 @@ static void check_reductions(nt_tensor *x, int64_t dim) {
 }
 
 static void reductions_agree_with_plain_loops(void) {
-    const nt_dtype dtypes[] = {NT_FLOAT32, NT_INT8};
+    const nt_dtype dtypes[] = {NT_FLOAT32, NT_FLOAT64, NT_INT8};
     for (int i = 0; i < NT_COUNT_OF(dtypes); i++) {
         nt_tensor *block = whole(NT_SHAPE(300, 3, 530), dtypes[i]);
         nt_tensor *gapped = nt_transpose(nt_slice(block, 2, 1, 90, 2), 0, 2);
@@ -90,6 +90,7 @@ static void reductions_agree_with_plain_loops(void) {
         }
         check_reductions(nt_view(block, NT_SHAPE(2, -1)), 1);
         check_reductions(nt_view(block, NT_SHAPE(-1, 2)), 0);
+        check_reductions(nt_view(block, NT_SHAPE(-1, 5, 3)), 1);
     }
 }
 
@@ -118,6 +119,40 @@ static void sorting_is_stable(void) {
             nt_evaluate("v * 1000 + i", "v i", NT_LIST(wide(sorted.values), sorted.indices));
         nt_tensor *rising = nt_lt(nt_narrow(keys, 1, 0, 999), nt_narrow(keys, 1, 1, 999));
         CHECK(nt_item(nt_all(rising, NT_NO_INTS, false)) == 1);
+    }
+}
+
+static void flips_agree_with_reversed_indices(void) {
+    const nt_dtype dtypes[] = {NT_INT8, NT_BFLOAT16, NT_FLOAT32, NT_FLOAT64, NT_COMPLEX64};
+    for (int i = 0; i < NT_COUNT_OF(dtypes); i++) {
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *x = nt_cast(whole(NT_SHAPE(11, 5003, 3), NT_INT8), dtypes[i]);
+        nt_tensor *views[] = {x, nt_view(x, NT_SHAPE(3, 11, 5003)),
+                              nt_transpose(nt_slice(x, 1, 1, 900, 2), 0, 1)};
+        for (int way = 0; way < 3 * NT_COUNT_OF(views); way++) {
+            nt_tensor *view = views[way / 3];
+            nt_tensor *order = nt_arange(nt_size(view, way % 3) - 1, -1, -1, on_cpu(NT_INT64));
+            nt_tensor *want = nt_index_select(view, way % 3, order);
+            CHECK(same_bytes(nt_flip(view, NT_INTS(way % 3)), want));
+            CHECK(same_bytes(nt_flip(want, NT_INTS(0, 1, 2)),
+                             nt_flip(view, NT_INTS((way + 1) % 3, (way + 2) % 3))));
+        }
+        nt_scope_end(scope);
+    }
+}
+
+/* Rows are added whole, and the columns of the transposed tensors one element at a time. */
+static void rows_of_any_width_are_added(void) {
+    const nt_dtype dtypes[] = {NT_FLOAT32, NT_BFLOAT16, NT_FLOAT64, NT_INT64, NT_INT16};
+    const int64_t widths[] = {3, 70, 1100, 9000};
+    for (int i = 0; i < NT_COUNT_OF(dtypes) * NT_COUNT_OF(widths); i++) {
+        const nt_dtype dtype = dtypes[i / NT_COUNT_OF(widths)];
+        const int64_t width = widths[i % NT_COUNT_OF(widths)];
+        nt_tensor *x = whole(NT_SHAPE(5, width), dtype), *rows = whole(NT_SHAPE(20, width), dtype);
+        nt_tensor *ids = nt_randint(0, 5, NT_SHAPE(20), on_cpu(NT_INT64), NULL);
+        nt_tensor *columns = nt_index_add_(nt_contiguous(nt_transpose(x, 0, 1)), 1, ids,
+                                           nt_contiguous(nt_transpose(rows, 0, 1)));
+        CHECK_CLOSE(nt_index_add_(x, 0, ids, rows), nt_transpose(columns, 0, 1), 0);
     }
 }
 
@@ -238,6 +273,8 @@ static void run_all(void) {
     RUN(reductions_agree_with_plain_loops);
     RUN(reductions_treat_special_values_as_pytorch_does);
     RUN(sorting_is_stable);
+    RUN(flips_agree_with_reversed_indices);
+    RUN(rows_of_any_width_are_added);
     RUN(the_first_bad_index_is_reported);
     RUN(attention_matches_its_decomposition);
     RUN(rows_of_any_width_match_float64);

@@ -8,6 +8,7 @@
 
 NT_DECLARE_OP(index);
 NT_DECLARE_OP(index_put);
+NT_DECLARE_OP(flip);
 NT_DECLARE_OP(embedding);
 NT_DECLARE_OP(embedding_backward);
 
@@ -34,6 +35,12 @@ typedef struct {
 /* Lays out the table that a call of nt_op_index_put needs in its workspace, and returns its size.
  * That is 0 unless it adds 16-bit floats. */
 size_t nt_prepare_sum_table(const nt_call *call, nt_sum_table *table);
+
+/* nt_op_flip  in: x, of any real dtype and strides  out: contiguous
+ * Only the CPU has a kernel. A GPU gathers through reversed indices as fast as it copies. */
+typedef struct {
+    uint32_t dims; /* a bit for each one that is reversed */
+} nt_flip_attrs;
 
 /* nt_op_embedding           in: weight [rows, width], ids [count]    out: [count, width]
  * nt_op_embedding_backward  in: gradient [count, width], ids [count] out: [rows, width], all of it

@@ -223,11 +223,49 @@ nt_tensor *nt_block_diag(nt_tensors blocks) {
     return nt_scope_end_keeping(scope, y);
 }
 
+/* The columns of a row's part of the triangle, from `begin` up to `end`. */
+typedef struct {
+    int64_t begin, end;
+} column_range;
+
+static column_range part_of_row(int64_t diagonal, int64_t columns, bool upper) {
+    const int64_t edge = nt_max64(nt_min64(diagonal + !upper, columns), 0);
+    return upper ? (column_range){edge, columns} : (column_range){0, edge};
+}
+
+static nt_tensor *triangle_on_host(int64_t rows, int64_t columns, int64_t offset, bool upper) {
+    nt_layout matrix;
+    if (!nt_layout_init(&matrix, upper ? "triu_indices" : "tril_indices", NT_BOOL,
+                        NT_SHAPE(rows, columns)))
+        return NULL;
+    offset = nt_max64(nt_min64(offset, columns), -rows);
+    int64_t count = 0;
+    for (int64_t row = 0; row < rows && columns; row++) {
+        const column_range part = part_of_row(row + offset, columns, upper);
+        count += part.end - part.begin;
+    }
+    nt_tensor *indices = nt_empty(NT_SHAPE(2, count), (nt_options){NT_INT64, NT_CPU});
+    int64_t *next = indices ? nt_first_element(indices, true, "its values were set") : NULL;
+    for (int64_t row = 0; next && row < rows; row++) {
+        const column_range part = part_of_row(row + offset, columns, upper);
+        for (int64_t column = part.begin; column < part.end; column++, next++) {
+            next[0] = row;
+            next[count] = column;
+        }
+    }
+    return indices;
+}
+
 nt_tensor *nt_triangle_indices(int64_t rows, int64_t columns, int64_t offset, bool upper,
                                nt_options options) {
     const nt_scope scope = nt_scope_begin();
-    nt_tensor *all = nt_ones(NT_SHAPE(rows, columns), (nt_options){NT_BOOL, options.device});
-    nt_tensor *found = nt_nonzero(upper ? nt_triu(all, offset) : nt_tril(all, offset));
-    nt_tensor *indices = nt_contiguous(nt_transpose(found, 0, 1));
+    nt_tensor *indices;
+    if (nt_options_resolve(options, NT_INT64).device.type == NT_DEVICE_CPU) {
+        indices = triangle_on_host(rows, columns, offset, upper);
+    } else {
+        nt_tensor *all = nt_ones(NT_SHAPE(rows, columns), (nt_options){NT_BOOL, options.device});
+        nt_tensor *found = nt_nonzero(upper ? nt_triu(all, offset) : nt_tril(all, offset));
+        indices = nt_contiguous(nt_transpose(found, 0, 1));
+    }
     return nt_scope_end_keeping(scope, options.dtype ? nt_cast(indices, options.dtype) : indices);
 }

@@ -86,7 +86,12 @@ CASES = {
                 fw.linspace(2, 3, steps=1, **on),
                 fw.logspace(0, 2, 3, **on),
             ),
-            (fw.tril_indices(3, 4, **on), fw.triu_indices(3, 3, 1, **on)),
+            [
+                indices(rows, columns, offset, **on)
+                for indices in (fw.tril_indices, fw.triu_indices)
+                for rows, columns in ((3, 4), (5, 2), (0, 3), (3, 0))
+                for offset in (-9, -2, 0, 1, 9)
+            ],
         )
     ),
     "like": Case(
