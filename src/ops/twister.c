@@ -4,12 +4,12 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "cpu/normal_pairs.h"
 #include "ops/ops.h"
 
 #define MIDDLE_WORD 397
 #define TWO_PI 6.283185307179586
-#define PAIRS 8 /* of normal values in a block */
-#define BLOCK ((int64_t)2 * PAIRS)
+#define BLOCK ((int64_t)2 * NT_BLOCK_PAIRS)
 
 _Static_assert(sizeof(nt_twister) == NT_GENERATOR_BYTES, "the size of PyTorch's saved state");
 
@@ -68,19 +68,21 @@ static double next_normal(nt_twister *twister) {
     return radius * cos(angle);
 }
 
-static void next_normal_block(nt_twister *twister, bool wide, double values[BLOCK]) {
-    for (int i = 0; i < BLOCK; i++) values[i] = next_unit(twister, wide);
-    for (int i = 0; i < PAIRS; i++) {
-        const double share = 1 - values[i], angle = TWO_PI * values[PAIRS + i];
-        const double radius = sqrt(-2 * (wide ? log(share) : (double)logf((float)share)));
-        values[i] = radius * (wide ? cos(angle) : (double)cosf((float)angle));
-        values[PAIRS + i] = radius * (wide ? sin(angle) : (double)sinf((float)angle));
-    }
-}
-
 static inline void store(void *values, int64_t at, bool wide, double value) {
     if (wide) ((double *)values)[at] = value;
     else ((float *)values)[at] = (float)value;
+}
+
+static void fill_uniform(nt_twister *twister, void *values, int64_t count, bool wide, double shift,
+                         double scale) {
+    for (int64_t i = 0; i < count; i++)
+        store(values, i, wide, shift + scale * next_unit(twister, wide));
+}
+
+static void fill_blocks(nt_twister *twister, void *values, int64_t blocks, nt_dtype dtype,
+                        const nt_random_attrs *attrs) {
+    fill_uniform(twister, values, blocks * BLOCK, dtype == NT_FLOAT64, 0, 1);
+    NT_FLOAT_VARIANT(nt_cpu_normal_pairs, dtype)(values, blocks, attrs->shift, attrs->scale);
 }
 
 /* A contiguous tensor is filled in blocks, of which the last may overlap the one before it. */
@@ -92,19 +94,14 @@ static void fill_normal(nt_twister *twister, void *values, const nt_tensor *x, b
             store(values, i, wide, attrs->shift + attrs->scale * next_normal(twister));
         return;
     }
-    const int64_t rest = count % BLOCK;
-    for (int64_t start = 0; start < count; start += BLOCK) {
-        if (start + BLOCK > count) {
-            /* In float32 and float64, PyTorch has by now drawn for the last values once. */
-            for (int64_t i = 0; nt_dtype_size(nt_dtype_of(x)) > 2 && i < rest; i++)
-                next_unit(twister, wide);
-            start = count - BLOCK;
-        }
-        double block[BLOCK];
-        next_normal_block(twister, wide, block);
-        for (int i = 0; i < BLOCK; i++)
-            store(values, start + i, wide, attrs->shift + attrs->scale * block[i]);
-    }
+    const nt_dtype dtype = wide ? NT_FLOAT64 : NT_FLOAT32;
+    fill_blocks(twister, values, count / BLOCK, dtype, attrs);
+    if (count % BLOCK == 0) return;
+    /* In float32 and float64, PyTorch has by now drawn for the last values once. */
+    for (int64_t i = 0; nt_dtype_size(nt_dtype_of(x)) > 2 && i < count % BLOCK; i++)
+        next_unit(twister, wide);
+    fill_blocks(twister, (char *)values + (size_t)(count - BLOCK) * nt_dtype_size(dtype), 1, dtype,
+                attrs);
 }
 
 static void fill_integers(nt_twister *twister, uint64_t *values, int64_t count,
@@ -130,8 +127,7 @@ nt_tensor *nt_twister_draw(nt_generator *generator, const nt_tensor *x,
     nt_twister *twister = nt_lock_twister(generator);
     if (integers) fill_integers(twister, values, count, attrs);
     else if (attrs->distribution == NT_DRAW_NORMAL) fill_normal(twister, values, x, wide, attrs);
-    for (int64_t i = 0; attrs->distribution == NT_DRAW_UNIFORM && i < count; i++)
-        store(values, i, wide, attrs->shift + attrs->scale * next_unit(twister, wide));
+    else fill_uniform(twister, values, count, wide, attrs->shift, attrs->scale);
     nt_unlock_twister(generator);
     nt_tensor *result = nt_cast(
         nt_wrap(values, nt_shape(x), nt_layout_strides(&layout), drawn, free, values), dtype);
