@@ -39,6 +39,16 @@ def test_draws_without_replacement_are_distinct(device):
         assert drawn.tolist() != list(range(50)) == sorted(drawn.tolist())
 
 
+def test_many_draws_with_replacement_follow_the_uniform_ones(device):
+    weights = nt.tensor([[4.0, 0, 1, 3], [0, 1, 1, 0]], device=device)
+    nt.manual_seed(0)
+    drawn = weights.multinomial(70_001, True)
+    nt.manual_seed(0)
+    totals = weights.double().cumsum(1)
+    draws = nt.rand(2, 70_001, dtype=nt.float64, device=device) * totals[:, -1:]
+    assert nt.equal(drawn, (draws[:, :, None] >= totals[:, None]).sum(2))
+
+
 def test_a_seed_or_a_state_repeats_the_draws(device):
     module = nt.cuda if device == "cuda" else nt
     nt.manual_seed(2**64 - 1)

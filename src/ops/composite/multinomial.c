@@ -1,15 +1,26 @@
 /* Drawing classes by their weights. */
 #include "ops/ops.h"
 
-/* For each draw, the first class whose running total passes it. */
+#define PIECE_DRAWS 32768
+
+/* For each draw, the first class whose running total passes it. On the CPU, where a call is cheap,
+ * the classes take the place of the draws piece by piece. */
 static nt_tensor *draw_with_replacement(nt_tensor *weights, int64_t samples,
                                         nt_generator *generator) {
-    const int64_t classes = nt_size(weights, 1);
+    const int64_t classes = nt_size(weights, 1), rows = nt_size(weights, 0);
     nt_tensor *totals = nt_cumsum(weights, 1, NT_FLOAT64);
-    nt_tensor *draws =
-        nt_rand(NT_SHAPE(nt_size(weights, 0), samples), nt_options_of(totals), generator);
+    nt_tensor *draws = nt_rand(NT_SHAPE(rows, samples), nt_options_of(totals), generator);
     nt_mul_(draws, nt_narrow(totals, 1, classes - 1, 1));
-    return nt_unwritten(nt_minimum_(nt_searchsorted(totals, draws, true), nt_integer(classes - 1)));
+    const bool in_pieces = nt_device_of(weights).type == NT_DEVICE_CPU && samples > PIECE_DRAWS;
+    nt_tensor *drawn =
+        in_pieces ? nt_view_dtype(draws, NT_INT64) : nt_searchsorted(totals, draws, true);
+    for (int64_t start = 0; in_pieces && start < samples; start += PIECE_DRAWS) {
+        const nt_scope scope = nt_scope_begin();
+        nt_tensor *piece = nt_slice(draws, 1, start, start + PIECE_DRAWS, 1);
+        nt_copy_(nt_view_dtype(piece, NT_INT64), nt_searchsorted(totals, piece, true), false);
+        nt_scope_end(scope);
+    }
+    return nt_unwritten(nt_minimum_(drawn, nt_integer(classes - 1)));
 }
 
 /* Each class runs a race of exponential length, at its weight as the rate. The first home win. */
