@@ -182,6 +182,25 @@ static nt_tensor *cheap_power(nt_tensor *z, nt_tensor *exponent) {
     return power == 3 ? nt_mul(nt_square(z), z) : NULL;
 }
 
+/* A sum, a difference or a negation of complex tensors is the same op on their pairs of parts,
+ * which lie side by side. NULL for any other op, and for operands that need promotion or
+ * broadcasting. */
+static nt_tensor *on_pairs(nt_primitive primitive, nt_tensors operands) {
+    if (primitive != NT_PRIMITIVE_add && primitive != NT_PRIMITIVE_sub &&
+        primitive != NT_PRIMITIVE_neg)
+        return NULL;
+    nt_tensor *pairs[2] = {0};
+    for (int i = 0; i < operands.count; i++) {
+        nt_tensor *x = operands.items[i];
+        if (!nt_is_complex(x) || !nt_ndim(x) || nt_dtype_of(x) != nt_dtype_of(operands.items[0]) ||
+            !nt_same_shape(x, operands.items[0]))
+            return NULL;
+        pairs[i] = nt_view_as_real(x);
+    }
+    nt_tensor *y = nt_pointwise(primitive, (nt_tensors){pairs, operands.count}, NULL);
+    return nt_view_as_complex(nt_contiguous(y));
+}
+
 nt_tensor *nt_complex_pointwise(const char *op, nt_primitive primitive, nt_tensors operands,
                                 nt_tensor *out) {
     const formula *f = formula_for(primitive, operands);
@@ -200,6 +219,7 @@ nt_tensor *nt_complex_pointwise(const char *op, nt_primitive primitive, nt_tenso
         in[i] = may_be_saved ? nt_clone(x, NT_PRESERVE_FORMAT) : x;
     }
     nt_tensor *y = primitive == NT_PRIMITIVE_pow && !nt_failed() ? cheap_power(in[0], in[1]) : NULL;
+    if (!y && !nt_failed()) y = on_pairs(primitive, (nt_tensors){in, operands.count});
     if (!y && !nt_failed()) y = evaluate(f, (nt_tensors){in, operands.count});
     return nt_scope_end_keeping(scope, out ? nt_copy_(out, y, false) : y);
 }
