@@ -18,5 +18,8 @@ nt_conv_blocks nt_conv_blocks_of(const nt_conv *conv);
 
 typedef void nt_conv_function(const nt_conv *conv, void *workspace);
 NT_DECLARE_VARIANTS(nt_conv_function, nt_cpu_convolve);
+/* The depthwise forward pass, for groups that fill a vector. The workspace has the weights, as
+ * [taps, groups]. */
+NT_DECLARE_VARIANTS(nt_conv_function, nt_cpu_depthwise);
 
 #endif

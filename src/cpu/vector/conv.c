@@ -31,9 +31,9 @@ static NT_ALWAYS_INLINE void move_run(direction way, real *terms, real *x, int64
 
 /* The taps of one row of a window, which starts at column `first` of that row of x. */
 static NT_ALWAYS_INLINE void move_row(direction way, const job *j, real *terms, real *row,
-                                      int first) {
+                                      int first, int64_t channels) {
     const nt_conv_axis *width = &j->conv.shape.axes[2];
-    const int64_t channels = j->blocks.channels, pitch = channels * j->blocks.groups;
+    const int64_t pitch = channels * j->blocks.groups;
     const bool one_run =
         width->dilation == 1 && pitch == channels && first >= 0 && first + width->taps <= width->x;
     if (!row || one_run) {
@@ -45,11 +45,10 @@ static NT_ALWAYS_INLINE void move_row(direction way, const job *j, real *terms, 
                  column >= 0 && column < width->x ? row + column * pitch : NULL, channels);
 }
 
-/* Copies the windows of `count` pixels to `terms`, or adds them to x. */
-static NT_ALWAYS_INLINE void move_windows(direction way, const job *j, real *terms, int group,
-                                          int pixel, int count) {
+static NT_ALWAYS_INLINE void move_windows_of(direction way, const job *j, real *terms, int group,
+                                             int pixel, int count, int64_t channels) {
     const nt_conv_axis *depth = &j->conv.shape.axes[0], *height = depth + 1, *width = depth + 2;
-    const int64_t channels = j->blocks.channels, row_pitch = width->x * channels * j->blocks.groups;
+    const int64_t row_pitch = width->x * channels * j->blocks.groups;
     real *x = (real *)j->conv.x + group * channels;
     for (const int end = pixel + count; pixel < end; pixel++) {
         const int row = pixel / width->y, layer = row / height->y, image = layer / depth->y;
@@ -64,9 +63,21 @@ static NT_ALWAYS_INLINE void move_windows(direction way, const job *j, real *ter
                     at_layer >= 0 && at_layer < depth->x && at_row >= 0 && at_row < height->x;
                 const int64_t rows_before =
                     ((int64_t)image * depth->x + at_layer) * height->x + at_row;
-                move_row(way, j, terms, inside ? x + rows_before * row_pitch : NULL, first_column);
+                move_row(way, j, terms, inside ? x + rows_before * row_pitch : NULL, first_column,
+                         channels);
             }
         }
+    }
+}
+
+/* Copies the windows of `count` pixels to `terms`, or adds them to x. The few channels of a group
+ * move as one short vector if their number is a constant. */
+static NT_ALWAYS_INLINE void move_windows(direction way, const job *j, real *terms, int group,
+                                          int pixel, int count) {
+    switch (j->blocks.channels) {
+    case 4: move_windows_of(way, j, terms, group, pixel, count, 4); break;
+    case 8: move_windows_of(way, j, terms, group, pixel, count, 8); break;
+    default: move_windows_of(way, j, terms, group, pixel, count, j->blocks.channels);
     }
 }
 
@@ -275,7 +286,9 @@ void NT_VARIANT(nt_cpu_convolve)(const nt_conv *conv, void *workspace) {
     }
     if (j.blocks.depthwise)
         NT_VARIANT(nt_cpu_copy)(by_tap, by_group, conv->shape.groups, conv->taps);
-    if (conv->shape.pass == NT_CONV_FORWARD)
+    if (conv->shape.pass == NT_CONV_FORWARD && j.blocks.depthwise && conv->shape.groups >= NT_LANES)
+        NT_VARIANT(nt_cpu_depthwise)(conv, workspace);
+    else if (conv->shape.pass == NT_CONV_FORWARD)
         run_items(&j, nt_ceil_div(conv->y_pixels, j.blocks.pixels), forward_items);
     else run_items(&j, nt_ceil_div(conv->shape.batch, j.blocks.images), transposed_items);
 }

@@ -46,6 +46,14 @@ CASES = {
     "2d-many-blocks": case("conv2d", (5, 3, 30, 29), (4, 3, 3, 3), 4, padding=1),
     "2d-grouped": case("conv2d", (5, 6, 7, 7), (9, 2, 3, 3), 9, groups=3, dilation=2),
     "2d-depthwise": case("conv2d", (2, 8, 9, 9), (8, 1, 3, 3), 8, groups=8, stride=2, padding=1),
+    "2d-depthwise-wide": case(
+        "conv2d", (2, 115, 5, 6), (115, 1, 3, 2), 115, groups=115, dilation=2, padding=(1, 4)
+    ),
+    "3d-depthwise": case(
+        "conv3d", (2, 17, 4, 3, 5), (17, 1, 2, 3, 3), 17, groups=17, stride=(1, 1, 2), padding=1
+    ),
+    "2d-groups-of-4": case("conv2d", (2, 8, 5, 6), (6, 4, 3, 3), 6, groups=2, padding=1),
+    "2d-groups-of-8": case("conv2d", (2, 16, 5, 6), (6, 8, 3, 3), 6, groups=2, padding=1),
     "2d-depthwise-doubled": case("conv2d", (2, 3, 6, 6), (6, 1, 3, 3), 6, groups=3, padding=1),
     "2d-depthwise-blur": case("conv2d", (2, 3, 8, 9), (3, 1, 5, 7), 3, groups=3, padding=2),
     "3d": case("conv3d", (2, 3, 5, 6, 7), (4, 3, 3, 3, 3), 4, stride=(2, 1, 2), padding=1),
