@@ -62,8 +62,17 @@ static inline real real_bitwise_right_shift(real a, real count) {
 #define REAL_LOWEST ((real)-INFINITY)
 #define REAL_HIGHEST ((real)INFINITY)
 
+/* libm's exponentials and logarithms use tables, which beat a series in only two lanes. */
+#if NT_VECTOR_BYTES > 16
+#define INLINE_IF_WIDE(name) REAL_INLINE(name)
+#else
+#define INLINE_IF_WIDE(name) REAL_LIBM(name)
+#endif
+
 #ifdef NT_BUILDING_FLOAT32
 #define REAL_LIBM(name) name##f
+#define OF_BASE_E(name) REAL_INLINE(name)
+#define OF_BASE_2(name) INLINE_IF_WIDE(name)
 #define REAL_INLINE(name) nt_##name##f
 #define INLINE_IN_FLOAT(name) nt_##name##f
 #define real_exp_flushed nt_exp_flushedf
@@ -76,24 +85,26 @@ static NT_ALWAYS_INLINE real real_atan2(real a, real b) {
 #define REAL_LIBM(name) name
 #define REAL_INLINE(name) nt_##name##d
 #define INLINE_IN_FLOAT(name) name
-#define real_exp_flushed nt_expd
+#define OF_BASE_E(name) INLINE_IF_WIDE(name)
+#define OF_BASE_2(name) REAL_LIBM(name)
+#define real_exp_flushed real_exp
 #define real_atan2 atan2
-static NT_ALWAYS_INLINE real real_sigmoid(real x) { return 1 / (1 + nt_expd(-x)); }
+static NT_ALWAYS_INLINE real real_sigmoid(real x) { return 1 / (1 + OF_BASE_E(exp)(-x)); }
 static inline real real_ndtr(real x) { return erfc(x * -0.7071067811865476) / 2; }
 #endif
 
 #define REAL_FUNCTION(name, provider) \
     static NT_ALWAYS_INLINE real real_##name(real x) { return provider(name)(x); }
 /* clang-format off */
-REAL_FUNCTION(exp, REAL_INLINE)       REAL_FUNCTION(expm1, REAL_INLINE)
-REAL_FUNCTION(log, REAL_INLINE)       REAL_FUNCTION(log1p, REAL_INLINE)
+REAL_FUNCTION(exp, OF_BASE_E)         REAL_FUNCTION(expm1, REAL_INLINE)
+REAL_FUNCTION(log, OF_BASE_E)         REAL_FUNCTION(log1p, REAL_INLINE)
 REAL_FUNCTION(sinh, REAL_INLINE)      REAL_FUNCTION(cosh, REAL_INLINE)
 REAL_FUNCTION(tanh, REAL_INLINE)      REAL_FUNCTION(atanh, REAL_INLINE)
 REAL_FUNCTION(erf, INLINE_IN_FLOAT)   REAL_FUNCTION(erfc, INLINE_IN_FLOAT)
-REAL_FUNCTION(log2, INLINE_IN_FLOAT)  REAL_FUNCTION(log10, INLINE_IN_FLOAT)
+REAL_FUNCTION(log2, OF_BASE_2)        REAL_FUNCTION(log10, INLINE_IN_FLOAT)
 REAL_FUNCTION(asin, INLINE_IN_FLOAT)  REAL_FUNCTION(acos, INLINE_IN_FLOAT)
 REAL_FUNCTION(asinh, INLINE_IN_FLOAT) REAL_FUNCTION(acosh, INLINE_IN_FLOAT)
-REAL_FUNCTION(atan, INLINE_IN_FLOAT)  REAL_FUNCTION(exp2, INLINE_IN_FLOAT)
+REAL_FUNCTION(atan, INLINE_IN_FLOAT)  REAL_FUNCTION(exp2, OF_BASE_2)
 REAL_FUNCTION(floor, REAL_LIBM)       REAL_FUNCTION(ceil, REAL_LIBM)
 REAL_FUNCTION(trunc, REAL_LIBM)       REAL_FUNCTION(sqrt, REAL_LIBM)
 
