@@ -100,11 +100,12 @@ NT_API void nt_empty_cache(void);
 
 /* Process-wide switches, with PyTorch's defaults. */
 typedef enum {
-    NT_FLAG_DETERMINISTIC,  /* off: every op repeats bit for bit */
-    NT_FLAG_MATMUL_TF32,    /* off: float32 matmuls may round their operands to TF32 */
-    NT_FLAG_CONV_TF32,      /* on: the same for convolutions */
-    NT_FLAG_CONV_BENCHMARK, /* off: convolutions time their candidates at once */
-    NT_FLAG_CUDNN,          /* on: convolutions may use cuDNN */
+    NT_FLAG_DETERMINISTIC,    /* off: every op repeats bit for bit */
+    NT_FLAG_MATMUL_TF32,      /* off: float32 matmuls may round their operands to TF32 */
+    NT_FLAG_CONV_TF32,        /* on: the same for convolutions */
+    NT_FLAG_CONV_BENCHMARK,   /* off: convolutions time their candidates at once */
+    NT_FLAG_CUDNN,            /* on: convolutions may use cuDNN */
+    NT_FLAG_AUTOTUNE_AT_ONCE, /* off: every op times its candidates at its first call */
     NT_FLAG_COUNT
 } nt_flag;
 

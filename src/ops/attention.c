@@ -295,11 +295,10 @@ static nt_tensor *attend(problem *p, const nt_attention_options *options) {
     const int64_t depth =
         nt_round_up(nt_max64(nt_size(query, -1), nt_size(p->in[VALUE], -1)), GRAIN);
     const bool learns_mask = nt_grad_enabled() && nt_needs_grad(p->in[MASK]);
-    const bool on_gpu = nt_device_of(query).type != NT_DEVICE_CPU;
     const bool can_fuse = !options->decompose && query->layout.dtype != NT_FLOAT64 &&
                           depth <= MAX_DEPTH && nt_layout_count(&p->scores) && nt_numel(query) &&
                           nt_numel(p->in[VALUE]) && !(options->dropout > 0 && nt_is_in_vmap()) &&
-                          (!learns_mask || (on_gpu && !options->causal));
+                          !(learns_mask && options->causal);
     return can_fuse ? fused(p, depth) : plain(p, options->dropout);
 }
 

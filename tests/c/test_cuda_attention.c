@@ -9,7 +9,14 @@ typedef enum { NO_MASK, BOOL_MASK, ADDED_MASK } mask_kind;
 typedef enum { SCATTERED, BANDED, PADDED, PATTERN_COUNT } mask_pattern;
 
 /* How an array [batch, heads, rows, depth] lies in memory. */
-typedef enum { HEADS_OUTSIDE, HEADS_INSIDE, WITH_GAPS, SHARED_BY_BATCH, LAYOUT_COUNT } layout;
+typedef enum {
+    HEADS_OUTSIDE,
+    HEADS_INSIDE,
+    WITH_GAPS,
+    SHARED_BY_BATCH,
+    SHARED_BY_HEADS,
+    LAYOUT_COUNT
+} layout;
 
 typedef struct {
     nt_dtype dtype;
@@ -47,7 +54,9 @@ static operand random_operand(const problem *p, int which) {
     return (operand){normals(NT_SHAPE(p->batch * sample + gap), p->dtype),
                      {p->batch, heads, rows, p->depth},
                      {order == SHARED_BY_BATCH ? 0 : sample,
-                      order == HEADS_OUTSIDE ? rows * line : line,
+                      order == HEADS_OUTSIDE     ? rows * line
+                      : order == SHARED_BY_HEADS ? 0
+                                                 : line,
                       order == HEADS_OUTSIDE ? line : heads * line, 1},
                      gap};
 }
@@ -128,8 +137,12 @@ static void check_problem(const problem *p) {
     const double tolerance = p->dtype == NT_BFLOAT16  ? 0x1p-5
                              : p->dtype == NT_FLOAT16 ? 0x1p-8
                                                       : 1e-5;
+    /* The scores' gradient has the rounding of `depth` outputs in it, which dq and dk scale down.
+     */
+    const double of_mask = tolerance * sqrt((double)p->depth / 32);
     for (int i = 0; i < count_results(p); i++)
-        if (!CHECK_CLOSE(got[i], want[i], tolerance)) report_problem(p, result_names[i]);
+        if (!CHECK_CLOSE(got[i], want[i], i == RESULT_COUNT - 1 ? of_mask : tolerance))
+            report_problem(p, result_names[i]);
     nt_scope_end(scope);
 }
 
@@ -181,7 +194,7 @@ static void check_random_sizes(problem p, int count, int64_t tiles, bool ours) {
         p.depth = widest - 8 * (random_below(2) ? 0 : random_below(4));
         p.causal = random_below(3) && !p.learns_mask;
         p.pattern = (mask_pattern)random_below(PATTERN_COUNT);
-        for (int j = 0; j < 4; j++) p.layouts[j] = (layout)random_below(LAYOUT_COUNT - i % 2);
+        for (int j = 0; j < 4; j++) p.layouts[j] = (layout)random_below(LAYOUT_COUNT);
         if (ours) check_problem(&p);
     }
 }

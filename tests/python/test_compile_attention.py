@@ -47,6 +47,13 @@ def by_bmm(q, k, v):
     return nt.bmm(scores.view(-1, QUERIES, KEYS).softmax(-1).to(v.dtype), v)
 
 
+def in_windows(q, k, v):
+    """A learned bias for each head, and a mask for each window of a sample."""
+    q, k, v = (nt.cat([x, x.sin()]) for x in (q, k, v))
+    scores = (q @ k.mT + v[0, :, None, :, 0]).view(2, BATCH, HEADS, QUERIES, KEYS) - padding(q) * 9
+    return scores.view(-1, HEADS, QUERIES, KEYS).softmax(-1).to(v.dtype) @ v
+
+
 def hooked(scores):
     if scores.requires_grad:
         scores.register_hook(lambda gradient: gradient * 3)
@@ -83,6 +90,9 @@ FUSES = {
     "five dimensions": lambda q, k, v: with_scores(lambda s: s / 2)(q[None], k[None], v[None]),
     "einsum": by_einsum,
     "bmm": by_bmm,
+    "a learned bias": lambda q, k, v: (q @ k.mT + v[0, 0, :, 0]).softmax(-1) @ v,
+    "a scaled learned bias": lambda q, k, v: ((q @ k.mT - v[0, 0, :, 0]) / 3).softmax(-1) @ v,
+    "windows": in_windows,
 }
 STAYS = {
     "a finite fill": with_scores(lambda s: s.masked_fill(future(s), 0.0)),
@@ -103,7 +113,7 @@ STAYS_IN_TRAINING = {
     "a hook": with_scores(hooked),
     "another gradient": with_scores(OtherScale.apply),
     "a learned scale": lambda q, k, v: (q @ k.mT * v[0, 0, 0, 0]).softmax(-1) @ v,
-    "a learned bias": lambda q, k, v: (q @ k.mT + v[0, 0, :, 0]).softmax(-1) @ v,
+    "a hook below a bias": with_scores(lambda s: hooked(s) + ramp(s)),
 }
 
 

@@ -30,8 +30,9 @@ static PyObject *memory_info(nt_device device) {
 }
 
 static nt_flag flag_named(const char *name) {
-    return (nt_flag)choose("flag", "name", name,
-                           "deterministic matmul_tf32 conv_tf32 conv_benchmark cudnn");
+    return (nt_flag)choose(
+        "flag", "name", name,
+        "deterministic matmul_tf32 conv_tf32 conv_benchmark cudnn autotune_at_once");
 }
 
 BINDING(INTERNAL, "_parse_device(str text) -> tuple[str, int]", "The type and the index.",

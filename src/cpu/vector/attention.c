@@ -317,7 +317,8 @@ static void differentiate_scores(const block *b, const gradients *g, span keys) 
     const nt_tile v = read_rows(&b->call->in[V], keys, b->v_rows);
     multiply(g->dscores, v, by_query(b, g->do_columns), keys.count, b->pitch, b->depth, false);
     drop_out(b, keys, g->dscores, g->dscores);
-    const real scale = (real)b->attrs->scale;
+    const nt_array *dmask = nt_optional(b->call->out, b->call->out_count, MASK);
+    const real scale = nt_array_present(dmask) ? 1 : (real)b->attrs->scale;
     const int64_t pitch = b->pitch;
     for (int64_t j = 0; j < keys.count; j++) {
         real *weights = b->scores + j * pitch, *dscores = g->dscores + j * pitch;
@@ -328,6 +329,15 @@ static void differentiate_scores(const block *b, const gradients *g, span keys) 
             dscores[i] = weight * (dscores[i] - g->expected[i]) * scale;
         }
     }
+    if (!nt_array_present(dmask)) return;
+    const nt_tile rows = {b->dropped, keys.count, 1};
+    NT_VARIANT(nt_cpu_copy)
+    (rows, transposed(by_query(b, g->dscores)), b->queries.count, keys.count);
+    for (int64_t i = 0; i < b->queries.count; i++)
+        nt_write_run(dmask->data, dmask->dtype,
+                     offset_of(dmask, b->queries) + i * dmask->strides[LENGTH] + keys.first,
+                     keys.count, b->dropped + i * keys.count);
+    scale_all(g->dscores, keys.count * pitch, (real)b->attrs->scale);
 }
 
 static void differentiate(const block *b, gradients *g, nt_tile q) {

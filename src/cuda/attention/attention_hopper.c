@@ -71,25 +71,20 @@ static bool may_sum_dq(const nt_attention_job *job) {
            scores_a_query(job) >= LEAST_SCORES_FOR_SUMS;
 }
 
-/* A map cannot repeat the same memory along a dimension. */
-static bool mappable(const nt_head_array *array, int64_t batch, int64_t heads, int64_t rows) {
-    return !array->data || ((batch == 1 || array->batch_stride) &&
-                            (heads == 1 || array->head_stride) && (rows == 1 || array->row_stride));
+static bool mappable(const nt_head_array *array, int64_t rows) {
+    return !array->data || rows == 1 || array->row_stride;
 }
 
 bool nt_hopper_attention_takes(const nt_attention_job *job) {
     const nt_attention_args *args = &job->args;
-    const int kv_heads = args->heads / args->group;
     if (!job->device->has_wgmma || job->dtype == NT_FLOAT32 || (job->mask && !job->packed))
         return false;
     if (!nt_cuda_has_tensor_maps()) return false;
     const int64_t strips = nt_ceil_div(nt_max64(args->padded_queries, args->keys), BOX);
     if (job->batch * args->heads * strips > INT32_MAX) return false;
-    return mappable(&args->q, job->batch, args->heads, args->queries) &&
-           mappable(&args->k, job->batch, kv_heads, args->keys) &&
-           mappable(&args->v, job->batch, kv_heads, args->keys) &&
-           mappable(&args->o, job->batch, args->heads, args->queries) &&
-           mappable(&args->d_o, job->batch, args->heads, args->queries);
+    return mappable(&args->q, args->queries) && mappable(&args->k, args->keys) &&
+           mappable(&args->v, args->keys) && mappable(&args->o, args->queries) &&
+           mappable(&args->d_o, args->queries);
 }
 
 size_t nt_hopper_attention_sum_count(const nt_attention_job *job) {
@@ -97,18 +92,21 @@ size_t nt_hopper_attention_sum_count(const nt_attention_job *job) {
     return (size_t)(job->batch * job->args.heads * job->args.padded_queries * depth_of(job));
 }
 
-static void map_array(nt_tensor_map *map, const nt_attention_job *job, const nt_head_array *array,
+static void map_array(nt_head_map *map, const nt_attention_job *job, const nt_head_array *array,
                       bool of_keys) {
     const nt_attention_args *args = &job->args;
+    const int heads = of_keys ? args->heads / args->group : args->heads;
+    map->batch_step = array->batch_stride != 0;
+    map->head_step = array->head_stride != 0;
     const nt_tensor_layout layout = {
         .data = array->data,
         .dtype = job->dtype,
-        .sizes = {args->depth, of_keys ? args->keys : args->queries,
-                  of_keys ? args->heads / args->group : args->heads, job->batch},
+        .sizes = {args->depth, of_keys ? args->keys : args->queries, map->head_step ? heads : 1,
+                  map->batch_step ? job->batch : 1},
         .strides = {1, array->row_stride, array->head_stride, array->batch_stride},
         .box = {BOX, BOX},
     };
-    nt_cuda_tensor_map(map, &layout);
+    nt_cuda_tensor_map(&map->map, &layout);
 }
 
 static void map_inputs(nt_hopper_attention_args *args, const nt_attention_job *job) {

@@ -18,8 +18,14 @@ typedef struct {
     int32_t units;
 } nt_attention_schedule;
 
+/* A map cannot repeat memory, so a dimension that does has one entry in it, and a step of 0. */
 typedef struct {
-    nt_tensor_map q, k, v, o, d_o; /* the last two only in the backward pass */
+    nt_tensor_map map;
+    int32_t batch_step, head_step;
+} nt_head_map;
+
+typedef struct {
+    nt_head_map q, k, v, o, d_o; /* the last two only in the backward pass */
     nt_attention_args common;
     nt_attention_schedule schedule;
 } nt_hopper_attention_args;

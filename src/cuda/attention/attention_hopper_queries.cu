@@ -17,7 +17,7 @@ NT_DEVICE void prefetch_statistics(const nt_hopper_attention_args &args,
     for (int strip = 0; strip < CONSUMERS && tile.has(strip); strip++) {
         const int row = tile.row_of(strip);
         for (int panel = 0; panel < PANELS; panel++)
-            prefetch_box(args.o, {panel * BOX, row, tile.head, tile.batch});
+            prefetch_box(args.o.map, corner_in(args.o, tile.batch, tile.head, row, panel * BOX));
         for (int i = 0; i < BOX; i += 16)
             prefetch_line(statistics + min(row + i, common.queries - 1));
     }

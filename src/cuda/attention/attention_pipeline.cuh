@@ -18,19 +18,24 @@ static_assert(sizeof(T) == 2 && DEPTH % BOX == 0 && COLUMNS % BOX == 0);
 
 using result_fragment = float[DEPTH / 2];
 
+NT_DEVICE box_corner corner_in(const nt_head_map &map, int batch, int head, int row, int column) {
+    return {column, row, head * map.head_step, batch * map.batch_step};
+}
+
 // ---- Tiles in shared memory: a panel for each 64 columns, of swizzled lines of 128 bytes ----
 
 template <int HEIGHT, int WIDTH = DEPTH> struct shared_tile {
     static constexpr int PANEL_BYTES = HEIGHT * LINE_BYTES, BYTES = WIDTH / BOX * PANEL_BYTES;
     uint32_t address;
 
-    NT_DEVICE void load(const nt_tensor_map &map, int batch, int head, int row,
+    NT_DEVICE void load(const nt_head_map &map, int batch, int head, int row,
                         uint32_t barrier) const {
 #pragma unroll
         for (int column = 0; column < WIDTH; column += BOX)
 #pragma unroll
             for (int line = 0; line < HEIGHT; line += BOX)
-                load_box(chunk(line, column), map, {column, row + line, head, batch}, barrier);
+                load_box(chunk(line, column), map.map,
+                         corner_in(map, batch, head, row + line, column), barrier);
     }
 
     NT_DEVICE shared_tile panel(int index) const { return {address + index * PANEL_BYTES}; }
@@ -80,7 +85,7 @@ template <int OWNED> struct pipeline {
     }
 
     // Fills the next slot with rows from `row` on, and with their floats unless those are null.
-    NT_DEVICE void send(const nt_tensor_map &map, int batch, int head, int row,
+    NT_DEVICE void send(const nt_head_map &map, int batch, int head, int row,
                         const float *row_floats = nullptr) {
         constexpr int FLOAT_BYTES = COLUMNS * sizeof(float);
         const uint32_t stage = stream.claim(streamed_tile::BYTES + (row_floats ? FLOAT_BYTES : 0));
@@ -127,7 +132,7 @@ NT_DEVICE void for_each_tile(const nt_attention_schedule &schedule, Visit visit)
 // Loads the rows that a tile owns, from one array for each of the pipeline's OWNED tiles.
 template <int OWNED, bool OF_QUERIES>
 NT_DEVICE void send_own(pipeline<OWNED> &pipe, const work_tile<OF_QUERIES> &tile,
-                        const nt_tensor_map *const (&maps)[OWNED]) {
+                        const nt_head_map *const (&maps)[OWNED]) {
     const uint32_t stage = pipe.own.claim(pipe.OWN_STAGE_BYTES);
     publish_shared(); // results were written here last
 #pragma unroll 1
@@ -172,8 +177,8 @@ NT_DEVICE int last_step_of(nt_row_span keys) {
 // A step's keys and values, in the order in which the consumers release them.
 template <int OWNED>
 NT_DEVICE void send_keys(pipeline<OWNED> &pipe, const nt_hopper_attention_args &args,
-                         const work_tile<true> &tile, const nt_tensor_map &first,
-                         const nt_tensor_map &second) {
+                         const work_tile<true> &tile, const nt_head_map &first,
+                         const nt_head_map &second) {
     const int kv_head = (uint32_t)tile.head / args.common.group;
     const nt_row_span keys = keys_of(args.common, tile);
 #pragma unroll 1

@@ -155,18 +155,21 @@ static shape_class *class_of(const nt_tunable *tunable) {
 
 /* Counts the call's work, and tunes its class if that is due. */
 static const char *choice_for(const nt_tunable *tunable) {
+    const double share =
+        nt_flag_get(NT_FLAG_AUTOTUNE_AT_ONCE) ? 0 : 1; /* of the work to wait for */
+    const double process_due = share * tunable->process_clocks,
+                 class_due = share * tunable->class_clocks;
     nt_lock(&lock);
     process_clocks += tunable->clocks;
     shape_class *class = tunable->count > 1 ? class_of(tunable) : NULL;
     if (class) class->clocks += tunable->clocks;
     const char *choice = class ? class->choice : NULL;
-    const bool is_due = class && !class->is_tuned && process_clocks >= tunable->process_clocks &&
-                        class->clocks >= tunable->class_clocks;
+    const bool is_due =
+        class && !class->is_tuned && process_clocks >= process_due && class->clocks >= class_due;
     if (is_due) class->is_tuned = true;
     /* Late enough to leave the compiler to a first step, and early enough for most to be ready. */
     const bool is_near = class && !class->is_tuned && !class->is_compiled &&
-                         2 * process_clocks >= tunable->process_clocks &&
-                         8 * class->clocks >= tunable->class_clocks;
+                         2 * process_clocks >= process_due && 8 * class->clocks >= class_due;
     if (is_near) class->is_compiled = true;
     nt_unlock(&lock);
     if (is_near && recall(tunable, ~0U) == NOBODY) compile_candidates(tunable);

@@ -21,7 +21,7 @@ enum { NT_ATTENTION_GRAIN = 8, NT_ATTENTION_MAX_DEPTH = 256 };
  * query i sees keys 0..i, and a mask may be there too. A query that sees no key has o = 0 and zero
  * gradients. statistics is contiguous float32 [batch, heads, queries, 2], in a form of the back
  * end's own: one float would lose the logarithm of a query's sum beside a large greatest score.
- * dmask is contiguous, with the mask's shape and dtype. Only a GPU makes it, and not with `causal`.
+ * dmask is contiguous, with the mask's shape and dtype. It is not made with `causal`.
  * Dropout is as in philox.h. Float32 keeps float32's accuracy.
  * Under NT_FLAG_DETERMINISTIC the gradients repeat bit for bit. */
 typedef struct {

@@ -47,7 +47,9 @@ static bool bind_steps(nt_bound *bound, const nt_written_attention *a, unsigned 
     }
     for (int i = 0; i < count; i++) {
         nt_builder_input(&builder, bound->in[i].layout.dtype, NT_RANK_TENSOR);
-        if (!bound->in[i].on_host) nt_expand_to(&bound->in[i].layout, &out->layout);
+        if (bound->in[i].on_host) continue;
+        if (x && i > 0) bound->in[i].layout.ndim = 0; /* a scale is one number */
+        nt_expand_to(&bound->in[i].layout, &out->layout);
     }
     const int zero = nt_builder_real(&builder, 0);
     int value = x ? 0 : zero;
@@ -95,32 +97,42 @@ static nt_operand prepared(nt_graph *graph, nt_step *next, const nt_written_atte
     return made;
 }
 
-/* It is stored only along the dimensions in which it varies. */
+/* It is stored only along the dimensions in which it varies, but those that make up the batch must
+ * all be stored or none. */
 static nt_operand mask_for(nt_graph *graph, const nt_written_attention *a) {
     if (!(a->kinds & (NT_SCORES_ADDED | NT_SCORES_FILLED))) return (nt_operand){0};
-    int64_t shape[4] = {1, 1, 1, 1};
+    const int ndim = a->unfolded.ndim, heads = ndim - 3;
+    bool varies[NT_MAX_DIMS] = {0};
     for (const nt_score_step *own = a->steps; own < a->steps + a->step_count; own++)
         for (int i = 0; i < own->scores->step->in_count; i++) {
             if (own->scores == &own->scores->step->in[i] || own->in[i].on_host) continue;
-            for (int d = 0; d < 4; d++)
-                if (own->in[i].layout.strides[d]) shape[d] = a->scores.shape[d];
+            for (int d = 0; d < ndim; d++)
+                varies[d < heads ? 0 : d] |=
+                    own->in[i].layout.strides[d] != 0 && a->unfolded.shape[d] > 1;
         }
+    int64_t shape[NT_MAX_DIMS];
+    for (int d = 0; d < ndim; d++) shape[d] = varies[d < heads ? 0 : d] ? a->unfolded.shape[d] : 1;
     nt_operand mask = new_row_major(graph, a->kinds & NT_SCORES_FILLED ? NT_BOOL : NT_FLOAT32,
-                                    (nt_ints){shape, 4});
+                                    (nt_ints){shape, ndim});
     insert_steps(graph, a->output.step, a, a->kinds, NULL, &mask);
+    shape[heads - 1] = varies[0] ? a->scores.shape[0] : 1;
+    nt_layout_init(&mask.layout, "compile", mask.layout.dtype, (nt_ints){shape + heads - 1, 4});
     nt_expand_to(&mask.layout, &a->scores);
     return mask;
 }
 
-/* The matmul becomes a copy of what a kernel has made. */
-static void deliver(const nt_written_attention *a, const nt_score_product *product, unsigned kinds,
-                    const nt_operand *made) {
-    if (!product->step) return;
+/* The step becomes a copy of what a kernel has made. */
+static void deliver_to(nt_step *step, nt_operand out, const nt_written_attention *a, unsigned kinds,
+                       const nt_operand *made) {
     nt_bound bound;
-    const nt_operand out = with_heads(a, product->out);
     if (!bind_steps(&bound, a, kinds, made, &out)) return;
     const nt_step draft = nt_as_pointwise(&bound, kinds ? "mul" : "copy");
-    nt_step_assign(product->step, &draft);
+    nt_step_assign(step, &draft);
+}
+
+static void deliver(const nt_written_attention *a, const nt_score_product *product, unsigned kinds,
+                    const nt_operand *made) {
+    if (product->step) deliver_to(product->step, with_heads(a, product->out), a, kinds, made);
 }
 
 static bool is_wanted(const nt_graph *graph, const nt_written_attention *a) {
@@ -132,6 +144,9 @@ static bool is_wanted(const nt_graph *graph, const nt_written_attention *a) {
         return false;
     /* An added -inf would let a NaN through that the program's fill removes. */
     if (a->kinds & NT_SCORES_ADDED && a->kinds & NT_SCORES_FILLED) return false;
+    /* The kernels give the scores' gradient as that of an added mask. It pays for a bias alone. */
+    if (a->shows_gradient && (!(a->kinds & NT_SCORES_ADDED) || !(a->dq.step || a->dk.step)))
+        return false;
     if (graph->forced) return true;
     /* On the CPU, computing the scores again for the backward pass costs what the fusion saves. A
      * GPU's kernels keep float32's accuracy, with three matmuls where TF32 needs one. */
@@ -167,13 +182,19 @@ nt_step *nt_fuse_attention(nt_graph *graph, nt_step *softmax) {
         const nt_operand dy = prepared(graph, a->first_backward, a, 0, &a->output_gradient);
         const nt_operand dq = new_like(graph, &q), dk = new_like(graph, &k);
         const nt_operand dv = new_like(graph, &v);
+        nt_operand dmask = a->shows_gradient ? new_like(graph, &mask) : (nt_operand){0};
         if (nt_failed()) return NULL;
         nt_graph_insert(graph, a->first_backward,
                         &(nt_step){.op = &nt_op_attention_backward,
                                    .name = nt_op_attention_backward.name,
                                    .attrs = &attrs,
                                    NT_OPERANDS(in, q, k, v, mask, o, statistics, dy),
-                                   NT_OPERANDS(out, dq, dk, dv, {0})});
+                                   NT_OPERANDS(out, dq, dk, dv, dmask)});
+        if (a->shows_gradient) {
+            const nt_operand out = *a->softmax_backward->out;
+            nt_layout_init(&dmask.layout, "compile", NT_FLOAT32, nt_layout_shape(&out.layout));
+            deliver_to(a->softmax_backward, out, a, 0, &dmask);
+        }
         deliver(a, &a->dq, scaled, &dq);
         deliver(a, &a->dk, 0, &dk);
         deliver(a, &a->dv, 0, &dv);

@@ -76,6 +76,10 @@ static unsigned kind_of(const nt_step *step, int input) {
     }
 }
 
+static bool has_last_of_scores(const nt_written_attention *a, const nt_layout *x) {
+    return nt_same_ints((nt_ints){x->shape + x->ndim - 3, 3}, (nt_ints){a->scores.shape + 1, 3});
+}
+
 /* The heads are those of the first step that has any, since masks are broadcast over them. */
 static bool take_inputs(nt_written_attention *a) {
     const int64_t count = a->scores.shape[0] * a->scores.shape[1];
@@ -87,7 +91,12 @@ static bool take_inputs(nt_written_attention *a) {
     }
     nt_layout_init(&a->scores, "compile", a->scores.dtype,
                    NT_SHAPE(count / heads, heads, a->scores.shape[2], a->scores.shape[3]));
-    nt_layout whole = a->scores;
+    a->unfolded = a->scores;
+    for (const nt_score_step *own = a->steps; own < a->steps + a->step_count; own++)
+        if (own->scores->layout.ndim > a->unfolded.ndim &&
+            has_last_of_scores(a, &own->scores->layout))
+            a->unfolded = own->scores->layout;
+    nt_layout whole = a->unfolded;
     for (nt_score_step *own = a->steps; own < a->steps + a->step_count; own++) {
         const nt_step *step = own->scores->step;
         whole.dtype = own->scores->layout.dtype;
@@ -160,24 +169,40 @@ static bool find_readers_of_weights(nt_written_attention *a, const nt_operand *w
     return true;
 }
 
-/* What the gradient of the step makes of `gradient`. NULL if the program does something else. */
-static const nt_operand *through_gradient(const nt_score_step *own, const nt_operand *gradient) {
-    if (own->kind & (NT_SCORES_CAST | NT_SCORES_ADDED)) return gradient;
-    const nt_step *forward = own->scores->step;
+/* Whether the step that has this input is the gradient of the forward step. */
+static bool is_gradient_of(const nt_score_step *own, const nt_operand *use) {
+    const nt_step *forward = own->scores->step, *step = nt_step_of(use, &nt_op_pointwise);
     const nt_derivative *derivative =
         nt_expr_derivative(nt_expr_of(forward), (int)(own->scores - forward->in));
-    const nt_operand *use = other_end_past_casts(gradient);
-    const nt_step *step = nt_step_of(use, &nt_op_pointwise);
-    if (!step || !derivative || nt_expr_of(step) != derivative->expr) return NULL;
+    if (!step || !derivative || nt_expr_of(step) != derivative->expr) return false;
     for (int i = 0; i < step->in_count; i++) {
         const int source = derivative->sources[i];
         const bool agrees =
             source < forward->in_count
                 ? nt_same_operand(&step->in[i], &forward->in[source])
                 : source == forward->in_count + NT_SOURCE_GRADIENT && &step->in[i] == use;
-        if (!agrees) return NULL;
+        if (!agrees) return false;
     }
-    return step->out;
+    return true;
+}
+
+/* Follows the gradient that the steps before `next` have passed on, to the matmuls for q and k. */
+static void find_readers_of_gradient(nt_written_attention *a, const nt_operand *gradient,
+                                     int next) {
+    while (next < a->step_count && a->steps[next].kind & (NT_SCORES_CAST | NT_SCORES_ADDED)) next++;
+    if (!can_hold_scores(gradient)) {
+        a->shows_gradient = true;
+        return;
+    }
+    for (const nt_operand *use = gradient->next_use; use; use = use->next_use) {
+        const bool is_whole = can_hold_scores(use) && use->layout.dtype == gradient->layout.dtype;
+        if (is_whole && is_cast(use->step)) find_readers_of_gradient(a, use->step->out, next);
+        else if (is_whole && next < a->step_count && is_gradient_of(&a->steps[next], use))
+            find_readers_of_gradient(a, use->step->out, next + 1);
+        else if (next < a->step_count || use->layout.dtype != gradient->layout.dtype ||
+                 !take_product(a, use, &a->dq, &a->dk))
+            a->shows_gradient = true;
+    }
 }
 
 static bool has_factor(const nt_score_product *product, const nt_operand *factor) {
@@ -190,19 +215,12 @@ static bool find_backward(nt_written_attention *a) {
         !is_batched_matmul(of_weights->step) || !has_score_shape(a, of_weights))
         return false;
     nt_step *first = of_weights->step;
-    const nt_operand v = transposed(first->in[NT_MATMUL_B]), *gradient = a->softmax_backward->out;
+    const nt_operand v = transposed(first->in[NT_MATMUL_B]);
     if (a->dv.step && a->dv.step->position < first->position) first = a->dv.step;
     a->first_backward = first;
     a->output_gradient = *of_weights->step->in;
     a->output_gradient.step = first;
-    for (int i = 0; gradient && i < a->step_count; i++)
-        gradient = through_gradient(&a->steps[i], gradient);
-    while (other_end(gradient) && is_cast(gradient->next_use->step))
-        gradient = gradient->next_use->step->out;
-    if (!gradient || !can_hold_scores(gradient)) return false;
-    for (const nt_operand *use = gradient->next_use; use; use = use->next_use)
-        if (use->layout.dtype != gradient->layout.dtype || !take_product(a, use, &a->dq, &a->dk))
-            return false;
+    find_readers_of_gradient(a, a->softmax_backward->out, 0);
     return first->position > a->output.step->position && has_factor(&a->output, &v) &&
            has_factor(&a->dq, &a->k) && has_factor(&a->dk, &a->q) &&
            has_factor(&a->dv, &a->output_gradient);

@@ -85,24 +85,6 @@ nt_tensors nt_tensor_split(nt_tensor *x, int64_t sections, int64_t dim) {
                                     nt_split_with_sizes(x, (nt_ints){sizes, (int)sections}, dim));
 }
 
-static nt_tensor *roll_one(nt_tensor *x, int64_t shift, int64_t dim) {
-    const int64_t length = nt_size(x, nt_dim_index("roll", dim, nt_ndim(x)));
-    const int64_t cut = length ? (length - shift % length) % length : 0;
-    return nt_cat(NT_LIST(nt_slice(x, dim, cut, length, 1), nt_slice(x, dim, 0, cut, 1)), dim);
-}
-
-nt_tensor *nt_roll(nt_tensor *x, nt_ints shifts, nt_ints dims) {
-    if (!nt_inputs_ok("roll", x)) return NULL;
-    if (shifts.count != (dims.count ? dims.count : 1))
-        return nt_fail(NT_ERROR_SHAPE, "roll: got shifts %s for dims %s; pass one for each",
-                       nt_ints_text(shifts).str, nt_ints_text(dims).str);
-    const nt_scope scope = nt_scope_begin();
-    if (dims.count == 0)
-        x = nt_view(roll_one(nt_flatten(x, 0, -1), shifts.items[0], 0), nt_shape(x));
-    for (int i = 0; i < dims.count; i++) x = roll_one(x, shifts.items[i], dims.items[i]);
-    return nt_scope_end_keeping(scope, x);
-}
-
 nt_tensor *nt_rot90(nt_tensor *x, int64_t turns, nt_ints dims) {
     if (dims.count != 2)
         return nt_fail(NT_ERROR_SHAPE, "rot90: got dims %s; pass two", nt_ints_text(dims).str);
