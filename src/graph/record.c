@@ -12,12 +12,17 @@ enum { MAX_OPS = 16384, MAX_CALLS = 64 };
  * enough to see that they have settled; the others run eagerly. */
 enum { CALLS_A_PROBE = 8 };
 
+/* On the CPU, planning an op on so few elements takes longer than fusion can save. A graph that is
+ * long and mostly made of them runs, and the call's other such ops are not recorded. */
+enum { TINY_ELEMENTS = 1024, MOST_TINY_OPS = 512 };
+
 /* Storages point to it, so it is never freed: a thread that ends leaves it to the next. */
 typedef struct recorder {
     nt_recorded ops;
     nt_mutex mutex;      /* another thread may run the graph */
     atomic_bool has_ops; /* the one thing that is read without the lock */
     bool has_gradients, touches_exposed;
+    int tiny_ops;
     const void *calls[MAX_CALLS]; /* the identities of the calls in the graph */
     int call_count;
     struct recorder *next_spare;
@@ -25,6 +30,7 @@ typedef struct recorder {
 
 static _Thread_local recorder *own;
 static _Thread_local int call_depth, backward_depth;
+static _Thread_local bool skips_tiny_ops;
 static _Thread_local unsigned unsettled_calls; /* since keys began to change */
 
 static bool in_recorded_call(void) { return call_depth > 0 && unsettled_calls % CALLS_A_PROBE < 2; }
@@ -65,7 +71,7 @@ static void run_graph(recorder *r, const char *reason) {
     ops->stream = NULL;
     ops->storages = NULL;
     ops->storage_count = ops->storage_capacity = ops->key_length = ops->attrs_length = 0;
-    ops->op_count = r->call_count = 0;
+    ops->op_count = r->call_count = r->tiny_ops = 0;
     r->has_gradients = r->touches_exposed = false;
     r->has_ops = false;
     nt_unlock(&r->mutex);
@@ -180,8 +186,15 @@ static void append(recorder *r, const nt_invocation *call, const bool *in_place)
     ops->attrs_length += (call->op->attrs_bytes + sizeof *ops->attrs - 1) / sizeof *ops->attrs;
 }
 
+static bool is_tiny(const nt_invocation *call) {
+    bool tiny = call->device.type == NT_DEVICE_CPU;
+    for (int i = 0; tiny && i < call->out_count; i++)
+        tiny = !call->out[i] || nt_numel(call->out[i]) <= TINY_ELEMENTS;
+    return tiny;
+}
+
 static bool should_join(const nt_recorded *ops, const nt_invocation *call) {
-    if (nt_failed() || !can_wait(call)) return false;
+    if (nt_failed() || !can_wait(call) || (skips_tiny_ops && is_tiny(call))) return false;
     if (!in_recorded_call() && backward_depth == 0 && !depends_on(ops, call)) return false;
     /* Work on the host beside a GPU's graph is small, such as arithmetic on a step count. */
     return call->device.type != NT_DEVICE_CPU || !ops->op_count ||
@@ -189,7 +202,13 @@ static bool should_join(const nt_recorded *ops, const nt_invocation *call) {
 }
 
 /* Why the graph must run before an op on that stream can join it, or NULL. */
-static const char *reason_to_cut(const nt_recorded *ops, const nt_stream *stream) {
+static const char *reason_to_cut(const recorder *r, const nt_stream *stream) {
+    const nt_recorded *ops = &r->ops;
+    if (r->tiny_ops == MOST_TINY_OPS && ops->op_count < 2 * MOST_TINY_OPS &&
+        !nt_fusion_is_forced()) {
+        skips_tiny_ops = true;
+        return "its ops are too small to gain from fusion";
+    }
     if (ops->op_count >= MAX_OPS) return "it reached its greatest length";
     return ops->op_count && ops->stream != stream ? "the stream or the device changed" : NULL;
 }
@@ -203,17 +222,18 @@ static bool record(const nt_invocation *call, const bool *in_place) {
     nt_stream *stream = nt_stream_for(call->device);
     lock(r);
     bool joins = should_join(ops, call);
-    const char *reason = joins ? reason_to_cut(ops, stream) : NULL;
+    const char *reason = joins ? reason_to_cut(r, stream) : NULL;
     if (reason) {
         nt_unlock(&r->mutex);
         run_graph(r, reason);
         lock(r);
-        joins = !nt_failed() && can_wait(call);
+        joins = !nt_failed() && can_wait(call) && !(skips_tiny_ops && is_tiny(call));
     }
     joins = joins && reserve(ops, call) && claim_storages(r, call);
     if (joins) {
         if (!ops->stream) ops->stream = nt_retain(stream);
         append(r, call, in_place);
+        r->tiny_ops += is_tiny(call);
         atomic_store_explicit(&r->has_ops, true, memory_order_relaxed);
     }
     nt_unlock(&r->mutex);
@@ -253,6 +273,7 @@ void nt_compile_begin(const void *identity) {
         lock(r);
         r->calls[r->call_count++] = identity;
         nt_unlock(&r->mutex);
+        skips_tiny_ops = false;
         unsettled_calls = nt_keys_keep_changing() ? unsettled_calls + 1 : 0;
     }
     call_depth++;

@@ -8,7 +8,7 @@
 enum { CODES, SCALES, X, BIAS };
 
 /* Past so many rows of x, it is faster to unpack the weight once and multiply as usual. */
-enum { MOST_ROWS_ON_TENSOR_CORES = 64, MOST_ROWS_OTHERWISE = 16 };
+enum { MOST_CPU_ROWS = 16 };
 
 static const struct {
     const char *name;
@@ -229,17 +229,27 @@ static const nt_op two_step_op = {.name = "packed_linear",
                                   .gradient = gradient,
                                   .saved = {.in = NT_BIT(CODES) | NT_BIT(SCALES)}};
 
-static bool suits_fused_kernel(const nt_tensor *x) {
-    const nt_dtype dtype = nt_dtype_of(x);
-    const bool on_tensor_cores = nt_device_of(x).type == NT_DEVICE_CUDA && dtype != NT_FLOAT32;
-    return dtype != NT_FLOAT64 &&
-           nt_size(x, 0) <= (on_tensor_cores ? MOST_ROWS_ON_TENSOR_CORES : MOST_ROWS_OTHERWISE);
+static bool suits_fused_kernel(nt_tensors in) {
+    const nt_tensor *x = in.items[X];
+    if (nt_dtype_of(x) == NT_FLOAT64) return false;
+    if (nt_device_of(x).type != NT_DEVICE_CUDA) return nt_size(x, 0) <= MOST_CPU_ROWS;
+    nt_array shapes[X + 1];
+    for (int i = 0; i <= X; i++) {
+        const nt_layout *layout = &in.items[i]->layout;
+        shapes[i] =
+            (nt_array){NULL, layout->shape, layout->strides, layout->ndim, layout->dtype, false};
+    }
+    const nt_call call = {.name = nt_op_packed_linear.name,
+                          .in = shapes,
+                          .in_count = X + 1,
+                          .device = nt_device_of(x)};
+    return nt_op_packed_linear.kernels[NT_DEVICE_CUDA]->fit(&call) == NT_RUNS_FASTER;
 }
 
 static nt_tensor *product(nt_packed_format format, nt_tensors in) {
     if (nt_failed()) return NULL;
     const nt_tensor *x = in.items[X];
-    const bool fused = suits_fused_kernel(x);
+    const bool fused = suits_fused_kernel(in);
     if (!fused && !nt_is_differentiated(x))
         return unpack_and_multiply(&(nt_packed_attrs){format}, in.items);
     return run(fused ? &nt_op_packed_linear : &two_step_op, format, in, nt_dtype_of(x),

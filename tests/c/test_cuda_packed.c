@@ -32,6 +32,7 @@ static void products(void) {
     product(NT_PACKED_INT8, NT_BFLOAT16, 1, 37, 2336);
     product(NT_PACKED_INT4, NT_BFLOAT16, 19, 70, 160);
     product(NT_PACKED_FP6_E2M3, NT_FLOAT16, 3, 17, 1184);
+    product(NT_PACKED_INT4, NT_FLOAT16, 70, 131, 2208);
     product(NT_PACKED_FP6_E3M2, NT_FLOAT32, 5, 19, 1120);
 }
 

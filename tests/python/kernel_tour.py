@@ -118,6 +118,7 @@ def packed_weights():
         weight = quant.pack(empty(64, 256, dtype=dtype), format)
         quant.linear(empty(1, 256, dtype=dtype), weight)
     quant.unpack(weight)
+    quant.linear(empty(100, 8192, dtype=HALF), quant.pack(empty(64, 8192, dtype=HALF), "int4"))
 
 
 def attention():

@@ -156,6 +156,20 @@ def test_linear_with_enough_rows_for_large_blocks(batch, rows, device):
     close(quant.linear(x, weight), F.linear(x.float(), quant.unpack(weight).float()), 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("batch", "rows", "columns"),
+    [(65, 130, 32), (129, 300, 2208), (1000, 4500, 1184), (20, 4100, 4128)],
+)
+def test_linear_with_many_rows(format, batch, rows, columns, device):
+    if device == "cpu" or novatorch.cuda.get_device_capability() != (9, 0):
+        batch, rows = min(batch, 129), min(rows, 40)  # Only Hopper's kernel depends on the rest.
+    dtype = novatorch.float16 if batch % 2 else novatorch.bfloat16
+    x, bias = (normal(*shape, dtype=dtype, device=device) for shape in ((batch, columns), (rows,)))
+    weight = quant.pack(normal(rows, columns, dtype=dtype, device=device), format)
+    want = F.linear(x.float(), quant.unpack(weight, novatorch.float32), bias.float())
+    close(quant.linear(x, weight, bias), want, TOLERANCES[dtype._name])
+
+
 @pytest.mark.parametrize("batch", [2, 30])
 def test_gradients_and_odd_layouts(batch, device):
     weight = quant.pack(normal(50, 24, device=device).t(), "int4")

@@ -2,8 +2,7 @@
 #include "dispatch/attrs/packed.h"
 
 #include "base/compiler.h"
-#include "cuda/quantized/packed_args.h"
-#include "cuda/runtime/launch.h"
+#include "cuda/quantized/packed_hopper.h"
 
 enum { CODES, SCALES, X, BIAS };
 enum { MOST_RUNS = 1 << 24 }; /* of a row, so that offsets within a block's rows fit 32 bits */
@@ -91,19 +90,49 @@ static void launch_mma(const nt_call *call, const nt_packed_arguments *arguments
         grid, arguments, sizeof *arguments);
 }
 
-static void linear(const nt_call *call) {
-    const nt_cuda_device *device = nt_cuda_device_of(call);
+typedef struct {
+    const nt_cuda_device *device;
+    nt_packed_arguments arguments;
+    bool has_tensor_cores, is_for_hopper;
+} linear_job;
+
+static linear_job describe(const nt_call *call) {
     const nt_array *x = &call->in[X];
-    nt_packed_arguments arguments = arguments_of(call, call->in, x);
+    linear_job job = {.device = nt_cuda_device_of(call),
+                      .arguments = arguments_of(call, call->in, x)};
+    if (nt_failed()) return job;
+    job.arguments.batch = (int32_t)nt_min64(x->shape[0], INT32_MAX);
+    job.has_tensor_cores =
+        x->dtype == NT_FLOAT16 || (x->dtype == NT_BFLOAT16 && job.device->sm >= 80);
+    job.is_for_hopper = job.has_tensor_cores && nt_packed_hopper_takes(job.device, &job.arguments);
+    return job;
+}
+
+static void linear(const nt_call *call) {
+    linear_job job = describe(call);
     if (nt_failed()) return;
-    arguments.bias = call->in[BIAS].data;
-    arguments.out = call->out->data;
-    arguments.batch = (int32_t)x->shape[0];
-    if (x->dtype == NT_FLOAT16 || (x->dtype == NT_BFLOAT16 && device->sm >= 80))
-        launch_mma(call, &arguments, tiling_for(device, &arguments));
-    else launch_simt(call, &arguments);
+    job.arguments.bias = call->in[BIAS].data;
+    job.arguments.out = call->out->data;
+    if (job.is_for_hopper) nt_packed_hopper_run(call, job.device, &job.arguments, format_of(call));
+    else if (job.has_tensor_cores)
+        launch_mma(call, &job.arguments, tiling_for(job.device, &job.arguments));
+    else launch_simt(call, &job.arguments);
+}
+
+static size_t workspace_bytes(const nt_call *call) {
+    const linear_job job = describe(call);
+    return job.is_for_hopper ? nt_packed_hopper_workspace(job.device, &job.arguments) : 0;
+}
+
+/* The portable kernels unpack the weight again for every few rows of x. */
+static nt_fit fit(const nt_call *call) {
+    enum { MOST_MMA_ROWS = 128, MOST_SIMT_ROWS = 16 };
+    const linear_job job = describe(call);
+    const int most = job.has_tensor_cores ? MOST_MMA_ROWS : MOST_SIMT_ROWS;
+    return job.is_for_hopper || job.arguments.batch <= most ? NT_RUNS_FASTER : NT_RUNS_SLOWER;
 }
 
 const nt_kernel nt_cuda_pack = {.run = pack};
 const nt_kernel nt_cuda_unpack = {.run = unpack};
-const nt_kernel nt_cuda_packed_linear = {.run = linear};
+const nt_kernel nt_cuda_packed_linear = {
+    .run = linear, .workspace_bytes = workspace_bytes, .fit = fit};

@@ -15,7 +15,7 @@ using T = element<DTYPE>;
 using run = packed_run<FORMAT>;
 using x_run = packet<T, NT_RUN_CODES>;
 using pairs = packed_pairs<T, FORMAT>;
-constexpr int ROWS = 16 * TILES, BATCH = 8 * X_TILES, STEP_RUNS = 4;
+constexpr int ROWS = 16 * TILES, BATCH = 8 * X_TILES, STEP_RUNS = NT_PACKED_STEP_RUNS;
 
 // The block's part of the operands.
 struct strip {
