@@ -109,6 +109,22 @@ def test_an_order_is_drawn_at_its_first_item(source):
     assert orders[0] == orders[1]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"num_samples": 7}, {"num_samples": 45}, {"replacement": True, "num_samples": 70}],
+)
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_generator_shuffles_as_in_pytorch(torch, options, in_memory):
+    def epochs(fw):
+        data, generator = fw.utils.data, fw.Generator().manual_seed(3)
+        items = data.TensorDataset(fw.arange(20)) if in_memory else [(i,) for i in range(20)]
+        sampler = data.RandomSampler(items, generator=generator, **options)
+        loader = data.DataLoader(items, 6, sampler=sampler, generator=generator)
+        return [[batch.tolist() for (batch,) in loader] for _ in range(3)]
+
+    assert epochs(novatorch) == epochs(torch)
+
+
 def test_shuffling_follows_the_seed_and_changes_with_the_epoch():
     loader = DataLoader(numbers(50), 50, shuffle=True)
     novatorch.manual_seed(1)

@@ -111,20 +111,33 @@ class RandomSampler(Sampler[int]):
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __iter__(self) -> Iterator[int]:
-        draws = self._draws(self._epoch_generator())
-        parts = (part.tolist() for drawn in draws for part in drawn.split(_DRAWS_AT_ONCE))
-        yield from itertools.islice(itertools.chain.from_iterable(parts), len(self))
+        parts = (part.tolist() for drawn in self._draws() for part in drawn.split(_DRAWS_AT_ONCE))
+        yield from itertools.chain.from_iterable(parts)
 
-    def _epoch_generator(self) -> novatorch.Generator:
-        return novatorch.Generator().manual_seed(draw_seed(self.generator))
+    def _draws(self) -> Iterable[novatorch.Tensor]:
+        """An epoch's indices, in parts.
 
-    def _draws(self, generator: novatorch.Generator) -> Iterator[novatorch.Tensor]:
-        while size := len(self.data_source):
-            if self.replacement:
-                shape = (min(len(self), _DRAWS_AT_ONCE),)
+        The user's generator must not be left to a prefetching thread. So an epoch is drawn from it
+        at once, unless it is long enough to need a generator of its own.
+        """
+        if self.generator is not None and len(self) <= max(len(self.data_source), _DRAWS_AT_ONCE):
+            return list(self._draws_from(self.generator))
+        seeded = novatorch.Generator().manual_seed(draw_seed(self.generator))
+        return self._draws_from(seeded)
+
+    def _draws_from(self, generator: novatorch.Generator) -> Iterator[novatorch.Tensor]:
+        size, count = len(self.data_source), len(self)
+        if not size:
+            return
+        if self.replacement:
+            for start in range(0, count, _DRAWS_AT_ONCE):
+                shape = (min(count - start, _DRAWS_AT_ONCE),)
                 yield novatorch.randint(size, shape, generator=generator, device="cpu")
-            else:
-                yield novatorch.randperm(size, generator=generator, device="cpu")
+            return
+        # PyTorch draws a permutation for the remainder even if there is none, and the orders of
+        # later epochs depend on that.
+        for start in range(0, count + (generator is self.generator), size):
+            yield novatorch.randperm(size, generator=generator, device="cpu")[: count - start]
 
     def __len__(self) -> int:
         return self.num_samples
@@ -199,7 +212,7 @@ def _whole_order(sampler: Any) -> novatorch.Tensor | None:
     if type(sampler) is SequentialSampler:
         return novatorch.arange(len(sampler), device="cpu")
     if type(sampler) is RandomSampler and not sampler.replacement and not sampler._num_samples:
-        return novatorch.randperm(len(sampler), generator=sampler._epoch_generator(), device="cpu")
+        return next(iter(sampler._draws()), None)
     return None
 
 
