@@ -23,10 +23,18 @@ NT_API void nt_profiler_reset(void);
 NT_API void nt_range_begin(const char *name);
 NT_API void nt_range_end(void);
 
+/* Numbers the part of the program that this thread is in, such as its call stack. Kernels and
+ * ranges have a row for each such site. It is 0 until it is set, and the old one is returned. */
+NT_API int nt_profiler_set_site(int site);
+
 typedef struct {
     const char *name, *shapes;
     bool is_range, on_gpu;
+    int site;
     int64_t calls;
+    /* What the thread allocated on that device since its previous kernel: mostly the results and
+     * the workspace. A range has those of the kernels inside it. Frees are not subtracted. */
+    int64_t allocated_bytes;
     /* What follows is summed over these. They lack the calls in which the GPU stood waiting while a
      * kernel was compiled, loaded or chosen. */
     int64_t timed_calls;

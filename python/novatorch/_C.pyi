@@ -1523,8 +1523,10 @@ def _profiler_report() -> str:
     r"""The table of kernels."""
 def _profiler_reset() -> None:
     r"""Forgets what was measured."""
-def _profiler_rows(wait: _bool) -> list[tuple[str, str, _bool, _bool, _int, _int, _float, _float, _float, _float, _float]]:
+def _profiler_rows(wait: _bool) -> list[tuple[str, str, _bool, _bool, _int, _int, _int, _int, _float, _float, _float, _float, _float]]:
     r"""The members of each nt_profile_row, in order."""
+def _profiler_set_site(site: _int) -> _int:
+    r"""Sets this thread's, and returns the old one."""
 def _profiler_trace() -> str:
     r"""The trace, as JSON."""
 def _protect_unpacked(weight: Tensor) -> None:

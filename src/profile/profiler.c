@@ -9,6 +9,7 @@
 #include "profile/laps.h"
 #include "profile/profile.h"
 #include "profile/roofline.h"
+#include "tensor/allocator.h"
 #include "tensor/layout.h"
 
 #define MAX_SPANS 1000000
@@ -26,6 +27,7 @@ typedef struct entry {
     struct {
         struct entry *parent; /* of a range */
         bool is_range, on_gpu;
+        int site;
         char text[384]; /* the name, a NUL and the shapes */
     } key;
 } entry;
@@ -34,6 +36,7 @@ typedef struct entry {
 typedef struct sample {
     entry *kernel, *range;
     nt_cost cost;
+    int64_t allocated_bytes;
     double limit_seconds;
     double host_seconds;
     bool is_timed;
@@ -50,6 +53,7 @@ typedef struct {
 static struct {
     nt_mutex lock;
     atomic_bool is_enabled;
+    atomic_int session; /* how often it has been enabled */
     bool has_nvtx;
     nt_profiler_options options;
     nt_map entries;
@@ -66,6 +70,9 @@ static _Thread_local struct {
     int depth;
 } ranges;
 
+static _Thread_local int current_site;
+static _Thread_local int counted_session[2]; /* in which nt_bytes_requested was last cleared */
+
 static void run_observed(const nt_op *op, const nt_call *call);
 
 void nt_profiler_register(void) {
@@ -75,6 +82,14 @@ void nt_profiler_register(void) {
 
 /* ---- Under the lock ---- */
 
+static void clear_row(entry *item) {
+    item->row = (nt_profile_row){.name = item->key.text,
+                                 .shapes = item->key.text + strlen(item->key.text) + 1,
+                                 .is_range = item->key.is_range,
+                                 .on_gpu = item->key.on_gpu,
+                                 .site = item->key.site};
+}
+
 static entry *entry_for(const char *name, const char *shapes, bool on_gpu, bool is_range,
                         entry *parent) {
     entry wanted;
@@ -82,14 +97,14 @@ static entry *entry_for(const char *name, const char *shapes, bool on_gpu, bool 
     wanted.key.parent = parent;
     wanted.key.is_range = is_range;
     wanted.key.on_gpu = on_gpu;
+    wanted.key.site = current_site;
     const size_t name_bytes =
         (size_t)snprintf(wanted.key.text, sizeof wanted.key.text, "%.200s", name) + 1;
     snprintf(wanted.key.text + name_bytes, sizeof wanted.key.text - name_bytes, "%s", shapes);
     entry *found = nt_map_get(&profiler.entries, &wanted.key, sizeof wanted.key);
     if (found || !(found = nt_allocate(1, sizeof *found))) return found;
     found->key = wanted.key;
-    found->row =
-        (nt_profile_row){found->key.text, found->key.text + name_bytes, is_range, .on_gpu = on_gpu};
+    clear_row(found);
     found->next = profiler.first;
     profiler.first = found;
     nt_map_put(&profiler.entries, &wanted.key, sizeof wanted.key, found);
@@ -109,6 +124,18 @@ static void keep_host_span(const entry *owner, double start, double seconds) {
 static void add_up(const sample *call, double seconds) {
     nt_profile_row *row = &call->kernel->row;
     row->calls++;
+    row->allocated_bytes += call->allocated_bytes;
+    /* A range is on the GPU once one of its kernels is, and then leaves out those on the CPU. */
+    for (entry *range = call->range; range; range = range->key.parent) {
+        if (row->on_gpu && !range->row.on_gpu) {
+            range->row.on_gpu = true;
+            range->row.seconds = 0;
+            range->row.allocated_bytes = 0;
+        }
+        if (range->row.on_gpu != row->on_gpu) continue;
+        range->row.allocated_bytes += call->allocated_bytes;
+        if (call->is_timed) range->row.seconds += seconds;
+    }
     if (!call->is_timed) return;
     row->timed_calls++;
     row->seconds += seconds;
@@ -116,11 +143,6 @@ static void add_up(const sample *call, double seconds) {
     row->bytes += call->cost.bytes;
     row->flops += call->cost.flops;
     row->limit_seconds += call->limit_seconds;
-    for (entry *range = call->range; range; range = range->key.parent) {
-        if (row->on_gpu && !range->row.on_gpu) range->row.seconds = 0;
-        range->row.on_gpu |= row->on_gpu;
-        if (range->row.on_gpu == row->on_gpu) range->row.seconds += seconds;
-    }
 }
 
 static void retire_first(gpu_state *gpu) {
@@ -211,10 +233,19 @@ static void run_in_a_lap(sample *measured, const nt_kernel *kernel, const nt_cal
     nt_unlock(&profiler.lock);
 }
 
+/* A thread's count runs while the profiler is off too, so it is dropped at its first kernel. */
+static int64_t take_requested(bool on_gpu) {
+    const size_t bytes = nt_bytes_requested[on_gpu];
+    nt_bytes_requested[on_gpu] = 0;
+    const bool is_known = counted_session[on_gpu] == profiler.session;
+    counted_session[on_gpu] = profiler.session;
+    return is_known ? (int64_t)bytes : 0;
+}
+
 static void profile(const nt_op *op, const nt_kernel *kernel, const nt_call *call) {
     const bool on_gpu = call->device.type == NT_DEVICE_CUDA;
     nt_label shapes = {""};
-    sample measured = {.range = innermost_range()};
+    sample measured = {.range = innermost_range(), .allocated_bytes = take_requested(on_gpu)};
     nt_lock(&profiler.lock);
     if (profiler.options.shapes) list_shapes(call, &shapes);
     measured.kernel =
@@ -267,12 +298,21 @@ void nt_range_end(void) {
     nt_unlock(&profiler.lock);
 }
 
+int nt_profiler_set_site(int site) {
+    const int old = current_site;
+    current_site = site;
+    return old;
+}
+
 /* ---- Switching and reading ---- */
 
 void nt_profiler_enable(nt_profiler_options options) {
     nt_startup();
     nt_lock(&profiler.lock);
     profiler.options = options;
+    profiler.session++;
+    take_requested(false);
+    take_requested(true);
     nt_laps_interrupt();
     nt_kernels_are_observed = profiler.is_enabled = true;
     nt_unlock(&profiler.lock);
@@ -292,9 +332,7 @@ void nt_profiler_reset(void) {
     nt_laps_forget_clocks();
     nt_estimates_reset();
     profiler.estimated_calls = 0;
-    for (entry *item = profiler.first; item; item = item->next)
-        item->row = (nt_profile_row){item->row.name, item->row.shapes, item->key.is_range,
-                                     .on_gpu = item->key.on_gpu};
+    for (entry *item = profiler.first; item; item = item->next) clear_row(item);
     free(profiler.spans);
     profiler.spans = NULL;
     profiler.span_count = profiler.span_capacity = 0;

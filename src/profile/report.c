@@ -104,8 +104,9 @@ static void add_span(const nt_trace_span *span, void *context) {
     }
     add_time(&out->text, "ts", start);
     add_time(&out->text, "dur", end - start);
-    if (span->row->shapes[0])
-        nt_text_printf(&out->text, ",\"args\":{\"shapes\":\"%s\"}", span->row->shapes);
+    if (span->row->shapes[0] || span->row->site)
+        nt_text_printf(&out->text, ",\"args\":{\"shapes\":\"%s\",\"site\":%d}", span->row->shapes,
+                       span->row->site);
     nt_text_printf(&out->text, "}");
 }
 

@@ -355,6 +355,8 @@ static nt_block *new_block(heap *h, const nt_stream *stream, size_t bytes) {
     return block;
 }
 
+_Thread_local size_t nt_bytes_requested[2];
+
 nt_block *nt_block_new(nt_device device, size_t bytes) {
     const nt_stream *stream = device.type == NT_DEVICE_CUDA ? nt_stream_for(device) : NULL;
     nt_budget *budget = nt_budget_charge(device, bytes);
@@ -365,6 +367,7 @@ nt_block *nt_block_new(nt_device device, size_t bytes) {
     }
     block->budget = budget;
     block->charged = bytes;
+    nt_bytes_requested[device.type == NT_DEVICE_CUDA] += bytes;
     return block;
 }
 

@@ -11,6 +11,9 @@
 
 typedef struct nt_block nt_block;
 
+/* What this thread has asked for on the CPU and on GPUs. The profiler takes it and clears it. */
+extern _Thread_local size_t nt_bytes_requested[2];
+
 /* `device` is resolved, and `bytes` positive. Out of memory is an error that gives the sizes. */
 nt_block *nt_block_new(nt_device device, size_t bytes);
 nt_block *nt_pinned_block_new(size_t bytes);

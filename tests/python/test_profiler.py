@@ -4,6 +4,7 @@ import gzip
 import io
 import itertools
 import json
+import sys
 from decimal import Decimal
 
 import pytest
@@ -164,9 +165,53 @@ def test_each_cycle_gives_a_trace(tmp_path):
     assert [trace.count(b'"neg"') for trace in traces] == [2, 2]
 
 
+def test_memory_is_charged_to_the_kernel_that_allocated_it(device):
+    x = novatorch.ones(1024, device=device)
+    with profile(profile_memory=True) as session, record_function("all"):
+        x.sin().sin().cos_()
+        x.double()
+    name = "device_memory_usage" if device == "cuda" else "cpu_memory_usage"
+    events = session.key_averages()
+    sizes = {event.key: getattr(event, name) for event in events}
+    assert (sizes["sin"], sizes["all"]) == (2 * 4096, 2 * 4096 + 8192)
+    assert sum(getattr(event, f"self_{name}") for event in events) == sizes["all"]
+    assert "16.00 KB" in events.table(sort_by=name, row_limit=1)
+
+
+def test_kernels_are_grouped_by_their_python_stack(device, tmp_path):
+    x, hook = novatorch.ones(4, device=device), sys.getprofile()
+
+    def inner():
+        x.sin()
+
+    def outer():
+        inner()
+        inner()
+        x.sin()
+
+    with profile(with_stack=True) as session:
+        outer()
+        inner()
+    assert sys.getprofile() is hook
+
+    def counts(depth):
+        events = session.key_averages(group_by_stack_n=depth)
+        return {tuple(frame.split(": ")[-1] for frame in e.stack): e.count for e in events}
+
+    assert counts(0) == {(): 4}
+    assert counts(1) == {("inner",): 3, ("outer",): 1}
+    assert counts(2)["inner", "outer"] == 2
+    assert "): inner" in session.key_averages(group_by_stack_n=1).table()
+    assert session.events()[0].stack[1].endswith("outer")
+    session.export_chrome_trace(tmp_path / "trace")
+    assert "): inner;" in (tmp_path / "trace").read_text()
+    session.export_stacks(tmp_path / "stacks")
+    assert "_inner;sin " in (tmp_path / "stacks").read_text()
+
+
 def test_misuse(profiler):
-    with pytest.raises(NotImplementedError, match="with_stack"):
-        profile(with_stack=True)
+    with pytest.raises(ValueError, match="with_stack"):
+        profile().export_stacks("unused")
     profiler.enable()
     with pytest.raises(RuntimeError, match="already on"):
         profile().start()

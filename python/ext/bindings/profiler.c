@@ -6,11 +6,11 @@ static PyObject *list_profile_rows(bool wait) {
     const nt_profile_row *rows = nt_profiler_rows(wait, &count);
     PyObject *list = rows ? PyList_New(0) : NULL;
     for (const nt_profile_row *row = rows; list && row < rows + count; row++) {
-        PyObject *item =
-            Py_BuildValue("NNNNLLddddd", from_text(row->name), from_text(row->shapes),
-                          PyBool_FromLong(row->is_range), PyBool_FromLong(row->on_gpu),
-                          (long long)row->calls, (long long)row->timed_calls, row->seconds,
-                          row->host_seconds, row->bytes, row->flops, row->limit_seconds);
+        PyObject *item = Py_BuildValue(
+            "NNNNiLLLddddd", from_text(row->name), from_text(row->shapes),
+            PyBool_FromLong(row->is_range), PyBool_FromLong(row->on_gpu), row->site,
+            (long long)row->calls, (long long)row->allocated_bytes, (long long)row->timed_calls,
+            row->seconds, row->host_seconds, row->bytes, row->flops, row->limit_seconds);
         if (!item || PyList_Append(list, item) != 0) Py_CLEAR(list);
         Py_XDECREF(item);
     }
@@ -23,13 +23,14 @@ ACTION(INTERNAL, "_profiler_disable()", "Stops measuring.", nt_profiler_disable(
 ACTION(INTERNAL, "_profiler_reset()", "Forgets what was measured.", nt_profiler_reset())
 BINDING(INTERNAL, "_profiler_is_enabled() -> bool", "Whether it measures.",
         nt_profiler_is_enabled())
-BINDING(
-    INTERNAL,
-    "_profiler_rows(bool wait) -> list[tuple[str, str, bool, bool, int, int, float, float, float, "
-    "float, float]]",
-    "The members of each nt_profile_row, in order.", list_profile_rows(BOOL(0)))
+BINDING(INTERNAL,
+        "_profiler_rows(bool wait) -> list[tuple[str, str, bool, bool, int, int, int, int, float, "
+        "float, float, float, float]]",
+        "The members of each nt_profile_row, in order.", list_profile_rows(BOOL(0)))
 BINDING(INTERNAL, "_profiler_report() -> str", "The table of kernels.", nt_profiler_report())
 BINDING(INTERNAL, "_profiler_trace() -> str", "The trace, as JSON.", nt_profiler_trace())
+BINDING(INTERNAL, "_profiler_set_site(int site) -> int",
+        "Sets this thread's, and returns the old one.", (int64_t)nt_profiler_set_site((int)INT(0)))
 ACTION(INTERNAL, "_range_begin(str name)", "Opens a named range.", nt_range_begin(TEXT(0)))
 ACTION(INTERNAL, "_range_end()", "Closes the innermost range.", nt_range_end())
 

@@ -25,7 +25,9 @@ class Row(NamedTuple):
     shapes: str
     is_range: bool
     on_gpu: bool
+    site: int
     calls: int
+    allocated_bytes: int
     timed_calls: int
     seconds: float
     host_seconds: float

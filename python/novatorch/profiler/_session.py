@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import enum
+import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from novatorch import _C
-from novatorch.profiler._averages import EventList
+from novatorch.profiler._averages import EventList, Recording
 from novatorch.profiler._kernels import Row, rows
+from novatorch.profiler._stacks import StackFollower
 
 
 class ProfilerActivity(enum.Enum):
@@ -76,15 +79,12 @@ class profile:
         with_flops: bool = False,
         with_modules: bool = False,
     ) -> None:
-        if profile_memory or with_stack or with_modules:
-            raise NotImplementedError(
-                "profile: profile_memory, with_stack and with_modules are not supported; leave "
-                "them out, and see cuda.memory_stats and record_function"
-            )
         self.activities = set(activities or ProfilerActivity)
         self.schedule = schedule or _default_schedule_fn
         self.on_trace_ready, self.record_shapes = on_trace_ready, record_shapes
+        self.profile_memory, self.with_stack = profile_memory, with_stack
         self.step_num = 0
+        self._follower = StackFollower()
         self._is_recording = False
         self._rows: list[Row] = []
         self._trace: str | None = None
@@ -100,11 +100,15 @@ class profile:
             _C._profiler_reset()
             _C._profiler_enable(True, self.record_shapes)
             self._is_recording = True
+            if self.with_stack:
+                self._follower.start()
 
     def _finish(self) -> None:
         if not self._is_recording:
             return
         self._is_recording = False
+        if self.with_stack:
+            self._follower.stop()
         _C._profiler_disable()
         self._rows, self._trace = rows(), _C._profiler_trace()
         _C._profiler_reset()
@@ -133,13 +137,35 @@ class profile:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def key_averages(self, group_by_input_shape: bool = False) -> EventList:
+    def _recording(self) -> Recording:
+        latest = rows() if self._is_recording else self._rows
+        return Recording(latest, self._follower.stacks, self.profile_memory)
+
+    def key_averages(
+        self, group_by_input_shape: bool = False, group_by_stack_n: int = 0
+    ) -> EventList:
         """The sums for each kernel and range of the latest recording."""
-        return EventList.of(rows() if self._is_recording else self._rows, group_by_input_shape)
+        return EventList.of(self._recording(), group_by_input_shape, group_by_stack_n)
 
     def events(self) -> EventList:
         """An entry for each call of a kernel or a range in the latest finished recording."""
-        return EventList.of_trace(self._trace, self._rows)
+        return EventList.of_trace(self._trace, self._recording())
+
+    def export_stacks(
+        self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total"
+    ) -> None:
+        """Writes the microseconds of each call stack, in the folded form of flame graphs."""
+        name = metric.replace("cuda", "device")
+        if name not in ("self_cpu_time_total", "self_device_time_total") or not self.with_stack:
+            raise ValueError(
+                f"export_stacks: got {metric=} and with_stack={self.with_stack}; profile with "
+                "with_stack=True, and pass self_cpu_time_total or self_cuda_time_total"
+            )
+        with open(path, "w", encoding="utf-8") as file:
+            for event in self.key_averages(group_by_stack_n=sys.maxsize):
+                if microseconds := math.ceil(getattr(event, name)):
+                    frames = ";".join([*reversed(event.stack), event.key])
+                    print(frames.replace(" ", "_"), microseconds, file=file)
 
     def add_metadata(self, key: str, value: str) -> None:
         """Puts a note into the traces that are exported."""
@@ -154,9 +180,13 @@ class profile:
             raise RuntimeError(
                 "export_chrome_trace: nothing was recorded yet; call it after the end"
             )
-        text = (
-            json.dumps(json.loads(self._trace) | self._metadata) if self._metadata else self._trace
-        )
+        text = self._trace
+        if self._metadata or self.with_stack:
+            trace = json.loads(text) | self._metadata
+            for notes in (span.get("args", {}) for span in trace["traceEvents"]):
+                if site := notes.pop("site", 0):
+                    notes["Call stack"] = ";".join(self._follower.stacks[site])
+            text = json.dumps(trace)
         data = text.encode()
         with open(path, "wb") as file:
             file.write(gzip.compress(data) if os.fspath(path).endswith(".gz") else data)
