@@ -102,6 +102,10 @@ class OptimizedModule(Module):
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self._run_original(self._orig_mod, arguments, keywords)
 
+    def dynamo_ctx(self, function: Callable[..., Any]) -> Any:
+        """Compiles a function as the module was. Trainers pass it their own steps."""
+        return _wrap(function, self._run_original)
+
     def __getattr__(self, name: str) -> Any:
         if name == "_orig_mod" or "_modules" not in self.__dict__:
             return super().__getattr__(name)

@@ -92,3 +92,9 @@ def torch():
 def runs_folder(tmp_path_factory):
     """Keeps the logs of test runs out of the user's dashboard."""
     os.environ["NOVATORCH_RUNS_DIR"] = str(tmp_path_factory.mktemp("runs"))
+
+
+@pytest.fixture(params=["novatorch", "torch"])
+def fw(request):
+    """Each framework in turn."""
+    return novatorch if request.param == "novatorch" else request.getfixturevalue("torch")

@@ -10,11 +10,6 @@ import novatorch
 from twins import assert_same
 
 
-@pytest.fixture(params=["novatorch", "torch"])
-def fw(request):
-    return novatorch if request.param == "novatorch" else request.getfixturevalue("torch")
-
-
 @pytest.fixture
 def model(fw):
     """Two layers with a tied weight, and buffers of each kind."""
@@ -163,6 +158,36 @@ def test_backward_hooks_see_and_replace_gradients(fw):
     layer(fw.ones(1)).backward()
     assert seen == [[6, 3], [None, 1]]
     assert x.grad == -6
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_only_the_old_backward_hook_copies_and_allows_writing(fw):
+    x, full, old = fw.ones(1, 2, requires_grad=True) * 2, fw.nn.Identity(), fw.nn.Linear(2, 2)
+    full.register_full_backward_hook(lambda *call: None)
+    assert full(x).data_ptr() == x.data_ptr()
+    with pytest.raises(RuntimeError, match="view"):
+        full(x).relu_()
+    seen = []
+    old.register_backward_hook(lambda module, inputs, outputs: seen.append(outputs[0].tolist()))
+    old(x).mul_(3).sum().backward()
+    assert seen == [[[3, 3]]]
+
+
+def test_the_base_after_module_assigns_plain_attributes(fw):
+    layer, activation = fw.nn.Sequential(), fw.nn.Tanh()
+    super(fw.nn.Module, layer).__setattr__("activation", activation)
+    assert layer.activation is activation and len(layer) == 0
+
+
+def test_a_compiled_module_compiles_its_other_methods():
+    model, x = novatorch.nn.Linear(2, 2), novatorch.ones(2)
+
+    def step(x):
+        return model(x), novatorch.compiler.is_compiling()
+
+    got, was_compiled = novatorch.compile(model).dynamo_ctx(step)(x)
+    assert was_compiled
+    assert_same(got, model(x))
 
 
 def test_compile_keeps_the_keys(model):

@@ -12,11 +12,6 @@ import pytest
 import novatorch
 
 
-@pytest.fixture(params=["novatorch", "torch"])
-def fw(request):
-    return novatorch if request.param == "novatorch" else request.getfixturevalue("torch")
-
-
 def recorder(fw):
     class Recorder(fw.overrides.TorchFunctionMode):
         calls = []

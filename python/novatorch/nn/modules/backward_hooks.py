@@ -15,27 +15,31 @@ from novatorch.nn.modules.global_hooks import (
 )
 
 Gradients = tuple[Tensor | None, ...]
+Watch = Callable[[Gradients], Gradients]
 
 
 class _Tap(Function):
     """Passes tensors through, and their gradients through `watch`."""
 
     @staticmethod
-    def forward(ctx: Any, watch: Callable[[Gradients], Gradients], *tensors: Tensor) -> Any:
+    def forward(ctx: Any, watch: Watch, copy: bool, *tensors: Tensor) -> Any:
         ctx.watch = watch
-        return tuple(tensor.clone() for tensor in tensors)
+        return tuple(tensor.clone() if copy else tensor.detach() for tensor in tensors)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        return (None, *ctx.watch(gradients))
+        return (None, None, *ctx.watch(gradients))
 
 
 def _needs_gradient(value: object) -> bool:
     return is_grad_enabled() and isinstance(value, Tensor) and value.requires_grad
 
 
-def _tap(values: Sequence[Any], watch: Callable[[Gradients], Gradients]) -> tuple[Any, ...]:
-    """Have `watch` see, and replace, a gradient for each value: None for those with none."""
+def _tap(values: Sequence[Any], watch: Watch, copy: bool) -> tuple[Any, ...]:
+    """Have `watch` see, and replace, a gradient for each value: None for those with none.
+
+    Without `copy` the results share the values' memory, and must not be changed in place.
+    """
     places = [at for at, value in enumerate(values) if _needs_gradient(value)]
     count = len(values)
 
@@ -46,7 +50,7 @@ def _tap(values: Sequence[Any], watch: Callable[[Gradients], Gradients]) -> tupl
             raise RuntimeError(f"a backward hook returned {len(result)} gradients, not {count}")
         return tuple(result[at] for at in places)
 
-    outputs = _Tap.apply(watch_all, *(values[at] for at in places)) if places else ()
+    outputs = _Tap.apply(watch_all, copy, *(values[at] for at in places)) if places else ()
     tapped = dict(zip(places, outputs, strict=True))
     return tuple(tapped.get(at, value) for at, value in enumerate(values))
 
@@ -63,20 +67,23 @@ class BackwardWatch:
 
     def __init__(self, module: Any, pre_hooks: list[Hook], hooks: list[Hook]) -> None:
         self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
+        self.copies = not module._is_full_backward_hook
         self.output_gradients: Gradients = ()
         self.unused_inputs: Gradients | None = None
 
     def wrap_inputs(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         if not any(map(_needs_gradient, inputs)):
             self.unused_inputs = (None,) * len(inputs)
-        return _tap(inputs, self._after)
+        return _tap(inputs, self._after, self.copies)
 
     def wrap_result(self, result: Any) -> Any:
         """The hooks see an entry for each item of a tuple of tensors, or else for each tensor."""
         if isinstance(result, tuple) and any(map(_needs_gradient, result)):
-            tapped = _tap(result, self._before)
+            tapped = _tap(result, self._before, self.copies)
             return type(result)(*tapped) if hasattr(result, "_fields") else tapped
-        rest = iter(_tap(tensors_in(result), self._before))
+        # PyTorch does not look into other containers, so programs may write to what they hold.
+        copy = self.copies or not isinstance(result, Tensor)
+        rest = iter(_tap(tensors_in(result), self._before, copy))
         return map_tensors(lambda _: next(rest), result)
 
     def _before(self, gradients: Gradients) -> Gradients:

@@ -21,6 +21,7 @@ from novatorch.nn.modules.global_hooks import (
     _global_forward_hooks_with_kwargs,
     _global_forward_pre_hooks,
 )
+from novatorch.nn.modules.registry import assign_member, forget, table_of
 from novatorch.nn.modules.state import (
     _EXTRA_STATE_KEY_SUFFIX,  # noqa: F401
     StatefulTree,
@@ -144,6 +145,17 @@ class Module(StatefulTree):
         elif args or kwargs:
             raise TypeError(f"{self._get_name()}.__init__() passed arguments on to Module's")
 
+    # These two are not in a base class, because programs bypass them with `super(Module, self)`.
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not assign_member(self, name, value):
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if table_of(self, name):
+            forget(self, name)
+        else:
+            super().__delattr__(name)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _runs_forward_alone(self):
             return self.forward(*args, **kwargs)
@@ -188,7 +200,10 @@ class Module(StatefulTree):
         self._is_full_backward_hook = True
         return add_hook(self._backward_hooks, hook, prepend)
 
-    register_backward_hook = register_full_backward_hook
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """As `register_full_backward_hook`, but inputs and outputs may be changed in place."""
+        self._is_full_backward_hook = False
+        return add_hook(self._backward_hooks, hook)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Run this module through `novatorch.compile` from now on, keeping its state's keys."""

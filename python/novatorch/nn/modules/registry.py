@@ -35,7 +35,7 @@ def table_of(module: ModuleTree, name: str) -> str | None:
     return None
 
 
-def _forget(module: ModuleTree, name: str, unless_in: str | None = None) -> None:
+def forget(module: ModuleTree, name: str, unless_in: str | None = None) -> None:
     """Free a name. A member that is replaced by one of its kind keeps its place."""
     module.__dict__.pop(name, None)
     table = table_of(module, name)
@@ -68,6 +68,27 @@ def _register(module: ModuleTree, kind: str, name: str, value: object) -> None:
     if name not in module.__dict__.get(f"_{kind}s", ()) and hasattr(module, name):
         raise KeyError(f"attribute '{name}' already exists")
     _store(module, kind, name, value)
+
+
+def assign_member(module: ModuleTree, name: str, value: Any) -> bool:
+    """Assign a parameter, a buffer or a child. It is false for a plain attribute, which is left."""
+    table = table_of(module, name)
+    if isinstance(value, Parameter):
+        forget(module, name, unless_in="_parameters")
+        module.register_parameter(name, value)
+    elif table == "_parameters":
+        module.register_parameter(name, value)
+    elif isinstance(value, ModuleTree) or table == "_modules":
+        forget(module, name, unless_in="_modules")
+        _store(module, "module", name, value)
+    elif table == "_buffers":
+        _store(module, "buffer", name, value)
+    elif isinstance(value, Buffer):
+        forget(module, name)
+        module.register_buffer(name, value, value.persistent)
+    else:
+        return False
+    return True
 
 
 def _member_at(module: ModuleTree, target: str, table: str) -> Any:
@@ -112,30 +133,6 @@ class ModuleTree:
 
     else:
         __getattr__ = _C._make_member_lookup(_TABLES)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        table = table_of(self, name)
-        if isinstance(value, Parameter):
-            _forget(self, name, unless_in="_parameters")
-            self.register_parameter(name, value)
-        elif table == "_parameters":
-            self.register_parameter(name, value)
-        elif isinstance(value, ModuleTree) or table == "_modules":
-            _forget(self, name, unless_in="_modules")
-            _store(self, "module", name, value)
-        elif table == "_buffers":
-            _store(self, "buffer", name, value)
-        elif isinstance(value, Buffer):
-            _forget(self, name)
-            self.register_buffer(name, value, value.persistent)
-        else:
-            super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        if table_of(self, name):
-            _forget(self, name)
-        else:
-            super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         members = [name for table in _TABLES for name in self.__dict__[table]]
