@@ -75,7 +75,8 @@ TORCHRUN = [sys.executable, "-m", "novatorch.distributed.run"]
 REPORT = """
 import os, sys, torch
 names = "RANK WORLD_SIZE LOCAL_RANK TORCHELASTIC_RESTART_COUNT".split()
-os.write(1, " ".join([*map(os.environ.get, names), torch.__name__, *sys.argv[1:], "\\n"]).encode())
+words = [*map(os.environ.get, names), torch.__version__, *sys.argv[1:]]
+os.write(1, " ".join([*words, "\\n"]).encode())
 sys.exit(3 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and "--fail" in sys.argv else 0)
 """
 
@@ -94,7 +95,7 @@ def test_torchrun_takes_pytorchs_options(report):
     size = 1 if sys.platform == "win32" else 2
     options = "--standalone", f"--nproc_per_node={size}", "-m", "report", "-x"
     job = run(*TORCHRUN, *options, cwd=report.parent)
-    assert lines_of(job) == [[n, str(size), n, "0", "novatorch", "-x"] for n in "01"[:size]]
+    assert lines_of(job) == [[n, str(size), n, "0", "2.13.0+novatorch", "-x"] for n in "01"[:size]]
     assert run(*TORCHRUN, report, "--fail").returncode == 3
     again = run(*TORCHRUN, "--max-restarts", "2", report, "--fail")
     assert again.returncode == 0 and [line[3] for line in lines_of(again)] == ["0", "1"]

@@ -83,6 +83,7 @@ def test_torch_is_novatorch_in_child_processes_too(run):
             assert F.__name__ == F.__spec__.name == "novatorch.nn.functional"
             assert torch.__version__ == "2.13.0+novatorch" and torch.__version__ > "2.9"
             assert novatorch.__version__ == novatorch._C.VERSION
+            assert (torch.__name__, novatorch.__name__) == ("torch", "novatorch")
             assert torch.distributions is novatorch.distributions and torch.add is novatorch.add
             assert pickle.loads(pickle.dumps([torch, novatorch])) == [torch, novatorch]
             torch.patched = index
@@ -94,9 +95,9 @@ def test_torch_is_novatorch_in_child_processes_too(run):
         if __name__ == "__main__":
             check(0)
             mp.spawn(check)
-            subprocess.run([sys.executable, "-c", "import torch; print(torch.__name__)"])
+            subprocess.run([sys.executable, "-c", "import torch; print(torch.__version__)"])
     """
-    assert run(source).stdout.split() == ["checked", "checked", "novatorch"]
+    assert run(source).stdout.split() == ["checked", "checked", "2.13.0+novatorch"]
     assert novatorch.__version__ == novatorch._C.VERSION
 
 
@@ -199,11 +200,13 @@ def test_replace_torch_gives_plain_python_torch_and_torchrun(tmp_path, monkeypat
         patch.setattr(sysconfig, "get_path", {"purelib": str(site), "scripts": str(scripts)}.get)
         patch.setattr("novatorch.cli.replace_torch._refuse_another", lambda package: None)
         assert cli.main(["replace-torch"]) == 0
-    (tmp_path / "app.py").write_text("import os, torch; print(torch.__name__, os.environ['RANK'])")
+    (tmp_path / "app.py").write_text(
+        "import os, torch; print(torch.__version__, os.environ['RANK'])"
+    )
     command = [shutil.which("torchrun", path=scripts), "app.py"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-    assert output.split() == ["novatorch", "0"]
+    assert output.split() == ["2.13.0+novatorch", "0"]
 
 
 def test_the_program_does_not_outlive_the_command():
