@@ -216,6 +216,31 @@ def test_a_cache_makes_going_back_exact():
     assert remembering.inv(remembering(x)) is x and remembering == squash != squash.inv
 
 
+def test_a_transform_or_a_distribution_may_also_be_a_module(fw):
+    class Shift(fw.distributions.Transform, fw.nn.Module):
+        pass
+
+    class Prior(fw.distributions.Distribution, fw.nn.Module):
+        pass
+
+    for module in Shift(), Prior(validate_args=False):
+        module.amount = fw.nn.Parameter(fw.ones(1))
+        assert list(module.state_dict()) == ["amount"]
+
+
+def test_a_constraint_can_be_derived_from_the_class_of_another(fw):
+    sets = fw.distributions.constraints
+
+    class Root(type(sets.lower_cholesky)):
+        pass
+
+    registry = fw.distributions.constraint_registry.ConstraintRegistry()
+    registry.register(Root(), lambda constraint: "found")
+    assert registry(Root()) == "found" and Root().check(fw.eye(2)) and not Root().check(-fw.eye(2))
+    copied = pickle.loads(pickle.dumps(sets.simplex))
+    assert isinstance(fw.distributions.biject_to(copied), fw.distributions.StickBreakingTransform)
+
+
 def test_angles_have_the_circular_moments():
     novatorch.manual_seed(0)
     angles = d.VonMises(3.0, novatorch.tensor([1e-4, 0.7, 500]))

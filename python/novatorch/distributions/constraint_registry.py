@@ -16,17 +16,17 @@ class ConstraintRegistry:
     """Calling it with a constraint gives the transform."""
 
     def __init__(self) -> None:
-        self._factories: dict[Any, Factory] = {}
+        self._factories: dict[type, Factory] = {}
 
     def register(self, constraint: Any, factory: Factory | None = None) -> Any:
-        """For one constraint or a class of them. Without `factory` it is a decorator."""
+        """For a class of constraints, or that of one. Without `factory` it is a decorator."""
         if factory is None:
             return lambda factory: self.register(constraint, factory)
-        self._factories[constraint] = factory
+        self._factories[constraint if isinstance(constraint, type) else type(constraint)] = factory
         return factory
 
     def __call__(self, constraint: sets.Constraint) -> Transform:
-        factory = self._factories.get(constraint) or self._factories.get(type(constraint))
+        factory = self._factories.get(type(constraint))
         if factory is None:
             raise NotImplementedError(
                 f"no transform is registered for values that are {constraint}"

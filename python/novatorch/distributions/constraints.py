@@ -199,24 +199,10 @@ class stack(cat):
         return novatorch.stack([part.check(values) for part, values in pairs], self.dim)
 
 
-class _Named(Constraint):
-    """A set with no parameters. There is one object for each, which copies and pickles keep."""
+class _Described(Constraint):
+    """A set with no parameters. Libraries derive their own from these classes."""
 
-    def __init__(
-        self,
-        description: str,
-        event_dim: int,
-        test: Callable[[Tensor], Tensor],
-        whole: bool = False,
-    ) -> None:
-        self.description, self.event_dim, self.is_discrete = description, event_dim, whole
-        self._test = test
-
-    def check(self, value: Tensor) -> Tensor:
-        return self._test(value)
-
-    def __reduce__(self) -> str:
-        return next(name for name, value in globals().items() if value is self)
+    description: str
 
     def __repr__(self) -> str:
         return self.description
@@ -241,39 +227,91 @@ def _least_eigenvalue(x: Tensor) -> Tensor:
     return values[..., 0].where(is_symmetric, -1)
 
 
-def _is_lower(x: Tensor) -> Tensor:
-    return (x.tril() == x).flatten(-2).all(-1)
+class _Real(_Described):
+    description = "a number, not NaN"
+
+    def check(self, value: Tensor) -> Tensor:
+        return ~value.isnan()
 
 
-def _is_root(x: Tensor) -> Tensor:
-    return _is_lower(x) & (x.diagonal(0, -2, -1) > 0).all(-1)
+class _Simplex(_Described):
+    description = "0 or more, with a sum of 1"
+    event_dim = 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-5)
 
 
-def _has_unit_rows(x: Tensor) -> Tensor:
-    return ((x.norm(dim=-1) - 1).abs() <= 10 * x.shape[-1] * novatorch.finfo(x.dtype).eps).all(-1)
+class _OneHot(_Simplex):
+    description = "one 1 among zeros"
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & (value.amax(-1) == 1)
 
 
-def _is_simplex(x: Tensor) -> Tensor:
-    return (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-5)
+class _Square(_Described):
+    description = "square"
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return _is_square(value)
+
+
+class _Symmetric(_Square):
+    description = "symmetric"
+
+    def check(self, value: Tensor) -> Tensor:
+        return _is_symmetric(value)
+
+
+class _PositiveDefinite(_Symmetric):
+    description = "symmetric and positive definite"
+
+    def check(self, value: Tensor) -> Tensor:
+        return _least_eigenvalue(value) > 0
+
+
+class _PositiveSemidefinite(_Symmetric):
+    description = "positive semidefinite"
+
+    def check(self, value: Tensor) -> Tensor:
+        return _least_eigenvalue(value) >= 0
+
+
+class _LowerTriangular(_Described):
+    description = "lower triangular"
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value.tril() == value).flatten(-2).all(-1)
+
+
+class _LowerCholesky(_LowerTriangular):
+    description = "lower triangular, with a positive diagonal"
+
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
+
+
+class _CorrCholesky(_LowerCholesky):
+    description = "the lower root of correlations"
+
+    def check(self, value: Tensor) -> Tensor:
+        tolerance = 10 * value.shape[-1] * novatorch.finfo(value.dtype).eps
+        return super().check(value) & ((value.norm(dim=-1) - 1).abs() <= tolerance).all(-1)
 
 
 dependent = _Dependent()
 positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0, 1)
 boolean = integer_interval(0, 1)
 nonnegative_integer, positive_integer = integer_interval(0, math.inf), integer_interval(1, math.inf)
-real = _Named("a number, not NaN", 0, lambda x: ~x.isnan())
+real, simplex, one_hot = _Real(), _Simplex(), _OneHot()
 real_vector = independent(real, 1)
-simplex = _Named("0 or more, with a sum of 1", 1, _is_simplex)
-one_hot = _Named("one 1 among zeros", 1, lambda x: _is_simplex(x) & (x.amax(-1) == 1), whole=True)
-square = _Named("square", 2, _is_square)
-symmetric = _Named("symmetric", 2, _is_symmetric)
-positive_definite = _Named("symmetric and positive definite", 2, lambda x: _least_eigenvalue(x) > 0)
-positive_semidefinite = _Named("positive semidefinite", 2, lambda x: _least_eigenvalue(x) >= 0)
-lower_triangular = _Named("lower triangular", 2, _is_lower)
-lower_cholesky = _Named("lower triangular, with a positive diagonal", 2, _is_root)
-corr_cholesky = _Named(
-    "the lower root of correlations", 2, lambda x: _is_root(x) & _has_unit_rows(x)
-)
+square, symmetric = _Square(), _Symmetric()
+positive_definite, positive_semidefinite = _PositiveDefinite(), _PositiveSemidefinite()
+lower_triangular, lower_cholesky = _LowerTriangular(), _LowerCholesky()
+corr_cholesky = _CorrCholesky()
 
 __all__ = [
     name

@@ -35,6 +35,7 @@ class Distribution:
         for name, value in self._given_parameters().items():
             if not is_dependent(constraint := self.arg_constraints[name]):
                 self._check(name, value, constraint)
+        super().__init__()  # it may also be a Module
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Release 0.1.0 stored the two shapes under their public names."""

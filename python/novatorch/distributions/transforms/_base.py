@@ -36,16 +36,20 @@ class Transform:
     domain: Any = constraints.real
     codomain: Any = constraints.real
     _settings: tuple[str, ...] | None = None  # those that make two of a class equal
+    _cached_x_y: tuple[Any, Any] = None, None
 
     def __init_subclass__(cls) -> None:
         if isinstance(dims := vars(cls).get("event_dim"), int) and "domain" not in vars(cls):
             cls.domain = cls.codomain = widened(constraints.real, dims)
 
     def __init__(self, cache_size: int = 0) -> None:
+        self._start_cache(cache_size)
+        super().__init__()  # a transform with parameters is also a Module
+
+    def _start_cache(self, cache_size: int) -> None:
         if cache_size not in (0, 1):
             raise ValueError(f"{type(self).__name__}: got cache_size={cache_size}; pass 0 or 1")
-        self._cache_size = cache_size
-        self._last: tuple[Any, Any] = None, None
+        self._cache_size, self._cached_x_y = cache_size, (None, None)
 
     def _call(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -77,28 +81,25 @@ class Transform:
         return _InverseTransform(self)
 
     def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = self._last[1] if x is self._last[0] else self._call(x)
+        last_x, last_y = self._cached_x_y
+        y: Tensor = last_y if x is last_x else self._call(x)
         if self._cache_size:
-            self._last = x, y
+            self._cached_x_y = x, y
         return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
-        x: Tensor = self._last[0] if y is self._last[1] else self._inverse(y)
+        last_x, last_y = self._cached_x_y
+        x: Tensor = last_x if y is last_y else self._inverse(y)
         if self._cache_size:
-            self._last = x, y
+            self._cached_x_y = x, y
         return x
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1.0 stored None for an empty cache."""
-        state = state | {"_last": state.get("_last") or (None, None)}
-        getattr(super(), "__setstate__", vars(self).update)(state)
 
     def with_cache(self, cache_size: int = 1) -> Self:
         """The same function, with this `cache_size`."""
         if cache_size == self._cache_size:
             return self
         twin = copy.copy(self)
-        Transform.__init__(twin, cache_size)
+        twin._start_cache(cache_size)
         return twin
 
     def forward_shape(self, shape: Shape) -> Shape:

@@ -64,7 +64,8 @@ class StickBreakingTransform(Transform):
 class LowerCholeskyTransform(Transform):
     """The lower triangle of a matrix, with the exponential of its diagonal."""
 
-    domain, codomain = widened(constraints.real, 2), constraints.lower_cholesky
+    domain = widened(constraints.real, 2)
+    codomain: constraints.Constraint = constraints.lower_cholesky
     _settings = ()
 
     def _call(self, x: Tensor) -> Tensor:
