@@ -178,3 +178,8 @@ def test_a_graph_can_hold_a_profiler_range():
     with nt.profiler.profile() as profile:
         fx.GraphModule(nn.Module(), graph)()
     assert [row.count for row in profile.key_averages() if row.key == "part"] == [1]
+
+
+def test_the_class_of_a_graph_module_shows_what_it_is(fw):
+    kind = type(fw.fx.symbolic_trace(fw.nn.Sequential(fw.nn.ReLU())))
+    assert "GraphModuleImpl" in str(kind) and kind.__name__ == "Sequential"

@@ -18,9 +18,13 @@ class GraphModule(nn.Module):
     _base: type[GraphModule]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        """Each has a class of its own, which holds its `forward`."""
+        """Each has a class of its own, which holds its `forward`.
+
+        Libraries that replace `forward` recognise such a class by PyTorch's name for it.
+        """
         base = vars(cls).get("_base", cls)
-        return super().__new__(type(base.__name__, (base,), {"_base": base}))
+        members = {"_base": base, "__qualname__": "GraphModuleImpl"}
+        return super().__new__(type(base.__name__, (base,), members))
 
     def __init__(
         self, root: nn.Module | dict[str, Any], graph: Graph, class_name: str = "GraphModule"
