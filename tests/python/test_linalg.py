@@ -144,3 +144,9 @@ def test_a_low_rank_matrix_is_recovered(device, shape):
     ):
         novatorch.testing.assert_close(u * s[..., None, :] @ v.mT, expected, atol=1e-4, rtol=0)
         novatorch.testing.assert_close(s[..., :3], novatorch.linalg.svdvals(expected)[..., :3])
+
+
+def test_nan_among_zeros_is_not_a_singular_matrix(device):
+    a = novatorch.tensor([2, np.nan, 2], device=device).diag()
+    for result in linalg.inv(a), linalg.solve(a, a[0]), linalg.det(a):
+        assert result.isnan().any()

@@ -50,11 +50,15 @@ NT_BOTH void add_scaled(real *y, const real *x, real scale, int64_t count) {
     BY_LANES(i, 0, count) y[i] += scale * x[i];
 }
 
-/* The first position of the largest size in [first, end). */
+/* The first position of the largest size in [first, end). NaN counts as infinite, so that it
+ * spreads to the result and is not taken for a singular matrix. */
 NT_BOTH int64_t find_pivot(const real *x, int64_t first, int64_t end) {
     real largest = -1;
     int64_t at = first;
-    BY_LANES(i, first, end) if (fabs(x[i]) > largest) largest = fabs(x[i]), at = i;
+    BY_LANES(i, first, end) {
+        const real size = x[i] == x[i] ? fabs(x[i]) : (real)INFINITY;
+        if (size > largest) largest = size, at = i;
+    }
     const real overall = LANE_MAX(largest);
     return end - LANE_MAX(largest == overall ? end - at : 0);
 }
