@@ -235,6 +235,7 @@ class TypedStorage(_Storage):
         wrap_storage: UntypedStorage | None = None,
         dtype: novatorch.dtype | None = None,
         device: Any = None,
+        _internal: bool = False,  # in PyTorch it silences a warning that the class is deprecated
     ) -> None:
         if wrap_storage is None:
             self._vector = _new_vector(size, dtype or novatorch.get_default_dtype(), device)

@@ -177,3 +177,18 @@ def test_a_distribution_can_also_be_a_module():
     prior = Prior()
     prior.base_dist.loc = novatorch.tensor(2.0)
     assert prior.mean.log().item() == pytest.approx(2.5)
+
+
+def test_one_tensor_is_read_from_a_checkpoint(fw, tmp_path):
+    x = fw.arange(6.0).view(2, 3).t()
+    fw.save([x], tmp_path / "file")
+    reader = fw.PyTorchFileReader(str(tmp_path / "file"))
+    assert b"_rebuild_tensor_v2" in reader.get_record("data.pkl")
+    assert "data/0" in reader.get_all_records() and not reader.has_record("data/1")
+    with pytest.raises(RuntimeError, match="data/1"):
+        reader.get_record("data/1")
+    values = reader.get_storage_from_record("data/0", 24, fw.UntypedStorage).untyped_storage()
+    storage = fw.TypedStorage(wrap_storage=values, dtype=fw.float32, _internal=True)
+    assert fw._utils._rebuild_tensor_v2(storage, 0, (3, 2), (1, 3), False, {}).equal(x)
+    unread = fw.TypedStorage(dtype=fw.float32, device="meta", _internal=True)
+    assert fw._utils._rebuild_tensor_v2(unread, 0, (3, 2), (1, 3), False, {}).stride() == (1, 3)

@@ -190,6 +190,19 @@ def test_a_compiled_module_compiles_its_other_methods():
     assert_same(got, model(x))
 
 
+def test_a_state_may_hold_objects_that_stand_for_tensors(fw):
+    class Unread:
+        shape = (1, 2)
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return function(*(fw.ones(1, 2) if isinstance(x, cls) else x for x in args))
+
+    layer = fw.nn.Linear(2, 1, bias=False)
+    layer.load_state_dict({"weight": Unread()})
+    assert layer.weight.tolist() == [[1, 1]]
+
+
 def test_compile_keeps_the_keys(model):
     x, keys = model.scratch, list(model.state_dict())
     want = model(x)

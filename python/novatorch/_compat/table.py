@@ -17,7 +17,7 @@ from typing import Any
 
 import novatorch
 from novatorch import compiler, distributed, jit
-from novatorch._compat import alias, functorch, graph_names, helper_names, loaders, scan
+from novatorch._compat import alias, functorch, graph_names, helper_names, loaders, records, scan
 from novatorch._compat import private_names as private
 from novatorch._compat.placeholder import Placeholder
 from novatorch._compat.private_names import hint, never
@@ -72,6 +72,7 @@ TABLE: dict[str, Row] = {
         "_segment_reduce": graph_names.segment_reduce,
         "_softmax_backward_data": private.softmax_backward_data,
         "legacy_contiguous_format": novatorch.contiguous_format,
+        "PyTorchFileReader": records.PyTorchFileReader,
         "ScriptModule": jit.ScriptModule,
         "typename": private.typename,
         **borrowed(novatorch.cuda, "Event Stream"),
@@ -82,7 +83,7 @@ TABLE: dict[str, Row] = {
         "sym_max": max,
         "sym_min": min,
         "_shape_as_tensor": lambda x: novatorch.tensor(x.shape),
-        **placeholders("DeviceObjType PyTorchFileReader TensorType SymBool SymFloat SymInt"),
+        **placeholders("DeviceObjType TensorType SymBool SymFloat SymInt"),
         # Libraries list these dtypes in their tables.
         **placeholders("chalf complex32 uint1 uint2 uint3 uint4 uint5 uint6 uint7"),
     },
@@ -122,7 +123,7 @@ TABLE: dict[str, Row] = {
     "utils.deterministic": {"fill_uninitialized_memory": False},
     "torch_version": {"TorchVersion": alias.Version},
     "backends.cpu": borrowed(private, "get_cpu_capability"),
-    "_tensor": borrowed(novatorch, "Tensor"),
+    "_tensor": borrowed(novatorch, "Tensor") | records.rebuilders("torch._tensor"),
     "serialization": {"DEFAULT_PROTOCOL": 2, "MAP_LOCATION": Any},
     "_tensor_str": {
         "printoptions": private.printoptions,
@@ -130,6 +131,7 @@ TABLE: dict[str, Row] = {
         "_tensor_str": _printing.values_text,
     },
     "_utils": {
+        **records.rebuilders("torch._utils"),
         "_element_size": lambda dtype: dtype.itemsize,
         "_flatten_dense_tensors": novatorch.nn.utils.parameters_to_vector,
         "_get_device_index": private.get_device_index,
@@ -138,6 +140,7 @@ TABLE: dict[str, Row] = {
     },
     # PyTorch's compiler. Its settings are hints about speed: any may be assigned, and none is read.
     "_dynamo": {
+        "is_dynamo_supported": lambda: True,
         **borrowed(compiler, "OptimizedModule allow_in_graph assume_constant_result disable"),
         **borrowed(compiler, "is_compiling reset"),
         **dict.fromkeys(["graph_break", "mark_dynamic", "mark_static"], hint),
@@ -153,7 +156,10 @@ TABLE: dict[str, Row] = {
         "recompile_limit": 8,
         "suppress_errors": False,
     },
-    "_dynamo.eval_frame": borrowed(compiler, "OptimizedModule"),
+    "_dynamo.eval_frame": {
+        "is_dynamo_supported": lambda: True,
+        **borrowed(compiler, "OptimizedModule"),
+    },
     "_higher_order_ops.associative_scan": borrowed(scan, "associative_scan"),
     "_inductor": borrowed(compiler, "cudagraph_mark_step_begin"),
     "_inductor.config": {

@@ -107,7 +107,7 @@ def _placed(make: Callable[[Any], Tensor], location: str, map_location: MapLocat
     return values.to(_target_of(location, None)) if moved is None else moved
 
 
-def _read_vector(file: Any, dtype: _types.dtype, count: int, device: Any) -> Tensor:
+def read_vector(file: Any, dtype: _types.dtype, count: int, device: Any) -> Tensor:
     """Reads in pieces, so that the values never lie in memory twice."""
     values = _C.empty(count, dtype=dtype, device=device)
     for piece in values.data.split(_PIECE_BYTES // dtype.itemsize) if count else ():
@@ -140,9 +140,8 @@ def _check_entries(entries: Mapping[str, zipfile.ZipInfo], file_bytes: int) -> N
         )
 
 
-def _load_zip(
-    file: IO[bytes], unpickler: Callable[..., _Unpickler], map_location: MapLocation, mmap: bool
-) -> Any:
+def open_archive(file: IO[bytes]) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
+    """A checkpoint's zip archive, and its checked entries by their names inside its one folder."""
     import zipfile
 
     archive = zipfile.ZipFile(file)
@@ -154,6 +153,13 @@ def _load_zip(
     _check_entries(entries, limits.WithinFile(file).size)
     if "byteorder" in entries and archive.read(entries["byteorder"]).decode() != sys.byteorder:
         raise RuntimeError("load: the file comes from a machine with another byte order")
+    return archive, entries
+
+
+def _load_zip(
+    file: IO[bytes], unpickler: Callable[..., _Unpickler], map_location: MapLocation, mmap: bool
+) -> Any:
+    archive, entries = open_archive(file)
     mapped = memory_maps.mmap(file.fileno(), 0, access=memory_maps.ACCESS_COPY) if mmap else None
 
     def read(key: str, dtype: _types.dtype, location: str, count: int) -> Tensor:
@@ -163,7 +169,7 @@ def _load_zip(
         if mapped is not None and count and entry.compress_type == _STORED:
             return _placed(_mapped_vector(mapped, entry, dtype).to, location, map_location)
         with archive.open(entry) as data:
-            make = functools.partial(_read_vector, data, dtype, count)
+            make = functools.partial(read_vector, data, dtype, count)
             return _placed(make, location, map_location)
 
     with archive.open(entries["data.pkl"]) as pickled:
@@ -187,7 +193,7 @@ def _load_legacy(
     def read(key: str, dtype: _types.dtype, location: str, count: int) -> Tensor:
         position = file.tell()
         file.seek(offsets[key])
-        make = functools.partial(_read_vector, source, dtype, count)
+        make = functools.partial(read_vector, source, dtype, count)
         values = _placed(make, location, map_location)
         file.seek(position)
         return values

@@ -22,6 +22,8 @@ def _tensor(
     hooks: Any = None,
     marks: Any = None,
 ) -> Tensor:
+    if storage._vector.is_meta and not len(storage):  # a lazy loader's, which has read no size
+        return _meta_tensor(storage.dtype, size, stride, requires_grad)
     x = _C.as_strided(storage._vector, size, stride, offset)
     if marks:  # PyTorch conjugates and negates lazily
         x = x.conj() if marks.get("conj") else x

@@ -190,12 +190,12 @@ class StatefulTree(ModuleTree):
         assign = local_metadata.get("assign_to_params_buffers", False)
         for name, current in own.items():
             key = prefix + name
-            stored = state_dict.get(key)
+            stored: Any = state_dict.get(key)
             if isinstance(stored, Tensor) and stored.shape == (1,) and current.ndim == 0:
                 stored = stored[0]  # as PyTorch once saved scalars
             if key not in state_dict:
                 missing_keys += [key] if strict else []
-            elif not isinstance(stored, Tensor):
+            elif not hasattr(type(stored), "__torch_function__"):  # it may load its values lazily
                 error_msgs.append(f'"{key}" must be a tensor, not {type(stored).__name__}')
             elif stored.shape != current.shape:
                 error_msgs.append(
