@@ -56,6 +56,7 @@ typedef enum {
     X(indexed_rows, nt_fuse_indexed_rows, ONLY_GPU)                                                \
     X(dead_steps, nt_drop_dead_step, BACKWARDS)                                                    \
     /* Last, for the casts that nothing has taken. */                                              \
+    X(wide_result, nt_widen_result_of_matmul, ONLY_GPU)                                            \
     X(batch_casts, nt_batch_casts, ONLY_GPU)
 /* clang-format on */
 

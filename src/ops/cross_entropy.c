@@ -51,8 +51,8 @@ const nt_op nt_op_cross_entropy_backward = {
 /* Any scale keeps the contract. With one other than 1, a step that leaves it out goes wrong. */
 static void decompose_linear(const nt_invocation *call) {
     nt_tensor *const *in = call->in.items, *scale = nt_fill_(call->out[2], 2);
-    nt_convert_into(call->out[0], in_two_passes(call, nt_reciprocal(scale), nt_matmul(in[0], in[1]),
-                                                in[2], call->out[1]));
+    nt_tensor *logits = nt_linear(in[0], nt_transpose(in[1], 0, 1), in[2]);
+    nt_convert_into(call->out[0], in_two_passes(call, nt_reciprocal(scale), logits, in[3], call->out[1]));
 }
 
 static void linear_cost(const nt_call *call, nt_cost *cost) {
@@ -60,7 +60,7 @@ static void linear_cost(const nt_call *call, nt_cost *cost) {
 }
 
 const nt_op nt_op_linear_cross_entropy = {.name = "linear_cross_entropy",
-                                          .inputs = "a b targets",
+                                          .inputs = "a b bias? targets",
                                           .outputs = "excess loss scale",
                                           NT_ATTRS(nt_cross_entropy_attrs, ignore_index),
                                           NT_CUDA_KERNEL(linear_cross_entropy),

@@ -77,12 +77,16 @@ def test_logits_that_are_held_are_read_once(device, classes, dtype):
     assert takes_one_pass()
 
 
-def test_a_bias_keeps_the_projection_apart(device):
-    def with_bias(x, weight, targets):
-        return [F.cross_entropy(F.linear(x, weight, weight[:, 0]), targets)]
+@pytest.mark.parametrize("spread", [0.25, 8])
+@pytest.mark.parametrize("classes", [67, 1026])
+def test_a_projection_with_a_bias(device, classes, spread):
+    """Hopper's kernel reads the bias in pairs."""
 
-    check(with_bias, device, 20, 67)
-    assert takes_one_pass()
+    def with_bias(x, weight, targets):
+        return [F.cross_entropy(F.linear(x, weight, weight[:, 0] * 8 * spread), targets)]
+
+    check(with_bias, device, 150, classes, spread)
+    assert takes_one_pass() == (device != "cpu" and not (on_hopper(device) and classes % 2 == 0))
 
 
 def test_a_gradient_that_needs_the_loss_comes_after_it(device):

@@ -23,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(NT_LOSS_THREADS)
 #pragma unroll 8
         for (int64_t k = threadIdx.x % 32; k < args.depth; k += 32)
             sum += widen(a[k * args.a_strides[1]]) * widen(b[k * args.b_strides[0]]);
-        logit = widen(narrow<bfloat16>(warp_sum(sum)));
+        const float bias = args.bias ? widen(((const bfloat16 *)args.bias)[target]) : 0.0f;
+        logit = widen(narrow<bfloat16>(warp_sum(sum) + bias));
     } else if (target != args.ignore_index) {
         report_bad_index(args.sink, target, args.width);
     }

@@ -7,7 +7,7 @@
 #include "cuda/matmul/matmul_tiles.h"
 #include "dispatch/attrs/softmax.h"
 
-enum { A, B, TARGETS };
+enum { A, B, BIAS, TARGETS };
 enum { EXCESS, LOSS, SCALE };
 
 /* The workspace has the matmul's part, the shares, two floats a row, and the word `repeat`. */
@@ -19,7 +19,7 @@ typedef struct {
 
 static bool configure_projection(const nt_call *call, projection *p) {
     p->operands = *call;
-    p->operands.in_count = 2;
+    p->operands.in_count = TARGETS;
     p->config = (nt_matmul_config){.candidate = nt_hopper_candidates};
     if (!nt_matmul_job_of(&p->operands, &p->job)) return false;
     p->job.call = call;
@@ -48,6 +48,7 @@ static nt_matmul_loss_args row_arguments(const nt_tile_work *work) {
         .depth = work->args.k,
         .a = call->in[A].data,
         .b = call->in[B].data,
+        .bias = call->in[BIAS].data,
         .targets = call->in[TARGETS].data,
         .ignore_index = ((const nt_cross_entropy_attrs *)call->attrs)->ignore_index,
         .excess = call->out[EXCESS].data,
@@ -96,7 +97,9 @@ static void linear_cross_entropy(const nt_call *call) {
 
 static nt_fit fit(const nt_call *call) {
     projection p;
-    const bool runs = call->in[A].dtype == NT_BFLOAT16 && configure_projection(call, &p);
+    const nt_array *bias = &call->in[BIAS];
+    const bool has_pairs = !bias->data || ((uintptr_t)bias->data % 4 == 0 && bias->shape[0] % 2 == 0);
+    const bool runs = call->in[A].dtype == NT_BFLOAT16 && has_pairs && configure_projection(call, &p);
     return runs ? nt_fit_of_sparing(&call->out[EXCESS]) : NT_CANNOT_RUN;
 }
 

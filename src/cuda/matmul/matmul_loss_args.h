@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     int64_t rows, width, depth;
-    const void *a, *b;
+    const void *a, *b, *bias;
     int64_t a_strides[2], b_strides[2];
     const int64_t *targets;
     int64_t ignore_index;

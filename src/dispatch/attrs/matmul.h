@@ -12,7 +12,7 @@ NT_DECLARE_OP(float8_cast);
 /* nt_op_matmul: out = a b + bias, accumulated in the compute dtype.
  * in:  a [m, k], b [k, n], bias? [n] (contiguous), or a [batch, m, k], b [batch, k, n], bias?.
  * out: [m, n] or [batch, m, n], contiguous.
- * All have one dtype: a float, or on the CPU int64 too. k is at least 1. Batch strides are free,
+ * All have one dtype: a float, or on the CPU int64 too. With 16-bit operands and no bias, out may be float32. k is at least 1. Batch strides are free,
  * zero included. Each matrix is as BLAS wants it; nt_matrix_of tells which way. */
 typedef struct {
     bool tf32;      /* float32 operands may be rounded to TF32 */

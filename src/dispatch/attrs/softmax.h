@@ -32,8 +32,8 @@ typedef struct {
  * logit, and the logarithm of the sum under it. dx may be x itself. Without the statistics, the
  * backward op gives the loss too, and its dx may have rows of whole, aligned 16 bytes.
  *
- * nt_op_linear_cross_entropy    in: a, b as in matmul.h, targets    out: excess, loss, scale
- * It stands for both with x = a b and s = 0. Row r of dx is dloss[r] * scale[r] * excess[r], where
+ * nt_op_linear_cross_entropy    in: a, b, bias? as in matmul.h, targets  out: excess, loss, scale
+ * It stands for both with x = a b + bias and s = 0. Row r of dx is dloss[r] * scale[r] * excess[r], where
  * `excess` has rows of whole, aligned 16 bytes. */
 typedef struct {
     int64_t ignore_index;

@@ -25,29 +25,32 @@ static bool bind_scaling(nt_bound *bound, nt_operand in, nt_operand factors, int
 }
 
 /* The rows of this operand of a matmul lack their factors. Those go to the other operand if the
- * matmul sums over the rows, and else to the result: both are far smaller. */
+ * matmul sums over the rows, and else to the result: both are far smaller. A sum, which makes the
+ * bias's gradient, will take them in as a prologue. */
 static void scale_around(nt_graph *graph, nt_operand *use, int row_dim, nt_operand factors) {
-    nt_step *matmul = use->step;
-    const int side = (int)(use - matmul->in);
-    const bool sums_rows = row_dim != side;
-    nt_operand *scaled = sums_rows ? &matmul->in[!side] : matmul->out;
+    nt_step *reader = use->step;
+    const bool is_sum = reader->op != &nt_op_matmul;
+    const int side = is_sum ? row_dim : (int)(use - reader->in);
+    const bool scales_input = is_sum || row_dim != side;
+    nt_operand *scaled = is_sum ? use : scales_input ? &reader->in[!side] : reader->out;
     const nt_operand fresh = nt_new_operand(graph, &scaled->layout);
     nt_bound scaling;
-    if (!bind_scaling(&scaling, sums_rows ? *scaled : fresh, factors, side,
-                      sums_rows ? fresh : *scaled))
+    if (!bind_scaling(&scaling, scales_input ? *scaled : fresh, factors, side,
+                      scales_input ? fresh : *scaled))
         return;
     scaled->layout = fresh.layout;
     nt_operand_set_buffer(scaled, fresh.buffer);
     const nt_step draft = nt_as_pointwise(&scaling, "mul");
-    nt_graph_insert(graph, sums_rows ? matmul : matmul->next, &draft);
+    nt_graph_insert(graph, scales_input ? reader : reader->next, &draft);
 }
 
 nt_step *nt_fuse_linear_cross_entropy(nt_graph *graph, nt_step *backward) {
     nt_step *forward = nt_cross_entropy_behind(backward);
     const nt_operand *logits = nt_input(forward, &nt_op_cross_entropy, NT_LOSS_X);
     nt_step *matmul = nt_step_of(nt_last_write(logits), &nt_op_matmul);
-    if (!matmul || nt_input(matmul, &nt_op_matmul, NT_MATMUL_BIAS) ||
-        !nt_same_operand(matmul->out, logits) || !nt_feeds_matmuls(backward->out, false) ||
+    const nt_operand *bias = nt_input(matmul, &nt_op_matmul, NT_MATMUL_BIAS);
+    if (!matmul ||
+        !nt_same_operand(matmul->out, logits) || !nt_feeds_matmuls(backward->out, true) ||
         ((const nt_cross_entropy_attrs *)forward->attrs)->label_smoothing != 0)
         return NULL;
     const nt_operand loss = forward->out[NT_LOSS_VALUES], excess = *backward->out;
@@ -57,7 +60,7 @@ nt_step *nt_fuse_linear_cross_entropy(nt_graph *graph, nt_step *backward) {
                            .name = nt_op_linear_cross_entropy.name,
                            .attrs = forward->attrs,
                            NT_OPERANDS(in, matmul->in[NT_MATMUL_A], matmul->in[NT_MATMUL_B],
-                                       forward->in[NT_LOSS_TARGETS]),
+                                       bias ? *bias : (nt_operand){0}, forward->in[NT_LOSS_TARGETS]),
                            NT_OPERANDS(out, excess, loss, scale)};
 
     /* The backward step must let go of the logits first, and is put back if that was in vain. */
@@ -73,7 +76,9 @@ nt_step *nt_fuse_linear_cross_entropy(nt_graph *graph, nt_step *backward) {
     nt_step_free_copy(&original);
     if (!fused) return NULL;
     nt_pad_rows(fused->out);
-    for (nt_operand *use = fused->out->next_use; use; use = use->next_use)
+    for (nt_operand *use = fused->out->next_use, *next; use; use = next) {
+        next = use->next_use;
         scale_around(graph, use, nt_row_dimension(use, fused->out), factors);
+    }
     return NULL;
 }
