@@ -83,7 +83,7 @@ def test_torch_is_novatorch_in_child_processes_too(run):
             assert F.__name__ == F.__spec__.name == "novatorch.nn.functional"
             assert torch.__version__ == "2.13.0+novatorch" and torch.__version__ > "2.9"
             assert novatorch.__version__ == novatorch._C.VERSION
-            assert (torch.__name__, novatorch.__name__) == ("torch", "novatorch")
+            assert torch.__name__ == novatorch.__name__ == "novatorch"
             assert torch.distributions is novatorch.distributions and torch.add is novatorch.add
             assert pickle.loads(pickle.dumps([torch, novatorch])) == [torch, novatorch]
             torch.patched = index

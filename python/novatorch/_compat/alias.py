@@ -55,7 +55,7 @@ class _Finder:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        # `from torch.nn import x` asks for novatorch.nn.x, since that is the module's own name.
+        # `from torch import x` asks for novatorch.x, since that is what the module calls itself.
         ours = name if name.startswith("novatorch.") else _our_name(name)
         if ours is None or path is None:
             return None
@@ -97,15 +97,15 @@ def _stand_in(name: str) -> ModuleType:
 
 
 def _twin_of(ours: ModuleType, package: str) -> ModuleType:
-    """A second module with the same contents, so that each has its own name and version."""
-    twin = ModuleType(package)
-    vars(twin).update(vars(ours), __name__=package)
+    """A second module with the same contents, so that each can have a `__version__` of its own."""
+    twin = ModuleType(ours.__name__)
+    vars(twin).update(vars(ours))
 
     class Twinned(ModuleType):
         """Programs patch `torch.load` and the like, and imports add submodules."""
 
         def __setattr__(self, name: str, value: Any) -> None:
-            for module in [self] if name == "__version__" else [ours, twin]:
+            for module in [self] if name in ("__version__", "__name__") else [ours, twin]:
                 vars(module)[name] = value
 
         def __delattr__(self, name: str) -> None:
