@@ -56,7 +56,9 @@ def in_c(model: nn.Module, inputs: dict[str, Tensor], folder: Path) -> tuple[flo
     command = [sys.argv[1], *common, "--outputs", got, "--repeat", str(RUNS)]
     env, start = os.environ | driver_only | {"NOVATORCH_VENDOR": "0"}, time.perf_counter()
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as program:
-        seconds, lines = zip(*((time.perf_counter() - start, line) for line in program.stdout or ()), strict=True)
+        seconds, lines = zip(
+            *((time.perf_counter() - start, line) for line in program.stdout or ()), strict=True
+        )
     return seconds[0], float(lines[-1].split()[0]), safetensors.load_file(got)["y"].float()
 
 

@@ -56,6 +56,17 @@ void nt_insert_copy(nt_graph *graph, nt_step *next, const nt_operand *from, cons
     nt_graph_insert(graph, next, &draft);
 }
 
+void nt_make_copy(nt_step *step, const nt_operand *input) {
+    nt_builder builder;
+    nt_builder_init(&builder, "compile");
+    const int given = nt_builder_input(&builder, input->layout.dtype, NT_RANK_TENSOR);
+    const int result = nt_builder_cast(&builder, given, step->out->layout.dtype);
+    nt_bound copy;
+    if (!nt_bind(&copy, nt_builder_finish(&builder, &result, 1, NULL), input, step->out)) return;
+    const nt_step draft = nt_as_pointwise(&copy, "copy");
+    nt_step_assign(step, &draft);
+}
+
 bool nt_bind_sum(nt_bound *bound, const nt_operand *input, const nt_layout *like) {
     if (!input || nt_divisor_of_sum(input->step) == 0) return false;
     nt_operand totals = *input->step->out;

@@ -37,6 +37,8 @@ static inline nt_step_stage nt_as_stage(nt_bound *bound) {
 
 /* A copy between operands of one shape, before the step `next` or, with NULL, at the end. */
 void nt_insert_copy(nt_graph *graph, nt_step *next, const nt_operand *from, const nt_operand *to);
+/* The step becomes a copy of this input of its own, into its first output. */
+void nt_make_copy(nt_step *step, const nt_operand *input);
 
 /* Drafts, which point into the bound expression. */
 nt_step nt_as_step(nt_bound *bound, const nt_op *op, const char *name, const void *attrs);

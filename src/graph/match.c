@@ -68,6 +68,19 @@ bool nt_is_plain_copy(const nt_step *step) {
     return nt_is_copy(step) && step->in->layout.dtype == step->out->layout.dtype;
 }
 
+int nt_primitive_of(const nt_step *step) {
+    if (!nt_is_pointwise(step) || step->out_count != 1) return NT_PRIMITIVE_COUNT;
+    const nt_expr *expr = nt_expr_of(step);
+    const int count = expr->input_count, extra = expr->node_count - count - 1;
+    const nt_expr_node *call = expr->nodes + count;
+    const bool ends_in_cast = extra == 1 && call[1].kind == NT_NODE_CALL && !call[1].form &&
+                              call[1].primitive == NT_PRIMITIVE_identity;
+    bool is_one = (!extra || ends_in_cast) && call->kind == NT_NODE_CALL && !call->form &&
+                  nt_primitives[call->primitive].arity == count;
+    for (int i = 0; is_one && i < count; i++) is_one = call->arguments[i] == i;
+    return is_one ? call->primitive : NT_PRIMITIVE_COUNT;
+}
+
 double nt_divisor_of_sum(const nt_step *step) {
     if (!nt_input(step, &nt_op_reduce, 0) || step->epilogue.expr) return 0;
     const nt_reduce_attrs *attrs = step->attrs;

@@ -32,6 +32,7 @@ typedef enum {
     X(chunked_loss, nt_chunk_linear_cross_entropy, EVERYWHERE)                                     \
     X(linear_cross_entropy, nt_fuse_linear_cross_entropy, EVERYWHERE)                              \
     X(cross_entropy, nt_fuse_cross_entropy_with_gradient, EVERYWHERE)                              \
+    X(matmul_sum, nt_fuse_sum_of_matmuls, ONLY_GPU)                                                \
     /* These add small steps, for pointwise fusion to absorb. Recomputing goes backwards, since a  \
      * repeated step is in turn a late reader of those that feed it. */                            \
     X(recompute, nt_recompute_cheap_step, BACKWARDS | ONLY_GPU)                                    \

@@ -53,6 +53,9 @@ bool nt_is_temporary_read(const nt_operand *operand, int reads);
 /* Whether the step only copies its one input to its one output, converting the dtype or not. */
 bool nt_is_copy(const nt_step *step);
 bool nt_is_plain_copy(const nt_step *step); /* one that converts nothing */
+/* The one primitive that a pointwise step applies to its inputs, in their order, before a cast or
+ * not. NT_PRIMITIVE_COUNT for any other step. */
+int nt_primitive_of(const nt_step *step);
 /* What a reduction with nothing fused into it divides its sum by. 0 for any other step. */
 double nt_divisor_of_sum(const nt_step *step);
 

@@ -52,7 +52,8 @@ const nt_op nt_op_cross_entropy_backward = {
 static void decompose_linear(const nt_invocation *call) {
     nt_tensor *const *in = call->in.items, *scale = nt_fill_(call->out[2], 2);
     nt_tensor *logits = nt_linear(in[0], nt_transpose(in[1], 0, 1), in[2]);
-    nt_convert_into(call->out[0], in_two_passes(call, nt_reciprocal(scale), logits, in[3], call->out[1]));
+    nt_convert_into(call->out[0],
+                    in_two_passes(call, nt_reciprocal(scale), logits, in[3], call->out[1]));
 }
 
 static void linear_cost(const nt_call *call, nt_cost *cost) {

@@ -53,7 +53,8 @@ static void run_in_stages(const nt_op *op, const nt_call *call, const nt_invocat
     plain.in = arrays;
     plain.out = arrays + call->in_count;
     plain.prologue = plain.epilogue = (nt_stage){0};
-    if (!nt_failed()) nt_run_kernel(op, &plain);
+    if (!nt_failed() && op->kernels[call->device.type]) nt_run_kernel(op, &plain);
+    else if (!nt_failed()) op->decompose(own);
     if (call->epilogue.expr) run_stage(call, &call->epilogue, own->out[0], NULL);
 }
 

@@ -46,6 +46,27 @@ static const nt_op wide_matmul_op = {.name = "matmul",
                                      .cost = nt_cost_of_matmul,
                                      NT_KERNELS(matmul)};
 
+static void decompose_sum(const nt_invocation *call) {
+    nt_tensor *const *in = call->in.items;
+    nt_tensor *sums =
+        nt_add(nt_wide_matmul(in[A], in[B]), nt_wide_matmul(in[NT_MATMUL_C], in[NT_MATMUL_D]));
+    nt_convert_into(call->out[0], in[BIAS] ? nt_add_(sums, in[BIAS]) : sums);
+}
+
+static void cost_of_sum(const nt_call *call, nt_cost *cost) {
+    const int64_t depth = call->in[A].shape[1] + call->in[NT_MATMUL_C].shape[1];
+    cost->flops = 2 * (double)nt_array_count(call->out) * (double)depth;
+}
+
+const nt_op nt_op_matmul_sum = {.name = "matmul_sum",
+                                .inputs = "a b bias? c d",
+                                .outputs = "y",
+                                .takes_epilogue = true,
+                                NT_ATTRS(nt_matmul_attrs, tf32),
+                                .decompose = decompose_sum,
+                                .cost = cost_of_sum,
+                                NT_CUDA_KERNEL(matmul_sum)};
+
 static nt_matrix matrix_of(const nt_layout *layout) {
     return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
 }

@@ -4,7 +4,7 @@ import pytest
 
 import novatorch as nt
 from novatorch.nn import functional as F
-from plans import forced, having, is_emulated, on_hopper  # noqa: F401
+from plans import forced, having, is_emulated, on_hopper, steps  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("forced")
 
@@ -86,6 +86,52 @@ def test_a_bias_gets_its_gradient_inside_the_weights(device, dtype, rows, inputs
         for ours, exact in zip(gradients(), want, strict=True):
             assert nt.equal(ours, exact), name
     assert sums_inside() == (device == "cpu" or on_hopper(device))
+
+
+@pytest.mark.parametrize(("depth", "rank"), [(64, 8), (200, 16), (328, 136)])
+def test_an_adapter_joins_its_layer_in_both_passes(device, depth, rank):
+    rows, width = (20, 1096) if is_slow(device) else (4001, 1096)
+    shapes = (rows, depth), (width, depth), (rank, depth), (width, rank), (width,), (rows, width)
+    # Few values are not zero, so that every sum is exact in float16.
+    x, weight, down, up, bias, dy = (
+        integers(*shape, device=device, dtype=nt.float16) * (nt.rand(shape, device=device) < 0.1)
+        for shape in shapes
+    )
+
+    def layer():
+        y = (F.linear(x, weight, bias) + F.linear(F.linear(x, down), up) * 2).relu()
+        return y, *nt.autograd.grad(y, x, dy)
+
+    x.requires_grad_()
+    want = layer()
+    for name in each_kernel(device):
+        for ours, exact in zip(nt.compile(layer)(), want, strict=True):
+            assert nt.equal(ours, exact), name
+    assert len(steps("matmul_sum")) == (2 if device == "cpu" or on_hopper(device) else 0)
+
+
+SUMS = {
+    "three terms": (lambda p, q, r: p().float() + r + q().float(), 1),
+    "a term that is read again": (lambda p, q, r: ((y := p()) + q()) * y, 0),
+    "a sum that is read again": (lambda p, q, r: ((y := p() + r) + q()) * y, 0),
+    "a difference": (lambda p, q, r: r - p() + q(), 0),
+    "a transposed term": (lambda p, q, r: p().t() + q(), 0),
+    "an operand that changes": (lambda p, q, r: p(r) + q(r.add_(1)), None),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_only_terms_of_one_sum_are_joined(device, name):
+    a, b, c = (integers(16, 16, device=device, dtype=nt.float16) for _ in range(3))
+    formula, count = SUMS[name]
+
+    def total():
+        return formula(lambda x=a: x @ b, lambda x=b: x @ c, a + c)
+
+    assert nt.equal(nt.compile(total)(), total())
+    assert count is None or len(steps("matmul_sum")) == count * (
+        device == "cpu" or on_hopper(device)
+    )
 
 
 def sum_first(a, b):

@@ -73,6 +73,7 @@ SIMPLE = [
     lambda a, b: a.clone().index_add_(0, nt.tensor([1, 4]).to(a.device), b[:2].to(a.dtype)),
 ]
 FUSED = [
+    lambda a, b: (a.bfloat16() @ b.bfloat16() + a + b.bfloat16() @ b.bfloat16()) / 16,
     lambda a, b: F.gelu(F.layer_norm(a.float(), (SIDE,), vector(b), vector(a), 0.1)),
     lambda a, b: F.rms_norm(a.float() * b, (SIDE,), vector(b), 0.1) + a,
     lambda a, b: F.silu(F.group_norm(image(a), 2, *vector(b).chunk(2), 0.1)).reshape(SIDE, SIDE),
@@ -178,7 +179,7 @@ def test_with_every_rewrite_forced(device):
     staged = "matmul", "reduce", "norm", "norm_backward", "channel_norm", "channel_norm_backward"
     staged += "softmax", "softmax_backward"
     wanted = {f"{op} {stage}" for op in staged for stage in ("prologue", "epilogue")}
-    wanted |= {"row_reduction", "linear_cross_entropy", "foreach_update"}
+    wanted |= {"row_reduction", "matmul_sum", "linear_cross_entropy", "foreach_update"}
     wanted |= {"cross_entropy_backward loss", "norm_backward bias", "channel_norm_backward bias"}
     if device == "cpu":
         assert wanted - seen == set()

@@ -48,6 +48,18 @@ static void read_scales(nt_matmul_job *job) {
         job->a_scale.stride || job->b_scale.stride ? NT_SCALED_BY_LINE : NT_SCALED_WHOLE;
 }
 
+/* The kernel reads both pairs in one way, and copies neither. */
+static bool read_second_pair(nt_matmul_job *job) {
+    const nt_array *in = job->call->in;
+    const nt_operand_form a = job->shape.a, b = job->shape.b;
+    nt_operand_form c, d;
+    job->c = operand_of(&in[NT_MATMUL_C], 1, 0, &c);
+    job->d = operand_of(&in[NT_MATMUL_D], 0, 1, &d);
+    job->shape.second_k = in[NT_MATMUL_C].shape[1];
+    return a.aligned && b.aligned && c.aligned && d.aligned && a.k_major == c.k_major &&
+           b.k_major == d.k_major;
+}
+
 bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
     const nt_array *a = call->prologue.expr ? call->prologue.in : call->in,
                    *b = &call->in[NT_MATMUL_B];
@@ -77,6 +89,9 @@ bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job) {
     job->a = operand_of(a, last, last - 1, &shape->a);
     job->b = operand_of(b, b_last - 1, b_last, &shape->b);
     read_scales(job);
+    if (call->in_count > NT_MATMUL_D && nt_dtype_is_half(a->dtype) &&
+        nt_array_present(&call->in[NT_MATMUL_D]))
+        job->has_second_pair_alike = read_second_pair(job);
     if (a->ndim < b->ndim || a->ndim < call->out->ndim) {
         shape->groups = b->ndim == 3 ? NT_GROUPS_OF_ROWS : NT_GROUPS_OF_K;
         shape->batch = call->in[NT_MATMUL_ENDS].shape[0];
@@ -131,6 +146,17 @@ static nt_fit fit(const nt_call *call) {
                         nt_expr_is_cast(expr) ? NT_RUNS_SLOWER : nt_fit_of_sparing(call->out));
 }
 
+static nt_fit fit_of_sum(const nt_call *call) {
+    nt_matmul_job job;
+    nt_matmul_config config = {.candidate = nt_hopper_candidates};
+    if (!nt_matmul_job_of(call, &job) || !job.has_second_pair_alike ||
+        job.shape.k + job.shape.second_k > 1 << 29 || !config.candidate->configure(&job, &config))
+        return NT_CANNOT_RUN;
+    return nt_worse_fit(fit(call), nt_fit_of_sparing(call->out));
+}
+
+const nt_kernel nt_cuda_matmul_sum = {
+    .run = run, .workspace_bytes = workspace_bytes, .fit = fit_of_sum};
 const nt_kernel nt_cuda_matmul = {.run = run, .workspace_bytes = workspace_bytes, .fit = fit};
 const nt_kernel nt_cuda_grouped_matmul = {.run = run, .workspace_bytes = workspace_bytes};
 const nt_kernel nt_cuda_scaled_matmul = {

@@ -14,6 +14,7 @@ typedef struct {
 /* All that a configuration depends on. It is compared as bytes, so it has no padding. */
 typedef struct {
     int64_t batch, m, n, k;
+    int64_t second_k; /* of c d in nt_op_matmul_sum, which only Hopper's kernels do; else 0 */
     nt_dtype dtype, b_dtype, result_dtype; /* the first is that of a; b's has the same size */
     nt_operand_form a, b;
     bool tf32; /* only ever with float32 */
@@ -30,14 +31,15 @@ typedef struct {
     const nt_call *call;
     const nt_cuda_device *device;
     nt_matmul_shape shape;
-    nt_matmul_operand a, b;
+    nt_matmul_operand a, b, c, d;
     nt_matmul_scale a_scale, b_scale;
     const void *bias;
     void *out;
-    nt_cuda_stage epilogue; /* only if the shape has one */
+    bool has_second_pair_alike; /* c and d lie as a and b do, and all four are aligned */
+    nt_cuda_stage epilogue;     /* only if the shape has one */
 } nt_matmul_job;
 
-/* From a call of nt_op_matmul, nt_op_scaled_matmul or nt_op_grouped_matmul. False on error. */
+/* From a call of any op of dispatch/attrs/matmul.h that multiplies. False on error. */
 bool nt_matmul_job_of(const nt_call *call, nt_matmul_job *job);
 /* Whether sparing a pass over this matrix is worth the compiling of another matmul kernel. */
 nt_fit nt_fit_of_sparing(const nt_array *matrix);

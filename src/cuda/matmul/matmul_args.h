@@ -69,11 +69,13 @@ typedef struct {
 #define NT_MAX_BOXED 2
 
 typedef struct {
-    nt_tensor_map a, b, results[NT_MAX_BOXED], inputs[NT_MAX_BOXED];
+    nt_tensor_map a, b, c, d, results[NT_MAX_BOXED], inputs[NT_MAX_BOXED];
     nt_matmul_args common;
     /* The first clusters take one item each, and the others share the rest. So the SMs that whole
      * splits leave over can take a short last split of several tiles. */
     uint32_t single_item_clusters;
+    /* For a b + c d: k goes on by so much, and from the whole step `second_from` on it is c's. */
+    uint32_t added_depth, second_from;
     float *a_sums; /* with SUMS_A: [splits, column_tiles, m] */
 } nt_matmul_hopper_args;
 

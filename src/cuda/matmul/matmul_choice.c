@@ -104,7 +104,8 @@ static bool configure_with(const nt_matmul_job *job, int index, nt_matmul_config
     *config = (nt_matmul_config){.candidate = candidate_at(index)};
     const bool is_hopper = config->candidate->configure == nt_hopper_candidates->configure;
     if (job->shape.groups && config->candidate->load) return false;
-    return (is_hopper || !job->shape.sums_a) && config->candidate->configure(job, config);
+    return (is_hopper || !(job->shape.sums_a || job->shape.second_k)) &&
+           config->candidate->configure(job, config);
 }
 
 static void insert_by_estimate(shortlist *listed, const nt_matmul_config *config) {
@@ -143,6 +144,7 @@ static nt_matmul_shape class_of(nt_matmul_shape shape) {
     shape.m = size_class(shape.m);
     shape.n = size_class(shape.n);
     shape.k = size_class(shape.k);
+    shape.second_k = size_class(shape.second_k);
     return shape;
 }
 

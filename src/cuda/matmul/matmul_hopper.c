@@ -77,19 +77,27 @@ static nt_tensor_layout ragged(nt_tensor_layout plain, int reach) {
 
 /* A box is one block's share of the lines of a tile, or of one panel of it. */
 static void map_operand(nt_tensor_map *map, const nt_tile_work *work,
-                        const nt_matmul_operand *operand, bool k_major, int64_t extent,
+                        const nt_matmul_operand *operand, bool k_major, int64_t extent, int64_t k,
                         int tile_extent, int sharers) {
     const nt_matmul_shape *shape = &work->job->shape;
     const int depth = work->config->tiling.depth;
     nt_tensor_layout layout = {.data = operand->data,
                                .dtype = shape->dtype,
                                .tf32 = shape->tf32,
-                               .sizes = {k_major ? shape->k : extent, k_major ? extent : shape->k,
+                               .sizes = {k_major ? k : extent, k_major ? extent : k,
                                          operand->batch_stride ? shape->batch : 1},
                                .strides = {1, operand->pitch, operand->batch_stride},
                                .box = {depth, (k_major ? tile_extent : depth) / sharers}};
     if (shape->groups == NT_GROUPS_OF_K) layout = ragged(layout, depth);
     nt_cuda_tensor_map(map, &layout);
+}
+
+static void map_pair(nt_tensor_map *left, nt_tensor_map *right, const nt_tile_work *work,
+                     const nt_matmul_operand *a, const nt_matmul_operand *b, int64_t k) {
+    const hopper_variant *variant = work->config->candidate->variant;
+    map_operand(left, work, a, work->a_k_major, work->args.m, k, variant->rows, 1);
+    map_operand(right, work, b, work->b_k_major, work->args.n, k, variant->columns,
+                variant->cluster);
 }
 
 /* Of a matrix with the result's shape and size of element. */
@@ -141,9 +149,11 @@ static boxed_counts map_epilogue(nt_matmul_hopper_args *args, const nt_tile_work
 
 void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
     const hopper_variant *variant = work->config->candidate->variant;
+    const nt_matmul_job *job = work->job;
     const bool store_by_tma = work->aligned_out && !work->has_epilogue;
     const bool sums_a = work->job->shape.sums_a;
-    nt_matmul_hopper_args args = {.single_item_clusters = work->config->single_item_clusters};
+    nt_matmul_hopper_args args = {.single_item_clusters = work->config->single_item_clusters,
+                                  .second_from = UINT32_MAX};
     const boxed_counts boxed = map_epilogue(&args, work, variant->slots);
     nt_cuda_function *kernel =
         nt_tile_kernel(work, file, "matmul_hopper",
@@ -153,9 +163,12 @@ void nt_launch_hopper(nt_tile_work *work, const char *file, int64_t out_pitch) {
                                   {"SUMS_A", sums_a}));
     if (sums_a) args.a_sums = shares_of(work->job, work->config);
     args.common = work->args;
-    map_operand(&args.a, work, &work->args.a, work->a_k_major, work->args.m, variant->rows, 1);
-    map_operand(&args.b, work, &work->args.b, work->b_k_major, work->args.n, variant->columns,
-                variant->cluster);
+    map_pair(&args.a, &args.b, work, &work->args.a, &work->args.b, work->args.k);
+    if (job->shape.second_k) {
+        map_pair(&args.c, &args.d, work, &job->c, &job->d, job->shape.second_k);
+        args.second_from = (uint32_t)nt_round_up(work->args.k, work->config->tiling.depth);
+        args.added_depth = (uint32_t)(args.second_from - work->args.k + job->shape.second_k);
+    }
     if (store_by_tma)
         map_result(args.results, work,
                    (nt_matmul_operand){work->args.out, out_pitch, work->args.m * out_pitch},

@@ -49,8 +49,9 @@ struct schedule {
                      : gridDim.x / CLUSTER - args.single_item_clusters;
     }
 
-    NT_DEVICE work_item item(const nt_matmul_args &common) const {
-        work_item found = find_item<CLUSTER * TILE_ROWS, TILE_COLUMNS>(common, index);
+    NT_DEVICE work_item item(const nt_matmul_hopper_args &args) const {
+        work_item found = find_item<CLUSTER * TILE_ROWS, TILE_COLUMNS>(args.common, index);
+        found.depth += args.added_depth;
         found.row += block_rank() * TILE_ROWS;
         return found;
     }
@@ -88,20 +89,23 @@ NT_DEVICE void load_operand(uint32_t to, const nt_tensor_map &map, int index, in
 NT_DEVICE void produce(const nt_matmul_hopper_args &args) {
     tma_ring ring = stage_ring();
     for (schedule work(args); work.index < work.end; work.index += work.stride) {
-        const work_item item = work.item(args.common);
+        const work_item item = work.item(args);
         const int a_batch = args.common.a.batch_stride ? item.batch : 0;
         const int b_batch = args.common.b.batch_stride ? item.batch : 0;
 #pragma unroll 1
         for (int step = 0; step < steps_of(item); step++) {
-            const int k = (int)item.first_k + step * DEPTH;
+            int k = (int)item.first_k + step * DEPTH;
+            const bool is_second = k >= args.second_from;
+            if (is_second) k -= args.second_from;
             const uint32_t stage = ring.claim(STAGE_BYTES);
             const uint32_t slot = ring.slot(stage), full = ring.full(stage);
             box_corner a = {0, k, a_batch}, b = {0, k, b_batch};
             if constexpr (GROUPING == NT_GROUPS_OF_K)
                 a = b = ragged_corner<DEPTH>(0, k, item.first_k + item.depth);
-            load_operand<A_K_MAJOR, TILE_ROWS, 1>(slot, args.a, item.row, a.y, a.z, full);
-            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(slot + A_BYTES, args.b, item.column, b.y,
-                                                           b.z, full);
+            load_operand<A_K_MAJOR, TILE_ROWS, 1>(slot, is_second ? args.c : args.a, item.row, a.y,
+                                                  a.z, full);
+            load_operand<B_K_MAJOR, TILE_COLUMNS, CLUSTER>(
+                slot + A_BYTES, is_second ? args.d : args.b, item.column, b.y, b.z, full);
         }
     }
     if constexpr (CLUSTER > 1) ring.drain();
@@ -142,7 +146,7 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
     accumulator sums[SUMS];
     define_sums(sums);
     schedule work(args);
-    work_item next = work.item(args.common);
+    work_item next = work.item(args);
     while (work.index < work.end) {
         const work_item item = next;
         uint32_t previous = 0;
@@ -171,7 +175,7 @@ NT_DEVICE void consume(const nt_matmul_hopper_args &args, int warp) {
         lane_bias<TILE_COLUMNS> bias;
         bias.load(args.common, item.column);
         work.index += work.stride;
-        next = work.item(args.common);
+        next = work.item(args);
         await<0>(sums);
         if constexpr (!PROMOTES) ring.release<CLUSTER>(previous);
         scales.multiply(sums);

@@ -20,7 +20,7 @@ template <class T> NT_DEVICE void sum_rows_of_a(const nt_matmul_hopper_args &arg
     const int lane = threadIdx.x % 32;
     tma_ring ring = stage_ring();
     for (schedule work(args); work.index < work.end; work.index += work.stride) {
-        const work_item item = work.item(common);
+        const work_item item = work.item(args);
         const uint32_t tile = (uint32_t)item.column / TILE_COLUMNS;
         const uint32_t share = item.matrix * common.column_tiles + tile;
         const int row = (int)item.row + 64 * panel;

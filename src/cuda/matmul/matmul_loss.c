@@ -98,8 +98,10 @@ static void linear_cross_entropy(const nt_call *call) {
 static nt_fit fit(const nt_call *call) {
     projection p;
     const nt_array *bias = &call->in[BIAS];
-    const bool has_pairs = !bias->data || ((uintptr_t)bias->data % 4 == 0 && bias->shape[0] % 2 == 0);
-    const bool runs = call->in[A].dtype == NT_BFLOAT16 && has_pairs && configure_projection(call, &p);
+    const bool has_pairs =
+        !bias->data || ((uintptr_t)bias->data % 4 == 0 && bias->shape[0] % 2 == 0);
+    const bool runs =
+        call->in[A].dtype == NT_BFLOAT16 && has_pairs && configure_projection(call, &p);
     return runs ? nt_fit_of_sparing(&call->out[EXCESS]) : NT_CANNOT_RUN;
 }
 

@@ -145,9 +145,9 @@ static void offer_uneven_split(const nt_matmul_job *job, nt_matmul_config *confi
         offer(job, config, long_steps, item_clocks(tiling, long_steps), long_splits * tiles);
 }
 
-/* Groups are not split. They are taken to be about equal, and to end in the middle of a tile. A
- * group's k starts anywhere, so its lines must not run along k. */
-static void offer_groups(const nt_matmul_job *job, nt_matmul_config *config, int64_t workers) {
+/* Neither groups nor a sum of two matmuls are split. Groups are taken to be about equal, and to end
+ * in the middle of a tile. A group's k starts anywhere, so its lines must not run along k. */
+static void offer_whole(const nt_matmul_job *job, nt_matmul_config *config, int64_t workers) {
     const nt_matmul_shape *shape = &job->shape;
     const nt_tiling *tiling = &config->tiling;
     int64_t tiles = tile_count(shape, tiling), steps = nt_ceil_div(shape->k, tiling->depth);
@@ -155,6 +155,8 @@ static void offer_groups(const nt_matmul_job *job, nt_matmul_config *config, int
     if (shape->groups == NT_GROUPS_OF_K) {
         if (tiling->pack_a == NT_PACK_K_MAJOR || tiling->pack_b == NT_PACK_K_MAJOR) return;
         steps = steps / shape->batch + 1;
+    } else if (shape->second_k) {
+        steps += nt_ceil_div(shape->second_k, tiling->depth);
     } else if (shape->m > shape->batch * tiling->rows) {
         tiles -= shape->batch / 2 * nt_ceil_div(shape->n, tiling->columns);
     }
@@ -168,9 +170,10 @@ bool nt_configure_tiles(const nt_matmul_job *job, nt_matmul_config *config) {
     const int64_t workers = job->device->processors / tiling->cluster;
     if (workers == 0 || tile_count(shape, tiling) > INT32_MAX) return false;
     config->clocks = INFINITY;
-    if (shape->groups) offer_groups(job, config, workers);
+    const bool may_split = !shape->groups && !shape->second_k;
+    if (!may_split) offer_whole(job, config, workers);
     else offer_even_splits(job, config, workers);
-    if (tiling->persistent && !shape->groups) offer_uneven_split(job, config, workers);
+    if (tiling->persistent && may_split) offer_uneven_split(job, config, workers);
     if (isinf(config->clocks)) return false;
     const size_t a_bytes = copy_of(shape, shape->a, shape->m, tiling->pack_a).bytes;
     const size_t b_bytes = copy_of(shape, shape->b, shape->n, tiling->pack_b).bytes;

@@ -6,14 +6,16 @@
 
 NT_DECLARE_OP(matmul);
 NT_DECLARE_OP(scaled_matmul);
+NT_DECLARE_OP(matmul_sum);
 NT_DECLARE_OP(grouped_matmul);
 NT_DECLARE_OP(float8_cast);
 
 /* nt_op_matmul: out = a b + bias, accumulated in the compute dtype.
  * in:  a [m, k], b [k, n], bias? [n] (contiguous), or a [batch, m, k], b [batch, k, n], bias?.
  * out: [m, n] or [batch, m, n], contiguous.
- * All have one dtype: a float, or on the CPU int64 too. With 16-bit operands and no bias, out may be float32. k is at least 1. Batch strides are free,
- * zero included. Each matrix is as BLAS wants it; nt_matrix_of tells which way. */
+ * All have one dtype: a float, or on the CPU int64 too. With 16-bit operands and no bias, out may
+ * be float32. k is at least 1. Batch strides are free, zero included. Each matrix is as BLAS wants
+ * it; nt_matrix_of tells which way. */
 typedef struct {
     bool tf32;      /* float32 operands may be rounded to TF32 */
     bool fast_sums; /* sums of float8 may keep only what the tensor cores do, some 14 bits */
@@ -42,6 +44,10 @@ enum {
 /* Either may take an epilogue, which has room for so many further inputs beside one result.
  * nt_op_matmul may take a prologue that only sums the rows of a. */
 #define NT_MATMUL_MAX_OPERANDS 8
+
+/* nt_op_matmul_sum: out = a b + bias + c d, for matrices of one 16-bit dtype as above. Only
+ * rewrites make it. in: a, b, bias?, c [m, j], d [j, n]. It may take an epilogue. */
+enum { NT_MATMUL_C = NT_MATMUL_BIAS + 1, NT_MATMUL_D };
 
 /* nt_op_grouped_matmul: a matmul for each group, on a GPU, with nt_op_matmul's attributes.
  * in:  a [m, k], b, no bias, and contiguous int32 or int64 ends [groups]. With b [groups, k, n]

@@ -33,8 +33,8 @@ typedef struct {
  * backward op gives the loss too, and its dx may have rows of whole, aligned 16 bytes.
  *
  * nt_op_linear_cross_entropy    in: a, b, bias? as in matmul.h, targets  out: excess, loss, scale
- * It stands for both with x = a b + bias and s = 0. Row r of dx is dloss[r] * scale[r] * excess[r], where
- * `excess` has rows of whole, aligned 16 bytes. */
+ * It stands for both with x = a b + bias and s = 0. Row r of dx is dloss[r] * scale[r] * excess[r],
+ * where `excess` has rows of whole, aligned 16 bytes. */
 typedef struct {
     int64_t ignore_index;
     double label_smoothing;

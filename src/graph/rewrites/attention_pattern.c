@@ -55,18 +55,8 @@ static bool is_uniform(const nt_operand *x) { return nt_layout_span(&x->layout) 
 /* What a pointwise step does to this input, or 0. */
 static unsigned kind_of(const nt_step *step, int input) {
     if (is_cast(step)) return NT_SCORES_CAST;
-    const nt_expr *expr = nt_expr_of(step);
-    const int count = expr->input_count, extra = expr->node_count - count - 1;
-    const nt_expr_node *call = expr->nodes + count;
-    const bool ends_in_cast = extra == 1 && call[1].kind == NT_NODE_CALL && !call[1].form &&
-                              call[1].primitive == NT_PRIMITIVE_identity;
-    if ((extra && !ends_in_cast) || call->kind != NT_NODE_CALL || call->form ||
-        nt_primitives[call->primitive].arity != count)
-        return 0;
-    for (int i = 0; i < count; i++)
-        if (call->arguments[i] != i) return 0;
     const nt_operand *in = step->in;
-    switch (call->primitive) {
+    switch (nt_primitive_of(step)) {
     case NT_PRIMITIVE_mul: return is_uniform(&in[!input]) ? NT_SCORES_SCALED : 0;
     case NT_PRIMITIVE_div: return input == 0 && is_uniform(&in[1]) ? NT_SCORES_SCALED : 0;
     case NT_PRIMITIVE_add: return NT_SCORES_ADDED;

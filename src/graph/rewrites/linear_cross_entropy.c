@@ -49,8 +49,8 @@ nt_step *nt_fuse_linear_cross_entropy(nt_graph *graph, nt_step *backward) {
     const nt_operand *logits = nt_input(forward, &nt_op_cross_entropy, NT_LOSS_X);
     nt_step *matmul = nt_step_of(nt_last_write(logits), &nt_op_matmul);
     const nt_operand *bias = nt_input(matmul, &nt_op_matmul, NT_MATMUL_BIAS);
-    if (!matmul ||
-        !nt_same_operand(matmul->out, logits) || !nt_feeds_matmuls(backward->out, true) ||
+    if (!matmul || !nt_same_operand(matmul->out, logits) ||
+        !nt_feeds_matmuls(backward->out, true) ||
         ((const nt_cross_entropy_attrs *)forward->attrs)->label_smoothing != 0)
         return NULL;
     const nt_operand loss = forward->out[NT_LOSS_VALUES], excess = *backward->out;
@@ -60,7 +60,8 @@ nt_step *nt_fuse_linear_cross_entropy(nt_graph *graph, nt_step *backward) {
                            .name = nt_op_linear_cross_entropy.name,
                            .attrs = forward->attrs,
                            NT_OPERANDS(in, matmul->in[NT_MATMUL_A], matmul->in[NT_MATMUL_B],
-                                       bias ? *bias : (nt_operand){0}, forward->in[NT_LOSS_TARGETS]),
+                                       bias ? *bias : (nt_operand){0},
+                                       forward->in[NT_LOSS_TARGETS]),
                            NT_OPERANDS(out, excess, loss, scale)};
 
     /* The backward step must let go of the logits first, and is put back if that was in vain. */

@@ -1,5 +1,5 @@
-/* A matmul whose 16-bit result is only widened, as a weight's gradient is under autocast, stores its
- * float32 sums as they are. */
+/* A matmul whose 16-bit result is only widened, as a weight's gradient is under autocast, stores
+ * its float32 sums as they are. */
 #include "dispatch/attrs/matmul.h"
 #include "graph/rewrite.h"
 
@@ -19,5 +19,6 @@ nt_step *nt_widen_result_of_matmul(nt_graph *graph, nt_step *matmul) {
                           a->layout.shape[a->layout.ndim - 1] >= LEAST_DEPTH;
     nt_step draft = *matmul;
     draft.out = &wide;
-    return is_large || graph->forced ? nt_replace(graph, NT_STEPS(matmul, wide.step), &draft) : NULL;
+    return is_large || graph->forced ? nt_replace(graph, NT_STEPS(matmul, wide.step), &draft)
+                                     : NULL;
 }
