@@ -51,8 +51,8 @@ def random_ids(config: Any, *shape: int) -> Any:
     return torch.from_numpy(rng.randint(config.vocab_size, size=shape)).to(DEVICE)
 
 
-def stepper(model: Any, **options: Any) -> Callable[[Any], tuple[float, float]]:
-    """A function that trains on a batch, and returns the loss and the seconds that it took."""
+def stepper(model: Any, **options: Any) -> Callable[[Any, int], tuple[float, float]]:
+    """A function that takes some steps on a batch, and returns the loss and the seconds a step."""
     trained = [p for p in model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-5, **options)
 
@@ -61,16 +61,17 @@ def stepper(model: Any, **options: Any) -> Callable[[Any], tuple[float, float]]:
         with torch.autocast(DEVICE, torch.bfloat16):
             return model(ids, labels=ids, use_cache=False).loss
 
-    def step(ids: Any) -> tuple[float, float]:
+    def steps(ids: Any, count: int) -> tuple[float, float]:
         start = time.perf_counter()
-        optimizer.zero_grad()
-        loss = loss_of(ids)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        return loss.item(), time.perf_counter() - start
+        for _ in range(count):
+            optimizer.zero_grad()
+            loss = loss_of(ids)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(trained, 1.0)
+            optimizer.step()
+        return loss.item(), (time.perf_counter() - start) / count
 
-    return step
+    return steps
 
 
 def peak_memory() -> str:
@@ -82,9 +83,9 @@ def full(batch: int, is_lean: bool) -> None:
     model = random_model(QWEN, torch.bfloat16 if is_lean else torch.float32)
     options = {"state_bits": 8, "stochastic_rounding": True} if is_lean else {"fused": True}
     step, ids = stepper(model, **options), random_ids(QWEN, batch, 1024)
-    losses, seconds = zip(*(step(ids) for _ in range(24)), strict=True)
+    losses, seconds = zip(*(step(ids, count) for count in (1, 12, 10, 10, 10)), strict=True)
     print(
-        f"{ids.numel() / statistics.median(seconds[-8:]):.0f} tokens/s, {peak_memory()}; "
+        f"{ids.numel() / statistics.median(seconds[-3:]):.0f} tokens/s, {peak_memory()}; "
         f"first step {seconds[0]:.1f} s; the loss went from {losses[0]:.3f} to {losses[-1]:.3f}"
     )
 
@@ -103,7 +104,11 @@ def adapters(lengths: list[int], gib: float) -> None:
     for length in lengths:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        loss, seconds = step(random_ids(LLAMA, 1, length))
+        try:
+            loss, seconds = step(random_ids(LLAMA, 1, length), 1)
+        except torch.OutOfMemoryError:
+            print(f"{length} tokens do not fit")
+            return
         print(f"{length} tokens: {peak_memory()}; {seconds:.1f} s; loss {loss:.3f}", flush=True)
 
 

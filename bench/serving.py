@@ -1,4 +1,4 @@
-"""Measure `novatorch serve`: the time to its first reply, its throughput, and its memory under load.
+"""Measure `novatorch serve`: its start, its throughput, and its memory under load.
 
     python bench/serving.py throughput 1b 8b [--quantize fp8]
     python bench/serving.py soak 1b --seconds 600
@@ -33,12 +33,13 @@ import novatorch
 from novatorch import safetensors
 
 VOCABULARY = 128256
-SHAPES = {"1b": (2048, 8192, 16), "8b": (4096, 14336, 32)}  # width, hidden width, layers
+# The width, the hidden width and the layers. The first is for the CPU.
+SHAPES = {"tiny": (128, 128, 2), "1b": (2048, 8192, 16), "8b": (4096, 14336, 32)}
 LOADS = {  # tokens in and out, requests, and how many are sent at once
+    "tiny": [(8, 8, 4)],
     "1b": [(128, 2048, 512), (1000, 512, 256)],
     "8b": [(128, 1024, 512), (1000, 256, 128)],
 }
-SOAK_CLIENTS = 128
 
 
 def write_model(folder: Path, width: int, hidden: int, layers: int) -> None:
@@ -109,8 +110,12 @@ class Server:
             return int(json.load(link.getresponse())["usage"]["completion_tokens"])
 
     def memory(self) -> str:
-        card = pynvml.nvmlDeviceGetHandleByIndex(0)
-        users = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+        users = []
+        if novatorch.cuda.is_available():
+            pynvml.nvmlInit()
+            users = pynvml.nvmlDeviceGetComputeRunningProcesses(
+                pynvml.nvmlDeviceGetHandleByIndex(0)
+            )
         on_gpu = sum(user.usedGpuMemory for user in users if user.pid == self.process.pid)
         resident = psutil.Process(self.process.pid).memory_info().rss
         return f"GPU {on_gpu >> 20} MiB, host {resident >> 20} MiB"
@@ -144,16 +149,15 @@ def mixed_request(server: Server) -> str:
         return f"{kind} {reply.status}" + (" with an error" if b'"error"' in text else "")
 
 
-def soak(server: Server, seconds: float) -> None:
+def soak(server: Server, seconds: float, count: int) -> None:
     start, endings = time.monotonic(), list[str]()
 
     def client() -> None:
         while time.monotonic() < start + seconds:
             endings.append(mixed_request(server))
 
-    pynvml.nvmlInit()
-    with ThreadPoolExecutor(SOAK_CLIENTS) as pool:
-        clients = [pool.submit(client) for _ in range(SOAK_CLIENTS)]
+    with ThreadPoolExecutor(count) as pool:
+        clients = [pool.submit(client) for _ in range(count)]
         for _ in range(10):
             time.sleep(seconds / 10)
             elapsed = time.monotonic() - start
@@ -172,6 +176,7 @@ def main() -> None:
     parser.add_argument("work", choices=["throughput", "soak"])
     parser.add_argument("shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--keep", type=Path, help="keep the models here, for the next run")
     args, options = parser.parse_known_args()
     for name in args.shapes:
@@ -186,7 +191,7 @@ def main() -> None:
                 if args.work == "throughput":
                     throughput(server, name)
                 else:
-                    soak(server, args.seconds)
+                    soak(server, args.seconds, args.clients)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,9 @@ enum { MAX_PLANS = 64, MAX_BYTES = 64 << 20, REMEMBERED_MISSES = 1024 };
 /* After this many new keys in a row, as when every call has a new shape, planning costs more than
  * it saves. A key then runs as recorded, and is planned when it comes a second time. */
 enum { PATIENCE = 8 };
+/* But a graph that makes so large a result is always planned. Its kernels take longer than that,
+ * and it may fit in memory only when it is fused. */
+enum { LARGE_BYTES = 128 << 20 };
 
 static struct {
     nt_mutex mutex;
@@ -62,6 +65,13 @@ static void put_last(nt_plan *plan) {
     cache.bytes += plan->bytes;
 }
 
+static bool makes_large_result(const nt_recorded *ops) {
+    for (size_t i = 0; i < ops->storage_count; i++)
+        if (ops->storages[i]->is_recorded_result && ops->storages[i]->bytes >= LARGE_BYTES)
+            return true;
+    return false;
+}
+
 /* NULL if there is none, with `*worth_planning` set. */
 static nt_plan *look_up(const nt_recorded *ops, uint64_t hash, bool *worth_planning) {
     nt_plan *found = NULL;
@@ -74,7 +84,7 @@ static nt_plan *look_up(const nt_recorded *ops, uint64_t hash, bool *worth_plann
             put_last(found = take_out(i));
     }
     uint64_t *missed = &cache.missed[hash % REMEMBERED_MISSES];
-    cache.misses_in_a_row = found || nt_cache_is_bundle()
+    cache.misses_in_a_row = found || nt_cache_is_bundle() || makes_large_result(ops)
                                 ? 0
                                 : cache.misses_in_a_row + (cache.misses_in_a_row <= PATIENCE);
     *worth_planning = cache.misses_in_a_row <= PATIENCE || *missed == hash;

@@ -305,3 +305,15 @@ def test_is_compiling_only_inside_compiled_code():
         True,
     )
     assert not asks()
+
+
+def test_a_long_chain_of_tiny_ops_on_the_cpu_is_planned_only_at_its_start():
+    def chain(x):
+        for _ in range(700):
+            x = (x * 1.25).sin()
+        return x.sum()
+
+    x = nt.rand(4, requires_grad=True)
+    found, expected = ((y := f(x), nt.autograd.grad(y, x)) for f in (nt.compile(chain), chain))
+    nt.testing.assert_close(found, expected)
+    assert sum(len(step["parts"]) for step in steps()) == 512

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import weakref
 
 import pytest
@@ -162,6 +163,15 @@ def test_the_loss_is_computed_in_chunks_when_memory_is_short(trained, device, fo
     nt.compiler.reset()
     results(nt.compile(loss_of))
     assert "chunked_loss" not in ops()
+
+
+def test_the_loss_stays_in_chunks_when_every_length_is_new(forced):  # noqa: F811
+    weight = nt.zeros(1 << 15, 1)
+    loss_of = nt.compile(lambda x, y: nn.functional.cross_entropy(x @ weight.T, y))
+    with nt.context_session(nt.create_context("small", 100 << 20, "cpu")):
+        for rows in range(1024, 1036):
+            loss = loss_of(nt.ones(rows, 1), nt.zeros(rows, dtype=nt.int64))
+            assert loss.item() == pytest.approx(15 * math.log(2))
 
 
 def test_running_out_of_memory_names_the_holders_and_their_cures(device):
