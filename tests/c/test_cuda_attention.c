@@ -29,7 +29,7 @@ typedef struct {
     int learns_mask; /* 1 if the mask gets a gradient */
 } problem;
 
-enum { RESULT_COUNT = 5 };
+enum { DV = 3, DMASK, RESULT_COUNT };
 static const char *const result_names[RESULT_COUNT] = {"o", "dq", "dk", "dv", "dmask"};
 
 static int count_results(const problem *p) { return RESULT_COUNT - !p->learns_mask; }
@@ -125,6 +125,15 @@ static void report_problem(const problem *p, const char *result) {
            (int)p->keys, (int)p->depth, p->causal, (int)p->mask, (int)p->pattern, p->dropout);
 }
 
+/* A key that hundreds of queries attend to has a large gradient. An element that cancels to near
+ * zero still has the rounding of its terms, so it is measured in its row's root mean square. */
+static void scale_large_rows(nt_tensor **got, nt_tensor **want) {
+    nt_tensor *norms = nt_vector_norm(*want, 2, NT_SHAPE(-1), true);
+    nt_tensor *sizes = nt_div(norms, nt_number(sqrt((double)nt_size(*want, -1))));
+    sizes = nt_maximum(sizes, nt_number(1));
+    *got = nt_div(*got, sizes), *want = nt_div(*want, sizes);
+}
+
 static void check_problem(const problem *p) {
     const nt_scope scope = nt_scope_begin();
     operand operands[4];
@@ -137,11 +146,11 @@ static void check_problem(const problem *p) {
     const double tolerance = p->dtype == NT_BFLOAT16  ? 0x1p-5
                              : p->dtype == NT_FLOAT16 ? 0x1p-8
                                                       : 1e-5;
-    /* The scores' gradient has the rounding of `depth` outputs in it, which dq and dk scale down.
-     */
+    /* The scores' gradient has the rounding of `depth` outputs, which dq and dk scale down. */
     const double of_mask = tolerance * sqrt((double)p->depth / 32);
+    if (p->dtype != NT_FLOAT32) scale_large_rows(&got[DV], &want[DV]);
     for (int i = 0; i < count_results(p); i++)
-        if (!CHECK_CLOSE(got[i], want[i], i == RESULT_COUNT - 1 ? of_mask : tolerance))
+        if (!CHECK_CLOSE(got[i], want[i], i == DMASK ? of_mask : tolerance))
             report_problem(p, result_names[i]);
     nt_scope_end(scope);
 }
