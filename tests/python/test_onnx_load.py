@@ -140,6 +140,7 @@ def outputs_of(model, *inputs):
 
 
 def test_no_case_of_the_standard_gives_a_wrong_value(onnx):
+    pytest.importorskip("onnx", "1.24", "ONNX has corrected some cases of earlier releases")
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):

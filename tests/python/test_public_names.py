@@ -39,7 +39,10 @@ def test_a_module_is_imported_on_first_use():
 
 def test_the_import_leaves_out_slow_modules_and_a_star_still_gives_every_name():
     source = (
-        "import novatorch, sys; slow = {'inspect', 'pickle', 'numpy', 'novatorch._core.rare'}; "
-        "assert not slow & set(sys.modules); from novatorch import *; load, linalg.eig, histogram"
+        "import sys; slow = {'inspect', 'pickle', 'numpy', 'novatorch._core.rare'}; "
+        "slow -= set(sys.modules); "  # another package's .pth file may have imported them
+        "import novatorch; assert not slow & set(sys.modules), slow & set(sys.modules); "
+        "from novatorch import *; load, linalg.eig, histogram"
     )
-    subprocess.run([sys.executable, "-c", source], check=True)
+    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

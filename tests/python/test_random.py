@@ -94,6 +94,9 @@ OWN_DRAWS = [  # in this order, so that each must also leave the generator where
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_generator_for_the_cpu_draws_pytorchs_numbers(torch, dtype, compiled):
+    if dtype.endswith("16") and torch.__version__ < "2.13":
+        pytest.skip("PyTorch 2.11 draws other 16-bit numbers than 2.13 does")
+
     def drawn(fw):
         generator = fw.Generator().manual_seed(2**40 + 7)
         return [draw(fw, generator, getattr(fw, dtype)) for draw in OWN_DRAWS]

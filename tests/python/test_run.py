@@ -204,8 +204,8 @@ def test_replace_torch_gives_plain_python_torch_and_torchrun(tmp_path, monkeypat
         "import os, torch; print(torch.__version__, os.environ['RANK'])"
     )
     command = [shutil.which("torchrun", path=scripts), "app.py"]
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert output.split() == ["2.13.0+novatorch", "0"]
 
 
