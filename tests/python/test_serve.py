@@ -40,7 +40,8 @@ TOOLS = [
 def write_checkpoint(folder, layers):
     folder.mkdir()
     model = random_model((END + 1, CONTEXT, 32, 2, layers, 40), LLAMA)
-    _C.llm_save_weights(_binding.bind(model), os.fsencode(folder / "model.safetensors"))
+    decoder = _binding.bind(model.config, _binding.state_of(model))
+    _C.llm_save_weights(decoder, os.fsencode(folder / "model.safetensors"))
     config = {"model_type": "llama", "vocab_size": END + 1, "max_position_embeddings": CONTEXT}
     config |= {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": layers}
     (folder / "config.json").write_text(

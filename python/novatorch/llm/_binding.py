@@ -136,11 +136,14 @@ def can_cache(model: GPT) -> bool:
 
 
 def state_of(model: GPT) -> dict[str, Tensor]:
-    state: dict[str, Tensor] = dict(model.named_parameters(remove_duplicate=False))
-    return state | dict(model.named_buffers(remove_duplicate=False))
+    return {
+        f"{path}.{name}" if path else name: tensor
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in (module._parameters | module._buffers).items()
+        if tensor is not None
+    }
 
 
-def bind(model: GPT) -> object:
+def bind(config: GPTConfig, state: dict[str, Tensor]) -> object:
     """The C decoder. It shares the parameters, so it sees their training."""
-    state = state_of(model)
-    return _C.decoder_over(config_to_c(model.config), list(state), list(state.values()))
+    return _C.decoder_over(config_to_c(config), list(state), list(state.values()))

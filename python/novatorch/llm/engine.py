@@ -75,7 +75,8 @@ class Engine:
 
     def _follow_model(self) -> None:
         model = self.model
-        state = list(_binding.state_of(model).values())
+        named = _binding.state_of(model)
+        state = list(named.values())
         like = next(x for x in state if x.is_floating_point())
         in_c = _binding.runs_in_c(model)
         uses_cache = in_c or _binding.can_cache(model)
@@ -84,7 +85,7 @@ class Engine:
             return
         self._handle = self._outline = None  # the old cache must not count against the new one
         if in_c:
-            self._handle = _C.engine_new(_binding.bind(model), *self._sizes)
+            self._handle = _C.engine_new(_binding.bind(model.config, named), *self._sizes)
         else:
             config = _binding.config_to_c(model.config)
             self._handle = _C.engine_new_custom(

@@ -203,7 +203,8 @@ class LanguageModel(GPT):
         if self.from_training_run:
             safetensors.save_file(self.state_dict(), folder / "model.safetensors")
         else:
-            _C.llm_save_weights(_binding.bind(self), os.fsencode(folder / "model.safetensors"))
+            decoder = _binding.bind(self.config, _binding.state_of(self))
+            _C.llm_save_weights(decoder, os.fsencode(folder / "model.safetensors"))
             dtype = str(self.token_embedding.weight.dtype).rpartition(".")[2]
             settings = json.loads(files["config.json"])
             if settings["model_type"] == "gemma3":  # only its decoder was loaded
