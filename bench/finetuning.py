@@ -98,7 +98,7 @@ def adapters(lengths: list[int], gib: float) -> None:
     torch.cuda.set_per_process_memory_fraction(gib * 2**30 / torch.cuda.mem_get_info()[1])
     base = random_model(LLAMA, torch.bfloat16)
     quant.quantize(base.model, "int4")
-    base.activation_checkpointing_enable(offload=True)
+    base.gradient_checkpointing_enable(offload=True)
     settings = peft.LoraConfig(r=32, target_modules="all-linear", task_type="CAUSAL_LM")
     step = stepper(peft.get_peft_model(base, settings).train(), state_bits=8)
     for length in lengths:

@@ -38,7 +38,7 @@ base = transformers.AutoModelForCausalLM.from_pretrained(
     device_map=device,
     quantization_config=PackedConfig("int4"),
 )
-base.activation_checkpointing_enable(offload=True)  # each layer's input waits in host memory
+base.gradient_checkpointing_enable(offload=True)  # each layer's input waits in host memory
 adapters = peft.LoraConfig(r=arguments.rank, target_modules="all-linear", task_type="CAUSAL_LM")
 model = peft.get_peft_model(base, adapters).train()
 trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

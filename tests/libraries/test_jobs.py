@@ -106,7 +106,7 @@ def test_an_adapter_trains_over_a_model_that_is_quantized_as_it_loads():
         torch.testing.assert_close(twin.state_dict(), base.state_dict(), rtol=0, atol=0)
 
     model, unpacked = with_adapters(base), with_adapters(quant.dequantize(load("packed")))
-    model.activation_checkpointing_enable(offload=True)
+    model.gradient_checkpointing_enable(offload=True)
     assert train(model) == near(*train(unpacked))
     adapted = model.eval()(IDS).logits
     model.merge_and_unload().save_pretrained("merged")
