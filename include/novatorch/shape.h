@@ -77,6 +77,8 @@ NT_API nt_tensor *nt_rot90(nt_tensor *x, int64_t turns, nt_ints dims);
 NT_API nt_tensor *nt_tile(nt_tensor *x, nt_ints repeats);
 /* Slice i along `dim`, counts[i] times in a row. It waits for the device. */
 NT_API nt_tensor *nt_repeat_by_counts(nt_tensor *x, nt_tensor *counts, int64_t dim);
+/* The same without the wait, where the counts add up to `total`. A negative one is unknown. */
+NT_API nt_tensor *nt_repeat_to_size(nt_tensor *x, nt_tensor *counts, int64_t dim, int64_t total);
 NT_API nt_tensor *nt_hstack(nt_tensors tensors);
 NT_API nt_tensor *nt_vstack(nt_tensors tensors);
 NT_API nt_tensor *nt_dstack(nt_tensors tensors);

@@ -966,7 +966,7 @@ class TensorBase:
     @overload
     def repeat(self, *repeats: _int | Sequence[_int]) -> Tensor: ...
     def repeat_interleave(self, repeats: _Operand, dim: _int | None = None, *, output_size: _int | None = None) -> Tensor:
-        r"""Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it repeats their positions."""
+        r"""Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it repeats their positions. With `output_size`, their sum, it does not wait for a GPU."""
     @property
     def requires_grad(self) -> _bool:
         r"""Whether gradients are computed for it."""
@@ -2623,9 +2623,9 @@ def renorm(input: Tensor, p: _float | Tensor, dim: _int, maxnorm: _float | Tenso
     r"""Scales down each slice along `dim` whose p-norm exceeds `maxnorm`."""
 @overload
 def repeat_interleave(input: Tensor, repeats: _Operand, dim: _int | None = None, *, output_size: _int | None = None, out: Any = None) -> Tensor:
-    r"""Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it repeats their positions."""
+    r"""Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it repeats their positions. With `output_size`, their sum, it does not wait for a GPU."""
 @overload
-def repeat_interleave(repeats: Tensor, *, out: Any = None) -> Tensor: ...
+def repeat_interleave(repeats: Tensor, *, output_size: _int | None = None, out: Any = None) -> Tensor: ...
 @overload
 def reshape(input: Tensor, shape: _int | Sequence[_int], *, out: Any = None) -> Tensor:
     r"""The values with another shape: a view if there can be one, and otherwise a copy."""

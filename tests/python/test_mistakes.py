@@ -58,6 +58,8 @@ def two_views(fw, dtype):
 
 
 MISTAKES = {
+    "output_size": lambda fw, F: fw.ones(2).repeat_interleave(fw.tensor([1, 2]), output_size=4),
+    "output_size-number": lambda fw, F: fw.ones(2).repeat_interleave(2, output_size=3),
     "max_pool": lambda fw, F: F.max_pool2d(fw.ones(1, 0, 4, 4), 2),
     "avg_pool": lambda fw, F: F.avg_pool2d(fw.ones(1, 0, 4, 4), 2),
     "adaptive_max_pool": lambda fw, F: F.adaptive_max_pool1d(fw.ones(1, 0, 4), 2),

@@ -245,6 +245,13 @@ def test_to_returns_the_same_tensor_unless_something_changes(device):
     assert x.cpu().to(x.half()).type() == x.half().type()
 
 
+@pytest.mark.parametrize("counts", [[2, 0, 4], [2]])
+def test_repeat_interleave_needs_no_values_when_it_is_told_the_size(device, counts):
+    x, repeats = nt.arange(3, device=device), nt.tensor(counts, device=device)
+    assert x.repeat_interleave(repeats, output_size=6).equal(x.repeat_interleave(repeats))
+    assert x.to("meta").repeat_interleave(repeats.to("meta"), output_size=6).shape == (6,)
+
+
 def test_the_meta_device_has_shapes_and_no_values():
     with nt.device("meta"):
         layer = nt.nn.Linear(2**20, 2**20)

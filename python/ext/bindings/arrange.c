@@ -3,8 +3,12 @@
 
 static nt_tensor *flat(nt_tensor *x) { return nt_flatten(x, 0, -1); }
 
-static nt_tensor *repeat_interleave(nt_tensor *x, nt_tensor *repeats, const argument *dim) {
-    return nt_repeat_by_counts(dim->given ? x : flat(x), repeats, dim->integer);
+static nt_tensor *repeat_interleave(nt_tensor *x, nt_tensor *repeats, const argument *dim,
+                                    const argument *size) {
+    if (size->given && size->integer < 0)
+        return nt_fail(NT_ERROR_RUNTIME, "repeat_interleave: output_size cannot be negative");
+    return nt_repeat_to_size(dim->given ? x : flat(x), repeats, dim->integer,
+                             size->given ? size->integer : -1);
 }
 
 static nt_tensor *positions(nt_tensor *x) { return nt_arange(0, nt_numel(x), 1, nt_options_of(x)); }
@@ -98,10 +102,10 @@ BINDING(
     "repeat_interleave(Tensor input, Operand repeats, int? dim=None, *, int? output_size=None) -> "
     "Tensor",
     "Each slice along `dim`, or each value, `repeats` times in a row. Given only the counts, it "
-    "repeats their positions.",
-    repeat_interleave(TENSOR(0), TENSOR(1), &arguments[2]))
-BINDING(FUNCTION, "repeat_interleave(Tensor repeats) -> Tensor", "",
-        nt_repeat_by_counts(positions(TENSOR(0)), TENSOR(0), 0))
+    "repeats their positions. With `output_size`, their sum, it does not wait for a GPU.",
+    repeat_interleave(TENSOR(0), TENSOR(1), &arguments[2], &arguments[3]))
+BINDING(FUNCTION, "repeat_interleave(Tensor repeats, *, int? output_size=None) -> Tensor", "",
+        repeat_interleave(positions(TENSOR(0)), TENSOR(0), &(argument){0}, &arguments[1]))
 BINDING(FUNCTION, "hstack(Tensor[] tensors) -> Tensor",
         "Joins vectors end to end, and others along dimension 1.", nt_hstack(TENSORS(0)))
 BINDING(FUNCTION, "vstack(Tensor[] tensors) -> Tensor",

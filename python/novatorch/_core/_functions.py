@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import itertools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -48,9 +48,18 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         raise RuntimeError(f"combinations: got input {list(input.shape)}; pass a vector")
     if r == 0:
         return input[:0].clone()
-    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
-    places = list(choose(range(len(input)), r))
-    return input[_C.tensor(places, dtype=_types.DTYPES["int64"], device=input.device).view(-1, r)]
+    if r < 0:
+        raise RuntimeError(f"combinations: got r={r}; pass 0 or more")
+    # Without replacement, the kth place is that of a choice with it from fewer values, plus k.
+    step = int(not with_replacement)
+    count = max(len(input) - step * (r - 1), 0)
+    places = _C.arange(count, device=input.device)[:, None]
+    for length in range(2, r + 1):
+        total, followers = math.comb(count + length - 1, length), count - places[:, -1]
+        rows = _C.repeat_interleave(followers, output_size=total)
+        last = _C.arange(total, device=input.device) - (followers.cumsum(0) - count)[rows]
+        places = _C.cat([places[rows], last[:, None]], 1)
+    return input[places + _C.arange(r, device=input.device) * step]
 
 
 def fill(input: Tensor, value: Any) -> Tensor:

@@ -104,7 +104,9 @@ nt_tensor *nt_tile(nt_tensor *x, nt_ints repeats) {
     return nt_repeat(x, (nt_ints){padded, ndim});
 }
 
-nt_tensor *nt_repeat_by_counts(nt_tensor *x, nt_tensor *counts, int64_t dim) {
+#define WRONG_TOTAL "repeat_interleave: output_size is not the sum of the repeats"
+
+nt_tensor *nt_repeat_to_size(nt_tensor *x, nt_tensor *counts, int64_t dim, int64_t total) {
     if (!nt_inputs_ok("repeat_interleave", x, counts) ||
         !nt_check_real("repeat_interleave", counts))
         return NULL;
@@ -115,17 +117,28 @@ nt_tensor *nt_repeat_by_counts(nt_tensor *x, nt_tensor *counts, int64_t dim) {
                        "repeat_interleave: got repeats of %s %s; pass one integer, or %lld of them",
                        nt_dtype_name(nt_dtype_of(counts)), nt_shape_text(counts).str,
                        (long long)length);
-    if (nt_numel(counts) == 1) return nt_repeat_interleave(x, nt_item_integer(counts), dim);
+    if (nt_numel(counts) == 1 && (total < 0 || nt_device_of(counts).type == NT_DEVICE_CPU)) {
+        nt_tensor *y = nt_repeat_interleave(x, nt_item_integer(counts), dim);
+        return y && total >= 0 && nt_size(y, dim) != total ? nt_fail(NT_ERROR_RUNTIME, WRONG_TOTAL)
+                                                           : y;
+    }
     const nt_scope scope = nt_scope_begin();
-    if (length > 0 && nt_item_integer(nt_amin(counts, NT_NO_INTS, false)) < 0)
-        nt_fail(NT_ERROR_RUNTIME, "repeat_interleave: repeats cannot be negative");
+    counts = nt_expand(counts, NT_SHAPE(length));
+    nt_assert_all(nt_ge(counts, nt_integer(0)), "repeat_interleave: repeats cannot be negative");
     nt_tensor *ends = nt_cumsum(counts, 0, NT_INT64);
-    const int64_t total = length > 0 ? nt_item_integer(nt_select(ends, 0, -1)) : 0;
+    if (length == 0 && total > 0) nt_fail(NT_ERROR_RUNTIME, WRONG_TOTAL);
+    if (length == 0) total = 0;
+    else if (total < 0) total = nt_item_integer(nt_select(ends, 0, -1));
+    else nt_assert_all(nt_eq(nt_select(ends, 0, -1), nt_integer(total)), WRONG_TOTAL);
     /* The source of a position is the number of runs that end at or before it. */
     nt_tensor *endings =
         nt_scatter_add_(nt_zeros(NT_SHAPE(total + 1), nt_options_of(ends)), 0, ends, nt_integer(1));
     nt_tensor *index = nt_cumsum(nt_narrow(endings, 0, 0, total), 0, NT_INT64);
     return nt_scope_end_keeping(scope, nt_index_select(x, dim, index));
+}
+
+nt_tensor *nt_repeat_by_counts(nt_tensor *x, nt_tensor *counts, int64_t dim) {
+    return nt_repeat_to_size(x, counts, dim, -1);
 }
 
 static nt_tensor *join(nt_tensors tensors, nt_tensor *(*prepare)(nt_tensor *), int64_t dim) {

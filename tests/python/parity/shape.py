@@ -15,7 +15,10 @@ def reshaped_in_place(fw, x):
 
 
 CASES = {
-    "combinations": Case(lambda fw, x: (fw.combinations(x), fw.combinations(x, 3, True)), (4,)),
+    "combinations": Case(
+        lambda fw, x: tuple(fw.combinations(x, r, w) for r in (1, 2, 3, 5) for w in (False, True)),
+        (4,),
+    ),
     "pdist": Case(lambda fw, x: fw.pdist(x), (4, 3), skip="empty"),  # PyTorch crashes on that
     "fill-and-apply": Case(
         lambda fw, x: (fw.fill(x, 2), x.detach().cpu().clone().apply_(abs)), (2, 3)
