@@ -93,6 +93,18 @@ def test_printing_and_copies(convert, torch):
         nt.testing.assert_close(twin, ours)
 
 
+@pytest.mark.parametrize(
+    "op", [lambda x: x.to(copy=True), lambda x: x.double(), lambda x: x * 2, lambda x: x.relu()]
+)
+def test_a_result_has_indices_of_its_own(op, device):
+    dense = nt.eye(3, device=device)
+    coo, csr = dense.to_sparse(), dense.to_sparse_csr()
+    for indices in op(coo).indices(), op(csr).col_indices(), op(csr).crow_indices():
+        indices.zero_()
+    assert coo.to_dense().equal(dense) and csr.to_dense().equal(dense)
+    assert csr.crow_indices().tolist() == [0, 1, 2, 3]
+
+
 def test_a_module_with_a_sparse_buffer_and_a_sparse_parameter_trains(device):
     module = nt.nn.Module()
     module.register_buffer("graph", nt.eye(3).to_sparse_csr())

@@ -26,8 +26,11 @@ class Entries(NamedTuple):
     starts: Tensor | None = None
 
     def pack(self, values: Tensor | None = None) -> Tensor:
-        """The sparse tensor with these entries, or with other values in their places."""
-        values = self.values if values is None else values
+        """The sparse tensor with these entries, or with other values at a copy of their places."""
+        if values is not None:
+            starts = None if self.starts is None else self.starts.clone()
+            return Entries(self.indices.clone(), values, self.shape, self.format, starts).pack()
+        values = self.values
         if is_mapped(values) or is_mapped(self.indices) or _C._has_tangent([values]):
             raise NotImplementedError(
                 "the entries of a sparse tensor cannot be mapped by vmap, or have a tangent; use a "
@@ -131,4 +134,4 @@ class _Values(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return ctx.entries.pack(gradient.contiguous())
+        return ctx.entries._replace(values=gradient.contiguous()).pack()

@@ -175,14 +175,10 @@ def _converting(name: str) -> Op:
         values = getattr(entries.values, name)(*args, **kwargs)
 
         def moved(x: Any) -> Any:
-            return (
-                x.pin_memory()
-                if name == "pin_memory"
-                else x.to(values.device, copy=name == "clone")
-            )
+            return x.pin_memory() if name == "pin_memory" else x.to(values.device, copy=True)
 
         starts = None if entries.starts is None else moved(entries.starts)
-        return entries._replace(indices=moved(entries.indices), starts=starts).pack(values)
+        return entries._replace(indices=moved(entries.indices), values=values, starts=starts).pack()
 
     return call
 
