@@ -161,10 +161,9 @@ def _repeat_interleave(
             .expand(*x.shape[: dim + 1], repeats, *x.shape[dim + 1 :])
             .flatten(dim, dim + 1)
         )
-    ends = repeats.expand(x.shape[dim]).cumsum(0)
-    return x.index_select(
-        dim, (novatorch.arange(ends[-1], device=x.device)[:, None] >= ends).sum(1)
-    )
+    counts = repeats.expand(x.shape[dim])
+    places = novatorch.arange(counts.sum(), device=x.device)
+    return x.index_select(dim, (places[:, None] >= counts.cumsum(0)).sum(1))
 
 
 @translates("flip")
