@@ -20,11 +20,7 @@ void nt_count_flops(const nt_invocation *call) {
     if (!arrays) return;
     for (int i = 0; i < count; i++) {
         const nt_tensor *x = i < in_count ? call->in.items[i] : call->out[i - in_count];
-        if (!x) continue;
-        arrays[i] = (nt_array){.shape = x->layout.shape,
-                               .strides = x->layout.strides,
-                               .ndim = x->layout.ndim,
-                               .dtype = x->layout.dtype};
+        if (x) arrays[i] = nt_array_like(&x->layout, false);
     }
     const nt_call shapes = {.name = call->name,
                             .attrs = call->attrs,

@@ -5,6 +5,7 @@
 #include "expr/expr.h"
 #include "tensor/backend.h"
 #include "tensor/dtype.h"
+#include "tensor/layout.h"
 
 /* An operand. `data` is its first element, aligned to the element and no further. Strides count
  * elements and are never negative; that of a dimension of size 1 means nothing. */
@@ -15,6 +16,11 @@ typedef struct {
     nt_dtype dtype; /* NT_DTYPE_DEFAULT: this optional operand is absent */
     bool on_host;   /* a 0-d operand in host memory: a GPU launcher passes its value */
 } nt_array;
+
+/* An operand with no memory, for asking what a kernel would do. It points into the layout. */
+static inline nt_array nt_array_like(const nt_layout *layout, bool on_host) {
+    return (nt_array){NULL, layout->shape, layout->strides, layout->ndim, layout->dtype, on_host};
+}
 
 static inline bool nt_array_present(const nt_array *array) {
     return array->dtype != NT_DTYPE_DEFAULT;

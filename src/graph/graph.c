@@ -186,11 +186,8 @@ static nt_stage stage_of(const nt_step *step, const nt_step_stage *stage, const 
 }
 
 nt_call nt_call_of(const nt_graph *graph, const nt_step *step, nt_array *arrays) {
-    for (int i = 0; i < step->operand_count; i++) {
-        const nt_layout *layout = &step->operands[i].layout;
-        arrays[i] = (nt_array){NULL,         layout->shape, layout->strides,
-                               layout->ndim, layout->dtype, step->operands[i].on_host};
-    }
+    for (int i = 0; i < step->operand_count; i++)
+        arrays[i] = nt_array_like(&step->operands[i].layout, step->operands[i].on_host);
     return (nt_call){.name = step->name,
                      .parts = step->parts.str,
                      .attrs = step->attrs,

@@ -65,12 +65,6 @@ static nt_tensor *one_by_one(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_ten
     return nt_cat((nt_tensors){parts, groups + 1}, cuts_b);
 }
 
-static nt_tensor *flipped(nt_tensor *x) { return nt_transpose(x, -1, -2); }
-
-static nt_matrix matrix_of(const nt_layout *layout) {
-    return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
-}
-
 static bool infer(nt_invocation *call) {
     const nt_tensor *a = call->in.items[NT_MATMUL_A], *b = call->in.items[NT_MATMUL_B];
     const int64_t shape[] = {nt_numel(call->in.items[NT_MATMUL_ENDS]), nt_size(a, 0),
@@ -83,18 +77,19 @@ static bool infer(nt_invocation *call) {
 /* Laid out as the operand was, so that a weight's gradient needs no copy. */
 static nt_tensor *product_like(const nt_port *operand, nt_tensor *left, nt_tensor *right,
                                nt_tensor *ends) {
-    if (!matrix_of(&operand->layout).transposed)
+    if (!nt_matrix_in(&operand->layout).transposed)
         return nt_grouped_mm(left, right, ends, NULL, NT_DTYPE_DEFAULT);
-    return flipped(nt_grouped_mm(flipped(right), flipped(left), ends, NULL, NT_DTYPE_DEFAULT));
+    return nt_transposed(
+        nt_grouped_mm(nt_transposed(right), nt_transposed(left), ends, NULL, NT_DTYPE_DEFAULT));
 }
 
 static void gradient(nt_gradient *g) {
     enum { A = NT_MATMUL_A, B = NT_MATMUL_B };
     nt_tensor *dy = g->output_gradients[0], *ends = g->in[NT_MATMUL_ENDS];
     if (g->needed[A])
-        g->input_gradients[A] = product_like(&g->in_ports[A], dy, flipped(g->in[B]), ends);
+        g->input_gradients[A] = product_like(&g->in_ports[A], dy, nt_transposed(g->in[B]), ends);
     if (g->needed[B])
-        g->input_gradients[B] = product_like(&g->in_ports[B], flipped(g->in[A]), dy, ends);
+        g->input_gradients[B] = product_like(&g->in_ports[B], nt_transposed(g->in[A]), dy, ends);
 }
 
 static nt_operand_set saves(const void *attrs, uint32_t needed) {
@@ -115,7 +110,7 @@ const nt_op nt_op_grouped_matmul = {.name = "grouped_mm",
 /* x, or a copy, whose matrices BLAS could take. With `by_rows` their rows are contiguous. */
 static nt_tensor *laid_out(nt_tensor *x, bool by_rows) {
     if (!x) return NULL;
-    const nt_matrix form = matrix_of(&x->layout);
+    const nt_matrix form = nt_matrix_in(&x->layout);
     return form.valid && !(by_rows && form.transposed) ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
 }
 
@@ -131,15 +126,17 @@ static bool suits_kernel(const nt_tensor *a, const nt_tensor *b) {
 static nt_tensor *multiply_groups(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias) {
     if (nt_failed()) return NULL;
     if (nt_ndim(a) == 3 && nt_device_of(a).type == NT_DEVICE_CUDA)
-        return nt_contiguous(flipped(multiply_groups(flipped(b), flipped(a), ends, NULL)));
+        return nt_contiguous(
+            nt_transposed(multiply_groups(nt_transposed(b), nt_transposed(a), ends, NULL)));
     if (bias || nt_ndim(a) == 3 || !suits_kernel(a, b)) return one_by_one(a, b, ends, bias);
     const bool cuts_k = nt_ndim(b) == 2;
     const nt_matmul_attrs attrs = {.tf32 = nt_dtype_of(a) == NT_FLOAT32 &&
                                            nt_flag_get(NT_FLAG_MATMUL_TF32)};
     ends = nt_to(ends, (nt_options){.device = nt_device_of(a)}, NT_CONTIGUOUS_FORMAT, false);
-    return nt_apply_one(&nt_op_grouped_matmul, &attrs,
-                        NT_LIST(cuts_k ? flipped(laid_out(flipped(a), true)) : laid_out(a, false),
-                                laid_out(b, cuts_k), NULL, nt_contiguous(ends)));
+    return nt_apply_one(
+        &nt_op_grouped_matmul, &attrs,
+        NT_LIST(cuts_k ? nt_transposed(laid_out(nt_transposed(a), true)) : laid_out(a, false),
+                laid_out(b, cuts_k), NULL, nt_contiguous(ends)));
 }
 
 nt_tensor *nt_grouped_mm(nt_tensor *a, nt_tensor *b, nt_tensor *ends, nt_tensor *bias,

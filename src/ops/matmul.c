@@ -67,12 +67,8 @@ const nt_op nt_op_matmul_sum = {.name = "matmul_sum",
                                 .cost = cost_of_sum,
                                 NT_CUDA_KERNEL(matmul_sum)};
 
-static nt_matrix matrix_of(const nt_layout *layout) {
-    return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
-}
-
 static nt_tensor *for_blas(nt_tensor *x) {
-    return !x || matrix_of(&x->layout).valid ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
+    return !x || nt_matrix_in(&x->layout).valid ? x : nt_clone(x, NT_CONTIGUOUS_FORMAT);
 }
 
 /* Two matrices, or two batches of one size, of one dtype. */
@@ -93,19 +89,19 @@ static nt_tensor *product(nt_tensor *a, nt_tensor *b, nt_tensor *bias) {
                         NT_LIST(for_blas(a), for_blas(b), bias ? nt_contiguous(bias) : NULL));
 }
 
-static nt_tensor *flipped(nt_tensor *x) { return nt_transpose(x, -1, -2); }
-
 /* left * right, laid out as the operand was, so that a weight's gradient needs no copy. */
 static nt_tensor *product_like(const nt_port *operand, nt_tensor *left, nt_tensor *right) {
     nt_fold_shared_levels(operand, &left, -1, &right, -2);
-    if (!matrix_of(&operand->layout).transposed) return product(left, right, NULL);
-    return flipped(product(flipped(right), flipped(left), NULL));
+    if (!nt_matrix_in(&operand->layout).transposed) return product(left, right, NULL);
+    return nt_transposed(product(nt_transposed(right), nt_transposed(left), NULL));
 }
 
 static void gradient(nt_gradient *g) {
     nt_tensor *dy = for_blas(nt_cast(g->output_gradients[0], g->in_ports[A].layout.dtype));
-    if (g->needed[A]) g->input_gradients[A] = product_like(&g->in_ports[A], dy, flipped(g->in[B]));
-    if (g->needed[B]) g->input_gradients[B] = product_like(&g->in_ports[B], flipped(g->in[A]), dy);
+    if (g->needed[A])
+        g->input_gradients[A] = product_like(&g->in_ports[A], dy, nt_transposed(g->in[B]));
+    if (g->needed[B])
+        g->input_gradients[B] = product_like(&g->in_ports[B], nt_transposed(g->in[A]), dy);
     g->input_gradients[BIAS] = dy;
 }
 
@@ -207,7 +203,7 @@ nt_tensor *nt_linear(nt_tensor *x, nt_tensor *weight, nt_tensor *bias) {
     if (nt_check_same_dtype("linear", "x", x, "weight", weight) &&
         nt_check_same_dtype("linear", "x", x, "bias", bias) && !nt_is_complex(x))
         dtypes_ok("linear", x, weight);
-    nt_tensor *y = is_matrix ? times_matrix(x, flipped(weight), fused ? bias : NULL)
-                             : nt_matmul(x, nt_ndim(weight) == 2 ? flipped(weight) : weight);
+    nt_tensor *y = is_matrix ? times_matrix(x, nt_transposed(weight), fused ? bias : NULL)
+                             : nt_matmul(x, nt_ndim(weight) == 2 ? nt_transposed(weight) : weight);
     return nt_scope_end_keeping(scope, bias && !fused ? nt_add_(y, bias) : y);
 }

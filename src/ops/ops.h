@@ -9,6 +9,8 @@
 
 void nt_ops_register(void);
 
+static inline nt_tensor *nt_transposed(nt_tensor *x) { return nt_transpose(x, -2, -1); }
+
 /* x as autocast would hand it to an op with this rule. A composite calls it first where it must
  * see the converted dtype, or where the cast of a parameter should be reused. x may be NULL. */
 nt_tensor *nt_autocast_input(nt_tensor *x, nt_autocast_rule rule);

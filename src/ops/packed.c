@@ -234,11 +234,7 @@ static bool suits_fused_kernel(nt_tensors in) {
     if (nt_dtype_of(x) == NT_FLOAT64) return false;
     if (nt_device_of(x).type != NT_DEVICE_CUDA) return nt_size(x, 0) <= MOST_CPU_ROWS;
     nt_array shapes[X + 1];
-    for (int i = 0; i <= X; i++) {
-        const nt_layout *layout = &in.items[i]->layout;
-        shapes[i] =
-            (nt_array){NULL, layout->shape, layout->strides, layout->ndim, layout->dtype, false};
-    }
+    for (int i = 0; i <= X; i++) shapes[i] = nt_array_like(&in.items[i]->layout, false);
     const nt_call call = {.name = nt_op_packed_linear.name,
                           .in = shapes,
                           .in_count = X + 1,

@@ -87,4 +87,8 @@ static inline nt_matrix nt_matrix_of(const int64_t *shape, const int64_t *stride
     return (nt_matrix){false, false, 0};
 }
 
+static inline nt_matrix nt_matrix_in(const nt_layout *layout) {
+    return nt_matrix_of(layout->shape, layout->strides, layout->ndim);
+}
+
 #endif

@@ -6,7 +6,7 @@
 #include "ops/spatial.h"
 
 static nt_tensor *for_blas(nt_tensor *x) {
-    if (!x || nt_matrix_of(x->layout.shape, x->layout.strides, x->layout.ndim).valid) return x;
+    if (!x || nt_matrix_in(&x->layout).valid) return x;
     return nt_clone(x, NT_CONTIGUOUS_FORMAT);
 }
 

@@ -29,7 +29,6 @@ void nt_substitute_(const char *op, nt_dense_attrs attrs, nt_tensor *b, nt_tenso
 /* The position of the first of `status` that is not 0, or -1. It waits for the device. */
 int64_t nt_first_failure(nt_tensor *status);
 
-static inline nt_tensor *nt_transposed(nt_tensor *x) { return nt_transpose(x, -2, -1); }
 static inline nt_tensor *nt_adjoint(nt_tensor *x) { return nt_transposed(nt_conj(x)); }
 static inline nt_dtype nt_real_dtype_of(const nt_tensor *x) {
     return nt_real_dtype(nt_dtype_of(x));
